@@ -1,0 +1,29 @@
+PYTHON ?= python3
+BIN := "$(CURDIR)"/.venv/bin
+FOLDERS := bench engine infra ingest query_gateway schemas sessions
+NESTED := .cache/nested
+
+.PHONY: install demo test lint
+
+install: .venv/installed
+
+.venv/installed: pyproject.toml
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "headstart needs Python 3.11 or later: try make PYTHON=python3.12")'
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --editable '.[demo,quantize,test]'
+	touch $@
+
+demo: install
+	$(BIN)/headstart demo
+
+test: lint
+	$(BIN)/pytest
+
+# mypy and import-linter need the folders nested as they are once installed.
+lint: install
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	@rm -rf $(NESTED)/headstart && mkdir -p $(NESTED)/headstart
+	@ln -s $(addprefix "$(CURDIR)"/,$(FOLDERS)) "$(CURDIR)"/headstart/* $(NESTED)/headstart/
+	cd $(NESTED) && $(BIN)/mypy --config-file ../../pyproject.toml -p headstart
+	cd $(NESTED) && $(BIN)/lint-imports --config ../../pyproject.toml --no-cache

@@ -1,0 +1,1 @@
+"""The model: loading, the KV pool, attention, scheduling and calibration."""

@@ -1,0 +1,1 @@
+"""Keeps a language model's KV cache current with market data, and answers before it is asked."""

@@ -1,0 +1,1 @@
+"""Outside systems: the store, settings and metrics."""

@@ -1,0 +1,1 @@
+"""Helpers that run the servers which headstart depends on."""

@@ -1,0 +1,1 @@
+"""Where sessions, leases and ready answers live: Redis, or an embedded store."""

@@ -1,0 +1,1 @@
+"""Feeds in: the Kafka consumer, file readers and replay."""

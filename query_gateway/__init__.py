@@ -1,0 +1,1 @@
+"""HTTP out: routes, the fast path and forwarding."""

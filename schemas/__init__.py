@@ -1,0 +1,1 @@
+"""The shared nouns: records, profiles, queries, answers and errors."""

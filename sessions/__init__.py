@@ -1,0 +1,1 @@
+"""The rules, free of I/O: window, versions, prompt layout, cell budget and gate."""
