@@ -1,0 +1,52 @@
+"""What users are told, and what is computed ahead for them."""
+
+from datetime import datetime
+from typing import Literal
+
+from pydantic import BaseModel, Field
+
+Path = Literal["fast", "standing", "resume", "cold"]
+
+
+def _absent(value: object) -> bool:
+    return value is None
+
+
+class Answer(BaseModel):
+    session: str
+    answer: str
+    path: Path
+    version: int
+    latest_version: int
+    as_of: datetime | None
+    gap: float
+    probabilities: dict[str, float] | None
+    risk_bound: float | None = None
+    fingerprint: str
+    prompt: str | None = Field(None, exclude_if=_absent)
+    prompt_token_ids: list[int] | None = Field(None, exclude_if=_absent)
+    top_logits: list[tuple[int, float]] | None = Field(None, exclude_if=_absent)
+
+
+class TextPiece(BaseModel):
+    """Part of a streamed answer."""
+
+    text: str
+
+
+class PrePosition(BaseModel):
+    """The ready distribution at a session's decision point, reduced to what the gate needs and decided."""
+
+    session: str
+    version: int
+    as_of: datetime
+    top_token: str
+    raw_top_token: str
+    gap: float
+    raw_gap: float
+    threshold: float
+    fired: bool
+    answer: str
+    probabilities: dict[str, float]
+    calibrated: bool
+    fingerprint: str

@@ -1,0 +1,79 @@
+"""Field types and the base class that the other schemas share."""
+
+import math
+from datetime import UTC, datetime, timedelta
+from typing import Annotated, TypeVar
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+
+from headstart.schemas.errors import InvalidInput
+
+M = TypeVar("M", bound=BaseModel)
+EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+MAX_NAME_LENGTH = 128
+
+
+class Schema(BaseModel):
+    """Immutable, and refuses unknown fields, so that a misspelt setting is never silently ignored."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+
+def validated(kind: type[M], value: object, source: str = "") -> M:
+    """Validates a Python value, or JSON given as bytes."""
+    try:
+        return kind.model_validate_json(value) if isinstance(value, bytes) else kind.model_validate(value)
+    except ValidationError as error:
+        raise InvalidInput.naming(error.errors(), source) from None
+
+
+def check_name(name: str) -> str:
+    """Ids are symbols as people write them, so nearly anything printable will do."""
+    if not 0 < len(name) <= MAX_NAME_LENGTH or not name.isprintable() or name != name.strip():
+        raise ValueError(f"must be 1 to {MAX_NAME_LENGTH} printable characters, with no space at either end")
+    if name in (".", ".."):
+        raise ValueError("cannot be '.' or '..', which HTTP clients drop from paths")
+    return name
+
+
+def _from_epoch(number: float) -> datetime:
+    # 1e11 is the year 5138 in seconds and 1973 in milliseconds, and so on down to nanoseconds.
+    for per_second in (1, 10**3, 10**6, 10**9):
+        if abs(number) < 1e11 * per_second:
+            return EPOCH + timedelta(microseconds=number * 10**6 // per_second)
+    raise OverflowError
+
+
+def _from_text(text: str) -> datetime:
+    if not (text.isdigit() and len(text) == len("20240301")):
+        for number in (int, float):
+            try:
+                return _from_epoch(number(text))
+            except ValueError:
+                continue
+    return datetime.fromisoformat(text.upper())
+
+
+def parse_time(value: object) -> datetime:
+    try:
+        if isinstance(value, str):
+            value = _from_text(value.strip())
+        elif isinstance(value, int | float) and not isinstance(value, bool) and math.isfinite(value):
+            value = _from_epoch(value)
+        if isinstance(value, datetime):
+            return value.astimezone(UTC) if value.tzinfo else value.replace(tzinfo=UTC)
+    except (ValueError, OverflowError):
+        pass
+    raise ValueError(f"{value!r:.40} is not an RFC 3339 time (2024-03-01T14:30:00Z) or an epoch number")
+
+
+def _refuse_bool(value: object) -> object:
+    if isinstance(value, bool):
+        raise ValueError("must be a number, not true or false")
+    return value
+
+
+Name = Annotated[str, AfterValidator(check_name)]
+Time = Annotated[datetime, BeforeValidator(parse_time)]
+Number = Annotated[float, BeforeValidator(_refuse_bool), Field(allow_inf_nan=False)]
+Count = Annotated[int, BeforeValidator(_refuse_bool)]

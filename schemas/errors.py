@@ -1,0 +1,133 @@
+"""Every failure that a user can meet, with the code and HTTP status under which it is reported."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from pydantic import BaseModel
+
+MAX_PROBLEMS_NAMED = 5
+
+
+class ErrorDetail(BaseModel):
+    code: str
+    message: str
+
+
+class ErrorReply(BaseModel):
+    error: ErrorDetail
+
+
+class HeadstartError(Exception):
+    code = "internal"
+    status = 500
+
+    def reply(self) -> ErrorReply:
+        return ErrorReply(error=ErrorDetail(code=self.code, message=str(self)))
+
+    @staticmethod
+    def from_reply(reply: ErrorReply) -> "HeadstartError":
+        """The same error again, on the other side of an HTTP call."""
+        kinds = [HeadstartError]
+        for kind in kinds:
+            if kind.code == reply.error.code:
+                return kind(reply.error.message)
+            kinds += kind.__subclasses__()
+        return HeadstartError(reply.error.message)
+
+
+class InvalidInput(HeadstartError):
+    code = "invalid_input"
+    status = 422
+
+    @classmethod
+    def naming(cls, problems: Iterable[Mapping[str, Any]], source: str = "") -> "InvalidInput":
+        """Turns pydantic's problems into one message that names each field."""
+        named = [_name(problem) for problem in problems if problem["type"] != "default_factory_not_called"]
+        message = "; ".join(named[:MAX_PROBLEMS_NAMED])
+        if len(named) > MAX_PROBLEMS_NAMED:
+            message += f"; and {len(named) - MAX_PROBLEMS_NAMED} more"
+        return cls(f"{source}: {message}" if source else message)
+
+
+def _name(problem: Mapping[str, Any]) -> str:
+    # A field's name is the sender's text: it may be long, or hold line breaks.
+    field = ascii(".".join(map(str, problem["loc"]))[:200])[1:-1]
+    reason: str = problem["msg"].removeprefix("Value error, ")
+    return f"{field}: {reason}" if field else reason
+
+
+class TooLong(HeadstartError):
+    code = "too_long"
+    status = 422
+
+
+class BodyTooLarge(HeadstartError):
+    code = "body_too_large"
+    status = 413
+
+
+class NotFound(HeadstartError):
+    code = "not_found"
+    status = 404
+
+    @classmethod
+    def session(cls, session_id: str) -> "NotFound":
+        return cls(f"there is no session {session_id!r}: create it with PUT, a replay or a subscription")
+
+
+class WarmingUp(HeadstartError):
+    code = "warming_up"
+    status = 409
+
+
+class NotReady(HeadstartError):
+    code = "not_ready"
+    status = 409
+
+
+class DataTooOld(HeadstartError):
+    code = "data_too_old"
+    status = 409
+
+
+class RollbackTooDeep(HeadstartError):
+    code = "rollback_too_deep"
+    status = 409
+
+
+class KeyReused(HeadstartError):
+    code = "idempotency_key_reused"
+    status = 409
+
+
+class KafkaNotConfigured(HeadstartError):
+    code = "kafka_not_configured"
+    status = 409
+
+
+class Unavailable(HeadstartError):
+    code = "unavailable"
+    status = 503
+
+
+class NotOwner(Unavailable):
+    """This worker holds no lease on the session. The request can be sent again, under the same key."""
+
+    code = "not_owner"
+
+
+class TimedOut(HeadstartError):
+    code = "timeout"
+    status = 504
+
+    @classmethod
+    def after(cls, timeout_ms: int) -> "TimedOut":
+        return cls(f"there was no answer within timeout_ms ({timeout_ms})")
+
+
+class UnusableModel(HeadstartError):
+    code = "unusable_model"
+
+
+class UnreadableState(HeadstartError):
+    code = "unreadable_state"

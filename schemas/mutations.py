@@ -1,0 +1,67 @@
+"""Changes to a session, as messages to the worker that owns it."""
+
+from collections.abc import Callable
+from typing import Annotated, Literal, Protocol
+
+from pydantic import Field
+
+from headstart.schemas.answers import Answer
+from headstart.schemas.base import Name, Schema
+from headstart.schemas.profile import Profile
+from headstart.schemas.queries import Query, StandingQuery
+from headstart.schemas.records import Delivery, RecordBatch
+from headstart.schemas.sessions import Outcome, Rollback, Template
+
+
+class PutProfile(Schema):
+    kind: Literal["put_profile"] = "put_profile"
+    profile: Profile
+
+
+class Append(RecordBatch):
+    kind: Literal["append"] = "append"
+
+
+class Feed(Schema):
+    """What one poll of a subscription brought for one session."""
+
+    kind: Literal["feed"] = "feed"
+    subscription: str
+    template: Template
+    deliveries: list[Delivery]
+
+
+class RollBack(Rollback):
+    kind: Literal["roll_back"] = "roll_back"
+
+
+class PutStanding(Schema):
+    kind: Literal["put_standing"] = "put_standing"
+    name: Name
+    query: StandingQuery
+
+
+class DeleteStanding(Schema):
+    kind: Literal["delete_standing"] = "delete_standing"
+    name: Name
+
+
+class DeleteSession(Schema):
+    kind: Literal["delete_session"] = "delete_session"
+
+
+Mutation = Annotated[
+    PutProfile | Append | Feed | RollBack | PutStanding | DeleteStanding | DeleteSession,
+    Field(discriminator="kind"),
+]
+OnText = Callable[[str], object]
+
+
+class Owner(Protocol):
+    """A worker, or something that leads to one."""
+
+    async def mutate(self, session_id: str, mutation: Mutation, key: str | None = None) -> Outcome:
+        """Returns once the change is durable. Under one idempotency key it is made only once."""
+
+    async def query(self, session_id: str, query: Query, on_text: OnText | None = None) -> Answer:
+        """`on_text` gets a free-text answer piece by piece, as it is generated."""

@@ -1,0 +1,53 @@
+"""What users ask."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import AfterValidator, Field, StringConstraints, model_validator
+
+from headstart.schemas.base import Count, Schema, Time
+
+DEFAULT_MAX_TOKENS = 48
+
+
+def _distinct(choices: tuple[str, ...]) -> tuple[str, ...]:
+    if len(set(choices)) < len(choices):
+        raise ValueError("must all differ")
+    return choices
+
+
+Text = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=8000)]
+Choice = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=200)]
+Choices = Annotated[tuple[Choice, ...], Field(min_length=2, max_length=32), AfterValidator(_distinct)]
+
+
+class Question(Schema):
+    """What is asked. With no `question` it is the trend."""
+
+    question: Text | None = None
+    choices: Choices | None = Field(None, description="Restricts the answer to one of these.")
+    max_tokens: Count | None = Field(
+        None, ge=1, le=4096, description=f"Bounds a free-text answer. {DEFAULT_MAX_TOKENS} by default."
+    )
+
+
+class StandingQuery(Question):
+    """A question that is answered after every commit."""
+
+    question: Text
+
+
+class Query(Question):
+    mode: Literal["auto", "exact", "ready", "cold"] = "auto"
+    explain: bool = False
+    stream: bool = Field(False, description="Reply with server-sent events, as the text is generated.")
+    min_version: Count = Field(0, ge=0)
+    min_as_of: Time | None = None
+    max_lag: Count = Field(0, ge=0)
+    max_data_age_ms: Count | None = Field(None, ge=0)
+    timeout_ms: Count = Field(60_000, ge=1, le=3_600_000)
+
+    @model_validator(mode="after")
+    def _explaining_needs_the_engine(self) -> Self:
+        if self.explain and self.mode == "ready":
+            raise ValueError("explain needs the engine, so it cannot go with mode 'ready'")
+        return self

@@ -1,0 +1,86 @@
+"""A session as it is stored, and as the API shows it."""
+
+from datetime import datetime
+from typing import Annotated, Literal
+
+from pydantic import BaseModel, Field
+
+from headstart.schemas.answers import Answer
+from headstart.schemas.base import Count, Name, Schema
+from headstart.schemas.profile import Profile
+from headstart.schemas.queries import StandingQuery
+from headstart.schemas.records import Bar
+
+MAX_STANDING = 64
+
+StandingQueries = Annotated[dict[Name, StandingQuery], Field(max_length=MAX_STANDING)]
+
+
+class Template(Schema):
+    """What a subscription gives to the sessions that it feeds."""
+
+    profile: Profile | None = None
+    standing: StandingQueries = Field(default_factory=dict)
+
+
+class Checkpoint(Schema):
+    """All that a session is. KV cells and answers are caches of it."""
+
+    format: Literal[1] = 1
+    id: str
+    version: int = 0
+    exists: bool = False
+    profile: Profile = Field(default_factory=Profile)
+    bars: tuple[Bar, ...] = ()
+    records: int = 0
+    standing: dict[str, StandingQuery] = Field(default_factory=dict)
+    offsets: dict[str, int] = Field(
+        default_factory=dict, description="The last one taken, by topic:partition."
+    )
+    templates: dict[str, Template] = Field(
+        default_factory=dict, description="As last applied, by subscription."
+    )
+
+    @property
+    def as_of(self) -> datetime | None:
+        return self.bars[-1].time if self.bars else None
+
+
+class Rollback(Schema):
+    records: Count = Field(ge=1)
+
+
+class Committed(BaseModel):
+    version: int
+
+
+class Outcome(Committed):
+    accepted: int = 0
+    corrected: int = 0
+    duplicates: int = 0
+    late: int = 0
+
+
+class SessionInfo(BaseModel):
+    id: str
+    version: int
+    ready_version: int | None
+    records: int
+    as_of: datetime | None
+    calibrated: bool | None = Field(description="Null until a pre-position has been published.")
+    standing: list[str]
+    profile: Profile
+
+
+class SessionList(BaseModel):
+    sessions: list[SessionInfo]
+
+
+class StandingInfo(StandingQuery):
+    name: str
+    version: int = Field(description="The session's version.")
+    answer: Answer | None = Field(None, description="Null while the current version's is being computed.")
+
+
+class StandingList(BaseModel):
+    standing: list[StandingInfo]

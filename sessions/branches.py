@@ -1,0 +1,40 @@
+"""What the engine is asked to read at the end of a prompt, and what it reports."""
+
+from dataclasses import dataclass
+
+Tokens = tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Branch:
+    """Tokens that follow a trunk. The model then scores `choices`, or writes up to `max_tokens`."""
+
+    tokens: Tokens
+    choices: tuple[Tokens, ...] = ()
+    max_tokens: int = 0
+
+    @property
+    def stem_cells(self) -> int:
+        # The last token of an answer is only read, never fed back, so it needs no cell.
+        return len(self.tokens) + max(0, self.max_tokens - 1)
+
+    @property
+    def cells(self) -> int:
+        return self.stem_cells + sum(len(choice) - 1 for choice in self.choices)
+
+    @property
+    def depth(self) -> int:
+        return self.stem_cells + max((len(choice) - 1 for choice in self.choices), default=0)
+
+
+@dataclass(frozen=True)
+class Reading:
+    top_logits: list[tuple[int, float]]
+    """The largest raw logits at the first answer position, as (token, logit)."""
+    scores: tuple[float, ...]
+    """Each choice's log-probability."""
+    generated: Tokens
+
+    @property
+    def raw_gap(self) -> float:
+        return self.top_logits[0][1] - self.top_logits[1][1]

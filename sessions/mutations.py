@@ -1,0 +1,130 @@
+"""Every change to a session, as a function from one checkpoint to the next."""
+
+from bisect import bisect_left
+from collections import Counter
+from collections.abc import Iterable
+
+from headstart.schemas import mutations as kinds
+from headstart.schemas.errors import InvalidInput, NotFound, RollbackTooDeep
+from headstart.schemas.profile import Profile
+from headstart.schemas.queries import StandingQuery
+from headstart.schemas.records import Bar
+from headstart.schemas.sessions import MAX_STANDING, Checkpoint, Outcome, Template
+from headstart.sessions import window
+
+Tally = Counter[str]
+
+
+def apply(before: Checkpoint, mutation: kinds.Mutation) -> tuple[Checkpoint, Outcome]:
+    """Bumps the version if any answer could differ. Duplicates, or an offset that moved, do not."""
+    tally = Tally()
+    match mutation:
+        case kinds.Append():
+            after, tally = _append(existing(before), mutation.records)
+        case kinds.Feed():
+            after, tally = _take_feed(before, mutation)
+        case kinds.RollBack():
+            after = _roll_back(existing(before), mutation.records)
+        case kinds.PutProfile():
+            after = before.model_copy(update={"exists": True, "profile": mutation.profile})
+        case kinds.PutStanding():
+            after = _put_standing(existing(before), mutation.name, mutation.query)
+        case kinds.DeleteStanding():
+            after = _delete_standing(before, mutation.name)
+        case kinds.DeleteSession():
+            # The version and offsets stay, so that neither old versions nor old records can come back.
+            after = Checkpoint(id=existing(before).id, version=before.version, offsets=before.offsets)
+    if not keeps_questions(before, after) or (before.records, before.bars) != (after.records, after.bars):
+        after = next_version(after)
+    return after, Outcome(version=after.version, **tally)
+
+
+def next_version(state: Checkpoint) -> Checkpoint:
+    return state.model_copy(update={"version": state.version + 1})
+
+
+def keeps_questions(before: Checkpoint, after: Checkpoint) -> bool:
+    """Whether an answer from before is merely older, and not an answer to something else."""
+    return (before.exists, before.profile, before.standing) == (after.exists, after.profile, after.standing)
+
+
+def existing(state: Checkpoint) -> Checkpoint:
+    if not state.exists:
+        raise NotFound.session(state.id)
+    return state
+
+
+def _append(state: Checkpoint, incoming: Iterable[Bar]) -> tuple[Checkpoint, Tally]:
+    """Judges the bars one by one, so the result is the same however they are split into batches."""
+    profile, bars, records = state.profile, list(state.bars), state.records
+    tally = Tally()
+    for sent in incoming:
+        bar = sent.model_copy(update={"symbol": None})
+        place = bisect_left(bars, bar.time, key=lambda held: held.time)
+        window_start = max(0, len(bars) - window.visible_count(state.id, profile, records))
+        if place < len(bars) and bars[place].time == bar.time:
+            tally["duplicates" if bars[place] == bar else "corrected"] += 1
+            bars[place] = bar
+        elif place <= window_start and (records >= profile.window or records > len(bars)):
+            tally["late"] += 1
+        else:
+            tally["accepted"] += 1
+            records += 1
+            bars.insert(place, bar)
+            del bars[: -window.retained(profile)]
+    return state.model_copy(update={"bars": tuple(bars), "records": records}), tally
+
+
+def _roll_back(state: Checkpoint, count: int) -> Checkpoint:
+    held = len(state.bars)
+    spare = held if held == state.records else held - window.longest(state.profile)
+    allowed = max(0, min(state.profile.max_rollback, spare))
+    if count > allowed:
+        raise RollbackTooDeep(
+            f"records: at most {allowed} can be rolled back now (max_rollback is {state.profile.max_rollback})"
+        )
+    return state.model_copy(update={"bars": state.bars[:-count], "records": state.records - count})
+
+
+def _put_standing(state: Checkpoint, name: str, query: StandingQuery) -> Checkpoint:
+    standing = state.standing | {name: query}
+    if name not in state.standing and len(standing) > MAX_STANDING:
+        raise InvalidInput(f"a session can have at most {MAX_STANDING} standing queries")
+    return state.model_copy(update={"standing": standing})
+
+
+def standing_query(state: Checkpoint, name: str) -> StandingQuery:
+    if name not in existing(state).standing:
+        raise NotFound(f"session {state.id!r} has no standing query {name!r}")
+    return state.standing[name]
+
+
+def _delete_standing(state: Checkpoint, name: str) -> Checkpoint:
+    standing_query(state, name)
+    return state.model_copy(update={"standing": {k: v for k, v in state.standing.items() if k != name}})
+
+
+def _take_feed(state: Checkpoint, feed: kinds.Feed) -> tuple[Checkpoint, Tally]:
+    """Appends the messages that this session has not seen, creating it if need be."""
+    offsets = dict(state.offsets)
+    unseen: list[Bar] = []
+    for delivery in feed.deliveries:
+        source = f"{delivery.topic}:{delivery.partition}"
+        if delivery.offset > offsets.get(source, -1):
+            offsets[source] = delivery.offset
+            unseen += delivery.bars
+    if not unseen and not state.exists:
+        return state, Tally()
+    state = _apply_template(state, feed.subscription, feed.template)
+    return _append(state.model_copy(update={"exists": True, "offsets": offsets}), unseen)
+
+
+def _apply_template(state: Checkpoint, subscription: str, new: Template) -> Checkpoint:
+    """Applies only what changed in the subscription, so that changes made to the session itself stay."""
+    old = state.templates.get(subscription, Template())
+    dropped = old.standing.keys() - new.standing.keys()
+    standing = {name: query for name, query in state.standing.items() if name not in dropped}
+    standing |= {name: query for name, query in new.standing.items() if old.standing.get(name) != query}
+    profile = state.profile if new.profile == old.profile else new.profile or Profile()
+    templates = state.templates | {subscription: new}
+    return state.model_copy(update={"profile": profile, "standing": standing, "templates": templates})

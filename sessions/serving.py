@@ -1,0 +1,72 @@
+"""Which of the answers computed ahead a query may be served."""
+
+from datetime import UTC, datetime
+
+from headstart.schemas.answers import Answer, PrePosition
+from headstart.schemas.errors import DataTooOld
+from headstart.schemas.queries import Query, Question
+from headstart.sessions.eligibility import is_trend_query
+from headstart.sessions.prompt import digest
+
+HEADER_FIELD = "header"
+
+
+def standing_field(query: Question) -> str:
+    """Names an answer by what was asked, so that it can never be served for another question."""
+    return "standing:" + digest(query.question, query.choices, None if query.choices else query.max_tokens)
+
+
+def standing_fields(query: Question) -> set[str]:
+    """A query that sets no `max_tokens` takes the standing query's."""
+    return {standing_field(query), standing_field(query.model_copy(update={"max_tokens": None}))}
+
+
+def may_be_ready(query: Query) -> bool:
+    return query.mode != "cold" and not query.explain
+
+
+def fast_answer(query: Query, ready: PrePosition) -> Answer | None:
+    """The paper's Algorithm 2. None is a fall-through. The gap was judged when the pre-position was published."""
+    if (
+        query.mode == "exact"
+        or not ready.fired
+        or not is_trend_query(query, ready.session, ready.probabilities)
+    ):
+        return None
+    return Answer(
+        session=ready.session,
+        answer=ready.answer,
+        path="fast",
+        version=ready.version,
+        latest_version=ready.version,
+        as_of=ready.as_of,
+        gap=ready.gap,
+        probabilities=ready.probabilities,
+        fingerprint=ready.fingerprint,
+    )
+
+
+def acceptable(query: Query, answer: Answer) -> bool:
+    return (
+        answer.latest_version - answer.version <= query.max_lag
+        and far_enough(query, answer.version, answer.as_of)
+        and young_enough(query, answer.as_of)
+    )
+
+
+def far_enough(query: Query, version: int, as_of: datetime | None) -> bool:
+    if query.min_as_of is not None and (as_of is None or as_of < query.min_as_of):
+        return False
+    return version >= query.min_version
+
+
+def young_enough(query: Query, as_of: datetime | None) -> bool:
+    if query.max_data_age_ms is None:
+        return True
+    return as_of is not None and (datetime.now(UTC) - as_of).total_seconds() * 1000 <= query.max_data_age_ms
+
+
+def check_age(query: Query, as_of: datetime | None) -> None:
+    if not young_enough(query, as_of):
+        newest = f"the newest price is from {as_of.isoformat()}" if as_of else "there is no price yet"
+        raise DataTooOld(f"max_data_age_ms is {query.max_data_age_ms}, and {newest}")
