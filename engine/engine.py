@@ -1,0 +1,127 @@
+"""The engine's loop: schedule, run, postprocess, on a thread of its own."""
+
+import logging
+import threading
+import time
+from collections.abc import Callable, Hashable
+from functools import partial
+from queue import SimpleQueue
+from typing import Self
+
+from headstart.engine.jobs import Job, Priority
+from headstart.engine.loading import Model
+from headstart.engine.scheduler import Budgets, Piece, Scheduler
+from headstart.infra import metrics
+from headstart.schemas.errors import HeadstartError, TooLong, Unavailable
+
+log = logging.getLogger(__name__)
+
+MAX_PASS_TOKENS = 512
+MIN_PASS_TOKENS = 16
+SHORT_PASS_SECONDS = 0.1
+QUERIES_ARRIVING_SECONDS = 30
+
+
+class Engine:
+    """Use it as a context manager. Other threads only ever leave messages; the loop alone touches the pool."""
+
+    def __init__(self, model: Model, pass_tokens: int = MAX_PASS_TOKENS) -> None:
+        self.model = model
+        self.scheduler = Scheduler(model.runner.pool.cells)
+        self._pass_tokens = pass_tokens
+        self._inbox: SimpleQueue[Callable[[], None]] = SimpleQueue()
+        self._thread = threading.Thread(target=self._loop, name="engine", daemon=True)
+        self._stopped = False
+        self._tokens_per_second = MIN_PASS_TOKENS / SHORT_PASS_SECONDS
+        self._last_query = -float("inf")
+
+    def __enter__(self) -> Self:
+        self._thread.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._stopped = True
+        self._inbox.put(lambda: None)
+        self._thread.join()
+
+    def check_fits(self, job: Job) -> None:
+        length = len(job.trunk) + max((branch.depth for branch in job.branches), default=0)
+        cells, total = len(job.trunk) + job.branch_cells, self.scheduler.tree.budget.total
+        if cells > total:
+            raise TooLong(
+                f"this needs {cells} KV cells and the pool has {total}: shorten it, or raise --pool-mb"
+            )
+        if length > self.model.max_context:
+            raise TooLong(
+                f"this needs {length} tokens of context and the model has {self.model.max_context}: "
+                "shorten the window, the hop, the question or max_tokens"
+            )
+
+    def submit(self, job: Job) -> Job:
+        if self._stopped:
+            raise Unavailable("the engine has stopped")
+        self.check_fits(job)
+        if job.priority == Priority.QUERY:
+            self._last_query = time.monotonic()
+        self._inbox.put(partial(self.scheduler.add, job))
+        return job
+
+    def forget(self, key: Hashable) -> None:
+        """Frees the trunk that was kept under this key."""
+        self._inbox.put(partial(self.scheduler.close, key))
+
+    def step(self) -> bool:
+        """Runs one pass, if there is anything to compute."""
+        self._read_inbox()
+        groups = self.scheduler.schedule(self._budgets())
+        if groups:
+            self._run(groups)
+        self.scheduler.retire()
+        metrics.FREE_CELLS.set(self.scheduler.tree.budget.free)
+        return bool(groups)
+
+    def _loop(self) -> None:
+        metrics.POOL_CELLS.set(self.scheduler.tree.budget.total)
+        try:
+            while not self._stopped:
+                if not self.step() and not self.scheduler.jobs and not self._stopped:
+                    self._inbox.get()()
+        finally:
+            self._stopped = True
+            self._read_inbox()
+            for job in self.scheduler.jobs:
+                job.fail(Unavailable("the engine has stopped"))
+
+    def _read_inbox(self) -> None:
+        while not self._inbox.empty():
+            self._inbox.get()()
+
+    def _budgets(self) -> Budgets:
+        """A pass cannot be interrupted, so background passes are kept short when someone may have to wait."""
+        short = min(
+            self._pass_tokens, max(MIN_PASS_TOKENS, int(self._tokens_per_second * SHORT_PASS_SECONDS))
+        )
+        queries_arriving = time.monotonic() - self._last_query < QUERIES_ARRIVING_SECONDS
+        return Budgets(self._pass_tokens, short if queries_arriving else self._pass_tokens, short)
+
+    def _run(self, groups: list[list[Piece]]) -> None:
+        pieces = [piece for group in groups for piece in group]
+        started = time.perf_counter()
+        try:
+            logits = self.model.runner.run([[piece.span for piece in group] for group in groups])
+            self._note_speed(sum(len(piece.span.tokens) for piece in pieces), time.perf_counter() - started)
+            for piece, rows in zip(pieces, logits, strict=True):
+                piece.node.computed += len(piece.span.tokens)
+                if piece.reader and len(rows):
+                    piece.reader.take(piece.node, rows, self.model.stop_tokens)
+        except Exception as error:
+            # No cell is marked as computed before it is, so the pool is still sound.
+            log.exception("a pass of the model failed")
+            for piece in pieces:
+                piece.job.fail(HeadstartError(f"a pass of the model failed: {error}"))
+
+    def _note_speed(self, tokens: int, seconds: float) -> None:
+        metrics.TOKENS.inc(tokens)
+        # Smaller passes are mostly fixed cost, and say little about the rate.
+        if tokens >= MIN_PASS_TOKENS:
+            self._tokens_per_second += 0.25 * (tokens / seconds - self._tokens_per_second)

@@ -1,0 +1,64 @@
+"""A unit of work for the engine: one trunk, and the branches to read at its end."""
+
+from collections.abc import Callable, Hashable, Sequence
+from concurrent.futures import Future, InvalidStateError
+from contextlib import suppress
+from dataclasses import dataclass, field
+from enum import IntEnum
+
+from headstart.sessions.branches import Branch, Reading, Tokens
+
+
+class Priority(IntEnum):
+    QUERY = 0
+    REFRESH = 1
+    IDLE = 2
+
+
+class Skipped(Exception):
+    """Background work was given up because cells are short."""
+
+
+@dataclass(frozen=True)
+class Keep:
+    """Keeps a job's trunk in the pool after the job, in place of an older version's under the same key."""
+
+    key: Hashable
+    version: int
+
+
+@dataclass(eq=False)
+class Job:
+    trunk: Tokens
+    branches: Sequence[Branch]
+    priority: Priority
+    keep: Keep | None = None
+    on_token: Callable[[int], object] | None = None
+    """Called on the engine's thread with each generated token."""
+    resumed: bool = False
+    """Set by the engine: whether the whole trunk was computed already."""
+    cancelled: bool = False
+    readings: list[Future[Reading]] = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.readings = [Future() for _ in self.branches]
+
+    @property
+    def branch_cells(self) -> int:
+        return sum(branch.cells for branch in self.branches)
+
+    def cancel(self) -> None:
+        """From any thread. The job's cells are freed before the next pass."""
+        self.cancelled = True
+        for reading in self.readings:
+            reading.cancel()
+
+    def finish(self, index: int, reading: Reading) -> None:
+        with suppress(InvalidStateError):
+            self.readings[index].set_result(reading)
+
+    def fail(self, error: Exception) -> None:
+        self.cancelled = True
+        for reading in self.readings:
+            with suppress(InvalidStateError):
+                reading.set_exception(error)

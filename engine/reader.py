@@ -1,0 +1,79 @@
+"""Turns one branch's logits into a reading, over as many passes as that takes."""
+
+import math
+from collections.abc import Container
+
+import torch
+
+from headstart.engine.jobs import Job
+from headstart.sessions.branches import Reading, Tokens
+from headstart.sessions.prefix_tree import Node, PrefixTree
+
+TOP_LOGITS = 10
+SMALLEST_SHARE = 1e-9
+
+
+class Reader:
+    """The stem holds the branch's tokens and grows as text is generated. A choice of several tokens has a limb."""
+
+    def __init__(self, job: Job, index: int, tree: PrefixTree, trunk: Node, beside: Node) -> None:
+        self._job, self._index = job, index
+        self._branch = branch = job.branches[index]
+        self._stem = beside = tree.branch(trunk, branch.tokens, branch.stem_cells, beside)
+        self._limbs: dict[Node, int] = {}
+        for number, choice in enumerate(branch.choices):
+            if choice[1:]:
+                beside = tree.branch(self._stem, choice[:-1], len(choice) - 1, beside)
+                self._limbs[beside] = number
+        self.nodes = [self._stem, *self._limbs]
+        self._top_logits: list[tuple[int, float]] = []
+        self._scores: list[float] = []
+        self._generated: Tokens = ()
+
+    def logits_wanted(self, node: Node, count: int) -> int:
+        """Of the next `count` tokens of a node."""
+        return count if node in self._limbs else int(node.computed + count == len(node.tokens))
+
+    def take(self, node: Node, logits: torch.Tensor, stop_tokens: Container[int]) -> None:
+        """Takes the logits of the node's last computed tokens."""
+        if node in self._limbs:
+            choice = self._branch.choices[number := self._limbs[node]]
+            following = choice[node.computed - len(logits) + 1 : node.computed + 1]
+            self._scores[number] += float(logits.log_softmax(-1)[range(len(logits)), following].sum())
+        else:
+            if not self._top_logits:
+                self._take_first(logits[0])
+            if self._branch.max_tokens:
+                self._generate(int(logits[0].argmax()), stop_tokens)
+        if all(node.complete for node in self.nodes):
+            self._job.finish(
+                self._index, Reading(self._top_logits, self._exclusive_scores(), self._generated)
+            )
+
+    def _take_first(self, logits: torch.Tensor) -> None:
+        if not logits.isfinite().all():
+            raise FloatingPointError("the model produced logits that are not finite")
+        top = logits.topk(TOP_LOGITS)
+        self._top_logits = list(zip(top.indices.tolist(), top.values.tolist(), strict=True))
+        self._scores = logits.log_softmax(-1)[[choice[0] for choice in self._branch.choices]].tolist()
+
+    def _generate(self, token: int, stop_tokens: Container[int]) -> None:
+        if token in stop_tokens:
+            return
+        self._generated += (token,)
+        if self._job.on_token:
+            self._job.on_token(token)
+        if len(self._generated) < self._branch.max_tokens:
+            self._stem.tokens += (token,)
+
+    def _exclusive_scores(self) -> tuple[float, ...]:
+        """Takes the probability of "up a lot" out of that of "up", or the shorter choice would always win."""
+        choices, scores = self._branch.choices, list(self._scores)
+        for short in sorted(range(len(choices)), key=lambda number: -len(choices[number])):
+            start = choices[short]
+            longer = (
+                n for n, choice in enumerate(choices) if choice != start and choice[: len(start)] == start
+            )
+            taken = sum(math.exp(scores[number] - self._scores[short]) for number in longer)
+            scores[short] += math.log(max(1 - taken, SMALLEST_SHARE))
+        return tuple(scores)

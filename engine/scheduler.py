@@ -1,0 +1,186 @@
+"""Decides which tokens go into each pass, and who gets cells.
+
+There are no prefill or decode phases: every job lacks some tokens, and a pass has a budget of them.
+"""
+
+from collections.abc import Hashable
+from dataclasses import dataclass
+
+from headstart.engine.attention import Span
+from headstart.engine.jobs import Job, Priority, Skipped
+from headstart.engine.reader import Reader
+from headstart.sessions.prefix_tree import Node, PrefixTree
+
+# After this many passes for queries alone, one also carries background work, so that nothing starves.
+QUERY_PASSES_IN_A_ROW = 4
+
+
+@dataclass(frozen=True)
+class Budgets:
+    """Tokens in one pass, by the priority of its work."""
+
+    query: int
+    refresh: int
+    idle: int
+
+
+@dataclass(frozen=True)
+class Piece:
+    """The part of a node that one pass computes."""
+
+    job: Job
+    node: Node
+    reader: Reader | None
+    span: Span
+
+
+@dataclass(frozen=True)
+class _Running:
+    trunk: Node
+    readers: list[Reader]
+
+    def nodes(self) -> list[tuple[Node, Reader | None]]:
+        """Every node comes after its ancestors."""
+        private = [(node, reader) for reader in self.readers for node in reader.nodes]
+        return [*((node, None) for node in self.trunk.path()), *private]
+
+
+@dataclass(frozen=True)
+class _Kept:
+    node: Node
+    version: int
+    speculative: bool
+
+
+class Scheduler:
+    def __init__(self, total_cells: int) -> None:
+        self.tree = PrefixTree(total_cells)
+        self.jobs: list[Job] = []
+        self._running: dict[Job, _Running] = {}
+        self._kept: dict[Hashable, _Kept] = {}  # least recently used first
+        self._query_passes = 0
+
+    def add(self, job: Job) -> None:
+        self.jobs.append(job)
+
+    def forget(self, key: Hashable) -> None:
+        if kept := self._kept.pop(key, None):
+            self.tree.release(kept.node)
+
+    def close(self, key: Hashable) -> None:
+        """Forgets a key for good: jobs that are still waiting keep nothing under it."""
+        self.forget(key)
+        for job in self.jobs:
+            if job.keep and job.keep.key == key:
+                job.keep = None
+
+    def schedule(self, budgets: Budgets) -> list[list[Piece]]:
+        """The next pass, as one group of pieces for each job. Empty when there is nothing to do."""
+        self.retire()
+        chosen = self._choose(Priority.QUERY, budgets.query)
+        self._query_passes = self._query_passes + 1 if chosen else 0
+        if not chosen or self._query_passes > QUERY_PASSES_IN_A_ROW:
+            self._query_passes = 0
+            chosen |= self._choose(Priority.REFRESH, budgets.refresh)
+        chosen = chosen or self._choose(Priority.IDLE, budgets.idle)
+        # Admission splits and joins nodes, so pieces are cut only once it is over.
+        planned: dict[Node, int] = {}
+        groups = [self._cut(job, allowance, planned) for job, allowance in chosen.items()]
+        return [group for group in groups if group]
+
+    def retire(self) -> None:
+        """Frees the cells of jobs that are finished, failed or cancelled."""
+        for job in list(self.jobs):
+            if job.cancelled or (job in self._running and not self._lacking(job)):
+                self._remove(job)
+
+    def _choose(self, priority: Priority, budget: int) -> dict[Job, int]:
+        """Shares the budget out, first come first served. A job takes cells only when its turn has come."""
+        chosen = {}
+        for job in [job for job in self.jobs if job.priority == priority]:
+            if not budget:
+                break
+            if job not in self._running and not self._admit(job):
+                if priority == Priority.QUERY:
+                    break  # or small queries could starve a large one
+                continue
+            if allowance := min(budget, self._lacking(job)):
+                chosen[job] = allowance
+                budget -= allowance
+        return chosen
+
+    def _lacking(self, job: Job) -> int:
+        return sum(len(node.tokens) - node.computed for node, _ in self._running[job].nodes())
+
+    def _cut(self, job: Job, allowance: int, planned: dict[Node, int]) -> list[Piece]:
+        pieces = []
+        for node, reader in self._running[job].nodes():
+            start = planned.get(node, node.computed)
+            if count := min(allowance, len(node.tokens) - start):
+                planned[node] = start + count
+                allowance -= count
+                cells = node.path_cells()[: node.start + start + count]
+                wanted = reader.logits_wanted(node, count) if reader else 0
+                pieces.append(
+                    Piece(job, node, reader, Span(node.tokens[start : start + count], cells, wanted))
+                )
+        return pieces
+
+    def _admit(self, job: Job) -> bool:
+        matched = self.tree.match(job.trunk)
+        # Letting go of the outdated end of the session's last trunk first lets the new tokens take its place.
+        self._keep(job, matched)
+        needed = len(job.trunk) - matched.end + job.branch_cells
+        if not self._make_room(job, needed):
+            self.tree.release(matched)
+            # The cells that other jobs hold will come back. Failing that, it is Algorithm 1's skip.
+            if not any(other.priority <= job.priority for other in self._running):
+                self._skip(job)
+            return False
+        job.resumed = matched.end == len(job.trunk) and matched.complete
+        trunk = beside = self.tree.extend(matched, job.trunk)
+        self._keep(job, trunk)
+        readers = []
+        for index in range(len(job.branches)):
+            readers.append(Reader(job, index, self.tree, trunk, beside))
+            beside = readers[-1].nodes[-1]
+        self._running[job] = _Running(trunk, readers)
+        return True
+
+    def _make_room(self, job: Job, needed: int) -> bool:
+        """Only a query may take live state, and idle work may take nothing."""
+        for priority in (Priority.IDLE, Priority.REFRESH):
+            if priority <= job.priority or needed <= self.tree.budget.free:
+                break
+            for other in [other for other in self._running if other.priority == priority]:
+                if needed > self.tree.budget.free:
+                    self._skip(other)
+            for key in [
+                key for key, kept in self._kept.items() if kept.speculative == (priority == Priority.IDLE)
+            ]:
+                if needed > self.tree.budget.free:
+                    self.forget(key)
+        return needed <= self.tree.budget.free
+
+    def _keep(self, job: Job, node: Node) -> None:
+        if job.keep is None:
+            return
+        previous = self._kept.get(job.keep.key)
+        if previous is None or previous.version <= job.keep.version:
+            self.tree.hold(node)
+            self.forget(job.keep.key)
+            self._kept[job.keep.key] = _Kept(
+                node, job.keep.version, speculative=job.priority == Priority.IDLE
+            )
+
+    def _skip(self, job: Job) -> None:
+        job.fail(Skipped())
+        self._remove(job)
+
+    def _remove(self, job: Job) -> None:
+        self.jobs.remove(job)
+        if running := self._running.pop(job, None):
+            for reader in running.readers:
+                for node in reader.nodes:
+                    self.tree.release(node)
+            self.tree.release(running.trunk)

@@ -1,0 +1,37 @@
+"""How a process is set up. The command line fills these from its flags and `HEADSTART_*` variables."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal
+
+from platformdirs import user_data_path
+
+DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+DEFAULT_HOST = "127.0.0.1"
+DEFAULT_PORT = 8000
+DEFAULT_WORKER_PORT = 8001
+DEFAULT_URL = f"http://{DEFAULT_HOST}:{DEFAULT_PORT}"
+
+
+def default_data_dir() -> Path:
+    return user_data_path("headstart")
+
+
+@dataclass(frozen=True)
+class ModelSettings:
+    model: str = DEFAULT_MODEL
+    quantize: Literal["nf4", "int8"] | None = None
+    pool_mb: float | None = None
+
+
+@dataclass(frozen=True)
+class ServerSettings:
+    host: str = DEFAULT_HOST
+    port: int = DEFAULT_PORT
+    data_dir: Path = field(default_factory=default_data_dir)
+    redis: str | None = None
+    kafka: str | None = None
+    advertise: str | None = None
+    """The URL at which gateways reach this worker, where that is not its host and port."""
+    model: ModelSettings | None = None
+    """None for a gateway alone."""
