@@ -1,0 +1,80 @@
+"""The embedded store's file: a SQLite database that one process at a time may open."""
+
+import asyncio
+import sqlite3
+from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+from headstart.schemas.errors import Unavailable, UnreadableState
+
+FORMAT = 1
+SCHEMA = f"""
+BEGIN;
+CREATE TABLE sessions (id TEXT PRIMARY KEY, version INTEGER NOT NULL, live INTEGER NOT NULL, checkpoint TEXT NOT NULL);
+CREATE TABLE receipts (session TEXT NOT NULL, key TEXT NOT NULL, reply TEXT NOT NULL, PRIMARY KEY (session, key));
+CREATE TABLE tables (name TEXT NOT NULL, key TEXT NOT NULL, value TEXT NOT NULL, PRIMARY KEY (name, key));
+PRAGMA user_version = {FORMAT};
+COMMIT;
+"""
+
+Statement = tuple[str, tuple[object, ...]]
+
+
+class Database:
+    """Runs on a thread of its own, so that the event loop never waits for the disk."""
+
+    def __init__(self, data_dir: Path) -> None:
+        self._path = data_dir / "store.sqlite"
+        self._lock = FileLock(data_dir / "store.lock", thread_local=False)
+        try:
+            data_dir.mkdir(parents=True, exist_ok=True)
+            self._lock.acquire(blocking=False)
+        except Timeout:
+            raise Unavailable(
+                f"another server is using {data_dir}: stop it, or pick another --data-dir"
+            ) from None
+        except OSError as error:
+            raise Unavailable(f"cannot use the data folder {data_dir}: {error.strerror}") from None
+        try:
+            self._connection = self._connect()
+        except sqlite3.Error as error:
+            self._lock.release()
+            raise UnreadableState(f"cannot open {self._path}: {error}") from None
+        self._thread = ThreadPoolExecutor(1, "sqlite")
+
+    async def read(self, query: str, *parameters: object) -> list[Any]:
+        return await self.write([(query, parameters)])
+
+    async def write(self, statements: Iterable[Statement]) -> list[Any]:
+        """One transaction, on disk when this returns."""
+        return await asyncio.wrap_future(self._thread.submit(self._transact, list(statements)))
+
+    def close(self) -> None:
+        self._thread.shutdown()
+        self._connection.close()
+        self._lock.release()
+
+    def _connect(self) -> sqlite3.Connection:
+        connection = sqlite3.connect(self._path, check_same_thread=False)
+        (found,) = connection.execute("PRAGMA user_version").fetchone()
+        if found > FORMAT:
+            connection.close()
+            raise sqlite3.NotSupportedError(
+                f"it has format {found}, from a newer release; this one reads {FORMAT}"
+            )
+        connection.execute("PRAGMA journal_mode = WAL")
+        connection.execute("PRAGMA synchronous = FULL")
+        if not found:
+            connection.executescript(SCHEMA)
+        return connection
+
+    def _transact(self, statements: list[Statement]) -> list[Any]:
+        try:
+            with self._connection:
+                return [row for statement in statements for row in self._connection.execute(*statement)]
+        except sqlite3.Error as error:
+            raise Unavailable(f"cannot use {self._path}: {error}") from error

@@ -1,0 +1,168 @@
+"""The store for a single process. What must last is in SQLite; leases and answers end with the process."""
+
+import asyncio
+import time
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from itertools import count
+from pathlib import Path
+
+from headstart.infra.store.base import (
+    READY_VERSION_FIELD,
+    RECEIPTS_KEPT,
+    Lease,
+    Receipt,
+    Snapshot,
+    Store,
+    WorkerInfo,
+)
+from headstart.infra.store.database import Database, Statement
+from headstart.schemas.sessions import Checkpoint
+
+TRIM_RECEIPTS = """
+DELETE FROM receipts WHERE rowid IN
+    (SELECT rowid FROM receipts WHERE session = ? ORDER BY rowid DESC LIMIT -1 OFFSET ?)
+"""
+
+
+@dataclass
+class _Tenure:
+    """A lease, and all that ends with it."""
+
+    lease: Lease
+    until: float
+    version: int
+    oldest_publishable: int = 0
+    ready: dict[str, str] = field(default_factory=dict)
+    latest: dict[str, str] = field(default_factory=dict)
+
+
+class EmbeddedStore(Store):
+    def __init__(self, data_dir: Path) -> None:
+        self._database = Database(data_dir)
+        self._epochs = count(1)
+        self._tenures: dict[str, _Tenure] = {}
+        self._workers: dict[str, tuple[WorkerInfo, float]] = {}
+        self._locks: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
+
+    async def acquire(self, session: str, owner: str, seconds: float) -> Lease | None:
+        async with self._locks[session]:
+            if (held := self._tenure(session)) and held.lease.owner != owner:
+                return None
+            version = (await self.snapshot(session)).version
+            lease = Lease(session, owner, next(self._epochs))
+            self._tenures[session] = _Tenure(lease, time.monotonic() + seconds, version)
+            return lease
+
+    async def renew(self, lease: Lease, seconds: float) -> bool:
+        if tenure := self._held(lease):
+            tenure.until = time.monotonic() + seconds
+        return tenure is not None
+
+    async def release(self, lease: Lease) -> None:
+        if self._held(lease):
+            del self._tenures[lease.session]
+
+    async def lease(self, session: str) -> Lease | None:
+        return tenure.lease if (tenure := self._tenure(session)) else None
+
+    async def commit(
+        self,
+        lease: Lease,
+        checkpoint: Checkpoint,
+        *,
+        keep_latest: bool = True,
+        receipt: Receipt | None = None,
+    ) -> None:
+        row = (
+            lease.session,
+            checkpoint.version,
+            checkpoint.exists,
+            checkpoint.model_dump_json(exclude_none=True),
+        )
+        statements: list[Statement] = [("REPLACE INTO sessions VALUES (?, ?, ?, ?)", row)]
+        if receipt:
+            statements += [
+                (
+                    "INSERT OR IGNORE INTO receipts VALUES (?, ?, ?)",
+                    (lease.session, receipt.key, receipt.reply),
+                ),
+                (TRIM_RECEIPTS, (lease.session, RECEIPTS_KEPT)),
+            ]
+        async with self._locks[lease.session]:
+            tenure = self._held(lease)
+            if tenure is None or checkpoint.version < tenure.version:
+                raise lease.lost()
+            # Invalidating first means that no reader can see the new checkpoint and then an old answer.
+            if checkpoint.version > tenure.version:
+                tenure.version, tenure.ready = checkpoint.version, {}
+            if not keep_latest:
+                tenure.oldest_publishable, tenure.latest = checkpoint.version, {}
+            await self._database.write(statements)
+
+    async def receipt(self, session: str, key: str) -> str | None:
+        rows = await self._database.read(
+            "SELECT reply FROM receipts WHERE session = ? AND key = ?", session, key
+        )
+        return rows[0][0] if rows else None
+
+    async def publish(
+        self, lease: Lease, version: int, answers: Mapping[str, str], *, complete: bool
+    ) -> bool:
+        tenure = self._held(lease)
+        if tenure is None or version < tenure.oldest_publishable:
+            return False
+        tenure.oldest_publishable = version
+        tenure.latest |= answers
+        if complete:
+            tenure.latest[READY_VERSION_FIELD] = str(version)
+        if version == tenure.version:
+            tenure.ready |= answers
+        return version == tenure.version
+
+    async def ready(self, session: str, fields: Sequence[str]) -> list[str | None]:
+        tenure = self._tenure(session)
+        return [tenure.ready.get(name) if tenure else None for name in fields]
+
+    async def snapshot(self, session: str) -> Snapshot:
+        # Taken before the read is queued, and so behind any commit that the read will see.
+        latest = dict(tenure.latest) if (tenure := self._tenure(session)) else {}
+        rows = await self._database.read("SELECT version, checkpoint FROM sessions WHERE id = ?", session)
+        version, stored = rows[0] if rows else (0, None)
+        return Snapshot(session, version, stored, latest)
+
+    async def sessions(self) -> list[str]:
+        return sorted(
+            session for (session,) in await self._database.read("SELECT id FROM sessions WHERE live")
+        )
+
+    async def announce(self, worker: WorkerInfo, seconds: float) -> None:
+        self._workers[worker.address] = worker, time.monotonic() + seconds
+
+    async def workers(self) -> list[WorkerInfo]:
+        return [worker for worker, until in self._workers.values() if until > time.monotonic()]
+
+    async def table(self, name: str) -> dict[str, str]:
+        return dict(await self._database.read("SELECT key, value FROM tables WHERE name = ?", name))
+
+    async def put(self, table: str, rows: Mapping[str, str]) -> None:
+        await self._database.write(
+            ("REPLACE INTO tables VALUES (?, ?, ?)", (table, *row)) for row in rows.items()
+        )
+
+    async def delete(self, table: str, keys: Sequence[str]) -> None:
+        await self._database.write(
+            ("DELETE FROM tables WHERE name = ? AND key = ?", (table, key)) for key in keys
+        )
+
+    async def close(self) -> None:
+        self._database.close()
+
+    def _tenure(self, session: str) -> _Tenure | None:
+        tenure = self._tenures.get(session)
+        return tenure if tenure and tenure.until > time.monotonic() else None
+
+    def _held(self, lease: Lease) -> _Tenure | None:
+        tenure = self._tenure(lease.session)
+        return tenure if tenure and tenure.lease == lease else None
