@@ -1,0 +1,167 @@
+"""The worker: every mutation and every fall-through of the sessions that it owns."""
+
+import asyncio
+import logging
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+from pathlib import Path
+
+from pydantic import BaseModel
+
+from headstart.engine.engine import Engine
+from headstart.engine.jobs import Job, Priority
+from headstart.infra import calibrations, metrics
+from headstart.infra.repeating import in_background, repeat
+from headstart.infra.store.base import Receipt, Store, WorkerInfo
+from headstart.schemas.answers import Answer
+from headstart.schemas.errors import KeyReused, NotFound, TimedOut, Unavailable, UnreadableState
+from headstart.schemas.mutations import Feed, Mutation, OnText, PutProfile, PutStanding
+from headstart.schemas.queries import Query
+from headstart.schemas.sessions import Outcome
+from headstart.sessions import mutations, window
+from headstart.sessions.prompt import SAMPLE_BARS, digest
+from headstart.worker import answering
+from headstart.worker.roster import LEASE_SECONDS, Roster
+from headstart.worker.session import OwnedSession, View
+
+log = logging.getLogger(__name__)
+
+UPKEEP_SECONDS = 1
+
+
+class _Remembered(BaseModel):
+    mutation: str
+    outcome: Outcome
+
+
+class Worker:
+    def __init__(self, info: WorkerInfo, engine: Engine, store: Store, data_dir: Path) -> None:
+        self.info = info
+        self._engine, self._store, self._data_dir = engine, store, data_dir
+        self._roster = Roster(info.address, engine, store, data_dir)
+
+    @asynccontextmanager
+    async def running(self) -> AsyncIterator[None]:
+        try:
+            # Before anything is served, which clears what an earlier run at this address left ready.
+            with suppress(UnreadableState):
+                await self._roster.adopt_orphans()
+            await self._heartbeat()
+            async with in_background(
+                repeat("renewing leases", self._heartbeat, LEASE_SECONDS / 4),
+                repeat("adopting sessions", self._roster.adopt_orphans, UPKEEP_SECONDS),
+                repeat("looking for calibrations", self._take_new_calibrations, UPKEEP_SECONDS),
+            ):
+                yield
+        finally:
+            with suppress(Unavailable):
+                await self._store.announce(self.info, 0)
+            await self._roster.close()
+
+    async def mutate(self, session_id: str, mutation: Mutation, key: str | None = None) -> Outcome:
+        async with self._roster.lock(session_id):
+            try:
+                session = await self._roster.own(session_id, create=isinstance(mutation, PutProfile | Feed))
+            except NotFound:
+                # The retry of a delete finds its session gone.
+                if earlier := await self._recall(session_id, mutation, key):
+                    return earlier
+                raise
+            try:
+                return await self._recall(session_id, mutation, key) or await self._apply(
+                    session, mutation, key
+                )
+            finally:
+                await self._let_go_if_absent(session)
+
+    async def query(self, session_id: str, query: Query, on_text: OnText | None = None) -> Answer:
+        try:
+            async with asyncio.timeout(query.timeout_ms / 1000):
+                session = await self._current(session_id)
+                return await answering.answer(session, query, self._engine, self._store, on_text)
+        except TimeoutError:
+            raise TimedOut.after(query.timeout_ms) from None
+
+    async def _apply(self, session: OwnedSession, mutation: Mutation, key: str | None) -> Outcome:
+        before = session.view
+        state, outcome = mutations.apply(before.state, mutation)
+        same_profile = state.profile == before.state.profile or not state.exists
+        after = View(
+            state, before.interpreter if same_profile else await self._roster.interpreter(state.profile)
+        )
+        if isinstance(mutation, PutProfile | PutStanding):
+            self._check_fits(after)
+        receipt = None
+        if key is not None:
+            remembered = _Remembered(mutation=digest(mutation.model_dump_json()), outcome=outcome)
+            receipt = Receipt(digest(key), remembered.model_dump_json())
+        if receipt or state != before.state:
+            await self._commit(session, after, receipt)
+        for name, count in outcome.model_dump(exclude={"version"}).items():
+            metrics.RECORDS.labels(name).inc(count)
+        return outcome
+
+    async def _commit(self, session: OwnedSession, after: View, receipt: Receipt | None = None) -> None:
+        """Stores and invalidates in one step. Only then do queries and the pre-positioner see the new version."""
+        before = session.view
+        keep_latest = after.interpreter is before.interpreter and mutations.keeps_questions(
+            before.state, after.state
+        )
+        try:
+            await self._store.commit(session.lease, after.state, keep_latest=keep_latest, receipt=receipt)
+        except BaseException:
+            # The commit may or may not have landed, and only the store knows.
+            self._roster.drop(session)
+            raise
+        session.advance(after)
+
+    async def _recall(self, session_id: str, mutation: Mutation, key: str | None) -> Outcome | None:
+        if key is None or (stored := await self._store.receipt(session_id, digest(key))) is None:
+            return None
+        remembered = _Remembered.model_validate_json(stored)
+        if remembered.mutation != digest(mutation.model_dump_json()):
+            raise KeyReused("this Idempotency-Key was already used for a different request")
+        return remembered.outcome
+
+    async def _let_go_if_absent(self, session: OwnedSession) -> None:
+        if not session.ended and not session.view.state.exists:
+            self._roster.drop(session, NotFound.session(session.lease.session))
+            with suppress(Unavailable):
+                await self._store.release(session.lease)
+
+    async def _current(self, session_id: str) -> OwnedSession:
+        """Checks the lease, because a worker that was paused may have missed another's commits."""
+        session = self._roster.sessions.get(session_id)
+        if session is None or not session.view.state.exists:
+            async with self._roster.lock(session_id):
+                session = await self._roster.own(session_id)
+                await self._let_go_if_absent(session)
+        elif await self._store.lease(session_id) != session.lease:
+            self._roster.drop(session)
+        return session
+
+    def _check_fits(self, view: View) -> None:
+        """Refuses a window or a standing query that could not be computed once the window is full."""
+        layout = view.interpreter.layout
+        trunk = layout.trunk(SAMPLE_BARS[:1] * window.longest(layout.profile))
+        branches = [layout.trend, *map(layout.question, view.state.standing.values())]
+        self._engine.check_fits(Job(trunk, branches, Priority.REFRESH))
+
+    async def _heartbeat(self) -> None:
+        await self._roster.renew_leases()
+        await self._store.announce(self.info, LEASE_SECONDS)
+
+    async def _take_new_calibrations(self) -> None:
+        """A change of calibration is a mutation like any other: it invalidates."""
+        views = {session: session.view for session in self._roster.sessions.values()}
+        keys = {view.interpreter.calibration_key for view in views.values()}
+        found = await calibrations.find(keys, self._data_dir, self._store)
+        for session, view in views.items():
+            if found.get(view.interpreter.calibration_key) == view.interpreter.calibration:
+                continue
+            async with self._roster.lock(view.state.id):
+                if not session.ended:
+                    state = session.view.state
+                    interpreter = await self._roster.interpreter(state.profile)
+                    await self._commit(session, View(mutations.next_version(state), interpreter))
+                    log.info("session %r took a change of calibration", state.id)

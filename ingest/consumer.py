@@ -1,0 +1,160 @@
+"""Consumes the subscribed topics.
+
+A poll is committed in this order, and a crash between any two steps repeats work but loses and doubles nothing:
+1. each session's records, in one atomic step with their offsets;
+2. each partition's floor, in the store, from which consumers resume;
+3. Kafka's own offsets, which serve only to monitor lag.
+"""
+
+import asyncio
+import logging
+from collections import defaultdict
+from collections.abc import Collection, Iterable
+from contextlib import suppress
+from urllib.parse import quote
+
+from aiokafka import AIOKafkaConsumer, ConsumerRebalanceListener, ConsumerRecord, TopicPartition
+from aiokafka.errors import IllegalStateError, KafkaError
+
+from headstart.infra import metrics
+from headstart.infra.repeating import repeat, stop
+from headstart.infra.subscriptions import Subscriptions
+from headstart.ingest.decoding import decode
+from headstart.schemas.errors import Unavailable
+from headstart.schemas.mutations import Feed, Owner
+from headstart.schemas.records import Bar, Delivery
+from headstart.schemas.sessions import Template
+from headstart.schemas.subscriptions import StoredSubscription
+
+log = logging.getLogger(__name__)
+
+POLL_MS = 500
+MESSAGES_PER_POLL = 2000
+RETRY_SECONDS = 1
+SESSION_TIMEOUT_MS = 10_000
+# How soon a topic that is created after its subscription is noticed.
+METADATA_AGE_MS = 3000
+
+
+async def consume_subscriptions(kafka: str, subscriptions: Subscriptions, owner: Owner) -> None:
+    """Keeps one consumer running for each subscription in the store, until cancelled."""
+    running: dict[str, tuple[StoredSubscription, asyncio.Task[None]]] = {}
+
+    async def reconcile() -> None:
+        wanted = await subscriptions.all()
+        for name in [name for name, (stored, _) in running.items() if wanted.get(name) != stored]:
+            await stop(running.pop(name)[1])
+        for name in wanted.keys() - running.keys():
+            consume = Consumer(kafka, wanted[name], subscriptions, owner).run
+            running[name] = (
+                wanted[name],
+                asyncio.create_task(repeat(f"consuming {name!r}", consume, RETRY_SECONDS)),
+            )
+
+    try:
+        await repeat("reading the subscriptions", reconcile, POLL_MS / 1000)
+    finally:
+        await stop(*(task for _, task in running.values()))
+
+
+class Consumer(ConsumerRebalanceListener):  # type: ignore[misc]
+    def __init__(
+        self, kafka: str, stored: StoredSubscription, subscriptions: Subscriptions, owner: Owner
+    ) -> None:
+        self._kafka, self._stored, self._subscriptions, self._owner = kafka, stored, subscriptions, owner
+        self._subscription = subscription = stored.subscription
+        self._template = Template(profile=subscription.profile, standing=subscription.standing)
+        self._misplaced: Exception | None = None
+
+    async def run(self) -> None:
+        """Ends at any failure. The next run resumes from the floors, so no poll is ever passed over."""
+        self._misplaced = None
+        self._consumer = AIOKafkaConsumer(
+            bootstrap_servers=self._kafka,
+            group_id=f"headstart.{quote(self._subscription.name, safe='')}",
+            enable_auto_commit=False,
+            auto_offset_reset="earliest",
+            isolation_level="read_committed",
+            session_timeout_ms=SESSION_TIMEOUT_MS,
+            metadata_max_age_ms=METADATA_AGE_MS,
+        )
+        self._consumer.subscribe(self._subscription.topics, listener=self)
+        try:
+            await self._consumer.start()
+            while True:
+                polled = await self._consumer.getmany(timeout_ms=POLL_MS, max_records=MESSAGES_PER_POLL)
+                if self._misplaced:
+                    raise self._misplaced
+                if polled:
+                    await self._commit(polled)
+        except KafkaError as error:
+            raise Unavailable(f"Kafka at {self._kafka} is unavailable: {error}") from error
+        finally:
+            await self._consumer.stop()
+
+    async def on_partitions_revoked(self, revoked: Collection[TopicPartition]) -> None:
+        """A poll that is still being committed may finish: sessions skip what the next owner repeats."""
+
+    async def on_partitions_assigned(self, assigned: Collection[TopicPartition]) -> None:
+        try:
+            floors = await self._subscriptions.floors(self._stored)
+            for partition in assigned:
+                if (floor := floors.get(_source(partition))) is not None:
+                    self._consumer.seek(partition, floor)
+                else:
+                    await self._consumer.seek_to_beginning(partition)
+        except Exception as error:
+            # aiokafka would only log it, and go on from Kafka's offsets.
+            self._misplaced = error
+
+    async def _commit(self, polled: dict[TopicPartition, list[ConsumerRecord]]) -> None:
+        feeds = self._feeds(message for messages in polled.values() for message in messages)
+        commits = (self._owner.mutate(session_id, feed) for session_id, feed in feeds.items())
+        for result in await asyncio.gather(*commits, return_exceptions=True):
+            if isinstance(result, BaseException):
+                raise result
+        floors = {partition: messages[-1].offset + 1 for partition, messages in polled.items()}
+        await self._subscriptions.set_floors(
+            self._stored, {_source(key): floor for key, floor in floors.items()}
+        )
+        # It fails if the partition has just moved, and nothing depends on it.
+        with suppress(KafkaError, IllegalStateError):
+            await self._consumer.commit(floors)
+
+    def _feeds(self, messages: Iterable[ConsumerRecord]) -> dict[str, Feed]:
+        deliveries: dict[str, list[Delivery]] = defaultdict(list)
+        for message in messages:
+            for session_id, bars in self._bars_by_session(message).items():
+                delivery = Delivery(
+                    topic=message.topic, partition=message.partition, offset=message.offset, bars=bars
+                )
+                deliveries[session_id].append(delivery)
+        return {
+            session_id: Feed(
+                subscription=self._subscription.name, template=self._template, deliveries=its_own
+            )
+            for session_id, its_own in deliveries.items()
+        }
+
+    def _bars_by_session(self, message: ConsumerRecord) -> dict[str, list[Bar]]:
+        if message.value is None:
+            return {}  # a tombstone
+        decoded, problems = decode(message.key, message.value)
+        wanted = self._subscription.symbols
+        bars = defaultdict(list)
+        for symbol, bar in decoded:
+            try:
+                if wanted is None or symbol in wanted:
+                    session_id = self._subscription.session_for(symbol)
+                    bars[session_id].append(bar)
+            except ValueError as error:
+                problems.append(f"session_id: {error}")
+        if problems:
+            metrics.BAD_MESSAGES.inc()
+            where = f"{_source(message)} at offset {message.offset}"
+            log.warning("skipped %d bad record(s) in %s: %s", len(problems), where, problems[0])
+        return bars
+
+
+def _source(place: TopicPartition | ConsumerRecord) -> str:
+    return f"{place.topic}:{place.partition}"

@@ -1,0 +1,31 @@
+"""Turns a Kafka message into bars."""
+
+from pydantic_core import from_json
+
+from headstart.schemas.base import validated
+from headstart.schemas.errors import InvalidInput
+from headstart.schemas.records import Bar
+
+
+def decode(key: bytes | None, value: bytes) -> tuple[list[tuple[str, Bar]], list[str]]:
+    """Each bar with its symbol, and what was wrong with the other records. One bad record spoils no other."""
+    try:
+        parsed = from_json(value)
+    except ValueError as error:
+        return [], [f"not valid JSON: {error}"]
+    bars, problems = [], []
+    for record in parsed if isinstance(parsed, list) else [parsed]:
+        try:
+            bars.append(_bar(record, key))
+        except InvalidInput as error:
+            problems.append(str(error))
+    return bars, problems
+
+
+def _bar(record: object, key: bytes | None) -> tuple[str, Bar]:
+    if isinstance(record, dict) and record.get("symbol") is None and key:
+        record["symbol"] = key.decode(errors="surrogateescape")
+    bar = validated(Bar, record)
+    if bar.symbol is None:
+        raise InvalidInput("symbol: missing, and the message has no key")
+    return bar.symbol, bar

@@ -1,0 +1,78 @@
+"""What every request meets first. A query whose answer is ready never gets further, and so pays for no framework."""
+
+import re
+from urllib.parse import unquote_to_bytes
+
+from pydantic import ValidationError
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from headstart.infra import metrics
+from headstart.infra.store.base import Store
+from headstart.query_gateway.ready import ready_answer
+from headstart.query_gateway.replies import error_response
+from headstart.schemas.errors import BodyTooLarge, HeadstartError
+from headstart.schemas.queries import Query
+
+MAX_BODY_BYTES = 32 * 2**20
+QUERY_PATH = re.compile(rb"/v1/sessions/([^/]+)/query")
+JSON_CONTENT = (b"content-type", b"application/json")
+
+
+class Front:
+    def __init__(self, app: ASGIApp, store: Store | None) -> None:
+        """Without a store there is no fast path."""
+        self._app, self._store = app, store
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http":
+            return await self._app(scope, receive, send)
+        try:
+            body = await _read_body(receive)
+            if body is None:
+                return None
+            if reply := await self._fast_path(scope, body):
+                headers = [JSON_CONTENT, (b"content-length", b"%d" % len(reply))]
+                await send({"type": "http.response.start", "status": 200, "headers": headers})
+                return await send({"type": "http.response.body", "body": reply})
+        except HeadstartError as error:
+            return await error_response(error)(scope, receive, send)
+        unread: list[Message] = [{"type": "http.request", "body": body}]
+
+        async def receive_again() -> Message:
+            return unread.pop() if unread else await receive()
+
+        # Routing on the raw path keeps the slash in `BTC%2FUSD` from splitting it. Routes decode their ids.
+        scope["path"] = scope["raw_path"].decode("latin-1")
+        # Every body is JSON, whatever a bare `curl -d` calls it.
+        scope["headers"] = [JSON_CONTENT, *(pair for pair in scope["headers"] if pair[0] != JSON_CONTENT[0])]
+        return await self._app(scope, receive_again, send)
+
+    async def _fast_path(self, scope: Scope, body: bytes) -> bytes | None:
+        if (
+            not self._store
+            or scope["method"] != "POST"
+            or not (path := QUERY_PATH.fullmatch(scope["raw_path"]))
+        ):
+            return None
+        try:
+            session_id, query = unquote_to_bytes(path[1]).decode(), Query.model_validate_json(body)
+        except (UnicodeDecodeError, ValidationError):
+            return None  # the route says what is wrong
+        if query.stream or not (answer := await ready_answer(self._store, session_id, query)):
+            return None
+        metrics.ANSWERS.labels(answer.path).inc()
+        return answer.model_dump_json().encode()
+
+
+async def _read_body(receive: Receive) -> bytes | None:
+    """None if the client hung up. No body counts as `{}`."""
+    body = bytearray()
+    while (message := await receive())["type"] == "http.request":
+        body += message.get("body", b"")
+        if len(body) > MAX_BODY_BYTES:
+            raise BodyTooLarge(
+                f"a request's body can be at most {MAX_BODY_BYTES >> 20} MiB: send smaller batches"
+            )
+        if not message.get("more_body"):
+            return bytes(body) or b"{}"
+    return None

@@ -1,0 +1,28 @@
+"""The calling side of `replies`: HTTP responses as errors and answers again."""
+
+from httpx2 import Response, ServerSentEvent
+from pydantic import ValidationError
+
+from headstart.schemas.answers import Answer, TextPiece
+from headstart.schemas.errors import ErrorReply, HeadstartError
+from headstart.schemas.mutations import OnText
+
+
+def checked(response: Response) -> bytes:
+    if response.is_success:
+        return response.content
+    try:
+        raise HeadstartError.from_reply(ErrorReply.model_validate_json(response.content))
+    except ValidationError:
+        raise HeadstartError(
+            f"{response.url} replied {response.status_code}: is that a headstart server?"
+        ) from None
+
+
+def take_event(event: ServerSentEvent, on_text: OnText) -> Answer | None:
+    """The answer, if this is the stream's last event."""
+    if event.event == "error":
+        raise HeadstartError.from_reply(ErrorReply.model_validate_json(event.data))
+    if event.event == "text":
+        on_text(TextPiece.model_validate_json(event.data).text)
+    return Answer.model_validate_json(event.data) if event.event == "answer" else None

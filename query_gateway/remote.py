@@ -1,0 +1,79 @@
+"""The channel between gateways and workers: a worker's routes, and the calls to them. Not a public interface."""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from functools import partial
+
+import httpx2
+from fastapi import APIRouter, Request, Response
+
+from headstart.query_gateway.reading_replies import checked, take_event
+from headstart.query_gateway.replies import answer_response
+from headstart.schemas.answers import Answer
+from headstart.schemas.base import Name, Schema
+from headstart.schemas.errors import NotOwner
+from headstart.schemas.mutations import Mutation, OnText, Owner
+from headstart.schemas.queries import Query
+from headstart.schemas.sessions import Outcome
+
+MUTATE_PATH, QUERY_PATH = "/internal/mutate", "/internal/query"
+
+
+class _MutateCall(Schema):
+    session: Name
+    mutation: Mutation
+    key: str | None = None
+
+
+class _QueryCall(Schema):
+    session: Name
+    query: Query
+
+
+def worker_routes(worker: Owner) -> APIRouter:
+    routes = APIRouter(include_in_schema=False)
+
+    @routes.post(MUTATE_PATH)
+    async def mutate(call: _MutateCall) -> Outcome:
+        return await worker.mutate(call.session, call.mutation, call.key)
+
+    @routes.post(QUERY_PATH)
+    async def query(call: _QueryCall, request: Request) -> Response:
+        return await answer_response(
+            request, partial(worker.query, call.session, call.query), call.query.stream
+        )
+
+    return routes
+
+
+class RemoteWorker:
+    def __init__(self, http: httpx2.AsyncClient, address: str) -> None:
+        self._http, self._address = http, address
+
+    async def mutate(self, session_id: str, mutation: Mutation, key: str | None = None) -> Outcome:
+        async with self._call(
+            MUTATE_PATH, _MutateCall(session=session_id, mutation=mutation, key=key)
+        ) as response:
+            return Outcome.model_validate_json(await response.aread())
+
+    async def query(self, session_id: str, query: Query, on_text: OnText | None = None) -> Answer:
+        call = _QueryCall(session=session_id, query=query.model_copy(update={"stream": on_text is not None}))
+        async with self._call(QUERY_PATH, call) as response:
+            if on_text is None:
+                return Answer.model_validate_json(await response.aread())
+            async for event in httpx2.EventSource(response):
+                if answer := take_event(event, on_text):
+                    return answer
+        raise NotOwner(f"the worker at {self._address} stopped in the middle of an answer")
+
+    @asynccontextmanager
+    async def _call(self, path: str, call: Schema) -> AsyncIterator[httpx2.Response]:
+        body = call.model_dump_json(exclude_none=True)
+        try:
+            async with self._http.stream("POST", self._address + path, content=body) as response:
+                if not response.is_success:
+                    await response.aread()
+                    checked(response)
+                yield response
+        except httpx2.TransportError as error:
+            raise NotOwner(f"the worker at {self._address} cannot be reached: {error!r}") from error

@@ -1,0 +1,70 @@
+"""Errors and answers as HTTP responses."""
+
+import asyncio
+from collections.abc import AsyncIterator, Awaitable, Callable
+
+from fastapi import Request, Response
+from fastapi.responses import StreamingResponse
+from pydantic import BaseModel
+
+from headstart.schemas.answers import Answer, TextPiece
+from headstart.schemas.errors import HeadstartError, Unavailable
+from headstart.schemas.mutations import OnText
+
+Asking = Callable[[OnText | None], Awaitable[Answer]]
+
+
+def json_response(model: BaseModel, status: int = 200) -> Response:
+    return Response(model.model_dump_json(), status, media_type="application/json")
+
+
+def error_response(error: HeadstartError) -> Response:
+    response = json_response(error.reply(), error.status)
+    if isinstance(error, Unavailable):
+        response.headers["Retry-After"] = "1"
+    return response
+
+
+async def answer_response(request: Request, ask: Asking, stream: bool) -> Response:
+    """Gives up the work if the client hangs up. A stream starts late enough for an early error to get its status."""
+    events: asyncio.Queue[str | None] = asyncio.Queue()
+    asking = asyncio.ensure_future(ask(events.put_nowait if stream else None))
+    asking.add_done_callback(lambda _: events.put_nowait(None))
+    hang_up = asyncio.ensure_future(request.receive())
+    hang_up.add_done_callback(lambda _: asking.cancel())
+    try:
+        first = await events.get()
+    except asyncio.CancelledError:
+        hang_up.cancel()
+        raise
+    if first is None:
+        hang_up.cancel()
+        if asking.cancelled():
+            raise Unavailable("the client hung up")
+        answer = asking.result()
+        if not stream:
+            return json_response(answer)
+
+    async def rest(text: str | None) -> AsyncIterator[str]:
+        sent = 0
+        try:
+            while text is not None:
+                yield _event("text", TextPiece(text=text))
+                sent += len(text)
+                text = await events.get()
+            if not asking.cancelled():
+                if unsent := asking.result().answer[sent:]:
+                    yield _event("text", TextPiece(text=unsent))
+                yield _event("answer", asking.result())
+        except HeadstartError as error:
+            yield _event("error", error.reply())
+        finally:
+            hang_up.cancel()
+
+    return StreamingResponse(
+        rest(first), media_type="text/event-stream", headers={"Cache-Control": "no-cache"}
+    )
+
+
+def _event(name: str, data: BaseModel) -> str:
+    return f"event: {name}\ndata: {data.model_dump_json()}\n\n"

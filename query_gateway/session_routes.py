@@ -1,0 +1,119 @@
+"""Routes for sessions, their records, their queries and their standing queries."""
+
+import asyncio
+
+from fastapi import APIRouter, Request, Response
+
+from headstart.infra import metrics
+from headstart.infra.store.base import Snapshot, Store
+from headstart.query_gateway.parameters import IdempotencyKey, PathName
+from headstart.query_gateway.ready import ready_answer
+from headstart.query_gateway.replies import answer_response
+from headstart.schemas import mutations as kinds
+from headstart.schemas.answers import Answer, PrePosition
+from headstart.schemas.profile import Profile
+from headstart.schemas.queries import Query, StandingQuery
+from headstart.schemas.records import RecordBatch
+from headstart.schemas.sessions import (
+    Committed,
+    Outcome,
+    Rollback,
+    SessionInfo,
+    SessionList,
+    StandingInfo,
+    StandingList,
+)
+from headstart.sessions import serving
+from headstart.sessions.mutations import existing, standing_query
+
+
+def session_routes(store: Store, owner: kinds.Owner) -> APIRouter:
+    routes = APIRouter(prefix="/v1/sessions", tags=["sessions"])
+
+    @routes.get("")
+    async def list_sessions() -> SessionList:
+        snapshots = await asyncio.gather(*map(store.snapshot, await store.sessions()))
+        return SessionList(
+            sessions=[_describe(snapshot) for snapshot in snapshots if snapshot.checkpoint.exists]
+        )
+
+    @routes.put("/{id}")
+    async def put_session(id: PathName, profile: Profile, key: IdempotencyKey = None) -> SessionInfo:
+        """Creates the session, or replaces its profile and keeps its records."""
+        await owner.mutate(id, kinds.PutProfile(profile=profile), key)
+        return await get_session(id)
+
+    @routes.get("/{id}")
+    async def get_session(id: PathName) -> SessionInfo:
+        return _describe(await store.snapshot(id))
+
+    @routes.delete("/{id}")
+    async def delete_session(id: PathName, key: IdempotencyKey = None) -> Committed:
+        return await owner.mutate(id, kinds.DeleteSession(), key)
+
+    @routes.post("/{id}/records")
+    async def push_records(id: PathName, batch: RecordBatch, key: IdempotencyKey = None) -> Outcome:
+        """Replies once the records are durable."""
+        return await owner.mutate(id, kinds.Append(records=batch.records), key)
+
+    @routes.post("/{id}/rollback")
+    async def roll_back(id: PathName, rollback: Rollback, key: IdempotencyKey = None) -> Committed:
+        """Drops the newest records."""
+        return await owner.mutate(id, kinds.RollBack(records=rollback.records), key)
+
+    @routes.post("/{id}/query", response_model=Answer)
+    async def ask(id: PathName, query: Query, request: Request) -> Response:
+        async def asking(on_text: kinds.OnText | None) -> Answer:
+            # The front has looked in the store already, unless the reply is to be a stream.
+            answer = await ready_answer(store, id, query) if on_text else None
+            answer = answer or await owner.query(id, query, on_text)
+            metrics.ANSWERS.labels(answer.path).inc()
+            return answer
+
+        return await answer_response(request, asking, query.stream)
+
+    @routes.get("/{id}/standing")
+    async def list_standing(id: PathName) -> StandingList:
+        snapshot = await store.snapshot(id)
+        names = sorted(existing(snapshot.checkpoint).standing)
+        return StandingList(standing=[_describe_standing(snapshot, name) for name in names])
+
+    @routes.put("/{id}/standing/{name}")
+    async def put_standing(
+        id: PathName, name: PathName, query: StandingQuery, key: IdempotencyKey = None
+    ) -> StandingInfo:
+        outcome = await owner.mutate(id, kinds.PutStanding(name=name, query=query), key)
+        return StandingInfo(name=name, version=outcome.version, **query.model_dump())
+
+    @routes.get("/{id}/standing/{name}")
+    async def get_standing(id: PathName, name: PathName) -> StandingInfo:
+        return _describe_standing(await store.snapshot(id), name)
+
+    @routes.delete("/{id}/standing/{name}")
+    async def delete_standing(id: PathName, name: PathName, key: IdempotencyKey = None) -> Committed:
+        return await owner.mutate(id, kinds.DeleteStanding(name=name), key)
+
+    return routes
+
+
+def _describe(snapshot: Snapshot) -> SessionInfo:
+    state = existing(snapshot.checkpoint)
+    header = snapshot.latest.get(serving.HEADER_FIELD)
+    return SessionInfo(
+        id=state.id,
+        version=state.version,
+        ready_version=snapshot.ready_version,
+        records=state.records,
+        as_of=state.as_of,
+        calibrated=PrePosition.model_validate_json(header).calibrated if header else None,
+        standing=sorted(state.standing),
+        profile=state.profile,
+    )
+
+
+def _describe_standing(snapshot: Snapshot, name: str) -> StandingInfo:
+    query = standing_query(snapshot.checkpoint, name)
+    stored = snapshot.latest.get(serving.standing_field(query))
+    answer = Answer.model_validate_json(stored) if stored else None
+    current = answer if answer and answer.version == snapshot.version else None
+    return StandingInfo(name=name, version=snapshot.version, answer=current, **query.model_dump())
