@@ -107,10 +107,7 @@ class PackedStep:
         values.index_copy_(1, self._written, value)
         parts = query.to(keys.dtype).split([group.tokens for group in self._groups], dim=1)
         return torch.cat(
-            [
-                group.attend(part, keys, values, options)
-                for group, part in zip(self._groups, parts, strict=True)
-            ]
+            [group.attend(part, keys, values, options) for group, part in zip(self._groups, parts, strict=True)]
         )
 
 

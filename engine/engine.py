@@ -48,9 +48,7 @@ class Engine:
         length = len(job.trunk) + max((branch.depth for branch in job.branches), default=0)
         cells, total = len(job.trunk) + job.branch_cells, self.scheduler.tree.budget.total
         if cells > total:
-            raise TooLong(
-                f"this needs {cells} KV cells and the pool has {total}: shorten it, or raise --pool-mb"
-            )
+            raise TooLong(f"this needs {cells} KV cells and the pool has {total}: shorten it, or raise --pool-mb")
         if length > self.model.max_context:
             raise TooLong(
                 f"this needs {length} tokens of context and the model has {self.model.max_context}: "
@@ -98,9 +96,7 @@ class Engine:
 
     def _budgets(self) -> Budgets:
         """A pass cannot be interrupted, so background passes are kept short when someone may have to wait."""
-        short = min(
-            self._pass_tokens, max(MIN_PASS_TOKENS, int(self._tokens_per_second * SHORT_PASS_SECONDS))
-        )
+        short = min(self._pass_tokens, max(MIN_PASS_TOKENS, int(self._tokens_per_second * SHORT_PASS_SECONDS)))
         queries_arriving = time.monotonic() - self._last_query < QUERIES_ARRIVING_SECONDS
         return Budgets(self._pass_tokens, short if queries_arriving else self._pass_tokens, short)
 

@@ -66,15 +66,17 @@ def start_loading(settings: ModelSettings) -> Future[Model]:
     return loading
 
 
+def best_device() -> torch.device:
+    return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+
+
 def _load(settings: ModelSettings) -> Model:
-    device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    device = best_device()
     dtype = torch.float32
     if device.type == "cuda":
         dtype = torch.bfloat16 if torch.cuda.is_bf16_supported() else torch.float16
     folder = _folder(settings.model)
-    tokenizer = ChatTokenizer(
-        transformers.AutoTokenizer.from_pretrained(settings.model, trust_remote_code=False)
-    )
+    tokenizer = ChatTokenizer(transformers.AutoTokenizer.from_pretrained(settings.model, trust_remote_code=False))
     network: Any = transformers.AutoModelForCausalLM.from_pretrained(
         settings.model,
         dtype=dtype,
@@ -122,12 +124,12 @@ def _quantization(settings: ModelSettings, dtype: torch.dtype) -> dict[str, Any]
         raise UnusableModel("--quantize needs bitsandbytes: install headstart's `quantize` extra")
     # It warns of a cast to float16 in every layer of every pass.
     logging.getLogger("bitsandbytes.autograd").setLevel(logging.ERROR)
-    options: dict[str, Any] = {
+    options: dict[str, dict[str, Any]] = {
         "nf4": {"load_in_4bit": True, "bnb_4bit_quant_type": "nf4", "bnb_4bit_compute_dtype": dtype},
         # Outliers are picked across a whole batch, which would let neighbours change each other's answers.
         "int8": {"load_in_8bit": True, "llm_int8_threshold": 0.0},
-    }[settings.quantize]
-    return {"quantization_config": transformers.BitsAndBytesConfig(**options)}
+    }
+    return {"quantization_config": transformers.BitsAndBytesConfig(**options[settings.quantize])}
 
 
 def _pool_cells(settings: ModelSettings, found: Survey, device: torch.device) -> int:

@@ -14,9 +14,7 @@ from headstart.engine.runner import Runner
 from headstart.schemas.errors import UnusableModel
 from headstart.sessions.branches import Tokens
 
-SAMPLE_TEXT = (
-    "Prices, oldest first:\n101.5\n102.75\n99.1\nWhich way did the price go, and by how much did it move?"
-)
+SAMPLE_TEXT = "Prices, oldest first:\n101.5\n102.75\n99.1\nWhich way did the price go, and by how much did it move?"
 TRUNK, BRANCH = 16, 6
 CELLS = TRUNK + 3 * BRANCH
 FLOAT32_TOLERANCE = 1e-3
@@ -35,9 +33,7 @@ class ParityCheck:
         )
         prompts = self._trunk + self._first, self._trunk + self._second, self._neighbour
         with torch.inference_mode():
-            outputs = [
-                network(torch.tensor([ids], device=network.device), use_cache=False) for ids in prompts
-            ]
+            outputs = [network(torch.tensor([ids], device=network.device), use_cache=False) for ids in prompts]
         self._expected = torch.cat([output.logits[0, -BRANCH:] for output in outputs]).float().cpu()
 
     def verify(self, runner: Runner, float32: bool) -> None:

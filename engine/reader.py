@@ -46,9 +46,7 @@ class Reader:
             if self._branch.max_tokens:
                 self._generate(int(logits[0].argmax()), stop_tokens)
         if all(node.complete for node in self.nodes):
-            self._job.finish(
-                self._index, Reading(self._top_logits, self._exclusive_scores(), self._generated)
-            )
+            self._job.finish(self._index, Reading(self._top_logits, self._exclusive_scores(), self._generated))
 
     def _take_first(self, logits: torch.Tensor) -> None:
         if not logits.isfinite().all():
@@ -71,9 +69,7 @@ class Reader:
         choices, scores = self._branch.choices, list(self._scores)
         for short in sorted(range(len(choices)), key=lambda number: -len(choices[number])):
             start = choices[short]
-            longer = (
-                n for n, choice in enumerate(choices) if choice != start and choice[: len(start)] == start
-            )
+            longer = (n for n, choice in enumerate(choices) if choice != start and choice[: len(start)] == start)
             taken = sum(math.exp(scores[number] - self._scores[short]) for number in longer)
             scores[short] += math.log(max(1 - taken, SMALLEST_SHARE))
         return tuple(scores)

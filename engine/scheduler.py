@@ -121,9 +121,7 @@ class Scheduler:
                 allowance -= count
                 cells = node.path_cells()[: node.start + start + count]
                 wanted = reader.logits_wanted(node, count) if reader else 0
-                pieces.append(
-                    Piece(job, node, reader, Span(node.tokens[start : start + count], cells, wanted))
-                )
+                pieces.append(Piece(job, node, reader, Span(node.tokens[start : start + count], cells, wanted)))
         return pieces
 
     def _admit(self, job: Job) -> bool:
@@ -155,9 +153,7 @@ class Scheduler:
             for other in [other for other in self._running if other.priority == priority]:
                 if needed > self.tree.budget.free:
                     self._skip(other)
-            for key in [
-                key for key, kept in self._kept.items() if kept.speculative == (priority == Priority.IDLE)
-            ]:
+            for key in [key for key, kept in self._kept.items() if kept.speculative == (priority == Priority.IDLE)]:
                 if needed > self.tree.budget.free:
                     self.forget(key)
         return needed <= self.tree.budget.free
@@ -169,9 +165,7 @@ class Scheduler:
         if previous is None or previous.version <= job.keep.version:
             self.tree.hold(node)
             self.forget(job.keep.key)
-            self._kept[job.keep.key] = _Kept(
-                node, job.keep.version, speculative=job.priority == Priority.IDLE
-            )
+            self._kept[job.keep.key] = _Kept(node, job.keep.version, speculative=job.priority == Priority.IDLE)
 
     def _skip(self, job: Job) -> None:
         job.fail(Skipped())

@@ -2,6 +2,7 @@
 
 import json
 import logging
+import re
 from collections.abc import Sequence
 from datetime import date
 from typing import Any
@@ -17,6 +18,7 @@ log = logging.getLogger(__name__)
 SYSTEM_MARK, USER_MARK = "\ue000system\ue000", "\ue000user\ue000"
 # Some templates write today's date into the prompt, which would change every session at midnight.
 FROZEN_DATE = date(2025, 1, 1)
+TODAY = re.compile(r"""strftime_now\(\s*(["'])(?P<format>.*?)\1\s*\)""")
 
 
 class ChatTokenizer:
@@ -65,19 +67,17 @@ class ChatTokenizer:
         except TemplateError:
             rendered = ""
         # A template that refuses or drops the system role gets that text in the user's turn.
-        return (
-            rendered if SYSTEM_MARK in rendered else self._render([("user", f"{SYSTEM_MARK}\n\n{USER_MARK}")])
-        )
+        return rendered if SYSTEM_MARK in rendered else self._render([("user", f"{SYSTEM_MARK}\n\n{USER_MARK}")])
 
     def _render(self, turns: list[tuple[str, str]]) -> str:
         if not self._pretrained.chat_template:
             return (self._pretrained.bos_token or "") + "".join(f"{text}\n\n" for _, text in turns)
         rendered: str = self._pretrained.apply_chat_template(
             [{"role": role, "content": text} for role, text in turns],
+            chat_template=TODAY.sub(_frozen_date, self._pretrained.get_chat_template()),
             tokenize=False,
             add_generation_prompt=True,
             enable_thinking=False,
-            strftime_now=FROZEN_DATE.strftime,
         )
         return rendered
 
@@ -88,9 +88,11 @@ class ChatTokenizer:
                 raise UnusableModel("its chat template does not write each message exactly once")
             piece, rendered = rendered.split(mark)
             pieces.append(piece)
-        return [
-            tuple(self._full.encode(piece, add_special_tokens=False).ids) for piece in (*pieces, rendered)
-        ]
+        return [tuple(self._full.encode(piece, add_special_tokens=False).ids) for piece in (*pieces, rendered)]
+
+
+def _frozen_date(call: re.Match[str]) -> str:
+    return json.dumps(FROZEN_DATE.strftime(call["format"]))
 
 
 def _plain_copy(tokenizer: tokenizers.Tokenizer) -> tokenizers.Tokenizer:

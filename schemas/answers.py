@@ -46,7 +46,12 @@ class PrePosition(BaseModel):
     raw_gap: float
     threshold: float
     fired: bool
+    shut: str | None = Field(description="Why the gate cannot fire at any gap.")
     answer: str
     probabilities: dict[str, float]
+    risk_bound: float | None
     calibrated: bool
     fingerprint: str
+    # A gateway never reads the profile, so it learns here what the gate may answer.
+    phrasings: tuple[str, ...]
+    any_question: bool

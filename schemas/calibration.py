@@ -1,26 +1,40 @@
-"""The fitted correction of a model's trend read-out."""
+"""The fitted correction of a model's read-out, and the certificate that says how far it can be trusted."""
 
-from datetime import datetime
 from typing import Literal
 
-from headstart.schemas.base import Schema
+from pydantic import Field
+
+from headstart.schemas.base import Schema, Time
 
 
 class ReadOut(Schema):
     """An affine map of the margins between each choice and the last one.
 
-    With two choices it is one scale and one bias on the margin between `up` and `down`.
+    With two choices it is one scale and one bias on the margin between them.
     """
 
     scale: tuple[tuple[float, ...], ...]
     bias: tuple[float, ...]
 
 
+class Certificate(Schema):
+    """With this confidence, at most `risk` of the answers whose gap clears a passed threshold are wrong."""
+
+    risk: float
+    confidence: float
+    windows: int
+    passed: tuple[float, ...]
+    threshold: float | None = Field(description="The loosest of them. Null shuts the gate.")
+    reason: str = Field(description="Why the search for a threshold ended where it did.")
+
+
 class Calibration(Schema):
     format: Literal[1] = 1
     key: str
     model: str
-    created: datetime
+    created: Time
     windows: int
-    header: ReadOut
+    labels: str = Field(description="The rule that gave the labels, or `file`.")
     question: ReadOut
+    header: ReadOut | None = Field(description="Only the trend has one.")
+    certificate: Certificate | None = None

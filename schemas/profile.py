@@ -1,19 +1,38 @@
 """What shapes a session's prompt and answers."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from headstart.schemas.base import Count, Number, Schema
+from headstart.schemas.queries import Choices, Text
 
 MAX_BARS = 4096
-PAPER_THRESHOLD = 2.0
 
 Wording = Annotated[str, Field(max_length=8000)]
+Figure = Literal["change", "volatility", "volume", "range"]
 
 
 class GateSettings(Schema):
-    threshold: Number = Field(PAPER_THRESHOLD, ge=0, description="The gap above which the gate fires.")
+    threshold: Number | None = Field(
+        None, ge=0, description="The gap above which the gate fires. By default the certificate's, or else 2."
+    )
+    answers: Choices | None = Field(
+        None, description="The fast-answer set: words for up and down, and for flat if there is a flat band."
+    )
+    phrasings: tuple[Text, ...] = Field((), max_length=64, description="More questions that ask for the trend.")
+    any_question: bool = Field(False, description="The paper's rule: the gate answers whatever is asked.")
+    audit_every: Count | None = Field(
+        None, ge=0, description="Bars between audits of a certified gate. `window` by default; 0 is never."
+    )
+
+
+class Speculation(Schema):
+    cache: bool = Field(True, description="Whether an ad-hoc answer is kept for its version.")
+    promoted: Count = Field(4, ge=0, le=32, description="How many frequent questions may be computed ahead.")
+    pause_after_s: Number | None = Field(
+        None, gt=0, description="Stop computing ahead when nobody has asked or watched for this long."
+    )
 
 
 class Profile(Schema):
@@ -32,18 +51,30 @@ class Profile(Schema):
     bar_format: Literal["close", "close_volume", "ohlcv"] = Field(
         "close", description="Which of a bar's figures the model sees."
     )
-    summary: bool = Field(True, description="Whether a line with the window's change follows the bars.")
+    summary: bool = Field(True, description="Whether figures about the window follow the bars.")
+    figures: tuple[Figure, ...] = Field(
+        ("change",), min_length=1, max_length=4, description="The summary's figures, in order."
+    )
     flat_band: Number = Field(
         0, ge=0, description="A change within this many percent is `flat`. 0 leaves only `up` and `down`."
     )
-    trend_question: Wording = Field(
+    trend_question: Text = Field(
         "Which way did the price go?", description="What a trend query asks when the gate stays shut."
     )
-    lead_in: Wording = Field(
-        "Overall, the price went", description="The start of the model's answer to a trend query."
-    )
+    lead_in: Wording = Field("Overall, the price went", description="The start of the model's answer to it.")
     gate: GateSettings = GateSettings()
+    speculation: Speculation = Speculation()
 
     @property
     def trend_choices(self) -> tuple[str, ...]:
-        return ("up", "down", "flat") if self.flat_band else ("up", "down")
+        return self.gate.answers or (("up", "down", "flat") if self.flat_band else ("up", "down"))
+
+    @property
+    def trend_phrasings(self) -> tuple[str, ...]:
+        return self.trend_question, *self.gate.phrasings
+
+    @model_validator(mode="after")
+    def _one_answer_for_each_trend(self) -> Self:
+        if len(self.trend_choices) != (3 if self.flat_band else 2):
+            raise ValueError("gate.answers needs a word for up and one for down, and a third only with a flat_band")
+        return self

@@ -10,6 +10,7 @@ from headstart.schemas.base import Count, Name, Schema
 from headstart.schemas.profile import Profile
 from headstart.schemas.queries import StandingQuery
 from headstart.schemas.records import Bar
+from headstart.schemas.usage import Usage
 
 MAX_STANDING = 64
 
@@ -34,12 +35,8 @@ class Checkpoint(Schema):
     bars: tuple[Bar, ...] = ()
     records: int = 0
     standing: dict[str, StandingQuery] = Field(default_factory=dict)
-    offsets: dict[str, int] = Field(
-        default_factory=dict, description="The last one taken, by topic:partition."
-    )
-    templates: dict[str, Template] = Field(
-        default_factory=dict, description="As last applied, by subscription."
-    )
+    offsets: dict[str, int] = Field(default_factory=dict, description="The last one taken, by topic:partition.")
+    templates: dict[str, Template] = Field(default_factory=dict, description="As last applied, by subscription.")
 
     @property
     def as_of(self) -> datetime | None:
@@ -68,6 +65,8 @@ class SessionInfo(BaseModel):
     records: int
     as_of: datetime | None
     calibrated: bool | None = Field(description="Null until a pre-position has been published.")
+    shut: str | None = Field(description="Why the gate cannot fire at any gap.")
+    usage: Usage | None
     standing: list[str]
     profile: Profile
 

@@ -4,8 +4,11 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from headstart.schemas.calibration import ReadOut
+from headstart.schemas.calibration import Certificate, ReadOut
+from headstart.schemas.profile import GateSettings
 from headstart.sessions.branches import Branch, Reading
+
+PAPER_THRESHOLD = 2.0
 
 
 @dataclass(frozen=True)
@@ -16,11 +19,15 @@ class Verdict:
 
 
 @dataclass(frozen=True)
-class GateDecision:
+class ReadyDistribution:
     verdict: Verdict
     top_token: int
     gap: float
-    fired: bool
+    admissible: bool
+    """Whether the top token is in the fast-answer set."""
+
+    def fires(self, threshold: float) -> bool:
+        return self.admissible and self.gap > threshold
 
 
 def margins(scores: Sequence[float]) -> list[float]:
@@ -30,9 +37,7 @@ def margins(scores: Sequence[float]) -> list[float]:
 def choose(choices: Sequence[str], scores: Sequence[float], read_out: ReadOut | None = None) -> Verdict:
     if read_out is not None:
         raw = margins(scores)
-        scaled = (
-            sum(weight * margin for weight, margin in zip(row, raw, strict=True)) for row in read_out.scale
-        )
+        scaled = (sum(weight * margin for weight, margin in zip(row, raw, strict=True)) for row in read_out.scale)
         scores = [*(value + bias for value, bias in zip(scaled, read_out.bias, strict=True)), 0.0]
     best, second = sorted(scores, reverse=True)[:2]
     weights = [math.exp(score - best) for score in scores]
@@ -40,14 +45,8 @@ def choose(choices: Sequence[str], scores: Sequence[float], read_out: ReadOut | 
     return Verdict(choices[list(scores).index(best)], best - second, probabilities)
 
 
-def decide(
-    ready: Reading, header: Branch, choices: Sequence[str], read_out: ReadOut | None, threshold: float
-) -> GateDecision:
-    """Fires if the gap clears the threshold and the top token is in the fast-answer set.
-
-    A calibration reweighs the answers against each other. It cannot fire the gate for a model
-    that would rather say something else.
-    """
+def read(ready: Reading, header: Branch, choices: Sequence[str], read_out: ReadOut | None) -> ReadyDistribution:
+    """A calibration reweighs the answers. It cannot speak for a model that would rather say something else."""
     verdict = choose(choices, ready.scores, read_out)
     fast_answers = [tokens[0] for tokens in header.choices]
     top_token, gap = ready.top_logits[0][0], ready.raw_gap
@@ -56,4 +55,17 @@ def decide(
     # Where two answers start with one token, that token's lead says nothing about which is meant.
     meant = [choice for choice, token in zip(choices, fast_answers, strict=True) if token == top_token]
     admissible = verdict.answer in meant and (len(meant) == 1 or read_out is not None)
-    return GateDecision(verdict, top_token, gap, fired=admissible and gap > threshold)
+    return ReadyDistribution(verdict, top_token, gap, admissible)
+
+
+def threshold(settings: GateSettings, certificate: Certificate | None) -> float:
+    if settings.threshold is not None:
+        return settings.threshold
+    return certificate.threshold if certificate and certificate.threshold is not None else PAPER_THRESHOLD
+
+
+def why_uncertified(certificate: Certificate | None) -> str | None:
+    """A certificate that was sought and not earned shuts the gate."""
+    if certificate and certificate.threshold is None:
+        return f"no threshold could be certified: {certificate.reason}"
+    return None

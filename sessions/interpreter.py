@@ -1,47 +1,59 @@
 """Puts questions to one model under one profile and calibration, and makes answers of its readings."""
 
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
 from headstart.schemas.answers import Answer, Path, PrePosition
-from headstart.schemas.calibration import Calibration
+from headstart.schemas.calibration import Calibration, Certificate
 from headstart.schemas.errors import WarmingUp
 from headstart.schemas.queries import Question
 from headstart.schemas.sessions import Checkpoint
 from headstart.sessions import gate
 from headstart.sessions.branches import Branch, Reading, Tokens
 from headstart.sessions.eligibility import is_trend_query
-from headstart.sessions.prompt import Layout, digest
+from headstart.sessions.prompt import Layout, digest, question_key
 from headstart.sessions.window import MIN_TREND_BARS
 
 
-def calibration_key(model_fingerprint: str, layout: Layout) -> str:
-    return digest(model_fingerprint, layout.fingerprint())
+@dataclass(frozen=True)
+class Trust:
+    """All that is known of how far a model can be trusted with one prompt."""
+
+    calibrations: Mapping[str, Calibration] = field(default_factory=dict)
+    failed_audit: str | None = None
 
 
 class Interpreter:
-    def __init__(self, model_fingerprint: str, layout: Layout, calibration: Calibration | None) -> None:
-        self.layout = layout
-        self.calibration = calibration
-        self.calibration_key = calibration_key(model_fingerprint, layout)
-        self._profile = layout.profile
-        fitted = calibration and calibration.model_dump_json(exclude={"created", "model"})
-        self.fingerprint = digest(self.calibration_key, self._profile.model_dump_json(), fitted)
+    def __init__(self, key: str, layout: Layout, trust: Trust) -> None:
+        """`key` is the layout's calibration key, which also names the model."""
+        self.key, self.layout, self.trust = key, layout, trust
+        self.calibration = trust.calibrations.get(key)
+        self._profile = profile = layout.profile
+        fitted = sorted(each.model_dump_json(exclude={"created", "model"}) for each in trust.calibrations.values())
+        self.fingerprint = digest(key, profile.model_dump_json(exclude_defaults=True), fitted)
+
+    def is_trend(self, state: Checkpoint, query: Question) -> bool:
+        return is_trend_query(query, state.id, self._profile.trend_choices, self._profile.trend_phrasings)
 
     def can_answer(self, state: Checkpoint, query: Question) -> bool:
-        return len(state.bars) >= MIN_TREND_BARS or not self._is_trend(state, query)
+        return len(state.bars) >= MIN_TREND_BARS or not self.is_trend(state, query)
 
     def branch(self, state: Checkpoint, query: Question) -> Branch:
         if not self.can_answer(state, query):
-            raise WarmingUp(
-                f"a trend needs {MIN_TREND_BARS} bars, and session {state.id!r} has {len(state.bars)}"
-            )
-        return self.layout.trend if self._is_trend(state, query) else self.layout.question(query)
+            raise WarmingUp(f"a trend needs {MIN_TREND_BARS} bars, and session {state.id!r} has {len(state.bars)}")
+        return self.layout.trend if self.is_trend(state, query) else self.layout.question(query)
 
     def answer(self, state: Checkpoint, query: Question, reading: Reading, path: Path) -> Answer:
-        verdict = None
-        if self._is_trend(state, query):
+        verdict = risk_bound = None
+        if self.is_trend(state, query):
             read_out = self.calibration.question if self.calibration else None
             verdict = gate.choose(self._profile.trend_choices, reading.scores, read_out)
         elif query.choices:
-            verdict = gate.choose(query.choices, reading.scores)
+            calibration = self.trust.calibrations.get(question_key(self.key, self.layout.question(query)))
+            verdict = gate.choose(query.choices, reading.scores, calibration.question if calibration else None)
+            certificate = calibration.certificate if calibration else None
+            if certificate and certificate.threshold is not None and verdict.gap > certificate.threshold:
+                risk_bound = self._risk_bound(state, certificate)
         return Answer(
             session=state.id,
             answer=verdict.answer if verdict else self.text(reading.generated),
@@ -51,32 +63,42 @@ class Interpreter:
             as_of=state.as_of,
             gap=verdict.gap if verdict else reading.raw_gap,
             probabilities=verdict.probabilities if verdict else None,
+            risk_bound=risk_bound,
             fingerprint=self.fingerprint,
         )
 
-    def pre_position(self, state: Checkpoint, ready: Reading) -> PrePosition:
+    def pre_position(self, state: Checkpoint, reading: Reading) -> PrePosition:
         """The gate runs here, once, so that serving a query needs no scan of the vocabulary."""
         read_out = self.calibration.header if self.calibration else None
-        threshold = self._profile.gate.threshold
-        decision = gate.decide(ready, self.layout.header, self._profile.trend_choices, read_out, threshold)
+        certificate = self.calibration.certificate if self.calibration else None
+        ready = gate.read(reading, self.layout.header, self._profile.trend_choices, read_out)
+        shut = self.trust.failed_audit or gate.why_uncertified(certificate)
+        threshold = gate.threshold(self._profile.gate, certificate)
+        fired = not shut and ready.fires(threshold)
+        certified = certificate if fired and certificate and threshold in certificate.passed else None
         return PrePosition(
             session=state.id,
             version=state.version,
             as_of=state.bars[-1].time,
-            top_token=self.text((decision.top_token,)),
-            raw_top_token=self.text((ready.top_logits[0][0],)),
-            gap=decision.gap,
-            raw_gap=ready.raw_gap,
+            top_token=self.text((ready.top_token,)),
+            raw_top_token=self.text((reading.top_logits[0][0],)),
+            gap=ready.gap,
+            raw_gap=reading.raw_gap,
             threshold=threshold,
-            fired=decision.fired,
-            answer=decision.verdict.answer,
-            probabilities=decision.verdict.probabilities,
+            fired=fired,
+            shut=shut,
+            answer=ready.verdict.answer,
+            probabilities=ready.verdict.probabilities,
+            risk_bound=self._risk_bound(state, certified) if certified else None,
             calibrated=self.calibration is not None,
             fingerprint=self.fingerprint,
+            phrasings=self._profile.trend_phrasings,
+            any_question=self._profile.gate.any_question,
         )
 
     def text(self, tokens: Tokens) -> str:
         return self.layout.decode(tokens).strip()
 
-    def _is_trend(self, state: Checkpoint, query: Question) -> bool:
-        return is_trend_query(query, state.id, self._profile.trend_choices)
+    def _risk_bound(self, state: Checkpoint, certificate: Certificate) -> float | None:
+        """Certificates are earned on full windows, and say nothing about a session that is still filling."""
+        return certificate.risk if len(state.bars) >= self._profile.window else None

@@ -42,15 +42,17 @@ def digest(*parts: object) -> str:
     return hashlib.sha256(json.dumps(parts).encode()).hexdigest()[:16]
 
 
+def question_key(trend_key: str, question: Branch) -> str:
+    return f"{trend_key}-{digest(question.tokens, question.choices)}"
+
+
 class Layout:
     def __init__(self, tokenizer: Tokenizer, profile: Profile) -> None:
         self.profile = profile
         self._encode, self.decode = tokenizer.encode, tokenizer.decode
         opening, self._header = tokenizer.frame(profile.system)
         self._system = opening + self._encode(wording.heading(profile))
-        self._bar = lru_cache(window.retained(profile))(
-            lambda bar: self._encode(wording.bar_line(bar, profile))
-        )
+        self._bar = lru_cache(window.retained(profile))(lambda bar: self._encode(wording.bar_line(bar, profile)))
         self.header = self._choose("", profile.lead_in, profile.trend_choices)
         self.trend = self._choose(profile.trend_question, profile.lead_in, profile.trend_choices)
 
@@ -59,7 +61,7 @@ class Layout:
         return tuple(chain(self._system, *map(self._bar, bars)))
 
     def summary(self, bars: Sequence[Bar]) -> Tokens:
-        return self._encode(wording.summary_line(bars, self.profile))
+        return self._encode(wording.summary(bars, self.profile))
 
     def trunk(self, bars: Sequence[Bar]) -> Tokens:
         return self.records(bars) + self.summary(bars)
@@ -73,11 +75,16 @@ class Layout:
             )
         return Branch(self._encode(text) + self._header, max_tokens=query.max_tokens or DEFAULT_MAX_TOKENS)
 
-    def fingerprint(self) -> str:
-        """Names the trend prompt by its tokens, so that settings which leave it alone don't orphan a calibration."""
+    def calibration_key(self, model_fingerprint: str, question: Branch | None = None) -> str:
+        """For the trend, or for one choice question, whose key then starts with the trend's.
+
+        It names the prompt by its tokens, so settings that leave those alone don't orphan a calibration.
+        """
         profile = self.profile
         sample = self.trunk(SAMPLE_BARS), self.header.tokens, self.trend.tokens, self.header.choices
-        return digest(sample, profile.window, profile.hop, float(profile.flat_band))
+        figures = profile.figures if profile.summary else ()
+        key = digest(model_fingerprint, sample, figures, profile.window, profile.hop, float(profile.flat_band))
+        return question_key(key, question) if question else key
 
     def _choose(self, question: str, lead_in: str, choices: Sequence[str]) -> Branch:
         # The space belongs to the choice's first token, not to the lead-in.

@@ -5,15 +5,29 @@ from datetime import UTC, datetime
 from headstart.schemas.answers import Answer, PrePosition
 from headstart.schemas.errors import DataTooOld
 from headstart.schemas.queries import Query, Question
-from headstart.sessions.eligibility import is_trend_query
+from headstart.sessions.eligibility import is_trend_query, keeps_to_choices
 from headstart.sessions.prompt import digest
 
 HEADER_FIELD = "header"
+TREND_FIELD = "trend"
+
+
+def _named(query: Question) -> str:
+    """An answer is named by what was asked, so that it can never be served for another question."""
+    return digest(query.question, query.choices, None if query.choices else query.max_tokens)
 
 
 def standing_field(query: Question) -> str:
-    """Names an answer by what was asked, so that it can never be served for another question."""
-    return "standing:" + digest(query.question, query.choices, None if query.choices else query.max_tokens)
+    return f"standing:{_named(query)}"
+
+
+def asked_field(query: Question) -> str:
+    """Where a cached or promoted answer is kept. Every wording of the trend shares `TREND_FIELD` instead."""
+    return f"asked:{_named(query)}"
+
+
+def fields_for(query: Question) -> tuple[str, ...]:
+    return standing_field(query), HEADER_FIELD, TREND_FIELD, asked_field(query)
 
 
 def standing_fields(query: Question) -> set[str]:
@@ -25,13 +39,16 @@ def may_be_ready(query: Query) -> bool:
     return query.mode != "cold" and not query.explain
 
 
+def asks_for_trend(query: Question, ready: PrePosition) -> bool:
+    return is_trend_query(query, ready.session, ready.probabilities, ready.phrasings)
+
+
 def fast_answer(query: Query, ready: PrePosition) -> Answer | None:
     """The paper's Algorithm 2. None is a fall-through. The gap was judged when the pre-position was published."""
-    if (
-        query.mode == "exact"
-        or not ready.fired
-        or not is_trend_query(query, ready.session, ready.probabilities)
-    ):
+    if query.mode == "exact" or not ready.fired:
+        return None
+    trend = asks_for_trend(query, ready)
+    if not trend and not (ready.any_question and keeps_to_choices(query, ready.probabilities)):
         return None
     return Answer(
         session=ready.session,
@@ -42,6 +59,7 @@ def fast_answer(query: Query, ready: PrePosition) -> Answer | None:
         as_of=ready.as_of,
         gap=ready.gap,
         probabilities=ready.probabilities,
+        risk_bound=ready.risk_bound if trend else None,
         fingerprint=ready.fingerprint,
     )
 

@@ -8,12 +8,19 @@ from decimal import Decimal
 
 from headstart.schemas.profile import Profile
 from headstart.schemas.records import Bar
+from headstart.sessions.figures import measure
 
 PRICE_DIGITS = 7
 COLUMNS = {
     "close": ("close",),
     "close_volume": ("close", "volume"),
     "ohlcv": ("open", "high", "low", "close", "volume"),
+}
+FIGURE_NAMES = {
+    "change": "Overall change",
+    "volatility": "Change in volatility",
+    "volume": "Change in volume",
+    "range": "Last price against the middle of the range",
 }
 
 
@@ -27,23 +34,11 @@ def bar_line(bar: Bar, profile: Profile) -> str:
     return " ".join("?" if figure is None else _figure(figure) for figure in figures) + "\n"
 
 
-def summary_line(bars: Sequence[Bar], profile: Profile) -> str:
-    if not profile.summary or len(bars) < 2:
-        return ""
-    first, last = _ends(bars, profile)
-    if first == 0:
-        return f"Change over the window: {_signed(last)}\n"
-    return f"Change over the window: {_signed(100 * (last - first) / abs(first))}%\n"
-
-
-def change_percent(bars: Sequence[Bar], profile: Profile) -> float:
-    """From the first to the last close of the last `window` bars. Its sign is right for negative prices too."""
-    first, last = _ends(bars, profile)
-    return float(100 * (last - first) / (abs(first) or 1))
-
-
-def _ends(bars: Sequence[Bar], profile: Profile) -> tuple[Decimal, Decimal]:
-    return Decimal(repr(bars[-profile.window :][0].close)), Decimal(repr(bars[-1].close))
+def summary(bars: Sequence[Bar], profile: Profile) -> str:
+    measures = {figure: measure(figure, bars, profile) for figure in profile.figures if profile.summary}
+    lines = [f"{FIGURE_NAMES[name]}: {_signed(found.value)}{found.unit}\n" for name, found in measures.items() if found]
+    # Set off by an empty line, the figures weigh more with a small model than the last few prices do.
+    return "\n" + "".join(lines) if lines else ""
 
 
 def _figure(value: float) -> str:
