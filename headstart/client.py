@@ -3,16 +3,17 @@
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import Self
+from typing import Any, Self
 from urllib.parse import quote
 
 import httpx2
 from pydantic import BaseModel
 
-from headstart.query_gateway.reading_replies import checked, take_event
+from headstart.query_gateway.reading_replies import checked, raise_if_error, take_event
 from headstart.schemas.answers import Answer
 from headstart.schemas.base import M, check_name, validated
 from headstart.schemas.errors import InvalidInput, TimedOut, Unavailable
+from headstart.schemas.events import EVENT, Event
 from headstart.schemas.mutations import OnText
 from headstart.schemas.profile import Profile
 from headstart.schemas.queries import Query, StandingQuery
@@ -63,17 +64,13 @@ class Client:
         return self._call(Committed, "DELETE", path_of("sessions", session_id))
 
     def push(self, session_id: str, bars: Sequence[Bar]) -> Outcome:
-        return self._call(
-            Outcome, "POST", path_of("sessions", session_id, "records"), RecordBatch(records=list(bars))
-        )
+        return self._call(Outcome, "POST", path_of("sessions", session_id, "records"), RecordBatch(records=list(bars)))
 
     def wait_until_ready(self, session_id: str, version: int, seconds: float = 120) -> None:
         deadline = time.monotonic() + seconds
         while (self.session(session_id).ready_version or 0) < version:
             if time.monotonic() > deadline:
-                raise TimedOut(
-                    f"version {version} of session {session_id!r} was not ready within {seconds:g} s"
-                )
+                raise TimedOut(f"version {version} of session {session_id!r} was not ready within {seconds:g} s")
             time.sleep(POLL_SECONDS)
 
     def ask(self, session_id: str, query: Query, on_text: OnText | None = None) -> Answer:
@@ -81,14 +78,22 @@ class Client:
         if on_text is None:
             return self._call(Answer, "POST", path, query)
         body = query.model_copy(update={"stream": True}).model_dump_json()
-        with self._reaching_server(), self._http.stream("POST", path, content=body) as response:
-            if not response.is_success:
-                response.read()
-                checked(response)
-            for event in httpx2.EventSource(response):
+        with self._stream("POST", path, content=body) as events:
+            for event in events:
                 if answer := take_event(event, on_text):
                     return answer
         raise Unavailable("the server stopped in the middle of the answer")
+
+    def events(
+        self, session_ids: Sequence[str], *, changes: bool, after: str = ""
+    ) -> Iterator[tuple[str, Event | None]]:
+        """Until the server ends the stream: the id from which to resume, and any event that came with it."""
+        sessions = ",".join(quote(session_id, safe="") for session_id in session_ids)
+        url = f"/v1/events?sessions={sessions}&changes={str(changes).lower()}"
+        with self._stream("GET", url, headers={"Last-Event-ID": after} if after else {}) as events:
+            for event in events:
+                raise_if_error(event)
+                yield event.id, EVENT.validate_json(event.data) if event.data else None
 
     def standing(self, session_id: str) -> list[StandingInfo]:
         return self._call(StandingList, "GET", path_of("sessions", session_id, "standing")).standing
@@ -110,6 +115,14 @@ class Client:
         with self._reaching_server():
             response = self._http.request(method, path, content=content)
         return validated(reply, checked(response), f"the reply of {self.url}")
+
+    @contextmanager
+    def _stream(self, method: str, url: str, **options: Any) -> Iterator[httpx2.EventSource]:
+        with self._reaching_server(), self._http.stream(method, url, **options) as response:
+            if not response.is_success:
+                response.read()
+                checked(response)
+            yield httpx2.EventSource(response)
 
     @contextmanager
     def _reaching_server(self) -> Iterator[None]:

@@ -17,9 +17,11 @@ from headstart.infra.store.base import Store, WorkerInfo
 from headstart.infra.store.embedded import EmbeddedStore
 from headstart.infra.store.redis import RedisStore
 from headstart.infra.subscriptions import Subscriptions
-from headstart.ingest.consumer import consume_subscriptions
-from headstart.query_gateway.app import create_app
+from headstart.ingest.feeds import Feeds
+from headstart.query_gateway.app import Gateway, create_app
+from headstart.query_gateway.event_hub import EventHub
 from headstart.query_gateway.routing import LocalWorker, Router
+from headstart.query_gateway.usage_log import UsageLog
 from headstart.schemas.errors import Unavailable
 
 log = logging.getLogger(__name__)
@@ -58,34 +60,40 @@ async def running(settings: ServerSettings, *, gateway: bool) -> AsyncIterator[s
         stack.push_async_callback(router.close)
         # Entered before the HTTP server, so that requests drain while the worker is still there.
         worker_stack = await stack.enter_async_context(AsyncExitStack())
-        await stack.enter_async_context(_serving(create_app(store, router, local, gateway=gateway), listener))
+        public = Gateway(EventHub(store.bus), UsageLog(store.bus)) if gateway else None
+        await stack.enter_async_context(_serving(create_app(store, router, local, public), listener))
+        if public:
+            await stack.enter_async_context(in_background(*public.chores()))
+            stack.callback(public.events.close)
         if local and settings.model:
             log.info("listening at %s; loading %s", url, settings.model.model)
-            await worker_stack.enter_async_context(_working(settings, settings.model, store, local))
-            if settings.kafka:
-                consuming = consume_subscriptions(settings.kafka, Subscriptions(store), router)
-                await worker_stack.enter_async_context(in_background(consuming))
+            await worker_stack.enter_async_context(_working(settings, settings.model, store, local, router))
         yield url
 
 
 @asynccontextmanager
 async def _working(
-    settings: ServerSettings, model_settings: ModelSettings, store: Store, local: LocalWorker
+    settings: ServerSettings, model_settings: ModelSettings, store: Store, local: LocalWorker, router: Router
 ) -> AsyncIterator[None]:
     # A gateway never gets here, and so never imports torch. That import takes seconds, so it has a thread.
     await asyncio.to_thread(importlib.import_module, "headstart.worker.worker")
     from headstart.engine.engine import Engine
     from headstart.engine.loading import start_loading
+    from headstart.worker.audience import Audience
+    from headstart.worker.services import Services
     from headstart.worker.worker import Worker
 
     model = await asyncio.wrap_future(start_loading(model_settings))
     log.info("the KV pool holds %d cells on %s", model.runner.pool.cells, model.runner.network.device)
+    feeds = Feeds(settings.kafka, Subscriptions(store), router) if settings.kafka else None
+    audience = Audience(store.bus, lambda name: feeds.output_of(name) if feeds else None)
     with Engine(model) as engine:
-        info = WorkerInfo(address=local.address, kafka=settings.kafka is not None)
-        worker = Worker(info, engine, store, settings.data_dir)
+        info = WorkerInfo(address=local.address, kafka=feeds is not None)
+        worker = Worker(info, Services(engine, store, audience, settings.data_dir))
         async with worker.running():
             local.worker = worker
-            yield
+            async with in_background(*([feeds.run()] if feeds else [])):
+                yield
 
 
 class _HttpServer(uvicorn.Server):
@@ -119,13 +127,9 @@ async def _serving(app: ASGIApp, listener: socket.socket) -> AsyncIterator[None]
 
 def _listen(host: str, port: int) -> socket.socket:
     try:
-        listener = socket.create_server(
-            (host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET
-        )
+        listener = socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
     except OSError as error:
-        raise Unavailable(
-            f"cannot listen on {host}:{port}: {error.strerror}; pick another --host or --port"
-        ) from None
+        raise Unavailable(f"cannot listen on {host}:{port}: {error.strerror}; pick another --host or --port") from None
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     return listener
 

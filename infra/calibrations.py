@@ -1,4 +1,7 @@
-"""Where calibrations are kept: as files in the data folder, and in the store for workers elsewhere."""
+"""Where calibrations are kept: as files in the data folder, and in the store for workers elsewhere.
+
+Their audits are kept in the store, so that a shut gate is shut for every worker and after a restart.
+"""
 
 import logging
 import uuid
@@ -10,18 +13,20 @@ from headstart.infra.store.base import Store
 from headstart.schemas.base import validated
 from headstart.schemas.calibration import Calibration
 from headstart.schemas.errors import InvalidInput
+from headstart.sessions.audit import Evidence
+from headstart.sessions.interpreter import Trust
 
 log = logging.getLogger(__name__)
 
-TABLE = "calibrations"
+TABLE, AUDITS, SHUT_GATES = "calibrations", "audits", "shut-gates"
 
 
-def calibration_path(data_dir: Path, key: str) -> Path:
-    return data_dir / "calibrations" / f"{key}.json"
+def folder(data_dir: Path) -> Path:
+    return data_dir / "calibrations"
 
 
 def save_to_folder(calibration: Calibration, data_dir: Path) -> Path:
-    path = calibration_path(data_dir, calibration.key)
+    path = folder(data_dir) / f"{calibration.key}.json"
     path.parent.mkdir(parents=True, exist_ok=True)
     # A running worker must never read half a file.
     partial = path.with_suffix(f".{uuid.uuid4().hex}.partial")
@@ -33,20 +38,47 @@ async def save_to_store(calibration: Calibration, store: Store) -> None:
     await store.put(TABLE, {calibration.key: calibration.model_dump_json()})
 
 
-async def find(keys: Iterable[str], data_dir: Path, store: Store) -> dict[str, Calibration]:
-    """Where both places have one, the newer."""
-    in_store = await store.table(TABLE)
-    found = {}
-    for key in keys:
-        path = calibration_path(data_dir, key)
-        copies = [_parse(path.read_bytes(), str(path))] if path.is_file() else []
-        copies += [_parse(in_store[key].encode(), f"{key} in the store")] if key in in_store else []
-        if readable := [copy for copy in copies if copy]:
-            found[key] = max(readable, key=lambda copy: copy.created)
-    return found
+async def find(trend_keys: Iterable[str], data_dir: Path, store: Store) -> dict[str, Trust]:
+    """For each key, the calibrations of its trend and of its choice questions. Of two copies, the newer."""
+    copies = [_parse(row.encode(), f"{key} in the store") for key, row in (await store.table(TABLE)).items()]
+    copies += [_parse(_read(path), str(path)) for path in folder(data_dir).glob("*.json")]
+    newest = {copy.key: copy for copy in sorted(filter(None, copies), key=lambda copy: copy.created)}
+    shut = await store.table(SHUT_GATES)
+    return {
+        trend_key: Trust(
+            {key: calibration for key, calibration in newest.items() if key.startswith(trend_key)},
+            shut.get(_audit_key(newest[trend_key])) if trend_key in newest else None,
+        )
+        for trend_key in trend_keys
+    }
 
 
-@lru_cache(256)  # which also keeps a warning from being repeated
+async def evidence(calibration: Calibration, store: Store) -> Evidence:
+    return Evidence.model_validate_json((await store.table(AUDITS)).get(_audit_key(calibration), "{}"))
+
+
+async def save_evidence(calibration: Calibration, found: Evidence, store: Store) -> None:
+    """Two workers may overwrite each other. That loses an audit whatever its outcome, so the test stays valid."""
+    await store.put(AUDITS, {_audit_key(calibration): found.model_dump_json()})
+
+
+async def shut_gate(calibration: Calibration, reason: str, store: Store) -> None:
+    await store.put(SHUT_GATES, {_audit_key(calibration): reason})
+
+
+def _audit_key(calibration: Calibration) -> str:
+    """Calibrating again starts a new audit."""
+    return f"{calibration.key}@{calibration.created.isoformat()}"
+
+
+def _read(path: Path) -> bytes:
+    try:
+        return path.read_bytes()
+    except OSError:
+        return b""  # reported as damaged
+
+
+@lru_cache(1024)  # which also keeps a warning from being repeated
 def _parse(content: bytes, source: str) -> Calibration | None:
     try:
         return validated(Calibration, content, source)

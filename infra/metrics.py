@@ -9,3 +9,6 @@ PRE_POSITIONS = Counter("headstart_pre_positions", "Pre-positions, by outcome.",
 TOKENS = Counter("headstart_tokens", "Tokens that went through the model.")
 POOL_CELLS = Gauge("headstart_pool_cells", "Cells in the KV pool.")
 FREE_CELLS = Gauge("headstart_free_cells", "Cells in the KV pool that nothing holds.")
+CONSUMED = Counter("headstart_pre_positions_consumed", "Pre-positions that a query or a listener used.")
+AUDITS = Counter("headstart_audits", "Gated answers asked again on the full path, by outcome.", ["outcome"])
+SHUT_GATES = Gauge("headstart_gates_shut_by_audit", "Calibrations in use here whose gate an audit has shut.")

@@ -39,9 +39,7 @@ class Subscriptions:
 
     async def floors(self, stored: StoredSubscription) -> dict[str, int]:
         """By topic:partition, the offset below which every session has committed."""
-        return {
-            source: int(floor) for source, floor in (await self._store.table(_floors_table(stored))).items()
-        }
+        return {source: int(floor) for source, floor in (await self._store.table(_floors_table(stored))).items()}
 
     async def set_floors(self, stored: StoredSubscription, floors: Mapping[str, int]) -> None:
         await self._store.put(_floors_table(stored), {source: str(floor) for source, floor in floors.items()})

@@ -17,7 +17,6 @@ from aiokafka import AIOKafkaConsumer, ConsumerRebalanceListener, ConsumerRecord
 from aiokafka.errors import IllegalStateError, KafkaError
 
 from headstart.infra import metrics
-from headstart.infra.repeating import repeat, stop
 from headstart.infra.subscriptions import Subscriptions
 from headstart.ingest.decoding import decode
 from headstart.schemas.errors import Unavailable
@@ -30,37 +29,13 @@ log = logging.getLogger(__name__)
 
 POLL_MS = 500
 MESSAGES_PER_POLL = 2000
-RETRY_SECONDS = 1
 SESSION_TIMEOUT_MS = 10_000
 # How soon a topic that is created after its subscription is noticed.
 METADATA_AGE_MS = 3000
 
 
-async def consume_subscriptions(kafka: str, subscriptions: Subscriptions, owner: Owner) -> None:
-    """Keeps one consumer running for each subscription in the store, until cancelled."""
-    running: dict[str, tuple[StoredSubscription, asyncio.Task[None]]] = {}
-
-    async def reconcile() -> None:
-        wanted = await subscriptions.all()
-        for name in [name for name, (stored, _) in running.items() if wanted.get(name) != stored]:
-            await stop(running.pop(name)[1])
-        for name in wanted.keys() - running.keys():
-            consume = Consumer(kafka, wanted[name], subscriptions, owner).run
-            running[name] = (
-                wanted[name],
-                asyncio.create_task(repeat(f"consuming {name!r}", consume, RETRY_SECONDS)),
-            )
-
-    try:
-        await repeat("reading the subscriptions", reconcile, POLL_MS / 1000)
-    finally:
-        await stop(*(task for _, task in running.values()))
-
-
 class Consumer(ConsumerRebalanceListener):  # type: ignore[misc]
-    def __init__(
-        self, kafka: str, stored: StoredSubscription, subscriptions: Subscriptions, owner: Owner
-    ) -> None:
+    def __init__(self, kafka: str, stored: StoredSubscription, subscriptions: Subscriptions, owner: Owner) -> None:
         self._kafka, self._stored, self._subscriptions, self._owner = kafka, stored, subscriptions, owner
         self._subscription = subscription = stored.subscription
         self._template = Template(profile=subscription.profile, standing=subscription.standing)
@@ -114,9 +89,7 @@ class Consumer(ConsumerRebalanceListener):  # type: ignore[misc]
             if isinstance(result, BaseException):
                 raise result
         floors = {partition: messages[-1].offset + 1 for partition, messages in polled.items()}
-        await self._subscriptions.set_floors(
-            self._stored, {_source(key): floor for key, floor in floors.items()}
-        )
+        await self._subscriptions.set_floors(self._stored, {_source(key): floor for key, floor in floors.items()})
         # It fails if the partition has just moved, and nothing depends on it.
         with suppress(KafkaError, IllegalStateError):
             await self._consumer.commit(floors)
@@ -125,14 +98,10 @@ class Consumer(ConsumerRebalanceListener):  # type: ignore[misc]
         deliveries: dict[str, list[Delivery]] = defaultdict(list)
         for message in messages:
             for session_id, bars in self._bars_by_session(message).items():
-                delivery = Delivery(
-                    topic=message.topic, partition=message.partition, offset=message.offset, bars=bars
-                )
+                delivery = Delivery(topic=message.topic, partition=message.partition, offset=message.offset, bars=bars)
                 deliveries[session_id].append(delivery)
         return {
-            session_id: Feed(
-                subscription=self._subscription.name, template=self._template, deliveries=its_own
-            )
+            session_id: Feed(subscription=self._subscription.name, template=self._template, deliveries=its_own)
             for session_id, its_own in deliveries.items()
         }
 

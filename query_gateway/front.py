@@ -10,6 +10,7 @@ from headstart.infra import metrics
 from headstart.infra.store.base import Store
 from headstart.query_gateway.ready import ready_answer
 from headstart.query_gateway.replies import error_response
+from headstart.query_gateway.usage_log import UsageLog
 from headstart.schemas.errors import BodyTooLarge, HeadstartError
 from headstart.schemas.queries import Query
 
@@ -19,9 +20,9 @@ JSON_CONTENT = (b"content-type", b"application/json")
 
 
 class Front:
-    def __init__(self, app: ASGIApp, store: Store | None) -> None:
-        """Without a store there is no fast path."""
-        self._app, self._store = app, store
+    def __init__(self, app: ASGIApp, store: Store, usage: UsageLog | None) -> None:
+        """A worker alone keeps no usage log, and has no fast path."""
+        self._app, self._store, self._usage = app, store, usage
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
@@ -48,17 +49,13 @@ class Front:
         return await self._app(scope, receive_again, send)
 
     async def _fast_path(self, scope: Scope, body: bytes) -> bytes | None:
-        if (
-            not self._store
-            or scope["method"] != "POST"
-            or not (path := QUERY_PATH.fullmatch(scope["raw_path"]))
-        ):
+        if not self._usage or scope["method"] != "POST" or not (path := QUERY_PATH.fullmatch(scope["raw_path"])):
             return None
         try:
             session_id, query = unquote_to_bytes(path[1]).decode(), Query.model_validate_json(body)
         except (UnicodeDecodeError, ValidationError):
             return None  # the route says what is wrong
-        if query.stream or not (answer := await ready_answer(self._store, session_id, query)):
+        if query.stream or not (answer := await ready_answer(self._store, session_id, query, self._usage.hit)):
             return None
         metrics.ANSWERS.labels(answer.path).inc()
         return answer.model_dump_json().encode()
@@ -70,9 +67,7 @@ async def _read_body(receive: Receive) -> bytes | None:
     while (message := await receive())["type"] == "http.request":
         body += message.get("body", b"")
         if len(body) > MAX_BODY_BYTES:
-            raise BodyTooLarge(
-                f"a request's body can be at most {MAX_BODY_BYTES >> 20} MiB: send smaller batches"
-            )
+            raise BodyTooLarge(f"a request's body can be at most {MAX_BODY_BYTES >> 20} MiB: send smaller batches")
         if not message.get("more_body"):
             return bytes(body) or b"{}"
     return None

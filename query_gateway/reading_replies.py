@@ -14,15 +14,17 @@ def checked(response: Response) -> bytes:
     try:
         raise HeadstartError.from_reply(ErrorReply.model_validate_json(response.content))
     except ValidationError:
-        raise HeadstartError(
-            f"{response.url} replied {response.status_code}: is that a headstart server?"
-        ) from None
+        raise HeadstartError(f"{response.url} replied {response.status_code}: is that a headstart server?") from None
+
+
+def raise_if_error(event: ServerSentEvent) -> None:
+    if event.event == "error":
+        raise HeadstartError.from_reply(ErrorReply.model_validate_json(event.data))
 
 
 def take_event(event: ServerSentEvent, on_text: OnText) -> Answer | None:
     """The answer, if this is the stream's last event."""
-    if event.event == "error":
-        raise HeadstartError.from_reply(ErrorReply.model_validate_json(event.data))
+    raise_if_error(event)
     if event.event == "text":
         on_text(TextPiece.model_validate_json(event.data).text)
     return Answer.model_validate_json(event.data) if event.event == "answer" else None

@@ -1,30 +1,62 @@
-"""Serves a query from the answers that were computed ahead."""
+"""Serves queries from the answers that were computed ahead."""
 
-from headstart.infra.store.base import Store
+from collections.abc import Callable, Iterator, Sequence
+
+from headstart.infra.store.base import Snapshot, Store
 from headstart.schemas.answers import Answer, PrePosition
+from headstart.schemas.events import NamedAnswer
 from headstart.schemas.queries import Query
 from headstart.sessions import serving
 
+OnHit = Callable[[str, int, str], object]
+"""Is told the session, the version and the field that were served."""
 
-async def ready_answer(store: Store, session_id: str, query: Query) -> Answer | None:
-    """One read of the store. None sends the query on to the engine."""
+
+async def ready_answer(store: Store, session_id: str, query: Query, on_hit: OnHit) -> Answer | None:
+    """One read of the store, unless `max_lag` calls for a second. None sends the query on to the engine."""
     if not serving.may_be_ready(query):
         return None
-    fields = serving.standing_field(query), serving.HEADER_FIELD
-    latest_version = None
-    if query.max_lag:
+    fields = serving.fields_for(query)
+    found = _pick(query, fields, await store.ready(session_id, fields), None)
+    if not found and query.max_lag:
         snapshot = await store.snapshot(session_id)
-        standing, header = (snapshot.latest.get(field) for field in fields)
-        latest_version = snapshot.version
-    else:
-        standing, header = await store.ready(session_id, fields)
-    # A standing answer is exact, so it comes before the gate's.
-    for answer in (
-        Answer.model_validate_json(standing) if standing else None,
-        serving.fast_answer(query, PrePosition.model_validate_json(header)) if header else None,
-    ):
-        if answer is not None:
-            answer.latest_version = latest_version or answer.version
-            if serving.acceptable(query, answer):
-                return answer
+        found = _pick(query, fields, [snapshot.latest.get(field) for field in fields], snapshot.version)
+    if not found:
+        return None
+    field, answer = found
+    on_hit(session_id, answer.version, field)
+    return answer
+
+
+def named_answers(snapshot: Snapshot, max_lag: int = 0) -> Iterator[NamedAnswer]:
+    """A session's trend and its standing answers, as far as they are ready."""
+    for name, asked in [(None, Query()), *sorted(snapshot.checkpoint.standing.items())]:
+        query = Query(**dict(asked) | {"max_lag": max_lag, "mode": "exact" if name else "auto"})
+        fields = serving.fields_for(query)
+        if found := _pick(query, fields, [snapshot.latest.get(field) for field in fields], snapshot.version):
+            yield NamedAnswer(name=name, **dict(found[1]))
+
+
+def _pick(
+    query: Query, fields: Sequence[str], stored: Sequence[str | None], latest_version: int | None
+) -> tuple[str, Answer] | None:
+    for field, answer in _candidates(query, fields, stored):
+        answer.latest_version = latest_version or answer.version
+        if serving.acceptable(query, answer):
+            return field, answer
     return None
+
+
+def _candidates(query: Query, fields: Sequence[str], stored: Sequence[str | None]) -> Iterator[tuple[str, Answer]]:
+    """A registered question's answer is exact, so it comes before the gate's."""
+    standing, header, trend, asked = stored
+    if standing:
+        yield fields[0], Answer.model_validate_json(standing)
+    if header:
+        ready = PrePosition.model_validate_json(header)
+        if fast := serving.fast_answer(query, ready):
+            yield serving.HEADER_FIELD, fast
+        if trend and serving.asks_for_trend(query, ready):
+            yield serving.TREND_FIELD, Answer.model_validate_json(trend)
+    if asked:
+        yield fields[-1], Answer.model_validate_json(asked)

@@ -39,9 +39,7 @@ def worker_routes(worker: Owner) -> APIRouter:
 
     @routes.post(QUERY_PATH)
     async def query(call: _QueryCall, request: Request) -> Response:
-        return await answer_response(
-            request, partial(worker.query, call.session, call.query), call.query.stream
-        )
+        return await answer_response(request, partial(worker.query, call.session, call.query), call.query.stream)
 
     return routes
 
@@ -51,9 +49,7 @@ class RemoteWorker:
         self._http, self._address = http, address
 
     async def mutate(self, session_id: str, mutation: Mutation, key: str | None = None) -> Outcome:
-        async with self._call(
-            MUTATE_PATH, _MutateCall(session=session_id, mutation=mutation, key=key)
-        ) as response:
+        async with self._call(MUTATE_PATH, _MutateCall(session=session_id, mutation=mutation, key=key)) as response:
             return Outcome.model_validate_json(await response.aread())
 
     async def query(self, session_id: str, query: Query, on_text: OnText | None = None) -> Answer:

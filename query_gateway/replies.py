@@ -49,22 +49,26 @@ async def answer_response(request: Request, ask: Asking, stream: bool) -> Respon
         sent = 0
         try:
             while text is not None:
-                yield _event("text", TextPiece(text=text))
+                yield server_sent("text", TextPiece(text=text))
                 sent += len(text)
                 text = await events.get()
             if not asking.cancelled():
                 if unsent := asking.result().answer[sent:]:
-                    yield _event("text", TextPiece(text=unsent))
-                yield _event("answer", asking.result())
+                    yield server_sent("text", TextPiece(text=unsent))
+                yield server_sent("answer", asking.result())
         except HeadstartError as error:
-            yield _event("error", error.reply())
+            yield server_sent("error", error.reply())
         finally:
             hang_up.cancel()
 
-    return StreamingResponse(
-        rest(first), media_type="text/event-stream", headers={"Cache-Control": "no-cache"}
-    )
+    return event_stream(rest(first))
 
 
-def _event(name: str, data: BaseModel) -> str:
-    return f"event: {name}\ndata: {data.model_dump_json()}\n\n"
+def event_stream(chunks: AsyncIterator[str]) -> Response:
+    # The second header keeps nginx from holding events back.
+    headers = {"Cache-Control": "no-cache", "X-Accel-Buffering": "no"}
+    return StreamingResponse(chunks, media_type="text/event-stream", headers=headers)
+
+
+def server_sent(name: str, data: BaseModel, number: int | None = None) -> str:
+    return ("" if number is None else f"id: {number}\n") + f"event: {name}\ndata: {data.model_dump_json()}\n\n"

@@ -114,11 +114,7 @@ class Router:
             address = addresses[zlib.crc32(session_id.encode()) % len(addresses)]
         else:
             raise _no_worker()
-        return (
-            self._local
-            if self._local and address == self._local.address
-            else RemoteWorker(self._http, address)
-        )
+        return self._local if self._local and address == self._local.address else RemoteWorker(self._http, address)
 
 
 def _no_worker() -> Unavailable:

@@ -5,10 +5,11 @@ import asyncio
 from fastapi import APIRouter, Request, Response
 
 from headstart.infra import metrics
-from headstart.infra.store.base import Snapshot, Store
+from headstart.infra.store.base import USAGE_FIELD, Snapshot, Store
 from headstart.query_gateway.parameters import IdempotencyKey, PathName
 from headstart.query_gateway.ready import ready_answer
 from headstart.query_gateway.replies import answer_response
+from headstart.query_gateway.usage_log import UsageLog
 from headstart.schemas import mutations as kinds
 from headstart.schemas.answers import Answer, PrePosition
 from headstart.schemas.profile import Profile
@@ -23,19 +24,18 @@ from headstart.schemas.sessions import (
     StandingInfo,
     StandingList,
 )
+from headstart.schemas.usage import Usage
 from headstart.sessions import serving
 from headstart.sessions.mutations import existing, standing_query
 
 
-def session_routes(store: Store, owner: kinds.Owner) -> APIRouter:
+def session_routes(store: Store, owner: kinds.Owner, usage: UsageLog) -> APIRouter:
     routes = APIRouter(prefix="/v1/sessions", tags=["sessions"])
 
     @routes.get("")
     async def list_sessions() -> SessionList:
         snapshots = await asyncio.gather(*map(store.snapshot, await store.sessions()))
-        return SessionList(
-            sessions=[_describe(snapshot) for snapshot in snapshots if snapshot.checkpoint.exists]
-        )
+        return SessionList(sessions=[_describe(snapshot) for snapshot in snapshots if snapshot.checkpoint.exists])
 
     @routes.put("/{id}")
     async def put_session(id: PathName, profile: Profile, key: IdempotencyKey = None) -> SessionInfo:
@@ -65,7 +65,7 @@ def session_routes(store: Store, owner: kinds.Owner) -> APIRouter:
     async def ask(id: PathName, query: Query, request: Request) -> Response:
         async def asking(on_text: kinds.OnText | None) -> Answer:
             # The front has looked in the store already, unless the reply is to be a stream.
-            answer = await ready_answer(store, id, query) if on_text else None
+            answer = await ready_answer(store, id, query, usage.hit) if on_text else None
             answer = answer or await owner.query(id, query, on_text)
             metrics.ANSWERS.labels(answer.path).inc()
             return answer
@@ -87,7 +87,9 @@ def session_routes(store: Store, owner: kinds.Owner) -> APIRouter:
 
     @routes.get("/{id}/standing/{name}")
     async def get_standing(id: PathName, name: PathName) -> StandingInfo:
-        return _describe_standing(await store.snapshot(id), name)
+        info = _describe_standing(snapshot := await store.snapshot(id), name)
+        usage.hit(id, snapshot.version, serving.standing_field(info))
+        return info
 
     @routes.delete("/{id}/standing/{name}")
     async def delete_standing(id: PathName, name: PathName, key: IdempotencyKey = None) -> Committed:
@@ -98,14 +100,17 @@ def session_routes(store: Store, owner: kinds.Owner) -> APIRouter:
 
 def _describe(snapshot: Snapshot) -> SessionInfo:
     state = existing(snapshot.checkpoint)
-    header = snapshot.latest.get(serving.HEADER_FIELD)
+    header, usage = snapshot.latest.get(serving.HEADER_FIELD), snapshot.latest.get(USAGE_FIELD)
+    ready = PrePosition.model_validate_json(header) if header else None
     return SessionInfo(
         id=state.id,
         version=state.version,
         ready_version=snapshot.ready_version,
         records=state.records,
         as_of=state.as_of,
-        calibrated=PrePosition.model_validate_json(header).calibrated if header else None,
+        calibrated=ready.calibrated if ready else None,
+        shut=ready.shut if ready else None,
+        usage=Usage.model_validate_json(usage) if usage else None,
         standing=sorted(state.standing),
         profile=state.profile,
     )

@@ -12,9 +12,7 @@ def subscription_routes(subscriptions: Subscriptions) -> APIRouter:
 
     @routes.get("")
     async def list_subscriptions() -> SubscriptionList:
-        return SubscriptionList(
-            subscriptions=[stored.subscription for stored in (await subscriptions.all()).values()]
-        )
+        return SubscriptionList(subscriptions=[stored.subscription for stored in (await subscriptions.all()).values()])
 
     @routes.put("/{name}")
     async def put_subscription(name: PathName, subscription: Subscription) -> SubscriptionInfo:

@@ -1,31 +1,42 @@
 """Answers a query that the gateway could not serve from the store: the fall-through."""
 
 import asyncio
+import time
+from contextlib import suppress
 from dataclasses import replace
+from typing import Any
 
-from headstart.engine.engine import Engine
 from headstart.engine.jobs import Job, Priority
-from headstart.infra.store.base import Store
 from headstart.query_gateway.ready import ready_answer
 from headstart.schemas.answers import Answer, Path
-from headstart.schemas.errors import NotReady
+from headstart.schemas.errors import NotReady, Unavailable
 from headstart.schemas.mutations import OnText
-from headstart.schemas.queries import Query
+from headstart.schemas.queries import Query, Question
 from headstart.sessions import serving, window
 from headstart.sessions.branches import Branch, Reading, Tokens
 from headstart.sessions.interpreter import Interpreter
+from headstart.worker.services import Services
 from headstart.worker.session import OwnedSession, View
 
+MAX_CACHED_PER_VERSION = 256
 
-async def answer(
-    session: OwnedSession, query: Query, engine: Engine, store: Store, on_text: OnText | None
-) -> Answer:
+
+async def answer(session: OwnedSession, query: Query, services: Services, on_text: OnText | None) -> Answer:
+    # This wakes a session whose speculation was paused.
+    session.demand.wanted(time.monotonic())
+    session.announce()
     while not serving.far_enough(query, (view := session.view).state.version, view.state.as_of):
         await session.news.wait()
     serving.check_age(query, view.state.as_of)
     branch = view.interpreter.branch(view.state, query)
+
+    async def look_in_store() -> Answer | None:
+        return await ready_answer(
+            services.store, view.state.id, query, lambda _, version, field: session.served(version, field)
+        )
+
     news = session.news
-    if found := await ready_answer(store, view.state.id, query):
+    if found := await look_in_store():
         return found
     if query.mode == "ready":
         raise NotReady(f"no answer to this query is ready for version {view.state.version}; try mode 'auto'")
@@ -33,31 +44,50 @@ async def answer(
     if on_text:
         stream, loop = _TextStream(view.interpreter, on_text), asyncio.get_running_loop()
         job.on_token = lambda token: loop.call_soon_threadsafe(stream.add, token)
-    reading = asyncio.wrap_future(engine.submit(job).readings[0])
+    reading = asyncio.wrap_future(services.engine.submit(job).readings[0])
     try:
         # Straight after a commit, the pre-position that is under way may get there first.
         while not on_text and not await _before(reading, news):
             news = session.news
-            if found := await ready_answer(store, view.state.id, query):
+            if found := await look_in_store():
                 return found
         await reading
-        return _finish(session, view, query, job)
     finally:
         reading.cancel()
         job.cancel()
+    result = _finish(session, view, query, job)
+    if serving.may_be_ready(query):
+        await _remember(session, view, query, result, services)
+    return result
+
+
+async def _remember(session: OwnedSession, view: View, query: Query, result: Answer, services: Services) -> None:
+    """Counts the question towards promotion, and keeps its answer for as long as its version lasts."""
+    if view.interpreter.is_trend(view.state, query):
+        field, question = serving.TREND_FIELD, Question()
+    else:
+        field, question = serving.asked_field(query), query
+    session.demand.asked(field, question, time.monotonic())
+    if view.state.profile.speculation.cache and len(session.cached) < MAX_CACHED_PER_VERSION:
+        session.cached.add(field)
+        stored = result.model_copy(update={"path": "standing"}).model_dump_json()
+        with suppress(Unavailable):
+            await services.store.remember(session.lease, result.version, field, stored)
 
 
 def _job(session: OwnedSession, view: View, query: Query, branch: Branch) -> Job:
-    layout, bars = view.interpreter.layout, window.visible(view.state)
     if query.mode == "cold":
+        layout, bars = view.interpreter.layout, window.visible(view.state)
         anew = replace(branch, tokens=layout.summary(bars) + branch.tokens)
         return Job(layout.records(bars), [anew], Priority.QUERY)
-    return Job(layout.trunk(bars), [branch], Priority.QUERY, session.keep(view))
+    return Job(view.trunk, [branch], Priority.QUERY, session.keep(view))
 
 
 def _finish(session: OwnedSession, view: View, query: Query, job: Job) -> Answer:
     reading = job.readings[0].result()
     path: Path = "resume" if job.resumed and query.mode != "cold" else "cold"
+    if path == "resume":
+        session.consume(view.state.version)
     result = view.interpreter.answer(view.state, query, reading, path)
     result.latest_version = session.view.state.version
     if query.explain:
@@ -69,7 +99,7 @@ def _finish(session: OwnedSession, view: View, query: Query, job: Job) -> Answer
 
 async def _before(reading: asyncio.Future[Reading], news: asyncio.Event) -> bool:
     """Waits for either, and says whether the reading is done."""
-    waiting = asyncio.ensure_future(news.wait())
+    waiting: asyncio.Future[Any] = asyncio.ensure_future(news.wait())
     try:
         await asyncio.wait([reading, waiting], return_when=asyncio.FIRST_COMPLETED)
     finally:

@@ -2,16 +2,22 @@
 
 import asyncio
 import logging
+import time
+from collections.abc import Mapping
+from concurrent.futures import Future
 
-from headstart.engine.engine import Engine
-from headstart.engine.jobs import Job, Keep, Priority, Skipped
+from headstart.engine.jobs import Job, Priority, Skipped
 from headstart.infra import metrics
 from headstart.infra.repeating import repeat
-from headstart.infra.store.base import Store
-from headstart.schemas.queries import StandingQuery
-from headstart.sessions import window
-from headstart.sessions.branches import Reading
-from headstart.sessions.serving import HEADER_FIELD, standing_fields
+from headstart.infra.store.base import Publication
+from headstart.schemas.answers import Answer, PrePosition
+from headstart.schemas.events import AnswerEvent, GateShut, SessionEvent
+from headstart.schemas.queries import Query, Question
+from headstart.sessions import serving, window
+from headstart.sessions.branches import Branch, Reading
+from headstart.sessions.following import Follower
+from headstart.worker.idle_work import IdleWork
+from headstart.worker.services import Services
 from headstart.worker.session import OwnedSession, View
 
 log = logging.getLogger(__name__)
@@ -20,93 +26,125 @@ RETRY_SECONDS = 1
 
 
 class PrePositioner:
-    def __init__(self, session: OwnedSession, engine: Engine, store: Store) -> None:
-        self._session, self._engine, self._store = session, engine, store
-        self._published = self._skipped = 0  # versions; a session that exists is past 0
-        self._ahead: Job | None = None
-        self._ahead_key = session.lease, "after the next hop"
+    def __init__(self, session: OwnedSession, services: Services) -> None:
+        self._session, self._services = session, services
+        self._idle_work = IdleWork(session, services)
+        self._follower = Follower()
+        self._published = self._skipped = self._counted = 0  # versions; a session that exists is past 0
+        self._ready: PrePosition | None = None
+        self._has_trend = False
+        self._shut: str | None = None
 
     async def run(self) -> None:
         try:
-            await repeat(f"pre-positioning {self._session.lease.session!r}", self._catch_up, RETRY_SECONDS)
+            await repeat(f"pre-positioning {self._session.lease.session!r}", self._keep_up, RETRY_SECONDS)
         finally:
-            self._stop_building_ahead()
-            self._engine.forget(self._ahead_key)
-            self._engine.forget(self._session.lease)
+            self._idle_work.close()
+            self._services.engine.forget(self._session.lease)
 
-    async def _catch_up(self) -> None:
+    async def _keep_up(self) -> None:
         """Always takes the newest version, so a feed that outruns the model builds up no backlog."""
         while True:
-            while not (view := self._session.view).state.exists or view.state.version == self._published:
-                await self._session.news.wait()
+            view = self._session.view
             try:
-                await self.pre_position(view)
+                if view.state.exists and view.state.version != self._published and not self._paused(view):
+                    self._idle_work.outdate()
+                    await self.pre_position(view)
+                    await self._fall_through_if_watched(view)
+                    self._published = view.state.version
+                    self._idle_work.start(view, self._ready, has_trend=self._has_trend)
+                elif not await self._fall_through_if_watched(view):
+                    await self._session.news.wait()
             except Skipped:
-                self._note_skip(view)
-                return
-            self._published = view.state.version
-            self._build_ahead(view)
+                return self._note_skip(view)
 
     async def pre_position(self, view: View) -> None:
         """One job holds the new records, the summary, the header and every standing query."""
         state, interpreter = view.state, view.interpreter
-        header = [interpreter.layout.header] if len(state.bars) >= window.MIN_TREND_BARS else []
-        standing = [query for query in state.standing.values() if interpreter.can_answer(state, query)]
-        branches = header + [interpreter.branch(state, query) for query in standing]
-        trunk = interpreter.layout.trunk(window.visible(state))
-        job = self._engine.submit(Job(trunk, branches, Priority.REFRESH, self._session.keep(view)))
+        self._ready, self._has_trend = None, False
+        branches: dict[str | None, Branch] = {}
+        if len(state.bars) >= window.MIN_TREND_BARS:
+            branches[None] = interpreter.layout.header
+        for name, query in state.standing.items():
+            if interpreter.can_answer(state, query):
+                branches[name] = interpreter.branch(state, query)
+        # In the order in which they will finish: free text takes more passes, and must not hold up the rest.
+        names = sorted(branches, key=lambda name: branches[name].max_tokens)
+        job = Job(view.trunk, [branches[name] for name in names], Priority.REFRESH, self._session.keep(view))
+        self._services.engine.submit(job)
         try:
-            await self._publish_as_read(view, job, [None] * len(header) + list(standing))
+            await self._publish_as_read(view, dict(zip(names, job.readings, strict=True)))
         finally:
             job.cancel()
 
-    async def _publish_as_read(self, view: View, job: Job, asked: list[StandingQuery | None]) -> None:
-        """Free text takes more passes than the header does, and must not hold it up."""
-        # In the order in which they will finish: the header, choices, then free text.
-        order = sorted(range(len(asked)), key=lambda index: job.branches[index].max_tokens)
-        unread = {job.readings[index]: asked[index] for index in order}
+    async def _publish_as_read(self, view: View, unread: dict[str | None, Future[Reading]]) -> None:
+        """Takes the standing queries' readings by name, and the header's under None."""
         while True:
             if unread:
-                await asyncio.wrap_future(next(iter(unread)))
-            answers: dict[str, str] = {}
-            for reading in [reading for reading in unread if reading.done()]:
-                answers |= _encode(view, unread.pop(reading), reading.result())
-            current = await self._store.publish(
-                self._session.lease, view.state.version, answers, complete=not unread
-            )
-            self._session.announce()
+                await asyncio.wrap_future(next(iter(unread.values())))
+            stored: dict[str, str] = {}
+            answers: dict[str | None, Answer] = {}
+            for name in [name for name, reading in unread.items() if reading.done()]:
+                reading = unread.pop(name).result()
+                if name is not None:
+                    query = view.state.standing[name]
+                    answers[name] = view.interpreter.answer(view.state, query, reading, "standing")
+                    stored |= dict.fromkeys(serving.standing_fields(query), answers[name].model_dump_json())
+                    continue
+                self._ready = view.interpreter.pre_position(view.state, reading)
+                stored[serving.HEADER_FIELD] = self._ready.model_dump_json()
+                if fast := serving.fast_answer(Query(), self._ready):
+                    answers[None], self._has_trend = fast, True
+            outcome = await self._publish(view, stored, answers, complete=not unread)
             if not unread:
-                metrics.PRE_POSITIONS.labels("published" if current else "overtaken").inc()
+                metrics.PRE_POSITIONS.labels(outcome.name.lower()).inc()
                 return
 
-    def _build_ahead(self, view: View) -> None:
-        """Every position changes at a hop. Computing the next window in idle time keeps that from being a spike."""
-        self._stop_building_ahead()
-        if view.state.version == self._session.view.state.version and (
-            bars := window.after_next_hop(view.state)
-        ):
-            keep = Keep(self._ahead_key, view.state.version)
-            self._ahead = self._engine.submit(
-                Job(view.interpreter.layout.records(bars), [], Priority.IDLE, keep)
-            )
+    async def _fall_through_if_watched(self, view: View) -> bool:
+        """A watcher asks nothing, so where the gate stayed shut its trend has to be computed for it."""
+        owed = self._ready and self._ready.version == view.state.version and not self._has_trend
+        if not owed or not self._services.audience.watching(view.state):
+            return False
+        answer = await self._services.compute(view, Question(), Priority.REFRESH, self._session.keep(view))
+        await self._publish(view, {serving.TREND_FIELD: answer.model_dump_json()}, {None: answer}, complete=False)
+        self._has_trend = True
+        return True
 
-    def _stop_building_ahead(self) -> None:
-        if self._ahead:
-            self._ahead.cancel()
+    async def _publish(
+        self, view: View, stored: Mapping[str, str], answers: Mapping[str | None, Answer], *, complete: bool
+    ) -> Publication:
+        session, state, audience = self._session, view.state, self._services.audience
+        if stored and self._counted != state.version:
+            self._counted = state.version
+            session.demand.pre_positioned(state.version)
+        outcome = await self._services.store.publish(session.lease, state.version, stored, complete=complete)
+        session.announce()
+        if outcome is not Publication.REFUSED:
+            await audience.tell(state, self._events(view, answers))
+            if answers and audience.listening(state):
+                session.consume(state.version)
+        return outcome
+
+    def _events(self, view: View, answers: Mapping[str | None, Answer]) -> list[SessionEvent]:
+        events: list[SessionEvent] = []
+        if self._ready and self._ready.shut != self._shut:
+            self._shut = self._ready.shut
+            if self._shut:
+                log.warning("the gate of session %r is shut: %s", view.state.id, self._shut)
+                events.append(GateShut(session=view.state.id, version=view.state.version, message=self._shut))
+        latest = {"latest_version": self._session.view.state.version}
+        events += [AnswerEvent(name=name, **dict(answer) | latest) for name, answer in answers.items()]
+        return [seen for event in events if (seen := self._follower.see(event))]
+
+    def _paused(self, view: View) -> bool:
+        demand, now = self._session.demand, time.monotonic()
+        if self._services.audience.watching(view.state):
+            demand.wanted(now)
+        return demand.paused(view.state.profile.speculation, now)
 
     def _note_skip(self, view: View) -> None:
         if not self._skipped:
-            log.warning(
-                "cells are short, so session %r is not pre-positioned: raise --pool-mb", view.state.id
-            )
+            log.warning("cells are short, so session %r is not pre-positioned: raise --pool-mb", view.state.id)
         if view.state.version != self._skipped:
             metrics.PRE_POSITIONS.labels("skipped").inc()
         self._skipped = view.state.version
-
-
-def _encode(view: View, query: StandingQuery | None, reading: Reading) -> dict[str, str]:
-    """No query stands for the header."""
-    if query is None:
-        return {HEADER_FIELD: view.interpreter.pre_position(view.state, reading).model_dump_json()}
-    answer = view.interpreter.answer(view.state, query, reading, "standing")
-    return dict.fromkeys(standing_fields(query), answer.model_dump_json())

@@ -1,30 +1,24 @@
 """The sessions that this worker owns: taking them on, keeping their leases, and letting them go."""
 
 import asyncio
-import logging
-from functools import lru_cache
-from pathlib import Path
 from weakref import WeakValueDictionary
 
-from headstart.engine.engine import Engine
 from headstart.infra import calibrations
 from headstart.infra.repeating import stop
-from headstart.infra.store.base import Store
 from headstart.schemas.errors import HeadstartError, NotFound, NotOwner
 from headstart.schemas.profile import Profile
-from headstart.sessions.interpreter import Interpreter, calibration_key
+from headstart.sessions.interpreter import Interpreter
 from headstart.sessions.prompt import Layout
 from headstart.worker.pre_positioning import PrePositioner
+from headstart.worker.services import Services
 from headstart.worker.session import OwnedSession, View
-
-log = logging.getLogger(__name__)
 
 LEASE_SECONDS = 10
 
 
 class Roster:
-    def __init__(self, address: str, engine: Engine, store: Store, data_dir: Path) -> None:
-        self._address, self._engine, self._store, self._data_dir = address, engine, store, data_dir
+    def __init__(self, address: str, services: Services) -> None:
+        self._address, self._services, self._store = address, services, services.store
         self.sessions: dict[str, OwnedSession] = {}
         self._pre_positioners: dict[OwnedSession, asyncio.Task[None]] = {}
         self._locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
@@ -46,19 +40,14 @@ class Roster:
         state = (await self._store.snapshot(session_id)).checkpoint
         session = OwnedSession(lease, View(state, await self.interpreter(state.profile)))
         self.sessions[session_id] = session
-        self._pre_positioners[session] = asyncio.create_task(
-            PrePositioner(session, self._engine, self._store).run()
-        )
+        self._pre_positioners[session] = asyncio.create_task(PrePositioner(session, self._services).run())
         return session
 
     async def interpreter(self, profile: Profile) -> Interpreter:
-        model = self._engine.model
+        model = self._services.engine.model
         layout = Layout(model.tokenizer, profile)
-        key = calibration_key(model.fingerprint, layout)
-        calibration = (await calibrations.find([key], self._data_dir, self._store)).get(key)
-        if calibration is None:
-            _warn_uncalibrated(key, profile.window, profile.hop)
-        return Interpreter(model.fingerprint, layout, calibration)
+        key = layout.calibration_key(model.fingerprint)
+        return Interpreter(key, layout, (await calibrations.find([key], self._services.data_dir, self._store))[key])
 
     def drop(self, session: OwnedSession, reason: HeadstartError | None = None) -> None:
         """Forgets what we know of the session. Its next use reads it from the store again."""
@@ -97,17 +86,4 @@ class Roster:
             self.drop(session)
         await stop(*tasks)
         # A lease that cannot be released runs out by itself.
-        await asyncio.gather(
-            *(self._store.release(session.lease) for session in sessions), return_exceptions=True
-        )
-
-
-@lru_cache(256)  # once for each prompt, however many sessions share it
-def _warn_uncalibrated(key: str, window: int, hop: int) -> None:
-    log.warning(
-        "no calibration fits this model and profile (window %d, hop %d, key %s), so the gate reads raw logits "
-        "and on a small model will hardly ever fire: run `headstart calibrate`",
-        window,
-        hop,
-        key,
-    )
+        await asyncio.gather(*(self._store.release(session.lease) for session in sessions), return_exceptions=True)

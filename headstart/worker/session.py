@@ -1,12 +1,18 @@
 """A session in the hands of the worker that owns it."""
 
 import asyncio
+import time
 from dataclasses import dataclass
+from functools import cached_property
 
 from headstart.engine.jobs import Keep
+from headstart.infra import metrics
 from headstart.infra.store.base import Lease
 from headstart.schemas.errors import HeadstartError
 from headstart.schemas.sessions import Checkpoint
+from headstart.sessions import window
+from headstart.sessions.branches import Tokens
+from headstart.sessions.demand import Demand
 from headstart.sessions.interpreter import Interpreter
 
 
@@ -17,14 +23,21 @@ class View:
     state: Checkpoint
     interpreter: Interpreter
 
+    @cached_property
+    def trunk(self) -> Tokens:
+        return self.interpreter.layout.trunk(window.visible(self.state))
+
 
 class OwnedSession:
     def __init__(self, lease: Lease, view: View) -> None:
         self.lease = lease
         self._view = view
         self._ended: HeadstartError | None = None
+        self.demand = Demand(time.monotonic())
+        self.cached: set[str] = set()
+        """The ad-hoc answers that were stored for the current version."""
         self.news = asyncio.Event()
-        """Set, and replaced, at the next commit or publication, and when the session ends here."""
+        """Set, and replaced, whenever there may be something new to do or to serve."""
 
     @property
     def view(self) -> View:
@@ -41,8 +54,20 @@ class OwnedSession:
         return None if self._ended else Keep(self.lease, view.state.version)
 
     def advance(self, view: View) -> None:
+        if view.state.version != self._view.state.version:
+            self.cached = set()
         self._view = view
         self.announce()
+
+    def consume(self, version: int) -> None:
+        if self.demand.consume(version):
+            metrics.CONSUMED.inc()
+
+    def served(self, version: int, field: str, count: int = 1) -> None:
+        """Notes answers that came from the store."""
+        self.consume(version)
+        self.demand.wanted(time.monotonic())
+        self.demand.asked_again(field, count, time.monotonic())
 
     def end(self, reason: HeadstartError) -> None:
         self._ended = reason

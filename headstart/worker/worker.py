@@ -4,15 +4,13 @@ import asyncio
 import logging
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
-from pathlib import Path
 
 from pydantic import BaseModel
 
-from headstart.engine.engine import Engine
 from headstart.engine.jobs import Job, Priority
 from headstart.infra import calibrations, metrics
 from headstart.infra.repeating import in_background, repeat
-from headstart.infra.store.base import Receipt, Store, WorkerInfo
+from headstart.infra.store.base import Receipt, WorkerInfo
 from headstart.schemas.answers import Answer
 from headstart.schemas.errors import KeyReused, NotFound, TimedOut, Unavailable, UnreadableState
 from headstart.schemas.mutations import Feed, Mutation, OnText, PutProfile, PutStanding
@@ -22,7 +20,9 @@ from headstart.sessions import mutations, window
 from headstart.sessions.prompt import SAMPLE_BARS, digest
 from headstart.worker import answering
 from headstart.worker.roster import LEASE_SECONDS, Roster
+from headstart.worker.services import Services
 from headstart.worker.session import OwnedSession, View
+from headstart.worker.usage_desk import UsageDesk
 
 log = logging.getLogger(__name__)
 
@@ -35,10 +35,12 @@ class _Remembered(BaseModel):
 
 
 class Worker:
-    def __init__(self, info: WorkerInfo, engine: Engine, store: Store, data_dir: Path) -> None:
+    def __init__(self, info: WorkerInfo, services: Services) -> None:
         self.info = info
-        self._engine, self._store, self._data_dir = engine, store, data_dir
-        self._roster = Roster(info.address, engine, store, data_dir)
+        self._services, self._store = services, services.store
+        self._roster = Roster(info.address, services)
+        self._usage = UsageDesk(self._roster, services)
+        self._warned_uncalibrated: set[str] = set()
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
@@ -50,7 +52,9 @@ class Worker:
             async with in_background(
                 repeat("renewing leases", self._heartbeat, LEASE_SECONDS / 4),
                 repeat("adopting sessions", self._roster.adopt_orphans, UPKEEP_SECONDS),
-                repeat("looking for calibrations", self._take_new_calibrations, UPKEEP_SECONDS),
+                repeat("looking for calibrations", self._take_changes_of_trust, UPKEEP_SECONDS),
+                repeat("listening to gateways", self._usage.listen, UPKEEP_SECONDS),
+                repeat("reporting usage", self._usage.report, UPKEEP_SECONDS),
             ):
                 yield
         finally:
@@ -68,9 +72,7 @@ class Worker:
                     return earlier
                 raise
             try:
-                return await self._recall(session_id, mutation, key) or await self._apply(
-                    session, mutation, key
-                )
+                return await self._recall(session_id, mutation, key) or await self._apply(session, mutation, key)
             finally:
                 await self._let_go_if_absent(session)
 
@@ -78,7 +80,7 @@ class Worker:
         try:
             async with asyncio.timeout(query.timeout_ms / 1000):
                 session = await self._current(session_id)
-                return await answering.answer(session, query, self._engine, self._store, on_text)
+                return await answering.answer(session, query, self._services, on_text)
         except TimeoutError:
             raise TimedOut.after(query.timeout_ms) from None
 
@@ -86,9 +88,7 @@ class Worker:
         before = session.view
         state, outcome = mutations.apply(before.state, mutation)
         same_profile = state.profile == before.state.profile or not state.exists
-        after = View(
-            state, before.interpreter if same_profile else await self._roster.interpreter(state.profile)
-        )
+        after = View(state, before.interpreter if same_profile else await self._roster.interpreter(state.profile))
         if isinstance(mutation, PutProfile | PutStanding):
             self._check_fits(after)
         receipt = None
@@ -104,9 +104,7 @@ class Worker:
     async def _commit(self, session: OwnedSession, after: View, receipt: Receipt | None = None) -> None:
         """Stores and invalidates in one step. Only then do queries and the pre-positioner see the new version."""
         before = session.view
-        keep_latest = after.interpreter is before.interpreter and mutations.keeps_questions(
-            before.state, after.state
-        )
+        keep_latest = after.interpreter is before.interpreter and mutations.keeps_questions(before.state, after.state)
         try:
             await self._store.commit(session.lease, after.state, keep_latest=keep_latest, receipt=receipt)
         except BaseException:
@@ -145,23 +143,34 @@ class Worker:
         layout = view.interpreter.layout
         trunk = layout.trunk(SAMPLE_BARS[:1] * window.longest(layout.profile))
         branches = [layout.trend, *map(layout.question, view.state.standing.values())]
-        self._engine.check_fits(Job(trunk, branches, Priority.REFRESH))
+        self._services.engine.check_fits(Job(trunk, branches, Priority.REFRESH))
 
     async def _heartbeat(self) -> None:
         await self._roster.renew_leases()
         await self._store.announce(self.info, LEASE_SECONDS)
 
-    async def _take_new_calibrations(self) -> None:
-        """A change of calibration is a mutation like any other: it invalidates."""
-        views = {session: session.view for session in self._roster.sessions.values()}
-        keys = {view.interpreter.calibration_key for view in views.values()}
-        found = await calibrations.find(keys, self._data_dir, self._store)
+    async def _take_changes_of_trust(self) -> None:
+        """A new calibration, or a gate that an audit has shut, is a mutation like any other: it invalidates."""
+        views = {session: session.view for session in self._roster.sessions.values() if session.view.state.exists}
+        keys = {view.interpreter.key for view in views.values()}
+        found = await calibrations.find(keys, self._services.data_dir, self._store)
+        metrics.SHUT_GATES.set(sum(trust.failed_audit is not None for trust in found.values()))
         for session, view in views.items():
-            if found.get(view.interpreter.calibration_key) == view.interpreter.calibration:
+            if found[view.interpreter.key] == view.interpreter.trust:
+                self._warn_if_uncalibrated(view)
                 continue
             async with self._roster.lock(view.state.id):
                 if not session.ended:
                     state = session.view.state
                     interpreter = await self._roster.interpreter(state.profile)
                     await self._commit(session, View(mutations.next_version(state), interpreter))
-                    log.info("session %r took a change of calibration", state.id)
+
+    def _warn_if_uncalibrated(self, view: View) -> None:
+        """Once for each prompt, however many sessions share it."""
+        if view.interpreter.calibration is None and view.interpreter.key not in self._warned_uncalibrated:
+            self._warned_uncalibrated.add(view.interpreter.key)
+            log.warning(
+                "no calibration fits this model and the profile of session %r, so its gate reads raw logits, "
+                "and on a small model will hardly ever fire: run `headstart calibrate` with the same profile",
+                view.state.id,
+            )

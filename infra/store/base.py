@@ -10,16 +10,25 @@
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from enum import IntEnum
 from functools import cached_property
 
 from pydantic import BaseModel
 
+from headstart.infra.store.bus import Bus
 from headstart.schemas.base import validated
 from headstart.schemas.errors import InvalidInput, NotOwner, UnreadableState
 from headstart.schemas.sessions import Checkpoint
 
 RECEIPTS_KEPT = 1000
 READY_VERSION_FIELD = "ready_version"
+USAGE_FIELD = "usage"
+
+
+class Publication(IntEnum):
+    REFUSED = 0
+    OVERTAKEN = 1
+    READY = 2
 
 
 @dataclass(frozen=True)
@@ -73,6 +82,8 @@ class WorkerInfo(BaseModel):
 class Store(ABC):
     """Any call raises `Unavailable` when the store cannot be reached or written."""
 
+    bus: Bus
+
     @abstractmethod
     async def acquire(self, session: str, owner: str, seconds: float) -> Lease | None:
         """Clears the answers. None if another owner holds the lease; a restarted owner may take over its own."""
@@ -105,13 +116,16 @@ class Store(ABC):
         """Of the session's last `RECEIPTS_KEPT`."""
 
     @abstractmethod
-    async def publish(
-        self, lease: Lease, version: int, answers: Mapping[str, str], *, complete: bool
-    ) -> bool:
-        """True if the answers became ready. Overtaken ones only become the latest.
+    async def publish(self, lease: Lease, version: int, answers: Mapping[str, str], *, complete: bool) -> Publication:
+        """Overtaken answers become the latest, but never ready. `complete` moves the ready version."""
 
-        `complete` says that the version has no more answers to come.
-        """
+    @abstractmethod
+    async def remember(self, lease: Lease, version: int, field: str, answer: str) -> None:
+        """Adds a ready answer that ends with its version, if that is still the current one."""
+
+    @abstractmethod
+    async def report_usage(self, lease: Lease, usage: str) -> None:
+        """Shows in snapshots under `USAGE_FIELD`, beside the latest answers."""
 
     @abstractmethod
     async def ready(self, session: str, fields: Sequence[str]) -> list[str | None]:

@@ -34,9 +34,7 @@ class Database:
             data_dir.mkdir(parents=True, exist_ok=True)
             self._lock.acquire(blocking=False)
         except Timeout:
-            raise Unavailable(
-                f"another server is using {data_dir}: stop it, or pick another --data-dir"
-            ) from None
+            raise Unavailable(f"another server is using {data_dir}: stop it, or pick another --data-dir") from None
         except OSError as error:
             raise Unavailable(f"cannot use the data folder {data_dir}: {error.strerror}") from None
         try:
@@ -63,9 +61,7 @@ class Database:
         (found,) = connection.execute("PRAGMA user_version").fetchone()
         if found > FORMAT:
             connection.close()
-            raise sqlite3.NotSupportedError(
-                f"it has format {found}, from a newer release; this one reads {FORMAT}"
-            )
+            raise sqlite3.NotSupportedError(f"it has format {found}, from a newer release; this one reads {FORMAT}")
         connection.execute("PRAGMA journal_mode = WAL")
         connection.execute("PRAGMA synchronous = FULL")
         if not found:

@@ -11,12 +11,15 @@ from pathlib import Path
 from headstart.infra.store.base import (
     READY_VERSION_FIELD,
     RECEIPTS_KEPT,
+    USAGE_FIELD,
     Lease,
+    Publication,
     Receipt,
     Snapshot,
     Store,
     WorkerInfo,
 )
+from headstart.infra.store.bus import InProcessBus
 from headstart.infra.store.database import Database, Statement
 from headstart.schemas.sessions import Checkpoint
 
@@ -41,6 +44,7 @@ class _Tenure:
 class EmbeddedStore(Store):
     def __init__(self, data_dir: Path) -> None:
         self._database = Database(data_dir)
+        self.bus = InProcessBus()
         self._epochs = count(1)
         self._tenures: dict[str, _Tenure] = {}
         self._workers: dict[str, tuple[WorkerInfo, float]] = {}
@@ -102,24 +106,29 @@ class EmbeddedStore(Store):
             await self._database.write(statements)
 
     async def receipt(self, session: str, key: str) -> str | None:
-        rows = await self._database.read(
-            "SELECT reply FROM receipts WHERE session = ? AND key = ?", session, key
-        )
+        rows = await self._database.read("SELECT reply FROM receipts WHERE session = ? AND key = ?", session, key)
         return rows[0][0] if rows else None
 
-    async def publish(
-        self, lease: Lease, version: int, answers: Mapping[str, str], *, complete: bool
-    ) -> bool:
+    async def publish(self, lease: Lease, version: int, answers: Mapping[str, str], *, complete: bool) -> Publication:
         tenure = self._held(lease)
         if tenure is None or version < tenure.oldest_publishable:
-            return False
+            return Publication.REFUSED
         tenure.oldest_publishable = version
         tenure.latest |= answers
         if complete:
             tenure.latest[READY_VERSION_FIELD] = str(version)
-        if version == tenure.version:
-            tenure.ready |= answers
-        return version == tenure.version
+        if version != tenure.version:
+            return Publication.OVERTAKEN
+        tenure.ready |= answers
+        return Publication.READY
+
+    async def remember(self, lease: Lease, version: int, field: str, answer: str) -> None:
+        if (tenure := self._held(lease)) and version == tenure.version:
+            tenure.ready[field] = answer
+
+    async def report_usage(self, lease: Lease, usage: str) -> None:
+        if tenure := self._held(lease):
+            tenure.latest[USAGE_FIELD] = usage
 
     async def ready(self, session: str, fields: Sequence[str]) -> list[str | None]:
         tenure = self._tenure(session)
@@ -133,9 +142,7 @@ class EmbeddedStore(Store):
         return Snapshot(session, version, stored, latest)
 
     async def sessions(self) -> list[str]:
-        return sorted(
-            session for (session,) in await self._database.read("SELECT id FROM sessions WHERE live")
-        )
+        return sorted(session for (session,) in await self._database.read("SELECT id FROM sessions WHERE live"))
 
     async def announce(self, worker: WorkerInfo, seconds: float) -> None:
         self._workers[worker.address] = worker, time.monotonic() + seconds
@@ -147,14 +154,10 @@ class EmbeddedStore(Store):
         return dict(await self._database.read("SELECT key, value FROM tables WHERE name = ?", name))
 
     async def put(self, table: str, rows: Mapping[str, str]) -> None:
-        await self._database.write(
-            ("REPLACE INTO tables VALUES (?, ?, ?)", (table, *row)) for row in rows.items()
-        )
+        await self._database.write(("REPLACE INTO tables VALUES (?, ?, ?)", (table, *row)) for row in rows.items())
 
     async def delete(self, table: str, keys: Sequence[str]) -> None:
-        await self._database.write(
-            ("DELETE FROM tables WHERE name = ? AND key = ?", (table, key)) for key in keys
-        )
+        await self._database.write(("DELETE FROM tables WHERE name = ? AND key = ?", (table, key)) for key in keys)
 
     async def close(self) -> None:
         self._database.close()

@@ -1,6 +1,6 @@
 """The store on Redis. docs/redis.md describes the keys that users may read."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from itertools import chain
 from pathlib import Path
@@ -10,7 +10,8 @@ from urllib.parse import quote
 from redis.asyncio import BlockingConnectionPool, Redis
 from redis.exceptions import RedisError
 
-from headstart.infra.store.base import RECEIPTS_KEPT, Lease, Receipt, Snapshot, Store, WorkerInfo
+from headstart.infra.store.base import RECEIPTS_KEPT, Lease, Publication, Receipt, Snapshot, Store, WorkerInfo
+from headstart.infra.store.bus import EVENTS_KEPT, WAIT_SECONDS, Bus
 from headstart.schemas.errors import InvalidInput, Unavailable
 from headstart.schemas.sessions import Checkpoint
 from headstart.sessions.serving import HEADER_FIELD
@@ -18,6 +19,7 @@ from headstart.sessions.serving import HEADER_FIELD
 PREFIX = "headstart:v1"
 SESSION_INDEX = f"{PREFIX}:sessions"
 WORKERS = f"{PREFIX}:workers"
+EVENTS, USAGE = f"{PREFIX}:events", f"{PREFIX}:usage"
 SCRIPT_KEYS = ("state", "lease", "ready", "latest", "receipts", "receipt-order")
 TIMEOUT_SECONDS = 5
 
@@ -35,8 +37,45 @@ def _reaching_redis() -> Iterator[None]:
         raise Unavailable(f"Redis is unavailable: {error}") from error
 
 
+class RedisBus(Bus):
+    def __init__(self, client: Redis) -> None:
+        self._redis: Any = client
+
+    async def append_events(self, events: Sequence[str]) -> None:
+        pipeline = self._redis.pipeline(transaction=False)
+        for event in events:
+            # With the time part of the id fixed at 0, Redis counts 1, 2, 3 in the other.
+            pipeline.xadd(EVENTS, {"event": event}, id="0-*", maxlen=EVENTS_KEPT)
+        with _reaching_redis():
+            await pipeline.execute()
+
+    async def events_after(self, number: int, *, wait: bool) -> list[tuple[int, str]]:
+        with _reaching_redis():
+            entries = await self._redis.xrange(EVENTS, f"0-{number}")
+            if entries and entries[0][0] == f"0-{number}":
+                del entries[0]
+            elif number and not entries:
+                number, entries = 0, await self._redis.xrange(EVENTS)
+            if wait and not entries and await self._redis.xread({EVENTS: f"0-{number}"}, 1, WAIT_SECONDS * 1000):
+                entries = await self._redis.xrange(EVENTS, f"0-{number + 1}")
+        return [(int(entry_id.removeprefix("0-")), fields["event"]) for entry_id, fields in entries]
+
+    async def send_usage(self, note: str) -> None:
+        with _reaching_redis():
+            await self._redis.publish(USAGE, note)
+
+    async def usage_notes(self) -> AsyncIterator[str]:
+        with _reaching_redis():
+            async with self._redis.pubsub(ignore_subscribe_messages=True) as channel:
+                await channel.subscribe(USAGE)
+                while True:
+                    if message := await channel.get_message(timeout=WAIT_SECONDS):
+                        yield message["data"]
+
+
 class RedisStore(Store):
     def __init__(self, client: Redis) -> None:
+        self.bus = RedisBus(client)
         self._redis: Any = client
         self._script = client.register_script(Path(__file__).with_name("session.lua").read_text())
 
@@ -94,12 +133,16 @@ class RedisStore(Store):
             reply: str | None = await self._redis.hget(session_key(session, "receipts"), key)
         return reply
 
-    async def publish(
-        self, lease: Lease, version: int, answers: Mapping[str, str], *, complete: bool
-    ) -> bool:
+    async def publish(self, lease: Lease, version: int, answers: Mapping[str, str], *, complete: bool) -> Publication:
         channel = session_key(lease.session, "pre-positions")
         arguments = lease.epoch, version, channel, HEADER_FIELD, int(complete), *chain(*answers.items())
-        return bool(await self._step("publish", lease.session, *arguments))
+        return Publication(await self._step("publish", lease.session, *arguments))
+
+    async def remember(self, lease: Lease, version: int, field: str, answer: str) -> None:
+        await self._step("remember", lease.session, lease.epoch, version, field, answer)
+
+    async def report_usage(self, lease: Lease, usage: str) -> None:
+        await self._step("report_usage", lease.session, lease.epoch, usage)
 
     async def ready(self, session: str, fields: Sequence[str]) -> list[str | None]:
         with _reaching_redis():
@@ -151,8 +194,6 @@ class RedisStore(Store):
         seconds, microseconds = await self._redis.time()
         return float(seconds + microseconds / 1e6)
 
-    async def _step(self, name: str, session: str, *arguments: str | int) -> Any:
+    async def _step(self, name: str, session: str, *arguments: object) -> Any:
         with _reaching_redis():
-            return await self._script(
-                [session_key(session, part) for part in SCRIPT_KEYS], [name, *arguments]
-            )
+            return await self._script([session_key(session, part) for part in SCRIPT_KEYS], [name, *arguments])

@@ -79,7 +79,23 @@ function steps.publish(epoch, version, channel, header_field, complete, ...)
   end
   if complete == '1' then redis.call('HSET', latest, 'ready_version', version) end
   expire_with_lease()
-  return current and 1 or 0
+  return current and 2 or 1
+end
+
+function steps.remember(epoch, version, field, answer)
+  if holds(epoch) and tonumber(version) == number(state, 'version') then
+    redis.call('HSET', ready, field, answer)
+    expire_with_lease()
+  end
+  return 0
+end
+
+function steps.report_usage(epoch, usage)
+  if holds(epoch) then
+    redis.call('HSET', latest, 'usage', usage)
+    expire_with_lease()
+  end
+  return 0
 end
 
 function steps.snapshot()

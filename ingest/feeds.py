@@ -1,0 +1,51 @@
+"""Keeps a consumer, and any output, running for each subscription in the store."""
+
+import asyncio
+from dataclasses import dataclass
+
+from headstart.infra.repeating import repeat, stop
+from headstart.infra.subscriptions import Subscriptions
+from headstart.ingest.consumer import Consumer
+from headstart.ingest.output import OutputTopic
+from headstart.schemas.mutations import Owner
+from headstart.schemas.subscriptions import StoredSubscription
+
+RECONCILE_SECONDS = 0.5
+RETRY_SECONDS = 1
+
+
+@dataclass(frozen=True)
+class _Running:
+    stored: StoredSubscription
+    output: OutputTopic | None
+    tasks: list[asyncio.Task[None]]
+
+
+class Feeds:
+    def __init__(self, kafka: str, subscriptions: Subscriptions, owner: Owner) -> None:
+        self._kafka, self._subscriptions, self._owner = kafka, subscriptions, owner
+        self._running: dict[str, _Running] = {}
+
+    def output_of(self, name: str) -> OutputTopic | None:
+        return running.output if (running := self._running.get(name)) else None
+
+    async def run(self) -> None:
+        try:
+            await repeat("reading the subscriptions", self._reconcile, RECONCILE_SECONDS)
+        finally:
+            await stop(*(task for running in self._running.values() for task in running.tasks))
+
+    async def _reconcile(self) -> None:
+        wanted = await self._subscriptions.all()
+        for name in [name for name, running in self._running.items() if wanted.get(name) != running.stored]:
+            await stop(*self._running.pop(name).tasks)
+        for name in wanted.keys() - self._running.keys():
+            self._running[name] = self._start(name, wanted[name])
+
+    def _start(self, name: str, stored: StoredSubscription) -> _Running:
+        chores = {f"consuming {name!r}": Consumer(self._kafka, stored, self._subscriptions, self._owner).run}
+        output = OutputTopic(self._kafka, stored.subscription.output) if stored.subscription.output else None
+        if output:
+            chores[f"the output of {name!r}"] = output.run
+        tasks = [asyncio.create_task(repeat(what, chore, RETRY_SECONDS)) for what, chore in chores.items()]
+        return _Running(stored, output, tasks)
