@@ -1,0 +1,100 @@
+"""The latency of each path over HTTP, interleaved in one run so that their ratios survive a noisy machine."""
+
+import random
+import time
+import uuid
+from collections.abc import Callable, Iterator
+from contextlib import closing
+from dataclasses import dataclass
+from itertools import count, islice
+
+from headstart.bench.stopwatch import Latency, Stopwatch
+from headstart.client import Client
+from headstart.schemas.errors import HeadstartError
+from headstart.schemas.profile import GateSettings, Profile, Speculation
+from headstart.schemas.queries import Query, StandingQuery
+from headstart.schemas.records import Bar
+
+STANDING = StandingQuery(question="Is the price nearer its high or its low?", choices=("high", "low"))
+# What is timed, the query that takes that path, the path that it must report, and how often in a round.
+PATHS = (
+    ("fast", Query(), "fast", 50),
+    ("standing", Query(**dict(STANDING)), "standing", 50),
+    ("fall-through", Query(mode="exact"), "resume", 3),
+    ("cold", Query(mode="cold"), "cold", 3),
+)
+FULL_PREFILL = "full prefill"
+SETTLE_SECONDS = 0.3
+
+
+@dataclass(frozen=True)
+class LatencyReport:
+    prompt_tokens: int
+    paths: dict[str, Latency]
+    cold_over_fast: float
+    cold_over_fall_through: float
+
+
+def measure(client: Client, window: int, rounds: int, on_round: Callable[[], object]) -> LatencyReport:
+    """Uses two sessions of its own, and deletes them."""
+    # The gate's cost doesn't depend on its threshold, and at 0 it fires without a calibration.
+    # With no cache, a repeated fall-through runs the model each time.
+    profile = Profile(window=window, gate=GateSettings(threshold=0), speculation=Speculation(cache=False, promoted=0))
+    live, fresh = (f"bench-{uuid.uuid4().hex[:8]}" for _ in range(2))
+    bars = _random_walk()
+    created = []
+    try:
+        for session_id in (live, fresh):
+            created.append(client.put_session(session_id, profile).id)
+        client.put_standing(live, "range", STANDING)
+        history = list(islice(bars, window))
+        client.push(live, history)
+        client.push(fresh, history)
+        with closing(Stopwatch(client.url)) as stopwatch:
+            for number, bar in enumerate(islice(bars, rounds)):
+                client.push(fresh, [bar])
+                _settle(client, live, client.push(live, [bar]).version)
+                _time_paths(stopwatch, live)
+                # A new system text leaves nothing of the prompt in the cache.
+                changed = profile.model_copy(update={"system": f"{number}. {profile.system}"})
+                version = client.put_session(fresh, changed).version
+                _time(stopwatch, fresh, FULL_PREFILL, Query(mode="exact"), "cold")
+                _settle(client, fresh, version)
+                on_round()
+            paths = stopwatch.latencies()
+        tokens = len(client.ask(live, Query(explain=True)).prompt_token_ids or ())
+    finally:
+        for session_id in created:
+            client.delete_session(session_id)
+    if "fast" not in paths:
+        raise HeadstartError("the gate never fired, even at a threshold of 0, so there is no fast path to time")
+    cold = paths["cold"].p50_ms
+    return LatencyReport(tokens, paths, cold / paths["fast"].p50_ms, cold / paths["fall-through"].p50_ms)
+
+
+def _time_paths(stopwatch: Stopwatch, session_id: str) -> None:
+    for name, query, path, times in PATHS:
+        for _ in range(times):
+            if not _time(stopwatch, session_id, name, query, path):
+                break
+
+
+def _time(stopwatch: Stopwatch, session_id: str, name: str, query: Query, path: str) -> bool:
+    """A sample counts only if the answer took the path that it is meant to time."""
+    answer, milliseconds = stopwatch.ask(session_id, query)
+    if answer.path == path:
+        stopwatch.record(name, milliseconds)
+    return answer.path == path
+
+
+def _settle(client: Client, session_id: str, version: int) -> None:
+    """Waits for the answers, and then for the idle work that follows them."""
+    client.wait_until_ready(session_id, version)
+    time.sleep(SETTLE_SECONDS)
+
+
+def _random_walk() -> Iterator[Bar]:
+    steps, price = random.Random(0), 2500.0
+    for minute in count():
+        price *= 1 + steps.gauss(0, 0.01)
+        yield Bar.model_validate({"time": 1_700_000_000 + 60 * minute, "close": round(price, 2)})

@@ -1,0 +1,170 @@
+"""Commands that ask sessions, and show their answers."""
+
+import time
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from headstart.cli import options
+from headstart.cli.display import note, table
+from headstart.cli.options import option
+
+if TYPE_CHECKING:
+    from headstart.schemas.answers import Answer
+    from headstart.schemas.events import Event
+
+RECONNECT_SECONDS = 1
+
+
+@click.command()
+@options.as_json
+@options.url
+def sessions(as_json: bool, url: str) -> None:
+    """List the sessions."""
+    found = options.connect(url).sessions()
+    if as_json:
+        click.echo("".join(f"{session.model_dump_json()}\n" for session in found), nl=False)
+        return
+    rows = []
+    for session in found:
+        gate = "shut" if session.shut else {True: "calibrated", False: "raw", None: None}[session.calibrated]
+        hit_rate = f"{session.usage.hit_rate:.0%}" if session.usage and session.usage.hit_rate is not None else None
+        as_of = session.as_of and session.as_of.isoformat()
+        rows.append((session.id, session.records, as_of, session.version, session.ready_version, gate, hit_rate))
+    table(("session", "records", "as of", "version", "ready", "gate", "hit rate"), rows)
+
+
+@click.command()
+@click.argument("session")
+@click.argument("question", required=False)
+@options.choices
+@options.max_tokens
+@option(
+    "--mode",
+    type=click.Choice(["auto", "exact", "ready", "cold"]),
+    default="auto",
+    help="Which paths may answer.",
+)
+@option("--min-version", type=int, help="Wait until the session has this version.")
+@option("--min-as-of", metavar="TIME", help="Wait until the session has a bar this new.")
+@option("--max-lag", type=int, help="Accept an answer that is this many versions behind.")
+@option("--max-data-age-ms", type=int, help="Refuse if the newest price is older than this.")
+@option("--timeout-ms", type=int, help="Bound every wait.")
+@option("--explain", is_flag=True, help="Show the prompt and the top logits too. It implies --json.")
+@options.as_json
+@options.url
+def ask(session: str, as_json: bool, url: str, **fields: Any) -> None:
+    """Ask a session a question. With none, ask for the trend."""
+    from headstart.schemas.base import validated
+    from headstart.schemas.queries import Query
+
+    query = validated(Query, {name: value for name, value in fields.items() if value is not None})
+    client = options.connect(url)
+    if as_json or query.explain:
+        click.echo(client.ask(session, query).model_dump_json())
+        return
+    answer = client.ask(session, query, on_text=lambda text: click.echo(text, nl=False))
+    click.echo()
+    note(f"({_provenance(answer)})")
+
+
+@click.group()
+def standing() -> None:
+    """Manage questions that are answered after every commit."""
+
+
+@standing.command()
+@click.argument("session")
+@click.argument("name")
+@click.argument("question")
+@options.choices
+@options.max_tokens
+@options.url
+def add(session: str, name: str, url: str, **fields: Any) -> None:
+    """Register a standing query, or replace the one of that name."""
+    from headstart.schemas.base import validated
+    from headstart.schemas.queries import StandingQuery
+
+    added = options.connect(url).put_standing(session, name, validated(StandingQuery, fields))
+    click.echo(f"{session} answers {added.name} from version {added.version} on.")
+
+
+@standing.command("list")
+@click.argument("session")
+@options.as_json
+@options.url
+def list_standing(session: str, as_json: bool, url: str) -> None:
+    """Show a session's standing queries and their current answers."""
+    found = options.connect(url).standing(session)
+    if as_json:
+        click.echo("".join(f"{query.model_dump_json()}\n" for query in found), nl=False)
+        return
+    rows = [
+        (
+            query.name,
+            _one_line(query.question),
+            ",".join(query.choices or "-"),
+            query.answer and _one_line(query.answer.answer),
+        )
+        for query in found
+    ]
+    table(("name", "question", "choices", "answer"), rows)
+
+
+@standing.command()
+@click.argument("session")
+@click.argument("name")
+@options.url
+def remove(session: str, name: str, url: str) -> None:
+    """Remove a standing query."""
+    options.connect(url).delete_standing(session, name)
+    click.echo(f"{session} no longer answers {name}.")
+
+
+@click.command()
+@click.argument("session_ids", metavar="[SESSION...]", nargs=-1)
+@option("--changes", is_flag=True, help="Only answers that differ from the one before.")
+@options.as_json
+@options.url
+def watch(session_ids: tuple[str, ...], changes: bool, as_json: bool, url: str) -> None:
+    """Print answers as they are computed, for these sessions or for all."""
+    from headstart.schemas.errors import Unavailable
+
+    client, last_id = options.connect(url), ""
+    connected = ever_connected = False
+    try:
+        while True:
+            try:
+                for event_id, event in client.events(session_ids, changes=changes, after=last_id):
+                    last_id, connected, ever_connected = event_id or last_id, True, True
+                    if event:
+                        click.echo(event.model_dump_json() if as_json else _describe(event))
+            except Unavailable:
+                if not ever_connected:
+                    raise
+            if connected:
+                note("The stream broke off; reconnecting.")
+            connected = False
+            time.sleep(RECONNECT_SECONDS)
+    except KeyboardInterrupt:
+        return
+
+
+def _describe(event: "Event") -> str:
+    if event.kind == "gap":
+        return f"! {event.message}"
+    if event.kind == "gate_shut":
+        return f"! {event.session}: the gate is shut: {event.message}"
+    skipped = f", {event.skipped} skipped" if event.skipped else ""
+    return f"{event.session}  {event.name or 'trend'}: {_one_line(event.answer)}  ({_provenance(event)}{skipped})"
+
+
+def _provenance(answer: "Answer") -> str:
+    parts = [f"{answer.path} path", f"version {answer.version}", f"gap {answer.gap:.1f}"]
+    parts += [f"as of {answer.as_of.isoformat()}"] if answer.as_of else []
+    parts += [f"risk at most {answer.risk_bound * 100:g}%"] if answer.risk_bound else []
+    return ", ".join(parts)
+
+
+def _one_line(text: str) -> str:
+    return " ".join(text.split())

@@ -1,0 +1,171 @@
+"""`bench`: the benchmarks and evaluations."""
+
+import json
+import tempfile
+from contextlib import ExitStack
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from headstart.cli import options
+from headstart.cli.calibrate import RISK
+from headstart.cli.display import note, progress, table
+from headstart.cli.options import option
+from headstart.infra.settings import ModelSettings
+
+if TYPE_CHECKING:
+    from headstart.bench.quality import Row
+
+QUALITY_MODELS = tuple(f"HuggingFaceTB/SmolLM2-{size}-Instruct" for size in ("135M", "360M", "1.7B"))
+
+
+@click.group()
+def bench() -> None:
+    """Measure latency, the quality of answers, and the audit."""
+
+
+@bench.command()
+@option("--url", help="Time this server. By default one is started for the run.")
+@option("--redis", metavar="URL", help="Start it on this Redis, which no other worker may be using.")
+@options.model
+@option("--window", type=click.IntRange(2, 4096), default=32, help="Bars in the window.")
+@option("--rounds", type=click.IntRange(1), default=30, help="Each adds a bar, and times every path.")
+@options.as_json
+def latency(url: str | None, redis: str | None, window: int, rounds: int, as_json: bool, **model: Any) -> None:
+    """Time each path over HTTP."""
+    from headstart.bench.latency import measure
+    from headstart.bench.local_server import local_server, model_flags
+
+    with ExitStack() as stack:
+        if url is None:
+            note(f"Starting a server with {model['model']}")
+            flags = [
+                "--data-dir",
+                stack.enter_context(tempfile.TemporaryDirectory()),
+                *model_flags(ModelSettings(**model)),
+            ]
+            url = stack.enter_context(local_server(["serve", *flags, *(["--redis", redis] if redis else [])])).url
+        with progress("Timing", rounds, "rounds") as advance:
+            report = measure(options.connect(url), window, rounds, advance)
+    if as_json:
+        click.echo(json.dumps(asdict(report)))
+        return
+    rows = [(name, path.samples, f"{path.p50_ms:.2f}", f"{path.p99_ms:.2f}") for name, path in report.paths.items()]
+    table(("path", "samples", "p50 ms", "p99 ms"), rows)
+    click.echo(
+        f"\nAt p50, with a prompt of {report.prompt_tokens} tokens: cold takes {report.cold_over_fast:.0f} times as "
+        f"long as fast, and {report.cold_over_fall_through:.2f} times as long as the fall-through."
+    )
+
+
+@bench.command()
+@option(
+    "--calibrate-on",
+    type=options.FILE,
+    multiple=True,
+    help="Repeatable. By default the demo's earlier years.",
+)
+@option("--test-on", type=options.FILE, multiple=True, help="Repeatable. By default the demo's later years.")
+@option("--model", "models", metavar="ID_OR_DIR", multiple=True, default=QUALITY_MODELS, help="Repeatable.")
+@options.precision
+@options.profile
+@option("--risk", type=RISK, default=0.02, help="The risk to certify.")
+@option("--windows", type=click.IntRange(40), default=220, help="At most this many to fit and certify on.")
+@option("--test-windows", type=click.IntRange(1), default=40, help="At most this many from each symbol tested on.")
+@options.data_dir
+@options.as_json
+def quality(
+    calibrate_on: tuple[Path, ...],
+    test_on: tuple[Path, ...],
+    models: tuple[str, ...],
+    profile_file: Path | None,
+    risk: float,
+    windows: int,
+    test_windows: int,
+    data_dir: Path,
+    as_json: bool,
+    **precision: Any,
+) -> None:
+    """Score models on the trend of later, unseen windows. An interrupted run takes up where it stopped."""
+    from headstart.bench import index_history
+    from headstart.ingest.files import read_files
+
+    if bool(calibrate_on) != bool(test_on):
+        raise click.UsageError("--calibrate-on and --test-on go together")
+    earlier, later = (read_files(calibrate_on), read_files(test_on)) if test_on else index_history.split()
+
+    from headstart.bench.quality import evaluate, plan
+    from headstart.engine.engine import Engine
+    from headstart.engine.loading import load_model
+
+    planned = plan(earlier, later, options.read_profile(profile_file), risk, windows, test_windows)
+    rows: list[Row] = []
+    for model in models:
+        with (
+            Engine(load_model(ModelSettings(model, **precision))) as engine,
+            progress(Path(model).name, 2 * len(planned.windows), "prompts") as advance,
+        ):
+            rows += evaluate(engine, planned, data_dir, advance)
+        del engine
+    if as_json:
+        click.echo(json.dumps([asdict(row) for row in rows]))
+    else:
+        _print_quality(rows)
+
+
+def _print_quality(rows: "list[Row]") -> None:
+    from headstart.bench.quality import ALL
+
+    def cells(row: "Row") -> tuple[object, ...]:
+        gate = "shut" if row.threshold is None else f"{row.threshold:g}"
+        per_class = [rate for name, rate in row.gated_right.items() if name != ALL]
+        return row.coverage.of, gate, row.coverage, *per_class, row.header_right, row.full_path_right[ALL]
+
+    classes = [f"gated, right on {name}" for name in rows[0].gated_right if name != ALL]
+    columns = ("windows", "threshold", "coverage", *classes, "header right", "full path right")
+    table(
+        ("model", "summary", "read-out", *columns),
+        [
+            (
+                Path(row.model).name,
+                "yes" if row.summary else "no",
+                "calibrated" if row.calibrated else "raw",
+                *cells(row),
+            )
+            for row in rows
+            if row.series == ALL
+        ],
+    )
+    click.echo(f"\nAlways the majority class: {rows[0].majority}")
+    click.echo("The sign of the change over the window: 100% by definition, since it is the label")
+    click.echo("\nCalibrated, with the summary, by series:")
+    by_series = [row for row in rows if row.summary and row.calibrated and row.series != ALL]
+    table(("model", "series", *columns), [(Path(row.model).name, row.series, *cells(row)) for row in by_series])
+
+
+@bench.command()
+@option("--risk", type=RISK, default=0.02, help="The certified risk.")
+@option("--runs", type=click.IntRange(1), default=1000, help="Simulated streams in each scenario.")
+@option("--audits", type=click.IntRange(1), default=5000, help="Audits in each stream.")
+@options.as_json
+def audit(risk: float, runs: int, audits: int, as_json: bool) -> None:
+    """Simulate the audit's false alarms, and its delay after a drift."""
+    from headstart.bench.audit import DRIFTS, STATIONARY, simulate
+
+    with progress("Simulating", len(STATIONARY + DRIFTS), "scenarios") as advance:
+        scenarios = simulate(risk, runs, audits, advance)
+    if as_json:
+        click.echo(json.dumps([asdict(scenario) for scenario in scenarios]))
+        return
+    rows = [
+        (
+            "drift" if s.drift else "stationary",
+            f"{s.failure_rate:.1%}",
+            f"{s.alarms}/{s.runs}",
+            s.median_audits_to_alarm,
+        )
+        for s in scenarios
+    ]
+    table(("stream", "failure rate", "alarms", "median audits to the alarm"), rows)

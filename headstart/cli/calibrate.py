@@ -1,0 +1,144 @@
+"""`calibrate`: fits a read-out on history, and certifies it."""
+
+import asyncio
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from headstart.cli import options
+from headstart.cli.display import note, progress, table
+from headstart.cli.options import option
+from headstart.infra.settings import ModelSettings
+
+if TYPE_CHECKING:
+    from headstart.schemas.calibration import Calibration
+    from headstart.schemas.profile import Profile
+    from headstart.schemas.queries import Question
+    from headstart.sessions.labels import Rule
+
+RISK = click.FloatRange(0, 0.5, min_open=True)
+
+
+@click.command()
+@click.argument("files", metavar="FILE...", type=options.FILE, nargs=-1, required=True)
+@option("--risk", type=RISK, help="Certify that at most this share of the answers is wrong, such as 0.02.")
+@options.profile
+@option("--window", type=int, help="In place of the profile's.")
+@option("--hop", type=int, help="In place of the profile's.")
+@option("--question", help="Calibrate this question, and not the trend.")
+@options.listing("--choices", "Its choices, in the order of the rule's classes.")
+@option(
+    "--rule",
+    type=click.Choice(["trend", "volatility", "volume", "range"]),
+    help="Label windows by arithmetic: up,down[,flat]; rising,falling; rising,falling; high,low.",
+)
+@option("--labels", "label_file", type=options.FILE, help="Label windows from a CSV of time, label and symbol.")
+@option("--windows", type=click.IntRange(40), help="Read at most this many windows.")
+@options.symbol
+@options.model
+@options.data_dir
+@option("--redis", metavar="URL", help="Put the calibration in this Redis too, for workers on other machines.")
+def calibrate(
+    files: tuple[Path, ...],
+    risk: float | None,
+    profile_file: Path | None,
+    window: int | None,
+    hop: int | None,
+    question: str | None,
+    choices: list[str] | None,
+    rule: "Rule | None",
+    label_file: Path | None,
+    windows: int | None,
+    symbol: str | None,
+    data_dir: Path,
+    redis: str | None,
+    **model: Any,
+) -> None:
+    """Fit the model's answers to price history, so that the gate fires and says how far it can be trusted.
+
+    A run that is interrupted takes up where it stopped.
+    """
+    from headstart.infra import calibrations
+    from headstart.ingest.files import read_files
+    from headstart.ingest.label_files import read_labels
+    from headstart.sessions import labels
+
+    profile = options.read_profile(profile_file, window=window, hop=hop)
+    asked = _question(profile, question, choices, rule, label_file)
+    answers = asked.choices if asked and asked.choices else profile.trend_choices
+    bars = read_files(files, symbol)
+    rule = rule or "trend"
+    labeller = read_labels(label_file, answers, bars) if label_file else partial(labels.label, rule, profile=profile)
+    # What can fail for other reasons fails before the long part.
+    calibrations.folder(data_dir).mkdir(parents=True, exist_ok=True)
+    if redis:
+        asyncio.run(_share(None, redis))
+
+    from headstart.bench import report
+    from headstart.engine.calibration import Calibrator, check_classes, split_to_certify, split_to_fit
+    from headstart.engine.engine import Engine
+    from headstart.engine.loading import load_model
+    from headstart.engine.readings import read_all
+
+    if risk is None:
+        split = split_to_fit(bars, profile, labeller, windows)
+    else:
+        split = split_to_certify(bars, profile, labeller, windows, risk)
+    check_classes(split, answers)
+    note(f"Loading {model['model']}")
+    with Engine(load_model(ModelSettings(**model))) as engine:
+        calibrator = Calibrator(engine.model, profile, asked)
+        prompts = calibrator.prompts(split.fit + split.held_out)
+        with progress("Calibrating", len(prompts), "windows") as advance:
+            readings = read_all(engine, prompts, data_dir, advance)
+    result = calibrator.calibrate(split, readings, "file" if label_file else rule, risk)
+    path = calibrations.save_to_folder(result.calibration, data_dir)
+    report.write_page(result, question or profile.trend_question, path.with_suffix(".html"))
+    if redis:
+        asyncio.run(_share(result.calibration, redis))
+    table(*report.figures(result))
+    click.echo(f"\n{report.verdict(result)}\nCalibration: {path}\nReport: {path.with_suffix('.html')}")
+
+
+def _question(
+    profile: "Profile",
+    question: str | None,
+    choices: list[str] | None,
+    rule: "Rule | None",
+    label_file: Path | None,
+) -> "Question | None":
+    """None for the trend, however it is worded."""
+    from headstart.schemas.base import validated
+    from headstart.schemas.queries import Question
+    from headstart.sessions import labels
+    from headstart.sessions.eligibility import is_trend_query
+
+    asked = validated(Question, {"question": question, "choices": choices})
+    if rule and label_file:
+        raise click.UsageError("give --rule or --labels, not both")
+    if is_trend_query(asked, "", profile.trend_choices, profile.trend_phrasings):
+        if rule not in (None, "trend"):
+            raise click.UsageError(f"--rule {rule} needs its own --question and --choices")
+        return None
+    if not asked.choices or not (rule or label_file):
+        raise click.UsageError("a question other than the trend needs --choices, and --rule or --labels")
+    if rule and len(classes := labels.classes(rule, profile)) != len(asked.choices):
+        raise click.UsageError(f"--choices needs one word for each of the rule's classes: {', '.join(classes)}")
+    if rule and not (profile.summary and labels.FIGURES[rule] in profile.figures):
+        note(f"The profile's summary has no {labels.FIGURES[rule]!r} among its figures; small models need it.")
+    return asked
+
+
+async def _share(calibration: "Calibration | None", redis: str) -> None:
+    """With no calibration it only checks that Redis is there."""
+    from headstart.infra.calibrations import save_to_store
+    from headstart.infra.store.redis import RedisStore
+
+    store = await RedisStore.open(redis)
+    try:
+        if calibration:
+            await save_to_store(calibration, store)
+    finally:
+        await store.close()

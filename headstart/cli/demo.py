@@ -1,0 +1,131 @@
+"""`demo`: the main job from end to end, on real prices, with nothing to set up."""
+
+import subprocess
+from collections import Counter
+from collections.abc import Sequence
+from contextlib import closing, suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+from tqdm import tqdm
+
+from headstart.cli import options
+from headstart.cli.display import note, progress, table
+from headstart.cli.options import option
+from headstart.infra.settings import DEFAULT_PORT, ModelSettings
+
+if TYPE_CHECKING:
+    from headstart.bench.stopwatch import Stopwatch
+    from headstart.client import Client
+    from headstart.schemas.records import Bar
+
+RISK, CALIBRATION_WINDOWS = 0.05, 130
+SHOW_EVERY = 10
+ROW = "{:<11}{:<8}{:>9}{:>17}  {:<8}{:<8}{:>5}{:>8}"
+
+
+@click.command()
+@options.model
+@options.data_dir
+@option("--days", type=click.IntRange(1, 900), default=120, help="Stream the last so many trading days of 2018.")
+@option("--serve", "stay_up", is_flag=True, help="Keep the server up afterwards.")
+@option("--port", type=click.IntRange(1, 65535), default=DEFAULT_PORT, help="With --serve.")
+def demo(data_dir: Path, days: int, stay_up: bool, port: int, **model: Any) -> None:
+    """Stream real S&P 500 and NASDAQ prices through a model, and show its answers and their latency."""
+    from headstart.bench import index_history
+    from headstart.bench.local_server import local_server, model_flags
+    from headstart.bench.stopwatch import Stopwatch
+
+    earlier, later = index_history.split()
+    # A folder of its own keeps the demo away from the user's sessions and calibrations.
+    folder = data_dir / "demo"
+    flags = ["--data-dir", str(folder), *model_flags(ModelSettings(**model))]
+    note(f"1/3 Calibrating on {earlier[0].time.year} to {earlier[-1].time.year}")
+    _calibrate(earlier, folder, flags)
+    note("\n2/3 Starting a server")
+    with local_server(["serve", *flags], port if stay_up else None) as server:
+        note(f"\n3/3 Streaming {days} trading days, and asking for the trend after every bar\n")
+        with closing(Stopwatch(server.url)) as stopwatch:
+            tally = _stream(options.connect(server.url), stopwatch, later, days)
+            _sum_up(tally, stopwatch)
+        if stay_up:
+            note(f"\nServing until Ctrl-C. Try: headstart ask SP500 --url {server.url}")
+            with suppress(KeyboardInterrupt):
+                server.process.wait()
+
+
+def _calibrate(bars: "Sequence[Bar]", folder: Path, flags: list[str]) -> None:
+    from headstart.bench.local_server import command, environment
+
+    folder.mkdir(parents=True, exist_ok=True)
+    history = folder / "history.jsonl"
+    history.write_text("".join(f"{bar.model_dump_json()}\n" for bar in bars))
+    calibrate = command("calibrate", history, "--risk", RISK, "--windows", CALIBRATION_WINDOWS, *flags)
+    if status := subprocess.run(calibrate, env=environment()).returncode:
+        raise click.exceptions.Exit(status)
+
+
+def _stream(client: "Client", stopwatch: "Stopwatch", bars: "Sequence[Bar]", days: int) -> Counter[str]:
+    from headstart.schemas.profile import Profile, Speculation
+    from headstart.schemas.queries import Query
+    from headstart.sessions import figures, history, labels
+
+    # With nothing cached or promoted, a fall-through really runs the model.
+    profile = Profile(speculation=Speculation(cache=False, promoted=0))
+    series = history.by_symbol(bars)
+    for session in client.sessions():
+        client.delete_session(session.id)
+    for symbol, its_own in series.items():
+        client.put_session(symbol, profile)
+        client.push(symbol, its_own[:-days])
+    tally = Counter[str]()
+    click.echo(ROW.format("day", "index", "close", f"{profile.window}-day change", "answer", "path", "gap", "ms"))
+    with progress("Streaming", days, "days") as advance:
+        for to_come in reversed(range(days)):
+            for symbol, its_own in series.items():
+                seen = its_own[: len(its_own) - to_come]
+                client.wait_until_ready(symbol, client.push(symbol, seen[-1:]).version)
+                answer, milliseconds = stopwatch.ask(symbol, Query())
+                label = labels.label("trend", seen, profile)
+                truth = "unchanged" if label is None else profile.trend_choices[label]
+                tally.update(["asked", answer.path, truth, *(["right"] if answer.answer == truth else [])])
+                stopwatch.record(answer.path, milliseconds)
+                if to_come % SHOW_EVERY == 0 and (change := figures.measure("change", seen, profile)):
+                    prices = (
+                        str(seen[-1].time.date()),
+                        symbol,
+                        f"{seen[-1].close:.2f}",
+                        f"{change.value:+.2f}%",
+                    )
+                    said = answer.answer, answer.path, f"{answer.gap:.1f}", f"{milliseconds:.2f}"
+                    tqdm.write(ROW.format(*prices, *said) + ("" if answer.answer == truth else "  wrong"))
+                    for slower in (Query(mode="exact"), Query(mode="cold")):
+                        answer, milliseconds = stopwatch.ask(symbol, slower)
+                        stopwatch.record(answer.path, milliseconds)
+            advance()
+    return tally
+
+
+def _sum_up(tally: Counter[str], stopwatch: "Stopwatch") -> None:
+    asked = tally["asked"]
+    click.echo(
+        f"\nThe gate fired on {tally['fast']} of {asked} queries. {tally['right']} answers matched the prices; "
+        f"always giving the commoner answer would have matched {max(tally['up'], tally['down'])}.\n"
+    )
+    paths = {
+        "fast": ("fast", "reads the answer that was computed ahead"),
+        "resume": ("fall-through", "runs the question's tokens on the live cache"),
+        "cold": ("cold", "runs the summary and the question, as a prefix cache would"),
+    }
+    timed = stopwatch.latencies()
+    rows = [
+        (name, f"{timed[path].p50_ms:.2f}", timed[path].samples, what)
+        for path, (name, what) in paths.items()
+        if path in timed
+    ]
+    table(("path", "p50 ms", "samples", "over HTTP, it"), rows)
+    click.echo(
+        "\nAn answer describes the recent window, and is no forecast. "
+        "A small model reads it off the summary line that headstart computes."
+    )

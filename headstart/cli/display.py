@@ -1,0 +1,30 @@
+"""Progress on stderr, and tables on stdout."""
+
+import sys
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+
+import click
+from tqdm import tqdm
+
+# In a log, a bar that redraws ten times a second would drown everything else.
+LOG_INTERVAL_SECONDS = 15
+
+
+@contextmanager
+def progress(what: str, total: int, unit: str) -> Iterator[Callable[..., object]]:
+    """Yields the function that advances the bar, by 1 or by its argument."""
+    interval = 0.1 if sys.stderr.isatty() else LOG_INTERVAL_SECONDS
+    with tqdm(desc=what, total=total, unit=f" {unit}", mininterval=interval, maxinterval=60, ncols=100) as bar:
+        yield bar.update
+
+
+def note(text: str) -> None:
+    click.echo(text, err=True)
+
+
+def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    lines = [header, *(["-" if cell is None else str(cell) for cell in row] for row in rows)]
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    for line in lines:
+        click.echo("  ".join(cell.ljust(width) for cell, width in zip(line, widths, strict=True)).rstrip())

@@ -1,0 +1,53 @@
+"""The `headstart` command."""
+
+import logging
+import os
+import sys
+
+import click
+
+from headstart.cli import asking, bench, calibrate, demo, feeds, servers
+from headstart.schemas.errors import HeadstartError
+
+COMMANDS = (
+    demo.demo,
+    servers.serve,
+    servers.worker,
+    servers.gateway,
+    feeds.subscribe,
+    feeds.unsubscribe,
+    feeds.replay,
+    feeds.read,
+    asking.sessions,
+    asking.ask,
+    asking.standing,
+    asking.watch,
+    calibrate.calibrate,
+    bench.bench,
+)
+
+
+class _Commands(click.Group):
+    def invoke(self, ctx: click.Context) -> object:
+        try:
+            return super().invoke(ctx)
+        except HeadstartError as error:
+            raise click.ClickException(str(error)) from None
+        except OSError as error:
+            if error.filename is None:
+                raise
+            raise click.ClickException(f"{error.filename}: {error.strerror}") from None
+
+
+@click.group(cls=_Commands, commands=COMMANDS, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="headstart")
+def main() -> None:
+    """Keeps a language model's KV cache current with market data, and answers before it is asked.
+
+    Every option can also be set in the environment: --data-dir is HEADSTART_DATA_DIR.
+    """
+    logging.basicConfig(format="%(levelname)s: %(message)s", level=logging.WARNING)
+    # What aiokafka logs reaches us as an exception too, and is reported once from there.
+    logging.getLogger("aiokafka").setLevel(logging.CRITICAL)
+    if not sys.stderr.isatty():
+        os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
