@@ -23,8 +23,7 @@ PATHS = (
     ("fall-through", Query(mode="exact"), "resume", 3),
     ("cold", Query(mode="cold"), "cold", 3),
 )
-FULL_PREFILL = "full prefill"
-SETTLE_SECONDS = 0.3
+IDLE_WORK_SECONDS = 0.3
 
 
 @dataclass(frozen=True)
@@ -40,26 +39,25 @@ def measure(client: Client, window: int, rounds: int, on_round: Callable[[], obj
     # The gate's cost doesn't depend on its threshold, and at 0 it fires without a calibration.
     # With no cache, a repeated fall-through runs the model each time.
     profile = Profile(window=window, gate=GateSettings(threshold=0), speculation=Speculation(cache=False, promoted=0))
+    # A session that never computes ahead, and shares no system text, has nothing in the cache.
+    never_ahead = Profile(window=window, system=f"Note. {profile.system}", speculation=Speculation(pause_after_s=1e-9))
     live, fresh = (f"bench-{uuid.uuid4().hex[:8]}" for _ in range(2))
     bars = _random_walk()
+    history = list(islice(bars, window))
     created = []
     try:
-        for session_id in (live, fresh):
-            created.append(client.put_session(session_id, profile).id)
+        for session_id, its_profile in ((live, profile), (fresh, never_ahead)):
+            created.append(client.put_session(session_id, its_profile).id)
+            client.push(session_id, history)
         client.put_standing(live, "range", STANDING)
-        history = list(islice(bars, window))
-        client.push(live, history)
-        client.push(fresh, history)
         with closing(Stopwatch(client.url)) as stopwatch:
-            for number, bar in enumerate(islice(bars, rounds)):
+            for bar in islice(bars, rounds):
                 client.push(fresh, [bar])
-                _settle(client, live, client.push(live, [bar]).version)
-                _time_paths(stopwatch, live)
-                # A new system text leaves nothing of the prompt in the cache.
-                changed = profile.model_copy(update={"system": f"{number}. {profile.system}"})
-                version = client.put_session(fresh, changed).version
-                _time(stopwatch, fresh, FULL_PREFILL, Query(mode="exact"), "cold")
-                _settle(client, fresh, version)
+                client.wait_until_ready(live, client.push(live, [bar]).version)
+                time.sleep(IDLE_WORK_SECONDS)
+                for name, query, path, times in PATHS:
+                    _time(stopwatch, live, name, query, path, times)
+                _time(stopwatch, fresh, "full prefill", Query(mode="cold"), "cold", 1)
                 on_round()
             paths = stopwatch.latencies()
         tokens = len(client.ask(live, Query(explain=True)).prompt_token_ids or ())
@@ -72,25 +70,13 @@ def measure(client: Client, window: int, rounds: int, on_round: Callable[[], obj
     return LatencyReport(tokens, paths, cold / paths["fast"].p50_ms, cold / paths["fall-through"].p50_ms)
 
 
-def _time_paths(stopwatch: Stopwatch, session_id: str) -> None:
-    for name, query, path, times in PATHS:
-        for _ in range(times):
-            if not _time(stopwatch, session_id, name, query, path):
-                break
-
-
-def _time(stopwatch: Stopwatch, session_id: str, name: str, query: Query, path: str) -> bool:
+def _time(stopwatch: Stopwatch, session_id: str, name: str, query: Query, path: str, times: int) -> None:
     """A sample counts only if the answer took the path that it is meant to time."""
-    answer, milliseconds = stopwatch.ask(session_id, query)
-    if answer.path == path:
+    for _ in range(times):
+        answer, milliseconds = stopwatch.ask(session_id, query)
+        if answer.path != path:
+            return
         stopwatch.record(name, milliseconds)
-    return answer.path == path
-
-
-def _settle(client: Client, session_id: str, version: int) -> None:
-    """Waits for the answers, and then for the idle work that follows them."""
-    client.wait_until_ready(session_id, version)
-    time.sleep(SETTLE_SECONDS)
 
 
 def _random_walk() -> Iterator[Bar]:
