@@ -1,0 +1,109 @@
+import os
+import threading
+import uuid
+from contextlib import contextmanager
+
+import hypothesis
+import pytest
+import redis
+import torch
+
+from headstart.engine.loading import load_model
+from headstart.engine.runner import Runner
+from headstart.infra.settings import ModelSettings
+from tests.support import models, servers
+from tests.support.api import serving
+
+hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+hypothesis.settings.load_profile("seeded")
+# The tiny models gain nothing from more, and the servers under test need the other cores.
+torch.set_num_threads(1)
+
+
+@pytest.fixture(autouse=True)
+def _no_user_settings(monkeypatch):
+    for name in [name for name in os.environ if name.startswith("HEADSTART_")]:
+        monkeypatch.delenv(name)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _on_cpu():
+    """Logits are compared in float32. The CUDA tests undo this."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("headstart.engine.loading.best_device", lambda: torch.device("cpu"))
+        yield
+
+
+@pytest.fixture(scope="session")
+def tiny(tmp_path_factory):
+    """A tiny model's folder."""
+    return models.save_tiny_model(tmp_path_factory.mktemp("tiny"))
+
+
+@pytest.fixture(scope="session")
+def tiny_model(tiny):
+    return load_model(ModelSettings(tiny, pool_mb=models.pool_mb(2000)))
+
+
+@pytest.fixture(scope="session")
+def _redis_server(tmp_path_factory):
+    with servers.redis_server(tmp_path_factory.mktemp("redis")) as url:
+        yield url
+
+
+@pytest.fixture
+def redis_url(_redis_server):
+    with redis.Redis.from_url(_redis_server) as client:
+        client.flushall()
+    return _redis_server
+
+
+@pytest.fixture(scope="session")
+def kafka(tmp_path_factory):
+    with servers.kafka_broker(tmp_path_factory.mktemp("kafka")) as address:
+        yield address
+
+
+@pytest.fixture
+def topic():
+    return f"bars-{uuid.uuid4().hex[:8]}"
+
+
+@pytest.fixture
+async def api(tmp_path, tiny):
+    """`serve`, on the embedded store."""
+    async with serving(tmp_path, tiny) as api:
+        yield api
+
+
+@pytest.fixture
+async def split_api(tmp_path, tiny, redis_url):
+    """A gateway, which reaches a worker through Redis and HTTP."""
+    async with (
+        serving(tmp_path, tiny, gateway=False, redis=redis_url),
+        serving(tmp_path, None, redis=redis_url) as api,
+    ):
+        yield api
+
+
+@pytest.fixture(params=["api", "split_api"])
+def either_api(request):
+    return request.getfixturevalue(request.param)
+
+
+@pytest.fixture
+def stall(monkeypatch):
+    """Inside `with stall():`, no pass of any model in this process can start."""
+    turnstile, run = threading.Event(), Runner.run
+    turnstile.set()
+    monkeypatch.setattr(Runner, "run", lambda *arguments: turnstile.wait() and run(*arguments))
+
+    @contextmanager
+    def stalled():
+        turnstile.clear()
+        try:
+            yield
+        finally:
+            turnstile.set()
+
+    return stalled

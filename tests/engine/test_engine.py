@@ -1,0 +1,221 @@
+import math
+import threading
+from dataclasses import replace
+
+import pytest
+import torch
+
+from headstart.engine.engine import MIN_PASS_TOKENS, Engine
+from headstart.engine.jobs import Job, Keep, Priority, Skipped
+from headstart.engine.scheduler import QUERY_PASSES_IN_A_ROW, Scheduler
+from headstart.schemas.errors import HeadstartError, TooLong
+from headstart.sessions.branches import Branch
+from tests.support.models import assert_equals_fresh, fresh_logits, reference
+
+ASK = Branch((5, 6, 7))
+
+
+class Rig:
+    """An engine that is stepped by hand, and the tokens of each of its passes."""
+
+    def __init__(self, model, cells=2000, pass_tokens=512):
+        self.pool, self.network, self.passes, self.failure = model.runner.pool, model.runner.network, [], None
+        self._run = model.runner.run
+        self.engine = Engine(replace(model, runner=self), pass_tokens)
+        self.engine.scheduler = Scheduler(cells)
+
+    def run(self, groups):
+        self.passes.append([token for group in groups for span in group for token in span.tokens])
+        if self.failure:
+            raise self.failure
+        return self._run(groups)
+
+    def submit(self, trunk, branches=(ASK,), priority=Priority.QUERY, keep=None, version=0):
+        return self.engine.submit(Job(tuple(trunk), branches, priority, keep and Keep(keep, version)))
+
+    def finish(self):
+        self.passes = []
+        while self.engine.step():
+            pass
+        assert self.engine.scheduler.jobs == []
+        return [len(tokens) for tokens in self.passes]
+
+    @property
+    def held(self):
+        budget = self.engine.scheduler.tree.budget
+        return budget.total - budget.free
+
+
+@pytest.fixture
+def rig(tiny_model):
+    return Rig(tiny_model)
+
+
+def check(folder, *jobs):
+    for job in jobs:
+        for branch, reading in zip(job.branches, job.readings, strict=True):
+            assert_equals_fresh(folder, job.trunk + branch.tokens, reading.result(0).top_logits)
+
+
+def test_new_records_header_and_standing_queries_of_many_sessions_take_one_pass(rig, tiny):
+    system, branches = [3] * 20, [Branch((token, token + 1)) for token in range(40, 49)]
+    for session in (10, 11):
+        rig.submit(system + [session] * 30, [], Priority.REFRESH, keep=session)
+    assert rig.finish() == [20 + 2 * 30]
+    jobs = [rig.submit(system + [each] * 30 + [12] * 4, branches, Priority.REFRESH, each) for each in (10, 11)]
+    assert rig.finish() == [2 * (4 + 9 * 2)]
+    check(tiny, *jobs)
+    assert rig.held == 20 + 2 * 34
+
+
+def test_a_fall_through_runs_only_its_own_tokens_and_leaves_no_trace(rig):
+    first = rig.submit(range(10, 60), keep="s")
+    rig.finish()
+    second = rig.submit(range(10, 60), keep="s")
+    assert (rig.finish(), first.resumed, second.resumed, rig.held) == ([3], False, True, 50)
+
+
+def test_the_pool_is_written_in_place(rig):
+    addresses = [table.data_ptr() for table in rig.pool.keys + rig.pool.values]
+    rig.submit(range(10, 60))
+    rig.finish()
+    assert [table.data_ptr() for table in rig.pool.keys + rig.pool.values] == addresses
+
+
+def test_generation_equals_transformers_even_while_its_session_moves_on(rig, tiny):
+    trunk, streamed = tuple(range(10, 40)), []
+    job = rig.submit(trunk, [Branch(ASK.tokens, max_tokens=20)], keep="s")
+    job.on_token = streamed.append
+    for version in range(1, 30):
+        rig.engine.step()
+        rig.submit(trunk[:10] + (version,) * 20, priority=Priority.REFRESH, keep="s", version=version)
+    rig.finish()
+    ids = torch.tensor([trunk + ASK.tokens])
+    expected = reference(tiny).generate(ids, max_new_tokens=20, do_sample=False)[0, ids.shape[1] :].tolist()
+    assert list(job.readings[0].result(0).generated) == streamed == expected
+    assert rig.held == 30
+
+
+def test_an_answer_that_stops_at_once_is_empty(tiny_model, tiny):
+    first = int(fresh_logits(tiny, (10, *ASK.tokens))[-1].argmax())
+    rig = Rig(replace(tiny_model, stop_tokens=frozenset([first])))
+    job = rig.submit([10], [Branch(ASK.tokens, max_tokens=9)])
+    assert (rig.finish(), job.readings[0].result(0).generated, rig.held) == ([4], (), 0)
+
+
+@pytest.mark.parametrize("pass_tokens", [2, 512])
+def test_a_choice_of_several_tokens_scores_their_joint_probability(tiny_model, tiny, pass_tokens):
+    rig, prompt = Rig(tiny_model, pass_tokens=pass_tokens), (10, 11, *ASK.tokens)
+    choices = ((20,), (21, 22, 23, 24), (20, 25))
+    job = rig.submit(prompt[:2], [Branch(ASK.tokens, choices)])
+    rig.finish()
+
+    def probability(choice):
+        rows = fresh_logits(tiny, prompt + choice).softmax(-1)[len(prompt) - 1 :]
+        return math.prod(float(row[token]) for row, token in zip(rows, choice, strict=False))
+
+    short, long, extended = map(probability, choices)
+    expected = [math.log(each) for each in (short - extended, long, extended)]
+    assert job.readings[0].result(0).scores == pytest.approx(expected, abs=1e-3)
+
+
+def test_a_query_goes_before_background_work_and_idle_work_comes_last(tiny_model):
+    rig = Rig(tiny_model, pass_tokens=32)
+    rig.submit([12] * 10, [], Priority.IDLE)
+    rig.submit([11] * 64, [], Priority.REFRESH)
+    rig.engine.step()
+    rig.submit([10] * 4)
+    rig.finish()
+    assert (rig.passes[0], set(rig.passes[1]), rig.passes[-1]) == ([10] * 4 + [5, 6, 7], {11}, [12] * 10)
+
+
+def test_background_passes_are_short_only_while_queries_arrive(rig):
+    rig.submit([11] * 400, [], Priority.REFRESH)
+    assert rig.finish() == [400]
+    rig.engine._tokens_per_second = 1
+    rig.submit([10])
+    rig.submit([12] * 400, [], Priority.REFRESH)
+    assert rig.finish()[:2] == [4, MIN_PASS_TOKENS]
+
+
+def test_a_steady_flow_of_queries_does_not_starve_a_refresh(rig):
+    refresh = rig.submit([11] * 8, priority=Priority.REFRESH)
+    for _ in range(QUERY_PASSES_IN_A_ROW + 1):
+        query = rig.submit([10])
+        rig.engine.step()
+        assert query.readings[0].done()
+    assert refresh.readings[0].done()
+
+
+def test_when_cells_are_short_a_pre_position_is_skipped_and_evicts_nothing(tiny_model):
+    rig = Rig(tiny_model, cells=100)
+    rig.submit([10] * 60, priority=Priority.REFRESH, keep="live")
+    second = rig.submit([11] * 60, priority=Priority.REFRESH, keep="other")
+    rig.finish()
+    assert isinstance(second.readings[0].exception(0), Skipped)
+    query = rig.submit([10] * 60)
+    assert (rig.finish(), query.resumed) == ([3], True)
+
+
+def test_pre_positions_wait_for_cells_that_will_come_back(tiny_model, tiny):
+    rig = Rig(tiny_model, cells=100)
+    jobs = [rig.submit([token] * 10, [Branch((5,) * 40)], Priority.REFRESH, token) for token in range(10, 15)]
+    rig.finish()
+    check(tiny, *jobs)
+
+
+def test_work_done_ahead_gives_way_to_a_pre_position(tiny_model, tiny):
+    rig = Rig(tiny_model, cells=100)
+    rig.submit([10] * 80, [], Priority.IDLE, keep="ahead")
+    rig.finish()
+    job = rig.submit([11] * 60, priority=Priority.REFRESH)
+    rig.finish()
+    check(tiny, job)
+
+
+def test_idle_sessions_cannot_lock_a_query_out(tiny_model, tiny):
+    rig = Rig(tiny_model, cells=100)
+    for session in (10, 11):
+        rig.submit([session] * 45, [], Priority.REFRESH, keep=session)
+    rig.finish()
+    jobs = [rig.submit([token] * 50) for token in (12, 13, 14)]
+    rig.finish()
+    check(tiny, *jobs)
+
+
+def test_what_can_never_fit_is_refused_at_once(tiny_model):
+    with pytest.raises(TooLong, match="pool has 100"):
+        Rig(tiny_model, cells=100).submit([10] * 98)
+    with pytest.raises(TooLong, match="model has 1024"):
+        Rig(tiny_model).submit([10] * 1000, [Branch((5,), max_tokens=50)])
+
+
+def test_a_cancelled_query_frees_its_cells_and_spares_its_sessions(rig):
+    job = rig.submit(range(10, 40), [Branch((5,), max_tokens=100)], keep="s")
+    rig.engine.step()
+    job.cancel()
+    assert (rig.finish(), rig.held) == ([], 30)
+    rig.submit([9], keep="s")
+    rig.engine.forget("s")
+    rig.finish()
+    assert rig.held == 0
+
+
+def test_a_failed_pass_fails_its_jobs_and_nothing_else(rig, tiny):
+    rig.failure = MemoryError("out of memory")
+    failed = rig.submit(range(10, 40), keep="s")
+    rig.finish()
+    assert isinstance(failed.readings[0].exception(0), HeadstartError)
+    rig.failure = None
+    again = rig.submit(range(10, 40), keep="s")
+    rig.finish()
+    check(tiny, again)
+
+
+def test_the_model_runs_on_a_thread_of_its_own(tiny_model):
+    threads = []
+    with Engine(tiny_model) as engine:
+        job = Job((10,), [Branch((5,), max_tokens=1)], Priority.QUERY)
+        job.on_token = lambda _: threads.append(threading.current_thread().name)
+        engine.submit(job).readings[0].result(60)
+    assert threads == ["engine"]

@@ -1,0 +1,110 @@
+"""The main job with a real model, real prices, a real bus and separate processes."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+import psutil
+import pytest
+import transformers
+
+from headstart.bench import index_history
+from headstart.bench.local_server import command, free_port, local_server
+from headstart.client import Client
+from headstart.schemas.queries import Query
+from tests.support.api import FIRES, calling, path
+from tests.support.data import record, records, write_bars
+from tests.support.models import REAL_MODEL, assert_equals_fresh, reference
+
+POOL_MB = 256
+
+
+def headstart(*arguments):
+    result = subprocess.run(command(*arguments), capture_output=True, text=True)
+    assert result.returncode == 0, result.stderr
+    return result.stdout
+
+
+@pytest.fixture(scope="module")
+def demo(tmp_path_factory):
+    """The demo's output, and the folder in which it left a calibration."""
+    folder = tmp_path_factory.mktemp("demo")
+    return headstart("demo", "--days", 11, "--data-dir", folder, "--pool-mb", POOL_MB), folder / "demo"
+
+
+def test_the_demo_certifies_a_gate_that_fires_and_times_each_path(demo):
+    output, _ = demo
+    assert "Certified on" in output
+    assert "2018-12-31 SP500     2506.85" in output
+    assert "The gate fired on 22 of 22 queries. 22 answers matched" in output
+    assert all(f"\n{name} " in output for name in ("fast", "fall-through", "cold"))
+
+
+def peak_memory(pid):
+    status = Path(f"/proc/{pid}/status")
+    if not status.exists():
+        return psutil.Process(pid).memory_info().rss
+    return 1024 * next(int(line.split()[1]) for line in status.read_text().splitlines() if line.startswith("VmHWM"))
+
+
+async def test_real_prices_go_from_replay_through_kafka_and_redis_to_the_gateway(
+    demo, kafka, redis_url, topic, tmp_path
+):
+    series = [bar for bar in index_history.split()[1] if bar.symbol == "SP500"]
+    working = ["worker", "--redis", redis_url, "--kafka", kafka, "--data-dir", demo[1], "--pool-mb", POOL_MB]
+    with (
+        local_server(working) as worker,
+        local_server(["gateway", "--redis", redis_url]) as gateway,
+        Client(gateway.url) as client,
+    ):
+        headstart("subscribe", topic, "--url", gateway.url)
+        sent, answers = 0, []
+        async with calling(gateway.url) as api:
+            for day in ("2015-08-25", "2016-03-31", "2018-01-26", "2018-02-08", "2018-08-29", "2018-12-24"):
+                end = 1 + [str(bar.time.date()) for bar in series].index(day)
+                headstart(
+                    "replay", write_bars(tmp_path / "more.jsonl", series[sent:end]), "--kafka", kafka, "--topic", topic
+                )
+                sent = end
+                await api.until("SP500", lambda info, end=end: info["records"] == end)
+                await api.ready("SP500")
+                answer = client.ask("SP500", Query(question="Which way is the price going?"))
+                assert (answer.path, answer.risk_bound, answer.as_of) == ("fast", 0.05, series[end - 1].time)
+                assert answer.answer == ("up" if series[end - 1].close > series[end - 32].close else "down")
+                answers.append(answer.answer)
+        assert answers == ["down", "up", "up", "down", "up", "down"]
+
+        pieces = []
+        text = client.ask("SP500", Query(question="Describe the prices.", max_tokens=12, explain=True), pieces.append)
+        assert (text.path, "".join(pieces), len(pieces) > 3) == ("resume", text.answer, True)
+        assert text.prompt == transformers.AutoTokenizer.from_pretrained(REAL_MODEL).decode(text.prompt_token_ids)
+
+        if "on cpu" in worker.log.read_text():
+            assert_equals_fresh(REAL_MODEL, text.prompt_token_ids, text.top_logits)
+            weights = sum(each.nbytes for each in reference(REAL_MODEL).parameters())
+            assert peak_memory(worker.process.pid) < weights + POOL_MB * 2**20 + 10**9
+        if sys.platform == "linux":
+            libraries = {
+                name: " ".join(each.path for each in psutil.Process(server.process.pid).memory_maps())
+                for name, server in {"worker": worker, "gateway": gateway}.items()
+            }
+            assert ("libtorch" in libraries["worker"], "libtorch" in libraries["gateway"]) == (True, False)
+
+
+@pytest.mark.parametrize("on_redis", [False, True])
+async def test_what_was_acknowledged_survives_a_kill(tmp_path, tiny, redis_url, on_redis):
+    arguments = ["serve", "--model", tiny, "--pool-mb", 1, "--data-dir", tmp_path, *(["--redis", redis_url] * on_redis)]
+    port, rollback = free_port(), {"body": {"records": 1}, "headers": {"Idempotency-Key": "once"}}
+    with local_server(arguments, port) as server:
+        async with calling(server.url) as api:
+            await api.ok("PUT", path("SPY"), FIRES)
+            await api.push("SPY", records(6), wait=False)
+            await api.ok("POST", path("SPY", "rollback"), **rollback)
+            await api.push("SPY", [record(9)], wait=False)
+        server.process.kill()
+    with local_server(arguments, port) as server:
+        async with calling(server.url) as api:
+            assert await api.ok("POST", path("SPY", "rollback"), **rollback) == {"version": 3}
+            assert (await api.ready())["records"] == 6
+            assert ((await api.ask())["version"], (await api.ask())["path"]) == (4, "fast")
+    assert server.process.returncode == 0

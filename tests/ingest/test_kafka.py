@@ -1,0 +1,149 @@
+"""Subscriptions against a real broker."""
+
+import json
+
+import pytest
+from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, TopicPartition
+from aiokafka.admin import AIOKafkaAdminClient
+
+from headstart.infra.store.embedded import EmbeddedStore
+from headstart.infra.subscriptions import Subscriptions
+from headstart.schemas.errors import Unavailable
+from tests.support.api import FIRES, NEVER_FIRES, eventually, path, serving
+from tests.support.data import record, records
+
+STANDING = {"high": {"question": "Is it high?", "choices": ["yes", "no"]}}
+
+
+@pytest.fixture
+async def send(kafka, topic):
+    async with AIOKafkaProducer(bootstrap_servers=kafka) as producer:
+
+        async def send(key, *values):
+            for value in values:
+                encoded = value if isinstance(value, bytes | None) else json.dumps(value).encode()
+                await producer.send_and_wait(topic, encoded, key and key.encode())
+
+        yield send
+
+
+async def subscribe(api, topic, **fields):
+    return await api.ok("PUT", f"/v1/subscriptions/{topic}", {"topics": [topic], "profile": FIRES} | fields)
+
+
+async def holding(api, session_id, count):
+    return await api.until(session_id, lambda info: info["records"] == count)
+
+
+async def test_each_symbol_gets_a_session_with_the_subscriptions_profile_and_standing_queries(
+    tmp_path, tiny, kafka, topic, send
+):
+    await send("IWM", record(0))
+    await send("BTC/USD", records(3), record(3))
+    async with serving(tmp_path, tiny, kafka=kafka) as api:
+        await subscribe(api, topic, symbols=["SPY", "BTC/USD"], session_id="{symbol}@1m", standing=STANDING)
+        await send(None, [record(minute, symbol="SPY") for minute in range(5)])
+        for session_id, count in (("BTC/USD@1m", 4), ("SPY@1m", 5)):
+            await holding(api, session_id, count)
+            await api.ready(session_id)
+            assert [(await api.ask(session_id, **query))["path"] for query in ({}, STANDING["high"])] == [
+                "fast",
+                "standing",
+            ]
+        await api.ok("DELETE", f"/v1/subscriptions/{topic}")
+        assert await api.ok("GET", "/v1/subscriptions") == {"subscriptions": []}
+        assert len((await api.ok("GET", "/v1/sessions"))["sessions"]) == 2
+
+
+async def test_a_bad_message_is_counted_logged_and_skipped(tmp_path, tiny, kafka, topic, send, caplog):
+    await send("SPY", record(0), b"not json", {"time": 1}, None, [record(1), {"close": "x"}], record(2))
+    async with serving(tmp_path, tiny, kafka=kafka) as api:
+        before = await api.metric("headstart_bad_messages_total")
+        await subscribe(api, topic)
+        await holding(api, "SPY", 3)
+        assert await api.metric("headstart_bad_messages_total") - before == 3
+    assert "at offset 2: close: Field required" in caplog.text
+
+
+async def test_a_subscription_comes_back_after_a_restart_and_kafka_shows_no_lag(tmp_path, tiny, kafka, topic, send):
+    async with serving(tmp_path, tiny, kafka=kafka) as api:
+        await subscribe(api, topic)
+        await send("SPY", *records(4))
+        await holding(api, "SPY", 4)
+    await send("SPY", *records(4, 7))
+    async with serving(tmp_path, tiny, kafka=kafka) as api:
+        await holding(api, "SPY", 7)
+        admin = AIOKafkaAdminClient(bootstrap_servers=kafka)
+        await admin.start()
+
+        async def committed():
+            offsets = await admin.list_consumer_group_offsets(f"headstart.{topic}")
+            return sum(each.offset for each in offsets.values()) == 7
+
+        await eventually(committed)
+        await admin.close()
+
+
+@pytest.mark.parametrize(
+    "failing", [(EmbeddedStore, "commit"), (Subscriptions, "set_floors"), (Subscriptions, "floors")]
+)
+async def test_a_failure_at_any_step_of_a_commit_loses_and_doubles_nothing(
+    tmp_path, tiny, kafka, topic, send, monkeypatch, failing
+):
+    step, failures = getattr(*failing), []
+
+    async def failing_once(*arguments, **options):
+        if not failures:
+            failures.append(arguments)
+            raise Unavailable("the store went away")
+        return await step(*arguments, **options)
+
+    monkeypatch.setattr(*failing, failing_once)
+    # If these were taken twice, the first would undo the correction for a moment, and bump the version.
+    await send("SPY", [record(0, 1), record(1), record(0, 2)])
+    async with serving(tmp_path, tiny, kafka=kafka) as api:
+        before = await api.metric("headstart_records_total")
+        await subscribe(api, topic)
+        await holding(api, "SPY", 2)
+        await send("SPY", record(2))
+        assert (await holding(api, "SPY", 3))["version"] == 2
+        assert (len(failures), await api.metric("headstart_records_total") - before) == (1, 4)
+
+
+async def test_reading_a_topic_again_does_not_undo_a_rollback_or_a_delete(tmp_path, tiny, kafka, topic, send):
+    async with serving(tmp_path, tiny, kafka=kafka) as api:
+        await send("SPY", *records(5), record(0, symbol="GONE"))
+        await subscribe(api, topic)
+        await holding(api, "SPY", 5)
+        await holding(api, "GONE", 1)
+        await api.ok("POST", path("SPY", "rollback"), {"records": 2})
+        await api.ok("DELETE", path("GONE"))
+        await api.ok("DELETE", f"/v1/subscriptions/{topic}")
+        await subscribe(api, topic, standing=STANDING)
+        assert (await api.until("SPY", lambda info: info["standing"]))["records"] == 3
+        assert (await api.send("GET", path("GONE"))).status_code == 404
+
+
+async def test_records_reach_a_session_that_another_worker_owns(tmp_path, tiny, kafka, redis_url, topic, send):
+    async with serving(tmp_path, tiny, redis=redis_url) as owner, serving(tmp_path, tiny, redis=redis_url, kafka=kafka):
+        await owner.create(bars=3)
+        await subscribe(owner, topic)
+        await send("SPY", *records(3, 6))
+        assert (await holding(owner, "SPY", 6))["as_of"] == "2023-11-14T22:18:20Z"
+
+
+@pytest.mark.parametrize(("profile", "changes"), [(FIRES, False), (NEVER_FIRES, False), (FIRES, True)])
+async def test_the_output_topic_carries_what_a_listener_hears(tmp_path, tiny, kafka, topic, send, profile, changes):
+    output = f"{topic}-answers"
+    async with serving(tmp_path, tiny, kafka=kafka) as api, api.listen() as next_event:
+        await subscribe(api, topic, profile=profile, output={"topic": output, "changes": changes})
+        heard = []
+        for minute in range(1, 20):
+            await send("SPY", [record(each, 100 + each * 37 % 11) for each in (minute - 1, minute)])
+            heard.append({name: value for name, value in (await next_event()).items() if name != "id"})
+        expected = [event for event in heard if event["changed"] or not changes]
+        async with AIOKafkaConsumer(output, bootstrap_servers=kafka, auto_offset_reset="earliest") as consumer:
+            messages = [await eventually(consumer.getone) for _ in expected]
+            place = TopicPartition(output, messages[-1].partition)
+            assert (await consumer.end_offsets([place]))[place] == len(expected) > 1
+    assert [(message.key, json.loads(message.value)) for message in messages] == [(b"SPY", each) for each in expected]

@@ -1,0 +1,113 @@
+"""A real server in the test's own event loop, and a thin caller for it."""
+
+import asyncio
+import inspect
+from contextlib import asynccontextmanager
+from urllib.parse import quote
+
+import httpx2
+from prometheus_client.parser import text_string_to_metric_families
+
+from headstart import server
+from headstart.infra.settings import ModelSettings, ServerSettings
+from tests.support.data import records
+from tests.support.models import pool_mb
+
+FIRES = {"window": 4, "gate": {"threshold": 0}}
+NEVER_FIRES = {"window": 4, "gate": {"threshold": 1000}}
+NO_REUSE = {"speculation": {"cache": False, "promoted": 0}}
+
+
+async def eventually(check, seconds=60):
+    """Returns the check's first true result. The limit only keeps a failure from hanging."""
+    async with asyncio.timeout(seconds):
+        while True:
+            result = check()
+            if result := await result if inspect.isawaitable(result) else result:
+                return result
+            await asyncio.sleep(0.02)
+
+
+class Api:
+    def __init__(self, http):
+        self.http = http
+        self.url = str(http.base_url)
+
+    async def send(self, method, path, body=None, **options):
+        return await self.http.request(method, path, json=body, **options)
+
+    async def ok(self, method, path, body=None, **options):
+        response = await self.send(method, path, body, **options)
+        assert response.status_code == 200, response.text
+        return response.json()
+
+    async def error(self, method, path, body=None, **options):
+        response = await self.send(method, path, body, **options)
+        return response.status_code, response.json()["error"]["code"], response.json()["error"]["message"]
+
+    async def create(self, session_id="SPY", profile=FIRES, bars=6):
+        await self.ok("PUT", path(session_id), profile)
+        return await self.push(session_id, records(bars))
+
+    async def push(self, session_id, sent, *, wait=True):
+        outcome = await self.ok("POST", path(session_id, "records"), {"records": sent})
+        if wait:
+            await self.ready(session_id)
+        return outcome
+
+    async def ask(self, session_id="SPY", **query):
+        return await self.ok("POST", path(session_id, "query"), query)
+
+    async def session(self, session_id="SPY"):
+        return await self.ok("GET", path(session_id))
+
+    async def until(self, session_id, condition):
+        async def check():
+            response = await self.send("GET", path(session_id))
+            return response.json() if response.is_success and condition(response.json()) else None
+
+        return await eventually(check)
+
+    async def ready(self, session_id="SPY"):
+        return await self.until(session_id, lambda info: info["ready_version"] == info["version"])
+
+    async def metric(self, name, **labels):
+        families = text_string_to_metric_families((await self.send("GET", "/metrics")).text)
+        samples = (sample for family in families for sample in family.samples)
+        return sum(
+            sample.value for sample in samples if sample.name == name and labels.items() <= sample.labels.items()
+        )
+
+    @asynccontextmanager
+    async def listen(self, query="", **options):
+        """Yields a function that gives the next event, with its id under `id`."""
+        async with self.http.stream("GET", f"/v1/events?{query}", **options) as response:
+            assert response.status_code == 200
+            events = aiter(httpx2.EventSource(response))
+
+            async def next_event():
+                async with asyncio.timeout(60):
+                    while not (event := await anext(events)).data:
+                        pass
+                return event.json() | {"id": event.id}
+
+            yield next_event
+
+
+def path(session_id, *rest):
+    return "/".join(["/v1/sessions", quote(session_id, safe=""), *rest])
+
+
+@asynccontextmanager
+async def calling(url):
+    async with httpx2.AsyncClient(base_url=url, timeout=120, trust_env=False) as http:
+        yield Api(http)
+
+
+@asynccontextmanager
+async def serving(data_dir, model, *, gateway=True, cells=8000, port=0, **settings):
+    """No model makes it a gateway alone."""
+    model_settings = ModelSettings(model, pool_mb=pool_mb(cells)) if model else None
+    given = ServerSettings(port=port, data_dir=data_dir, model=model_settings, **settings)
+    async with server.running(given, gateway=gateway) as url, calling(url) as api:
+        yield api

@@ -1,0 +1,86 @@
+"""Tiny random models, and plain transformers as the reference for their logits."""
+
+import functools
+
+import tokenizers
+import torch
+import transformers
+
+from headstart.schemas.profile import Profile
+
+REAL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+CHAT_ML = (
+    "{% for message in messages %}<|im_start|>{{ message.role }}\n{{ message.content }}<|im_end|>\n{% endfor %}"
+    "{% if add_generation_prompt %}<|im_start|>assistant\n{% endif %}"
+)
+CORPUS = f"""{Profile().system} Prices, oldest first: Overall change: Which way did the price go? system user assistant
+Overall, the price went up down flat. Answer with one of: yes, no, high low rising falling bullish bearish"""
+SIZES = {
+    "hidden_size": 32,
+    "intermediate_size": 64,
+    "num_hidden_layers": 2,
+    "num_attention_heads": 4,
+    "num_key_value_heads": 2,
+    "head_dim": 8,
+    "max_position_embeddings": 1024,
+    # Large enough for every token of the context to move the logits by far more than the tolerance.
+    "initializer_range": 0.3,
+    "tie_word_embeddings": False,
+    "bos_token_id": 0,
+    "eos_token_id": 1,
+    "pad_token_id": 1,
+}
+CELL_BYTES = 2 * 2 * 2 * 8 * 4
+
+
+def pool_mb(cells):
+    return cells * CELL_BYTES / 2**20
+
+
+def tiny_tokenizer(chat_template=CHAT_ML):
+    backend = tokenizers.Tokenizer(tokenizers.models.BPE())
+    backend.pre_tokenizer = tokenizers.pre_tokenizers.ByteLevel(add_prefix_space=False)
+    backend.decoder = tokenizers.decoders.ByteLevel()
+    trainer = tokenizers.trainers.BpeTrainer(
+        special_tokens=["<|im_start|>", "<|im_end|>"],
+        initial_alphabet=tokenizers.pre_tokenizers.ByteLevel.alphabet(),
+        show_progress=False,
+    )
+    backend.train_from_iterator([CORPUS], trainer)
+    backend.add_tokens(["<tool_call>"])
+    return transformers.PreTrainedTokenizerFast(
+        tokenizer_object=backend, eos_token="<|im_end|>", chat_template=chat_template
+    )
+
+
+def save_tiny_model(folder, architecture="llama", seed=0, dtype=torch.bfloat16, **settings):
+    """After "went" it says " up" or " down", so that the gate can fire. Which of them is random."""
+    tokenizer = tiny_tokenizer()
+    config = transformers.AutoConfig.for_model(architecture, vocab_size=len(tokenizer), **SIZES | settings)
+    torch.manual_seed(seed)
+    network = transformers.AutoModelForCausalLM.from_config(config)
+    went, up, down = tokenizer.encode(" went up down")
+    with torch.no_grad():
+        embedding, head = network.get_input_embeddings().weight, network.get_output_embeddings().weight
+        embedding[went, 0] = 30
+        head[[up, down], 0] = 3
+    network.to(dtype).save_pretrained(folder)
+    tokenizer.save_pretrained(folder)
+    return str(folder)
+
+
+@functools.cache
+def reference(folder):
+    return transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32, attn_implementation="eager")
+
+
+@torch.inference_mode()
+def fresh_logits(folder, ids):
+    return reference(folder)(torch.tensor([list(ids)]), use_cache=False).logits[0]
+
+
+def assert_equals_fresh(folder, ids, top_logits):
+    expected = fresh_logits(folder, ids)[-1]
+    tokens, logits = zip(*top_logits, strict=True)
+    torch.testing.assert_close(torch.tensor(logits), expected[list(tokens)], atol=1e-3, rtol=0)
+    torch.testing.assert_close(torch.tensor(logits), expected.topk(len(logits)).values, atol=1e-3, rtol=0)

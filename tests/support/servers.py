@@ -1,0 +1,62 @@
+"""Real Redis and Kafka servers on free loopback ports."""
+
+import os
+import shutil
+import socket
+import subprocess
+import sys
+import time
+from contextlib import contextmanager
+from pathlib import Path
+
+import pytest
+
+from headstart.bench.local_server import free_port
+
+LOCAL_KAFKA = Path(__file__).parents[2] / "infra" / "deploy" / "local_kafka.py"
+
+
+def require(program, package):
+    if not shutil.which(program):
+        (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(
+            f"{program} is not installed; on Debian: apt-get install {package}"
+        )
+
+
+@contextmanager
+def _listening(command, port, log):
+    with log.open("ab") as output:
+        process = subprocess.Popen(list(map(str, command)), stdout=output, stderr=output)
+    try:
+        deadline = time.monotonic() + 300
+        while not _accepts(port):
+            assert process.poll() is None, log.read_text()
+            assert time.monotonic() < deadline, log.read_text()
+            time.sleep(0.05)
+        yield process
+    finally:
+        process.kill()
+        process.wait()
+
+
+def _accepts(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
+@contextmanager
+def redis_server(folder, port=None):
+    require("redis-server", "redis-server")
+    port = port or free_port()
+    durable = ["--appendonly", "yes", "--appendfsync", "always", "--save", "", "--dir", folder]
+    with _listening(["redis-server", "--bind", "127.0.0.1", "--port", port, *durable], port, folder / "redis.log"):
+        yield f"redis://127.0.0.1:{port}"
+
+
+@contextmanager
+def kafka_broker(folder):
+    require("java", "default-jre-headless")
+    require("mvn", "maven")
+    port = free_port()
+    with _listening([sys.executable, LOCAL_KAFKA, "--port", port, "--data-dir", folder], port, folder / "kafka.log"):
+        yield f"127.0.0.1:{port}"
