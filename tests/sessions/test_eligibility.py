@@ -5,10 +5,15 @@ import pytest
 from headstart.schemas.queries import Question
 from headstart.sessions.eligibility import is_trend_query
 
-LINES = Path(__file__).with_name("phrasings.tsv").read_text(encoding="utf-8").splitlines()
-LABELLED = [line.split("\t") for line in LINES if not line.startswith("#")]
-TREND = [question for label, question in LABELLED if label == "trend"]
-NEAR_MISSES = [question for label, question in LABELLED if label != "trend"]
+
+def phrasings_in(name):
+    lines = Path(__file__).with_name(name).read_text(encoding="utf-8").splitlines()
+    labelled = [line.split("\t") for line in lines if not line.startswith("#")]
+    return [[question for label, question in labelled if (label == "trend") is trend] for trend in (True, False)]
+
+
+TREND, NEAR_MISSES = phrasings_in("phrasings.tsv")
+UNSEEN_TREND, UNSEEN_NEAR_MISSES = phrasings_in("unseen_phrasings.tsv")
 
 
 def eligible(question, session_id="SPY", phrasings=(), **fields):
@@ -27,8 +32,14 @@ def test_ordinary_phrasings_reach_the_gate_in_any_case_and_punctuation():
     assert [spelt for question in TREND for spelt in spellings(question) if not eligible(spelt)] == []
 
 
+def test_so_do_most_that_the_grammar_was_not_written_for():
+    assert sum(map(eligible, UNSEEN_TREND)) >= 74
+
+
 def test_no_near_miss_does():
-    assert [spelt for question in NEAR_MISSES for spelt in spellings(question) if eligible(spelt)] == []
+    assert [
+        spelt for question in NEAR_MISSES + UNSEEN_NEAR_MISSES for spelt in spellings(question) if eligible(spelt)
+    ] == []
 
 
 @pytest.mark.parametrize(
