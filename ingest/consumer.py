@@ -8,6 +8,7 @@ A poll is committed in this order, and a crash between any two steps repeats wor
 
 import asyncio
 import logging
+import time
 from collections import defaultdict
 from collections.abc import Collection, Iterable
 from contextlib import suppress
@@ -29,6 +30,7 @@ log = logging.getLogger(__name__)
 
 POLL_MS = 500
 MESSAGES_PER_POLL = 2000
+SILENCE_CHECK_SECONDS = 10
 SESSION_TIMEOUT_MS = 10_000
 # How soon a topic that is created after its subscription is noticed.
 METADATA_AGE_MS = 3000
@@ -40,6 +42,7 @@ class Consumer(ConsumerRebalanceListener):  # type: ignore[misc]
         self._subscription = subscription = stored.subscription
         self._template = Template(profile=subscription.profile, standing=subscription.standing)
         self._misplaced: Exception | None = None
+        self._missing_topics: set[str] = set()
 
     async def run(self) -> None:
         """Ends at any failure. The next run resumes from the floors, so no poll is ever passed over."""
@@ -56,12 +59,16 @@ class Consumer(ConsumerRebalanceListener):  # type: ignore[misc]
         self._consumer.subscribe(self._subscription.topics, listener=self)
         try:
             await self._consumer.start()
+            next_check = 0.0
             while True:
                 polled = await self._consumer.getmany(timeout_ms=POLL_MS, max_records=MESSAGES_PER_POLL)
                 if self._misplaced:
                     raise self._misplaced
                 if polled:
                     await self._commit(polled)
+                elif time.monotonic() > next_check:
+                    next_check = time.monotonic() + SILENCE_CHECK_SECONDS
+                    await self._explain_silence()
         except KafkaError as error:
             raise Unavailable(f"Kafka at {self._kafka} is unavailable: {error}") from error
         finally:
@@ -73,14 +80,27 @@ class Consumer(ConsumerRebalanceListener):  # type: ignore[misc]
     async def on_partitions_assigned(self, assigned: Collection[TopicPartition]) -> None:
         try:
             floors = await self._subscriptions.floors(self._stored)
-            for partition in assigned:
-                if (floor := floors.get(_source(partition))) is not None:
-                    self._consumer.seek(partition, floor)
-                else:
+            for partition, end in (await self._consumer.end_offsets(list(assigned))).items():
+                if (floor := floors.get(_source(partition))) is None:
                     await self._consumer.seek_to_beginning(partition)
+                    continue
+                if floor > end:
+                    log.error(
+                        "%s ends at offset %d, below the %d already read: if the topic was made anew, sessions will "
+                        "skip its records as seen, so use another topic name",
+                        *(_source(partition), end, floor),
+                    )
+                self._consumer.seek(partition, floor)
         except Exception as error:
             # aiokafka would only log it, and go on from Kafka's offsets.
             self._misplaced = error
+
+    async def _explain_silence(self) -> None:
+        """A poll is just as empty when the broker is gone, which makes this raise, or when a topic is misspelt."""
+        missing = set(self._subscription.topics) - await self._consumer.topics()
+        for topic in missing - self._missing_topics:
+            log.warning("subscription %r is waiting for the topic %r to exist", self._subscription.name, topic)
+        self._missing_topics = missing
 
     async def _commit(self, polled: dict[TopicPartition, list[ConsumerRecord]]) -> None:
         feeds = self._feeds(message for messages in polled.values() for message in messages)

@@ -68,7 +68,10 @@ def _columns(
                 raise InvalidInput(f"{source}: there are two columns called {name}")
             columns[field] = names.index(name)
         elif field in required:
-            raise InvalidInput(f"{source}: the header needs a column called {' or '.join(synonyms)}")
+            raise InvalidInput(
+                f"{source}: the first line must be a header with a column called {' or '.join(synonyms)}, "
+                f"and it has {', '.join(names)!r:.120}"
+            )
     return columns
 
 

@@ -28,11 +28,16 @@ BLANKS = {"", "null", "nan", "na", "n/a"}
 
 def read_files(paths: Iterable[Path], symbol: str | None = None) -> list[Bar]:
     """Merged by time, oldest first. Rows with the same time keep their order, so the last one is the correction."""
-    return sorted((bar for path in paths for bar in _read(path, symbol)), key=lambda bar: bar.time)
+    bars = sorted((bar for path in paths for bar in _read(path, symbol)), key=lambda bar: bar.time)
+    if corrections := len(set(bars)) - len({(bar.symbol, bar.time) for bar in bars}):
+        log.warning("%d bar(s) have the symbol and time of an earlier one, and will replace it", corrections)
+    return bars
 
 
 def _read(path: Path, symbol: str | None) -> list[Bar]:
     text = read_text(path)
+    if not text.strip():
+        raise InvalidInput(f"{path} is empty")
     rows = _json_rows(text, path) if text.lstrip().startswith(("{", "[")) else _csv_rows(text, path)
     bars = []
     for source, row in rows:
@@ -44,7 +49,10 @@ def _read(path: Path, symbol: str | None) -> list[Bar]:
     named = sorted({str(bar.symbol) for bar in bars})
     if symbol and symbol not in named:
         raise InvalidInput(f"{path} names its symbols, and {symbol!r} is not among them: {', '.join(named[:10])}")
-    return [bar for bar in bars if symbol in (None, bar.symbol)]
+    chosen = [bar for bar in bars if symbol in (None, bar.symbol)]
+    if len(chosen) < len(bars):
+        log.warning("%s: left out %d bar(s) of symbols other than %s", path, len(bars) - len(chosen), symbol)
+    return chosen
 
 
 def _json_rows(text: str, path: Path) -> Iterator[tuple[str, object]]:

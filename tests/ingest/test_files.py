@@ -57,6 +57,12 @@ def test_files_are_merged_by_time_and_named_by_column_flag_or_file(saved):
         read_files([named], "IWM")
 
 
+def test_bars_that_are_left_out_or_replaced_are_reported(saved, caplog):
+    read_files([saved("ticker,date,close\nA,2024-03-01,1\nA,2024-03-01,2\nB,2024-03-01,1\n")], "A")
+    assert "left out 1 bar(s)" in caplog.text
+    assert "1 bar(s) have the symbol and time of an earlier one" in caplog.text
+
+
 def test_rows_without_a_close_are_skipped_with_a_warning(saved, caplog):
     assert read_files([saved(PLAIN + "2024-03-05,null,null,null,null,null,null\n")]) == BARS
     assert "skipped 1 row(s) with no close" in caplog.text
@@ -66,7 +72,8 @@ def test_rows_without_a_close_are_skipped_with_a_warning(saved, caplog):
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        ("", "header needs"),
+        ("", "is empty"),
+        ("My prices\n" + PLAIN, "line 1: .* it has 'my prices'"),
         ("date,close\n", "no bars"),
         ("date,price\n2024-03-01,1\n", "line 1: .* close"),
         ("date,close,close\n2024-03-01,1,2\n", "two columns"),

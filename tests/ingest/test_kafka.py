@@ -9,6 +9,7 @@ from aiokafka.admin import AIOKafkaAdminClient
 from headstart.infra.store.embedded import EmbeddedStore
 from headstart.infra.subscriptions import Subscriptions
 from headstart.schemas.errors import Unavailable
+from headstart.schemas.subscriptions import SubscriptionInfo
 from tests.support.api import FIRES, NEVER_FIRES, eventually, path, serving
 from tests.support.data import record, records
 
@@ -147,3 +148,14 @@ async def test_the_output_topic_carries_what_a_listener_hears(tmp_path, tiny, ka
             place = TopicPartition(output, messages[-1].partition)
             assert (await consumer.end_offsets([place]))[place] == len(expected) > 1
     assert [(message.key, json.loads(message.value)) for message in messages] == [(b"SPY", each) for each in expected]
+
+
+async def test_a_topic_that_ends_below_its_floor_is_reported(tmp_path, tiny, kafka, topic, send, caplog):
+    await send("SPY", record(0))
+    store = EmbeddedStore(tmp_path)
+    subscriptions = Subscriptions(store)
+    await subscriptions.put(SubscriptionInfo(name="old", topics=[topic]))
+    await subscriptions.set_floors(await subscriptions.get("old"), {f"{topic}:0": 500})
+    await store.close()
+    async with serving(tmp_path, tiny, kafka=kafka):
+        await eventually(lambda: "below the 500 already read" in caplog.text)
