@@ -44,8 +44,10 @@ class Front:
 
         # Routing on the raw path keeps the slash in `BTC%2FUSD` from splitting it. Routes decode their ids.
         scope["path"] = scope["raw_path"].decode("latin-1")
-        # Every body is JSON, whatever a bare `curl -d` calls it.
-        scope["headers"] = [JSON_CONTENT, *(pair for pair in scope["headers"] if pair[0] != JSON_CONTENT[0])]
+        # Every body is JSON, whatever a bare `curl -d` calls it. A web page has to say so, or any site could post here.
+        given = dict(scope["headers"])
+        if b"origin" not in given:
+            scope["headers"] = list((given | dict([JSON_CONTENT])).items())
         return await self._app(scope, receive_again, send)
 
     async def _fast_path(self, scope: Scope, body: bytes) -> bytes | None:

@@ -97,6 +97,13 @@ async def test_a_bare_curl_works(api):
     assert (await api.ok("POST", QUERY))["path"] == "fast"
 
 
+async def test_a_web_page_cannot_post_a_form_that_changes_a_session(api):
+    await api.create()
+    page = {"Origin": "https://example.com", "Content-Type": "text/plain"}
+    assert (await api.error("POST", path("SPY", "rollback"), content=b'{"records": 1}', headers=page))[0] == 422
+    assert (await api.session())["records"] == 6
+
+
 async def test_a_retried_mutation_counts_once(either_api):
     api = either_api
     await api.create()
