@@ -26,4 +26,4 @@ lint: install
 	@rm -rf $(NESTED)/headstart && mkdir -p $(NESTED)/headstart
 	@ln -s $(addprefix "$(CURDIR)"/,$(FOLDERS)) "$(CURDIR)"/headstart/* $(NESTED)/headstart/
 	cd $(NESTED) && $(BIN)/mypy --config-file ../../pyproject.toml -p headstart
-	cd $(NESTED) && $(BIN)/lint-imports --config ../../pyproject.toml --no-cache
+	cd $(NESTED) && $(BIN)/lint-imports ../../pyproject.toml --no-cache --no-logo

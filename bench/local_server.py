@@ -6,7 +6,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -47,9 +47,7 @@ def environment() -> dict[str, str]:
 
 
 @contextmanager
-def local_server(
-    arguments: Sequence[object], port: int | None = None, on_wait: Callable[[], object] = lambda: None
-) -> Iterator[LocalServer]:
+def local_server(arguments: Sequence[object], port: int | None = None) -> Iterator[LocalServer]:
     """`arguments` start with `serve`, `worker` or `gateway`. Yields once the server is ready."""
     port = port or free_port()
     with tempfile.NamedTemporaryFile("ab", suffix=".log") as log:
@@ -60,7 +58,6 @@ def local_server(
             while b"ready at" not in server.log.read_bytes() or not _ready(server.url):
                 if process.poll() is not None:
                     raise Unavailable(f"the server did not start:\n{server.log.read_text().strip()}")
-                on_wait()
                 time.sleep(POLL_SECONDS)
             yield server
         finally:

@@ -6,7 +6,7 @@ from functools import partial
 from pathlib import Path
 
 from headstart.engine import certification
-from headstart.engine.calibration import Calibrator, Split, check_classes, split_to_certify
+from headstart.engine.calibration import Calibrator, Split, check_classes, split_to_certify, with_quiet_copies
 from headstart.engine.certification import Rate, Trial
 from headstart.engine.engine import Engine
 from headstart.engine.readings import read_all
@@ -69,7 +69,7 @@ def plan(
         if not later:
             raise InvalidInput(f"{symbol} has no whole window that is later than the history calibrated on")
         tests[symbol] = history.spread(later, test_windows)
-    return Plan(profile, risk, split, tests)
+    return Plan(profile, risk, with_quiet_copies(split, labeller), tests)
 
 
 def evaluate(engine: Engine, plan: Plan, data_dir: Path, on_read: Callable[[], object]) -> Iterator[Row]:

@@ -22,6 +22,7 @@ from headstart.sessions.prompt import Layout
 MIN_FIT_WINDOWS, MAX_FIT_WINDOWS = 30, 120
 MIN_PER_CLASS = 3
 FIT_SHARE = 0.75
+QUIET_COPIES, QUIET_SHARE = 30, 0.02
 
 
 @dataclass(frozen=True)
@@ -70,6 +71,17 @@ def split_to_certify(bars: Sequence[Bar], profile: Profile, labeller: Labeller, 
             f"bars. The files give {len(fit) + len(held_out)}: add files, or raise --risk"
         )
     return Split(fit, held_out)
+
+
+def with_quiet_copies(split: Split, labeller: Labeller) -> Split:
+    """Also fits on some windows with their moves shrunk. Held-out windows stay real, and so does the certificate.
+
+    A model's margin narrows as the change does. Daily bars hold few small changes, so a fit on them alone draws the
+    line in the wrong place for a quiet hour.
+    """
+    copies = [history.quieter(window.bars, QUIET_SHARE) for window in history.spread(split.fit, QUIET_COPIES)]
+    labelled = [Window(bars, label) for bars in copies if (label := labeller(bars)) is not None]
+    return Split(split.fit + labelled, split.held_out)
 
 
 def check_classes(split: Split, choices: Sequence[str]) -> None:

@@ -20,9 +20,11 @@ from headstart.engine.packed_linear import pack_linears
 from headstart.engine.pool import KVPool
 from headstart.engine.runner import Runner, survey
 from headstart.engine.tokenizer import ChatTokenizer
-from headstart.infra.settings import ModelSettings
+from headstart.infra.settings import DEFAULT_MODELS, ModelSettings
 from headstart.schemas.errors import UnusableModel
 from headstart.sessions.prompt import digest
+
+log = logging.getLogger(__name__)
 
 CPU_POOL_BYTES = 2**30
 GPU_POOL_SHARE_OF_FREE = 0.7
@@ -49,16 +51,19 @@ def start_loading(settings: ModelSettings) -> Future[Model]:
     Every live thread that has run torch keeps its own OpenMP workers. Once those outnumber the cores they
     sleep between operations, which halves the engine's speed.
     """
+    device = best_device()
+    name = settings.model or DEFAULT_MODELS[device.type]
+    log.info("loading %s", name)
     loading: Future[Model] = Future()
     loading.set_running_or_notify_cancel()
 
     def load() -> None:
         try:
-            loading.set_result(_load(settings))
+            loading.set_result(_load(name, device, settings))
         except Exception as error:
             # transformers reports a missing, broken or unsupported model by many kinds of exception.
             reason = " ".join(str(error).split())[:400]
-            refusal = UnusableModel(f"cannot use the model {settings.model!r}: {reason}")
+            refusal = UnusableModel(f"cannot use the model {name!r}: {reason}")
             refusal.__cause__ = error
             loading.set_exception(refusal)
 
@@ -70,15 +75,19 @@ def best_device() -> torch.device:
     return torch.device("cuda" if torch.cuda.is_available() else "cpu")
 
 
-def _load(settings: ModelSettings) -> Model:
-    device = best_device()
-    dtype = torch.float32
-    if device.type == "cuda":
-        dtype = torch.bfloat16 if torch.cuda.is_bf16_supported() else torch.float16
-    folder = _folder(settings.model)
-    tokenizer = ChatTokenizer(transformers.AutoTokenizer.from_pretrained(settings.model, trust_remote_code=False))
+def best_dtype(device: torch.device) -> torch.dtype:
+    """On most CPUs, narrower types are slower."""
+    if device.type == "cpu":
+        return torch.float32
+    return torch.bfloat16 if torch.cuda.is_bf16_supported() else torch.float16
+
+
+def _load(name: str, device: torch.device, settings: ModelSettings) -> Model:
+    dtype = best_dtype(device)
+    folder = _folder(name)
+    tokenizer = ChatTokenizer(transformers.AutoTokenizer.from_pretrained(name, trust_remote_code=False))
     network: Any = transformers.AutoModelForCausalLM.from_pretrained(
-        settings.model,
+        name,
         dtype=dtype,
         device_map=device,
         attn_implementation="eager",
@@ -98,7 +107,7 @@ def _load(settings: ModelSettings) -> Model:
     check.verify(runner, float32)
     stops = network.generation_config.eos_token_id
     return Model(
-        name=settings.model,
+        name=name,
         fingerprint=digest(_file_hashes(folder), str(dtype), settings.quantize),
         tokenizer=tokenizer,
         runner=runner,

@@ -66,7 +66,7 @@ async def running(settings: ServerSettings, *, gateway: bool) -> AsyncIterator[s
             await stack.enter_async_context(in_background(*public.chores()))
             stack.callback(public.events.close)
         if local and settings.model:
-            log.info("listening at %s; loading %s", url, settings.model.model)
+            log.info("listening at %s", url)
             await worker_stack.enter_async_context(_working(settings, settings.model, store, local, router))
         yield url
 

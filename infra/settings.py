@@ -6,7 +6,8 @@ from typing import Literal
 
 from platformdirs import user_data_path
 
-DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+# docs/quality.md gives the reasons.
+DEFAULT_MODELS = {"cpu": "HuggingFaceTB/SmolLM2-135M-Instruct", "cuda": "HuggingFaceTB/SmolLM2-1.7B-Instruct"}
 DEFAULT_HOST = "127.0.0.1"
 DEFAULT_PORT = 8000
 DEFAULT_WORKER_PORT = 8001
@@ -19,7 +20,8 @@ def default_data_dir() -> Path:
 
 @dataclass(frozen=True)
 class ModelSettings:
-    model: str = DEFAULT_MODEL
+    model: str | None = None
+    """None for the device's default."""
     quantize: Literal["nf4", "int8"] | None = None
     pool_mb: float | None = None
 

@@ -42,6 +42,17 @@ def _cut(series: list[Bar], lengths: Iterator[int], labeller: Labeller, overlap:
             length, first_free = next(lengths), 0 if overlap else end
 
 
+def quieter(bars: Sequence[Bar], share: float) -> list[Bar]:
+    """The same bars with every price's distance from the first close cut to this share."""
+    base = bars[0].close
+
+    def damped(bar: Bar) -> Bar:
+        prices = {name: price for name in ("open", "high", "low", "close") if (price := getattr(bar, name)) is not None}
+        return bar.model_copy(update={name: float(f"{base + (p - base) * share:.6g}") for name, p in prices.items()})
+
+    return list(map(damped, bars))
+
+
 def after(earlier: Sequence[Window], candidates: Iterable[Window]) -> list[Window]:
     """Those that start once all the earlier ones have ended, whatever their symbol."""
     end = max(window.bars[-1].time for window in earlier)

@@ -40,7 +40,7 @@ def latency(url: str | None, redis: str | None, window: int, rounds: int, as_jso
 
     with ExitStack() as stack:
         if url is None:
-            note(f"Starting a server with {model['model']}")
+            note("Starting a server")
             flags = [
                 "--data-dir",
                 stack.enter_context(tempfile.TemporaryDirectory()),

@@ -35,7 +35,7 @@ RISK = click.FloatRange(0, 0.5, min_open=True)
     help="Label windows by arithmetic: up,down[,flat]; rising,falling; rising,falling; high,low.",
 )
 @option("--labels", "label_file", type=options.FILE, help="Label windows from a CSV of time, label and symbol.")
-@option("--windows", type=click.IntRange(40), help="Read at most this many windows.")
+@option("--windows", type=click.IntRange(40), help="Take at most this many windows from the history.")
 @options.symbol
 @options.model
 @options.data_dir
@@ -77,7 +77,13 @@ def calibrate(
         asyncio.run(_share(None, redis))
 
     from headstart.bench import report
-    from headstart.engine.calibration import Calibrator, check_classes, split_to_certify, split_to_fit
+    from headstart.engine.calibration import (
+        Calibrator,
+        check_classes,
+        split_to_certify,
+        split_to_fit,
+        with_quiet_copies,
+    )
     from headstart.engine.engine import Engine
     from headstart.engine.loading import load_model
     from headstart.engine.readings import read_all
@@ -87,7 +93,9 @@ def calibrate(
     else:
         split = split_to_certify(bars, profile, labeller, windows, risk)
     check_classes(split, answers)
-    note(f"Loading {model['model']}")
+    if rule == "trend" and not label_file:
+        split = with_quiet_copies(split, labeller)
+    note("Loading the model")
     with Engine(load_model(ModelSettings(**model))) as engine:
         calibrator = Calibrator(engine.model, profile, asked)
         prompts = calibrator.prompts(split.fit + split.held_out)

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from headstart.client import Client
     from headstart.schemas.records import Bar
 
-RISK, CALIBRATION_WINDOWS = 0.05, 130
+RISK, CALIBRATION_WINDOWS = 0.05, 125
 SHOW_EVERY = 10
 ROW = "{:<11}{:<8}{:>9}{:>17}  {:<8}{:<8}{:>5}{:>8}"
 

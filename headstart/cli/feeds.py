@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 @click.argument("topics", metavar="TOPIC...", nargs=-1, required=True)
 @option("--name", show_default="the first topic", help="Subscribing again under a name replaces the subscription.")
 @options.profile
+@option("--standing", type=options.FILE, help="Standing queries by name, for every session, as JSON or TOML.")
 @options.listing("--symbols", "Only these symbols.")
 @option("--session-id", default="{symbol}", help="A template for the sessions' ids.")
 @option("--output", metavar="TOPIC", help="Write the sessions' answers to this topic.")
@@ -31,6 +32,7 @@ def subscribe(
     topics: tuple[str, ...],
     name: str | None,
     profile_file: Path | None,
+    standing: Path | None,
     symbols: list[str] | None,
     session_id: str,
     output: str | None,
@@ -46,6 +48,7 @@ def subscribe(
         "symbols": symbols,
         "session_id": session_id,
         "profile": options.read_profile(profile_file) if profile_file else None,
+        "standing": options.read_settings(standing) if standing else {},
         "output": {"topic": output, "changes": changes} if output else None,
     }
     subscription = options.connect(url).subscribe(name or topics[0], validated(Subscription, fields))

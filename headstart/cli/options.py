@@ -1,12 +1,15 @@
 """Options that several commands share."""
 
+import json
+import tomllib
 from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
-from headstart.infra.settings import DEFAULT_MODEL, DEFAULT_URL, default_data_dir
+from headstart.infra.settings import DEFAULT_MODELS, DEFAULT_URL, default_data_dir
+from headstart.schemas.errors import InvalidInput
 
 if TYPE_CHECKING:
     from headstart.client import Client
@@ -70,7 +73,12 @@ precision = together(
     ),
 )
 model = together(
-    option("--model", metavar="ID_OR_DIR", default=DEFAULT_MODEL, help="A Hugging Face causal model."),
+    option(
+        "--model",
+        metavar="ID_OR_DIR",
+        show_default=f"{DEFAULT_MODELS['cpu']} on CPU, {DEFAULT_MODELS['cuda']} on a GPU",
+        help="A Hugging Face causal model.",
+    ),
     precision,
 )
 
@@ -81,20 +89,19 @@ def connect(server: str) -> "Client":
     return click.get_current_context().with_resource(Client(server))
 
 
-def read_profile(path: Path | None, **overrides: int | None) -> "Profile":
-    import json
-    import tomllib
+def read_settings(path: Path) -> Any:
+    """JSON, or TOML if the file's name says so."""
+    try:
+        text = path.read_text(encoding="utf-8-sig")
+        return tomllib.loads(text) if path.suffix == ".toml" else json.loads(text)
+    except ValueError as error:
+        raise InvalidInput(f"{path} is not valid {'TOML' if path.suffix == '.toml' else 'JSON'}: {error}") from None
 
+
+def read_profile(path: Path | None, **overrides: int | None) -> "Profile":
     from headstart.schemas.base import validated
-    from headstart.schemas.errors import InvalidInput
     from headstart.schemas.profile import Profile
 
-    fields: dict[str, Any] = {}
-    if path:
-        try:
-            text = path.read_text(encoding="utf-8-sig")
-            fields = tomllib.loads(text) if path.suffix == ".toml" else json.loads(text)
-        except ValueError as error:
-            raise InvalidInput(f"{path} is neither JSON nor a .toml file: {error}") from None
-        validated(Profile, fields, str(path))
+    fields = read_settings(path) if path else {}
+    validated(Profile, fields, str(path))
     return validated(Profile, fields | {name: value for name, value in overrides.items() if value is not None})

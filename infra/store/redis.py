@@ -194,6 +194,6 @@ class RedisStore(Store):
         seconds, microseconds = await self._redis.time()
         return float(seconds + microseconds / 1e6)
 
-    async def _step(self, name: str, session: str, *arguments: object) -> Any:
+    async def _step(self, name: str, session: str, *arguments: Any) -> Any:
         with _reaching_redis():
             return await self._script([session_key(session, part) for part in SCRIPT_KEYS], [name, *arguments])

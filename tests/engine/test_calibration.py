@@ -3,7 +3,7 @@ from functools import partial
 
 import pytest
 
-from headstart.engine.calibration import Calibrator, check_classes, split_to_certify, split_to_fit
+from headstart.engine.calibration import Calibrator, check_classes, split_to_certify, split_to_fit, with_quiet_copies
 from headstart.engine.engine import Engine
 from headstart.engine.readings import read_all
 from headstart.infra import metrics
@@ -27,6 +27,15 @@ def test_pooled_windows_share_no_bar_are_split_by_time_and_cover_every_phase(mos
     for side in (split.fit, split.held_out):
         assert {len(window.bars) for window in side} == {8, 9, 10, 11}
         assert {window.bars[0].symbol for window in side} == {"A", "B"}
+
+
+def test_quiet_copies_join_the_fit_and_never_the_held_out_windows():
+    split = split_to_certify(random_walk(1000), PROFILE, TREND, None, 0.05)
+    widened = with_quiet_copies(split, TREND)
+    assert (widened.held_out, widened.fit[:30]) == (split.held_out, split.fit)
+    for real, copy in zip(split.fit, widened.fit[30:], strict=True):
+        moves = [window.bars[-1].close - window.bars[0].close for window in (real, copy)]
+        assert (copy.label, moves[1]) == (real.label, pytest.approx(moves[0] / 50, abs=1e-3))
 
 
 def test_too_little_history_says_how_much_is_needed():

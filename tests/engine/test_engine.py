@@ -75,6 +75,15 @@ def test_a_fall_through_runs_only_its_own_tokens_and_leaves_no_trace(rig):
     assert (rig.finish(), first.resumed, second.resumed, rig.held) == ([3], False, True, 50)
 
 
+def test_a_correction_in_the_middle_of_a_prefill_spoils_neither_version(tiny_model, tiny):
+    rig = Rig(tiny_model, pass_tokens=8)
+    original = rig.submit(range(10, 50), priority=Priority.REFRESH, keep="s")
+    rig.engine.step()
+    corrected = rig.submit([*range(10, 30), 99, *range(31, 50)], keep="s", version=1)
+    rig.finish()
+    check(tiny, original, corrected)
+
+
 def test_the_pool_is_written_in_place(rig):
     addresses = [table.data_ptr() for table in rig.pool.keys + rig.pool.values]
     rig.submit(range(10, 60))

@@ -113,7 +113,12 @@ QUANTIZED = {
 
 @pytest.mark.parametrize(
     ("device", "quantize"),
-    [("cpu", "nf4"), ("cpu", "int8"), *(pytest.param("cuda", each, marks=needs_cuda) for each in QUANTIZED)],
+    [
+        ("cpu", None),
+        ("cpu", "nf4"),
+        ("cpu", "int8"),
+        *(pytest.param("cuda", each, marks=needs_cuda) for each in QUANTIZED),
+    ],
 )
 def test_at_a_lower_precision_logits_are_close_to_transformers_at_that_precision(
     tmp_path, monkeypatch, device, quantize
@@ -121,10 +126,11 @@ def test_at_a_lower_precision_logits_are_close_to_transformers_at_that_precision
     folder = save_tiny_model(tmp_path, hidden_size=64, head_dim=16, initializer_range=0.05)
     float32 = load(folder)
     monkeypatch.setattr("headstart.engine.loading.best_device", lambda: torch.device(device))
+    dtype = torch.float32 if quantize and device == "cpu" else torch.bfloat16
+    monkeypatch.setattr("headstart.engine.loading.best_dtype", lambda _: dtype)
     model = load(folder, quantize=quantize)
     assert model.fingerprint != float32.fingerprint
     assert model.runner.pool.keys[0].device.type == device
-    dtype = torch.bfloat16 if device == "cuda" else torch.float32
     config = quantize and transformers.BitsAndBytesConfig(**QUANTIZED[quantize], bnb_4bit_compute_dtype=dtype)
     plain = transformers.AutoModelForCausalLM.from_pretrained(
         folder, dtype=dtype, device_map=device, quantization_config=config

@@ -17,6 +17,7 @@ from tests.support.data import record, records, write_bars
 from tests.support.models import REAL_MODEL, assert_equals_fresh, reference
 
 POOL_MB = 256
+MODEL = "--model", REAL_MODEL, "--pool-mb", POOL_MB
 
 
 def headstart(*arguments):
@@ -29,7 +30,7 @@ def headstart(*arguments):
 def demo(tmp_path_factory):
     """The demo's output, and the folder in which it left a calibration."""
     folder = tmp_path_factory.mktemp("demo")
-    return headstart("demo", "--days", 11, "--data-dir", folder, "--pool-mb", POOL_MB), folder / "demo"
+    return headstart("demo", "--days", 11, "--data-dir", folder, *MODEL), folder / "demo"
 
 
 def test_the_demo_certifies_a_gate_that_fires_and_times_each_path(demo):
@@ -51,7 +52,7 @@ async def test_real_prices_go_from_replay_through_kafka_and_redis_to_the_gateway
     demo, kafka, redis_url, topic, tmp_path
 ):
     series = [bar for bar in index_history.split()[1] if bar.symbol == "SP500"]
-    working = ["worker", "--redis", redis_url, "--kafka", kafka, "--data-dir", demo[1], "--pool-mb", POOL_MB]
+    working = ["worker", "--redis", redis_url, "--kafka", kafka, "--data-dir", demo[1], *MODEL]
     with (
         local_server(working) as worker,
         local_server(["gateway", "--redis", redis_url]) as gateway,
