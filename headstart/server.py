@@ -41,7 +41,7 @@ def run(settings: ServerSettings, *, gateway: bool) -> None:
             await asyncio.Event().wait()
 
     try:
-        with asyncio.Runner(loop_factory=uvicorn.Config("").get_loop_factory()) as runner:
+        with asyncio.Runner(loop_factory=uvicorn.Config("", log_config=None).get_loop_factory()) as runner:
             runner.run(serve())
     except (KeyboardInterrupt, asyncio.CancelledError):
         log.info("stopped")

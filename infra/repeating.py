@@ -18,7 +18,10 @@ async def repeat(what: str, chore: Callable[[], Awaitable[object]], seconds: flo
         try:
             await chore()
             last_failure = None
-        except Exception as error:
+        except (Exception, asyncio.CancelledError) as error:
+            # A library can let the cancellation of a task of its own escape, and that must not end the chore.
+            if (task := asyncio.current_task()) and task.cancelling():
+                raise asyncio.CancelledError from error
             if repr(error) != last_failure:
                 unforeseen = not isinstance(error, HeadstartError)
                 log.warning("%s failed, and will be tried again: %s", what, error, exc_info=unforeseen)

@@ -8,7 +8,6 @@ A poll is committed in this order, and a crash between any two steps repeats wor
 
 import asyncio
 import logging
-import time
 from collections import defaultdict
 from collections.abc import Collection, Iterable
 from contextlib import suppress
@@ -18,6 +17,7 @@ from aiokafka import AIOKafkaConsumer, ConsumerRebalanceListener, ConsumerRecord
 from aiokafka.errors import IllegalStateError, KafkaError
 
 from headstart.infra import metrics
+from headstart.infra.repeating import in_background, repeat
 from headstart.infra.subscriptions import Subscriptions
 from headstart.ingest.decoding import decode
 from headstart.schemas.errors import Unavailable
@@ -31,6 +31,7 @@ log = logging.getLogger(__name__)
 POLL_MS = 500
 MESSAGES_PER_POLL = 2000
 SILENCE_CHECK_SECONDS = 10
+STOP_SECONDS = 5
 SESSION_TIMEOUT_MS = 10_000
 # How soon a topic that is created after its subscription is noticed.
 METADATA_AGE_MS = 3000
@@ -59,20 +60,17 @@ class Consumer(ConsumerRebalanceListener):  # type: ignore[misc]
         self._consumer.subscribe(self._subscription.topics, listener=self)
         try:
             await self._consumer.start()
-            next_check = 0.0
-            while True:
-                polled = await self._consumer.getmany(timeout_ms=POLL_MS, max_records=MESSAGES_PER_POLL)
-                if self._misplaced:
-                    raise self._misplaced
-                if polled:
-                    await self._commit(polled)
-                elif time.monotonic() > next_check:
-                    next_check = time.monotonic() + SILENCE_CHECK_SECONDS
-                    await self._explain_silence()
+            async with in_background(repeat("looking for topics", self._explain_silence, SILENCE_CHECK_SECONDS)):
+                while True:
+                    polled = await self._consumer.getmany(timeout_ms=POLL_MS, max_records=MESSAGES_PER_POLL)
+                    if self._misplaced:
+                        raise self._misplaced
+                    if polled:
+                        await self._commit(polled)
         except KafkaError as error:
-            raise Unavailable(f"Kafka at {self._kafka} is unavailable: {error}") from error
+            raise self._unavailable(error) from error
         finally:
-            await self._consumer.stop()
+            await _close(self._consumer)
 
     async def on_partitions_revoked(self, revoked: Collection[TopicPartition]) -> None:
         """A poll that is still being committed may finish: sessions skip what the next owner repeats."""
@@ -96,11 +94,17 @@ class Consumer(ConsumerRebalanceListener):  # type: ignore[misc]
             self._misplaced = error
 
     async def _explain_silence(self) -> None:
-        """A poll is just as empty when the broker is gone, which makes this raise, or when a topic is misspelt."""
-        missing = set(self._subscription.topics) - await self._consumer.topics()
+        """A poll is just as empty when the broker is gone, or a topic is misspelt. aiokafka waits for both."""
+        try:
+            missing = set(self._subscription.topics) - await self._consumer.topics()
+        except KafkaError as error:
+            raise self._unavailable(error) from error
         for topic in missing - self._missing_topics:
             log.warning("subscription %r is waiting for the topic %r to exist", self._subscription.name, topic)
         self._missing_topics = missing
+
+    def _unavailable(self, error: KafkaError) -> Unavailable:
+        return Unavailable(f"Kafka at {self._kafka} is unavailable: {error}")
 
     async def _commit(self, polled: dict[TopicPartition, list[ConsumerRecord]]) -> None:
         feeds = self._feeds(message for messages in polled.values() for message in messages)
@@ -143,6 +147,16 @@ class Consumer(ConsumerRebalanceListener):  # type: ignore[misc]
             where = f"{_source(message)} at offset {message.offset}"
             log.warning("skipped %d bad record(s) in %s: %s", len(problems), where, problems[0])
         return bars
+
+
+async def _close(consumer: AIOKafkaConsumer) -> None:
+    """With the broker gone, `stop` can wait long, or fail with its fetches' cancellation and leave the client open."""
+    stopping = asyncio.ensure_future(consumer.stop())
+    try:
+        await asyncio.wait([stopping], timeout=STOP_SECONDS)
+    finally:
+        stopping.cancel()
+        await consumer._client.close()
 
 
 def _source(place: TopicPartition | ConsumerRecord) -> str:

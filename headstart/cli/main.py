@@ -47,7 +47,7 @@ def main() -> None:
     Every option can also be set in the environment: --data-dir is HEADSTART_DATA_DIR.
     """
     logging.basicConfig(format="%(levelname)s: %(message)s", level=logging.WARNING)
-    # What aiokafka logs reaches us as an exception too, and is reported once from there.
+    # aiokafka logs every retry. We report a broker that is gone once.
     logging.getLogger("aiokafka").setLevel(logging.CRITICAL)
     if not sys.stderr.isatty():
         os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")

@@ -54,9 +54,9 @@ def redis_server(folder, port=None):
 
 
 @contextmanager
-def kafka_broker(folder):
+def kafka_broker(folder, port=None):
     require("java", "default-jre-headless")
     require("mvn", "maven")
-    port = free_port()
+    port = port or free_port()
     with _listening([sys.executable, LOCAL_KAFKA, "--port", port, "--data-dir", folder], port, folder / "kafka.log"):
         yield f"127.0.0.1:{port}"
