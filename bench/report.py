@@ -70,8 +70,10 @@ def _sweep(result: Result) -> Table:
     for threshold in THRESHOLDS:
         score = certification.score_gate(result.held_out, threshold)
         passed = "yes" if certificate and threshold in certificate.passed else ""
-        rows.append((f"{threshold:g}", score.coverage, score.errors, score.disagreements, passed))
-    return ("Threshold", "coverage", "wrong", "at odds with the full path", "certified"), rows
+        rows.append((f"{threshold:g}", passed, score.coverage, score.errors, score.disagreements))
+    header = "Threshold", "certified", "coverage", "wrong", "at odds with the full path"
+    # A choice question has only the one path.
+    return (header, rows) if result.calibration.header else (header[:-1], [row[:-1] for row in rows])
 
 
 def _plot(result: Result) -> str:

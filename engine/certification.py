@@ -123,7 +123,5 @@ def _why_it_failed(threshold: float, score: GateScore, risk: float) -> str:
     found = f"at a threshold of {threshold:g}, {score.coverage.count} of {score.coverage.of} windows were accepted"
     if not score.failures:
         return f"{found}, and a risk of {risk * 100:g}% needs {windows_needed(risk)}"
-    return (
-        f"{found}; {score.errors.count} were wrong and {score.disagreements.count} disagreed with the full path, "
-        f"which does not rule out a risk above {risk * 100:g}%"
-    )
+    disagreed = f" and {score.disagreements.count} disagreed with the full path" if score.disagreements.count else ""
+    return f"{found}; {score.errors.count} were wrong{disagreed}, which does not rule out a risk above {risk * 100:g}%"
