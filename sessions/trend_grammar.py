@@ -16,12 +16,12 @@ def _any(*forms: str) -> str:
 
 _IS = _any("is", "are", "s", "was", "were")
 _HAS = _any("has", "have", "s")
-_RECENT = _any("current", "overall", "recent", "general", "latest")
+# Not "latest": the latest price, or move, is one bar.
+_RECENT = _any("current", "overall", "recent", "general")
 _WINDOW = rf"(?:(?:the|this) )?(?:{_RECENT} )?(?:price )?(?:window|data|prices|bars)"
 _WHEN = _any(
     "(?:right )?now|rn|currently|overall|lately|recently|of late|so far|here|at the moment",
     f"(?:over|in|across|for|during|from|based on|looking at) {_WINDOW}",
-    "(?:in|for) this session",
 )
 _NOUN = _any(
     "(?:share |stock |closing )?prices?(?: action| movement)?", "market|stock|shares|series|chart|ticker|symbol"
@@ -32,7 +32,7 @@ _PRICE = _any(
     "it|this|this thing|we|things",
 )
 _TREND = (
-    rf"(?:the |its |this )?(?:{OWN_SYMBOL} (?:s )?|{_NOUN} s )?(?:{_RECENT} )?(?:{OWN_SYMBOL} )?(?:{_NOUN} )?"
+    rf"(?:the |its |this )?(?:{OWN_SYMBOL} (?:s )?|{_NOUN} s )?(?:{_RECENT} |latest )?(?:{OWN_SYMBOL} )?(?:{_NOUN} )?"
     rf"(?:trend(?: direction)?|direction(?: of (?:the )?(?:{_RECENT} )?(?:trend|move|movement))?)"
     rf"(?: (?:of|in|for|on) {_PRICE})?"
 )
@@ -50,7 +50,8 @@ _DOWN = _any(
     "(?:in )?(?:a )?downtrend|on the way down|falling|dropping|declining|decreasing|sliding|losing(?: ground)?",
     "fall|fallen|fell|decrease|decreased",
 )
-_EITHER = _any(f"{_UP} or {_DOWN}", f"{_DOWN} or {_UP}")
+_OR = "(?: or (?:is it )?| ?/ ?)"
+_EITHER = _any(f"{_UP}{_OR}{_DOWN}", f"{_DOWN}{_OR}{_UP}")
 _WAY = _any("(?:which|what) ways?", "(?:in )?(?:which|what) direction")
 _LATELY = "(?: currently| recently| generally)?"
 
@@ -74,6 +75,6 @@ _OPENING = _any(
     "(?:can|could|would) you|do you know|i (?:d like|would like|want|need) to know",
     "(?:tell|give|show) me|let me know|get|report|check|show",
 )
-_CLOSING = _any(_WHEN, _MANNER, _EITHER, "up/down")
+_CLOSING = _any(_WHEN, _MANNER, _EITHER)
 
 TREND_WORDING = re.compile(rf"(?:{_OPENING} ){{0,4}}{_QUESTION}(?: {_CLOSING}){{0,4}}")
