@@ -34,6 +34,7 @@ class Checkpoint(Schema):
     profile: Profile = Field(default_factory=Profile)
     bars: tuple[Bar, ...] = ()
     records: int = 0
+    settled: int = Field(0, description="Records that can no longer be rolled back.")
     standing: dict[str, StandingQuery] = Field(default_factory=dict)
     offsets: dict[str, int] = Field(default_factory=dict, description="The last one taken, by topic:partition.")
     templates: dict[str, Template] = Field(default_factory=dict, description="As last applied, by subscription.")

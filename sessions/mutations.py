@@ -72,13 +72,12 @@ def _append(state: Checkpoint, incoming: Iterable[Bar]) -> tuple[Checkpoint, Tal
             records += 1
             bars.insert(place, bar)
             del bars[: -window.retained(profile)]
-    return state.model_copy(update={"bars": tuple(bars), "records": records}), tally
+    settled = max(state.settled, records - profile.max_rollback) if tally["accepted"] else state.settled
+    return state.model_copy(update={"bars": tuple(bars), "records": records, "settled": settled}), tally
 
 
 def _roll_back(state: Checkpoint, count: int) -> Checkpoint:
-    held = len(state.bars)
-    spare = held if held == state.records else held - window.longest(state.profile)
-    allowed = max(0, min(state.profile.max_rollback, spare))
+    allowed = min(state.profile.max_rollback, state.records - state.settled)
     if count > allowed:
         raise RollbackTooDeep(
             f"records: at most {allowed} can be rolled back now (max_rollback is {state.profile.max_rollback})"

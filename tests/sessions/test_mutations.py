@@ -61,8 +61,15 @@ def test_a_rollback_restores_the_earlier_window_under_a_later_version():
         assert state.version == before.version + 1
 
 
-def test_rollbacks_add_up_to_max_rollback():
-    state = session(bars=map(bar, range(50)), window=4, max_rollback=5)
+def test_a_larger_window_does_not_take_the_rollback_away():
+    state = session(bars=map(bar, range(50)), window=4, max_rollback=8)
+    state, _ = apply(state, kinds.PutProfile(profile=Profile(window=12, max_rollback=8)))
+    assert apply(append(state, bar(50))[0], kinds.RollBack(records=8))[0].records == 43
+
+
+@pytest.mark.parametrize("count", [8, 50])
+def test_rollbacks_add_up_to_max_rollback(count):
+    state = session(bars=map(bar, range(count)), window=4, max_rollback=5)
     state, _ = apply(state, kinds.RollBack(records=3))
     with pytest.raises(RollbackTooDeep, match="at most 2"):
         apply(state, kinds.RollBack(records=3))
