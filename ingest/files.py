@@ -3,6 +3,7 @@
 import io
 import logging
 from collections.abc import Iterable, Iterator
+from itertools import pairwise
 from pathlib import Path
 
 from pydantic_core import from_json
@@ -11,6 +12,7 @@ from headstart.ingest.csv_tables import TIME_COLUMNS, read_text, rows_of
 from headstart.schemas.base import validated
 from headstart.schemas.errors import InvalidInput
 from headstart.schemas.records import Bar
+from headstart.sessions.history import by_symbol
 
 log = logging.getLogger(__name__)
 
@@ -28,10 +30,24 @@ BLANKS = {"", "null", "nan", "na", "n/a"}
 
 def read_files(paths: Iterable[Path], symbol: str | None = None) -> list[Bar]:
     """Merged by time, oldest first. Rows with the same time keep their order, so the last one is the correction."""
-    bars = sorted((bar for path in paths for bar in _read(path, symbol)), key=lambda bar: bar.time)
+    files = [(path, _read(path, symbol)) for path in paths]
+    _warn_of_overlaps(files)
+    bars = sorted((bar for _, its_own in files for bar in its_own), key=lambda bar: bar.time)
     if corrections := len(set(bars)) - len({(bar.symbol, bar.time) for bar in bars}):
         log.warning("%d bar(s) have the symbol and time of an earlier one, and will replace it", corrections)
     return bars
+
+
+def _warn_of_overlaps(files: list[tuple[Path, list[Bar]]]) -> None:
+    """Such as one symbol's daily and hourly bars, which would make a series that no session ever sees."""
+    spans = [
+        (name, series[0].time, series[-1].time, path)
+        for path, bars in files
+        for name, series in by_symbol(bars).items()
+    ]
+    for (name, _, end, first), (other, start, _, second) in pairwise(sorted(spans)):
+        if name == other and start <= end:
+            log.warning("%s and %s both hold %s at the same dates, and are merged into one series", first, second, name)
 
 
 def _read(path: Path, symbol: str | None) -> list[Bar]:

@@ -63,6 +63,13 @@ def test_bars_that_are_left_out_or_replaced_are_reported(saved, caplog):
     assert "1 bar(s) have the symbol and time of an earlier one" in caplog.text
 
 
+def test_two_files_that_interleave_one_symbol_are_reported(saved, caplog):
+    read_files([saved(PLAIN), saved("symbol,date,close\nSPY,2024-04-01,1\n", "april.csv")])
+    assert caplog.text == ""
+    read_files([saved(PLAIN), saved("symbol,time,close\nSPY,2024-03-01T15:00,1\n", "hourly.csv")])
+    assert "hourly.csv both hold SPY at the same dates" in caplog.text
+
+
 def test_rows_without_a_close_are_skipped_with_a_warning(saved, caplog):
     assert read_files([saved(PLAIN + "2024-03-05,null,null,null,null,null,null\n")]) == BARS
     assert "skipped 1 row(s) with no close" in caplog.text
