@@ -9,7 +9,7 @@ from headstart.engine.certification import Trial, certify, windows_needed
 from headstart.engine.fitting import fit_read_out
 from headstart.engine.loading import Model
 from headstart.engine.readings import Prompt
-from headstart.schemas.calibration import Calibration
+from headstart.schemas.calibration import Calibration, Labels
 from headstart.schemas.errors import InvalidInput
 from headstart.schemas.profile import Profile
 from headstart.schemas.queries import Question
@@ -105,7 +105,7 @@ class Calibrator:
     def prompts(self, windows: Sequence[Window]) -> list[Prompt]:
         return [(self._layout.trunk(window.bars), self._branches) for window in windows]
 
-    def calibrate(self, split: Split, readings: Sequence[list[Reading]], labels: str, risk: float | None) -> Result:
+    def calibrate(self, split: Split, readings: Sequence[list[Reading]], labels: Labels, risk: float | None) -> Result:
         """`readings` are those of the windows to fit on, then of the held-out ones."""
         fit, held_out = readings[: len(split.fit)], readings[len(split.fit) :]
         classes = [window.label for window in split.fit]

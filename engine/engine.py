@@ -3,7 +3,7 @@
 import logging
 import threading
 import time
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from functools import partial
 from queue import SimpleQueue
 from typing import Self
@@ -13,6 +13,7 @@ from headstart.engine.loading import Model
 from headstart.engine.scheduler import Budgets, Piece, Scheduler
 from headstart.infra import metrics
 from headstart.schemas.errors import HeadstartError, TooLong, Unavailable
+from headstart.sessions.branches import Branch, Tokens
 
 log = logging.getLogger(__name__)
 
@@ -44,9 +45,9 @@ class Engine:
         self._inbox.put(lambda: None)
         self._thread.join()
 
-    def check_fits(self, job: Job) -> None:
-        length = len(job.trunk) + max((branch.depth for branch in job.branches), default=0)
-        cells, total = len(job.trunk) + job.branch_cells, self.scheduler.tree.budget.total
+    def check_fits(self, trunk: Tokens, branches: Sequence[Branch]) -> None:
+        length = len(trunk) + max((branch.depth for branch in branches), default=0)
+        cells, total = len(trunk) + sum(branch.cells for branch in branches), self.scheduler.tree.budget.total
         if cells > total:
             raise TooLong(f"this needs {cells} KV cells and the pool has {total}: shorten it, or raise --pool-mb")
         if length > self.model.max_context:
@@ -58,7 +59,7 @@ class Engine:
     def submit(self, job: Job) -> Job:
         if self._stopped:
             raise Unavailable("the engine has stopped")
-        self.check_fits(job)
+        self.check_fits(job.trunk, job.branches)
         if job.priority == Priority.QUERY:
             self._last_query = time.monotonic()
         self._inbox.put(partial(self.scheduler.add, job))

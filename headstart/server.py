@@ -6,7 +6,7 @@ import logging
 import signal
 import socket
 from collections.abc import AsyncIterator, Iterator
-from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
+from contextlib import AsyncExitStack, asynccontextmanager, contextmanager, nullcontext
 
 import uvicorn
 from starlette.types import ASGIApp
@@ -90,10 +90,15 @@ async def _working(
     with Engine(model) as engine:
         info = WorkerInfo(address=local.address, kafka=feeds is not None)
         worker = Worker(info, Services(engine, store, audience, settings.data_dir))
-        async with worker.running():
+        async with feeds.running() if feeds else nullcontext(), worker.running():
             local.worker = worker
-            async with in_background(*([feeds.run()] if feeds else [])):
+            if feeds:
+                feeds.consuming.set()
+            try:
                 yield
+            finally:
+                # Or a record that is still being consumed could take a session on again.
+                local.worker = None
 
 
 class _HttpServer(uvicorn.Server):

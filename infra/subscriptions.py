@@ -2,12 +2,31 @@
 
 import uuid
 from collections.abc import Mapping
+from typing import Literal
+
+from pydantic import Field
 
 from headstart.infra.store.base import Store
-from headstart.schemas.errors import KafkaNotConfigured, NotFound
+from headstart.schemas.base import Schema
+from headstart.schemas.errors import KafkaNotConfigured, KeyReused, NotFound
 from headstart.schemas.subscriptions import StoredSubscription, SubscriptionInfo
+from headstart.sessions.prompt import digest
 
 TABLE = "subscriptions"
+RECEIPTS_KEPT = 16
+
+
+class _Receipt(Schema):
+    deleted: bool
+    reply: SubscriptionInfo
+
+
+class _Row(Schema):
+    """One write changes a subscription and keeps its receipt, which outlasts a delete."""
+
+    format: Literal[1] = 1
+    current: StoredSubscription | None = None
+    receipts: dict[str, _Receipt] = Field(default_factory=dict)
 
 
 class Subscriptions:
@@ -15,27 +34,35 @@ class Subscriptions:
         self._store = store
 
     async def all(self) -> dict[str, StoredSubscription]:
-        rows = sorted((await self._store.table(TABLE)).items())
-        return {name: StoredSubscription.model_validate_json(row) for name, row in rows}
+        return {name: row.current for name, row in sorted((await self._rows()).items()) if row.current}
 
     async def get(self, name: str) -> StoredSubscription:
         if found := (await self.all()).get(name):
             return found
         raise NotFound(f"there is no subscription {name!r}")
 
-    async def put(self, subscription: SubscriptionInfo) -> None:
+    async def put(self, subscription: SubscriptionInfo, key: str | None = None) -> None:
+        row, receipt = await self._row(subscription.name), _Receipt(deleted=False, reply=subscription)
+        if key and (earlier := row.receipts.get(digest(key))):
+            if earlier != receipt:
+                raise KeyReused()
+            return
         workers = await self._store.workers()
         if workers and not any(worker.kafka for worker in workers):
             raise KafkaNotConfigured("no worker reads Kafka: start the server with --kafka HOST:PORT")
-        before = (await self.all()).get(subscription.name)
-        generation = before.generation if before else uuid.uuid4().hex
-        stored = StoredSubscription(generation=generation, subscription=subscription)
-        await self._store.put(TABLE, {subscription.name: stored.model_dump_json()})
+        generation = row.current.generation if row.current else uuid.uuid4().hex
+        await self._write(row, StoredSubscription(generation=generation, subscription=subscription), key, receipt)
 
-    async def delete(self, name: str) -> None:
+    async def delete(self, name: str, key: str | None = None) -> SubscriptionInfo:
+        row = await self._row(name)
+        if key and (earlier := row.receipts.get(digest(key))):
+            if not earlier.deleted:
+                raise KeyReused()
+            return earlier.reply
         stored = await self.get(name)
-        await self._store.delete(TABLE, [name])
+        await self._write(row, None, key, _Receipt(deleted=True, reply=stored.subscription))
         await self._store.delete(_floors_table(stored), list(await self.floors(stored)))
+        return stored.subscription
 
     async def floors(self, stored: StoredSubscription) -> dict[str, int]:
         """By topic:partition, the offset below which every session has committed."""
@@ -43,6 +70,17 @@ class Subscriptions:
 
     async def set_floors(self, stored: StoredSubscription, floors: Mapping[str, int]) -> None:
         await self._store.put(_floors_table(stored), {source: str(floor) for source, floor in floors.items()})
+
+    async def _rows(self) -> dict[str, _Row]:
+        return {name: _Row.model_validate_json(row) for name, row in (await self._store.table(TABLE)).items()}
+
+    async def _row(self, name: str) -> _Row:
+        return (await self._rows()).get(name, _Row())
+
+    async def _write(self, row: _Row, current: StoredSubscription | None, key: str | None, receipt: _Receipt) -> None:
+        receipts = [*row.receipts.items(), *([(digest(key), receipt)] if key else [])]
+        written = _Row(current=current, receipts=dict(receipts[-RECEIPTS_KEPT:]))
+        await self._store.put(TABLE, {receipt.reply.name: written.model_dump_json()})
 
 
 def _floors_table(stored: StoredSubscription) -> str:

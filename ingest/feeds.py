@@ -1,9 +1,11 @@
 """Keeps a consumer, and any output, running for each subscription in the store."""
 
 import asyncio
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 from dataclasses import dataclass
 
-from headstart.infra.repeating import repeat, stop
+from headstart.infra.repeating import in_background, repeat, stop
 from headstart.infra.subscriptions import Subscriptions
 from headstart.ingest.consumer import Consumer
 from headstart.ingest.output import OutputTopic
@@ -25,13 +27,18 @@ class Feeds:
     def __init__(self, kafka: str, subscriptions: Subscriptions, owner: Owner) -> None:
         self._kafka, self._subscriptions, self._owner = kafka, subscriptions, owner
         self._running: dict[str, _Running] = {}
+        self.consuming = asyncio.Event()
 
     def output_of(self, name: str) -> OutputTopic | None:
         return running.output if (running := self._running.get(name)) else None
 
-    async def run(self) -> None:
+    @asynccontextmanager
+    async def running(self) -> AsyncIterator[None]:
+        """Outputs are there from the start, for the first answers. Nothing is read until `consuming` is set."""
         try:
-            await repeat("reading the subscriptions", self._reconcile, RECONCILE_SECONDS)
+            await self._reconcile()
+            async with in_background(repeat("reading the subscriptions", self._reconcile, RECONCILE_SECONDS)):
+                yield
         finally:
             await stop(*(task for running in self._running.values() for task in running.tasks))
 
@@ -43,7 +50,13 @@ class Feeds:
             self._running[name] = self._start(name, wanted[name])
 
     def _start(self, name: str, stored: StoredSubscription) -> _Running:
-        chores = {f"consuming {name!r}": Consumer(self._kafka, stored, self._subscriptions, self._owner).run}
+        consumer = Consumer(self._kafka, stored, self._subscriptions, self._owner)
+
+        async def consume() -> None:
+            await self.consuming.wait()
+            await consumer.run()
+
+        chores = {f"consuming {name!r}": consume}
         output = OutputTopic(self._kafka, stored.subscription.output) if stored.subscription.output else None
         if output:
             chores[f"the output of {name!r}"] = output.run

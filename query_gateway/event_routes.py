@@ -34,7 +34,7 @@ def event_routes(store: Store, hub: EventHub, usage: UsageLog) -> APIRouter:
         request: Request, sessions: Sessions = None, max_lag: Annotated[int, Query(ge=0)] = 0
     ) -> AnswerList:
         """Never waits for the engine. It counts as watching, so a trend that is pending will be computed."""
-        session_ids = listed_sessions(request)
+        session_ids = await listed_sessions(request, store)
         reply = AnswerList(answers=[], pending=[])
         for snapshot in await snapshots(session_ids):
             if session_ids is None and not snapshot.checkpoint.exists:
@@ -56,7 +56,7 @@ def event_routes(store: Store, hub: EventHub, usage: UsageLog) -> APIRouter:
         last_event_id: Annotated[int | None, Header(alias="Last-Event-ID", ge=0)] = None,
     ) -> Response:
         """Server-sent events. A new listener first gets the current answers."""
-        session_ids, follower = listed_sessions(request), Follower(changes_only=changes)
+        session_ids, follower = await listed_sessions(request, store), Follower(changes_only=changes)
         await hub.catch_up()
         await usage.watch(session_ids, listening=True)
 

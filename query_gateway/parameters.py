@@ -1,11 +1,12 @@
 """Path and header parameters that several routes share."""
 
 from typing import Annotated
-from urllib.parse import unquote_to_bytes
+from urllib.parse import unquote_plus, unquote_to_bytes
 
 from fastapi import Header, Path, Request
 from pydantic import AfterValidator
 
+from headstart.infra.store.base import Store
 from headstart.schemas.base import check_name
 from headstart.schemas.errors import InvalidInput
 
@@ -14,14 +15,18 @@ def _decoded(segment: str) -> str:
     return check_name(unquote_to_bytes(segment.encode("latin-1")).decode())
 
 
-def listed_sessions(request: Request) -> list[str] | None:
-    """Splits before it decodes, so that an id may hold a comma."""
+async def listed_sessions(request: Request, store: Store) -> list[str] | None:
+    """Clients encode the commas between ids, or don't. An encoded one is part of an id only if that session exists."""
     pairs = (pair.partition("=") for pair in request.scope["query_string"].decode("latin-1").split("&"))
-    listed = [part for name, _, value in pairs if name == "sessions" for part in value.split(",") if part]
+    listed = []
     try:
-        return list(dict.fromkeys(_decoded(part.replace("+", " ")) for part in listed)) or None
+        for part in (part for name, _, value in pairs if name == "sessions" for part in value.split(",")):
+            text = unquote_plus(part, errors="strict")
+            whole = "," in text and (await store.snapshot(text)).checkpoint.exists
+            listed += [check_name(each) for each in ([text] if whole else text.split(",")) if each]
     except ValueError as error:
         raise InvalidInput(f"sessions: {error}") from None
+    return list(dict.fromkeys(listed)) or None
 
 
 PathName = Annotated[str, Path(description="Percent-encoded."), AfterValidator(_decoded)]

@@ -1,9 +1,11 @@
 """Serves queries from the answers that were computed ahead."""
 
+import asyncio
 from collections.abc import Callable, Iterator, Sequence
 
 from headstart.infra.store.base import Snapshot, Store
 from headstart.schemas.answers import Answer, PrePosition
+from headstart.schemas.errors import TimedOut
 from headstart.schemas.events import NamedAnswer
 from headstart.schemas.queries import Query
 from headstart.sessions import serving
@@ -17,10 +19,14 @@ async def ready_answer(store: Store, session_id: str, query: Query, on_hit: OnHi
     if not serving.may_be_ready(query):
         return None
     fields = serving.fields_for(query)
-    found = _pick(query, fields, await store.ready(session_id, fields), None)
-    if not found and query.max_lag:
-        snapshot = await store.snapshot(session_id)
-        found = _pick(query, fields, [snapshot.latest.get(field) for field in fields], snapshot.version)
+    try:
+        async with asyncio.timeout(query.timeout_ms / 1000):
+            found = _pick(query, fields, await store.ready(session_id, fields), None)
+            if not found and query.max_lag:
+                snapshot = await store.snapshot(session_id)
+                found = _pick(query, fields, [snapshot.latest.get(field) for field in fields], snapshot.version)
+    except TimeoutError:
+        raise TimedOut.after(query.timeout_ms) from None
     if not found:
         return None
     field, answer = found

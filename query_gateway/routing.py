@@ -32,7 +32,7 @@ class LocalWorker:
 
     def loaded(self) -> Owner:
         if self.worker is None:
-            raise Unavailable("the model is not loaded yet: /readyz says when it is")
+            raise Unavailable("the worker is loading its model, or stopping: /readyz says when it is ready")
         return self.worker
 
     async def mutate(self, session_id: str, mutation: Mutation, key: str | None = None) -> Outcome:

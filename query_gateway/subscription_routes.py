@@ -3,7 +3,7 @@
 from fastapi import APIRouter
 
 from headstart.infra.subscriptions import Subscriptions
-from headstart.query_gateway.parameters import PathName
+from headstart.query_gateway.parameters import IdempotencyKey, PathName
 from headstart.schemas.subscriptions import Subscription, SubscriptionInfo, SubscriptionList
 
 
@@ -15,9 +15,11 @@ def subscription_routes(subscriptions: Subscriptions) -> APIRouter:
         return SubscriptionList(subscriptions=[stored.subscription for stored in (await subscriptions.all()).values()])
 
     @routes.put("/{name}")
-    async def put_subscription(name: PathName, subscription: Subscription) -> SubscriptionInfo:
+    async def put_subscription(
+        name: PathName, subscription: Subscription, key: IdempotencyKey = None
+    ) -> SubscriptionInfo:
         named = SubscriptionInfo(name=name, **dict(subscription))
-        await subscriptions.put(named)
+        await subscriptions.put(named, key)
         return named
 
     @routes.get("/{name}")
@@ -25,10 +27,8 @@ def subscription_routes(subscriptions: Subscriptions) -> APIRouter:
         return (await subscriptions.get(name)).subscription
 
     @routes.delete("/{name}")
-    async def delete_subscription(name: PathName) -> SubscriptionInfo:
+    async def delete_subscription(name: PathName, key: IdempotencyKey = None) -> SubscriptionInfo:
         """Its sessions stay."""
-        subscription = await get_subscription(name)
-        await subscriptions.delete(name)
-        return subscription
+        return await subscriptions.delete(name, key)
 
     return routes

@@ -55,3 +55,4 @@ class PrePosition(BaseModel):
     # A gateway never reads the profile, so it learns here what the gate may answer.
     phrasings: tuple[str, ...]
     any_question: bool
+    reserved: tuple[str, ...] = Field(description="Standing queries, which `any_question` leaves to their own answers.")

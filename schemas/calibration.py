@@ -6,6 +6,9 @@ from pydantic import Field
 
 from headstart.schemas.base import Schema, Time
 
+Rule = Literal["trend", "volatility", "volume", "range"]
+Labels = Rule | Literal["file"]
+
 
 class ReadOut(Schema):
     """An affine map of the margins between each choice and the last one.
@@ -34,7 +37,7 @@ class Calibration(Schema):
     model: str
     created: Time
     windows: int
-    labels: str = Field(description="The rule that gave the labels, or `file`.")
+    labels: Labels
     question: ReadOut
     header: ReadOut | None = Field(description="Only the trend has one.")
     certificate: Certificate | None = None

@@ -99,6 +99,9 @@ class KeyReused(HeadstartError):
     code = "idempotency_key_reused"
     status = 409
 
+    def __init__(self, message: str = "this Idempotency-Key was already used for a different request") -> None:
+        super().__init__(message)
+
 
 class KafkaNotConfigured(HeadstartError):
     code = "kafka_not_configured"

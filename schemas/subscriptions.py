@@ -1,6 +1,6 @@
 """Kafka topics that feed sessions."""
 
-from typing import Annotated, Literal, Self
+from typing import Annotated, Self
 
 from pydantic import BaseModel, Field, field_validator, model_validator
 
@@ -47,6 +47,5 @@ class SubscriptionList(BaseModel):
 
 
 class StoredSubscription(Schema):
-    format: Literal[1] = 1
     generation: str = Field(description="Kept by an update, and new after a delete. It owns the floors.")
     subscription: SubscriptionInfo

@@ -4,11 +4,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from headstart.schemas.answers import Answer, Path, PrePosition
-from headstart.schemas.calibration import Calibration, Certificate
+from headstart.schemas.calibration import Calibration
 from headstart.schemas.errors import WarmingUp
 from headstart.schemas.queries import Question
 from headstart.schemas.sessions import Checkpoint
-from headstart.sessions import gate
+from headstart.sessions import gate, labels, serving
 from headstart.sessions.branches import Branch, Reading, Tokens
 from headstart.sessions.eligibility import is_trend_query
 from headstart.sessions.prompt import Layout, digest, question_key
@@ -53,7 +53,7 @@ class Interpreter:
             verdict = gate.choose(query.choices, reading.scores, calibration.question if calibration else None)
             certificate = calibration.certificate if calibration else None
             if certificate and certificate.threshold is not None and verdict.gap > certificate.threshold:
-                risk_bound = self._risk_bound(state, certificate)
+                risk_bound = self._risk_bound(state, calibration)
         return Answer(
             session=state.id,
             answer=verdict.answer if verdict else self.text(reading.generated),
@@ -75,7 +75,8 @@ class Interpreter:
         shut = self.trust.failed_audit or gate.why_uncertified(certificate)
         threshold = gate.threshold(self._profile.gate, certificate)
         fired = not shut and ready.fires(threshold)
-        certified = certificate if fired and certificate and threshold in certificate.passed else None
+        certified = fired and certificate is not None and threshold in certificate.passed
+        any_question = self._profile.gate.any_question
         return PrePosition(
             session=state.id,
             version=state.version,
@@ -89,16 +90,26 @@ class Interpreter:
             shut=shut,
             answer=ready.verdict.answer,
             probabilities=ready.verdict.probabilities,
-            risk_bound=self._risk_bound(state, certified) if certified else None,
+            risk_bound=self._risk_bound(state, self.calibration) if certified else None,
             calibrated=self.calibration is not None,
             fingerprint=self.fingerprint,
             phrasings=self._profile.trend_phrasings,
-            any_question=self._profile.gate.any_question,
+            any_question=any_question,
+            reserved=tuple(
+                field
+                for name in state.standing
+                if any_question
+                for field in serving.standing_fields(state.standing, name)
+            ),
         )
 
     def text(self, tokens: Tokens) -> str:
         return self.layout.decode(tokens).strip()
 
-    def _risk_bound(self, state: Checkpoint, certificate: Certificate) -> float | None:
-        """Certificates are earned on full windows, and say nothing about a session that is still filling."""
-        return certificate.risk if len(state.bars) >= self._profile.window else None
+    def _risk_bound(self, state: Checkpoint, calibration: Calibration | None) -> float | None:
+        """A certificate is earned on full windows that have a right answer, and says nothing of a tie."""
+        if not calibration or not calibration.certificate or len(state.bars) < self._profile.window:
+            return None
+        if calibration.labels != "file" and labels.label(calibration.labels, state.bars, self._profile) is None:
+            return None
+        return calibration.certificate.risk

@@ -1,13 +1,11 @@
 """The right answer for a window, by arithmetic. Labels fit and judge the model; they are never served."""
 
 from collections.abc import Sequence
-from typing import Literal
 
+from headstart.schemas.calibration import Rule
 from headstart.schemas.profile import Figure, Profile
 from headstart.schemas.records import Bar
 from headstart.sessions.figures import measure
-
-Rule = Literal["trend", "volatility", "volume", "range"]
 
 FIGURES: dict[Rule, Figure] = {
     "trend": "change",

@@ -1,5 +1,6 @@
 """Which of the answers computed ahead a query may be served."""
 
+from collections.abc import Mapping
 from datetime import UTC, datetime
 
 from headstart.schemas.answers import Answer, PrePosition
@@ -30,9 +31,16 @@ def fields_for(query: Question) -> tuple[str, ...]:
     return standing_field(query), HEADER_FIELD, TREND_FIELD, asked_field(query)
 
 
-def standing_fields(query: Question) -> set[str]:
-    """A query that sets no `max_tokens` takes the standing query's."""
-    return {standing_field(query), standing_field(query.model_copy(update={"max_tokens": None}))}
+def standing_fields(standing: Mapping[str, Question], name: str) -> set[str]:
+    """A query that sets no `max_tokens` takes a standing query's: the one that sets none, or else the shortest."""
+    query = standing[name]
+    unbounded = standing_field(query.model_copy(update={"max_tokens": None}))
+    lengths = [
+        each.max_tokens or 0
+        for each in standing.values()
+        if (each.question, each.choices) == (query.question, query.choices)
+    ]
+    return {standing_field(query), *([unbounded] if (query.max_tokens or 0) == min(lengths) else [])}
 
 
 def may_be_ready(query: Query) -> bool:
@@ -48,7 +56,7 @@ def fast_answer(query: Query, ready: PrePosition) -> Answer | None:
     if query.mode == "exact" or not ready.fired:
         return None
     trend = asks_for_trend(query, ready)
-    if not trend and not (ready.any_question and keeps_to_choices(query, ready.probabilities)):
+    if not trend and not _takes_anyway(query, ready):
         return None
     return Answer(
         session=ready.session,
@@ -61,6 +69,14 @@ def fast_answer(query: Query, ready: PrePosition) -> Answer | None:
         probabilities=ready.probabilities,
         risk_bound=ready.risk_bound if trend else None,
         fingerprint=ready.fingerprint,
+    )
+
+
+def _takes_anyway(query: Question, ready: PrePosition) -> bool:
+    return (
+        ready.any_question
+        and keeps_to_choices(query, ready.probabilities)
+        and standing_field(query) not in ready.reserved
     )
 
 

@@ -13,10 +13,9 @@ from headstart.cli.options import option
 from headstart.infra.settings import ModelSettings
 
 if TYPE_CHECKING:
-    from headstart.schemas.calibration import Calibration
+    from headstart.schemas.calibration import Calibration, Rule
     from headstart.schemas.profile import Profile
     from headstart.schemas.queries import Question
-    from headstart.sessions.labels import Rule
 
 RISK = click.FloatRange(0, 0.5, min_open=True)
 

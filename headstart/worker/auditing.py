@@ -27,10 +27,7 @@ async def audit(services: Services, view: View, ready: PrePosition) -> None:
     if calibration is None or ready.risk_bound is None:
         return
     # Labels that came from a file cannot be known for new windows, so only disagreement is audited then.
-    by_rule = calibration.labels == "trend"
-    label = labels.label("trend", view.state.bars, profile) if by_rule else None
-    if by_rule and label is None:
-        return  # an exact tie, which the certificate left out too
+    label = labels.label("trend", view.state.bars, profile) if calibration.labels == "trend" else None
     # An audit that cannot be made is not owed: the next one will do.
     with suppress(Skipped, HeadstartError):
         full_path = await services.compute(view, Question(), Priority.IDLE)

@@ -9,14 +9,13 @@ from concurrent.futures import Future
 from headstart.engine.jobs import Job, Priority, Skipped
 from headstart.infra import metrics
 from headstart.infra.repeating import repeat
-from headstart.infra.store.base import Publication
-from headstart.schemas.answers import Answer, PrePosition
-from headstart.schemas.events import AnswerEvent, GateShut, SessionEvent
-from headstart.schemas.queries import Query, Question
-from headstart.sessions import serving, window
+from headstart.schemas.answers import PrePosition
+from headstart.schemas.errors import TooLong
+from headstart.schemas.queries import Question
+from headstart.sessions import window
 from headstart.sessions.branches import Branch, Reading
-from headstart.sessions.following import Follower
 from headstart.worker.idle_work import IdleWork
+from headstart.worker.publishing import Publisher
 from headstart.worker.services import Services
 from headstart.worker.session import OwnedSession, View
 
@@ -24,21 +23,28 @@ log = logging.getLogger(__name__)
 
 RETRY_SECONDS = 1
 
+# A branch goes by its standing query's name, and the header by None.
+Unread = Mapping[str | None, Future[Reading]]
+
 
 class PrePositioner:
+    """Free text takes a pass for each token. It is finished on the side, so that it holds up no later header."""
+
     def __init__(self, session: OwnedSession, services: Services) -> None:
         self._session, self._services = session, services
-        self._idle_work = IdleWork(session, services)
-        self._follower = Follower()
-        self._published = self._skipped = self._counted = 0  # versions; a session that exists is past 0
+        self._publisher, self._idle_work = Publisher(session, services), IdleWork(session, services)
+        self._writing: asyncio.Task[None] | None = None
         self._ready: PrePosition | None = None
-        self._has_trend = False
-        self._shut: str | None = None
+        # The newest version that got so far. A session that exists is past 0.
+        self._published = self._completed = self._fell_through = self._skipped = 0
+        self._too_long: set[str] = set()
 
     async def run(self) -> None:
         try:
             await repeat(f"pre-positioning {self._session.lease.session!r}", self._keep_up, RETRY_SECONDS)
         finally:
+            if self._writing:
+                self._writing.cancel()
             self._idle_work.close()
             self._services.engine.forget(self._session.lease)
 
@@ -47,12 +53,11 @@ class PrePositioner:
         while True:
             view = self._session.view
             try:
-                if view.state.exists and view.state.version != self._published and not self._paused(view):
-                    self._idle_work.outdate()
+                if self._writing and self._writing.done():
+                    finished, self._writing = self._writing, None
+                    finished.result()
+                if self._owes_answers(view):
                     await self.pre_position(view)
-                    await self._fall_through_if_watched(view)
-                    self._published = view.state.version
-                    self._idle_work.start(view, self._ready, has_trend=self._has_trend)
                 elif not await self._fall_through_if_watched(view):
                     await self._session.news.wait()
             except Skipped:
@@ -60,87 +65,74 @@ class PrePositioner:
 
     async def pre_position(self, view: View) -> None:
         """One job holds the new records, the summary, the header and every standing query."""
+        version, branches = view.state.version, self._branches(view)
+        new = version != self._published
+        quick = {name: branch for name, branch in branches.items() if not branch.max_tokens and new}
+        texts = {name: branch for name, branch in branches.items() if branch.max_tokens}
+        starting = {} if self._writing else texts
+        job = Job(view.trunk, [*quick.values(), *starting.values()], Priority.REFRESH, self._session.keep(view))
+        if new:
+            self._idle_work.outdate()
+        if job.branches:
+            self._services.engine.submit(job)
+        unread = dict(zip(quick | starting, job.readings, strict=True))
+        try:
+            readings = await _read({name: unread.pop(name) for name in quick})
+            ready = await self._publisher.readings(view, readings, complete=not texts)
+        except BaseException:
+            job.cancel()
+            raise
+        if starting:
+            self._writing = asyncio.create_task(self._finish_texts(view, unread))
+            self._writing.add_done_callback(lambda _: job.cancel())
+            self._writing.add_done_callback(lambda _: self._session.announce())
+        elif not texts:
+            self._completed = version
+        if new:
+            self._published, self._ready = version, ready
+            has_trend = await self._fall_through_if_watched(view) or bool(ready and ready.fired)
+            self._idle_work.start(view, ready, has_trend=has_trend)
+
+    async def _finish_texts(self, view: View, unread: Unread) -> None:
+        await self._publisher.readings(view, await _read(unread), complete=True)
+        self._completed = view.state.version
+
+    def _owes_answers(self, view: View) -> bool:
+        state, demand, now = view.state, self._session.demand, time.monotonic()
+        if self._services.audience.watching(state):
+            demand.wanted(now)
+        if not state.exists or demand.paused(state.profile.speculation, now):
+            return False
+        return state.version != self._published or (state.version != self._completed and not self._writing)
+
+    def _branches(self, view: View) -> dict[str | None, Branch]:
+        """A standing query that has outgrown the context or the pool is left out, and spoils no other answer."""
         state, interpreter = view.state, view.interpreter
-        self._ready, self._has_trend = None, False
         branches: dict[str | None, Branch] = {}
         if len(state.bars) >= window.MIN_TREND_BARS:
             branches[None] = interpreter.layout.header
         for name, query in state.standing.items():
             if interpreter.can_answer(state, query):
-                branches[name] = interpreter.branch(state, query)
-        # In the order in which they will finish: free text takes more passes, and must not hold up the rest.
-        names = sorted(branches, key=lambda name: branches[name].max_tokens)
-        job = Job(view.trunk, [branches[name] for name in names], Priority.REFRESH, self._session.keep(view))
-        self._services.engine.submit(job)
-        try:
-            await self._publish_as_read(view, dict(zip(names, job.readings, strict=True)))
-        finally:
-            job.cancel()
-
-    async def _publish_as_read(self, view: View, unread: dict[str | None, Future[Reading]]) -> None:
-        """Takes the standing queries' readings by name, and the header's under None."""
-        while True:
-            if unread:
-                await asyncio.wrap_future(next(iter(unread.values())))
-            stored: dict[str, str] = {}
-            answers: dict[str | None, Answer] = {}
-            for name in [name for name, reading in unread.items() if reading.done()]:
-                reading = unread.pop(name).result()
-                if name is not None:
-                    query = view.state.standing[name]
-                    answers[name] = view.interpreter.answer(view.state, query, reading, "standing")
-                    stored |= dict.fromkeys(serving.standing_fields(query), answers[name].model_dump_json())
-                    continue
-                self._ready = view.interpreter.pre_position(view.state, reading)
-                stored[serving.HEADER_FIELD] = self._ready.model_dump_json()
-                if fast := serving.fast_answer(Query(), self._ready):
-                    answers[None], self._has_trend = fast, True
-            outcome = await self._publish(view, stored, answers, complete=not unread)
-            if not unread:
-                metrics.PRE_POSITIONS.labels(outcome.name.lower()).inc()
-                return
+                branch = interpreter.branch(state, query)
+                try:
+                    self._services.engine.check_fits(view.trunk, [*branches.values(), branch])
+                    branches[name] = branch
+                except TooLong as error:
+                    if name not in self._too_long:
+                        log.warning("standing query %r of session %r is left out: %s", name, state.id, error)
+                    self._too_long.add(name)
+        return branches
 
     async def _fall_through_if_watched(self, view: View) -> bool:
         """A watcher asks nothing, so where the gate stayed shut its trend has to be computed for it."""
-        owed = self._ready and self._ready.version == view.state.version and not self._has_trend
+        version, ready = view.state.version, self._ready
+        owed = ready and ready.version == version != self._fell_through and not ready.fired
         if not owed or not self._services.audience.watching(view.state):
             return False
         answer = await self._services.compute(view, Question(), Priority.REFRESH, self._session.keep(view))
-        await self._publish(view, {serving.TREND_FIELD: answer.model_dump_json()}, {None: answer}, complete=False)
-        self._has_trend = True
+        await self._publisher.trend(view, answer)
+        self._fell_through = version
         return True
-
-    async def _publish(
-        self, view: View, stored: Mapping[str, str], answers: Mapping[str | None, Answer], *, complete: bool
-    ) -> Publication:
-        session, state, audience = self._session, view.state, self._services.audience
-        if stored and self._counted != state.version:
-            self._counted = state.version
-            session.demand.pre_positioned(state.version)
-        outcome = await self._services.store.publish(session.lease, state.version, stored, complete=complete)
-        session.announce()
-        if outcome is not Publication.REFUSED:
-            await audience.tell(state, self._events(view, answers))
-            if answers and audience.listening(state):
-                session.consume(state.version)
-        return outcome
-
-    def _events(self, view: View, answers: Mapping[str | None, Answer]) -> list[SessionEvent]:
-        events: list[SessionEvent] = []
-        if self._ready and self._ready.shut != self._shut:
-            self._shut = self._ready.shut
-            if self._shut:
-                log.warning("the gate of session %r is shut: %s", view.state.id, self._shut)
-                events.append(GateShut(session=view.state.id, version=view.state.version, message=self._shut))
-        latest = {"latest_version": self._session.view.state.version}
-        events += [AnswerEvent(name=name, **dict(answer) | latest) for name, answer in answers.items()]
-        return [seen for event in events if (seen := self._follower.see(event))]
-
-    def _paused(self, view: View) -> bool:
-        demand, now = self._session.demand, time.monotonic()
-        if self._services.audience.watching(view.state):
-            demand.wanted(now)
-        return demand.paused(view.state.profile.speculation, now)
 
     def _note_skip(self, view: View) -> None:
         if not self._skipped:
@@ -148,3 +140,7 @@ class PrePositioner:
         if view.state.version != self._skipped:
             metrics.PRE_POSITIONS.labels("skipped").inc()
         self._skipped = view.state.version
+
+
+async def _read(unread: Unread) -> dict[str | None, Reading]:
+    return {name: await asyncio.wrap_future(reading) for name, reading in unread.items()}

@@ -7,7 +7,6 @@ from contextlib import asynccontextmanager, suppress
 
 from pydantic import BaseModel
 
-from headstart.engine.jobs import Job, Priority
 from headstart.infra import calibrations, metrics
 from headstart.infra.repeating import in_background, repeat
 from headstart.infra.store.base import Receipt, WorkerInfo
@@ -118,7 +117,7 @@ class Worker:
             return None
         remembered = _Remembered.model_validate_json(stored)
         if remembered.mutation != digest(mutation.model_dump_json()):
-            raise KeyReused("this Idempotency-Key was already used for a different request")
+            raise KeyReused()
         return remembered.outcome
 
     async def _let_go_if_absent(self, session: OwnedSession) -> None:
@@ -143,7 +142,7 @@ class Worker:
         layout = view.interpreter.layout
         trunk = layout.trunk(SAMPLE_BARS[:1] * window.longest(layout.profile))
         branches = [layout.trend, *map(layout.question, view.state.standing.values())]
-        self._services.engine.check_fits(Job(trunk, branches, Priority.REFRESH))
+        self._services.engine.check_fits(trunk, branches)
 
     async def _heartbeat(self) -> None:
         await self._roster.renew_leases()

@@ -117,7 +117,10 @@ class Store(ABC):
 
     @abstractmethod
     async def publish(self, lease: Lease, version: int, answers: Mapping[str, str], *, complete: bool) -> Publication:
-        """Overtaken answers become the latest, but never ready. `complete` moves the ready version."""
+        """Overtaken answers become the latest, but never ready. `complete` moves the ready version.
+
+        The owner publishes each field's versions in order, but a slow field may trail the others.
+        """
 
     @abstractmethod
     async def remember(self, lease: Lease, version: int, field: str, answer: str) -> None:

@@ -113,7 +113,6 @@ class EmbeddedStore(Store):
         tenure = self._held(lease)
         if tenure is None or version < tenure.oldest_publishable:
             return Publication.REFUSED
-        tenure.oldest_publishable = version
         tenure.latest |= answers
         if complete:
             tenure.latest[READY_VERSION_FIELD] = str(version)

@@ -68,7 +68,6 @@ end
 -- A compare-and-set on (epoch, version). The arguments after `complete` are fields and their answers.
 function steps.publish(epoch, version, channel, header_field, complete, ...)
   if not holds(epoch) or tonumber(version) < number(lease, 'oldest_publishable') then return 0 end
-  redis.call('HSET', lease, 'oldest_publishable', version)
   local current = tonumber(version) == number(state, 'version')
   local answers = { ... }
   for index = 1, #answers, 2 do

@@ -11,7 +11,7 @@ from contextlib import AsyncExitStack
 from pathlib import Path
 
 import pytest
-from hypothesis import seed, settings
+from hypothesis import Phase, seed, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import (
     RuleBasedStateMachine,
@@ -130,7 +130,7 @@ class Promises(RuleBasedStateMachine):
     def roll_back(self, session_id, count):
         log = self.logs[session_id]
         left = len(log.closes) - count
-        if left < log.high_water - MAX_ROLLBACK and log.high_water >= WINDOW + HOP + MAX_ROLLBACK:
+        if left < log.high_water - MAX_ROLLBACK:
             with pytest.raises(RollbackTooDeep):
                 self.mutate(session_id, kinds.RollBack(records=count))
         elif left >= 2:
@@ -250,5 +250,8 @@ PATHS_SEEN = set()
 def test_promises_one_to_five_hold(tiny, tiny_model):
     scarce = load_model(ModelSettings(tiny, pool_mb=pool_mb(150)))
     machine = seed(20240301)(lambda: Promises(tiny, (tiny_model, scarce)))
-    run_state_machine_as_test(machine, settings=settings(max_examples=60, stateful_step_count=40))
+    # Shrinking a failure takes many minutes, and its steps are printed either way.
+    run_state_machine_as_test(
+        machine, settings=settings(max_examples=60, stateful_step_count=40, phases=[Phase.generate])
+    )
     assert {"fast", "standing"} == PATHS_SEEN

@@ -81,6 +81,14 @@ async def test_a_risk_bound_comes_only_with_what_was_certified(api, tmp_path, ca
     assert (await api.ask("certified", mode="exact"))["risk_bound"] is None
 
 
+async def test_an_exact_tie_is_answered_without_a_risk_bound(api, tmp_path, calibration):
+    calibrations.save_to_folder(calibration(), tmp_path)
+    await api.ok("PUT", path("SPY"), PROFILE)
+    await api.push("SPY", [record(minute, 100) for minute in range(9)])
+    answer = await api.ask()
+    assert (answer["path"], answer["risk_bound"]) == ("fast", None)
+
+
 async def test_a_certificate_that_was_not_earned_shuts_the_gate(api, tmp_path, calibration):
     failed = CERTIFIED.model_copy(update={"passed": (), "threshold": None, "reason": "too many were wrong"})
     calibrations.save_to_folder(calibration(certificate=failed), tmp_path)

@@ -55,7 +55,8 @@ async def test_an_overtaken_answer_becomes_the_latest_but_never_ready(store):
     lease = await owned(store)
     await store.commit(lease, at(3))
     assert await store.publish(lease, 2, {"header": "two"}, complete=True) == Publication.OVERTAKEN
-    assert await store.publish(lease, 1, {"header": "one"}, complete=True) == Publication.REFUSED
+    assert await store.publish(lease, 1, {"slow": "one"}, complete=False) == Publication.OVERTAKEN
+    assert await store.ready("SPY", ["slow"]) == [None]
     snapshot = await store.snapshot("SPY")
     assert (await header(store), snapshot.latest["header"], snapshot.ready_version) == (None, "two", 2)
 

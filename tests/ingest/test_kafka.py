@@ -150,6 +150,16 @@ async def test_the_output_topic_carries_what_a_listener_hears(tmp_path, tiny, ka
     assert [(message.key, json.loads(message.value)) for message in messages] == [(b"SPY", each) for each in expected]
 
 
+async def test_after_a_restart_the_current_answers_are_written_again(tmp_path, tiny, kafka, topic, send):
+    output = f"{topic}-answers"
+    await send("SPY", records(5))
+    async with AIOKafkaConsumer(output, bootstrap_servers=kafka, auto_offset_reset="earliest") as consumer:
+        for _ in range(2):
+            async with serving(tmp_path, tiny, kafka=kafka) as api:
+                await subscribe(api, topic, output={"topic": output})
+                assert json.loads((await eventually(consumer.getone)).value)["version"] == 1
+
+
 async def test_a_topic_that_ends_below_its_floor_is_reported(tmp_path, tiny, kafka, topic, send, caplog):
     await send("SPY", record(0))
     store = EmbeddedStore(tmp_path)

@@ -6,6 +6,7 @@ import pytest
 
 from headstart.infra.store.bus import EVENTS_KEPT, InProcessBus
 from headstart.query_gateway.event_hub import EventHub
+from headstart.schemas.errors import Unavailable
 from headstart.schemas.events import Gap
 from tests.support.api import NEVER_FIRES, eventually, path, serving
 from tests.support.data import record
@@ -124,6 +125,23 @@ async def test_a_listener_that_reads_nothing_holds_nothing_up_and_is_told_what_i
     assert sum(1 + event["skipped"] for event in trends[1:]) == version - trends[0]["version"]
 
 
+async def test_an_event_that_could_not_be_written_is_written_later(api, monkeypatch):
+    await api.create()
+    append, failures = InProcessBus.append_events, []
+
+    async def failing_once(bus, events):
+        if not failures:
+            failures.append(events)
+            raise Unavailable("the store went away")
+        await append(bus, events)
+
+    async with api.listen() as next_event:
+        await next_event()
+        monkeypatch.setattr(InProcessBus, "append_events", failing_once)
+        await api.push("SPY", [record(6)])
+        assert ((await next_event())["version"], len(failures)) == (3, 1)
+
+
 async def test_the_hub_knows_who_has_fallen_off_the_log():
     bus = InProcessBus()
     hub = EventHub(bus)
@@ -150,4 +168,6 @@ async def test_answers_shows_all_symbols_at_once_and_never_a_stale_one(either_ap
         assert await api.ok("GET", "/v1/answers?sessions=FIRES") == {"answers": [], "pending": ["FIRES"]}
         lagged = (await api.ok("GET", "/v1/answers?sessions=FIRES&max_lag=1"))["answers"]
         assert [(each["version"], each["latest_version"]) for each in lagged] == [(3, 4)] * 2
+    encoded = await api.ok("GET", "/v1/answers", params={"sessions": "FIRES,SHUT", "max_lag": 1})
+    assert {each["session"] for each in encoded["answers"]} == {"FIRES", "SHUT"}
     assert (await api.error("GET", "/v1/answers?sessions=TYPO"))[0] == 404

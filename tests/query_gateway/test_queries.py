@@ -68,6 +68,62 @@ async def test_a_standing_answer_is_not_served_for_other_choices_or_another_leng
     assert [(await api.ask(**query))["path"] for query in queries] == ["resume", "resume", "standing"]
 
 
+async def test_standing_queries_that_differ_only_in_length_keep_their_own_answers(api):
+    await api.create(profile=FIRES | NO_REUSE)
+    queries = {"a": {"question": "Describe it."}, "b": FREE_TEXT, "c": FREE_TEXT | {"max_tokens": 70}}
+    for name, query in queries.items():
+        await api.ok("PUT", path("SPY", "standing", name), query)
+    await api.ready()
+    served = [(await api.ok("GET", path("SPY", "standing", name)))["answer"]["answer"] for name in queries]
+    assert served == [(await api.ask(**query, explain=True))["answer"] for query in queries.values()]
+    assert len(set(served)) == 3
+
+
+async def test_a_standing_query_that_outgrows_the_context_spoils_no_other_answer(api, caplog):
+    await api.ok("PUT", path("SPY"), FIRES | {"window": 32})
+    long = {"question": "Describe it.", "max_tokens": 600}
+    for name, query in {"long": long, "choice": CHOICE}.items():
+        await api.ok("PUT", path("SPY", "standing", name), query)
+    await api.push("SPY", [record(minute, 0.00003123456) for minute in range(60)])
+    assert [(await api.ask(**query))["path"] for query in ({}, CHOICE)] == ["fast", "standing"]
+    assert (await api.error("POST", QUERY, long))[1] == "too_long"
+    assert "standing query 'long' of session 'SPY' is left out" in caplog.text
+
+
+async def test_a_long_standing_answer_holds_up_no_later_header_and_still_finishes(either_api, monkeypatch):
+    api, run = either_api, Runner.run
+    await api.create(profile=FIRES | NO_REUSE | {"gate": {"threshold": 0, "any_question": True}})
+    story = {"question": "Go on.", "max_tokens": 400}
+    async with api.listen() as next_event:
+        await next_event()
+        with monkeypatch.context() as patch:
+            # Slow enough for the story to outlast the next few commits.
+            patch.setattr(Runner, "run", lambda *given: time.sleep(0.1) or run(*given))
+            await api.ok("PUT", path("SPY", "standing", "story"), story)
+            for version in (3, 4, 5):
+                event = await next_event()
+                assert (event["name"], event["version"], (await api.ask(mode="ready"))["path"]) == (
+                    None,
+                    version,
+                    "fast",
+                )
+                assert (await api.error("POST", QUERY, story | {"mode": "ready"}))[1] == "not_ready"
+                await api.push("SPY", [record(3 + version)], wait=False)
+            assert (await next_event())["version"] == 6
+        assert [((event := await next_event())["name"], event["version"]) for _ in range(2)] == [
+            ("story", 3),
+            ("story", 6),
+        ]
+    assert (await api.ready())["version"] == 6
+
+
+async def test_timeout_ms_bounds_the_wait_for_the_store_too(split_api, redis_url):
+    await split_api.create()
+    async with redis.asyncio.from_url(redis_url) as client:
+        await client.client_pause(1000)
+    assert (await split_api.error("POST", QUERY, {"timeout_ms": 50}))[:2] == (504, "timeout")
+
+
 async def test_a_profile_brings_its_own_phrasings_answers_or_the_papers_any_question_rule(api):
     await api.create("OWN", {"window": 4, "gate": {"threshold": 0, "phrasings": ["So?"], "answers": ["up!", "down!"]}})
     answer = await api.ask("OWN", question="so")

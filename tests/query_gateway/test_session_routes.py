@@ -3,7 +3,7 @@ import asyncio
 import pytest
 
 from headstart.query_gateway.front import MAX_BODY_BYTES
-from tests.support.api import FIRES, path
+from tests.support.api import FIRES, path, serving
 from tests.support.data import record, records
 
 RECORDS, QUERY = path("SPY", "records"), path("SPY", "query")
@@ -117,6 +117,19 @@ async def test_a_retried_mutation_counts_once(either_api):
     reused = await keyed("one", "POST", path("SPY", "rollback"), {"records": 2})
     assert reused.json()["error"]["code"] == "idempotency_key_reused"
     assert [(await keyed("two", "DELETE", path("SPY"))).json() for _ in range(2)] == [{"version": 4}] * 2
+
+
+async def test_so_does_a_retried_change_to_a_subscription(tmp_path, redis_url):
+    async with serving(tmp_path, None, redis=redis_url) as api:
+
+        async def keyed(key, method, *topics):
+            body = {"topics": topics} if topics else None
+            return await api.send(method, "/v1/subscriptions/s", body, headers={"Idempotency-Key": key})
+
+        replies = [await keyed(key, "PUT", topic) for key, topic in (("1", "a"), ("2", "b"), ("1", "a"), ("1", "c"))]
+        assert [reply.status_code for reply in replies] == [200, 200, 200, 409]
+        assert [(await keyed("3", "DELETE")).json()["topics"] for _ in range(2)] == [["b"], ["b"]]
+        assert (await keyed("4", "DELETE")).status_code == 404
 
 
 async def test_standing_queries_are_listed_with_their_current_answers(either_api):
