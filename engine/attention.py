@@ -3,7 +3,7 @@
 Shapes: H query heads, G of them to each of KV key heads; T new tokens; K keys; D the head size.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
@@ -17,6 +17,8 @@ from headstart.sessions.branches import Tokens
 from headstart.sessions.cells import Cells, runs_of
 
 IMPLEMENTATION = "headstart"
+# A head's scores take tokens times keys floats, several times over. This keeps a long context within bounds.
+SCORES_AT_ONCE = 2**17
 
 
 @dataclass(frozen=True)
@@ -58,9 +60,9 @@ class Group:
         distances = []
         for span in spans:
             # A key on another path counts as lying in the future.
-            key_positions = np.full(len(cells), len(span.cells))
+            key_positions = np.full(len(cells), len(span.cells), np.int32)
             key_positions[np.searchsorted(cells, span.cells)] = np.arange(len(span.cells))
-            distances.append(span.positions[:, None] - key_positions)
+            distances.append(span.positions.astype(np.int32)[:, None] - key_positions)
         self._distance = torch.from_numpy(np.concatenate(distances)).to(device)  # [T, K]
         self.tokens = len(self._distance)
         self._masks: dict[int | None, torch.Tensor] = {}
@@ -95,7 +97,7 @@ class PackedStep:
 
     def __init__(self, pool: KVPool, groups: Sequence[Sequence[Span]], device: torch.device) -> None:
         self._layers = zip(pool.keys, pool.values, strict=True)
-        self._groups = [Group(spans, device) for spans in groups]
+        self._groups = [Group(tile, device) for spans in groups for tile in _tiles(spans)]
         written = np.concatenate([span.cells[span.positions] for spans in groups for span in spans])
         self._written = torch.from_numpy(written).to(device)
 
@@ -109,6 +111,20 @@ class PackedStep:
         return torch.cat(
             [group.attend(part, keys, values, options) for group, part in zip(self._groups, parts, strict=True)]
         )
+
+
+def _tiles(spans: Sequence[Span]) -> Iterator[list[Span]]:
+    """The same tokens in the same order, a bounded number at a time."""
+    limit = max(1, SCORES_AT_ONCE // max(len(span.cells) for span in spans))
+    tile: list[Span] = []
+    for span in spans:
+        for start in range(0, len(span.tokens), limit):
+            tokens = span.tokens[start : start + limit]
+            if sum(len(each.tokens) for each in tile) + len(tokens) > limit:
+                yield tile
+                tile = []
+            tile.append(Span(tokens, span.cells[: span.positions[start] + len(tokens)]))
+    yield tile
 
 
 @dataclass

@@ -5,6 +5,7 @@ from dataclasses import replace
 import pytest
 import torch
 
+from headstart.engine.attention import SCORES_AT_ONCE, Group
 from headstart.engine.engine import MIN_PASS_TOKENS, Engine
 from headstart.engine.jobs import Job, Keep, Priority, Skipped
 from headstart.engine.scheduler import QUERY_PASSES_IN_A_ROW, Scheduler
@@ -82,6 +83,20 @@ def test_a_correction_in_the_middle_of_a_prefill_spoils_neither_version(tiny_mod
     corrected = rig.submit([*range(10, 30), 99, *range(31, 50)], keep="s", version=1)
     rig.finish()
     check(tiny, original, corrected)
+
+
+def test_a_long_context_is_attended_to_in_bounded_tiles(rig, tiny, monkeypatch):
+    scores, attend = [], Group.attend
+
+    def measuring(group, *given):
+        scores.append(group.tokens * sum(group.run_lengths))
+        return attend(group, *given)
+
+    monkeypatch.setattr(Group, "attend", measuring)
+    job = rig.submit([10 + index % 97 for index in range(1000)], [ASK, Branch((8, 9))])
+    assert rig.finish() == [512, 493]
+    assert max(scores) < 1.01 * SCORES_AT_ONCE
+    check(tiny, job)
 
 
 def test_the_pool_is_written_in_place(rig):
