@@ -17,7 +17,8 @@ from headstart.sessions.branches import Branch, Tokens
 
 log = logging.getLogger(__name__)
 
-MAX_PASS_TOKENS = 512
+# On a CPU, a longer pass takes more memory and gains little speed.
+MAX_PASS_TOKENS = {"cpu": 256, "cuda": 1024}
 MIN_PASS_TOKENS = 16
 SHORT_PASS_SECONDS = 0.1
 QUERIES_ARRIVING_SECONDS = 30
@@ -26,10 +27,10 @@ QUERIES_ARRIVING_SECONDS = 30
 class Engine:
     """Use it as a context manager. Other threads only ever leave messages; the loop alone touches the pool."""
 
-    def __init__(self, model: Model, pass_tokens: int = MAX_PASS_TOKENS) -> None:
+    def __init__(self, model: Model, pass_tokens: int | None = None) -> None:
         self.model = model
         self.scheduler = Scheduler(model.runner.pool.cells)
-        self._pass_tokens = pass_tokens
+        self._pass_tokens = pass_tokens or MAX_PASS_TOKENS[model.runner.network.device.type]
         self._inbox: SimpleQueue[Callable[[], None]] = SimpleQueue()
         self._thread = threading.Thread(target=self._loop, name="engine", daemon=True)
         self._stopped = False
