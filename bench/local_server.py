@@ -34,7 +34,7 @@ def free_port() -> int:
 
 def model_flags(settings: ModelSettings) -> list[str]:
     flags = {"--model": settings.model, "--quantize": settings.quantize, "--pool-mb": settings.pool_mb}
-    return [f"{flag}={value}" for flag, value in flags.items() if value is not None]
+    return [f"{flag}={value}" for flag, value in flags.items() if value is not None] + ["--general"] * settings.general
 
 
 def command(*arguments: object) -> list[str]:

@@ -3,7 +3,7 @@
 Shapes: H query heads, G of them to each of KV key heads; T new tokens; K keys; D the head size.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
@@ -11,29 +11,14 @@ import numpy as np
 import torch
 from transformers import AttentionInterface
 
+from headstart.engine.batch import Batch, Span, cut
 from headstart.engine.pool import KVPool, LayerShape
 from headstart.schemas.errors import UnusableModel
-from headstart.sessions.branches import Tokens
-from headstart.sessions.cells import Cells, runs_of
+from headstart.sessions.cells import runs_of
 
 IMPLEMENTATION = "headstart"
 # A head's scores take tokens times keys floats, several times over. This keeps a long context within bounds.
 SCORES_AT_ONCE = 2**17
-
-
-@dataclass(frozen=True)
-class Span:
-    """Consecutive new tokens of one prompt."""
-
-    tokens: Tokens
-    cells: Cells
-    """The cell of every position in the prompt, up to and including these tokens."""
-    logits: int = 0
-    """For how many of the last tokens logits are wanted."""
-
-    @property
-    def positions(self) -> Cells:
-        return np.arange(len(self.cells) - len(self.tokens), len(self.cells))
 
 
 @dataclass(frozen=True)
@@ -95,11 +80,10 @@ class Group:
 class PackedStep:
     """One pass: writes the new tokens' keys and values to their cells, then reads the pool in place."""
 
-    def __init__(self, pool: KVPool, groups: Sequence[Sequence[Span]], device: torch.device) -> None:
+    def __init__(self, pool: KVPool, batch: Batch) -> None:
         self._layers = zip(pool.keys, pool.values, strict=True)
-        self._groups = [Group(tile, device) for spans in groups for tile in _tiles(spans)]
-        written = np.concatenate([span.cells[span.positions] for spans in groups for span in spans])
-        self._written = torch.from_numpy(written).to(device)
+        self._groups = [Group(tile, pool.device) for spans in batch.groups for tile in _bounded(spans)]
+        self._written = torch.from_numpy(batch.written).to(pool.device)
 
     def attend(
         self, query: torch.Tensor, key: torch.Tensor, value: torch.Tensor, options: LayerOptions
@@ -113,18 +97,8 @@ class PackedStep:
         )
 
 
-def _tiles(spans: Sequence[Span]) -> Iterator[list[Span]]:
-    """The same tokens in the same order, a bounded number at a time."""
-    limit = max(1, SCORES_AT_ONCE // max(len(span.cells) for span in spans))
-    tile: list[Span] = []
-    for span in spans:
-        for start in range(0, len(span.tokens), limit):
-            tokens = span.tokens[start : start + limit]
-            if sum(len(each.tokens) for each in tile) + len(tokens) > limit:
-                yield tile
-                tile = []
-            tile.append(Span(tokens, span.cells[: span.positions[start] + len(tokens)]))
-    yield tile
+def _bounded(spans: Sequence[Span]) -> list[list[Span]]:
+    return cut(spans, max(1, SCORES_AT_ONCE // max(len(span.cells) for span in spans)))
 
 
 @dataclass
@@ -133,12 +107,15 @@ class Survey:
 
     layers: list[LayerShape] = field(default_factory=list)
     honours_sliding_window: bool = False
+    plain_attention: bool = True
+    """No sliding window, no capped scores, and values as wide as keys: what the fused kernel computes."""
 
     def attend(
         self, query: torch.Tensor, key: torch.Tensor, value: torch.Tensor, options: LayerOptions
     ) -> torch.Tensor:
         self.layers.append(LayerShape(len(key), key.shape[-1], value.shape[-1], value.dtype))
         self.honours_sliding_window |= bool(options.sliding_window)
+        self.plain_attention &= not (options.sliding_window or options.softcap) and key.shape == value.shape
         return value.new_zeros(query.shape[1], query.shape[0], value.shape[-1])
 
 

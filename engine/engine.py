@@ -30,7 +30,7 @@ class Engine:
     def __init__(self, model: Model, pass_tokens: int | None = None) -> None:
         self.model = model
         self.scheduler = Scheduler(model.runner.pool.cells)
-        self._pass_tokens = pass_tokens or MAX_PASS_TOKENS[model.runner.network.device.type]
+        self._pass_tokens = pass_tokens or MAX_PASS_TOKENS[model.runner.pool.device.type]
         self._inbox: SimpleQueue[Callable[[], None]] = SimpleQueue()
         self._thread = threading.Thread(target=self._loop, name="engine", daemon=True)
         self._stopped = False

@@ -1,5 +1,6 @@
 """Loads a Hugging Face causal model, and readies it to run on the KV pool."""
 
+import gc
 import hashlib
 import importlib.util
 import logging
@@ -15,19 +16,17 @@ import transformers
 from transformers.utils.hub import cached_file
 
 from headstart.engine import parity
-from headstart.engine.attention import IMPLEMENTATION, Survey
-from headstart.engine.packed_linear import pack_linears
-from headstart.engine.pool import KVPool
-from headstart.engine.runner import Runner, survey
+from headstart.engine.assembly import Way, assemble
+from headstart.engine.cpu import suitability as cpu
+from headstart.engine.cpu.compiler import NotCompiled
+from headstart.engine.memory import return_freed_memory
+from headstart.engine.runner import Runner
 from headstart.engine.tokenizer import ChatTokenizer
 from headstart.infra.settings import DEFAULT_MODELS, ModelSettings
 from headstart.schemas.errors import UnusableModel
 from headstart.sessions.prompt import digest
 
 log = logging.getLogger(__name__)
-
-CPU_POOL_BYTES = 2**30
-GPU_POOL_SHARE_OF_FREE = 0.7
 
 
 @dataclass(frozen=True)
@@ -59,7 +58,12 @@ def start_loading(settings: ModelSettings) -> Future[Model]:
 
     def load() -> None:
         try:
-            loading.set_result(_load(name, device, settings))
+            model = _load(name, device, settings)
+            # What loading needed is freed first, so that it never stands beside a full pool.
+            gc.collect()
+            return_freed_memory()
+            model.runner.pool.claim()
+            loading.set_result(model)
         except Exception as error:
             # transformers reports a missing, broken or unsupported model by many kinds of exception.
             reason = " ".join(str(error).split())[:400]
@@ -86,34 +90,44 @@ def _load(name: str, device: torch.device, settings: ModelSettings) -> Model:
     dtype = best_dtype(device)
     folder = _folder(name)
     tokenizer = ChatTokenizer(transformers.AutoTokenizer.from_pretrained(name, trust_remote_code=False))
-    network: Any = transformers.AutoModelForCausalLM.from_pretrained(
-        name,
-        dtype=dtype,
-        device_map=device,
-        attn_implementation="eager",
-        use_safetensors=True,
-        trust_remote_code=False,
-        **_quantization(settings, dtype),
-    )
-    check = parity.ParityCheck(network, tokenizer.encode(parity.SAMPLE_TEXT))
+    sample = tokenizer.encode(parity.SAMPLE_TEXT)
     float32 = dtype == torch.float32 and not settings.quantize
-    if float32:
-        pack_linears(network)
-    network.set_attn_implementation(IMPLEMENTATION)
-    found = survey(network)
-    if not found.layers:
-        raise UnusableModel("it does not run its attention through transformers' attention interface")
-    runner = Runner(network, KVPool(found.layers, _pool_cells(settings, found, device), device))
-    check.verify(runner, float32)
-    stops = network.generation_config.eos_token_id
-    return Model(
-        name=name,
-        fingerprint=digest(_file_hashes(folder), str(dtype), settings.quantize),
-        tokenizer=tokenizer,
-        runner=runner,
-        stop_tokens=frozenset(tokenizer.end_of_turn().union(stops if isinstance(stops, list) else [stops])),
-        max_context=min([runner.pool.cells, *_context_limits(network.config.get_text_config(), found)]),
-    )
+
+    def load(way: Way) -> Model:
+        network: Any = transformers.AutoModelForCausalLM.from_pretrained(
+            name,
+            dtype=torch.bfloat16 if way == "compiled" else dtype,
+            device_map=device,
+            attn_implementation="eager",
+            use_safetensors=True,
+            trust_remote_code=False,
+            **quantization(settings.quantize, dtype),
+        )
+        if way == "compiled":
+            cpu.compute_in_float32(network, _weight_files(folder))
+        assembly = assemble(network, sample, way, settings.pool_mb, float32=float32)
+        stops = network.generation_config.eos_token_id
+        return Model(
+            name=name,
+            fingerprint=digest(_file_hashes(folder), str(dtype), settings.quantize),
+            tokenizer=tokenizer,
+            runner=assembly.runner,
+            stop_tokens=frozenset(tokenizer.end_of_turn().union(stops if isinstance(stops, list) else [stops])),
+            max_context=assembly.max_context,
+        )
+
+    if not settings.general and device.type == "cuda":
+        return load("graphs")
+    if (
+        not settings.general
+        and float32
+        and cpu.suits(transformers.AutoConfig.from_pretrained(folder, trust_remote_code=False))
+    ):
+        try:
+            return load("compiled")
+        except (NotCompiled, parity.Mismatch) as error:
+            log.warning("the compiled decoder is off, and passes will be slower: %s", error)
+    return load("general")
 
 
 def _folder(model: str) -> Path:
@@ -126,8 +140,8 @@ def _folder(model: str) -> Path:
     return Path(str(cached_file(model, "config.json"))).parent
 
 
-def _quantization(settings: ModelSettings, dtype: torch.dtype) -> dict[str, Any]:
-    if settings.quantize is None:
+def quantization(kind: str | None, dtype: torch.dtype) -> dict[str, Any]:
+    if kind is None:
         return {}
     if importlib.util.find_spec("bitsandbytes") is None:
         raise UnusableModel("--quantize needs bitsandbytes: install headstart's `quantize` extra")
@@ -138,38 +152,16 @@ def _quantization(settings: ModelSettings, dtype: torch.dtype) -> dict[str, Any]
         # Outliers are picked across a whole batch, which would let neighbours change each other's answers.
         "int8": {"load_in_8bit": True, "llm_int8_threshold": 0.0},
     }
-    return {"quantization_config": transformers.BitsAndBytesConfig(**options[settings.quantize])}
+    return {"quantization_config": transformers.BitsAndBytesConfig(**options[kind])}
 
 
-def _pool_cells(settings: ModelSettings, found: Survey, device: torch.device) -> int:
-    if settings.pool_mb is not None:
-        size = settings.pool_mb * 2**20
-    elif device.type == "cuda":
-        size = torch.cuda.mem_get_info(device)[0] * GPU_POOL_SHARE_OF_FREE
-    else:
-        size = CPU_POOL_BYTES
-    cells = int(size // sum(layer.cell_bytes for layer in found.layers))
-    if cells < parity.CELLS:
-        raise UnusableModel(f"the KV pool would hold only {cells} tokens: raise --pool-mb")
-    return cells
-
-
-def _context_limits(config: Any, found: Survey) -> list[int]:
-    """Past these lengths the logits would be wrong, in ways that a short parity check cannot see."""
-    limits = [getattr(config, "max_position_embeddings", None), getattr(config, "attention_chunk_size", None)]
-    if not found.honours_sliding_window:
-        limits.append(getattr(config, "sliding_window", None))
-    rope = getattr(config, "rope_parameters", None) or {}
-    # These rescale every position once a prompt passes its trained length, which would outdate cached keys.
-    for scheme in (rope, *(value for value in rope.values() if isinstance(value, dict))):
-        if scheme.get("rope_type") in ("longrope", "dynamic"):
-            limits.append(scheme.get("original_max_position_embeddings"))
-    return [limit for limit in limits if limit]
+def _weight_files(folder: Path) -> list[Path]:
+    return sorted(folder.glob("model*.safetensors"))
 
 
 def _file_hashes(folder: Path) -> list[str]:
     hashes = []
-    for file in [folder / "config.json", *sorted(folder.glob("model*.safetensors"))]:
+    for file in [folder / "config.json", *_weight_files(folder)]:
         # The hub's cache names large files by their SHA-256, which spares reading them again.
         if file.is_symlink() and re.fullmatch("[0-9a-f]{64}", name := file.readlink().name):
             hashes.append(name)

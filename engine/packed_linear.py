@@ -1,10 +1,9 @@
 """Faster matrix products on CPU: weights packed as float16, arithmetic in float32."""
 
-import ctypes
-from contextlib import suppress
-
 import torch
 from torch import nn
+
+from headstart.engine.memory import return_freed_memory
 
 # Float16 holds any bfloat16 weight exactly, but for the tiniest, which move by less than this.
 MAX_ROUNDING = 1e-7
@@ -34,7 +33,7 @@ def pack_linears(network: nn.Module) -> None:
         if isinstance(linear, nn.Linear) and _fits_float16(linear.weight):
             network.set_submodule(name, PackedLinear(linear))
         del linear
-        _return_freed_memory()
+        return_freed_memory()
 
 
 @torch.no_grad()
@@ -49,9 +48,3 @@ def packing_works() -> bool:
 
 def _fits_float16(weight: torch.Tensor) -> bool:
     return all(bool((rows.half().float() - rows).abs().max() <= MAX_ROUNDING) for rows in weight.split(1024))
-
-
-def _return_freed_memory() -> None:
-    """glibc would otherwise keep the replaced weights' memory, as much again as the whole model."""
-    with suppress(AttributeError, OSError, TypeError):
-        ctypes.CDLL(None).malloc_trim(0)

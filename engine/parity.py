@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from headstart.engine.attention import Span
+from headstart.engine.batch import Span
 from headstart.engine.runner import Runner
 from headstart.schemas.errors import UnusableModel
 from headstart.sessions.branches import Tokens
@@ -20,6 +20,10 @@ CELLS = TRUNK + 3 * BRANCH
 FLOAT32_TOLERANCE = 1e-3
 # Narrower types round differently when the same sums are taken in another order.
 NARROW_TOLERANCE_OF_RANGE = 0.05
+
+
+class Mismatch(UnusableModel):
+    pass
 
 
 class ParityCheck:
@@ -45,11 +49,14 @@ class ParityCheck:
             Span(self._second, np.concatenate([trunk, second]), BRANCH),
         ]
         logits = torch.cat(runner.run([branches, [Span(self._neighbour, neighbour, BRANCH)]]))
-        error = float((logits - self._expected).abs().max())
-        spread = float(self._expected.max() - self._expected.min())
-        tolerance = FLOAT32_TOLERANCE if float32 else NARROW_TOLERANCE_OF_RANGE * spread
-        if not error <= tolerance:
-            raise UnusableModel(
-                f"it failed the parity check: its logits on the KV pool differ from plain transformers' "
-                f"by {error:.2g}, and {tolerance:.2g} is allowed"
-            )
+        compare(logits, self._expected, float32)
+
+
+def compare(logits: torch.Tensor, expected: torch.Tensor, float32: bool) -> None:
+    error = float((logits - expected).abs().max())
+    tolerance = FLOAT32_TOLERANCE if float32 else NARROW_TOLERANCE_OF_RANGE * float(expected.max() - expected.min())
+    if not error <= tolerance:
+        raise Mismatch(
+            f"it failed the parity check: its logits on the KV pool differ from plain transformers' "
+            f"by {error:.2g}, and {tolerance:.2g} is allowed"
+        )

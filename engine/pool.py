@@ -5,6 +5,8 @@ from dataclasses import dataclass
 
 import torch
 
+from headstart.engine.memory import zeros_on_cpu
+
 
 @dataclass(frozen=True)
 class LayerShape:
@@ -20,11 +22,20 @@ class LayerShape:
 
 class KVPool:
     def __init__(self, layers: Sequence[LayerShape], cells: int, device: torch.device) -> None:
-        self.cells = cells
+        self.cells, self.device = cells, device
+        self.spare_cell = cells
+        """Padding tokens write here, and nothing reads it."""
 
-        # Zeroed, so that the memory is claimed now and not under load.
         def table(layer: LayerShape, size: int) -> torch.Tensor:
-            return torch.zeros(layer.heads, cells, size, dtype=layer.dtype, device=device)
+            shape = layer.heads, cells + 1, size
+            if device.type == "cpu":
+                return zeros_on_cpu(shape, layer.dtype)
+            return torch.zeros(shape, dtype=layer.dtype, device=device)
 
         self.keys = [table(layer, layer.key_size) for layer in layers]
         self.values = [table(layer, layer.value_size) for layer in layers]
+
+    def claim(self) -> None:
+        """Takes the memory now and not under load. Every cell is lost."""
+        for table in (*self.keys, *self.values):
+            table.zero_()

@@ -6,7 +6,7 @@ There are no prefill or decode phases: every job lacks some tokens, and a pass h
 from collections.abc import Hashable
 from dataclasses import dataclass
 
-from headstart.engine.attention import Span
+from headstart.engine.batch import Span
 from headstart.engine.jobs import Job, Priority, Skipped
 from headstart.engine.reader import Reader
 from headstart.sessions.prefix_tree import Node, PrefixTree

@@ -84,7 +84,7 @@ async def _working(
     from headstart.worker.worker import Worker
 
     model = await asyncio.wrap_future(start_loading(model_settings))
-    log.info("the KV pool holds %d cells on %s", model.runner.pool.cells, model.runner.network.device)
+    log.info("the KV pool holds %d cells on %s", model.runner.pool.cells, model.runner.pool.device)
     feeds = Feeds(settings.kafka, Subscriptions(store), router) if settings.kafka else None
     audience = Audience(store.bus, lambda name: feeds.output_of(name) if feeds else None)
     with Engine(model) as engine:

@@ -24,6 +24,8 @@ class ModelSettings:
     """None for the device's default."""
     quantize: Literal["nf4", "int8"] | None = None
     pool_mb: float | None = None
+    general: bool = False
+    """Leaves out the compiled decoder on a CPU, and CUDA graphs on a GPU."""
 
 
 @dataclass(frozen=True)

@@ -71,6 +71,11 @@ precision = together(
         show_default="1024 on CPU, 70% of a GPU's free memory",
         help="The size of the KV pool.",
     ),
+    option(
+        "--general",
+        is_flag=True,
+        help="Run transformers' own model code, without the compiled decoder or CUDA graphs.",
+    ),
 )
 model = together(
     option(

@@ -20,7 +20,7 @@ class Rig:
     """An engine that is stepped by hand, and the tokens of each of its passes."""
 
     def __init__(self, model, cells=2000, pass_tokens=512):
-        self.pool, self.network, self.passes, self.failure = model.runner.pool, model.runner.network, [], None
+        self.pool, self.passes, self.failure = model.runner.pool, [], None
         self._run = model.runner.run
         self.engine = Engine(replace(model, runner=self), pass_tokens)
         self.engine.scheduler = Scheduler(cells)

@@ -5,29 +5,10 @@ import torch
 import transformers
 
 from headstart.engine import packed_linear
-from headstart.engine.engine import Engine
-from headstart.engine.jobs import Job, Keep, Priority
-from headstart.engine.loading import load_model
-from headstart.infra.settings import ModelSettings
 from headstart.schemas.errors import UnusableModel
-from headstart.sessions.branches import Branch
-from tests.support.models import assert_equals_fresh, fresh_logits, save_tiny_model
+from tests.support.models import assert_equals_fresh, fresh_logits, load, readings, save_tiny_model
 
 SLIDING = {"sliding_window": 12}
-
-
-def load(folder, **settings):
-    return load_model(ModelSettings(str(folder), pool_mb=1, **settings))
-
-
-def readings(model):
-    """Grows a trunk well past the parity check's length, over many small passes."""
-    with Engine(model, pass_tokens=16) as engine:
-        for length in (30, 70, 55):
-            trunk, branches = tuple(range(10, 10 + length)), [Branch((5, 6, 7)), Branch((8, 9))]
-            job = engine.submit(Job(trunk, branches, Priority.QUERY, Keep("session", 0)))
-            for branch, reading in zip(branches, job.readings, strict=True):
-                yield trunk + branch.tokens, reading.result(60)
 
 
 @pytest.mark.parametrize(
@@ -47,22 +28,22 @@ def readings(model):
 )
 def test_cached_logits_equal_a_fresh_pass(tmp_path, architecture, settings):
     folder = save_tiny_model(tmp_path, architecture, **settings)
-    for ids, reading in readings(load(folder)):
+    for ids, reading in readings(load(folder, general=True)):
         assert_equals_fresh(folder, ids, reading.top_logits)
 
 
 def packed_layers(model):
-    return sum(isinstance(each, packed_linear.PackedLinear) for each in model.runner.network.modules())
+    return sum(isinstance(each, packed_linear.PackedLinear) for each in model.runner.decoder.network.modules())
 
 
-def test_weights_are_packed_only_where_that_loses_nothing(tmp_path, tiny_model):
-    assert packed_layers(tiny_model) == (2 * 7 + 1 if packed_linear.packing_works() else 0)
+def test_weights_are_packed_only_where_that_loses_nothing(tmp_path, tiny):
+    assert packed_layers(load(tiny, general=True)) == (2 * 7 + 1 if packed_linear.packing_works() else 0)
     assert packed_layers(load(save_tiny_model(tmp_path, dtype=torch.float32))) == 0
 
 
 def test_without_the_packing_operators_it_falls_back(tiny, monkeypatch):
     monkeypatch.setattr(torch.ops.quantized, "linear_prepack_fp16", lambda *_: torch.ops.quantized.retired)
-    model = load(tiny)
+    model = load(tiny, general=True)
     assert packed_layers(model) == 0
     for ids, reading in readings(model):
         assert_equals_fresh(tiny, ids, reading.top_logits)

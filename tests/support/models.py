@@ -1,12 +1,20 @@
 """Tiny random models, and plain transformers as the reference for their logits."""
 
 import functools
+from itertools import islice
 
+import numpy as np
 import tokenizers
 import torch
 import transformers
 
+from headstart.engine.batch import Span
+from headstart.engine.engine import Engine
+from headstart.engine.jobs import Job, Keep, Priority
+from headstart.engine.loading import load_model
+from headstart.infra.settings import ModelSettings
 from headstart.schemas.profile import Profile
+from headstart.sessions.branches import Branch
 
 REAL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 CHAT_ML = (
@@ -53,7 +61,7 @@ def tiny_tokenizer(chat_template=CHAT_ML):
     )
 
 
-def save_tiny_model(folder, architecture="llama", seed=0, dtype=torch.bfloat16, **settings):
+def save_tiny_model(folder, architecture="llama", seed=0, dtype=torch.bfloat16, jitter=False, **settings):
     """After "went" it says " up" or " down", so that the gate can fire. Which of them is random."""
     tokenizer = tiny_tokenizer()
     config = transformers.AutoConfig.for_model(architecture, vocab_size=len(tokenizer), **SIZES | settings)
@@ -64,6 +72,9 @@ def save_tiny_model(folder, architecture="llama", seed=0, dtype=torch.bfloat16, 
         embedding, head = network.get_input_embeddings().weight, network.get_output_embeddings().weight
         embedding[went, 0] = 30
         head[[up, down], 0] = 3
+        # Biases start at 0 and norms at 1, where leaving one out would go unnoticed.
+        for weight in network.parameters() if jitter else ():
+            weight += (weight.dim() == 1) * 0.2 * torch.randn_like(weight)
     network.to(dtype).save_pretrained(folder)
     tokenizer.save_pretrained(folder)
     return str(folder)
@@ -84,3 +95,45 @@ def assert_equals_fresh(folder, ids, top_logits):
     tokens, logits = zip(*top_logits, strict=True)
     torch.testing.assert_close(torch.tensor(logits), expected[list(tokens)], atol=1e-3, rtol=0)
     torch.testing.assert_close(torch.tensor(logits), expected.topk(len(logits)).values, atol=1e-3, rtol=0)
+
+
+def load(folder, **settings):
+    return load_model(ModelSettings(str(folder), pool_mb=1, **settings))
+
+
+def readings(model):
+    """Grows a trunk well past the parity check's length, over many small passes."""
+    with Engine(model, pass_tokens=16) as engine:
+        for length in (30, 70, 55):
+            trunk, branches = tuple(range(10, 10 + length)), [Branch((5, 6, 7)), Branch((8, 9))]
+            job = engine.submit(Job(trunk, branches, Priority.QUERY, Keep("session", 0)))
+            for branch, reading in zip(branches, job.readings, strict=True):
+                yield trunk + branch.tokens, reading.result(60)
+
+
+def tangled_passes(seed, vocabulary=300):
+    """Passes over two trees in scattered cells, as (groups, the prompt that ends with each span)."""
+    rng = np.random.default_rng(seed)
+    free = iter(rng.permutation(1000))
+
+    def grow(parent, count, logits=0):
+        tokens = tuple(rng.integers(2, vocabulary, count).tolist())
+        cells = np.array([*(parent[1].cells if parent else ()), *islice(free, count)])
+        return (parent[0] if parent else ()) + tokens, Span(tokens, cells, logits)
+
+    def packed(*groups):
+        return [[span for _, span in group] for group in groups], [ids for group in groups for ids, _ in group]
+
+    first, second = grow(None, rng.integers(1, 150)), grow(None, rng.integers(1, 40))
+    yield packed([first], [second])
+    added = grow(first, rng.integers(1, 20))
+    stems = [grow(added, count, 1) for count in rng.integers(1, 25, 4)]
+    yield packed([added, *stems, grow(stems[1], 3, 3)], [grow(second, 1, 1)])
+    yield packed([grow(stems[0], 1, 1)])
+
+
+def assert_passes_equal_fresh(folder, run, seed):
+    for groups, prompts in tangled_passes(seed):
+        spans = [span for group in groups for span in group]
+        for span, ids, logits in zip(spans, prompts, run(groups), strict=True):
+            torch.testing.assert_close(logits, fresh_logits(folder, ids)[len(ids) - span.logits :], atol=1e-3, rtol=0)

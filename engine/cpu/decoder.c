@@ -1,0 +1,118 @@
+// One packed pass of a Llama-shaped model. decoder.py defines the sizes, and mirrors the structs.
+// Every table of activations has one row of STRIDE floats for each token.
+
+#include <math.h>
+#include <string.h>
+
+#include "attention.h"
+#include "linear.h"
+
+typedef struct {
+    Matrix attention_in, attention_out, gate_and_up, down;
+    const float *attention_norm, *feed_forward_norm, *query_norm, *key_norm;
+    float *keys, *values;  // [KEY_HEADS][pool_cells][HEAD_SIZE]
+} Layer;
+
+typedef struct {
+    const Layer *layers;
+    const float *final_norm;
+    Matrix head;
+    int64_t pool_cells;
+} Network;
+
+typedef struct {
+    int64_t tokens, tile_count, wanted_count, threads;
+    float *hidden, *narrow, *wide, *logits;
+    const float *cos, *sin;  // [tokens][HEAD_SIZE]
+    const int64_t *written, *wanted;
+    const int32_t (*tiles)[4];  // first token, tokens, first key, keys
+    const int32_t *cells;
+    const uint32_t *seen_by;
+} Pass;
+
+static void normalize(const float *in, const float *weight, int size, float *out) {
+    float squares = 0;
+#pragma omp simd reduction(+ : squares)
+    for (int i = 0; i < size; i++) squares += in[i] * in[i];
+    float scale = 1 / sqrtf(squares / size + EPSILON);
+    for (int i = 0; i < size; i++) out[i] = in[i] * scale * weight[i];
+}
+
+static void normalize_rows(const Pass *pass, int64_t rows, const float *weight) {
+#pragma omp for
+    for (int64_t row = 0; row < rows; row++)
+        normalize(pass->hidden + row * STRIDE, weight, HIDDEN, pass->narrow + row * STRIDE);
+}
+
+static void rotate(float *restrict head, const float *norm, const float *cos, const float *sin) {
+    if (norm) normalize(head, norm, HEAD_SIZE, head);
+    for (int d = 0; d < HEAD_SIZE / 2; d++) {
+        float first = head[d], second = head[d + HEAD_SIZE / 2];
+        head[d] = first * cos[d] - second * sin[d];
+        head[d + HEAD_SIZE / 2] = second * cos[d] + first * sin[d];
+    }
+}
+
+static void rotate_and_store(const Network *network, const Layer *layer, const Pass *pass) {
+#pragma omp for
+    for (int64_t token = 0; token < pass->tokens; token++) {
+        const float *cos = pass->cos + token * HEAD_SIZE, *sin = pass->sin + token * HEAD_SIZE;
+        float *queries = pass->wide + token * STRIDE, *keys = queries + HEADS * HEAD_SIZE;
+        for (int head = 0; head < HEADS; head++) rotate(queries + head * HEAD_SIZE, layer->query_norm, cos, sin);
+        for (int head = 0; head < KEY_HEADS; head++) {
+            int64_t place = (head * network->pool_cells + pass->written[token]) * HEAD_SIZE;
+            rotate(keys + head * HEAD_SIZE, layer->key_norm, cos, sin);
+            memcpy(layer->keys + place, keys + head * HEAD_SIZE, sizeof(float[HEAD_SIZE]));
+            memcpy(layer->values + place, keys + (KEY_HEADS + head) * HEAD_SIZE, sizeof(float[HEAD_SIZE]));
+        }
+    }
+}
+
+static void attend_tiles(const Network *network, const Layer *layer, const Pass *pass) {
+#pragma omp for collapse(2) schedule(dynamic)
+    for (int head = 0; head < KEY_HEADS; head++)
+        for (int64_t index = 0; index < pass->tile_count; index++) {
+            const int32_t *tile = pass->tiles[index];
+            int64_t row = (int64_t)tile[0] * STRIDE + head * GROUP * HEAD_SIZE;
+            int64_t table = head * network->pool_cells * HEAD_SIZE;
+            attend(&(Tile){pass->wide + row, pass->narrow + row, tile[1] * GROUP, layer->keys + table,
+                           layer->values + table, pass->cells + tile[2], pass->seen_by + tile[2], tile[3]});
+        }
+}
+
+// Past the last layer's keys and values, only the tokens whose logits are wanted matter.
+static void keep_wanted_rows(const Pass *pass) {
+#pragma omp single
+    for (int64_t row = 0; row < pass->wanted_count; row++) {
+        int64_t from = pass->wanted[row] * STRIDE;
+        memmove(pass->hidden + row * STRIDE, pass->hidden + from, sizeof(float[HIDDEN]));
+        memmove(pass->narrow + row * STRIDE, pass->narrow + from, sizeof(float[HEADS * HEAD_SIZE]));
+    }
+}
+
+void forward(const Network *network, const Pass *pass) {
+#pragma omp parallel num_threads(pass->threads)
+    {
+        int64_t rows = pass->tokens;
+        for (int index = 0; index < LAYERS; index++) {
+            const Layer *layer = network->layers + index;
+            const Matrix *next = index + 1 < LAYERS ? &layer[1].attention_in : &network->head;
+            normalize_rows(pass, rows, layer->attention_norm);
+            multiply(&layer->attention_in, &layer->attention_out, rows, pass->narrow, pass->wide, STRIDE, STORE);
+            rotate_and_store(network, layer, pass);
+            attend_tiles(network, layer, pass);
+            if (index + 1 == LAYERS) keep_wanted_rows(pass), rows = pass->wanted_count;
+            multiply(&layer->attention_out, &layer->gate_and_up, rows, pass->narrow, pass->hidden, STRIDE, ADD);
+            normalize_rows(pass, rows, layer->feed_forward_norm);
+            multiply(&layer->gate_and_up, &layer->down, rows, pass->narrow, pass->wide, STRIDE, GATE);
+            multiply(&layer->down, next, rows, pass->wide, pass->hidden, STRIDE, ADD);
+        }
+        normalize_rows(pass, rows, network->final_norm);
+        multiply(&network->head, &network->layers->attention_in, rows, pass->narrow, pass->logits,
+                 network->head.panels * 2 * LANES, STORE);
+    }
+}
+
+int lanes(void) { return LANES; }
+
+int tile_rows(void) { return MAX_VECTORS * LANES; }
