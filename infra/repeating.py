@@ -10,28 +10,40 @@ from headstart.schemas.errors import HeadstartError
 
 log = logging.getLogger(__name__)
 
+# Longer than any task takes to clean up.
+CANCEL_AGAIN_SECONDS = 6
+
 
 async def repeat(what: str, chore: Callable[[], Awaitable[object]], seconds: float) -> None:
     """Runs until cancelled, pausing between rounds. A failure that persists is logged once."""
     last_failure = None
-    while True:
+    while not _cancelled():
         try:
             await chore()
             last_failure = None
         except (Exception, asyncio.CancelledError) as error:
             # A library can let the cancellation of a task of its own escape, and that must not end the chore.
-            if (task := asyncio.current_task()) and task.cancelling():
+            if _cancelled():
                 raise asyncio.CancelledError from error
             if repr(error) != last_failure:
                 unforeseen = not isinstance(error, HeadstartError)
                 log.warning("%s failed, and will be tried again: %s", what, error, exc_info=unforeseen)
             last_failure = repr(error)
-        await asyncio.sleep(seconds)
+        await asyncio.sleep(0 if _cancelled() else seconds)
+    raise asyncio.CancelledError
+
+
+def _cancelled() -> bool:
+    return bool((task := asyncio.current_task()) and task.cancelling())
 
 
 async def stop(*tasks: asyncio.Task[Any]) -> None:
-    for task in tasks:
-        task.cancel()
+    """Python 3.11's `wait_for`, which Redis's client uses, can swallow a cancellation. So one may not be enough."""
+    pending = set(tasks)
+    while pending:
+        for task in pending:
+            task.cancel()
+        _, pending = await asyncio.wait(pending, timeout=CANCEL_AGAIN_SECONDS)
     await asyncio.gather(*tasks, return_exceptions=True)
 
 
