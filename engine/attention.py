@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from transformers import AttentionInterface
 
-from headstart.engine.batch import Batch, Span, cut
+from headstart.engine.batch import Batch, Interrupted, Span, cut
 from headstart.engine.pool import KVPool, LayerShape
 from headstart.schemas.errors import UnusableModel
 from headstart.sessions.cells import runs_of
@@ -83,11 +83,14 @@ class PackedStep:
     def __init__(self, pool: KVPool, batch: Batch) -> None:
         self._layers = zip(pool.keys, pool.values, strict=True)
         self._groups = [Group(tile, pool.device) for spans in batch.groups for tile in _bounded(spans)]
+        self._brake = batch.brake
         self._written = torch.from_numpy(batch.written).to(pool.device)
 
     def attend(
         self, query: torch.Tensor, key: torch.Tensor, value: torch.Tensor, options: LayerOptions
     ) -> torch.Tensor:
+        if self._brake:
+            raise Interrupted
         keys, values = next(self._layers)
         keys.index_copy_(1, self._written, key.to(keys.dtype))
         values.index_copy_(1, self._written, value)

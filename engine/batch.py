@@ -1,6 +1,7 @@
 """What one pass computes: spans of new tokens, packed one after the other."""
 
 from collections.abc import Sequence
+from ctypes import c_bool
 from dataclasses import dataclass
 
 import numpy as np
@@ -36,9 +37,17 @@ Groups = Sequence[Sequence[Span]]
 """The spans of one group share a trunk, and so attend together."""
 
 
+Brake = c_bool
+"""Another thread sets it, and a decoder that can stop between layers then raises `Interrupted`."""
+
+
+class Interrupted(Exception):
+    """The pass was given up, and none of its cells may be trusted."""
+
+
 class Batch:
-    def __init__(self, groups: Groups) -> None:
-        self.groups = groups
+    def __init__(self, groups: Groups, brake: Brake | None = None) -> None:
+        self.groups, self.brake = groups, Brake() if brake is None else brake
         self.spans = spans = [span for group in groups for span in group]
         self.tokens = np.array([token for span in spans for token in span.tokens], np.int64)
         self.positions = np.concatenate([span.positions for span in spans])

@@ -8,6 +8,7 @@ from functools import partial
 from queue import SimpleQueue
 from typing import Self
 
+from headstart.engine.batch import Brake, Interrupted
 from headstart.engine.jobs import Job, Priority
 from headstart.engine.loading import Model
 from headstart.engine.scheduler import Budgets, Piece, Scheduler
@@ -21,7 +22,11 @@ log = logging.getLogger(__name__)
 MAX_PASS_TOKENS = {"cpu": 256, "cuda": 1024}
 MIN_PASS_TOKENS = 16
 SHORT_PASS_SECONDS = 0.1
+# An interrupted pass is lost, so idle passes are shorter still.
+IDLE_PASS_SECONDS = 0.04
 QUERIES_ARRIVING_SECONDS = 30
+# After this many, an idle pass may finish, or a feed that leaves only short gaps would stop every audit.
+INTERRUPTIONS_IN_A_ROW = 4
 
 
 class Engine:
@@ -30,12 +35,13 @@ class Engine:
     def __init__(self, model: Model, pass_tokens: int | None = None) -> None:
         self.model = model
         self.scheduler = Scheduler(model.runner.pool.cells)
-        self._pass_tokens = pass_tokens or MAX_PASS_TOKENS[model.runner.pool.device.type]
+        self.pass_tokens = pass_tokens or MAX_PASS_TOKENS[model.runner.pool.device.type]
         self._inbox: SimpleQueue[Callable[[], None]] = SimpleQueue()
         self._thread = threading.Thread(target=self._loop, name="engine", daemon=True)
         self._stopped = False
         self._tokens_per_second = MIN_PASS_TOKENS / SHORT_PASS_SECONDS
         self._last_query = -float("inf")
+        self._brake, self._interruptions = Brake(), 0
 
     def __enter__(self) -> Self:
         self._thread.start()
@@ -64,6 +70,8 @@ class Engine:
         if job.priority == Priority.QUERY:
             self._last_query = time.monotonic()
         self._inbox.put(partial(self.scheduler.add, job))
+        if job.priority != Priority.IDLE:
+            self._brake.value = True
         return job
 
     def forget(self, key: Hashable) -> None:
@@ -72,6 +80,7 @@ class Engine:
 
     def step(self) -> bool:
         """Runs one pass, if there is anything to compute."""
+        self._brake.value = False
         self._read_inbox()
         groups = self.scheduler.schedule(self._budgets())
         if groups:
@@ -97,29 +106,41 @@ class Engine:
             self._inbox.get()()
 
     def _budgets(self) -> Budgets:
-        """A pass cannot be interrupted, so background passes are kept short when someone may have to wait."""
-        short = min(self._pass_tokens, max(MIN_PASS_TOKENS, int(self._tokens_per_second * SHORT_PASS_SECONDS)))
+        """A refresh runs to the end of its pass, so that is kept short when a query may have to wait."""
+        short, idle = (
+            min(self.pass_tokens, max(MIN_PASS_TOKENS, int(self._tokens_per_second * seconds)))
+            for seconds in (SHORT_PASS_SECONDS, IDLE_PASS_SECONDS)
+        )
         queries_arriving = time.monotonic() - self._last_query < QUERIES_ARRIVING_SECONDS
-        return Budgets(self._pass_tokens, short if queries_arriving else self._pass_tokens, short)
+        return Budgets(self.pass_tokens, short if queries_arriving else self.pass_tokens, idle)
 
     def _run(self, groups: list[list[Piece]]) -> None:
         pieces = [piece for group in groups for piece in group]
+        idle = pieces[0].job.priority == Priority.IDLE
+        brake = self._brake if idle and self._interruptions < INTERRUPTIONS_IN_A_ROW else None
         started = time.perf_counter()
         try:
-            logits = self.model.runner.run([[piece.span for piece in group] for group in groups])
-            self._note_speed(sum(len(piece.span.tokens) for piece in pieces), time.perf_counter() - started)
+            logits = self.model.runner.run([[piece.span for piece in group] for group in groups], brake)
+            if idle:
+                self._interruptions = 0
+            self._note_speed(pieces, time.perf_counter() - started)
             for piece, rows in zip(pieces, logits, strict=True):
                 piece.node.computed += len(piece.span.tokens)
                 if piece.reader and len(rows):
                     piece.reader.take(piece.node, rows, self.model.stop_tokens)
+        except Interrupted:
+            self._interruptions += 1
         except Exception as error:
             # No cell is marked as computed before it is, so the pool is still sound.
             log.exception("a pass of the model failed")
             for piece in pieces:
                 piece.job.fail(HeadstartError(f"a pass of the model failed: {error}"))
 
-    def _note_speed(self, tokens: int, seconds: float) -> None:
-        metrics.TOKENS.inc(tokens)
+    def _note_speed(self, pieces: Sequence[Piece], seconds: float) -> None:
+        metrics.PASS_SECONDS.labels(pieces[0].job.priority.name.lower()).observe(seconds)
+        for piece in pieces:
+            metrics.TOKENS.labels(piece.job.priority.name.lower()).inc(len(piece.span.tokens))
+        tokens = sum(len(piece.span.tokens) for piece in pieces)
         # Smaller passes are mostly fixed cost, and say little about the rate.
         if tokens >= MIN_PASS_TOKENS:
             self._tokens_per_second += 0.25 * (tokens / seconds - self._tokens_per_second)

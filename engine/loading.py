@@ -118,11 +118,8 @@ def _load(name: str, device: torch.device, settings: ModelSettings) -> Model:
 
     if not settings.general and device.type == "cuda":
         return load("graphs")
-    if (
-        not settings.general
-        and float32
-        and cpu.suits(transformers.AutoConfig.from_pretrained(folder, trust_remote_code=False))
-    ):
+    config = transformers.AutoConfig.from_pretrained(folder, trust_remote_code=False)
+    if not settings.general and float32 and cpu.suits(config):
         try:
             return load("compiled")
         except (NotCompiled, parity.Mismatch) as error:

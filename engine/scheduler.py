@@ -3,7 +3,8 @@
 There are no prefill or decode phases: every job lacks some tokens, and a pass has a budget of them.
 """
 
-from collections.abc import Hashable
+import time
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 
 from headstart.engine.batch import Span
@@ -13,13 +14,17 @@ from headstart.sessions.prefix_tree import Node, PrefixTree
 
 # After this many passes for queries alone, one also carries background work, so that nothing starves.
 QUERY_PASSES_IN_A_ROW = 4
+# A job that has had this many tokens goes to the back, so that one long prefill holds nobody up for long.
+TURN_TOKENS = 512
+# A session that has had no job for this long is idle, and a pre-position may take its cells.
+IDLE_SECONDS = 30
 
 
 @dataclass(frozen=True)
 class Budgets:
-    """Tokens in one pass, by the priority of its work."""
+    """The most tokens in any pass, and how many of them background work may have."""
 
-    query: int
+    total: int
     refresh: int
     idle: int
 
@@ -34,10 +39,11 @@ class Piece:
     span: Span
 
 
-@dataclass(frozen=True)
+@dataclass
 class _Running:
     trunk: Node
     readers: list[Reader]
+    served: int = 0
 
     def nodes(self) -> list[tuple[Node, Reader | None]]:
         """Every node comes after its ancestors."""
@@ -50,10 +56,12 @@ class _Kept:
     node: Node
     version: int
     speculative: bool
+    used_at: float
 
 
 class Scheduler:
-    def __init__(self, total_cells: int) -> None:
+    def __init__(self, total_cells: int, clock: Callable[[], float] = time.monotonic) -> None:
+        self._clock = clock
         self.tree = PrefixTree(total_cells)
         self.jobs: list[Job] = []
         self._running: dict[Job, _Running] = {}
@@ -77,11 +85,13 @@ class Scheduler:
     def schedule(self, budgets: Budgets) -> list[list[Piece]]:
         """The next pass, as one group of pieces for each job. Empty when there is nothing to do."""
         self.retire()
-        chosen = self._choose(Priority.QUERY, budgets.query)
-        self._query_passes = self._query_passes + 1 if chosen else 0
-        if not chosen or self._query_passes > QUERY_PASSES_IN_A_ROW:
+        sharing = self._query_passes >= QUERY_PASSES_IN_A_ROW
+        reserved = budgets.total // 2 if sharing and any(job.priority == Priority.REFRESH for job in self.jobs) else 0
+        chosen = self._choose(Priority.QUERY, budgets.total - reserved)
+        self._query_passes += 1
+        if not chosen or sharing:
             self._query_passes = 0
-            chosen |= self._choose(Priority.REFRESH, budgets.refresh)
+            chosen |= self._choose(Priority.REFRESH, min(budgets.refresh, budgets.total - sum(chosen.values())))
         chosen = chosen or self._choose(Priority.IDLE, budgets.idle)
         # Admission splits and joins nodes, so pieces are cut only once it is over.
         planned: dict[Node, int] = {}
@@ -96,18 +106,26 @@ class Scheduler:
 
     def _choose(self, priority: Priority, budget: int) -> dict[Job, int]:
         """Shares the budget out, first come first served. A job takes cells only when its turn has come."""
-        chosen = {}
+        chosen, admitting = {}, True
         for job in [job for job in self.jobs if job.priority == priority]:
             if not budget:
                 break
-            if job not in self._running and not self._admit(job):
-                if priority == Priority.QUERY:
-                    break  # or small queries could starve a large one
+            if job not in self._running and not (admitting and self._admit(job)):
+                admitting = priority != Priority.QUERY  # or small queries could starve a large one
                 continue
             if allowance := min(budget, self._lacking(job)):
                 chosen[job] = allowance
                 budget -= allowance
+                self._charge(job, allowance)
         return chosen
+
+    def _charge(self, job: Job, tokens: int) -> None:
+        running = self._running[job]
+        running.served += tokens
+        if running.served >= TURN_TOKENS:
+            running.served = 0
+            self.jobs.remove(job)
+            self.jobs.append(job)
 
     def _lacking(self, job: Job) -> int:
         return sum(len(node.tokens) - node.computed for node, _ in self._running[job].nodes())
@@ -146,17 +164,29 @@ class Scheduler:
         return True
 
     def _make_room(self, job: Job, needed: int) -> bool:
-        """Only a query may take live state, and idle work may take nothing."""
-        for priority in (Priority.IDLE, Priority.REFRESH):
-            if priority <= job.priority or needed <= self.tree.budget.free:
-                break
+        """What was done ahead goes first, then idle sessions. Only a query may take live state."""
+
+        def short() -> bool:
+            return needed > self.tree.budget.free
+
+        def skip(priority: Priority) -> None:
             for other in [other for other in self._running if other.priority == priority]:
-                if needed > self.tree.budget.free:
+                if short():
                     self._skip(other)
-            for key in [key for key, kept in self._kept.items() if kept.speculative == (priority == Priority.IDLE)]:
-                if needed > self.tree.budget.free:
+
+        def evict(may: Callable[[_Kept], bool]) -> None:
+            for key in [key for key, kept in self._kept.items() if may(kept)]:
+                if short():
                     self.forget(key)
-        return needed <= self.tree.budget.free
+
+        if short() and job.priority != Priority.IDLE:
+            skip(Priority.IDLE)
+            evict(lambda kept: kept.speculative)
+            evict(lambda kept: self._clock() - kept.used_at > IDLE_SECONDS)
+        if short() and job.priority == Priority.QUERY:
+            skip(Priority.REFRESH)
+            evict(lambda _: True)
+        return not short()
 
     def _keep(self, job: Job, node: Node) -> None:
         if job.keep is None:
@@ -165,7 +195,7 @@ class Scheduler:
         if previous is None or previous.version <= job.keep.version:
             self.tree.hold(node)
             self.forget(job.keep.key)
-            self._kept[job.keep.key] = _Kept(node, job.keep.version, speculative=job.priority == Priority.IDLE)
+            self._kept[job.keep.key] = _Kept(node, job.keep.version, job.priority == Priority.IDLE, self._clock())
 
     def _skip(self, job: Job) -> None:
         job.fail(Skipped())

@@ -38,3 +38,9 @@ class Reading:
     @property
     def raw_gap(self) -> float:
         return self.top_logits[0][1] - self.top_logits[1][1]
+
+
+def shared_length(first: Tokens, second: Tokens) -> int:
+    """How many tokens the two start with alike."""
+    differing = (index for index, (a, b) in enumerate(zip(first, second, strict=False)) if a != b)
+    return next(differing, min(len(first), len(second)))

@@ -1,5 +1,6 @@
 """What is asked of one session, and so which work is worth doing ahead. Times are seconds on any steady clock."""
 
+import math
 from collections import deque
 from dataclasses import dataclass
 
@@ -8,6 +9,8 @@ from headstart.schemas.queries import DEFAULT_MAX_TOKENS, Question
 from headstart.schemas.usage import Usage
 
 HALF_LIFE_SECONDS = 60
+# Longer than a minute bar, so that a session which is asked once a bar counts.
+LATELY_SECONDS = 120
 # Each ask adds 1. The distance between the two keeps a question from flickering in and out.
 PROMOTE_AT, DEMOTE_BELOW = 2.5, 0.5
 QUESTIONS_TRACKED = 128
@@ -28,7 +31,7 @@ class _Interest:
 
 class Demand:
     def __init__(self, now: float) -> None:
-        self._wanted_at = now
+        self._began, self._wanted_at = now, -math.inf
         self._interests: dict[str, _Interest] = {}
         self._unconsumed: deque[int] = deque(maxlen=VERSIONS_TRACKED)
         self._pre_positions = self._consumed = 0
@@ -49,7 +52,10 @@ class Demand:
         self._wanted_at = now
 
     def paused(self, policy: Speculation, now: float) -> bool:
-        return policy.pause_after_s is not None and now - self._wanted_at > policy.pause_after_s
+        return policy.pause_after_s is not None and now - max(self._began, self._wanted_at) > policy.pause_after_s
+
+    def asked_lately(self, now: float) -> bool:
+        return now - self._wanted_at < LATELY_SECONDS
 
     def asked(self, field: str, question: Question, now: float) -> None:
         """For a question that nothing computed ahead could answer. Long answers cost too much to promote."""

@@ -14,7 +14,7 @@ from typing import Self
 
 import numpy as np
 
-from headstart.sessions.branches import Tokens
+from headstart.sessions.branches import Tokens, shared_length
 from headstart.sessions.cells import NO_CELLS, CellBudget, Cells
 
 
@@ -59,8 +59,7 @@ class PrefixTree:
         while node.end < len(prompt) and (child := node.children.get(prompt[node.end])):
             wanted = prompt[child.start : child.end]
             if wanted != child.tokens:
-                pairs = enumerate(zip(wanted, child.tokens, strict=False))
-                node = self._split(node, child, next((i for i, (a, b) in pairs if a != b), len(wanted)))
+                node = self._split(node, child, shared_length(wanted, child.tokens))
                 break
             node = child
         return self.hold(node)

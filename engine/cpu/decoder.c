@@ -2,6 +2,7 @@
 // Every table of activations has one row of STRIDE floats for each token.
 
 #include <math.h>
+#include <stdbool.h>
 #include <string.h>
 
 #include "attention.h"
@@ -28,6 +29,7 @@ typedef struct {
     const int32_t (*tiles)[4];  // first token, tokens, first key, keys
     const int32_t *cells;
     const uint32_t *seen_by;
+    const volatile bool *brake;
 } Pass;
 
 static void normalize(const float *in, const float *weight, int size, float *out) {
@@ -90,11 +92,13 @@ static void keep_wanted_rows(const Pass *pass) {
     }
 }
 
-void forward(const Network *network, const Pass *pass) {
+// False if the brake stopped it.
+bool forward(const Network *network, const Pass *pass) {
+    bool stopped = false;
 #pragma omp parallel num_threads(pass->threads)
     {
         int64_t rows = pass->tokens;
-        for (int index = 0; index < LAYERS; index++) {
+        for (int index = 0; index < LAYERS && !stopped; index++) {
             const Layer *layer = network->layers + index;
             const Matrix *next = index + 1 < LAYERS ? &layer[1].attention_in : &network->head;
             normalize_rows(pass, rows, layer->attention_norm);
@@ -105,12 +109,16 @@ void forward(const Network *network, const Pass *pass) {
             multiply(&layer->attention_out, &layer->gate_and_up, rows, pass->narrow, pass->hidden, STRIDE, ADD);
             normalize_rows(pass, rows, layer->feed_forward_norm);
             multiply(&layer->gate_and_up, &layer->down, rows, pass->narrow, pass->wide, STRIDE, GATE);
+            // One thread reads it, a barrier away from where the others look, so that they all stop at one layer.
+            if (omp_get_thread_num() == 0) stopped = *pass->brake;
             multiply(&layer->down, next, rows, pass->wide, pass->hidden, STRIDE, ADD);
         }
+        if (stopped) rows = 0;
         normalize_rows(pass, rows, network->final_norm);
         multiply(&network->head, &network->layers->attention_in, rows, pass->narrow, pass->logits,
                  network->head.panels * 2 * LANES, STORE);
     }
+    return !stopped;
 }
 
 int lanes(void) { return LANES; }

@@ -2,12 +2,12 @@
 
 import copy
 import math
-from ctypes import Structure, byref, c_int64, c_void_p
+from ctypes import Structure, addressof, byref, c_bool, c_int64, c_void_p
 from typing import Any
 
 import torch
 
-from headstart.engine.batch import Batch
+from headstart.engine.batch import Batch, Interrupted
 from headstart.engine.cpu.compiler import NotCompiled, load_library
 from headstart.engine.cpu.weights import PackedWeights
 from headstart.engine.memory import zeros_on_cpu
@@ -20,7 +20,7 @@ WIDEST_PANEL = 32
 
 
 class Pass(Structure):
-    _fields_ = (*((name, c_int64) for name in COUNTS), *((name, c_void_p) for name in TABLES))
+    _fields_ = (*((name, c_int64) for name in COUNTS), *((name, c_void_p) for name in (*TABLES, "brake")))
 
 
 class CompiledDecoder:
@@ -30,6 +30,7 @@ class CompiledDecoder:
     def __init__(self, network: Any, pool: KVPool) -> None:
         sizes = _sizes(network)
         self._library = load_library(sizes)
+        self._library.forward.restype = c_bool
         self._tile_tokens = min(MAX_TILE_TOKENS, self._library.tile_rows() * sizes["KEY_HEADS"] // sizes["HEADS"])
         if not self._tile_tokens:
             raise NotCompiled("too many heads share a key head for this CPU's vectors")
@@ -54,8 +55,10 @@ class CompiledDecoder:
             *(count, len(plan.tiles), wanted, torch.get_num_threads()),
             *(tensor.data_ptr() for tensor in (hidden, narrow, wide, logits, cos, sin)),
             *(array.ctypes.data for array in (batch.written, batch.wanted, plan.tiles, plan.cells, plan.seen_by)),
+            addressof(batch.brake),
         )
-        self._library.forward(byref(self._weights.network), byref(work))
+        if not self._library.forward(byref(self._weights.network), byref(work)):
+            raise Interrupted
         return logits[:, : self._vocabulary]
 
 

@@ -55,8 +55,8 @@ def latency(url: str | None, redis: str | None, window: int, rounds: int, as_jso
     rows = [(name, path.samples, f"{path.p50_ms:.2f}", f"{path.p99_ms:.2f}") for name, path in report.paths.items()]
     table(("path", "samples", "p50 ms", "p99 ms"), rows)
     click.echo(
-        f"\nAt p50, with prompts of about {report.prompt_tokens} tokens: cold takes {report.cold_over_fast:.0f} times as "
-        f"long as fast, and {report.cold_over_fall_through:.2f} times as long as the fall-through."
+        f"\nAt p50, with prompts of about {report.prompt_tokens} tokens: cold takes {report.cold_over_fast:.0f} "
+        f"times as long as fast, and {report.cold_over_fall_through:.2f} times as long as the fall-through."
     )
 
 

@@ -13,11 +13,12 @@ from headstart.schemas.answers import PrePosition
 from headstart.schemas.errors import TooLong
 from headstart.schemas.queries import Question
 from headstart.sessions import window
-from headstart.sessions.branches import Branch, Reading
+from headstart.sessions.branches import Branch, Reading, Tokens, shared_length
 from headstart.worker.idle_work import IdleWork
 from headstart.worker.publishing import Publisher
 from headstart.worker.services import Services
 from headstart.worker.session import OwnedSession, View
+from headstart.worker.turns import Turn
 
 log = logging.getLogger(__name__)
 
@@ -37,6 +38,7 @@ class PrePositioner:
         self._ready: PrePosition | None = None
         # The newest version that got so far. A session that exists is past 0.
         self._published = self._completed = self._fell_through = self._skipped = 0
+        self._trunk: Tokens = ()
         self._too_long: set[str] = set()
 
     async def run(self) -> None:
@@ -57,13 +59,22 @@ class PrePositioner:
                     finished, self._writing = self._writing, None
                     finished.result()
                 if self._owes_answers(view):
-                    await self.pre_position(view)
+                    await self._take_turn()
                 elif not await self._fall_through_if_watched(view):
                     await self._session.news.wait()
             except Skipped:
                 return self._note_skip(view)
 
-    async def pre_position(self, view: View) -> None:
+    async def _take_turn(self) -> None:
+        session = self._session
+        if session.view.state.version != self._published:
+            self._idle_work.outdate()
+        wanted = self._services.audience.watching(session.view.state) or session.demand.asked_lately(time.monotonic())
+        async with self._services.turns.take(wanted=wanted) as turn:
+            if self._owes_answers(view := session.view):
+                await self.pre_position(view, turn)
+
+    async def pre_position(self, view: View, turn: Turn) -> None:
         """One job holds the new records, the summary, the header and every standing query."""
         version, branches = view.state.version, self._branches(view)
         new = version != self._published
@@ -71,13 +82,14 @@ class PrePositioner:
         texts = {name: branch for name, branch in branches.items() if branch.max_tokens}
         starting = {} if self._writing else texts
         job = Job(view.trunk, [*quick.values(), *starting.values()], Priority.REFRESH, self._session.keep(view))
-        if new:
-            self._idle_work.outdate()
+        turn.weigh(len(job.trunk) - shared_length(job.trunk, self._trunk) + job.branch_cells)
+        self._trunk = job.trunk
         if job.branches:
             self._services.engine.submit(job)
         unread = dict(zip(quick | starting, job.readings, strict=True))
         try:
             readings = await _read({name: unread.pop(name) for name in quick})
+            turn.weigh(0)
             ready = await self._publisher.readings(view, readings, complete=not texts)
         except BaseException:
             job.cancel()

@@ -2,6 +2,7 @@
 
 import asyncio
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 
 from headstart.engine.engine import Engine
@@ -11,6 +12,7 @@ from headstart.schemas.answers import Answer
 from headstart.schemas.queries import Question
 from headstart.worker.audience import Audience
 from headstart.worker.session import View
+from headstart.worker.turns import Turns
 
 
 @dataclass(frozen=True)
@@ -20,6 +22,10 @@ class Services:
     audience: Audience
     data_dir: Path
     audit_lock: asyncio.Lock = field(default_factory=asyncio.Lock)
+
+    @cached_property
+    def turns(self) -> Turns:
+        return Turns(self.engine.pass_tokens)
 
     async def compute(self, view: View, question: Question, priority: Priority, keep: Keep | None = None) -> Answer:
         """One question's exact answer, in the background. Raises `Skipped` if cells are short."""

@@ -6,12 +6,12 @@ import pytest
 import torch
 
 from headstart.engine.attention import SCORES_AT_ONCE, Group
-from headstart.engine.engine import MIN_PASS_TOKENS, Engine
+from headstart.engine.engine import INTERRUPTIONS_IN_A_ROW, MIN_PASS_TOKENS, Engine
 from headstart.engine.jobs import Job, Keep, Priority, Skipped
-from headstart.engine.scheduler import QUERY_PASSES_IN_A_ROW, Scheduler
+from headstart.engine.scheduler import IDLE_SECONDS, QUERY_PASSES_IN_A_ROW, TURN_TOKENS, Scheduler
 from headstart.schemas.errors import HeadstartError, TooLong
 from headstart.sessions.branches import Branch
-from tests.support.models import assert_equals_fresh, fresh_logits, reference
+from tests.support.models import assert_equals_fresh, fresh_logits, load, reference
 
 ASK = Branch((5, 6, 7))
 
@@ -21,15 +21,18 @@ class Rig:
 
     def __init__(self, model, cells=2000, pass_tokens=512):
         self.pool, self.passes, self.failure = model.runner.pool, [], None
+        self.meanwhile, self.now = None, 0
         self._run = model.runner.run
         self.engine = Engine(replace(model, runner=self), pass_tokens)
-        self.engine.scheduler = Scheduler(cells)
+        self.engine.scheduler = Scheduler(cells, lambda: self.now)
 
-    def run(self, groups):
+    def run(self, groups, brake):
         self.passes.append([token for group in groups for span in group for token in span.tokens])
+        if self.meanwhile:
+            self.meanwhile()
         if self.failure:
             raise self.failure
-        return self._run(groups)
+        return self._run(groups, brake)
 
     def submit(self, trunk, branches=(ASK,), priority=Priority.QUERY, keep=None, version=0):
         return self.engine.submit(Job(tuple(trunk), branches, priority, keep and Keep(keep, version)))
@@ -85,8 +88,8 @@ def test_a_correction_in_the_middle_of_a_prefill_spoils_neither_version(tiny_mod
     check(tiny, original, corrected)
 
 
-def test_a_long_context_is_attended_to_in_bounded_tiles(rig, tiny, monkeypatch):
-    scores, attend = [], Group.attend
+def test_the_general_path_attends_to_a_long_context_in_bounded_tiles(tiny, monkeypatch):
+    rig, scores, attend = Rig(load(tiny, general=True)), [], Group.attend
 
     def measuring(group, *given):
         scores.append(group.tokens * sum(group.run_lengths))
@@ -169,6 +172,61 @@ def test_a_steady_flow_of_queries_does_not_starve_a_refresh(rig):
         rig.engine.step()
         assert query.readings[0].done()
     assert refresh.readings[0].done()
+
+
+def test_no_pass_exceeds_the_budget_and_long_queries_leave_room_for_a_refresh(tiny_model):
+    rig = Rig(tiny_model, pass_tokens=32)
+    rig.submit([11] * 64, [], Priority.REFRESH)
+    rig.submit([10] * 400, [])
+    assert max(rig.finish()) == 32
+    assert rig.passes[QUERY_PASSES_IN_A_ROW] == [10] * 16 + [11] * 16
+
+
+@pytest.mark.parametrize("priority", list(Priority))
+def test_a_long_prefill_takes_turns_with_those_behind_it(tiny_model, tiny, priority):
+    rig = Rig(tiny_model, pass_tokens=16)
+    jobs = rig.submit([10] * 1000, priority=priority), rig.submit([11] * 5, priority=priority)
+    rig.finish()
+    assert [token for tokens in rig.passes for token in tokens].index(11) == TURN_TOKENS
+    check(tiny, *jobs)
+
+
+def test_a_query_that_waits_for_cells_does_not_stop_the_one_that_holds_them(tiny_model, tiny):
+    rig = Rig(tiny_model, cells=1000, pass_tokens=64)
+    jobs = rig.submit([10] * 900), rig.submit([11] * 900)
+    rig.finish()
+    check(tiny, *jobs)
+
+
+@pytest.mark.parametrize("general", [False, True])
+@pytest.mark.parametrize("priority", [Priority.QUERY, Priority.REFRESH])
+def test_an_idle_pass_stops_for_other_work_and_is_done_again(tiny, general, priority):
+    rig, arrived = Rig(load(tiny, general=general)), []
+    idle = rig.submit([12] * 5, priority=Priority.IDLE)
+    rig.meanwhile = lambda: arrived or arrived.append(rig.submit([10], priority=priority))
+    assert rig.finish() == [8, 4, 8]
+    check(tiny, idle, *arrived)
+
+
+def test_idle_work_is_not_interrupted_for_ever(rig):
+    idle = rig.submit([12] * 5, priority=Priority.IDLE)
+    rig.meanwhile = lambda: rig.passes[-1][0] == 12 and rig.submit([10])
+    assert rig.finish().count(8) == INTERRUPTIONS_IN_A_ROW + 1
+    assert idle.readings[0].done()
+
+
+def test_a_pre_position_takes_an_idle_sessions_cells_which_are_rebuilt_on_demand(tiny_model, tiny):
+    rig = Rig(tiny_model, cells=100)
+    for session in (10, 11):
+        rig.submit([session] * 45, [], Priority.REFRESH, keep=session)
+        rig.finish()
+        rig.now += IDLE_SECONDS * 0.6
+    newcomer = rig.submit([12] * 45, priority=Priority.REFRESH, keep=12)
+    rig.finish()
+    live, idle = rig.submit([11] * 45, keep=11), rig.submit([10] * 45, keep=10)
+    rig.finish()
+    assert (live.resumed, idle.resumed) == (True, False)
+    check(tiny, newcomer, idle)
 
 
 def test_when_cells_are_short_a_pre_position_is_skipped_and_evicts_nothing(tiny_model):
