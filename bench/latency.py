@@ -1,19 +1,18 @@
 """The latency of each path over HTTP, interleaved in one run so that their ratios survive a noisy machine."""
 
-import random
 import time
 import uuid
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextlib import closing
 from dataclasses import dataclass
-from itertools import count, islice
+from itertools import islice
 
 from headstart.bench.stopwatch import Latency, Stopwatch
+from headstart.bench.workload import profile_of, random_walk
 from headstart.client import Client
 from headstart.schemas.errors import HeadstartError
-from headstart.schemas.profile import GateSettings, Profile, Speculation
+from headstart.schemas.profile import Profile, Speculation
 from headstart.schemas.queries import Query, StandingQuery
-from headstart.schemas.records import Bar
 
 STANDING = StandingQuery(question="Is the price nearer its high or its low?", choices=("high", "low"))
 # What is timed, the query that takes that path, the path that it must report, and how often in a round.
@@ -36,13 +35,11 @@ class LatencyReport:
 
 def measure(client: Client, window: int, rounds: int, on_round: Callable[[], object]) -> LatencyReport:
     """Uses two sessions of its own, and deletes them."""
-    # The gate's cost doesn't depend on its threshold, and at 0 it fires without a calibration.
-    # With no cache, a repeated fall-through runs the model each time.
-    profile = Profile(window=window, gate=GateSettings(threshold=0), speculation=Speculation(cache=False, promoted=0))
+    profile = profile_of(window)
     # A session that never computes ahead, and shares no system text, has nothing in the cache.
     never_ahead = Profile(window=window, system=f"Note. {profile.system}", speculation=Speculation(pause_after_s=1e-9))
     live, fresh = (f"bench-{uuid.uuid4().hex[:8]}" for _ in range(2))
-    bars = _random_walk()
+    bars = random_walk()
     history = list(islice(bars, window))
     created = []
     try:
@@ -77,10 +74,3 @@ def _time(stopwatch: Stopwatch, session_id: str, name: str, query: Query, path: 
         if answer.path != path:
             return
         stopwatch.record(name, milliseconds)
-
-
-def _random_walk() -> Iterator[Bar]:
-    steps, price = random.Random(0), 2500.0
-    for minute in count():
-        price *= 1 + steps.gauss(0, 0.01)
-        yield Bar.model_validate({"time": 1_700_000_000 + 60 * minute, "close": round(price, 2)})

@@ -1,13 +1,14 @@
-"""Runs headstart's own commands as child processes, so that what is timed shares no interpreter with the timer."""
+"""Runs servers as child processes, so that what is timed shares no interpreter with the timer."""
 
 import os
+import shutil
 import socket
 import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -50,16 +51,47 @@ def environment() -> dict[str, str]:
 def local_server(arguments: Sequence[object], port: int | None = None) -> Iterator[LocalServer]:
     """`arguments` start with `serve`, `worker` or `gateway`. Yields once the server is ready."""
     port = port or free_port()
-    with tempfile.NamedTemporaryFile("ab", suffix=".log") as log:
-        process = subprocess.Popen(command(*arguments, "--port", port), stdout=log, stderr=log, env=environment())
-        server = LocalServer(f"http://{DEFAULT_HOST}:{port}", process, Path(log.name))
+    url = f"http://{DEFAULT_HOST}:{port}"
+
+    def ready(log: Path) -> bool:
+        # Its own word first, because another server may hold the port.
+        return b"ready at" in log.read_bytes() and _ready(url)
+
+    with _running(command(*arguments, "--port", port), ready) as (process, log):
+        yield LocalServer(url, process, log)
+
+
+@contextmanager
+def local_redis(folder: Path, port: int | None = None) -> Iterator[str]:
+    """With the settings under which Redis loses no write."""
+    if not shutil.which("redis-server"):
+        raise Unavailable("this starts a Redis of its own: install redis-server")
+    port = port or free_port()
+    durable = ["--appendonly", "yes", "--appendfsync", "always", "--save", "", "--dir", folder]
+    with listening(["redis-server", "--bind", DEFAULT_HOST, "--port", port, *durable], port):
+        yield f"redis://{DEFAULT_HOST}:{port}"
+
+
+def listening(arguments: Sequence[object], port: int) -> AbstractContextManager[object]:
+    """Runs any program, and yields once it accepts connections."""
+
+    def accepts(_log: Path) -> bool:
+        with socket.socket() as probe:
+            return probe.connect_ex((DEFAULT_HOST, port)) == 0
+
+    return _running(list(map(str, arguments)), accepts)
+
+
+@contextmanager
+def _running(arguments: list[str], ready: Callable[[Path], bool]) -> Iterator[tuple[subprocess.Popen[bytes], Path]]:
+    with tempfile.NamedTemporaryFile("ab", suffix=".log") as output:
+        process, log = subprocess.Popen(arguments, stdout=output, stderr=output, env=environment()), Path(output.name)
         try:
-            # Its own word first, because another server may hold the port.
-            while b"ready at" not in server.log.read_bytes() or not _ready(server.url):
+            while not ready(log):
                 if process.poll() is not None:
-                    raise Unavailable(f"the server did not start:\n{server.log.read_text().strip()}")
+                    raise Unavailable(f"the server did not start:\n{log.read_text().strip()}")
                 time.sleep(POLL_SECONDS)
-            yield server
+            yield process, log
         finally:
             process.terminate()
             try:

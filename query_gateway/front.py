@@ -1,28 +1,21 @@
 """What every request meets first. A query whose answer is ready never gets further, and so pays for no framework."""
 
-import re
-from urllib.parse import unquote_to_bytes
-
-from pydantic import ValidationError
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from headstart.infra import metrics
 from headstart.infra.store.base import Store
-from headstart.query_gateway.ready import ready_answer
+from headstart.query_gateway.fast_path import FastPath
 from headstart.query_gateway.replies import error_response
 from headstart.query_gateway.usage_log import UsageLog
 from headstart.schemas.errors import BodyTooLarge, HeadstartError
-from headstart.schemas.queries import Query
 
 MAX_BODY_BYTES = 32 * 2**20
-QUERY_PATH = re.compile(rb"/v1/sessions/([^/]+)/query")
 JSON_CONTENT = (b"content-type", b"application/json")
 
 
 class Front:
     def __init__(self, app: ASGIApp, store: Store, usage: UsageLog | None) -> None:
         """A worker alone keeps no usage log, and has no fast path."""
-        self._app, self._store, self._usage = app, store, usage
+        self._app, self._fast = app, usage and FastPath(store, usage)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
@@ -31,7 +24,7 @@ class Front:
             body = await _read_body(receive)
             if body is None:
                 return None
-            if reply := await self._fast_path(scope, body):
+            if self._fast and scope["method"] == "POST" and (reply := await self._fast.reply(scope["raw_path"], body)):
                 headers = [JSON_CONTENT, (b"content-length", b"%d" % len(reply))]
                 await send({"type": "http.response.start", "status": 200, "headers": headers})
                 return await send({"type": "http.response.body", "body": reply})
@@ -49,18 +42,6 @@ class Front:
         if b"origin" not in given:
             scope["headers"] = list((given | dict([JSON_CONTENT])).items())
         return await self._app(scope, receive_again, send)
-
-    async def _fast_path(self, scope: Scope, body: bytes) -> bytes | None:
-        if not self._usage or scope["method"] != "POST" or not (path := QUERY_PATH.fullmatch(scope["raw_path"])):
-            return None
-        try:
-            session_id, query = unquote_to_bytes(path[1]).decode(), Query.model_validate_json(body)
-        except (UnicodeDecodeError, ValidationError):
-            return None  # the route says what is wrong
-        if query.stream or not (answer := await ready_answer(self._store, session_id, query, self._usage.hit)):
-            return None
-        metrics.ANSWERS.labels(answer.path).inc()
-        return answer.model_dump_json().encode()
 
 
 async def _read_body(receive: Receive) -> bytes | None:

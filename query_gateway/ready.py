@@ -1,7 +1,8 @@
 """Serves queries from the answers that were computed ahead."""
 
 import asyncio
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Sequence
+from typing import TypeVar
 
 from headstart.infra.store.base import Snapshot, Store
 from headstart.schemas.answers import Answer, PrePosition
@@ -10,6 +11,7 @@ from headstart.schemas.events import NamedAnswer
 from headstart.schemas.queries import Query
 from headstart.sessions import serving
 
+T = TypeVar("T")
 OnHit = Callable[[str, int, str], object]
 """Is told the session, the version and the field that were served."""
 
@@ -19,14 +21,15 @@ async def ready_answer(store: Store, session_id: str, query: Query, on_hit: OnHi
     if not serving.may_be_ready(query):
         return None
     fields = serving.fields_for(query)
-    try:
-        async with asyncio.timeout(query.timeout_ms / 1000):
-            found = _pick(query, fields, await store.ready(session_id, fields), None)
-            if not found and query.max_lag:
-                snapshot = await store.snapshot(session_id)
-                found = _pick(query, fields, [snapshot.latest.get(field) for field in fields], snapshot.version)
-    except TimeoutError:
-        raise TimedOut.after(query.timeout_ms) from None
+
+    async def look() -> tuple[str, Answer] | None:
+        found = pick(query, fields, await store.ready(session_id, fields), None)
+        if not found and query.max_lag:
+            snapshot = await store.snapshot(session_id)
+            found = pick(query, fields, [snapshot.latest.get(field) for field in fields], snapshot.version)
+        return found
+
+    found = await in_time(query, look())
     if not found:
         return None
     field, answer = found
@@ -34,16 +37,24 @@ async def ready_answer(store: Store, session_id: str, query: Query, on_hit: OnHi
     return answer
 
 
+async def in_time(query: Query, work: Awaitable[T]) -> T:
+    try:
+        async with asyncio.timeout(query.timeout_ms / 1000):
+            return await work
+    except TimeoutError:
+        raise TimedOut.after(query.timeout_ms) from None
+
+
 def named_answers(snapshot: Snapshot, max_lag: int = 0) -> Iterator[NamedAnswer]:
     """A session's trend and its standing answers, as far as they are ready."""
     for name, asked in [(None, Query()), *sorted(snapshot.checkpoint.standing.items())]:
         query = Query(**dict(asked) | {"max_lag": max_lag, "mode": "exact" if name else "auto"})
         fields = serving.fields_for(query)
-        if found := _pick(query, fields, [snapshot.latest.get(field) for field in fields], snapshot.version):
+        if found := pick(query, fields, [snapshot.latest.get(field) for field in fields], snapshot.version):
             yield NamedAnswer(name=name, **dict(found[1]))
 
 
-def _pick(
+def pick(
     query: Query, fields: Sequence[str], stored: Sequence[str | None], latest_version: int | None
 ) -> tuple[str, Answer] | None:
     for field, answer in _candidates(query, fields, stored):

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from headstart.cli import options
+from headstart.cli import bench_speed, options
 from headstart.cli.calibrate import RISK
 from headstart.cli.display import note, progress, table
 from headstart.cli.options import option
@@ -23,7 +23,11 @@ QUALITY_MODELS = tuple(f"HuggingFaceTB/SmolLM2-{size}-Instruct" for size in ("13
 
 @click.group()
 def bench() -> None:
-    """Measure latency, the quality of answers, and the audit."""
+    """Measure speed, the quality of answers, and the audit."""
+
+
+for command in bench_speed.COMMANDS:
+    bench.add_command(command)
 
 
 @bench.command()

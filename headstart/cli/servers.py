@@ -59,10 +59,10 @@ def gateway(**given: Any) -> None:
     _run(ServerSettings(**given), gateway=True)
 
 
-def _with_model(model: str | None, quantize: Any, pool_mb: float | None, **given: Any) -> ServerSettings:
+def _with_model(model: str | None, quantize: Any, pool_mb: float | None, general: bool, **given: Any) -> ServerSettings:
     if given["advertise"] and not given["advertise"].startswith(("http://", "https://")):
         raise click.BadParameter("give a URL, such as http://worker-1:8001", param_hint="--advertise")
-    return ServerSettings(model=ModelSettings(model, quantize, pool_mb), **given)
+    return ServerSettings(model=ModelSettings(model, quantize, pool_mb, general), **given)
 
 
 def _run(settings: ServerSettings, *, gateway: bool) -> None:

@@ -12,6 +12,7 @@ from redis.exceptions import RedisError
 
 from headstart.infra.store.base import RECEIPTS_KEPT, Lease, Publication, Receipt, Snapshot, Store, WorkerInfo
 from headstart.infra.store.bus import EVENTS_KEPT, WAIT_SECONDS, Bus
+from headstart.infra.store.redis_reads import HashReader
 from headstart.schemas.errors import InvalidInput, Unavailable
 from headstart.schemas.sessions import Checkpoint
 from headstart.sessions.serving import HEADER_FIELD
@@ -34,7 +35,7 @@ def _reaching_redis() -> Iterator[None]:
     try:
         yield
     except (RedisError, OSError) as error:
-        raise Unavailable(f"Redis is unavailable: {error}") from error
+        raise Unavailable(f"Redis is unavailable: {str(error) or 'it did not reply in time'}") from error
 
 
 class RedisBus(Bus):
@@ -77,6 +78,7 @@ class RedisStore(Store):
     def __init__(self, client: Redis) -> None:
         self.bus = RedisBus(client)
         self._redis: Any = client
+        self._reader = HashReader(client, TIMEOUT_SECONDS)
         self._script = client.register_script(Path(__file__).with_name("session.lua").read_text())
 
     @classmethod
@@ -146,8 +148,7 @@ class RedisStore(Store):
 
     async def ready(self, session: str, fields: Sequence[str]) -> list[str | None]:
         with _reaching_redis():
-            answers: list[str | None] = await self._redis.hmget(session_key(session, "ready"), fields)
-        return answers
+            return await self._reader.read(session_key(session, "ready"), tuple(fields))
 
     async def snapshot(self, session: str) -> Snapshot:
         version, stored, latest = await self._step("snapshot", session)
@@ -187,6 +188,7 @@ class RedisStore(Store):
                 await self._redis.hdel(f"{PREFIX}:{table}", *keys)
 
     async def close(self) -> None:
+        await self._reader.close()
         await self._redis.aclose()
 
     async def _now(self) -> float:

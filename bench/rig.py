@@ -1,0 +1,141 @@
+"""A scratch server on a scratch Redis, and the means to feed it and to see what it publishes."""
+
+import tempfile
+import threading
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import httpx2
+import redis
+from prometheus_client.parser import text_string_to_metric_families
+
+from headstart.bench.local_server import local_redis, local_server, model_flags
+from headstart.bench.stopwatch import Stopwatch
+from headstart.bench.workload import STANDING, random_walk
+from headstart.client import Client, path_of
+from headstart.infra.settings import ModelSettings
+from headstart.infra.store.redis import PREFIX
+from headstart.schemas.answers import PrePosition
+from headstart.schemas.errors import HeadstartError, TimedOut
+from headstart.schemas.profile import Profile
+from headstart.schemas.queries import Query
+from headstart.schemas.records import Bar, RecordBatch
+from headstart.schemas.sessions import Outcome
+
+Tables = dict[str, list[dict[str, Any]]]
+"""What a benchmark found: rows, by the title of their table."""
+
+PATIENCE_SECONDS = 900
+QUIET_SECONDS = 0.1
+BUSY_SHARE = 0.3
+
+
+@dataclass(frozen=True)
+class Published:
+    session: str
+    version: int
+    at: float
+
+
+class Publications:
+    """Listens on Redis. A header's pre-position is published in one step with the standing answers beside it."""
+
+    def __init__(self, url: str) -> None:
+        self.log: list[Published] = []
+        self._newest: dict[str, Published] = {}
+        self._news = threading.Condition()
+        self._channel = redis.Redis.from_url(url).pubsub()
+        self._channel.psubscribe(**{f"{PREFIX}:*:pre-positions": self._take})
+        self._thread = self._channel.run_in_thread(sleep_time=0.5, daemon=True)
+
+    def wait_for(self, session: str, version: int) -> Published:
+        with self._news:
+            if not self._news.wait_for(lambda: self.version_of(session) >= version, PATIENCE_SECONDS):
+                raise TimedOut(f"version {version} of session {session!r} was never published: raise --pool-mb")
+            return self._newest[session]
+
+    def version_of(self, session: str) -> int:
+        return self._newest[session].version if session in self._newest else 0
+
+    def close(self) -> None:
+        self._thread.stop()
+        self._thread.join()
+
+    def _take(self, message: Mapping[str, Any]) -> None:
+        now, ready = time.perf_counter(), PrePosition.model_validate_json(message["data"])
+        with self._news:
+            self._newest[ready.session] = published = Published(ready.session, ready.version, now)
+            self.log.append(published)
+            self._news.notify_all()
+
+
+class Rig:
+    def __init__(self, url: str, redis_url: str, stack: ExitStack) -> None:
+        self.url, self.redis_url = url, redis_url
+        self.client = stack.enter_context(Client(url))
+        self.stopwatch = stack.enter_context(closing(Stopwatch(url)))
+        self.publications = stack.enter_context(closing(Publications(redis_url)))
+        self._http = stack.enter_context(httpx2.Client(base_url=url, trust_env=False, timeout=PATIENCE_SECONDS))
+        self._walks: dict[str, Iterator[Bar]] = {}
+
+    def create(self, session: str, profile: Profile, standing: int = 0) -> None:
+        """With a full window, and its answers ready."""
+        self.client.put_session(session, profile)
+        for number, query in enumerate(STANDING[:standing]):
+            self.client.put_standing(session, f"q{number}", query)
+        self._walks[session] = random_walk(session)
+        self.publications.wait_for(session, self.push(session, profile.window))
+
+    def push(self, session: str, bars: int = 1, stopwatch: Stopwatch | None = None) -> int:
+        """Gives the new version. Another thread needs a stopwatch of its own."""
+        batch = RecordBatch(records=list(islice(self._walks[session], bars))).model_dump_json(exclude_none=True)
+        status, reply, _ = (stopwatch or self.stopwatch).post(path_of("sessions", session, "records"), batch.encode())
+        if status != httpx2.codes.OK:
+            raise HeadstartError(f"a push was refused: {reply.decode()}")
+        return Outcome.model_validate_json(reply).version
+
+    def refresh(self, sessions: Sequence[str]) -> float:
+        """The milliseconds from sending a bar to each until all their answers are published."""
+        started = time.perf_counter()
+        versions = {session: self.push(session) for session in sessions}
+        return (max(self.publications.wait_for(*each).at for each in versions.items()) - started) * 1000
+
+    def prompt(self, session: str, query: Query) -> list[int]:
+        return self.client.ask(session, query.model_copy(update={"explain": True})).prompt_token_ids or []
+
+    def metric(self, name: str, **labels: str) -> float:
+        families = text_string_to_metric_families(self._http.get("/metrics").text)
+        samples = (sample for family in families for sample in family.samples if sample.name == name)
+        return float(sum(sample.value for sample in samples if labels.items() <= sample.labels.items()))
+
+    def resident_mb(self) -> float:
+        return self.metric("process_resident_memory_bytes") / 2**20
+
+    def settle(self) -> None:
+        """Waits until the server has done its idle work."""
+        before = None
+        while True:
+            now = self.metric("process_cpu_seconds_total"), self.metric("headstart_tokens_total")
+            if before and now[0] - before[0] < BUSY_SHARE * QUIET_SECONDS and now[1] == before[1]:
+                return
+            before = now
+            time.sleep(QUIET_SECONDS)
+
+    def delete_sessions(self) -> None:
+        for session in self.client.sessions():
+            self.client.delete_session(session.id)
+
+
+@contextmanager
+def scratch_rig(model: ModelSettings, kafka: str | None = None, data_dir: Path | None = None) -> Iterator[Rig]:
+    with ExitStack() as stack:
+        folder = stack.enter_context(tempfile.TemporaryDirectory())
+        redis_url = stack.enter_context(local_redis(Path(folder)))
+        flags = ["--data-dir", data_dir or folder, "--redis", redis_url, *(["--kafka", kafka] if kafka else [])]
+        server = stack.enter_context(local_server(["serve", *flags, *model_flags(model)]))
+        yield Rig(server.url, redis_url, stack)

@@ -1,0 +1,170 @@
+"""`bench`'s commands about speed. Each starts a server and a Redis of its own, and docs/speed.md has the method."""
+
+import json
+import math
+from contextlib import AbstractContextManager, ExitStack, closing
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from headstart.cli import options
+from headstart.cli.display import note, progress, table
+from headstart.cli.options import option
+from headstart.infra.settings import ModelSettings
+
+if TYPE_CHECKING:
+    from headstart.bench.peers import Peer
+    from headstart.bench.rig import Rig, Tables
+
+COUNT = click.IntRange(1)
+context = option("--context", type=click.IntRange(64), default=1000, help="About so many tokens in a prompt.")
+common = options.together(options.model, options.as_json)
+
+
+def show(tables: "Tables", as_json: bool) -> None:
+    if as_json:
+        click.echo(json.dumps(tables))
+        return
+    for title, rows in tables.items():
+        click.echo(f"\n{title}")
+        if rows:
+            table(list(rows[0]), [[_rounded(cell) for cell in row.values()] for row in rows])
+
+
+def _rounded(cell: object) -> object:
+    """To three figures, but never into the exponent's form."""
+    if not isinstance(cell, float) or not cell or not math.isfinite(cell):
+        return cell
+    return f"{cell:,.{min(3, max(0, 2 - math.floor(math.log10(abs(cell)))))}f}"
+
+
+def _rig(model: dict[str, Any], kafka: str | None = None, pool_mb: int | None = None) -> "AbstractContextManager[Rig]":
+    """`pool_mb` is what the default model needs for the benchmark's sessions."""
+    from headstart.bench.rig import scratch_rig
+
+    note("Starting a server")
+    return scratch_rig(ModelSettings(**model | {"pool_mb": model["pool_mb"] or pool_mb}), kafka)
+
+
+def _needed(kafka: str | None) -> str:
+    if kafka is None:
+        raise click.UsageError("give --kafka: a broker on which a scratch topic may be made")
+    return kafka
+
+
+def _named_urls(_context: click.Context, _option: click.Parameter, given: tuple[str, ...]) -> dict[str, str]:
+    urls = {name: url or name for name, _, url in (each.partition("=") for each in given)}
+    if len(urls) < len(given) or not all(url.startswith(("http://", "https://")) for url in urls.values()):
+        raise click.BadParameter("give NAME=URL, such as llama.cpp=http://127.0.0.1:8080, and each name once")
+    if {"headstart", "transformers"} & urls.keys():
+        raise click.BadParameter("the names headstart and transformers are taken")
+    return urls
+
+
+@click.command()
+@option("--peer", "urls", metavar="NAME=URL", multiple=True, callback=_named_urls, help="Repeatable.")
+@option("--no-transformers", is_flag=True, help="Leave out plain transformers.")
+@context
+@option("--rounds", type=COUNT, default=16, help="Each adds a bar.")
+@common
+def peers(urls: dict[str, str], no_transformers: bool, context: int, rounds: int, as_json: bool, **model: Any) -> None:
+    """Race plain transformers, and any server with /v1/completions that runs the same weights."""
+    from headstart.bench import against_peers
+    from headstart.bench.peers import ServerPeer, TransformersPeer
+
+    with ExitStack() as stack:
+        rivals: dict[str, Peer] = {name: stack.enter_context(closing(ServerPeer(url))) for name, url in urls.items()}
+        rig = stack.enter_context(_rig(model))
+        if not no_transformers:
+            rivals["transformers"] = TransformersPeer(model["model"])
+        with progress("Timing", rounds, "rounds") as advance:
+            tables = against_peers.measure(rig, rivals, context, rounds, advance)
+    show(tables, as_json)
+
+
+@click.command("fast-path")
+@context
+@option("--rounds", type=COUNT, default=500, help="Each sends 20 requests on every route.")
+@common
+def fast_path(context: int, rounds: int, as_json: bool, **model: Any) -> None:
+    """Time ready answers against a bare route that does one Redis GET."""
+    from headstart.bench.fast_path import measure
+
+    with _rig(model) as rig, progress("Timing", 2 * rounds, "rounds") as advance:
+        tables = measure(rig, context, rounds, advance)
+    show(tables, as_json)
+
+
+@click.command()
+@context
+@option("--hops", "count", type=COUNT, default=12, help="How many to go through.")
+@common
+def hops(context: int, count: int, as_json: bool, **model: Any) -> None:
+    """Time commit to published answer across window hops, at half load."""
+    from headstart.bench.hops import STANDING_COUNTS, measure
+    from headstart.bench.workload import HOP
+
+    with _rig(model) as rig, progress("Feeding", len(STANDING_COUNTS) * count * HOP, "bars") as advance:
+        tables = measure(rig, context, count, advance)
+    show(tables, as_json)
+
+
+@click.command()
+@option("--sessions", type=COUNT, default=64)
+@option("--seconds", type=COUNT, default=60)
+@common
+def overfed(sessions: int, seconds: int, as_json: bool, **model: Any) -> None:
+    """Feed sessions faster than the engine computes, and count their turns. The pool is 3 GB by default."""
+    from headstart.bench.overfed import measure
+
+    with _rig(model, pool_mb=3072) as rig, progress("Feeding", seconds, "s") as advance:
+        tables = measure(rig, sessions, seconds, advance)
+    show(tables, as_json)
+
+
+@click.command()
+@options.kafka
+@option("--symbols", type=COUNT, default=64)
+@option("--bars", type=click.IntRange(1000), default=400_000, help="The backlog.")
+@common
+def ingest(kafka: str | None, symbols: int, bars: int, as_json: bool, **model: Any) -> None:
+    """Time a backlog from Kafka to committed, with the engine running. The pool is 3 GB by default."""
+    from headstart.bench.ingestion import measure
+
+    with _rig(model, kafka := _needed(kafka), 3072) as rig, progress("Committing", bars, "bars") as advance:
+        tables = measure(rig, kafka, symbols, bars, advance)
+    show(tables, as_json)
+
+
+@click.command()
+@options.kafka
+@option("--symbols", type=COUNT, default=300)
+@option("--sweeps", type=COUNT, default=5)
+@common
+def sweep(kafka: str | None, symbols: int, sweeps: int, as_json: bool, **model: Any) -> None:
+    """Close every symbol's bar at once, and time the answers. The pool is 10 GB by default."""
+    from headstart.bench.sweep import MatrixProducts, measure
+
+    with _rig(model, kafka := _needed(kafka), 10240) as rig, progress("Sweeping", sweeps, "sweeps") as advance:
+        tables = measure(rig, kafka, MatrixProducts(model["model"]), symbols, sweeps, advance)
+    show(tables, as_json)
+
+
+@click.command()
+@option("--max-context", type=click.IntRange(256), default=8000, help="Go up to so many tokens.")
+@option("--max-sessions", type=COUNT, default=64)
+@option("--max-standing", type=COUNT, default=32)
+@option("--rounds", type=COUNT, default=5, help="Samples of each figure.")
+@common
+def scaling(max_context: int, max_sessions: int, max_standing: int, rounds: int, as_json: bool, **model: Any) -> None:
+    """Show cost against context, sessions and standing queries, and memory. The pool is 3 GB by default."""
+    from headstart.bench.scaling import CONTEXTS, SESSIONS, STANDING, Scaling
+
+    limits = (CONTEXTS, max_context), (SESSIONS, max_sessions), (STANDING, max_standing)
+    sizes = [[size for size in every if size <= limit] for every, limit in limits]
+    with _rig(model, pool_mb=3072) as rig, progress("Timing", sum(map(len, sizes)) + 1, "rows") as advance:
+        tables = Scaling(rig, rounds, advance).measure(*sizes)
+    show(tables, as_json)
+
+
+COMMANDS = peers, fast_path, hops, overfed, ingest, sweep, scaling

@@ -1,0 +1,86 @@
+"""From a query's bytes to its reply's, with one read of the store.
+
+The store is read for every request. What is remembered is only how the same request and the same stored
+answers were turned into a reply, so nothing here can go stale.
+"""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import lru_cache
+from urllib.parse import unquote_to_bytes
+
+from pydantic import ValidationError
+
+from headstart.infra import metrics
+from headstart.infra.store.base import Store
+from headstart.query_gateway import ready
+from headstart.query_gateway.usage_log import UsageLog
+from headstart.schemas.answers import Answer
+from headstart.schemas.queries import Query
+from headstart.sessions import serving
+
+QUERY_PATH = re.compile(rb"/v1/sessions/([^/]+)/query")
+REMEMBERED = 4096
+LONGEST_REMEMBERED = 1024
+
+
+@dataclass(frozen=True, eq=False)
+class _Request:
+    session_id: str
+    query: Query
+    fields: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class _Reply:
+    body: bytes
+    version: int
+    field: str
+    count: Callable[[], None]
+
+
+class FastPath:
+    def __init__(self, store: Store, usage: UsageLog) -> None:
+        self._store, self._usage = store, usage
+        self._parse, self._reply = lru_cache(REMEMBERED)(_parse), lru_cache(REMEMBERED)(_reply)
+
+    async def reply(self, raw_path: bytes, body: bytes) -> bytes | None:
+        """None leaves the request to the routes."""
+        short = len(raw_path) + len(body) <= LONGEST_REMEMBERED
+        if not (request := (self._parse if short else _parse)(raw_path, body)):
+            return None
+        session_id, query = request.session_id, request.query
+        # These depend on more than the stored answers: on the clock, or on a second read.
+        if not short or query.max_lag or query.max_data_age_ms is not None:
+            answer = await ready.ready_answer(self._store, session_id, query, self._usage.hit)
+            reply = answer and _encode("", answer)
+        else:
+            stored = await ready.in_time(query, self._store.ready(session_id, request.fields))
+            if reply := self._reply(request, *stored):
+                self._usage.hit(session_id, reply.version, reply.field)
+        if not reply:
+            return None
+        reply.count()
+        return reply.body
+
+
+def _parse(raw_path: bytes, body: bytes) -> _Request | None:
+    if not (path := QUERY_PATH.fullmatch(raw_path)):
+        return None
+    try:
+        session_id, query = unquote_to_bytes(path[1]).decode(), Query.model_validate_json(body)
+    except (UnicodeDecodeError, ValidationError):
+        return None  # the route says what is wrong
+    if query.stream or not serving.may_be_ready(query):
+        return None
+    return _Request(session_id, query, serving.fields_for(query))
+
+
+def _reply(request: _Request, *stored: str | None) -> _Reply | None:
+    found = ready.pick(request.query, request.fields, stored, None)
+    return found and _encode(*found)
+
+
+def _encode(field: str, answer: Answer) -> _Reply:
+    return _Reply(answer.model_dump_json().encode(), answer.version, field, metrics.ANSWERS.labels(answer.path).inc)
