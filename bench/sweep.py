@@ -21,6 +21,8 @@ from headstart.schemas.subscriptions import Subscription
 
 WINDOW = 32
 ASK_EVERY = 30
+# A bar, a summary and a header.
+TOKENS_PER_LOGIT_ROW = 30
 
 
 class MatrixProducts:
@@ -38,9 +40,9 @@ class MatrixProducts:
         self._head = self._linear(hidden, config.vocab_size)
 
     @torch.inference_mode()
-    def seconds(self, tokens: int, logits: int) -> float:
+    def seconds_per_token(self) -> float:
         rows = MAX_PASS_TOKENS[self._device.type]
-        work = [(linear, rows) for linear in self._layers] + [(self._head, max(1, round(logits * rows / tokens)))]
+        work = [(linear, rows) for linear in self._layers] + [(self._head, rows // TOKENS_PER_LOGIT_ROW)]
         inputs = [torch.randn(count, width).to(self._device, best_dtype(self._device)) for (_, width), count in work]
         passes = []
         for _ in range(7):
@@ -49,7 +51,7 @@ class MatrixProducts:
                 product = linear(given)
             product[0, 0].item()
             passes.append(time.perf_counter() - started)
-        return statistics.median(passes) * tokens / rows
+        return statistics.median(passes) / rows
 
     def _linear(self, inputs: int, outputs: int) -> tuple[nn.Module, int]:
         linear = nn.Linear(inputs, outputs, bias=False, device=self._device, dtype=best_dtype(self._device))
@@ -74,6 +76,8 @@ def measure(
         time.sleep(0.5)  # for the gateway's note of those queries
         versions = {symbol: rig.publications.version_of(symbol) for symbol in walks}
         before = rig.metric("headstart_tokens_total", priority="refresh")
+        alone_before = products.seconds_per_token()
+        time.sleep(0.1)  # until its threads have stopped spinning
         started = produce(kafka, topic, walks, 1)
         waits = {symbol: rig.publications.wait_for(symbol, old + 1).at - started for symbol, old in versions.items()}
         tokens = int(rig.metric("headstart_tokens_total", priority="refresh") - before)
@@ -81,7 +85,7 @@ def measure(
             for group in ("all", *(["lately asked"] if symbol in asked else [])):
                 samples.record(group, seconds * 1000)
         rig.settle()
-        sweep, alone = max(waits.values()), products.seconds(tokens, symbols)
+        sweep, alone = max(waits.values()), tokens * (alone_before + products.seconds_per_token()) / 2
         rows.append({"tokens": tokens, "sweep s": sweep, "products alone s": alone, "ratio": sweep / alone})
         on_sweep()
     found = [{"sessions": name, "p50 ms": of.p50_ms, "p99 ms": of.p99_ms} for name, of in samples.latencies().items()]

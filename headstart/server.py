@@ -1,6 +1,7 @@
 """Wires up a process: a gateway, a worker, or both."""
 
 import asyncio
+import gc
 import importlib
 import logging
 import signal
@@ -37,6 +38,8 @@ def run(settings: ServerSettings, *, gateway: bool) -> None:
         if task := asyncio.current_task():
             asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, task.cancel)
         async with running(settings, gateway=gateway) as url:
+            # Or every full collection would walk through all that torch has imported, and stall requests.
+            gc.freeze()
             log.info("ready at %s", url)
             await asyncio.Event().wait()
 

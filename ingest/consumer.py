@@ -29,7 +29,8 @@ from headstart.schemas.subscriptions import StoredSubscription
 log = logging.getLogger(__name__)
 
 POLL_MS = 500
-MESSAGES_PER_POLL = 2000
+# A session is committed once a poll, so large polls clear a backlog fastest. Requests get a turn meanwhile.
+MESSAGES_PER_POLL, MESSAGES_AT_ONCE = 8000, 100
 SILENCE_CHECK_SECONDS = 10
 STOP_SECONDS = 5
 SESSION_TIMEOUT_MS = 10_000
@@ -107,7 +108,7 @@ class Consumer(ConsumerRebalanceListener):  # type: ignore[misc]
         return Unavailable(f"Kafka at {self._kafka} is unavailable: {error}")
 
     async def _commit(self, polled: dict[TopicPartition, list[ConsumerRecord]]) -> None:
-        feeds = self._feeds(message for messages in polled.values() for message in messages)
+        feeds = await self._feeds(message for messages in polled.values() for message in messages)
         commits = (self._owner.mutate(session_id, feed) for session_id, feed in feeds.items())
         for result in await asyncio.gather(*commits, return_exceptions=True):
             if isinstance(result, BaseException):
@@ -118,9 +119,11 @@ class Consumer(ConsumerRebalanceListener):  # type: ignore[misc]
         with suppress(KafkaError, IllegalStateError):
             await self._consumer.commit(floors)
 
-    def _feeds(self, messages: Iterable[ConsumerRecord]) -> dict[str, Feed]:
+    async def _feeds(self, messages: Iterable[ConsumerRecord]) -> dict[str, Feed]:
         deliveries: dict[str, list[Delivery]] = defaultdict(list)
-        for message in messages:
+        for count, message in enumerate(messages, 1):
+            if count % MESSAGES_AT_ONCE == 0:
+                await asyncio.sleep(0)
             for session_id, bars in self._bars_by_session(message).items():
                 delivery = Delivery(topic=message.topic, partition=message.partition, offset=message.offset, bars=bars)
                 deliveries[session_id].append(delivery)

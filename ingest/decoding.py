@@ -2,7 +2,7 @@
 
 from pydantic_core import from_json
 
-from headstart.schemas.base import validated
+from headstart.schemas.base import check_name, validated
 from headstart.schemas.errors import InvalidInput
 from headstart.schemas.records import Bar
 
@@ -23,9 +23,16 @@ def decode(key: bytes | None, value: bytes) -> tuple[list[tuple[str, Bar]], list
 
 
 def _bar(record: object, key: bytes | None) -> tuple[str, Bar]:
-    if isinstance(record, dict) and record.get("symbol") is None and key:
-        record["symbol"] = key.decode(errors="surrogateescape")
+    """A session's bars carry no symbol, so it is taken out here, which spares a copy of each."""
+    symbol = record.pop("symbol", None) if isinstance(record, dict) else None
+    if symbol is None and key:
+        symbol = key.decode(errors="surrogateescape")
     bar = validated(Bar, record)
-    if bar.symbol is None:
+    if symbol is None:
         raise InvalidInput("symbol: missing, and the message has no key")
-    return bar.symbol, bar
+    try:
+        if not isinstance(symbol, str):
+            raise ValueError("must be text")
+        return check_name(symbol), bar
+    except ValueError as error:
+        raise InvalidInput(f"symbol: {error}") from None

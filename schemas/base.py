@@ -45,7 +45,7 @@ def _from_epoch(number: float) -> datetime:
 
 
 def _from_text(text: str) -> datetime:
-    if not (text.isdigit() and len(text) == len("20240301")):
+    if ":" not in text and not (text.isdigit() and len(text) == len("20240301")):
         for number in (int, float):
             try:
                 return _from_epoch(number(text))

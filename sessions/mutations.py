@@ -59,8 +59,9 @@ def _append(state: Checkpoint, incoming: Iterable[Bar]) -> tuple[Checkpoint, Tal
     profile, bars, records = state.profile, list(state.bars), state.records
     tally = Tally()
     for sent in incoming:
-        bar = sent.model_copy(update={"symbol": None})
-        place = bisect_left(bars, bar.time, key=lambda held: held.time)
+        bar = sent if sent.symbol is None else sent.model_copy(update={"symbol": None})
+        newest = not bars or bars[-1].time < bar.time
+        place = len(bars) if newest else bisect_left(bars, bar.time, key=lambda held: held.time)
         window_start = max(0, len(bars) - window.visible_count(state.id, profile, records))
         if place < len(bars) and bars[place].time == bar.time:
             tally["duplicates" if bars[place] == bar else "corrected"] += 1

@@ -23,25 +23,28 @@ typedef floats Rows[MAX_VECTORS];
 
 INLINE int64_t offset_of(int64_t row) { return row / GROUP * STRIDE + row % GROUP * HEAD_SIZE; }
 
-INLINE void score(const int vectors, Rows *queries, const float **keys, Rows *scores) {
+// Scoring fetches the values that are mixed next, and mixing the keys that are scored next.
+INLINE void score(const int vectors, Rows *queries, const float **keys, const float **values, Rows *scores) {
     Rows sums[BLOCK];
     EACH(key, BLOCK) EACH(v, vectors) sums[key][v] = splat(0);
-    for (int d = 0; d < HEAD_SIZE; d++) EACH(key, BLOCK) EACH(v, vectors) sums[key][v] += keys[key][d] * queries[d][v];
+    for (int d = 0; d < HEAD_SIZE; d++) {
+        __builtin_prefetch(values[d % BLOCK] + d / BLOCK * BLOCK, 0, 3);
+        EACH(key, BLOCK) EACH(v, vectors) sums[key][v] += keys[key][d] * queries[d][v];
+    }
     EACH(key, BLOCK) EACH(v, vectors) scores[key][v] = sums[key][v];
 }
 
-INLINE void mix(const int vectors, int count, Rows *weights, const float **values, Rows fade, Rows *mixed) {
+INLINE void mix(const int vectors, int count, Rows *weights, const float **values, const float **next_keys, Rows fade,
+                Rows *mixed) {
     for (int start = 0; start < HEAD_SIZE; start += BLOCK) {
         Rows sums[BLOCK];
         EACH(d, BLOCK) EACH(v, vectors) sums[d][v] = mixed[start + d][v] * fade[v];
-        for (int key = 0; key < count; key++)
+        for (int key = 0; key < count; key++) {
+            __builtin_prefetch(next_keys[key] + start, 0, 3);
             EACH(d, BLOCK) EACH(v, vectors) sums[d][v] += values[key][start + d] * weights[key][v];
+        }
         EACH(d, BLOCK) EACH(v, vectors) mixed[start + d][v] = sums[d][v];
     }
-}
-
-INLINE void fetch(const float *vector) {
-    for (int d = 0; d < HEAD_SIZE; d += 16) __builtin_prefetch(vector + d, 0, 2);
 }
 
 // The softmax is taken a chunk of keys at a time: `top` is the highest score so far, `total` the weights' sum.
@@ -56,18 +59,15 @@ INLINE void attend_rows(const int vectors, const Tile *tile) {
     EACH(v, vectors) top[v] = splat(HIDDEN_SCORE);
     for (int64_t start = 0; start < tile->count; start += CHUNK) {
         int count = MIN(CHUNK, tile->count - start);
-        const float *keys[CHUNK], *values[CHUNK];
+        const float *keys[CHUNK], *values[CHUNK], *next_keys[CHUNK];
         for (int key = 0; key < CHUNK; key++) {
             int64_t cell = tile->cells[start + MIN(key, count - 1)];
             keys[key] = tile->keys + cell * HEAD_SIZE, values[key] = tile->values + cell * HEAD_SIZE;
+            int64_t next_cell = tile->cells[MIN(start + key + CHUNK, tile->count - 1)];
+            next_keys[key] = tile->keys + next_cell * HEAD_SIZE;
         }
-        for (int block = 0; block < count; block += BLOCK) {
-            for (int key = block; key < block + BLOCK; key++) {
-                fetch(values[key]);
-                fetch(tile->keys + (int64_t)tile->cells[MIN(start + key + CHUNK, tile->count - 1)] * HEAD_SIZE);
-            }
-            score(vectors, queries, keys + block, scores + block);
-        }
+        for (int block = 0; block < count; block += BLOCK)
+            score(vectors, queries, keys + block, values + block, scores + block);
         EACH(v, vectors) {
             floats highest = top[v], sum = splat(0);
             for (int key = 0; key < count; key++) {
@@ -79,7 +79,7 @@ INLINE void attend_rows(const int vectors, const Tile *tile) {
             fade[v] = power_of_two(top[v] - highest);
             total[v] = total[v] * fade[v] + sum, top[v] = highest;
         }
-        mix(vectors, count, scores, values, fade, mixed);
+        mix(vectors, count, scores, values, next_keys, fade, mixed);
     }
     for (int d = 0; d < HEAD_SIZE; d++) EACH(v, vectors) mixed[d][v] /= total[v];
     for (int row = 0; row < tile->rows; row++)
