@@ -62,11 +62,11 @@ def local_server(arguments: Sequence[object], port: int | None = None) -> Iterat
 
 
 @contextmanager
-def local_redis(folder: Path, port: int | None = None) -> Iterator[str]:
+def local_redis(folder: Path) -> Iterator[str]:
     """With the settings under which Redis loses no write."""
     if not shutil.which("redis-server"):
         raise Unavailable("this starts a Redis of its own: install redis-server")
-    port = port or free_port()
+    port = free_port()
     durable = ["--appendonly", "yes", "--appendfsync", "always", "--save", "", "--dir", folder]
     with listening(["redis-server", "--bind", DEFAULT_HOST, "--port", port, *durable], port):
         yield f"redis://{DEFAULT_HOST}:{port}"

@@ -73,7 +73,8 @@ class TransformersPeer:
         from headstart.engine.loading import best_device, best_dtype
         from headstart.infra.settings import DEFAULT_MODELS
 
-        name = model or DEFAULT_MODELS[(device := best_device()).type]
+        device = best_device()
+        name = model or DEFAULT_MODELS[device.type]
         self._tokenizer: Any = transformers.AutoTokenizer.from_pretrained(name)
         self._network: Any = transformers.AutoModelForCausalLM.from_pretrained(
             name, dtype=best_dtype(device), device_map=device

@@ -61,7 +61,7 @@ class Scaling:
         return {"standing queries": count, "refresh ms": self._refresh([session])}
 
     def _memory(self, bars: int) -> Row:
-        rig, resident = self._rig, []
+        rig, resident = self._rig, list[float]()
         for _ in range(LONGER):
             rig.delete_sessions()
             for name in (names := [f"memory-{len(resident)}-{number}" for number in range(MEMORY_SESSIONS)]):

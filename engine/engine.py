@@ -1,9 +1,12 @@
 """The engine's loop: schedule, run, postprocess, on a thread of its own."""
 
 import logging
+import os
+import sys
 import threading
 import time
 from collections.abc import Callable, Hashable, Sequence
+from contextlib import suppress
 from functools import partial
 from queue import SimpleQueue
 from typing import Self
@@ -27,6 +30,7 @@ IDLE_PASS_SECONDS = 0.04
 QUERIES_ARRIVING_SECONDS = 30
 # After this many, an idle pass may finish, or a feed that leaves only short gaps would stop every audit.
 INTERRUPTIONS_IN_A_ROW = 4
+NICENESS = 5
 
 
 class Engine:
@@ -90,6 +94,7 @@ class Engine:
         return bool(groups)
 
     def _loop(self) -> None:
+        _yield_to_requests()
         metrics.POOL_CELLS.set(self.scheduler.tree.budget.total)
         try:
             while not self._stopped:
@@ -144,3 +149,10 @@ class Engine:
         # Smaller passes are mostly fixed cost, and say little about the rate.
         if tokens >= MIN_PASS_TOKENS:
             self._tokens_per_second += 0.25 * (tokens / seconds - self._tokens_per_second)
+
+
+def _yield_to_requests() -> None:
+    """A pass fills every core. On Linux, this lowers the priority of this thread and its workers alone."""
+    if sys.platform == "linux":
+        with suppress(OSError):
+            os.nice(NICENESS)

@@ -1,6 +1,5 @@
 """Loads a Hugging Face causal model, and readies it to run on the KV pool."""
 
-import gc
 import hashlib
 import importlib.util
 import logging
@@ -19,7 +18,7 @@ from headstart.engine import parity
 from headstart.engine.assembly import Way, assemble
 from headstart.engine.cpu import suitability as cpu
 from headstart.engine.cpu.compiler import NotCompiled
-from headstart.engine.memory import return_freed_memory
+from headstart.engine.memory import free_dropped_models
 from headstart.engine.runner import Runner
 from headstart.engine.tokenizer import ChatTokenizer
 from headstart.infra.settings import DEFAULT_MODELS, ModelSettings
@@ -60,8 +59,7 @@ def start_loading(settings: ModelSettings) -> Future[Model]:
         try:
             model = _load(name, device, settings)
             # What loading needed is freed first, so that it never stands beside a full pool.
-            gc.collect()
-            return_freed_memory()
+            free_dropped_models()
             model.runner.pool.claim()
             loading.set_result(model)
         except Exception as error:

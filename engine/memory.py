@@ -1,6 +1,7 @@
-"""Large blocks of host memory: taking them on huge pages, and giving them back."""
+"""Large blocks of memory: taking them on huge pages, and giving them back."""
 
 import ctypes
+import gc
 import math
 from contextlib import suppress
 
@@ -21,3 +22,9 @@ def return_freed_memory() -> None:
     """glibc would otherwise keep the memory of replaced weights, as much again as the whole model."""
     with suppress(AttributeError, OSError, TypeError):
         ctypes.CDLL(None).malloc_trim(0)
+
+
+def free_dropped_models() -> None:
+    gc.collect()
+    return_freed_memory()
+    torch.cuda.empty_cache()

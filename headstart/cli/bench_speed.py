@@ -1,21 +1,26 @@
-"""`bench`'s commands about speed. Each starts a server and a Redis of its own, and docs/speed.md has the method."""
+"""`bench`'s commands about speed. docs/speed.md has the method."""
 
 import json
 import math
 from contextlib import AbstractContextManager, ExitStack, closing
+from dataclasses import replace
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
 from headstart.cli import options
+from headstart.cli.demo import CALIBRATION_WINDOWS, RISK
 from headstart.cli.display import note, progress, table
 from headstart.cli.options import option
 from headstart.infra.settings import ModelSettings
+from headstart.schemas.errors import Unavailable
 
 if TYPE_CHECKING:
     from headstart.bench.peers import Peer
     from headstart.bench.rig import Rig, Tables
 
+TEST_WINDOWS = 64
 COUNT = click.IntRange(1)
 context = option("--context", type=click.IntRange(64), default=1000, help="About so many tokens in a prompt.")
 common = options.together(options.model, options.as_json)
@@ -43,7 +48,7 @@ def _rig(model: dict[str, Any], kafka: str | None = None, pool_mb: int | None = 
     from headstart.bench.rig import scratch_rig
 
     note("Starting a server")
-    return scratch_rig(ModelSettings(**model | {"pool_mb": model["pool_mb"] or pool_mb}), kafka)
+    return scratch_rig(replace(ModelSettings(**model), pool_mb=model["pool_mb"] or pool_mb), kafka)
 
 
 def _needed(kafka: str | None) -> str:
@@ -167,4 +172,65 @@ def scaling(max_context: int, max_sessions: int, max_standing: int, rounds: int,
     show(tables, as_json)
 
 
-COMMANDS = peers, fast_path, hops, overfed, ingest, sweep, scaling
+@click.command()
+@option("--figures", type=click.Path(dir_okay=False, path_type=Path), default="paper.png", help="PNG, SVG or PDF.")
+@option("--rounds", type=COUNT, default=30, help="Each adds a bar, and times every path.")
+@option("--updates", type=COUNT, default=128, help="Bars in each Poisson trace.")
+@options.data_dir
+@common
+def paper(figures: Path, rounds: int, updates: int, data_dir: Path, as_json: bool, **model: Any) -> None:
+    """Regenerate the paper's Table 1 and Figures 4 to 7, with its closed-form model beside our measurements."""
+    if figures.suffix not in (".png", ".svg", ".pdf") or not figures.parent.is_dir():
+        raise click.BadParameter("give a .png, .svg or .pdf file in a folder that exists", param_hint="--figures")
+
+    from headstart.bench import index_history, paper_timings, quality
+    from headstart.bench.paper_gate import try_gate
+    from headstart.bench.paper_report import PaperReport
+    from headstart.bench.rig import scratch_rig
+    from headstart.engine.engine import Engine
+    from headstart.engine.loading import load_model
+    from headstart.engine.memory import free_dropped_models
+
+    # The demo's folder, so that the two share their readings and leave the user's calibrations alone.
+    folder, settings = data_dir / "demo", ModelSettings(**model)
+    plan = quality.plan(*index_history.split(), paper_timings.PROFILE, RISK, CALIBRATION_WINDOWS, TEST_WINDOWS)
+    with Engine(load_model(settings)) as engine, progress("Trying the gate", len(plan.windows), "windows") as advance:
+        gate = try_gate(engine, plan, folder, advance)
+    del engine
+    free_dropped_models()
+    with scratch_rig(settings, data_dir=folder) as rig:
+        with progress("Timing", rounds, "rounds") as advance:
+            timings = paper_timings.time_paths(rig, rounds, advance)
+        joules = paper_timings.joules_per_pre_position(rig, updates)
+        with progress("Poisson arrivals", updates * len(paper_timings.RATIOS), "bars") as advance:
+            traces = paper_timings.poisson_traces(rig, timings.refresh_ms, updates, advance)
+    report = PaperReport(timings, traces, gate, joules)
+    report.draw(figures)
+    show(report.tables(), as_json)
+    note(f"\nThe figures are in {figures}")
+
+
+@click.command()
+@option("--shape", "names", type=click.Choice(["8B", "70B"]), multiple=True, default=["8B", "70B"], help="Repeatable.")
+@context
+@option("--rounds", type=COUNT, default=30)
+@options.as_json
+def gpu(names: tuple[str, ...], context: int, rounds: int, as_json: bool) -> None:
+    """Time passes on random weights: 8B in bfloat16, and 70B in NF4, which needs about 50 GB."""
+    import torch
+
+    from headstart.bench.gpu import SHAPES, measure, works
+
+    if not torch.cuda.is_available():
+        raise Unavailable("torch finds no CUDA GPU")
+    note(torch.cuda.get_device_name())
+    shapes = {name: SHAPES[name] for name in names}
+    try:
+        with progress("Timing", len(shapes) * len(works(context)), "rows") as advance:
+            tables = measure(shapes, torch.device("cuda"), context, rounds, advance)
+    except torch.OutOfMemoryError:
+        raise Unavailable("the model does not fit this GPU's free memory: try --shape 8B") from None
+    show(tables, as_json)
+
+
+COMMANDS = peers, fast_path, hops, overfed, ingest, sweep, scaling, paper, gpu

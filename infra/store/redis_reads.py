@@ -16,22 +16,20 @@ class HashReader:
 
     def __init__(self, client: Redis, seconds: float) -> None:
         self._client: Any = client
-        self._seconds, pool = seconds, client.connection_pool
+        self._seconds, pool = seconds, self._client.connection_pool
         # One deadline for the whole read is cheaper than the connection's own, on every step.
-        settings = pool.connection_kwargs | {"socket_timeout": None}
+        settings: dict[str, Any] = pool.connection_kwargs | {"socket_timeout": None}
         self._connections: list[Any] = [pool.connection_class(**settings) for _ in range(CONNECTIONS)]
         self._idle = list(self._connections)
         self._packed = lru_cache(4096)(lambda key, fields: self._connections[0].pack_command("HMGET", key, *fields))
 
     async def read(self, key: str, fields: tuple[str, ...]) -> list[str | None]:
-        values: list[str | None]
         if self._idle:
             connection = self._idle.pop()
             try:
                 async with asyncio.timeout(self._seconds):
                     await connection.send_packed_command(self._packed(key, fields), check_health=False)
-                    values = await connection.read_response()
-                return values
+                    return list(await connection.read_response())
             except BaseException as error:
                 # A reply that is still on its way must never be taken for the next read's.
                 await connection.disconnect(nowait=True)
@@ -39,8 +37,7 @@ class HashReader:
                     raise
             finally:
                 self._idle.append(connection)
-        values = await self._client.hmget(key, fields)
-        return values
+        return list(await self._client.hmget(key, fields))
 
     async def close(self) -> None:
         for connection in self._connections:

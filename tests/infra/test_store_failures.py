@@ -1,12 +1,14 @@
+import asyncio
 import sqlite3
 from contextlib import closing
 
 import pytest
+import redis.asyncio
 
 from headstart.bench.local_server import free_port
 from headstart.infra.store.base import Snapshot
 from headstart.infra.store.embedded import EmbeddedStore
-from headstart.infra.store.redis import RedisStore
+from headstart.infra.store.redis import RedisStore, session_key
 from headstart.schemas.errors import InvalidInput, Unavailable, UnreadableState
 
 
@@ -40,3 +42,41 @@ async def test_a_redis_that_is_not_there_is_reported_without_its_password():
     assert "hunter2" not in str(failure.value)
     with pytest.raises(InvalidInput, match="redis://"):
         await RedisStore.open("127.0.0.1:6379")
+
+
+@pytest.fixture
+async def two_sessions(redis_url):
+    """A store, and a client beside it."""
+    store, client = await RedisStore.open(redis_url), redis.asyncio.Redis.from_url(redis_url)
+    for session in "AB":
+        await client.hset(session_key(session, "ready"), "field", session)
+    yield store, client
+    await store.close()
+    await client.aclose()
+
+
+async def test_a_read_that_was_given_up_never_answers_the_next(two_sessions):
+    store, client = two_sessions
+    await store.ready("A", ["field"])
+    await client.client_pause(300)
+    with pytest.raises(TimeoutError):
+        await asyncio.wait_for(store.ready("A", ["field"]), 0.05)
+    assert await store.ready("B", ["field"]) == ["B"]
+
+
+async def test_reads_outlast_lost_connections_and_outnumber_them(two_sessions):
+    store, client = two_sessions
+    for _ in range(2):
+        assert await asyncio.gather(*(store.ready(each, ["field"]) for each in "AB" * 20)) == [["A"], ["B"]] * 20
+        await client.client_kill_filter(_type="normal", skipme=True)
+        await asyncio.sleep(0.05)
+
+
+async def test_a_redis_that_does_not_reply_is_unavailable(redis_url, monkeypatch):
+    monkeypatch.setattr("headstart.infra.store.redis.TIMEOUT_SECONDS", 0.3)
+    store = await RedisStore.open(redis_url)
+    with redis.Redis.from_url(redis_url) as client:
+        client.client_pause(1000)
+    with pytest.raises(Unavailable, match="did not reply"):
+        await store.ready("A", ["field"])
+    await store.close()

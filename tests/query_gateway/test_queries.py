@@ -151,6 +151,14 @@ async def test_a_query_can_wait_for_a_version_or_a_time_and_refuse_old_data(eith
     assert (await api.ask(max_data_age_ms=600_000))["path"] == "fast"
 
 
+async def test_the_same_request_is_judged_anew_as_its_data_ages(either_api, monkeypatch):
+    await either_api.create()
+    young = {"max_data_age_ms": 10**14}
+    assert (await either_api.ask(**young))["path"] == "fast"
+    monkeypatch.setattr("headstart.sessions.serving.young_enough", lambda *_: False)
+    assert (await either_api.error("POST", QUERY, young))[1] == "data_too_old"
+
+
 async def test_only_max_lag_gets_an_older_answer_while_the_engine_is_behind(either_api, stall):
     api = either_api
     await api.create()

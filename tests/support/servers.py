@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from headstart.bench.local_server import free_port
+from headstart.bench.local_server import free_port, local_redis
 
 LOCAL_KAFKA = Path(__file__).parents[2] / "infra" / "deploy" / "local_kafka.py"
 
@@ -44,13 +44,9 @@ def _accepts(port):
         return probe.connect_ex(("127.0.0.1", port)) == 0
 
 
-@contextmanager
-def redis_server(folder, port=None):
+def redis_server(folder):
     require("redis-server", "redis-server")
-    port = port or free_port()
-    durable = ["--appendonly", "yes", "--appendfsync", "always", "--save", "", "--dir", folder]
-    with _listening(["redis-server", "--bind", "127.0.0.1", "--port", port, *durable], port, folder / "redis.log"):
-        yield f"redis://127.0.0.1:{port}"
+    return local_redis(folder)
 
 
 @contextmanager
