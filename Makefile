@@ -17,7 +17,7 @@ demo: install
 	$(BIN)/headstart demo
 
 test: lint
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses 2 --dist loadfile
 
 # mypy and import-linter need the folders nested as they are once installed.
 lint: install

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from headstart.bench.rig import Rig, Tables
 from headstart.bench.stopwatch import Samples
 from headstart.bench.workload import HOP, profile_of, window_for
+from headstart.sessions.window import visible_count
 
 LOAD = 0.5
 STANDING_COUNTS = 0, 8
@@ -14,14 +15,18 @@ STANDING_COUNTS = 0, 8
 def measure(rig: Rig, context: int, hops: int, on_bar: Callable[[], object]) -> Tables:
     rows = []
     for standing in STANDING_COUNTS:
-        rig.create(session := f"with-{standing}", profile_of(window_for(context)), standing)
+        rig.create(session := f"with-{standing}", profile := profile_of(window_for(context)), standing)
         interval = _seconds_per_bar(rig, session) / LOAD
+        records = rig.client.session(session).records
         samples, busy, started = Samples(), rig.metric("headstart_pass_seconds_sum"), time.perf_counter()
         for number in range(1, hops * HOP + 1):
             # From when it was due, so that one slow answer cannot hide the wait of the next.
             due = started + number * interval
             time.sleep(max(0, due - time.perf_counter()))
-            samples.record(session, (rig.publications.wait_for(session, rig.push(session)).at - due) * 1000)
+            milliseconds = (rig.publications.wait_for(session, rig.push(session)).at - due) * 1000
+            hopped = visible_count(session, profile, records + number) == profile.window
+            for name in (session, *(["at a hop"] if hopped else [])):
+                samples.record(name, milliseconds)
             on_bar()
         load = (rig.metric("headstart_pass_seconds_sum") - busy) / (time.perf_counter() - started)
         latency = samples.latencies()[session]
@@ -34,6 +39,7 @@ def measure(rig: Rig, context: int, hops: int, on_bar: Callable[[], object]) -> 
                 "p50 ms": latency.p50_ms,
                 "p99 ms": latency.p99_ms,
                 "p99 over p50": latency.p99_ms / latency.p50_ms,
+                "p50 at a hop ms": samples.latencies()["at a hop"].p50_ms,
             }
         )
         rig.delete_sessions()

@@ -8,7 +8,8 @@ from itertools import islice
 
 from headstart.bench.rig import PATIENCE_SECONDS, Rig, Tables
 from headstart.bench.workload import profile_of, random_walk
-from headstart.ingest.producing import producer
+from headstart.infra.broker import Broker
+from headstart.ingest.producing import Message, producer
 from headstart.schemas.errors import TimedOut
 from headstart.schemas.records import Bar
 from headstart.schemas.subscriptions import Subscription
@@ -24,10 +25,10 @@ def produce(kafka: str, topic: str, walks: Mapping[str, Iterator[Bar]], bars: in
     """So many whole bars of each symbol, one to a message. Gives the time at which the first was sent."""
 
     async def send_all() -> float:
-        async with producer(kafka, topic) as send:
+        async with producer(Broker(kafka), topic) as send:
             started = time.perf_counter()
             for closing in islice(zip(*walks.values(), strict=True), bars):
-                await send((symbol, _message(symbol, bar)) for symbol, bar in zip(walks, closing, strict=True))
+                await send(_message(symbol, bar) for symbol, bar in zip(walks, closing, strict=True))
             return started
 
     return asyncio.run(send_all())
@@ -61,6 +62,6 @@ def measure(rig: Rig, kafka: str, symbols: int, bars: int, on_bars: Callable[[in
     return {"From Kafka to committed": [row]}
 
 
-def _message(symbol: str, bar: Bar) -> str:
+def _message(symbol: str, bar: Bar) -> Message:
     whole = {"symbol": symbol, "open": bar.close, "high": bar.close + 1, "low": bar.close - 1, "volume": 48600.0}
-    return bar.model_copy(update=whole).model_dump_json()
+    return Message(symbol.encode(), bar.model_copy(update=whole).model_dump_json().encode())

@@ -103,7 +103,7 @@ class Calibrator:
         self._branches = [self._question] if self._question else [self._layout.trend, self._layout.header]
 
     def prompts(self, windows: Sequence[Window]) -> list[Prompt]:
-        return [(self._layout.trunk(window.bars), self._branches) for window in windows]
+        return [(self._layout.trunk(window.bars, window.headlines), self._branches) for window in windows]
 
     def calibrate(self, split: Split, readings: Sequence[list[Reading]], labels: Labels, risk: float | None) -> Result:
         """`readings` are those of the windows to fit on, then of the held-out ones."""
@@ -118,6 +118,7 @@ class Calibrator:
             labels=labels,
             question=question,
             header=header[0] if header else None,
+            headlines=self._layout.profile.headlines if split.fit[0].headlines else None,
         )
         trials = self.trials(split.held_out, held_out, calibration)
         if risk is not None:

@@ -1,13 +1,13 @@
 """The command line's HTTP client."""
 
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, Self
 from urllib.parse import quote
 
 import httpx2
-from pydantic import BaseModel
+from pydantic_core import to_json
 
 from headstart.query_gateway.reading_replies import checked, raise_if_error, take_event
 from headstart.schemas.answers import Answer
@@ -17,7 +17,7 @@ from headstart.schemas.events import EVENT, Event
 from headstart.schemas.mutations import OnText
 from headstart.schemas.profile import Profile
 from headstart.schemas.queries import Query, StandingQuery
-from headstart.schemas.records import Bar, RecordBatch
+from headstart.schemas.records import Record
 from headstart.schemas.sessions import (
     Committed,
     Outcome,
@@ -26,7 +26,7 @@ from headstart.schemas.sessions import (
     StandingInfo,
     StandingList,
 )
-from headstart.schemas.subscriptions import Subscription, SubscriptionInfo
+from headstart.schemas.subscriptions import Subscription, SubscriptionInfo, SubscriptionList
 
 POLL_SECONDS = 0.01
 
@@ -63,8 +63,8 @@ class Client:
     def delete_session(self, session_id: str) -> Committed:
         return self._call(Committed, "DELETE", path_of("sessions", session_id))
 
-    def push(self, session_id: str, bars: Sequence[Bar]) -> Outcome:
-        return self._call(Outcome, "POST", path_of("sessions", session_id, "records"), RecordBatch(records=list(bars)))
+    def push(self, session_id: str, records: Sequence[Record | Mapping[str, Any]]) -> Outcome:
+        return self._call(Outcome, "POST", path_of("sessions", session_id, "records"), {"records": records})
 
     def wait_until_ready(self, session_id: str, version: int, seconds: float = 120) -> None:
         deadline = time.monotonic() + seconds
@@ -104,14 +104,17 @@ class Client:
     def delete_standing(self, session_id: str, name: str) -> Committed:
         return self._call(Committed, "DELETE", path_of("sessions", session_id, "standing", name))
 
+    def subscriptions(self) -> list[SubscriptionInfo]:
+        return self._call(SubscriptionList, "GET", path_of("subscriptions")).subscriptions
+
     def subscribe(self, name: str, subscription: Subscription) -> SubscriptionInfo:
         return self._call(SubscriptionInfo, "PUT", path_of("subscriptions", name), subscription)
 
     def unsubscribe(self, name: str) -> SubscriptionInfo:
         return self._call(SubscriptionInfo, "DELETE", path_of("subscriptions", name))
 
-    def _call(self, reply: type[M], method: str, path: str, body: BaseModel | None = None) -> M:
-        content = body.model_dump_json(exclude_none=True) if body else None
+    def _call(self, reply: type[M], method: str, path: str, body: object = None) -> M:
+        content = None if body is None else to_json(body, exclude_none=True)
         with self._reaching_server():
             response = self._http.request(method, path, content=content)
         return validated(reply, checked(response), f"the reply of {self.url}")

@@ -2,9 +2,12 @@
 
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 from platformdirs import user_data_path
+
+if TYPE_CHECKING:
+    from headstart.infra.broker import Broker
 
 # docs/quality.md gives the reasons.
 DEFAULT_MODELS = {"cpu": "HuggingFaceTB/SmolLM2-135M-Instruct", "cuda": "HuggingFaceTB/SmolLM2-1.7B-Instruct"}
@@ -34,7 +37,7 @@ class ServerSettings:
     port: int = DEFAULT_PORT
     data_dir: Path = field(default_factory=default_data_dir)
     redis: str | None = None
-    kafka: str | None = None
+    kafka: "Broker | None" = None
     advertise: str | None = None
     """The URL at which gateways reach this worker, where that is not its host and port."""
     model: ModelSettings | None = None

@@ -1,7 +1,9 @@
 """Subscriptions in the store, and the floors from which their consumers resume."""
 
+import asyncio
 import uuid
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from datetime import UTC, datetime
 from typing import Literal
 
 from pydantic import Field
@@ -50,8 +52,8 @@ class Subscriptions:
         workers = await self._store.workers()
         if workers and not any(worker.kafka for worker in workers):
             raise KafkaNotConfigured("no worker reads Kafka: start the server with --kafka HOST:PORT")
-        generation = row.current.generation if row.current else uuid.uuid4().hex
-        await self._write(row, StoredSubscription(generation=generation, subscription=subscription), key, receipt)
+        first = StoredSubscription(generation=uuid.uuid4().hex, created=datetime.now(UTC), subscription=subscription)
+        await self._write(row, (row.current or first).model_copy(update={"subscription": subscription}), key, receipt)
 
     async def delete(self, name: str, key: str | None = None) -> SubscriptionInfo:
         row = await self._row(name)
@@ -61,7 +63,8 @@ class Subscriptions:
             return earlier.reply
         stored = await self.get(name)
         await self._write(row, None, key, _Receipt(deleted=True, reply=stored.subscription))
-        await self._store.delete(_floors_table(stored), list(await self.floors(stored)))
+        for table in (_floors_table(stored), _marks_table(stored)):
+            await self._store.delete(table, list(await self._store.table(table)))
         return stored.subscription
 
     async def floors(self, stored: StoredSubscription) -> dict[str, int]:
@@ -70,6 +73,20 @@ class Subscriptions:
 
     async def set_floors(self, stored: StoredSubscription, floors: Mapping[str, int]) -> None:
         await self._store.put(_floors_table(stored), {source: str(floor) for source, floor in floors.items()})
+
+    async def mark_zero_lag(self, stored: StoredSubscription, sources: Iterable[str]) -> None:
+        """Says that all is committed which these partitions held at some moment since their last mark."""
+        if marks := dict.fromkeys(sources, uuid.uuid4().hex):
+            await self._store.put(_marks_table(stored), marks)
+
+    async def zero_lag_marks(self) -> dict[str, dict[str, str]]:
+        """By subscription, and then by topic:partition."""
+        return {name: await self._store.table(_marks_table(stored)) for name, stored in (await self.all()).items()}
+
+    async def sessions_of(self, name: str) -> set[str]:
+        """The sessions that a subscription has fed."""
+        snapshots = await asyncio.gather(*map(self._store.snapshot, await self._store.sessions()))
+        return {snapshot.checkpoint.id for snapshot in snapshots if name in snapshot.checkpoint.templates}
 
     async def _rows(self) -> dict[str, _Row]:
         return {name: _Row.model_validate_json(row) for name, row in (await self._store.table(TABLE)).items()}
@@ -85,3 +102,7 @@ class Subscriptions:
 
 def _floors_table(stored: StoredSubscription) -> str:
     return f"floors:{stored.generation}"
+
+
+def _marks_table(stored: StoredSubscription) -> str:
+    return f"zero-lag:{stored.generation}"

@@ -1,38 +1,83 @@
-"""Turns a Kafka message into bars."""
+"""Turns a Kafka message into records."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from typing import Any
 
 from pydantic_core import from_json
 
+from headstart.ingest.vendors import CONTROL, Passed, translate
 from headstart.schemas.base import check_name, validated
 from headstart.schemas.errors import InvalidInput
-from headstart.schemas.records import Bar
+from headstart.schemas.records import Headline, Record, kind_of
+from headstart.schemas.subscriptions import FieldMapping
+
+Addressed = tuple[Sequence[str], Record]
+"""A record, and the symbols that it is for."""
 
 
-def decode(key: bytes | None, value: bytes) -> tuple[list[tuple[str, Bar]], list[str]]:
-    """Each bar with its symbol, and what was wrong with the other records. One bad record spoils no other."""
+def decode(key: bytes | None, value: bytes, mapping: FieldMapping | None = None) -> tuple[list[Addressed], list[str]]:
+    """The records, and what was wrong with the others. One bad record spoils no other."""
     try:
         parsed = from_json(value)
     except ValueError as error:
         return [], [f"not valid JSON: {error}"]
-    bars, problems = [], []
-    for record in parsed if isinstance(parsed, list) else [parsed]:
+    records, problems = [], []
+    for fields in _mapped(parsed, mapping) if mapping else _recognized(parsed):
         try:
-            bars.append(_bar(record, key))
+            if not isinstance(fields, Passed):
+                records.append(_addressed(fields, key))
         except InvalidInput as error:
             problems.append(str(error))
-    return bars, problems
+    return records, problems
 
 
-def _bar(record: object, key: bytes | None) -> tuple[str, Bar]:
-    """A session's bars carry no symbol, so it is taken out here, which spares a copy of each."""
-    symbol = record.pop("symbol", None) if isinstance(record, dict) else None
+def _listed(parsed: Any) -> list[Any]:
+    return parsed if isinstance(parsed, list) else [parsed]
+
+
+def _recognized(parsed: Any) -> Iterator[Any]:
+    for message in _listed(parsed):
+        ours = not isinstance(message, dict) or ("close" in message and "time" in message)
+        yield from (None if ours else translate(message)) or [message]
+
+
+def _mapped(parsed: Any, mapping: FieldMapping) -> Iterator[Any]:
+    """A path is looked up in the record, and then in the message around it."""
+    for message in _listed(parsed) if not mapping.records else [parsed]:
+        inner = _at(message, mapping.records) if mapping.records else message
+        for record in _listed(inner) if mapping.records else [inner]:
+
+            def find(path: str, record: Any = record, message: Any = message) -> Any:
+                return _at(message, path) if (found := _at(record, path)) is None else found
+
+            if all(find(path) == wanted for path, wanted in mapping.where.items()):
+                yield {field: find(path) for field, path in mapping.fields.items()}
+            else:
+                yield CONTROL
+
+
+def _at(value: Any, path: str) -> Any:
+    with suppress(LookupError, ValueError):
+        for step in path.split("."):
+            value = value[int(step)] if isinstance(value, list) else value[step] if isinstance(value, dict) else None
+        return value
+    return None
+
+
+def _addressed(fields: Any, key: bytes | None) -> Addressed:
+    """A session's records carry no symbol, so it is taken out here, which spares a copy of each."""
+    symbol = fields.pop("symbol", None) if isinstance(fields, dict) else None
+    record: Any = validated(kind_of(fields), fields)
+    if isinstance(record, Headline) and record.symbols:
+        return record.symbols, record
     if symbol is None and key:
         symbol = key.decode(errors="surrogateescape")
-    bar = validated(Bar, record)
     if symbol is None:
         raise InvalidInput("symbol: missing, and the message has no key")
     try:
         if not isinstance(symbol, str):
             raise ValueError("must be text")
-        return check_name(symbol), bar
+        return [check_name(symbol)], record
     except ValueError as error:
         raise InvalidInput(f"symbol: {error}") from None

@@ -5,9 +5,11 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
 
+from headstart.infra.broker import Broker
 from headstart.infra.repeating import in_background, repeat, stop
 from headstart.infra.subscriptions import Subscriptions
 from headstart.ingest.consumer import Consumer
+from headstart.ingest.dead_letters import DeadLetters
 from headstart.ingest.output import OutputTopic
 from headstart.schemas.mutations import Owner
 from headstart.schemas.subscriptions import StoredSubscription
@@ -24,8 +26,8 @@ class _Running:
 
 
 class Feeds:
-    def __init__(self, kafka: str, subscriptions: Subscriptions, owner: Owner) -> None:
-        self._kafka, self._subscriptions, self._owner = kafka, subscriptions, owner
+    def __init__(self, broker: Broker, subscriptions: Subscriptions, owner: Owner) -> None:
+        self._broker, self._subscriptions, self._owner = broker, subscriptions, owner
         self._running: dict[str, _Running] = {}
         self.consuming = asyncio.Event()
 
@@ -50,15 +52,19 @@ class Feeds:
             self._running[name] = self._start(name, wanted[name])
 
     def _start(self, name: str, stored: StoredSubscription) -> _Running:
-        consumer = Consumer(self._kafka, stored, self._subscriptions, self._owner)
+        topic = stored.subscription.dead_letters
+        dead_letters = DeadLetters(self._broker, topic) if topic else None
+        consumer = Consumer(self._broker, stored, self._subscriptions, self._owner, dead_letters)
 
         async def consume() -> None:
             await self.consuming.wait()
             await consumer.run()
 
         chores = {f"consuming {name!r}": consume}
-        output = OutputTopic(self._kafka, stored.subscription.output) if stored.subscription.output else None
+        output = OutputTopic(self._broker, stored.subscription.output) if stored.subscription.output else None
         if output:
             chores[f"the output of {name!r}"] = output.run
+        if dead_letters:
+            chores[f"the dead letters of {name!r}"] = dead_letters.run
         tasks = [asyncio.create_task(repeat(what, chore, RETRY_SECONDS)) for what, chore in chores.items()]
         return _Running(stored, output, tasks)

@@ -3,7 +3,8 @@
 import asyncio
 from collections import deque
 
-from headstart.ingest.producing import producer
+from headstart.infra.broker import Broker
+from headstart.ingest.producing import Message, producer
 from headstart.schemas.events import SessionEvent
 from headstart.schemas.subscriptions import Output
 from headstart.sessions.following import Follower
@@ -14,11 +15,11 @@ EVENTS_QUEUED = 10_000
 class OutputTopic:
     """The engine never waits for Kafka. Past the queue's length old events are dropped, and `skipped` says so."""
 
-    def __init__(self, kafka: str, output: Output) -> None:
-        self._kafka, self._topic = kafka, output.topic
+    def __init__(self, broker: Broker, output: Output) -> None:
+        self._broker, self._topic = broker, output.topic
         self._follower = Follower(changes_only=output.changes)
         self._queued: deque[SessionEvent] = deque(maxlen=EVENTS_QUEUED)
-        self._unsent: list[tuple[str, str]] = []
+        self._unsent: list[Message] = []
         self._arrived = asyncio.Event()
 
     def offer(self, event: SessionEvent) -> None:
@@ -27,7 +28,7 @@ class OutputTopic:
 
     async def run(self) -> None:
         """Ends at any failure. The next run starts with the batch that was not acknowledged."""
-        async with producer(self._kafka, self._topic) as send:
+        async with producer(self._broker, self._topic) as send:
             while True:
                 await send(self._unsent)
                 self._unsent = []
@@ -35,4 +36,4 @@ class OutputTopic:
                 self._arrived.clear()
                 while self._queued:
                     if event := self._follower.see(self._queued.popleft()):
-                        self._unsent.append((event.session, event.model_dump_json()))
+                        self._unsent.append(Message(event.session.encode(), event.model_dump_json().encode()))

@@ -3,33 +3,44 @@
 import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 from contextlib import asynccontextmanager, suppress
+from typing import NamedTuple
 
 from aiokafka import AIOKafkaProducer
 from aiokafka.errors import KafkaError
+from aiokafka.structs import RecordMetadata
 
+from headstart.infra.broker import Broker
 from headstart.schemas.errors import Unavailable
 
 ACKNOWLEDGE_SECONDS = 60
 
-Send = Callable[[Iterable[tuple[str, str]]], Awaitable[None]]
-"""Takes keys and values, and returns once they are acknowledged. One key's values stay in order."""
+
+class Message(NamedTuple):
+    key: bytes | None
+    value: bytes
+    headers: list[tuple[str, bytes]] | None = None
+
+
+Send = Callable[[Iterable[Message]], Awaitable[list[RecordMetadata]]]
+"""Returns once the messages are acknowledged, with their places. One key's messages stay in order."""
 
 
 @asynccontextmanager
-async def producer(kafka: str, topic: str) -> AsyncIterator[Send]:
-    client = AIOKafkaProducer(bootstrap_servers=kafka, enable_idempotence=True)
+async def producer(broker: Broker, topic: str) -> AsyncIterator[Send]:
+    client = AIOKafkaProducer(**broker.client_options(), enable_idempotence=True)
 
-    async def send(messages: Iterable[tuple[str, str]]) -> None:
+    async def send(messages: Iterable[Message]) -> list[RecordMetadata]:
         # An idempotent producer would retry for ever.
         async with asyncio.timeout(ACKNOWLEDGE_SECONDS):
-            await asyncio.gather(*[await client.send(topic, value.encode(), key.encode()) for key, value in messages])
+            sent = [await client.send(topic, value, key, headers=headers) for key, value, headers in messages]
+            return await asyncio.gather(*sent)
 
     try:
         await client.start()
         yield send
     except (KafkaError, TimeoutError) as error:
-        reason = str(error) or f"no acknowledgement in {ACKNOWLEDGE_SECONDS} s"
-        raise Unavailable(f"cannot write to topic {topic!r} on Kafka at {kafka}: {reason}") from error
+        reason = broker.unreachable(error) or f"no acknowledgement in {ACKNOWLEDGE_SECONDS} s"
+        raise Unavailable(f"cannot write to topic {topic!r} on Kafka at {broker.address}: {reason}") from error
     finally:
         # `stop` first waits for what is unsent, for ever if the broker is gone. No caller was told that it was sent.
         with suppress(KafkaError, asyncio.CancelledError):

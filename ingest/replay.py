@@ -1,26 +1,67 @@
-"""Sends recorded bars on as a feed would: flat out, or paced by their own times."""
+"""Sends recorded records on as a feed would: flat out, or paced by the times at which they became known."""
 
 import asyncio
 import time
 from collections.abc import AsyncIterator, Iterator, Sequence
-from itertools import groupby
+from typing import Any
 
-from headstart.schemas.records import Bar
+import numpy as np
 
-BATCH = 500
+from headstart.ingest.reading.table import BAR, TRADE, Fields, Table
+from headstart.ingest.reading.zones import Times
+from headstart.schemas.base import check_name
+from headstart.schemas.errors import InvalidInput
+from headstart.schemas.records import EVERY_SYMBOL
+
+BATCH = 5000
+
+Addressed = tuple[str, Fields]
+"""A symbol, and a record for it."""
 
 
-async def paced(bars: Sequence[Bar], speed: float | None) -> AsyncIterator[Sequence[Bar]]:
-    """Batches of bars, each when it is due at `speed` times real time. With no speed, at once."""
-    started = time.monotonic()
-    for batch in _batches(bars, by_time=speed is not None):
-        if speed is not None:
-            due = (batch[0].time - bars[0].time).total_seconds() / speed
-            await asyncio.sleep(started + due - time.monotonic())
-        yield batch
+class Replay:
+    def __init__(self, table: Table, known: Times, prefix: str = "") -> None:
+        self._table, self._known, self._prefix = table, known, prefix
+        self.priced = [self._prefixed(symbol) for symbol in table.symbols_of(BAR, TRADE)]
+        """The symbols that have prices here."""
+        self.everyone: Sequence[str] = self.priced or [EVERY_SYMBOL]
+        """Whom a headline for `*` is sent to. With prices in the replay, it reaches no session outside it."""
+        self.handed_out = self.sent = 0
 
+    def __len__(self) -> int:
+        return len(self._table)
 
-def _batches(bars: Sequence[Bar], by_time: bool) -> Iterator[Sequence[Bar]]:
-    for _, group in groupby(bars, key=lambda bar: by_time and bar.time):
-        together = list(group)
-        yield from (together[start : start + BATCH] for start in range(0, len(together), BATCH))
+    async def batches(self, speed: float | None, *, by_moment: bool = False) -> AsyncIterator[list[Addressed]]:
+        """Each when it is due at `speed` times real time. With no speed, at once."""
+        started = time.monotonic()
+        while (start := self.sent) < len(self):
+            stop = min(start + BATCH, len(self))
+            if speed is not None:
+                await asyncio.sleep(started + self._seconds_to(start) / speed - time.monotonic())
+            if by_moment or speed is not None:
+                # A replay that has fallen behind catches up in larger batches.
+                elapsed = 0 if by_moment or speed is None else (time.monotonic() - started) * speed
+                reached = max(float(self._known[start]), float(self._known[0]) + elapsed * 1e6)
+                stop = start + int(np.searchsorted(self._known[start:stop], reached, side="right"))
+            self.handed_out = stop
+            yield [each for record in self._table.records(start, stop) for each in self._addressed(record)]
+            self.sent = stop
+
+    def _seconds_to(self, row: int) -> float:
+        return float(self._known[row] - self._known[0]) / 1e6
+
+    def _addressed(self, record: dict[str, Any]) -> Iterator[Addressed]:
+        """A headline goes to each symbol apart, so that it keeps its place among that symbol's prices."""
+        if "symbols" not in record:
+            record["symbol"] = self._prefix + record["symbol"]
+            yield record["symbol"], record
+            return
+        named = [self._prefixed(symbol) for symbol in record["symbols"] if symbol != EVERY_SYMBOL]
+        for symbol in dict.fromkeys([*named, *(self.everyone if EVERY_SYMBOL in record["symbols"] else ())]):
+            yield symbol, record | {"symbols": [symbol]}
+
+    def _prefixed(self, symbol: str) -> str:
+        try:
+            return check_name(self._prefix + symbol)
+        except ValueError as error:
+            raise InvalidInput(f"--prefix: with it, a symbol {error}") from None

@@ -5,6 +5,7 @@ from typing import Literal
 from pydantic import Field
 
 from headstart.schemas.base import Schema, Time
+from headstart.schemas.profile import HeadlineLimits
 
 Rule = Literal["trend", "volatility", "volume", "range"]
 Labels = Rule | Literal["file"]
@@ -40,4 +41,5 @@ class Calibration(Schema):
     labels: Labels
     question: ReadOut
     header: ReadOut | None = Field(description="Only the trend has one.")
+    headlines: HeadlineLimits | None = Field(None, description="Set if every window had headlines, and else none had.")
     certificate: Certificate | None = None

@@ -6,6 +6,8 @@ from typing import Any
 from pydantic import BaseModel
 
 MAX_PROBLEMS_NAMED = 5
+# Pydantic puts the kind of a record into the path of its field.
+TAGS = "<Bar>", "<Trade>", "<Headline>"
 
 
 class ErrorDetail(BaseModel):
@@ -51,7 +53,7 @@ class InvalidInput(HeadstartError):
 
 def _name(problem: Mapping[str, Any]) -> str:
     # A field's name is the sender's text: it may be long, or hold line breaks.
-    field = ascii(".".join(map(str, problem["loc"]))[:200])[1:-1]
+    field = ascii(".".join(step for step in map(str, problem["loc"]) if step not in TAGS)[:200])[1:-1]
     reason: str = problem["msg"].removeprefix("Value error, ")
     return f"{field}: {reason}" if field else reason
 

@@ -6,7 +6,7 @@ from typing import Annotated, Literal, Protocol
 from pydantic import Field
 
 from headstart.schemas.answers import Answer
-from headstart.schemas.base import Name, Schema
+from headstart.schemas.base import Name, Schema, Time
 from headstart.schemas.profile import Profile
 from headstart.schemas.queries import Query, StandingQuery
 from headstart.schemas.records import Delivery, RecordBatch
@@ -31,6 +31,13 @@ class Feed(Schema):
     deliveries: list[Delivery]
 
 
+class CloseBars(Schema):
+    """The timer's: no more trades are coming for the bars that end by then."""
+
+    kind: Literal["close_bars"] = "close_bars"
+    until: Time
+
+
 class RollBack(Rollback):
     kind: Literal["roll_back"] = "roll_back"
 
@@ -51,7 +58,7 @@ class DeleteSession(Schema):
 
 
 Mutation = Annotated[
-    PutProfile | Append | Feed | RollBack | PutStanding | DeleteStanding | DeleteSession,
+    PutProfile | Append | Feed | CloseBars | RollBack | PutStanding | DeleteStanding | DeleteSession,
     Field(discriminator="kind"),
 ]
 OnText = Callable[[str], object]

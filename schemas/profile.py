@@ -8,6 +8,7 @@ from headstart.schemas.base import Count, Number, Schema
 from headstart.schemas.queries import Choices, Text
 
 MAX_BARS = 4096
+MAX_OPEN_BARS = 1440
 
 Wording = Annotated[str, Field(max_length=8000)]
 Figure = Literal["change", "volatility", "volume", "range"]
@@ -35,6 +36,11 @@ class Speculation(Schema):
     )
 
 
+class HeadlineLimits(Schema):
+    count: Count = Field(8, ge=0, le=64, description="How many of the newest headlines the model sees.")
+    tokens: Count = Field(48, ge=1, le=512, description="A longer headline is cut to this many.")
+
+
 class Profile(Schema):
     window: Count = Field(32, ge=2, le=MAX_BARS, description="The bars that the trend is about.")
     hop: Count = Field(
@@ -44,6 +50,14 @@ class Profile(Schema):
         description="How many old bars are dropped at a time. Half the window by default.",
     )
     max_rollback: Count = Field(32, ge=0, le=MAX_BARS, description="How many bars can be rolled back.")
+    interval_s: Number | None = Field(
+        None,
+        ge=0.001,
+        le=366 * 86400,
+        description="A bar's length. By default trades make minute bars, and other bars' is read from their times.",
+    )
+    lateness_s: Number = Field(0, ge=0, le=86400, description="How long past its end a bar waits for its trades.")
+    headlines: HeadlineLimits = HeadlineLimits()
     system: Wording = Field(
         "You are a market analyst. Answer questions about the prices that the user gives you.",
         description="The system message.",
@@ -77,4 +91,10 @@ class Profile(Schema):
     def _one_answer_for_each_trend(self) -> Self:
         if len(self.trend_choices) != (3 if self.flat_band else 2):
             raise ValueError("gate.answers needs a word for up and one for down, and a third only with a flat_band")
+        return self
+
+    @model_validator(mode="after")
+    def _few_open_bars(self) -> Self:
+        if self.interval_s and self.lateness_s > MAX_OPEN_BARS * self.interval_s:
+            raise ValueError(f"lateness_s can be at most {MAX_OPEN_BARS} times interval_s")
         return self

@@ -1,15 +1,22 @@
 """Market data, as it travels over Kafka and HTTP."""
 
-from pydantic import ConfigDict
+from typing import Annotated
+
+from pydantic import BeforeValidator, ConfigDict, Discriminator, Field, StringConstraints, Tag
 
 from headstart.schemas.base import Count, Name, Number, Schema, Time
 
+EVERY_SYMBOL = "*"
+MAX_HEADLINE_LENGTH, MAX_ID_LENGTH = 2000, 128
 
-class Bar(Schema):
-    """One interval's prices. `time` is its opening."""
 
+class _Record(Schema):
     # Vendors add fields of their own, such as `vwap`.
     model_config = ConfigDict(extra="ignore")
+
+
+class Bar(_Record):
+    """One interval's prices. `time` is its opening."""
 
     symbol: Name | None = None
     time: Time
@@ -20,14 +27,49 @@ class Bar(Schema):
     volume: Number | None = None
 
 
+def _number_as_text(value: object) -> object:
+    return str(value) if type(value) is int else value
+
+
+class Trade(_Record):
+    """Equal trades are distinct, unless they share an `id`."""
+
+    symbol: Name | None = None
+    time: Time
+    price: Number
+    size: Number | None = None
+    id: Annotated[str, Field(min_length=1, max_length=MAX_ID_LENGTH), BeforeValidator(_number_as_text)] | None = None
+
+
+class Headline(_Record):
+    symbols: Annotated[tuple[Name, ...], Field(max_length=1000)] | None = Field(None, description="`*` is all of them.")
+    time: Time
+    text: Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=MAX_HEADLINE_LENGTH)]
+
+
+def kind_of(record: object) -> type[Bar | Trade | Headline]:
+    """By its fields. What has none of them is taken for a bar that lacks its close."""
+    if not isinstance(record, dict):
+        return type(record) if isinstance(record, Trade | Headline) else Bar
+    if "close" in record:
+        return Bar
+    return Trade if "price" in record else Headline if "text" in record else Bar
+
+
+Record = Annotated[
+    Annotated[Bar, Tag("<Bar>")] | Annotated[Trade, Tag("<Trade>")] | Annotated[Headline, Tag("<Headline>")],
+    Discriminator(lambda record: f"<{kind_of(record).__name__}>"),
+]
+
+
 class RecordBatch(Schema):
-    records: list[Bar]
+    records: list[Record]
 
 
 class Delivery(Schema):
-    """The bars that one Kafka message holds for one session, and where that message stands in the log."""
+    """The records that one Kafka message holds for one session, and where that message stands in the log."""
 
     topic: str
     partition: Count
     offset: Count
-    bars: list[Bar]
+    records: list[Record]

@@ -9,7 +9,7 @@ from headstart.schemas.answers import Answer
 from headstart.schemas.base import Count, Name, Schema
 from headstart.schemas.profile import Profile
 from headstart.schemas.queries import StandingQuery
-from headstart.schemas.records import Bar
+from headstart.schemas.records import Bar, Headline
 from headstart.schemas.usage import Usage
 
 MAX_STANDING = 64
@@ -24,6 +24,27 @@ class Template(Schema):
     standing: StandingQueries = Field(default_factory=dict)
 
 
+class OpenBar(BaseModel):
+    """A bar that is still taking trades."""
+
+    time: datetime
+    end: datetime
+    first_at: datetime
+    last_at: datetime
+    open: float
+    high: float
+    low: float
+    close: float
+    volume: float | None = None
+
+
+class Trading(Schema):
+    open_bars: tuple[OpenBar, ...] = ()
+    watermark: datetime | None = Field(None, description="Bars that end by this time are closed.")
+    ids: tuple[str, ...] = Field((), description="Those of the newest trades.")
+    source: str | None = Field(None, description="subscription/topic:partition, if the last trade came from Kafka.")
+
+
 class Checkpoint(Schema):
     """All that a session is. KV cells and answers are caches of it."""
 
@@ -33,8 +54,11 @@ class Checkpoint(Schema):
     exists: bool = False
     profile: Profile = Field(default_factory=Profile)
     bars: tuple[Bar, ...] = ()
-    records: int = 0
-    settled: int = Field(0, description="Records that can no longer be rolled back.")
+    records: int = Field(0, description="Bars accepted, less those rolled back.")
+    settled: int = Field(0, description="Bars that can no longer be rolled back.")
+    headlines: tuple[Headline, ...] = ()
+    headline_count: int = 0
+    trading: Trading | None = None
     standing: dict[str, StandingQuery] = Field(default_factory=dict)
     offsets: dict[str, int] = Field(default_factory=dict, description="The last one taken, by topic:partition.")
     templates: dict[str, Template] = Field(default_factory=dict, description="As last applied, by subscription.")
@@ -68,6 +92,8 @@ class SessionInfo(BaseModel):
     calibrated: bool | None = Field(description="Null until a pre-position has been published.")
     shut: str | None = Field(description="Why the gate cannot fire at any gap.")
     usage: Usage | None
+    open_bar: OpenBar | None = Field(description="The newest bar that trades have begun.")
+    offsets: dict[str, int] = Field(description="The last Kafka offset taken, by topic:partition.")
     standing: list[str]
     profile: Profile
 

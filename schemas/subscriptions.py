@@ -1,10 +1,11 @@
 """Kafka topics that feed sessions."""
 
-from typing import Annotated, Self
+import re
+from typing import Annotated, Literal, Self
 
 from pydantic import BaseModel, Field, field_validator, model_validator
 
-from headstart.schemas.base import Name, Schema, check_name
+from headstart.schemas.base import EPOCH, Name, Schema, Time, check_name
 from headstart.schemas.sessions import Template
 
 Topic = Annotated[str, Field(pattern=r"^[a-zA-Z0-9._-]{1,249}$")]
@@ -15,17 +16,61 @@ class Output(Schema):
     changes: bool = Field(False, description="Only answers that differ from the one before.")
 
 
+RecordField = Literal[
+    "symbol", "symbols", "time", "open", "high", "low", "close", "volume", "price", "size", "id", "text"
+]
+FieldPath = Annotated[str, Field(min_length=1, max_length=200, description="Keys and list positions, joined by dots.")]
+
+
+class FieldMapping(Schema):
+    """Where a feed's own JSON holds the fields of a record."""
+
+    fields: dict[RecordField, FieldPath]
+    records: FieldPath | None = Field(None, description="Where a message holds its record, or a list of them.")
+    where: dict[FieldPath, bool | int | str] = Field(
+        default_factory=dict, description="What lacks these values is passed over, such as an unfinished bar."
+    )
+
+    @model_validator(mode="after")
+    def _one_kind_of_record(self) -> Self:
+        if "time" not in self.fields or len(self.fields.keys() & {"close", "price", "text"}) != 1:
+            raise ValueError("fields needs time, and one of close (bars), price (trades) and text (headlines)")
+        return self
+
+
 class Subscription(Template):
-    topics: list[Topic] = Field(min_length=1)
+    topics: list[Topic] = Field(default_factory=list)
+    pattern: str | None = Field(None, max_length=500, description="Also every topic whose whole name this matches.")
+    start: Literal["earliest", "latest"] | Time = Field("earliest", description="Where a partition is first read.")
+    mapping: FieldMapping | None = None
+    dead_letters: Topic | Literal[False] = Field(
+        "headstart.dead-letters", description="Where messages that cannot be decoded are written."
+    )
     symbols: list[Name] | None = Field(None, min_length=1, description="Only these. All by default.")
     session_id: Name = Field("{symbol}", description="A template, such as `{symbol}@1h`.")
     output: Output | None = Field(None, description="Where its sessions' events are written.")
 
+    @property
+    def written_topics(self) -> list[str]:
+        return [topic for topic in (self.output and self.output.topic, self.dead_letters) if topic]
+
     @model_validator(mode="after")
-    def _no_loop(self) -> Self:
-        if self.output and self.output.topic in self.topics:
-            raise ValueError("output.topic cannot be one of the topics that are read")
+    def _reads_something_but_not_itself(self) -> Self:
+        if not self.topics and not self.pattern:
+            raise ValueError("topics: give at least one, or a pattern")
+        if set(self.written_topics) & set(self.topics):
+            raise ValueError("output.topic and dead_letters cannot be among the topics that are read")
         return self
+
+    @field_validator("pattern")
+    @classmethod
+    def _regular_expression(cls, pattern: str | None) -> str | None:
+        try:
+            re.compile(pattern or "")
+            re.compile(f"(?:{pattern})")
+        except (re.error, OverflowError) as error:
+            raise ValueError(f"is no regular expression, such as prices-.* ({error})") from None
+        return pattern
 
     @field_validator("session_id")
     @classmethod
@@ -48,4 +93,5 @@ class SubscriptionList(BaseModel):
 
 class StoredSubscription(Schema):
     generation: str = Field(description="Kept by an update, and new after a delete. It owns the floors.")
+    created: Time = EPOCH
     subscription: SubscriptionInfo

@@ -1,5 +1,6 @@
 """Cuts price history into labelled windows like those that a live session shows the model."""
 
+from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -7,7 +8,8 @@ from datetime import datetime
 from itertools import cycle
 
 from headstart.schemas.profile import Profile
-from headstart.schemas.records import Bar
+from headstart.schemas.records import EVERY_SYMBOL, Bar, Headline
+from headstart.sessions import timeline
 
 Labeller = Callable[[Sequence[Bar]], int | None]
 
@@ -16,6 +18,29 @@ Labeller = Callable[[Sequence[Bar]], int | None]
 class Window:
     bars: Sequence[Bar]
     label: int
+    headlines: Sequence[Headline] = ()
+
+
+class News:
+    """The headlines that had come out when a window's last bar closed."""
+
+    def __init__(self, headlines: Iterable[Headline], profile: Profile) -> None:
+        self._headlines, self._profile = sorted(headlines, key=lambda headline: headline.time), profile
+
+    def beside(self, bars: Sequence[Bar]) -> tuple[Headline, ...]:
+        first, last = (
+            bisect_left(self._headlines, time, key=lambda headline: headline.time)
+            for time in (bars[0].time, bars[-1].time + timeline.interval_of(bars, self._profile))
+        )
+        about = {EVERY_SYMBOL, bars[0].symbol}
+        its_own = [headline for headline in self._headlines[first:last] if about.intersection(headline.symbols or ())]
+        return timeline.shown(its_own, None, self._profile)
+
+    def only_with_headlines(self, labeller: Labeller) -> Labeller:
+        return lambda bars: labeller(bars) if self.beside(bars) else None
+
+    def added_to(self, windows: Iterable[Window]) -> list[Window]:
+        return [Window(window.bars, window.label, self.beside(window.bars)) for window in windows]
 
 
 def by_symbol(bars: Iterable[Bar]) -> dict[str, list[Bar]]:

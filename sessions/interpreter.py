@@ -8,11 +8,10 @@ from headstart.schemas.calibration import Calibration
 from headstart.schemas.errors import WarmingUp
 from headstart.schemas.queries import Question
 from headstart.schemas.sessions import Checkpoint
-from headstart.sessions import gate, labels, serving
+from headstart.sessions import gate, labels, serving, window
 from headstart.sessions.branches import Branch, Reading, Tokens
 from headstart.sessions.eligibility import is_trend_query
 from headstart.sessions.prompt import Layout, digest, question_key
-from headstart.sessions.window import MIN_TREND_BARS
 
 
 @dataclass(frozen=True)
@@ -36,11 +35,13 @@ class Interpreter:
         return is_trend_query(query, state.id, self._profile.trend_choices, self._profile.trend_phrasings)
 
     def can_answer(self, state: Checkpoint, query: Question) -> bool:
-        return len(state.bars) >= MIN_TREND_BARS or not self.is_trend(state, query)
+        return len(state.bars) >= window.MIN_TREND_BARS or not self.is_trend(state, query)
 
     def branch(self, state: Checkpoint, query: Question) -> Branch:
         if not self.can_answer(state, query):
-            raise WarmingUp(f"a trend needs {MIN_TREND_BARS} bars, and session {state.id!r} has {len(state.bars)}")
+            raise WarmingUp(
+                f"a trend needs {window.MIN_TREND_BARS} bars, and session {state.id!r} has {len(state.bars)}"
+            )
         return self.layout.trend if self.is_trend(state, query) else self.layout.question(query)
 
     def answer(self, state: Checkpoint, query: Question, reading: Reading, path: Path) -> Answer:
@@ -107,8 +108,11 @@ class Interpreter:
         return self.layout.decode(tokens).strip()
 
     def _risk_bound(self, state: Checkpoint, calibration: Calibration | None) -> float | None:
-        """A certificate is earned on full windows that have a right answer, and says nothing of a tie."""
+        """A certificate is earned on full windows of one kind that have a right answer, and says nothing of others."""
         if not calibration or not calibration.certificate or len(state.bars) < self._profile.window:
+            return None
+        with_headlines = window.headlines_beside(window.visible(state), state)
+        if calibration.headlines != (self._profile.headlines if with_headlines else None):
             return None
         if calibration.labels != "file" and labels.label(calibration.labels, state.bars, self._profile) is None:
             return None

@@ -1,28 +1,27 @@
 """Every change to a session, as a function from one checkpoint to the next."""
 
-from bisect import bisect_left
-from collections import Counter
-from collections.abc import Iterable
+from itertools import accumulate
 
 from headstart.schemas import mutations as kinds
 from headstart.schemas.errors import InvalidInput, NotFound, RollbackTooDeep
 from headstart.schemas.profile import Profile
 from headstart.schemas.queries import StandingQuery
-from headstart.schemas.records import Bar
+from headstart.schemas.records import Bar, Record, Trade
 from headstart.schemas.sessions import MAX_STANDING, Checkpoint, Outcome, Template
-from headstart.sessions import window
-
-Tally = Counter[str]
+from headstart.sessions import timeline
+from headstart.sessions.appending import Tally, append, close_bars
 
 
 def apply(before: Checkpoint, mutation: kinds.Mutation) -> tuple[Checkpoint, Outcome]:
-    """Bumps the version if any answer could differ. Duplicates, or an offset that moved, do not."""
+    """Bumps the version if any answer could differ. Duplicates, a moved offset and an open bar do not."""
     tally = Tally()
     match mutation:
         case kinds.Append():
-            after, tally = _append(existing(before), mutation.records)
+            after, tally = append(existing(before), mutation.records)
         case kinds.Feed():
             after, tally = _take_feed(before, mutation)
+        case kinds.CloseBars():
+            after = close_bars(existing(before), mutation.until)
         case kinds.RollBack():
             after = _roll_back(existing(before), mutation.records)
         case kinds.PutProfile():
@@ -34,9 +33,13 @@ def apply(before: Checkpoint, mutation: kinds.Mutation) -> tuple[Checkpoint, Out
         case kinds.DeleteSession():
             # The version and offsets stay, so that neither old versions nor old records can come back.
             after = Checkpoint(id=existing(before).id, version=before.version, offsets=before.offsets)
-    if not keeps_questions(before, after) or (before.records, before.bars) != (after.records, after.bars):
+    if not keeps_questions(before, after) or _content(before) != _content(after):
         after = next_version(after)
     return after, Outcome(version=after.version, **tally)
+
+
+def _content(state: Checkpoint) -> tuple[object, ...]:
+    return state.records, state.bars, state.headline_count, state.headlines
 
 
 def next_version(state: Checkpoint) -> Checkpoint:
@@ -54,36 +57,25 @@ def existing(state: Checkpoint) -> Checkpoint:
     return state
 
 
-def _append(state: Checkpoint, incoming: Iterable[Bar]) -> tuple[Checkpoint, Tally]:
-    """Judges the bars one by one, so the result is the same however they are split into batches."""
-    profile, bars, records = state.profile, list(state.bars), state.records
-    tally = Tally()
-    for sent in incoming:
-        bar = sent if sent.symbol is None else sent.model_copy(update={"symbol": None})
-        newest = not bars or bars[-1].time < bar.time
-        place = len(bars) if newest else bisect_left(bars, bar.time, key=lambda held: held.time)
-        window_start = max(0, len(bars) - window.visible_count(state.id, profile, records))
-        if place < len(bars) and bars[place].time == bar.time:
-            tally["duplicates" if bars[place] == bar else "corrected"] += 1
-            bars[place] = bar
-        elif place <= window_start and (records >= profile.window or records > len(bars)):
-            tally["late"] += 1
-        else:
-            tally["accepted"] += 1
-            records += 1
-            bars.insert(place, bar)
-            del bars[: -window.retained(profile)]
-    settled = max(state.settled, records - profile.max_rollback) if tally["accepted"] else state.settled
-    return state.model_copy(update={"bars": tuple(bars), "records": records, "settled": settled}), tally
-
-
 def _roll_back(state: Checkpoint, count: int) -> Checkpoint:
-    allowed = min(state.profile.max_rollback, state.records - state.settled)
+    """Drops the newest bars and headlines, in the order in which the model sees them, and any open bar."""
+    newest = timeline.merged(state.bars, state.headlines, state.profile)[::-1][: state.profile.max_rollback]
+    bars_so_far = accumulate(isinstance(record, Bar) for record in newest)
+    allowed = sum(bars <= state.records - state.settled for bars in bars_so_far)
     if count > allowed:
         raise RollbackTooDeep(
             f"records: at most {allowed} can be rolled back now (max_rollback is {state.profile.max_rollback})"
         )
-    return state.model_copy(update={"bars": state.bars[:-count], "records": state.records - count})
+    bars = sum(isinstance(record, Bar) for record in newest[:count])
+    headlines = count - bars
+    changed = {
+        "bars": state.bars[: len(state.bars) - bars],
+        "records": state.records - bars,
+        "headlines": state.headlines[: len(state.headlines) - headlines],
+        "headline_count": state.headline_count - headlines,
+        "trading": None,
+    }
+    return state.model_copy(update=changed)
 
 
 def _put_standing(state: Checkpoint, name: str, query: StandingQuery) -> Checkpoint:
@@ -107,16 +99,19 @@ def _delete_standing(state: Checkpoint, name: str) -> Checkpoint:
 def _take_feed(state: Checkpoint, feed: kinds.Feed) -> tuple[Checkpoint, Tally]:
     """Appends the messages that this session has not seen, creating it if need be."""
     offsets = dict(state.offsets)
-    unseen: list[Bar] = []
+    unseen: list[Record] = []
+    trades_from = None
     for delivery in feed.deliveries:
         source = f"{delivery.topic}:{delivery.partition}"
         if delivery.offset > offsets.get(source, -1):
             offsets[source] = delivery.offset
-            unseen += delivery.bars
+            unseen += delivery.records
+            if any(isinstance(record, Trade) for record in delivery.records):
+                trades_from = f"{feed.subscription}/{source}"
     if not unseen and not state.exists:
         return state, Tally()
     state = _apply_template(state, feed.subscription, feed.template)
-    return _append(state.model_copy(update={"exists": True, "offsets": offsets}), unseen)
+    return append(state.model_copy(update={"exists": True, "offsets": offsets}), unseen, trades_from)
 
 
 def _apply_template(state: Checkpoint, subscription: str, new: Template) -> Checkpoint:

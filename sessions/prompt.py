@@ -3,7 +3,7 @@
     [ system region ][ records in the window ][ summary ]┬[ header ]
                                                          └[ question ][ header ]
 
-Each piece, and each bar, is tokenized alone. So an append never changes the tokens before it, and the ids
+Each piece, and each record, is tokenized alone. So an append never changes the tokens before it, and the ids
 cannot depend on how the records were batched.
 """
 
@@ -17,8 +17,8 @@ from typing import Protocol
 from headstart.schemas.base import EPOCH
 from headstart.schemas.profile import Profile
 from headstart.schemas.queries import DEFAULT_MAX_TOKENS, Question
-from headstart.schemas.records import Bar
-from headstart.sessions import window, wording
+from headstart.schemas.records import Bar, Headline
+from headstart.sessions import timeline, window, wording
 from headstart.sessions.branches import Branch, Tokens
 
 CHOICE_LEAD_IN = "Answer:"
@@ -53,18 +53,21 @@ class Layout:
         opening, self._header = tokenizer.frame(profile.system)
         self._system = opening + self._encode(wording.heading(profile))
         self._bar = lru_cache(window.retained(profile))(lambda bar: self._encode(wording.bar_line(bar, profile)))
+        self._headline = lru_cache(profile.headlines.count)(self._headline_line)
         self.header = self._choose("", profile.lead_in, profile.trend_choices)
         self.trend = self._choose(profile.trend_question, profile.lead_in, profile.trend_choices)
 
-    def records(self, bars: Sequence[Bar]) -> Tokens:
-        """The system region and the bars."""
-        return tuple(chain(self._system, *map(self._bar, bars)))
+    def records(self, bars: Sequence[Bar], headlines: Sequence[Headline] = ()) -> Tokens:
+        """The system region, and the bars with the headlines between them."""
+        records = timeline.merged(bars, headlines, self.profile)
+        lines = (self._bar(record) if isinstance(record, Bar) else self._headline(record) for record in records)
+        return tuple(chain(self._system, *lines))
 
     def summary(self, bars: Sequence[Bar]) -> Tokens:
         return self._encode(wording.summary(bars, self.profile))
 
-    def trunk(self, bars: Sequence[Bar]) -> Tokens:
-        return self.records(bars) + self.summary(bars)
+    def trunk(self, bars: Sequence[Bar], headlines: Sequence[Headline] = ()) -> Tokens:
+        return self.records(bars, headlines) + self.summary(bars)
 
     def question(self, query: Question) -> Branch:
         """The branch for anything but a trend query."""
@@ -85,6 +88,9 @@ class Layout:
         figures = profile.figures if profile.summary else ()
         key = digest(model_fingerprint, sample, figures, profile.window, profile.hop, float(profile.flat_band))
         return question_key(key, question) if question else key
+
+    def _headline_line(self, headline: Headline) -> Tokens:
+        return self._encode(wording.headline_text(headline))[: self.profile.headlines.tokens] + self._encode("\n")
 
     def _choose(self, question: str, lead_in: str, choices: Sequence[str]) -> Branch:
         # The space belongs to the choice's first token, not to the lead-in.

@@ -5,10 +5,12 @@ the session's id, profile and count of records, so batch boundaries and restarts
 """
 
 import zlib
+from collections.abc import Sequence
 
 from headstart.schemas.profile import Profile
-from headstart.schemas.records import Bar
+from headstart.schemas.records import Bar, Headline
 from headstart.schemas.sessions import Checkpoint
+from headstart.sessions import timeline
 
 MIN_TREND_BARS = 2
 
@@ -30,6 +32,12 @@ def visible_count(session_id: str, profile: Profile, records: int) -> int:
 
 def visible(state: Checkpoint) -> tuple[Bar, ...]:
     return state.bars[-visible_count(state.id, state.profile, state.records) :]
+
+
+def headlines_beside(bars: Sequence[Bar], state: Checkpoint) -> tuple[Headline, ...]:
+    """Those that the model sees with these bars. Until the window is full, none is too old."""
+    since = bars[0].time if bars and state.records >= state.profile.window else None
+    return timeline.shown(state.headlines, since, state.profile)
 
 
 def after_next_hop(state: Checkpoint) -> tuple[Bar, ...]:

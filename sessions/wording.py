@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from decimal import Decimal
 
 from headstart.schemas.profile import Profile
-from headstart.schemas.records import Bar
+from headstart.schemas.records import Bar, Headline
 from headstart.sessions.figures import measure
 
 PRICE_DIGITS = 7
@@ -32,6 +32,11 @@ def heading(profile: Profile) -> str:
 def bar_line(bar: Bar, profile: Profile) -> str:
     figures = (getattr(bar, column) for column in COLUMNS[profile.bar_format])
     return " ".join("?" if figure is None else _figure(figure) for figure in figures) + "\n"
+
+
+def headline_text(headline: Headline) -> str:
+    """On one line, so that it cannot pass for prices or for the summary."""
+    return "News: " + " ".join(headline.text.split())
 
 
 def summary(bars: Sequence[Bar], profile: Profile) -> str:

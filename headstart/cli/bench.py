@@ -18,6 +18,7 @@ from headstart.infra.settings import ModelSettings
 if TYPE_CHECKING:
     from headstart.bench.quality import Row
 
+TASKS = "trend", "headlines"
 QUALITY_MODELS = tuple(f"HuggingFaceTB/SmolLM2-{size}-Instruct" for size in ("135M", "360M", "1.7B"))
 
 
@@ -73,6 +74,7 @@ def latency(url: str | None, redis: str | None, window: int, rounds: int, as_jso
 )
 @option("--test-on", type=options.FILE, multiple=True, help="Repeatable. By default the demo's later years.")
 @option("--model", "models", metavar="ID_OR_DIR", multiple=True, default=QUALITY_MODELS, help="Repeatable.")
+@option("--task", "tasks", type=click.Choice(TASKS), multiple=True, default=TASKS, help="Repeatable.")
 @options.precision
 @options.profile
 @option("--risk", type=RISK, default=0.02, help="The risk to certify.")
@@ -84,6 +86,7 @@ def quality(
     calibrate_on: tuple[Path, ...],
     test_on: tuple[Path, ...],
     models: tuple[str, ...],
+    tasks: tuple[str, ...],
     profile_file: Path | None,
     risk: float,
     windows: int,
@@ -92,31 +95,48 @@ def quality(
     as_json: bool,
     **precision: Any,
 ) -> None:
-    """Score models on the trend of later, unseen windows. An interrupted run takes up where it stopped."""
+    """Score models on the trend of later, unseen windows, and on headlines. An interrupted run resumes."""
     from headstart.bench import index_history
-    from headstart.ingest.files import read_files
+    from headstart.ingest.reading.context import Hints
+    from headstart.ingest.reading.files import read_files
+    from headstart.ingest.reading.history import history_of
 
     if bool(calibrate_on) != bool(test_on):
         raise click.UsageError("--calibrate-on and --test-on go together")
-    earlier, later = (read_files(calibrate_on), read_files(test_on)) if test_on else index_history.split()
+    profile = options.read_profile(profile_file)
+    earlier, later = (
+        [history_of(read_files(files, Hints(), note)[0], profile)[0] for files in (calibrate_on, test_on)]
+        if test_on
+        else index_history.split()
+    )
 
+    from headstart.bench import headline_task
     from headstart.bench.quality import evaluate, plan
     from headstart.engine.engine import Engine
     from headstart.engine.loading import load_model
 
-    planned = plan(earlier, later, options.read_profile(profile_file), risk, windows, test_windows)
+    planned = plan(earlier, later, profile, risk, windows, test_windows)
+    with_news = headline_task.windows_with_headlines(planned.split.fit) if "headlines" in tasks else []
+    prompts = 2 * len(planned.windows) * ("trend" in tasks) + len(with_news)
     rows: list[Row] = []
+    news_rows: list[headline_task.HeadlineRow] = []
     for model in models:
         with (
             Engine(load_model(ModelSettings(model, **precision))) as engine,
-            progress(Path(model).name, 2 * len(planned.windows), "prompts") as advance,
+            progress(Path(model).name, prompts, "prompts") as advance,
         ):
-            rows += evaluate(engine, planned, data_dir, advance)
+            rows += evaluate(engine, planned, data_dir, advance) if "trend" in tasks else []
+            news_rows += headline_task.evaluate(engine, with_news, profile, data_dir, advance) if with_news else []
         del engine
     if as_json:
-        click.echo(json.dumps([asdict(row) for row in rows]))
-    else:
+        click.echo(json.dumps([*map(asdict, rows), *map(asdict, news_rows)]))
+        return
+    if rows:
         _print_quality(rows)
+    if news_rows:
+        click.echo("\nGood or bad news, against model-labelled headlines. Always one answer scores 50%.")
+        cells = [(Path(r.model).name, "calibrated" if r.calibrated else "raw", *r.right.values()) for r in news_rows]
+        table(("model", "read-out", "right", "on good", "on bad"), cells)
 
 
 def _print_quality(rows: "list[Row]") -> None:

@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 TEST_WINDOWS = 64
 COUNT = click.IntRange(1)
 context = option("--context", type=click.IntRange(64), default=1000, help="About so many tokens in a prompt.")
+scratch_kafka = option("--kafka", metavar="HOST:PORT", required=True, help="A broker on which to make a scratch topic.")
 common = options.together(options.model, options.as_json)
 
 
@@ -49,12 +50,6 @@ def _rig(model: dict[str, Any], kafka: str | None = None, pool_mb: int | None = 
 
     note("Starting a server")
     return scratch_rig(replace(ModelSettings(**model), pool_mb=model["pool_mb"] or pool_mb), kafka)
-
-
-def _needed(kafka: str | None) -> str:
-    if kafka is None:
-        raise click.UsageError("give --kafka: a broker on which a scratch topic may be made")
-    return kafka
 
 
 def _named_urls(_context: click.Context, _option: click.Parameter, given: tuple[str, ...]) -> dict[str, str]:
@@ -128,29 +123,29 @@ def overfed(sessions: int, seconds: int, as_json: bool, **model: Any) -> None:
 
 
 @click.command()
-@options.kafka
+@scratch_kafka
 @option("--symbols", type=COUNT, default=64)
 @option("--bars", type=click.IntRange(1000), default=400_000, help="The backlog.")
 @common
-def ingest(kafka: str | None, symbols: int, bars: int, as_json: bool, **model: Any) -> None:
+def ingest(kafka: str, symbols: int, bars: int, as_json: bool, **model: Any) -> None:
     """Time a backlog from Kafka to committed, with the engine running. The pool is 3 GB by default."""
     from headstart.bench.ingestion import measure
 
-    with _rig(model, kafka := _needed(kafka), 3072) as rig, progress("Committing", bars, "bars") as advance:
+    with _rig(model, kafka, 3072) as rig, progress("Committing", bars, "bars") as advance:
         tables = measure(rig, kafka, symbols, bars, advance)
     show(tables, as_json)
 
 
 @click.command()
-@options.kafka
+@scratch_kafka
 @option("--symbols", type=COUNT, default=300)
 @option("--sweeps", type=COUNT, default=5)
 @common
-def sweep(kafka: str | None, symbols: int, sweeps: int, as_json: bool, **model: Any) -> None:
+def sweep(kafka: str, symbols: int, sweeps: int, as_json: bool, **model: Any) -> None:
     """Close every symbol's bar at once, and time the answers. The pool is 10 GB by default."""
     from headstart.bench.sweep import MatrixProducts, measure
 
-    with _rig(model, kafka := _needed(kafka), 10240) as rig, progress("Sweeping", sweeps, "sweeps") as advance:
+    with _rig(model, kafka, 10240) as rig, progress("Sweeping", sweeps, "sweeps") as advance:
         tables = measure(rig, kafka, MatrixProducts(model["model"]), symbols, sweeps, advance)
     show(tables, as_json)
 

@@ -13,6 +13,7 @@ from headstart.cli.options import option
 from headstart.infra.settings import ModelSettings
 
 if TYPE_CHECKING:
+    from headstart.ingest.reading.context import Hints
     from headstart.schemas.calibration import Calibration, Rule
     from headstart.schemas.profile import Profile
     from headstart.schemas.queries import Question
@@ -21,7 +22,7 @@ RISK = click.FloatRange(0, 0.5, min_open=True)
 
 
 @click.command()
-@click.argument("files", metavar="FILE...", type=options.FILE, nargs=-1, required=True)
+@click.argument("files", metavar="FILE...", type=options.DATA_FILE, nargs=-1, required=True)
 @option("--risk", type=RISK, help="Certify that at most this share of the answers is wrong, such as 0.02.")
 @options.profile
 @option("--window", type=int, help="In place of the profile's.")
@@ -35,7 +36,7 @@ RISK = click.FloatRange(0, 0.5, min_open=True)
 )
 @option("--labels", "label_file", type=options.FILE, help="Label windows from a CSV of time, label and symbol.")
 @option("--windows", type=click.IntRange(40), help="Take at most this many windows from the history.")
-@options.symbol
+@options.hints
 @options.model
 @options.data_dir
 @option("--redis", metavar="URL", help="Put the calibration in this Redis too, for workers on other machines.")
@@ -50,7 +51,7 @@ def calibrate(
     rule: "Rule | None",
     label_file: Path | None,
     windows: int | None,
-    symbol: str | None,
+    hints: "Hints",
     data_dir: Path,
     redis: str | None,
     **model: Any,
@@ -60,16 +61,23 @@ def calibrate(
     A run that is interrupted takes up where it stopped.
     """
     from headstart.infra import calibrations
-    from headstart.ingest.files import read_files
-    from headstart.ingest.label_files import read_labels
+    from headstart.ingest.reading.files import read_files
+    from headstart.ingest.reading.history import history_of
+    from headstart.ingest.reading.labels import read_labels
     from headstart.sessions import labels
+    from headstart.sessions.history import Labeller, News
 
     profile = options.read_profile(profile_file, window=window, hop=hop)
     asked = _question(profile, question, choices, rule, label_file)
     answers = asked.choices if asked and asked.choices else profile.trend_choices
-    bars = read_files(files, symbol)
-    rule = rule or "trend"
-    labeller = read_labels(label_file, answers, bars) if label_file else partial(labels.label, rule, profile=profile)
+    bars, headlines = history_of(read_files(files, hints, note)[0], profile)
+    rule, news = rule or "trend", News(headlines, profile)
+    labeller: Labeller = partial(labels.label, rule, profile=profile)
+    if label_file:
+        labeller = read_labels(label_file, answers, bars, hints, note)
+    if headlines:
+        note("Only windows that have a headline are used, and a certificate will cover only such windows.")
+        labeller = news.only_with_headlines(labeller)
     # What can fail for other reasons fails before the long part.
     calibrations.folder(data_dir).mkdir(parents=True, exist_ok=True)
     if redis:
@@ -78,6 +86,7 @@ def calibrate(
     from headstart.bench import report
     from headstart.engine.calibration import (
         Calibrator,
+        Split,
         check_classes,
         split_to_certify,
         split_to_fit,
@@ -94,6 +103,7 @@ def calibrate(
     check_classes(split, answers)
     if rule == "trend" and not label_file:
         split = with_quiet_copies(split, labeller)
+    split = Split(news.added_to(split.fit), news.added_to(split.held_out))
     note("Loading the model")
     with Engine(load_model(ModelSettings(**model))) as engine:
         calibrator = Calibrator(engine.model, profile, asked)

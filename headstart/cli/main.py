@@ -6,7 +6,7 @@ import sys
 
 import click
 
-from headstart.cli import asking, bench, calibrate, demo, feeds, servers
+from headstart.cli import asking, bench, calibrate, demo, feeds, files, servers
 from headstart.schemas.errors import HeadstartError
 
 COMMANDS = (
@@ -16,8 +16,8 @@ COMMANDS = (
     servers.gateway,
     feeds.subscribe,
     feeds.unsubscribe,
-    feeds.replay,
-    feeds.read,
+    files.replay,
+    files.read,
     asking.sessions,
     asking.ask,
     asking.standing,

@@ -1,10 +1,11 @@
 """Options that several commands share."""
 
+import functools
 import json
 import tomllib
 from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 import click
 
@@ -13,14 +14,17 @@ from headstart.schemas.errors import InvalidInput
 
 if TYPE_CHECKING:
     from headstart.client import Client
+    from headstart.infra.broker import Broker
+    from headstart.ingest.reading.context import Hints
     from headstart.schemas.profile import Profile
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
+DATA_FILE = click.Path(exists=True, dir_okay=False, allow_dash=True, path_type=Path)
 
 
 def option(flag: str, *names: str, **settings: Any) -> Callable[[Command], Command]:
-    variable = "HEADSTART_" + flag.removeprefix("--").replace("-", "_").upper()
+    variable = "HEADSTART_" + flag.split("/")[0].removeprefix("--").replace("-", "_").upper()
     return click.option(flag, *names, envvar=variable, **{"show_default": True, **settings})
 
 
@@ -31,6 +35,36 @@ def together(*options: Callable[[Any], Any]) -> Callable[[Command], Command]:
         return command
 
     return add_all
+
+
+def gathered(name: str, make: Callable[..., object], **options: Callable[[Any], Any]) -> Callable[[Command], Command]:
+    """Passes the command one argument, made of these options' values. They are keyed by their parameters' names."""
+
+    def add_all(command: Command) -> Command:
+        @functools.wraps(command)
+        def gathering(**given: Any) -> Any:
+            made = make(**{parameter: given.pop(parameter) for parameter in options})
+            return command(**given, **{name: made})
+
+        return together(*options.values())(cast(Command, gathering))
+
+    return add_all
+
+
+def _broker(kafka: str | None, **security: Any) -> "Broker | None":
+    from headstart.infra.broker import Broker
+
+    if kafka is None:
+        return None
+    broker = Broker(kafka, **{name.removeprefix("kafka_"): value for name, value in security.items()})
+    broker.client_options()  # a mistake is reported now, and not at every try to connect
+    return broker
+
+
+def _hints(decimal: str | None, **given: Any) -> "Hints":
+    from headstart.ingest.reading.context import Hints
+
+    return Hints(decimal=None if decimal is None else "," if decimal in ("comma", ",") else ".", **given)
 
 
 def _comma_separated(_context: click.Context, _option: click.Parameter, value: str | None) -> list[str] | None:
@@ -51,8 +85,36 @@ def _host_and_port(_context: click.Context, _option: click.Parameter, value: str
 
 url = option("--url", default=DEFAULT_URL, help="The server.")
 as_json = option("--json", "as_json", is_flag=True, help="Print JSON.")
-kafka = option("--kafka", metavar="HOST:PORT", callback=_host_and_port, help="A Kafka broker.")
-symbol = option("--symbol", help="The symbol of a file that names none, or the one to take from a file that does.")
+broker = gathered(
+    "kafka",
+    _broker,
+    kafka=option("--kafka", metavar="HOST:PORT", callback=_host_and_port, help="A Kafka broker."),
+    kafka_tls=option("--kafka-tls", is_flag=True, help="Use TLS, and trust the system's authorities."),
+    kafka_ca=option("--kafka-ca", type=FILE, help="Use TLS, and trust this authority."),
+    kafka_cert=option("--kafka-cert", type=FILE, help="A client certificate."),
+    kafka_key=option("--kafka-key", type=FILE, help="Its key, if that is in another file."),
+    kafka_sasl=option(
+        "--kafka-sasl",
+        type=click.Choice(["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"]),
+        show_default="PLAIN, given a user",
+        help="The SASL mechanism.",
+    ),
+    kafka_user=option("--kafka-user", help="The SASL user."),
+    kafka_password=option("--kafka-password", help="Better set as HEADSTART_KAFKA_PASSWORD."),
+)
+hints = gathered(
+    "hints",
+    _hints,
+    symbol=option("--symbol", help="The symbol of a file that names none, or the one to take from a file that does."),
+    columns=option("--columns", help="Every column's field, as time,-,close, or some fields' columns, as close=Last."),
+    dayfirst=option("--dayfirst/--monthfirst", default=None, help="How to read a date such as 11/5/2019."),
+    timezone=option("--timezone", show_default="UTC", help="The zone of times that name none."),
+    decimal=option("--decimal", type=click.Choice(["point", "comma", ".", ","]), help="The decimal mark."),
+    price_scale=option("--price-scale", type=click.FloatRange(1e-12, 1e18), help="Divide the prices by this."),
+    venue=option("--venue", help="The one to take from a file that has several venues' bars."),
+    corrections=option("--corrections", is_flag=True, help="Of bars with one time, the later corrects the earlier."),
+)
+standing = option("--standing", type=FILE, help="Standing queries by name, for every session, as JSON or TOML.")
 profile = option("--profile", "profile_file", type=FILE, help="A profile, as JSON or TOML.")
 choices = listing("--choices", "Restrict the answer to these.")
 max_tokens = option("--max-tokens", type=int, help="Bound a free-text answer.")

@@ -28,7 +28,7 @@ _shared_redis = option("--redis", metavar="URL", required=True, help="The Redis 
 _working = options.together(
     options.model,
     options.data_dir,
-    options.kafka,
+    options.broker,
     option("--advertise", metavar="URL", help="Where gateways reach this worker, if not at its host and port."),
 )
 

@@ -79,7 +79,7 @@ def _job(session: OwnedSession, view: View, query: Query, branch: Branch) -> Job
     if query.mode == "cold":
         layout, bars = view.interpreter.layout, window.visible(view.state)
         anew = replace(branch, tokens=layout.summary(bars) + branch.tokens)
-        return Job(layout.records(bars), [anew], Priority.QUERY)
+        return Job(layout.records(bars, window.headlines_beside(bars, view.state)), [anew], Priority.QUERY)
     return Job(view.trunk, [branch], Priority.QUERY, session.keep(view))
 
 

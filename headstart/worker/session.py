@@ -25,7 +25,8 @@ class View:
 
     @cached_property
     def trunk(self) -> Tokens:
-        return self.interpreter.layout.trunk(window.visible(self.state))
+        bars = window.visible(self.state)
+        return self.interpreter.layout.trunk(bars, window.headlines_beside(bars, self.state))
 
 
 class OwnedSession:

@@ -10,6 +10,7 @@ from pydantic import BaseModel
 from headstart.infra import calibrations, metrics
 from headstart.infra.repeating import in_background, repeat
 from headstart.infra.store.base import Receipt, WorkerInfo
+from headstart.infra.subscriptions import Subscriptions
 from headstart.schemas.answers import Answer
 from headstart.schemas.errors import KeyReused, NotFound, TimedOut, Unavailable, UnreadableState
 from headstart.schemas.mutations import Feed, Mutation, OnText, PutProfile, PutStanding
@@ -18,6 +19,7 @@ from headstart.schemas.sessions import Outcome
 from headstart.sessions import mutations, window
 from headstart.sessions.prompt import SAMPLE_BARS, digest
 from headstart.worker import answering
+from headstart.worker.bar_timer import BarTimer
 from headstart.worker.roster import LEASE_SECONDS, Roster
 from headstart.worker.services import Services
 from headstart.worker.session import OwnedSession, View
@@ -39,6 +41,7 @@ class Worker:
         self._services, self._store = services, services.store
         self._roster = Roster(info.address, services)
         self._usage = UsageDesk(self._roster, services)
+        self._bar_timer = BarTimer(self._roster.sessions, Subscriptions(self._store), self)
         self._warned_uncalibrated: set[str] = set()
 
     @asynccontextmanager
@@ -53,6 +56,7 @@ class Worker:
                 repeat("adopting sessions", self._roster.adopt_orphans, UPKEEP_SECONDS),
                 repeat("looking for calibrations", self._take_changes_of_trust, UPKEEP_SECONDS),
                 repeat("listening to gateways", self._usage.listen, UPKEEP_SECONDS),
+                repeat("closing quiet bars", self._bar_timer.tick, UPKEEP_SECONDS / 4),
                 repeat("reporting usage", self._usage.report, UPKEEP_SECONDS),
             ):
                 yield

@@ -32,7 +32,7 @@ def fetch_jars() -> Path:
     return jars
 
 
-def configure(data_dir: Path, port: int) -> Path:
+def configure(data_dir: Path, port: int, more: Path | None) -> Path:
     with socket.create_server(("127.0.0.1", 0)) as spare:
         controller = f"127.0.0.1:{spare.getsockname()[1]}"
     settings = {
@@ -51,9 +51,10 @@ def configure(data_dir: Path, port: int) -> Path:
         "transaction.state.log.replication.factor": 1,
         "transaction.state.log.min.isr": 1,
     }
+    added = more.read_text().replace("{controller}", controller) if more else ""
     data_dir.mkdir(parents=True, exist_ok=True)
     path = data_dir / "server.properties"
-    path.write_text("".join(f"{name}={value}\n" for name, value in settings.items()))
+    path.write_text("".join(f"{name}={value}\n" for name, value in settings.items()) + added)
     return path
 
 
@@ -61,13 +62,14 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--port", type=int, default=9092)
     parser.add_argument("--data-dir", type=Path, default=CACHE / "data", help="where topics are kept")
+    parser.add_argument("--config", type=Path, help="more properties, in which {controller} is that address")
     parser.add_argument("--fetch-only", action="store_true", help="fetch the jars and stop")
     arguments = parser.parse_args()
     java = [_program("java", "default-jre-headless"), *JAVA_OPTIONS, "-cp", str(fetch_jars() / "*")]
     if arguments.fetch_only:
         return
     data_dir = arguments.data_dir.resolve()
-    properties = str(configure(data_dir, arguments.port))
+    properties = str(configure(data_dir, arguments.port, arguments.config))
     if not (data_dir / "log" / "meta.properties").exists():
         cluster = base64.urlsafe_b64encode(uuid.uuid4().bytes).decode().rstrip("=")
         _run([*java, "kafka.tools.StorageTool", "format", f"--cluster-id={cluster}", "--config", properties])

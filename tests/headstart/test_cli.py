@@ -46,9 +46,9 @@ def test_replay_ask_and_standing(url, prices, tmp_path):
     assert "duplicates" in run("replay", prices, "--prefix", "a/", HEADSTART_URL=url).stdout
     run("standing", "add", "a/WALK", "high", "Is it high?", "--choices", "yes, no", "--url", url)
     with Client(url) as client:
-        client.wait_until_ready("a/WALK", 4)
+        client.wait_until_ready("a/WALK", 3)
     trend = run("ask", "a/WALK", "--url", url)
-    assert (trend.stdout in ("up\n", "down\n"), "fast path, version 4" in trend.stderr) == (True, True)
+    assert (trend.stdout in ("up\n", "down\n"), "fast path, version 3" in trend.stderr) == (True, True)
     answer = json.loads(run("ask", "a/WALK", "Is it high?", "--choices", "yes,no", "--json", "--url", url).stdout)
     assert answer["path"] == "standing"
     assert run("standing", "list", "a/WALK", "--url", url).stdout.split()[-2:] == ["yes,no", answer["answer"]]
@@ -160,4 +160,15 @@ def test_bench_quality_scores_every_variant_on_later_windows_only(tmp_path, pric
     ]
     assert {row["coverage"]["of"] for row in rows} <= {27, 28, 29}
     assert "Always the majority class" in run(*quality, "--test-on", later).stdout
+    news = json.loads(run(*quality, "--test-on", later, "--task", "headlines", "--json").stdout)
+    assert [[rate["of"] for rate in row["right"].values()] for row in news] == [[80, 40, 40]] * 2
     assert "later than" in run(*quality, "--test-on", prices, status=1).stderr
+
+
+def test_calibrate_takes_trades_and_headlines(tmp_path, tiny):
+    walk = random_walk(300)
+    (trades := tmp_path / "WALK.csv").write_text("".join(f"{b.time.timestamp():.0f},{b.close},1\n" for b in walk))
+    (news := tmp_path / "news.csv").write_text("time,headline\n" + "".join(f"{b.time},Hi\n" for b in walk[::9]))
+    run("calibrate", trades, news, "--window", 6, "--model", tiny, "--pool-mb", 2, "--data-dir", tmp_path)
+    (saved,) = tmp_path.glob("calibrations/*.json")
+    assert json.loads(saved.read_text())["headlines"] == {"count": 8, "tokens": 48}

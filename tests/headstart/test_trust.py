@@ -61,6 +61,19 @@ async def test_the_newer_of_the_stores_and_the_folders_wins_and_a_damaged_one_is
     assert (await split_api.ask())["answer"] == "down"
 
 
+@pytest.mark.parametrize(
+    ("certified_with", "bounds"), [(None, [0.02, None]), ({}, [None, 0.02]), ({"count": 2}, [None] * 2)]
+)
+async def test_a_certificate_covers_headlines_only_if_it_was_earned_with_them(
+    api, tmp_path, calibration, certified_with, bounds
+):
+    calibrations.save_to_folder(calibration(headlines=certified_with), tmp_path)
+    await api.create(profile=PROFILE)
+    without = await api.ask()
+    await api.push("SPY", [{"time": record(5)["time"], "text": "Rates held"}])
+    assert [without["risk_bound"], (await api.ask())["risk_bound"]] == bounds
+
+
 async def test_a_risk_bound_comes_only_with_what_was_certified(api, tmp_path, calibration):
     calibrations.save_to_folder(calibration(), tmp_path)
     cases = {

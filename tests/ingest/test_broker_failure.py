@@ -4,8 +4,9 @@ from contextlib import ExitStack
 import pytest
 
 from headstart.bench.local_server import free_port
+from headstart.infra.broker import Broker
 from headstart.infra.repeating import in_background, repeat
-from headstart.ingest.producing import producer
+from headstart.ingest.producing import Message, producer
 from headstart.schemas.errors import Unavailable
 from tests.support.api import FIRES, eventually, serving
 from tests.support.data import bar, record
@@ -21,8 +22,8 @@ async def test_a_subscription_outlives_its_broker_and_nothing_hangs_on_a_dead_on
         await asyncio.to_thread(broker.enter_context, kafka_broker(tmp_path, port))
 
     async def feed(api, minute):
-        async with producer(kafka, "bars") as send:
-            await send([("SPY", bar(minute).model_dump_json())])
+        async with producer(Broker(kafka), "bars") as send:
+            await send([Message(b"SPY", bar(minute).model_dump_json().encode())])
         await api.until("SPY", lambda info: info["records"] == minute + 1)
 
     with ExitStack() as broker:
@@ -35,13 +36,13 @@ async def test_a_subscription_outlives_its_broker_and_nothing_hangs_on_a_dead_on
             await eventually(lambda: f"Kafka at {kafka} is unavailable" in caplog.text)
             await start(broker)
             await feed(api, 1)
-            async with producer(kafka, "bars") as send:
-                await send([("QQQ", bar(0).model_dump_json())])
+            async with producer(Broker(kafka), "bars") as send:
+                await send([Message(b"QQQ", bar(0).model_dump_json().encode())])
                 broker.close()
                 await api.push("SPY", [record(2)])
                 monkeypatch.setattr("headstart.ingest.producing.ACKNOWLEDGE_SECONDS", 0.5)
                 with pytest.raises(TimeoutError):
-                    await send([("QQQ", bar(1).model_dump_json())])
+                    await send([Message(b"QQQ", bar(1).model_dump_json().encode())])
     with pytest.raises(Unavailable, match="cannot write"):
         await feed(api, 3)
 

@@ -18,7 +18,7 @@ def append(state, *bars):
 
 
 def feed(*offsets, partition=0, **template):
-    deliveries = [Delivery(topic="t", partition=partition, offset=offset, bars=[bar(offset)]) for offset in offsets]
+    deliveries = [Delivery(topic="t", partition=partition, offset=offset, records=[bar(offset)]) for offset in offsets]
     return kinds.Feed(subscription="s", template=Template(**template), deliveries=deliveries)
 
 

@@ -9,6 +9,7 @@ import httpx2
 from prometheus_client.parser import text_string_to_metric_families
 
 from headstart import server
+from headstart.infra.broker import Broker
 from headstart.infra.settings import ModelSettings, ServerSettings
 from tests.support.data import records
 from tests.support.models import pool_mb
@@ -105,9 +106,10 @@ async def calling(url):
 
 
 @asynccontextmanager
-async def serving(data_dir, model, *, gateway=True, cells=8000, port=0, **settings):
+async def serving(data_dir, model, *, gateway=True, cells=8000, port=0, kafka=None, **settings):
     """No model makes it a gateway alone."""
     model_settings = ModelSettings(model, pool_mb=pool_mb(cells)) if model else None
-    given = ServerSettings(port=port, data_dir=data_dir, model=model_settings, **settings)
+    broker = Broker(kafka) if isinstance(kafka, str) else kafka
+    given = ServerSettings(kafka=broker, port=port, data_dir=data_dir, model=model_settings, **settings)
     async with server.running(given, gateway=gateway) as url, calling(url) as api:
         yield api

@@ -50,9 +50,13 @@ def redis_server(folder):
 
 
 @contextmanager
-def kafka_broker(folder, port=None):
+def kafka_broker(folder, port=None, config=None):
     require("java", "default-jre-headless")
     require("mvn", "maven")
     port = port or free_port()
-    with _listening([sys.executable, LOCAL_KAFKA, "--port", port, "--data-dir", folder], port, folder / "kafka.log"):
+    with _listening(
+        [sys.executable, LOCAL_KAFKA, "--port", port, "--data-dir", folder, *(["--config", config] if config else [])],
+        port,
+        folder / "kafka.log",
+    ):
         yield f"127.0.0.1:{port}"

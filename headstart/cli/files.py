@@ -1,0 +1,151 @@
+"""Commands that read files: `read` and `replay`."""
+
+import asyncio
+import sys
+from contextlib import AsyncExitStack
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+from click.core import ParameterSource
+
+from headstart.cli import options
+from headstart.cli.display import note, progress
+from headstart.cli.options import option
+
+if TYPE_CHECKING:
+    from headstart.cli.destinations import Destination
+    from headstart.infra.broker import Broker
+    from headstart.ingest.reading.context import Hints
+    from headstart.ingest.replay import Replay
+
+INTERRUPTED = 130
+
+
+@click.command()
+@click.argument("files", metavar="FILE...", type=options.DATA_FILE, nargs=-1, required=True)
+@options.hints
+def read(files: tuple[Path, ...], hints: "Hints") -> None:
+    """Print the records in files as JSON lines, oldest first. FILE can be - for stdin."""
+    from pydantic_core import to_json
+
+    from headstart.ingest.reading.files import read_files
+    from headstart.ingest.replay import BATCH
+
+    table, _ = read_files(files, hints, note)
+    for start in range(0, len(table), BATCH):
+        click.echo(b"\n".join(map(to_json, table.records(start, start + BATCH))))
+
+
+def _speed(_context: click.Context, _option: click.Parameter, value: str) -> float | None:
+    try:
+        if value == "max":
+            return None
+        if 0 < (speed := float(value.removesuffix("x"))) < float("inf"):
+            return speed
+    except ValueError:
+        pass
+    raise click.BadParameter("give a multiple of real time above 0, or `max`")
+
+
+@click.command()
+@click.argument("files", metavar="FILE...", type=options.DATA_FILE, nargs=-1, required=True)
+@options.url
+@options.broker
+@option("--topic", help="Send to this Kafka topic, and not over HTTP.")
+@option("--prefix", default="", help="Put this before every symbol, to keep a replay apart from live sessions.")
+@option("--speed", metavar="X|max", default="max", callback=_speed, help="A multiple of real time.")
+@options.profile
+@options.standing
+@option("--lockstep", is_flag=True, help="Wait for each version's answers, and write them down.")
+@option(
+    "--output",
+    type=click.Path(dir_okay=False, path_type=Path),
+    show_default="JSON Lines on stdout",
+    help="Where --lockstep writes: CSV if the name ends in .csv, and else JSON Lines.",
+)
+@options.hints
+def replay(
+    files: tuple[Path, ...],
+    url: str,
+    kafka: "Broker | None",
+    topic: str | None,
+    prefix: str,
+    speed: float | None,
+    profile_file: Path | None,
+    standing: Path | None,
+    lockstep: bool,
+    output: Path | None,
+    hints: "Hints",
+) -> None:
+    """Send the records in files, merged by time, to Kafka or to sessions over HTTP. FILE can be - for stdin."""
+    _check_flags(files, kafka, topic, bool(profile_file or standing), lockstep, output)
+
+    from headstart.cli.destinations import ToSessions, ToTopic
+    from headstart.cli.lockstep import AnswerFile, Lockstep
+    from headstart.ingest.producing import producer
+    from headstart.ingest.reading.files import read_files
+    from headstart.ingest.replay import Replay
+    from headstart.schemas.base import validated
+    from headstart.schemas.sessions import Template
+
+    profile = options.read_profile(profile_file) if profile_file else None
+    queries = validated(Template, {"standing": options.read_settings(standing) if standing else {}}).standing
+    playing = Replay(*read_files(files, hints, note, profile.interval_s if profile else None), prefix)
+    client = options.connect(url)
+
+    async def play() -> None:
+        async with AsyncExitStack() as stack:
+            destination: Destination
+            if kafka and topic:
+                sending = await stack.enter_async_context(producer(kafka, topic))
+                destination = ToTopic(sending, topic, client if lockstep else None)
+            else:
+                destination = ToSessions(client, profile, queries)
+                playing.everyone = playing.priced or [
+                    each.id for each in client.sessions() if each.id.startswith(prefix)
+                ]
+            send = destination.send
+            if lockstep:
+                file = stack.enter_context(output.open("w", encoding="utf-8")) if output else sys.stdout
+                answers = AnswerFile(file, as_csv=bool(output and output.suffix.lower() == ".csv"))
+                send = Lockstep(destination, client, answers).send
+            stack.callback(_sum_up, destination, to_stderr=lockstep and not output)
+            with progress("Replaying", len(playing), "records") as advance:
+                async for batch in playing.batches(speed, by_moment=lockstep):
+                    await send(batch)
+                    advance(playing.handed_out - playing.sent)
+
+    try:
+        asyncio.run(play())
+    except KeyboardInterrupt:
+        _stop(playing)
+
+
+def _check_flags(
+    files: tuple[Path, ...],
+    kafka: "Broker | None",
+    topic: str | None,
+    shapes_sessions: bool,
+    lockstep: bool,
+    output: Path | None,
+) -> None:
+    source_of = click.get_current_context().get_parameter_source
+    if (topic and not kafka) or (source_of("kafka") == ParameterSource.COMMANDLINE and not topic):
+        raise click.UsageError("--kafka and --topic go together")
+    if topic and shapes_sessions:
+        raise click.UsageError("over Kafka, --profile and --standing are the subscription's: give them to `subscribe`")
+    if output and not lockstep and source_of("output") == ParameterSource.COMMANDLINE:
+        raise click.UsageError("--output goes with --lockstep")
+    if output and output.exists() and any(file.exists() and output.samefile(file) for file in files):
+        raise click.UsageError("--output would overwrite a file that is being replayed")
+
+
+def _sum_up(destination: "Destination", *, to_stderr: bool) -> None:
+    for line in destination.summary():
+        click.echo(line, err=to_stderr)
+
+
+def _stop(playing: "Replay") -> None:
+    note(f"Stopped after {playing.sent} of {len(playing)} records.")
+    raise click.exceptions.Exit(INTERRUPTED)

@@ -1,0 +1,76 @@
+"""A replay as a back-test: no record is sent until every answer to the one before has been written down."""
+
+import asyncio
+import csv
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from itertools import zip_longest
+from typing import IO
+
+from pydantic_core import to_json
+
+from headstart.cli.destinations import Destination
+from headstart.client import Client
+from headstart.ingest.replay import Addressed
+from headstart.schemas.errors import NotReady, WarmingUp
+from headstart.schemas.events import NamedAnswer
+from headstart.schemas.queries import Query
+
+COLUMNS = "session", "version", "as_of", "name", "answer", "path", "gap", "probabilities", "risk_bound"
+FORMULA_STARTS = "=", "+", "-", "@", "\t", "\r"
+
+
+class AnswerFile:
+    def __init__(self, file: IO[str], *, as_csv: bool) -> None:
+        self._file, self._csv = file, csv.writer(file, lineterminator="\n") if as_csv else None
+        if self._csv:
+            self._csv.writerow(COLUMNS)
+
+    def write(self, answers: Sequence[NamedAnswer]) -> None:
+        for answer in answers:
+            if self._csv:
+                fields = answer.model_dump(mode="json")
+                self._csv.writerow(_cell(fields[column]) for column in COLUMNS)
+            else:
+                self._file.write(answer.model_dump_json() + "\n")
+        self._file.flush()
+
+
+def _cell(value: object) -> object:
+    """A spreadsheet would run text that starts like a formula."""
+    if isinstance(value, dict):
+        return to_json(value).decode()
+    return f"'{value}" if isinstance(value, str) and value.startswith(FORMULA_STARTS) else value
+
+
+class Lockstep:
+    def __init__(self, destination: Destination, client: Client, answers: AnswerFile) -> None:
+        self._destination, self._client, self._answers = destination, client, answers
+        self._written = {session.id: session.version for session in client.sessions()}
+
+    async def send(self, batch: Sequence[Addressed]) -> None:
+        """Takes the records of one moment. Different sessions get theirs together, so that they share passes."""
+        by_symbol = defaultdict(list)
+        for addressed in batch:
+            by_symbol[addressed[0]].append(addressed)
+        for step in zip_longest(*by_symbol.values()):
+            for session_id, version in (await self._destination.commit(list(filter(None, step)))).items():
+                if version > self._written.get(session_id, 0):
+                    self._answers.write(
+                        await asyncio.to_thread(lambda *given: list(self._ask(*given)), session_id, version)
+                    )
+                    self._written[session_id] = version
+
+    def _ask(self, session_id: str, version: int) -> Iterator[NamedAnswer]:
+        if not (session := self._client.session(session_id)).records:
+            return  # trades that have closed no bar yet
+        if session.profile.speculation.pause_after_s is not None:
+            with suppress(NotReady, WarmingUp):
+                self._client.ask(session_id, Query(mode="ready"))  # wakes it
+        self._client.wait_until_ready(session_id, version)
+        with suppress(WarmingUp):
+            yield NamedAnswer(name=None, **dict(self._client.ask(session_id, Query())))
+        for standing in self._client.standing(session_id) if session.standing else ():
+            if standing.answer:
+                yield NamedAnswer(name=standing.name, **dict(standing.answer))

@@ -1,0 +1,56 @@
+"""What the user has said about a file, and what the reader says back."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from typing import Literal
+
+from headstart.schemas.errors import InvalidInput
+
+LINES_NAMED = 8
+
+Decimal = Literal[".", ","]
+
+
+@dataclass(frozen=True)
+class Hints:
+    symbol: str | None = None
+    columns: str | None = None
+    dayfirst: bool | None = None
+    timezone: str | None = None
+    decimal: Decimal | None = None
+    price_scale: float | None = None
+    venue: str | None = None
+    corrections: bool = False
+
+
+@dataclass
+class Reading:
+    """One file's."""
+
+    name: str
+    hints: Hints
+    say: Callable[[str], object]
+    unit: str = "line"
+    _gathered: dict[str, tuple[int, list[int]]] = field(default_factory=dict)
+
+    def note(self, text: str) -> None:
+        self.say(f"{self.name}: {text}")
+
+    def refusal(self, text: str, line: int | None = None) -> InvalidInput:
+        return InvalidInput(f"{self.name}{'' if line is None else f', {self.unit} {line}'}: {text}")
+
+    def skip(self, why: str, lines: Iterable[int]) -> None:
+        self._gather(f"skipped {{}} ({why})", lines)
+
+    def remark(self, what: str, lines: Iterable[int]) -> None:
+        self._gather(f"kept {{}} ({what})", lines)
+
+    def report_lines(self) -> None:
+        for text, (count, first) in self._gathered.items():
+            places = ", ".join(map(str, first)) + (", …" if count > len(first) else "")
+            self.note(f"{text.replace('{}', str(count), 1)} at {self.unit}{'s' * (count > 1)} {places}")
+
+    def _gather(self, text: str, lines: Iterable[int]) -> None:
+        count, first = self._gathered.get(text, (0, []))
+        if added := list(lines):
+            self._gathered[text] = count + len(added), [*first, *added[:LINES_NAMED]][:LINES_NAMED]

@@ -1,0 +1,114 @@
+"""Unpacks a file or stdin onto disk, within limits, so that it can be read more than once."""
+
+import bz2
+import gzip
+import lzma
+import re
+import shutil
+import sys
+import tempfile
+import zipfile
+import zlib
+from collections.abc import Callable, Iterator
+from pathlib import Path, PurePosixPath
+from typing import IO, Any
+
+from headstart.schemas.errors import InvalidInput
+
+STDIN = Path("-")
+BLOCK = 2**20
+MAX_LINE_BYTES = 2**20
+# A JSON document is parsed whole, and may stand on one line.
+MAX_DOCUMENT_BYTES = 48 * 2**20
+# Prices compress about tenfold, and a bomb a thousandfold.
+MAX_EXPANSION, SMALL_BYTES = 150, 16 * 2**20
+MAX_NESTING, MAX_MEMBERS = 3, 10_000
+PARQUET = b"PAR1"
+DECOMPRESSORS: dict[bytes, Callable[[IO[bytes]], Any]] = {
+    b"\x1f\x8b": gzip.open,
+    b"BZh": bz2.open,
+    b"\xfd7zXZ": lzma.open,
+}
+BINARY = PARQUET, b"PK\x03\x04", b"PK\x05\x06", *DECOMPRESSORS
+FOREIGN = {b"\xd0\xcf\x11\xe0": "an Excel workbook", b"\x28\xb5\x2f\xfd": "compressed with zstd", b"%PDF": "a PDF"}
+SUFFIXES = re.compile(r"(\.(csv|tsv|txt|json|jsonl|ndjson|parquet|pq|dat|gz|zip|bz2|xz))+$", re.IGNORECASE)
+DAMAGED = (EOFError, zipfile.BadZipFile, zlib.error, lzma.LZMAError, NotImplementedError, RuntimeError, OSError)
+
+
+def stem_of(name: str) -> str:
+    """BRK.B.csv.gz holds BRK.B."""
+    return SUFFIXES.sub("", PurePosixPath(name).name)
+
+
+def opened(path: Path) -> Iterator[tuple[str, IO[bytes]]]:
+    """Each file inside, with its name. It stays open until the next is asked for."""
+    name = "stdin" if path == STDIN else str(path)
+    try:
+        with sys.stdin.buffer if path == STDIN else path.open("rb") as given, tempfile.TemporaryFile() as copy:
+            size = _copy(given, copy, name, _Allowance(float("inf")))
+            yield from _unpacked(name, copy, _Allowance(max(SMALL_BYTES, MAX_EXPANSION * size)), MAX_NESTING)
+    except DAMAGED as error:
+        raise InvalidInput(f"cannot read {name}: {getattr(error, 'strerror', None) or error}") from None
+
+
+class _Allowance:
+    def __init__(self, size: float) -> None:
+        self.left = size
+
+
+def _unpacked(name: str, file: IO[bytes], allowance: _Allowance, depth: int) -> Iterator[tuple[str, IO[bytes]]]:
+    file.seek(0)
+    start = file.read(8)
+    file.seek(0)
+    if start.startswith(PARQUET) or not start.startswith(BINARY):
+        yield name, file
+        return
+    if not depth:
+        raise InvalidInput(f"{name} is packed more than {MAX_NESTING} times over: unpack it first")
+    for inner_name, packed in _members(name, file, start):
+        with packed, tempfile.TemporaryFile() as inner:
+            _copy(packed, inner, inner_name, allowance)
+            yield from _unpacked(inner_name, inner, allowance, depth - 1)
+
+
+def _members(name: str, file: IO[bytes], start: bytes) -> Iterator[tuple[str, IO[bytes]]]:
+    for magic, decompressor in DECOMPRESSORS.items():
+        if start.startswith(magic):
+            yield name, decompressor(file)
+            return
+    with zipfile.ZipFile(file) as archive:
+        names = archive.namelist()
+        if {"[Content_Types].xml", "mimetype"} & set(names):
+            raise InvalidInput(f"{name} is a workbook: save it as CSV")
+        files = [each for each in names if not each.endswith("/") and not re.search(r"(^|/)(\.|__MACOSX/)", each)]
+        if not 0 < len(files) <= MAX_MEMBERS:
+            raise InvalidInput(f"{name} holds {len(files)} files, and 1 to {MAX_MEMBERS} can be read")
+        # HistData, for one, packs a report as .txt beside the prices.
+        tables = [each for each in files if SUFFIXES.search(each) and not each.lower().endswith(".txt")]
+        for member in tables or [each for each in files if SUFFIXES.search(each)] or files:
+            yield f"{name}/{member}", archive.open(member)
+
+
+def _copy(source: IO[bytes], target: IO[bytes], name: str, allowance: _Allowance) -> int:
+    start = block = source.read(BLOCK)
+    for magic, what in FOREIGN.items():
+        if start.startswith(magic):
+            raise InvalidInput(f"{name} is {what}: give it as CSV, plain or gzipped")
+    is_json = start.lstrip(b"\xef\xbb\xbf\xff\xfe\0 \t\r\n").startswith((b"{", b"["))
+    longest = MAX_DOCUMENT_BYTES if is_json else MAX_LINE_BYTES
+    line = 0
+    while block:
+        allowance.left -= len(block)
+        if allowance.left < 0:
+            raise InvalidInput(
+                f"{name} unpacks to over {MAX_EXPANSION} times its size: if that is right, unpack it first"
+            )
+        last_break = max(block.rfind(b"\n"), block.rfind(b"\r"))
+        line = line + len(block) if last_break < 0 else len(block) - last_break
+        if line > longest and not start.startswith(BINARY):
+            raise InvalidInput(f"{name} has a line of over {longest >> 20} MiB: put one record on each line")
+        if shutil.disk_usage(tempfile.gettempdir()).free < 16 * BLOCK:
+            raise InvalidInput(f"there is no room to unpack {name} in {tempfile.gettempdir()}: set TMPDIR")
+        target.write(block)
+        block = source.read(BLOCK)
+    return target.tell()
