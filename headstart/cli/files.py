@@ -17,7 +17,6 @@ if TYPE_CHECKING:
     from headstart.cli.destinations import Destination
     from headstart.infra.broker import Broker
     from headstart.ingest.reading.context import Hints
-    from headstart.ingest.replay import Replay
 
 INTERRUPTED = 130
 
@@ -119,7 +118,8 @@ def replay(
     try:
         asyncio.run(play())
     except KeyboardInterrupt:
-        _stop(playing)
+        note(f"Stopped after {playing.sent} of {len(playing)} records.")
+        raise click.exceptions.Exit(INTERRUPTED) from None
 
 
 def _check_flags(
@@ -144,8 +144,3 @@ def _check_flags(
 def _sum_up(destination: "Destination", *, to_stderr: bool) -> None:
     for line in destination.summary():
         click.echo(line, err=to_stderr)
-
-
-def _stop(playing: "Replay") -> None:
-    note(f"Stopped after {playing.sent} of {len(playing)} records.")
-    raise click.exceptions.Exit(INTERRUPTED)

@@ -3,7 +3,7 @@
 import asyncio
 import csv
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from itertools import zip_longest
 from typing import IO
@@ -13,6 +13,7 @@ from pydantic_core import to_json
 from headstart.cli.destinations import Destination
 from headstart.client import Client
 from headstart.ingest.replay import Addressed
+from headstart.schemas.answers import Answer
 from headstart.schemas.errors import NotReady, WarmingUp
 from headstart.schemas.events import NamedAnswer
 from headstart.schemas.queries import Query
@@ -57,20 +58,19 @@ class Lockstep:
         for step in zip_longest(*by_symbol.values()):
             for session_id, version in (await self._destination.commit(list(filter(None, step)))).items():
                 if version > self._written.get(session_id, 0):
-                    self._answers.write(
-                        await asyncio.to_thread(lambda *given: list(self._ask(*given)), session_id, version)
-                    )
+                    self._answers.write(await asyncio.to_thread(self._ask, session_id, version))
                     self._written[session_id] = version
 
-    def _ask(self, session_id: str, version: int) -> Iterator[NamedAnswer]:
+    def _ask(self, session_id: str, version: int) -> list[NamedAnswer]:
         if not (session := self._client.session(session_id)).records:
-            return  # trades that have closed no bar yet
+            return []  # trades that have closed no bar yet
         if session.profile.speculation.pause_after_s is not None:
             with suppress(NotReady, WarmingUp):
                 self._client.ask(session_id, Query(mode="ready"))  # wakes it
         self._client.wait_until_ready(session_id, version)
+        answers: dict[str | None, Answer | None] = {}
         with suppress(WarmingUp):
-            yield NamedAnswer(name=None, **dict(self._client.ask(session_id, Query())))
-        for standing in self._client.standing(session_id) if session.standing else ():
-            if standing.answer:
-                yield NamedAnswer(name=standing.name, **dict(standing.answer))
+            answers[None] = self._client.ask(session_id, Query())
+        if session.standing:
+            answers |= {each.name: each.answer for each in self._client.standing(session_id)}
+        return [NamedAnswer(name=name, **dict(answer)) for name, answer in answers.items() if answer]

@@ -91,13 +91,12 @@ def _unwrapped(value: Any, depth: int) -> list[Any]:
     symbol = next((each for key, each in value.items() if headers.plain(key) in ("symbol", "ticker")), None)
     tables = {name: _unwrapped(inner, depth - 1) for name, inner in nested.items() if not _is_flat(inner)}
     # Lists side by side under keys in capitals are one symbol's each.
-    return [
-        {"symbol": named} | record
-        if (named := name if name.isupper() else symbol) and isinstance(record, dict)
-        else record
-        for name, records in tables.items()
-        for record in records
-    ] or [value]
+    symbols = {name: name if name.isupper() else symbol for name in tables}
+    return [_named(record, symbols[name]) for name, records in tables.items() for record in records] or [value]
+
+
+def _named(record: Any, symbol: object) -> Any:
+    return {"symbol": symbol} | record if symbol and isinstance(record, dict) else record
 
 
 def _is_flat(value: dict[str, Any] | list[Any]) -> bool:
@@ -139,12 +138,7 @@ class _Objects:
             if len(self._layouts) > MAX_LAYOUTS:
                 self._layouts.popitem()
             columns = headers.columns_by_name(names, [_text(each) or "" for each in item.values()], self._reading, line)
-            if (
-                "price" in item
-                and (item.keys() <= OWN_TRADE or "id" in item)
-                and "time" in item
-                and "close" not in item
-            ):
+            if _is_own_trade(item):
                 columns = {name: names.index(name) for name in OWN_TRADE & item.keys()}
             # A later object that lacks a time or a price is skipped, and reported as such.
             if not self._layouts:
@@ -152,6 +146,11 @@ class _Objects:
                 delimited.describe(columns, names, self._reading, self._cells)
             self._layouts[names] = {field: names[index] for field, index in columns.items()}
         return {field: item[name] for field, name in self._layouts[names].items()}
+
+
+def _is_own_trade(item: Fields) -> bool:
+    """As on a topic. In a table, a time and a price alone would be a series of closes."""
+    return {"time", "price"} <= item.keys() and "close" not in item and (item.keys() <= OWN_TRADE or "id" in item)
 
 
 def _text(value: object) -> str | None:
