@@ -24,6 +24,8 @@ class HeadlineRow:
     model: str
     calibrated: bool
     right: dict[str, Rate]
+    ranked_right: Rate
+    """Of a good and a bad headline beside the same prices, how often the good one leans further to "good"."""
     series: str = "headlines"
 
 
@@ -49,9 +51,11 @@ def evaluate(
         )
         for fit, held in ((slice(half), slice(half, None)), (slice(half, None), slice(half)))
     ]
-    rows = []
+    margins = [reading.scores[0] - reading.scores[1] for (reading,) in readings]
+    good, bad = ([m for m, window in zip(margins, windows, strict=True) if window.label == label] for label in (0, 1))
+    rows, ranked = [], Rate(sum(one > other for one, other in zip(good, bad, strict=True)), len(good))
     for calibrated in (False, True):
         trials = [trial for fold in folds for trial in (fold.held_out if calibrated else fold.uncalibrated)]
         right = {label or "all": certification.accuracy(trials, label) for label in (None, *CHOICES)}
-        rows.append(HeadlineRow(engine.model.name, calibrated, right))
+        rows.append(HeadlineRow(engine.model.name, calibrated, right, ranked))
     return rows

@@ -135,8 +135,11 @@ def quality(
         _print_quality(rows)
     if news_rows:
         click.echo("\nGood or bad news, against model-labelled headlines. Always one answer scores 50%.")
-        cells = [(Path(r.model).name, "calibrated" if r.calibrated else "raw", *r.right.values()) for r in news_rows]
-        table(("model", "read-out", "right", "on good", "on bad"), cells)
+        cells = [
+            (Path(r.model).name, "calibrated" if r.calibrated else "raw", *r.right.values(), r.ranked_right)
+            for r in news_rows
+        ]
+        table(("model", "read-out", "right", "on good", "on bad", "pairs ranked right"), cells)
 
 
 def _print_quality(rows: "list[Row]") -> None:

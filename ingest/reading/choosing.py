@@ -6,6 +6,7 @@ from numpy.typing import NDArray
 from headstart.ingest.reading.cells import Cells, Codes
 from headstart.ingest.reading.context import Reading
 from headstart.ingest.reading.table import BAR, HEADLINE, SYMBOL_SEPARATOR, TRADE, Table
+from headstart.ingest.reading.times import SECOND
 from headstart.schemas.records import EVERY_SYMBOL
 
 # More bars than this with the time of another are no corrections, but a sign that the file was misread.
@@ -33,7 +34,10 @@ def choose(table: Table, cells: Cells, reading: Reading) -> None:
     differing = np.zeros(len(later), bool)
     for column in table.figures.values():
         differing |= ~np.isclose(column[earlier], column[later], rtol=0, atol=0, equal_nan=True)
-    if differing.any():
+    if cells.may_be_trades and _look_like_trades(table, int(differing.sum())):
+        reading.note("by their times the prices are trades; --columns close=… says otherwise")
+        table.kinds[table.kinds == BAR] = TRADE
+    elif differing.any():
         _judge_repeats(table, later[differing], cells, reading)
     if not kept.all():
         table.keep(kept)
@@ -72,14 +76,18 @@ def _sharing_a_time(table: Table, kept: Mask) -> tuple[NDArray[np.int64], NDArra
     return order[:-1][same], order[1:][same]
 
 
+def _look_like_trades(table: Table, repeats: int) -> bool:
+    """Bars start on whole seconds, and the odd one that is given twice on a whole minute is a correction."""
+    if (table.times % SECOND).any():
+        return True
+    return repeats > (0 if (table.times % (60 * SECOND)).any() else CORRECTED_SHARE * len(table))
+
+
 def _judge_repeats(table: Table, repeats: NDArray[np.int64], cells: Cells, reading: Reading) -> None:
     line, few = cells.line_of(int(repeats.min())), len(repeats) <= max(CORRECTIONS, CORRECTED_SHARE * len(table))
     what = f"{len(repeats)} bar(s) have the symbol and time of an earlier one"
-    if cells.may_correct or reading.hints.corrections or (few and not cells.may_be_trades):
+    if cells.may_correct or reading.hints.corrections or few:
         reading.note(f"{what}, and will replace it, the first at {reading.unit} {line}")
-    elif cells.may_be_trades:
-        reading.note("prices share their times, so they are taken as trades; --columns close=… says otherwise")
-        table.kinds[:] = TRADE
     else:
         raise reading.refusal(
             f"{what}. If a column tells them apart, name it as the symbol, clock or venue in --columns. "

@@ -17,6 +17,8 @@ from headstart.ingest.reading.headers import Columns
 # In a tie the earlier wins: a comma beside any of the first three is a decimal one.
 SEPARATORS = {"\t": "tabs", ";": "semicolons", "|": "bars", ",": "commas", " ": "spaces"}
 SAMPLE_ROWS = 200
+# With no high or low beside it, a column of this name may hold closes or trades.
+LONE_PRICES = *headers.SYNONYMS["price"], "last", "lastprice"
 
 Row = tuple[int, list[str]]
 
@@ -125,7 +127,7 @@ def _checked(layout: Layout, reading: Reading, line: int) -> Layout:
 
 def describe(columns: Columns, names: Sequence[str], reading: Reading, cells: Cells) -> None:
     cells.fixed_point = headers.plain(names[columns["time"]]) == "tsevent"
-    lone_price = "high" not in columns and headers.plain(names[columns.get("close", 0)]) in headers.SYNONYMS["price"]
+    lone_price = "high" not in columns and headers.plain(names[columns.get("close", 0)]) in LONE_PRICES
     cells.may_be_trades = lone_price and not reading.hints.columns
     pairs = (
         f"{field}={names[index] or index + 1}" for field, index in sorted(columns.items(), key=lambda each: each[1])
@@ -151,7 +153,7 @@ def _whole(rows: Iterable[Row], layout: Layout, reading: Reading) -> Iterator[Ro
     for line, row in rows:
         if line < layout.first_line:
             if [cell.strip() for cell in row[1:]] != layout.names[1:]:
-                reading.skip("above the data", [line])
+                reading.skip("title or header", [line])
         elif needed <= len(row) <= width or (len(row) > width and not "".join(row[width:]).strip()):
             yield line, row
         elif any("\n" in cell for cell in row):

@@ -38,7 +38,8 @@ def columns_by_layout(rows: Sequence[Sequence[str]], reading: Reading, line: int
         fields = ["price", "size"] if count == 2 and by_the_second else ["close", "volume"]
     elif count >= 4 and _are_bars(rows, start):
         adjusted = count == 6 and not by_the_second and _has_fractions(rows, start + 4)
-        fields = ["open", "high", "low", "close", *(["-"] if adjusted else []), "volume"]
+        averaged = count > 5 and _is_a_price_too(rows, start)
+        fields = ["open", "high", "low", "close", *(["-"] if adjusted or averaged else []), "volume"]
     else:
         raise reading.refusal(
             f"there is no header, and the numbers are not open, high, low, close: {HOW_TO_NAME}", line
@@ -67,6 +68,13 @@ def _are_bars(rows: Sequence[Sequence[str]], start: int) -> bool:
     cells = [row[start : start + 4] for row in rows]
     prices = [list(map(_rough, four)) for four in cells if all(map(NUMBER.fullmatch, four))]
     return sum(each[1] == max(each) and each[2] == min(each) for each in prices) >= SHARE_IN_RANGE * len(prices) > 0
+
+
+def _is_a_price_too(rows: Sequence[Sequence[str]], start: int) -> bool:
+    """Whether the number after the close always lies in the bar's range, as an average price does."""
+    cells = [row[start : start + 5] for row in rows]
+    bars = [list(map(_rough, five)) for five in cells if all(map(NUMBER.fullmatch, five))]
+    return any(bar[4] for bar in bars) and all(not fifth or low <= fifth <= high for _, high, low, _, fifth in bars)
 
 
 def _has_fractions(rows: Sequence[Sequence[str]], column: int) -> bool:

@@ -86,6 +86,8 @@ def _unwrapped(value: Any, depth: int) -> list[Any]:
     nested = {name: inner for name, inner in value.items() if isinstance(inner, dict | list) and inner}
     if not nested or translate(value) is not None:
         return [value]
+    if {"schema", "data"} <= nested.keys():
+        return _unwrapped(nested["data"], depth - 1)
     if records := _as_table(value, nested):
         return records
     symbol = next((each for key, each in value.items() if headers.plain(key) in ("symbol", "ticker")), None)

@@ -9,6 +9,7 @@ from headstart.engine.cpu import compiler
 from headstart.engine.cpu.decoder import CompiledDecoder
 from headstart.engine.general import GeneralDecoder
 from tests.support.models import assert_passes_equal_fresh, load, save_tiny_model
+from tests.support.servers import require
 
 # No size is a multiple of a vector, and three heads share each key head.
 RAGGED = {"hidden_size": 36, "intermediate_size": 50, "num_attention_heads": 6}
@@ -20,6 +21,11 @@ LLAMA_3_ROPE = {
     "high_freq_factor": 4.0,
     "original_max_position_embeddings": 64,
 }
+
+
+@pytest.fixture(autouse=True)
+def _compiler():
+    require("cc", "gcc")
 
 
 def check(folder, kind, seeds=range(3)):

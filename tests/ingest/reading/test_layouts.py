@@ -104,6 +104,7 @@ SAVED = {
     ),
     "NinjaTrader": lines("", "{t} 000000;{};{};{};{};{}", (20240313, 20240314)),
     "Kraken": lines("", "{t},{},{},{},{},{},7", SECONDS),
+    "Kraken, with an average price": lines("", "{t},{},{},{},{},1250,{},7", SECONDS),
     "Binance": lines("", "{t}000000,{},{},{},{},{},{t}999999,1.5,7,1,1,0", SECONDS),
     "Databento": lines(
         "ts_event,publisher_id,open,high,low,close,volume",
@@ -126,6 +127,7 @@ SAVED = {
         {"Meta": {"a": "b"}, "Series": {b["time"][:10]: {f"1. {name}": str(b[name]) for name in FIELDS} for b in BARS}}
     ),
     "pandas' JSON": json.dumps({name: dict(zip(SECONDS, values, strict=True)) for name, values in BY_FIELD.items()}),
+    "pandas' JSON with a schema": json.dumps({"schema": {"fields": [{"name": "t"}]}, "data": SHORT}),
     "Parquet": parquet(timestamp=IN_TOKYO, **BY_FIELD | {"close": [Decimal("1250.75"), Decimal("1350.50")]}),
     "pandas' Parquet": parquet(**BY_FIELD, __index_level_0__=[datetime.fromisoformat(b["time"][:10]) for b in BARS]),
 }
@@ -144,7 +146,7 @@ def test_it_says_what_it_detected_and_what_it_skipped(read):
         "decimal comma",
         "day first",
         "taken as UTC",
-        "skipped 1 (above the data) at line 1",
+        "skipped 1 (title or header) at line 1",
         "skipped 2 (no price) at lines 5, 6",
         "2 bars of SPY, 2024-03-13T00:00:00Z to 2024-03-14T00:00:00Z",
     ):
@@ -191,6 +193,12 @@ def test_trades_keep_their_order_within_a_moment(read, content, id):
     first, second = read(content)
     assert (first["price"], first["size"], first.get("id"), second["price"]) == (1.5, 2, id, 1.25)
     assert first["time"] == second["time"] == BARS[0]["time"]
+
+
+def test_a_lone_price_is_a_close_unless_its_times_are_those_of_trades(read):
+    daily = "".join(f"{SECONDS[0] + 86400 * day},{day}\n" for day in range(100))
+    assert read.column("close", f"time,price\n{daily}{SECONDS[0]},7\n")[:3] == [0, 7, 1]
+    assert read.column("price", f"time,price\n{SECONDS[0]}.25,1\n{SECONDS[1]},2\n") == [1, 2]
 
 
 def test_a_headline_comes_after_the_bars_that_had_closed_and_before_the_others(read):
