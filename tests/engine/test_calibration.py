@@ -56,10 +56,10 @@ def test_an_interrupted_run_resumes(tiny_model, tmp_path):
     prompts = Calibrator(tiny_model, PROFILE).prompts(split_to_fit(random_walk(60), PROFILE, TREND, None).fit[:10])
 
     def read(chosen):
-        before = metrics.TOKENS._value.get()
+        before = metrics.TOKENS.labels("query")._value.get()
         with Engine(tiny_model) as engine:
             readings = read_all(engine, chosen, tmp_path, lambda: None)
-        return readings, metrics.TOKENS._value.get() - before
+        return readings, metrics.TOKENS.labels("query")._value.get() - before
 
     first, _ = read(prompts[:9])
     with next((tmp_path / "readings").iterdir()).open("a") as saved:

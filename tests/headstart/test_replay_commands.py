@@ -69,10 +69,16 @@ def test_ctrl_c_says_how_far_the_replay_got(url, files):
     replay = command(
         "replay", files[0][0], "--url", url, "--prefix", "slow/", "--speed", 0.01, "--lockstep", "--standing", files[1]
     )
+    # A test run that was started in the background passes on an ignored SIGINT.
+    inherited = signal.signal(signal.SIGINT, signal.default_int_handler)
     with subprocess.Popen(replay, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as process:
-        assert json.loads(process.stdout.readline())["name"] == "high"
-        process.send_signal(signal.SIGINT)
-        said = process.communicate(timeout=60)[1]
+        signal.signal(signal.SIGINT, inherited)
+        try:
+            assert json.loads(process.stdout.readline())["name"] == "high"
+            process.send_signal(signal.SIGINT)
+            said = process.communicate(timeout=60)[1]
+        finally:
+            process.kill()
     assert (process.returncode, "Traceback" in said) == (130, False)
     assert "slow/A: 1 accepted\nStopped after" in said
 
