@@ -37,6 +37,7 @@ def produce(kafka: str, topic: str, walks: Mapping[str, Iterator[Bar]], bars: in
 def measure(rig: Rig, kafka: str, symbols: int, bars: int, on_bars: Callable[[int], object]) -> Tables:
     topic, each = scratch_topic(), bars // symbols
     produce(kafka, topic, {f"S{number}": random_walk(number) for number in range(symbols)}, each)
+    earlier = rig.metric("headstart_records_total", outcome="accepted")
     rig.client.subscribe(topic, Subscription(topics=[topic], profile=profile_of(32)))
     looks: list[tuple[float, float, float, float]] = []
     deadline, committed = time.perf_counter() + PATIENCE_SECONDS, 0.0
@@ -44,7 +45,7 @@ def measure(rig: Rig, kafka: str, symbols: int, bars: int, on_bars: Callable[[in
         if time.perf_counter() > deadline:
             raise TimedOut(f"only {committed:.0f} of {each * symbols} bars were committed")
         tokens, resident = rig.metric("headstart_tokens_total"), rig.resident_mb()
-        before, committed = committed, rig.metric("headstart_records_total", outcome="accepted")
+        before, committed = committed, rig.metric("headstart_records_total", outcome="accepted") - earlier
         # The clock starts at the last look that found nothing, which leaves out joining the consumer group.
         looks = [*(looks if committed else []), (time.perf_counter(), committed, tokens, resident)]
         on_bars(int(committed - before))

@@ -61,7 +61,7 @@ class MatrixProducts:
 def measure(
     rig: Rig, kafka: str, products: MatrixProducts, symbols: int, sweeps: int, on_sweep: Callable[[], object]
 ) -> Tables:
-    topic, walks = scratch_topic(), {f"S{number}": random_walk(number) for number in range(symbols)}
+    topic, walks = scratch_topic(), {f"swept-{number}": random_walk(number) for number in range(symbols)}
     # These come last in the topic, so only their priority can put them first.
     asked = list(walks)[-max(1, symbols // ASK_EVERY) :]
     produce(kafka, topic, walks, WINDOW)

@@ -9,6 +9,7 @@ import torch
 
 from headstart.engine.batch import Batch, Interrupted
 from headstart.engine.cpu.compiler import NotCompiled, load_library
+from headstart.engine.cpu.suitability import stored_weight
 from headstart.engine.cpu.weights import PackedWeights
 from headstart.engine.memory import zeros_on_cpu
 from headstart.engine.pool import KVPool
@@ -36,7 +37,7 @@ class CompiledDecoder:
             raise NotCompiled("too many heads share a key head for this CPU's vectors")
         self._lanes = self._library.lanes()
         self._weights = PackedWeights(network, pool, self._lanes)
-        self._embedding = network.get_input_embeddings().weight.to(torch.bfloat16, copy=True)
+        self._embedding = stored_weight(network.get_input_embeddings()).clone()
         self._rotary = copy.deepcopy(network.model.rotary_emb)
         self._vocabulary = network.lm_head.out_features
         self._tables = torch.empty(3, 0, sizes["STRIDE"])

@@ -41,3 +41,9 @@ def compute_in_float32(network: nn.Module, files: Iterable[Path]) -> None:
     for module in list(network.modules()):
         for name, _ in list(module.named_parameters(recurse=False)):
             register_parametrization(module, name, _Widen(), unsafe=True)
+
+
+def stored_weight(module: Any) -> torch.Tensor:
+    """In bfloat16, as it was loaded."""
+    weight: torch.Tensor = module.parametrizations.weight.original
+    return weight

@@ -9,7 +9,8 @@ import torch
 from torch import nn
 from torch.nn.functional import pad
 
-from headstart.engine.memory import zeros_on_cpu
+from headstart.engine.cpu.suitability import stored_weight
+from headstart.engine.memory import return_freed_memory, zeros_on_cpu
 from headstart.engine.pool import KVPool
 
 MATRICES = "attention_in", "attention_out", "gate_and_up", "down"
@@ -38,8 +39,9 @@ class PackedWeights:
         # One block, so that it lies on huge pages. A panel may be partly padding.
         size = sum((linear.out_features + 2 * lanes) * linear.in_features for linear in linears)
         self._unused = zeros_on_cpu((size,), torch.bfloat16)
-        layers = [self._layer(*each) for each in zip(plain.model.layers, pool.keys, pool.values, strict=True)]
+        # The largest goes first, while there is most room for its passing copies.
         final_norm, head = self._norm(plain.model.norm), self._joined(plain.lm_head)
+        layers = [self._layer(*each) for each in zip(plain.model.layers, pool.keys, pool.values, strict=True)]
         self.network = Network((Layer * len(layers))(*layers), final_norm, head, pool.keys[0].shape[1])
 
     def _layer(self, layer: Any, keys: torch.Tensor, values: torch.Tensor) -> Layer:
@@ -69,6 +71,7 @@ class PackedWeights:
 
     def _matrix(self, weights: torch.Tensor, bias: torch.Tensor) -> Matrix:
         """[panels, 2, lanes, inputs] and [panels, 2, lanes, 1]"""
+        return_freed_memory()
         panels, _, _, inputs = weights.shape
         packed, self._unused = self._unused[: weights.numel()], self._unused[weights.numel() :]
         packed.view(panels, inputs, self._lanes, 2).copy_(weights.permute(0, 3, 2, 1))
@@ -84,7 +87,7 @@ class PackedWeights:
 
 def _parameters(linear: nn.Linear) -> tuple[torch.Tensor, torch.Tensor]:
     bias = torch.zeros(linear.out_features) if linear.bias is None else linear.bias.float()
-    return linear.weight.bfloat16(), bias[:, None]
+    return stored_weight(linear), bias[:, None]
 
 
 def _in_panels(rows: torch.Tensor, halves: int, lanes: int) -> torch.Tensor:
