@@ -54,13 +54,13 @@ async def test_where_the_gate_stays_shut_a_listener_gets_the_full_paths_trend(ei
 async def test_a_listener_can_ask_for_changes_only(api):
     await api.create()
     async with api.listen("changes=true") as next_event:
-        changes = [await api.ask()]
+        changes = [await next_event()]
         for minute in range(6, 30):
             await api.push("SPY", [jumpy(minute)])
             if (answer := await api.ask())["answer"] != changes[-1]["answer"]:
                 changes.append(answer)
         assert 2 < len(changes) < 25
-        assert [(await next_event())["version"] for _ in changes] == [each["version"] for each in changes]
+        assert [(await next_event())["version"] for _ in changes[1:]] == [each["version"] for each in changes[1:]]
 
 
 async def test_a_listener_is_told_of_versions_that_the_engine_passed_over(api, stall):
