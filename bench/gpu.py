@@ -12,7 +12,6 @@ import torch
 import transformers
 from torch import nn
 
-from headstart.bench.energy import energy_meter
 from headstart.bench.rig import Tables
 from headstart.engine.assembly import assemble
 from headstart.engine.batch import Groups, Span
@@ -20,6 +19,7 @@ from headstart.engine.general import GeneralDecoder
 from headstart.engine.loading import best_dtype, quantization
 from headstart.engine.memory import free_dropped_models
 from headstart.engine.runner import Runner
+from headstart.infra.gpu import energy_meter
 
 LLAMA_3 = {"vocab_size": 128_256, "num_key_value_heads": 8, "max_position_embeddings": 131_072}
 # The paper's entry is 18 tokens.

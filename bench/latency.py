@@ -47,7 +47,7 @@ def measure(client: Client, window: int, rounds: int, on_round: Callable[[], obj
             created.append(client.put_session(session_id, its_profile).id)
             client.push(session_id, history)
         client.put_standing(live, "range", STANDING)
-        with closing(Stopwatch(client.url)) as stopwatch:
+        with closing(Stopwatch(client.url, client.api_key)) as stopwatch:
             for bar in islice(bars, rounds):
                 client.push(fresh, [bar])
                 client.wait_until_ready(live, client.push(live, [bar]).version)

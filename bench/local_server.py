@@ -48,42 +48,46 @@ def environment() -> dict[str, str]:
 
 
 @contextmanager
-def local_server(arguments: Sequence[object], port: int | None = None) -> Iterator[LocalServer]:
+def local_server(
+    arguments: Sequence[object], port: int | None = None, ready_path: str = "/readyz"
+) -> Iterator[LocalServer]:
     """`arguments` start with `serve`, `worker` or `gateway`. Yields once the server is ready."""
     port = port or free_port()
     url = f"http://{DEFAULT_HOST}:{port}"
 
     def ready(log: Path) -> bool:
         # Its own word first, because another server may hold the port.
-        return b"ready at" in log.read_bytes() and _ready(url)
+        return b"ready at" in log.read_bytes() and _answers(url + ready_path)
 
     with _running(command(*arguments, "--port", port), ready) as (process, log):
         yield LocalServer(url, process, log)
 
 
 @contextmanager
-def local_redis(folder: Path) -> Iterator[str]:
+def local_redis(folder: Path, *more: object) -> Iterator[str]:
     """With the settings under which Redis loses no write."""
     if not shutil.which("redis-server"):
         raise Unavailable("this starts a Redis of its own: install redis-server")
     port = free_port()
     durable = ["--appendonly", "yes", "--appendfsync", "always", "--save", "", "--dir", folder]
-    with listening(["redis-server", "--bind", DEFAULT_HOST, "--port", port, *durable], port):
+    with listening(["redis-server", "--bind", DEFAULT_HOST, "--port", port, *durable, *more], port):
         yield f"redis://{DEFAULT_HOST}:{port}"
 
 
-def listening(arguments: Sequence[object], port: int) -> AbstractContextManager[object]:
+def listening(arguments: Sequence[object], port: int, *, gently: bool = True) -> AbstractContextManager[object]:
     """Runs any program, and yields once it accepts connections."""
 
     def accepts(_log: Path) -> bool:
         with socket.socket() as probe:
             return probe.connect_ex((DEFAULT_HOST, port)) == 0
 
-    return _running(list(map(str, arguments)), accepts)
+    return _running(list(map(str, arguments)), accepts, STOP_SECONDS if gently else 0)
 
 
 @contextmanager
-def _running(arguments: list[str], ready: Callable[[Path], bool]) -> Iterator[tuple[subprocess.Popen[bytes], Path]]:
+def _running(
+    arguments: list[str], ready: Callable[[Path], bool], stop_seconds: float = STOP_SECONDS
+) -> Iterator[tuple[subprocess.Popen[bytes], Path]]:
     with tempfile.NamedTemporaryFile("ab", suffix=".log") as output:
         process, log = subprocess.Popen(arguments, stdout=output, stderr=output, env=environment()), Path(output.name)
         try:
@@ -93,15 +97,15 @@ def _running(arguments: list[str], ready: Callable[[Path], bool]) -> Iterator[tu
                 time.sleep(POLL_SECONDS)
             yield process, log
         finally:
-            process.terminate()
-            try:
-                process.wait(STOP_SECONDS)
-            except subprocess.TimeoutExpired:
-                process.kill()
-                process.wait()
+            if stop_seconds:
+                process.terminate()
+                with suppress(subprocess.TimeoutExpired):
+                    process.wait(stop_seconds)
+            process.kill()
+            process.wait()
 
 
-def _ready(url: str) -> bool:
+def _answers(url: str) -> bool:
     with suppress(httpx2.TransportError):
-        return httpx2.get(f"{url}/readyz", trust_env=False).is_success
+        return httpx2.get(url, trust_env=False).is_success
     return False

@@ -10,11 +10,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from headstart.bench.energy import energy_meter
 from headstart.bench.paper_model import ClosedForm
 from headstart.bench.rig import Rig
 from headstart.bench.stopwatch import Latency, Samples, Stopwatch
 from headstart.engine.certification import Rate
+from headstart.infra.gpu import energy_meter
 from headstart.schemas.errors import HeadstartError
 from headstart.schemas.profile import Profile, Speculation
 from headstart.schemas.queries import Query

@@ -56,8 +56,9 @@ class _Reply:
 class Stopwatch(Samples):
     """Keeps one connection open."""
 
-    def __init__(self, url: str) -> None:
+    def __init__(self, url: str, api_key: str | None = None) -> None:
         super().__init__()
+        self._authorization = f"Authorization: Bearer {api_key}\r\n" if api_key else ""
         self._url, self._address = url, urlsplit(url)
         self._socket: socket.socket | None = None
 
@@ -71,7 +72,8 @@ class Stopwatch(Samples):
     def post(self, path: str, body: bytes) -> tuple[int, bytes, float]:
         """The status, the content, and the milliseconds from sending the request to having read the reply."""
         head = f"POST {self._address.path.rstrip('/')}{path} HTTP/1.1\r\nHost: {self._address.netloc}\r\n"
-        request = f"{head}Content-Type: application/json\r\nContent-Length: {len(body)}\r\n\r\n".encode() + body
+        head += f"{self._authorization}Content-Type: application/json\r\n"
+        request = f"{head}Content-Length: {len(body)}\r\n\r\n".encode() + body
         try:
             try:
                 return self._exchange(request)

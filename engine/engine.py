@@ -1,6 +1,7 @@
 """The engine's loop: schedule, run, postprocess, on a thread of its own."""
 
 import logging
+import math
 import os
 import sys
 import threading
@@ -14,6 +15,7 @@ from typing import Self
 from headstart.engine.batch import Brake, Interrupted
 from headstart.engine.jobs import Job, Priority
 from headstart.engine.loading import Model
+from headstart.engine.memory import out_of_memory
 from headstart.engine.scheduler import Budgets, Piece, Scheduler
 from headstart.infra import metrics
 from headstart.schemas.errors import HeadstartError, TooLong, Unavailable
@@ -31,6 +33,8 @@ QUERIES_ARRIVING_SECONDS = 30
 # After this many, an idle pass may finish, or a feed that leaves only short gaps would stop every audit.
 INTERRUPTIONS_IN_A_ROW = 4
 NICENESS = 5
+STUCK_SECONDS, STOP_SECONDS = 120, 10
+SHORT_OF_MEMORY_SECONDS = 60
 
 
 class Engine:
@@ -44,8 +48,10 @@ class Engine:
         self._thread = threading.Thread(target=self._loop, name="engine", daemon=True)
         self._stopped = False
         self._tokens_per_second = MIN_PASS_TOKENS / SHORT_PASS_SECONDS
-        self._last_query = -float("inf")
+        self._last_query = -math.inf
         self._brake, self._interruptions = Brake(), 0
+        self._pass_began = math.inf
+        self._squeezed_to, self._squeezed_at = self.pass_tokens, -math.inf
 
     def __enter__(self) -> Self:
         self._thread.start()
@@ -54,7 +60,14 @@ class Engine:
     def __exit__(self, *_: object) -> None:
         self._stopped = True
         self._inbox.put(lambda: None)
-        self._thread.join()
+        # A pass that is stuck must not keep the process from ending.
+        self._thread.join(STOP_SECONDS)
+
+    def check_alive(self) -> None:
+        if self._stopped:
+            raise Unavailable("the engine has stopped: restart the worker")
+        if time.monotonic() - self._pass_began > STUCK_SECONDS:
+            raise Unavailable(f"a pass of the model has run for over {STUCK_SECONDS} s: restart the worker")
 
     def check_fits(self, trunk: Tokens, branches: Sequence[Branch]) -> None:
         length = len(trunk) + max((branch.depth for branch in branches), default=0)
@@ -112,18 +125,19 @@ class Engine:
 
     def _budgets(self) -> Budgets:
         """A refresh runs to the end of its pass, so that is kept short when a query may have to wait."""
+        most = self._squeezed_to if time.monotonic() - self._squeezed_at < SHORT_OF_MEMORY_SECONDS else self.pass_tokens
         short, idle = (
-            min(self.pass_tokens, max(MIN_PASS_TOKENS, int(self._tokens_per_second * seconds)))
+            min(most, max(MIN_PASS_TOKENS, int(self._tokens_per_second * seconds)))
             for seconds in (SHORT_PASS_SECONDS, IDLE_PASS_SECONDS)
         )
         queries_arriving = time.monotonic() - self._last_query < QUERIES_ARRIVING_SECONDS
-        return Budgets(self.pass_tokens, short if queries_arriving else self.pass_tokens, idle)
+        return Budgets(most, short if queries_arriving else most, idle)
 
     def _run(self, groups: list[list[Piece]]) -> None:
         pieces = [piece for group in groups for piece in group]
         idle = pieces[0].job.priority == Priority.IDLE
         brake = self._brake if idle and self._interruptions < INTERRUPTIONS_IN_A_ROW else None
-        started = time.perf_counter()
+        started, self._pass_began = time.perf_counter(), time.monotonic()
         try:
             logits = self.model.runner.run([[piece.span for piece in group] for group in groups], brake)
             if idle:
@@ -137,9 +151,23 @@ class Engine:
             self._interruptions += 1
         except Exception as error:
             # No cell is marked as computed before it is, so the pool is still sound.
-            log.exception("a pass of the model failed")
-            for piece in pieces:
-                piece.job.fail(HeadstartError(f"a pass of the model failed: {error}"))
+            self._recover(pieces, error)
+        finally:
+            self._pass_began = math.inf
+
+    def _recover(self, pieces: Sequence[Piece], error: Exception) -> None:
+        tokens = sum(len(piece.span.tokens) for piece in pieces)
+        if not out_of_memory(error):
+            log.error("a pass of the model failed", exc_info=error)
+            failure = HeadstartError("a pass of the model failed; the worker's log has the details")
+        elif tokens > MIN_PASS_TOKENS:
+            log.warning("a pass of %d tokens ran out of memory, and is split: lower --pool-mb", tokens)
+            self._squeezed_to, self._squeezed_at = max(MIN_PASS_TOKENS, tokens // 2), time.monotonic()
+            return
+        else:
+            failure = Unavailable("the model ran out of memory: lower --pool-mb, or use a smaller model")
+        for piece in pieces:
+            piece.job.fail(failure)
 
     def _note_speed(self, pieces: Sequence[Piece], seconds: float) -> None:
         metrics.PASS_SECONDS.labels(pieces[0].job.priority.name.lower()).observe(seconds)

@@ -33,6 +33,8 @@ class Job:
     branches: Sequence[Branch]
     priority: Priority
     keep: Keep | None = None
+    realm: str = ""
+    """It shares cells only with jobs of the same one."""
     on_token: Callable[[int], object] | None = None
     """Called on the engine's thread with each generated token."""
     resumed: bool = False

@@ -4,6 +4,7 @@ import hashlib
 import importlib.util
 import logging
 import re
+import sys
 import threading
 from concurrent.futures import Future
 from dataclasses import dataclass
@@ -140,6 +141,7 @@ def quantization(kind: str | None, dtype: torch.dtype) -> dict[str, Any]:
         return {}
     if importlib.util.find_spec("bitsandbytes") is None:
         raise UnusableModel("--quantize needs bitsandbytes: install headstart's `quantize` extra")
+    _import_bitsandbytes()
     # It warns of a cast to float16 in every layer of every pass.
     logging.getLogger("bitsandbytes.autograd").setLevel(logging.ERROR)
     options: dict[str, dict[str, Any]] = {
@@ -148,6 +150,19 @@ def quantization(kind: str | None, dtype: torch.dtype) -> dict[str, Any]:
         "int8": {"load_in_8bit": True, "llm_int8_threshold": 0.0},
     }
     return {"quantization_config": transformers.BitsAndBytesConfig(**options[kind])}
+
+
+def _import_bitsandbytes() -> None:
+    """On some CPUs it would fetch a kernel from the model hub through `kernels`, and run it."""
+    if "bitsandbytes" not in sys.modules:
+        modules: dict[str, Any] = sys.modules
+        kernels, modules["kernels"] = modules.get("kernels"), None
+        logging.getLogger("bitsandbytes.backends.cpu.ops").setLevel(logging.ERROR)
+        try:
+            importlib.import_module("bitsandbytes")
+        finally:
+            del modules["kernels"]
+            modules.update({"kernels": kernels} if kernels else {})
 
 
 def _weight_files(folder: Path) -> list[Path]:

@@ -28,3 +28,8 @@ def free_dropped_models() -> None:
     gc.collect()
     return_freed_memory()
     torch.cuda.empty_cache()
+
+
+def out_of_memory(error: Exception) -> bool:
+    """On a CPU, torch raises a plain RuntimeError."""
+    return isinstance(error, MemoryError | torch.OutOfMemoryError) or "can't allocate memory" in str(error)

@@ -143,7 +143,7 @@ class Scheduler:
         return pieces
 
     def _admit(self, job: Job) -> bool:
-        matched = self.tree.match(job.trunk)
+        matched = self.tree.match(job.trunk, job.realm)
         # Letting go of the outdated end of the session's last trunk first lets the new tokens take its place.
         self._keep(job, matched)
         needed = len(job.trunk) - matched.end + job.branch_cells

@@ -39,11 +39,13 @@ def path_of(collection: str, *names: str) -> str:
 
 
 class Client:
-    def __init__(self, url: str) -> None:
+    def __init__(self, url: str, api_key: str | None = None) -> None:
         self.url = url if "://" in url else f"http://{url}"
+        self.api_key = api_key
         with self._reaching_server():
             # The server bounds every wait.
-            self._http = httpx2.Client(base_url=self.url, timeout=httpx2.Timeout(None, connect=5))
+            headers = {"Authorization": f"Bearer {api_key}"} if api_key else {}
+            self._http = httpx2.Client(base_url=self.url, headers=headers, timeout=httpx2.Timeout(None, connect=5))
 
     def __enter__(self) -> Self:
         return self

@@ -6,33 +6,41 @@ import importlib
 import logging
 import signal
 import socket
+import sys
 from collections.abc import AsyncIterator, Iterator
-from contextlib import AsyncExitStack, asynccontextmanager, contextmanager, nullcontext
+from contextlib import AsyncExitStack, asynccontextmanager, contextmanager, suppress
+from urllib.parse import unquote, urlsplit
 
+import prometheus_client
 import uvicorn
 from starlette.types import ASGIApp
 
-from headstart.infra.repeating import in_background
+from headstart.infra import logs
+from headstart.infra.gpu import GpuMetrics
+from headstart.infra.repeating import in_background, repeat
 from headstart.infra.settings import ModelSettings, ServerSettings
-from headstart.infra.store.base import Store, WorkerInfo
+from headstart.infra.store.base import Store
 from headstart.infra.store.embedded import EmbeddedStore
 from headstart.infra.store.redis import RedisStore
-from headstart.infra.subscriptions import Subscriptions
-from headstart.ingest.feeds import Feeds
-from headstart.query_gateway.app import Gateway, create_app
-from headstart.query_gateway.event_hub import EventHub
-from headstart.query_gateway.routing import LocalWorker, Router
-from headstart.query_gateway.usage_log import UsageLog
+from headstart.query_gateway.app import Application
+from headstart.query_gateway.fleet import Fleet, LocalWorker
+from headstart.query_gateway.guard import Guard, keys_of
+from headstart.schemas.config import Config
 from headstart.schemas.errors import Unavailable
 
 log = logging.getLogger(__name__)
 
-DRAIN_SECONDS = 5
+DRAIN_SECONDS = 15
 KEEP_ALIVE_SECONDS = 75
+OPEN_FILES = 65536
+SHORTEST_HIDDEN = 6
 
 
-def run(settings: ServerSettings, *, gateway: bool) -> None:
+def run(settings: ServerSettings, *, gateway: bool, log_format: logs.LogFormat = "text") -> None:
     """Serves until SIGINT or SIGTERM."""
+    logs.configure(log_format, _secrets(settings))
+    _allow_many_connections()
+    prometheus_client.REGISTRY.register(GpuMetrics())
 
     async def serve() -> None:
         if task := asyncio.current_task():
@@ -53,55 +61,73 @@ def run(settings: ServerSettings, *, gateway: bool) -> None:
 @asynccontextmanager
 async def running(settings: ServerSettings, *, gateway: bool) -> AsyncIterator[str]:
     """Yields the process's URL once it is ready. It listens from the start, so health checks pass meanwhile."""
+    guard, config = Guard(settings), settings.config or Config()
     async with AsyncExitStack() as stack:
         listener = stack.enter_context(_listen(settings.host, settings.port))
         url = _url(settings.host, listener.getsockname()[1])
-        store = await RedisStore.open(settings.redis) if settings.redis else EmbeddedStore(settings.data_dir)
+        store = await _open_store(settings)
         stack.push_async_callback(store.close)
-        local = LocalWorker((settings.advertise or url).rstrip("/")) if settings.model else None
-        router = Router(store, local)
-        stack.push_async_callback(router.close)
+        fleet = Fleet(store, LocalWorker((settings.advertise or url).rstrip("/")) if settings.model else None)
+        stack.push_async_callback(fleet.close)
         # Entered before the HTTP server, so that requests drain while the worker is still there.
         worker_stack = await stack.enter_async_context(AsyncExitStack())
-        public = Gateway(EventHub(store.bus), UsageLog(store.bus)) if gateway else None
-        await stack.enter_async_context(_serving(create_app(store, router, local, public), listener))
-        if public:
-            await stack.enter_async_context(in_background(*public.chores()))
-            stack.callback(public.events.close)
-        if local and settings.model:
+        application = Application(fleet, guard, config, gateway=gateway)
+        await stack.enter_async_context(_serving(application.front, listener))
+        await stack.enter_async_context(in_background(*application.chores()))
+        stack.callback(application.end_event_streams)
+        if fleet.local and settings.model:
             log.info("listening at %s", url)
-            await worker_stack.enter_async_context(_working(settings, settings.model, store, local, router))
+            await worker_stack.enter_async_context(_working(settings, settings.model, fleet, fleet.local))
         yield url
+
+
+async def _open_store(settings: ServerSettings) -> Store:
+    if not settings.redis:
+        return EmbeddedStore(settings.data_dir)
+    store = await RedisStore.open(settings.redis)
+    for warning in await store.link.warnings():
+        log.warning("%s", warning)
+    return store
 
 
 @asynccontextmanager
 async def _working(
-    settings: ServerSettings, model_settings: ModelSettings, store: Store, local: LocalWorker, router: Router
+    settings: ServerSettings, model_settings: ModelSettings, fleet: Fleet, local: LocalWorker
 ) -> AsyncIterator[None]:
     # A gateway never gets here, and so never imports torch. That import takes seconds, so it has a thread.
-    await asyncio.to_thread(importlib.import_module, "headstart.worker.worker")
+    await asyncio.to_thread(importlib.import_module, "headstart.worker.host")
     from headstart.engine.engine import Engine
     from headstart.engine.loading import start_loading
-    from headstart.worker.audience import Audience
-    from headstart.worker.services import Services
-    from headstart.worker.worker import Worker
+    from headstart.worker.declaring import Declarer
+    from headstart.worker.host import Host
 
     model = await asyncio.wrap_future(start_loading(model_settings))
     log.info("the KV pool holds %d cells on %s", model.runner.pool.cells, model.runner.pool.device)
-    feeds = Feeds(settings.kafka, Subscriptions(store), router) if settings.kafka else None
-    audience = Audience(store.bus, lambda name: feeds.output_of(name) if feeds else None)
+    declarer = Declarer(settings.config or Config(), fleet)
     with Engine(model) as engine:
-        info = WorkerInfo(address=local.address, kafka=feeds is not None)
-        worker = Worker(info, Services(engine, store, audience, settings.data_dir))
-        async with feeds.running() if feeds else nullcontext(), worker.running():
-            local.worker = worker
-            if feeds:
-                feeds.consuming.set()
-            try:
+        async with Host(engine, fleet, local, settings).running():
+            await declarer.declare()
+            async with in_background(repeat("applying the config", declarer.declare, 1)):
                 yield
-            finally:
-                # Or a record that is still being consumed could take a session on again.
-                local.worker = None
+
+
+def _secrets(settings: ServerSettings) -> list[str]:
+    secrets = [entry.key for entry in keys_of(settings)] + [settings.kafka.password if settings.kafka else None]
+    with suppress(ValueError):
+        secrets += [password := urlsplit(settings.redis or "").password, password and unquote(password)]
+    # One of a few characters would hide ordinary words, and so give itself away.
+    return [secret for secret in secrets if secret and len(secret) >= SHORTEST_HIDDEN]
+
+
+def _allow_many_connections() -> None:
+    """The usual limit of 1,024 open files would not hold 1,000 clients."""
+    if sys.platform != "win32":
+        import resource
+
+        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        with suppress(ValueError, OSError):
+            wanted = OPEN_FILES if hard == resource.RLIM_INFINITY else min(hard, OPEN_FILES)
+            resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, wanted), hard))
 
 
 class _HttpServer(uvicorn.Server):

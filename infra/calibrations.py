@@ -1,6 +1,7 @@
 """Where calibrations are kept: as files in the data folder, and in the store for workers elsewhere.
 
-Their audits are kept in the store, so that a shut gate is shut for every worker and after a restart.
+Their audits are kept in the store, so that a shut gate is shut for every worker and after a restart. Tenants
+share calibrations but not audits, or one's odd prices could shut another's gate.
 """
 
 import logging
@@ -10,9 +11,9 @@ from functools import lru_cache
 from pathlib import Path
 
 from headstart.infra.store.base import Store
-from headstart.schemas.base import validated
+from headstart.schemas.base import restored
 from headstart.schemas.calibration import Calibration
-from headstart.schemas.errors import InvalidInput
+from headstart.schemas.errors import UnreadableState
 from headstart.sessions.audit import Evidence
 from headstart.sessions.interpreter import Trust
 
@@ -25,8 +26,12 @@ def folder(data_dir: Path) -> Path:
     return data_dir / "calibrations"
 
 
+def path_of(key: str, data_dir: Path) -> Path:
+    return folder(data_dir) / f"{key}.json"
+
+
 def save_to_folder(calibration: Calibration, data_dir: Path) -> Path:
-    path = folder(data_dir) / f"{calibration.key}.json"
+    path = path_of(calibration.key, data_dir)
     path.parent.mkdir(parents=True, exist_ok=True)
     # A running worker must never read half a file.
     partial = path.with_suffix(f".{uuid.uuid4().hex}.partial")
@@ -40,7 +45,7 @@ async def save_to_store(calibration: Calibration, store: Store) -> None:
 
 async def find(trend_keys: Iterable[str], data_dir: Path, store: Store) -> dict[str, Trust]:
     """For each key, the calibrations of its trend and of its choice questions. Of two copies, the newer."""
-    copies = [_parse(row.encode(), f"{key} in the store") for key, row in (await store.table(TABLE)).items()]
+    copies = [_parse(row.encode(), f"{key} in the store") for key, row in (await store.root.table(TABLE)).items()]
     copies += [_parse(_read(path), str(path)) for path in folder(data_dir).glob("*.json")]
     newest = {copy.key: copy for copy in sorted(filter(None, copies), key=lambda copy: copy.created)}
     shut = await store.table(SHUT_GATES)
@@ -54,7 +59,7 @@ async def find(trend_keys: Iterable[str], data_dir: Path, store: Store) -> dict[
 
 
 async def evidence(calibration: Calibration, store: Store) -> Evidence:
-    return Evidence.model_validate_json((await store.table(AUDITS)).get(_audit_key(calibration), "{}"))
+    return restored(Evidence, (await store.table(AUDITS)).get(_audit_key(calibration), "{}"), "a gate's audit")
 
 
 async def save_evidence(calibration: Calibration, found: Evidence, store: Store) -> None:
@@ -81,7 +86,7 @@ def _read(path: Path) -> bytes:
 @lru_cache(1024)  # which also keeps a warning from being repeated
 def _parse(content: bytes, source: str) -> Calibration | None:
     try:
-        return validated(Calibration, content, source)
-    except InvalidInput as error:
-        log.warning("ignoring a calibration that is damaged, or from a newer release: %s", error)
+        return restored(Calibration, content, source)
+    except UnreadableState as error:
+        log.warning("ignoring a calibration: %s", error)
         return None

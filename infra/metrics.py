@@ -1,8 +1,19 @@
 """This process's Prometheus metrics. No label holds users' text."""
 
-from prometheus_client import Counter, Gauge, Summary
+from prometheus_client import Counter, Gauge, Histogram, Summary
 
-ANSWERS = Counter("headstart_answers", "Answers computed or read from the store here.", ["path"])
+LATENCIES = (0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.01, 0.025, 0.05, 0.1, 0.25, 1, 2.5, 10)
+
+ANSWER_SECONDS = Histogram("headstart_answer_seconds", "From a query to its answer.", ["path"], buckets=LATENCIES)
+REFUSALS = Counter("headstart_refusals", "Requests that got an error, by its code.", ["code"])
+REQUESTS = Gauge("headstart_requests_in_flight", "Requests and event streams that are open.")
+QUERIES = Gauge("headstart_queries_waiting", "Queries and chats that need the model.")
+GATES = Counter("headstart_gate_decisions", "Pre-positions, by whether the gate fired.", ["fired"])
+SESSIONS = Gauge("headstart_sessions", "Sessions that this worker owns.")
+KAFKA_LAG = Gauge("headstart_kafka_lag", "Messages not yet read in this worker's partitions.")
+LOST_MESSAGES = Counter("headstart_lost_messages", "Offsets that Kafka deleted before they were read.")
+VERSION_LAG = Gauge("headstart_sessions_behind", "Sessions whose newest version is not yet pre-positioned.")
+ERA = Gauge("headstart_store_era", "Rises when Redis may have lost writes.")
 RECORDS = Counter("headstart_records", "Records judged, by outcome.", ["outcome"])
 BAD_MESSAGES = Counter("headstart_bad_messages", "Kafka messages that were skipped, in whole or in part.")
 PRE_POSITIONS = Counter("headstart_pre_positions", "Pre-positions, by outcome.", ["outcome"])

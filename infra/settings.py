@@ -8,12 +8,15 @@ from platformdirs import user_data_path
 
 if TYPE_CHECKING:
     from headstart.infra.broker import Broker
+    from headstart.schemas.config import Config
 
 # docs/quality.md gives the reasons.
 DEFAULT_MODELS = {"cpu": "HuggingFaceTB/SmolLM2-135M-Instruct", "cuda": "HuggingFaceTB/SmolLM2-1.7B-Instruct"}
 DEFAULT_HOST = "127.0.0.1"
 DEFAULT_PORT = 8000
 DEFAULT_WORKER_PORT = 8001
+DEFAULT_MAX_SESSIONS = 20_000
+DEFAULT_MAX_QUERIES = 256
 DEFAULT_URL = f"http://{DEFAULT_HOST}:{DEFAULT_PORT}"
 
 
@@ -36,9 +39,15 @@ class ServerSettings:
     host: str = DEFAULT_HOST
     port: int = DEFAULT_PORT
     data_dir: Path = field(default_factory=default_data_dir)
-    redis: str | None = None
+    redis: str | None = field(default=None, repr=False)
     kafka: "Broker | None" = None
     advertise: str | None = None
     """The URL at which gateways reach this worker, where that is not its host and port."""
     model: ModelSettings | None = None
     """None for a gateway alone."""
+    config: "Config | None" = None
+    api_key: str | None = field(default=None, repr=False)
+    allow_unauthenticated: bool = False
+    allow_host: tuple[str, ...] = ()
+    max_sessions: int = DEFAULT_MAX_SESSIONS
+    max_queries: int = DEFAULT_MAX_QUERIES

@@ -9,13 +9,14 @@ from typing import Literal
 from pydantic import Field
 
 from headstart.infra.store.base import Store
-from headstart.schemas.base import Schema
-from headstart.schemas.errors import KafkaNotConfigured, KeyReused, NotFound
-from headstart.schemas.subscriptions import StoredSubscription, SubscriptionInfo
+from headstart.schemas.base import Schema, restored
+from headstart.schemas.errors import KafkaNotConfigured, KeyReused, LimitReached, NotFound
+from headstart.schemas.subscriptions import DEAD_LETTERS, Floor, StoredSubscription, SubscriptionInfo
 from headstart.sessions.prompt import digest
 
 TABLE = "subscriptions"
 RECEIPTS_KEPT = 16
+MAX_SUBSCRIPTIONS = 100
 
 
 class _Receipt(Schema):
@@ -33,7 +34,15 @@ class _Row(Schema):
 
 class Subscriptions:
     def __init__(self, store: Store) -> None:
-        self._store = store
+        self.store = store
+        self._seen: dict[str, str] = {}
+
+    async def restore_lost(self) -> None:
+        """Even a deleted subscription keeps its row. So one that an earlier call saw, and that is gone, was lost."""
+        rows = await self.store.table(TABLE)
+        if lost := {name: row for name, row in self._seen.items() if name not in rows}:
+            await self.store.put(TABLE, lost)
+        self._seen |= rows
 
     async def all(self) -> dict[str, StoredSubscription]:
         return {name: row.current for name, row in sorted((await self._rows()).items()) if row.current}
@@ -43,17 +52,22 @@ class Subscriptions:
             return found
         raise NotFound(f"there is no subscription {name!r}")
 
-    async def put(self, subscription: SubscriptionInfo, key: str | None = None) -> None:
+    async def put(self, subscription: SubscriptionInfo, key: str | None = None) -> SubscriptionInfo:
+        if self.store is not self.store.root and subscription.dead_letters == DEAD_LETTERS:
+            subscription = subscription.model_copy(update={"dead_letters": f"{self.store.tenant}.dead-letters"})
         row, receipt = await self._row(subscription.name), _Receipt(deleted=False, reply=subscription)
         if key and (earlier := row.receipts.get(digest(key))):
             if earlier != receipt:
                 raise KeyReused()
-            return
-        workers = await self._store.workers()
+            return subscription
+        if not row.current and len(await self.all()) >= MAX_SUBSCRIPTIONS:
+            raise LimitReached(f"there can be {MAX_SUBSCRIPTIONS} subscriptions: let one read several topics")
+        workers = await self.store.workers()
         if workers and not any(worker.kafka for worker in workers):
             raise KafkaNotConfigured("no worker reads Kafka: start the server with --kafka HOST:PORT")
         first = StoredSubscription(generation=uuid.uuid4().hex, created=datetime.now(UTC), subscription=subscription)
         await self._write(row, (row.current or first).model_copy(update={"subscription": subscription}), key, receipt)
+        return subscription
 
     async def delete(self, name: str, key: str | None = None) -> SubscriptionInfo:
         row = await self._row(name)
@@ -64,32 +78,34 @@ class Subscriptions:
         stored = await self.get(name)
         await self._write(row, None, key, _Receipt(deleted=True, reply=stored.subscription))
         for table in (_floors_table(stored), _marks_table(stored)):
-            await self._store.delete(table, list(await self._store.table(table)))
+            await self.store.delete(table, list(await self.store.table(table)))
         return stored.subscription
 
-    async def floors(self, stored: StoredSubscription) -> dict[str, int]:
-        """By topic:partition, the offset below which every session has committed."""
-        return {source: int(floor) for source, floor in (await self._store.table(_floors_table(stored))).items()}
+    async def floors(self, stored: StoredSubscription) -> dict[str, Floor]:
+        """By topic:partition."""
+        rows = await self.store.table(_floors_table(stored))
+        return {source: restored(Floor, floor, f"the floor of {source}") for source, floor in rows.items()}
 
-    async def set_floors(self, stored: StoredSubscription, floors: Mapping[str, int]) -> None:
-        await self._store.put(_floors_table(stored), {source: str(floor) for source, floor in floors.items()})
+    async def set_floors(self, stored: StoredSubscription, floors: Mapping[str, Floor]) -> None:
+        await self.store.put(_floors_table(stored), {source: each.model_dump_json() for source, each in floors.items()})
 
     async def mark_zero_lag(self, stored: StoredSubscription, sources: Iterable[str]) -> None:
         """Says that all is committed which these partitions held at some moment since their last mark."""
         if marks := dict.fromkeys(sources, uuid.uuid4().hex):
-            await self._store.put(_marks_table(stored), marks)
+            await self.store.put(_marks_table(stored), marks)
 
     async def zero_lag_marks(self) -> dict[str, dict[str, str]]:
         """By subscription, and then by topic:partition."""
-        return {name: await self._store.table(_marks_table(stored)) for name, stored in (await self.all()).items()}
+        return {name: await self.store.table(_marks_table(stored)) for name, stored in (await self.all()).items()}
 
     async def sessions_of(self, name: str) -> set[str]:
         """The sessions that a subscription has fed."""
-        snapshots = await asyncio.gather(*map(self._store.snapshot, await self._store.sessions()))
+        snapshots = await asyncio.gather(*map(self.store.snapshot, await self.store.sessions()))
         return {snapshot.checkpoint.id for snapshot in snapshots if name in snapshot.checkpoint.templates}
 
     async def _rows(self) -> dict[str, _Row]:
-        return {name: _Row.model_validate_json(row) for name, row in (await self._store.table(TABLE)).items()}
+        rows = await self.store.table(TABLE)
+        return {name: restored(_Row, row, f"subscription {name!r}") for name, row in rows.items()}
 
     async def _row(self, name: str) -> _Row:
         return (await self._rows()).get(name, _Row())
@@ -97,7 +113,8 @@ class Subscriptions:
     async def _write(self, row: _Row, current: StoredSubscription | None, key: str | None, receipt: _Receipt) -> None:
         receipts = [*row.receipts.items(), *([(digest(key), receipt)] if key else [])]
         written = _Row(current=current, receipts=dict(receipts[-RECEIPTS_KEPT:]))
-        await self._store.put(TABLE, {receipt.reply.name: written.model_dump_json()})
+        await self.store.enrol()
+        await self.store.put(TABLE, {receipt.reply.name: written.model_dump_json()})
 
 
 def _floors_table(stored: StoredSubscription) -> str:

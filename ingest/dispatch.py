@@ -3,7 +3,7 @@
 import asyncio
 import logging
 from collections import defaultdict
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable, Sequence
 
 from aiokafka import ConsumerRecord, TopicPartition
 
@@ -39,9 +39,11 @@ class Dispatcher:
         self._subscription, self._its_sessions, self._dead_letters = subscription, its_sessions, dead_letters
         self._template = Template(profile=subscription.profile, standing=subscription.standing)
         self._wanted = subscription.symbols and frozenset(subscription.symbols)
+        self._messages: dict[tuple[str, int, int], ConsumerRecord] = {}
         self._bad = 0
 
-    async def feeds(self, messages: Iterable[ConsumerRecord]) -> dict[str, Feed]:
+    async def feeds(self, messages: Sequence[ConsumerRecord], logs: dict[str, str], era: int) -> dict[str, Feed]:
+        self._messages = {(message.topic, message.partition, message.offset): message for message in messages}
         self._bad, routed = 0, []
         for count, message in enumerate(messages, 1):
             routed.append((message, self._route(message)))
@@ -58,10 +60,13 @@ class Dispatcher:
                 deliveries[session_id].append(Delivery(**place, records=its_own))
             if count % MESSAGES_AT_ONCE == 0:
                 await asyncio.sleep(0)
-        return {
-            session_id: Feed(subscription=self._subscription.name, template=self._template, deliveries=its_own)
-            for session_id, its_own in deliveries.items()
-        }
+        feed = Feed(subscription=self._subscription.name, template=self._template, deliveries=[], logs=logs, era=era)
+        return {key: feed.model_copy(update={"deliveries": its_own}) for key, its_own in deliveries.items()}
+
+    def refuse(self, feed: Feed, reason: str) -> None:
+        """Sets aside the messages behind one of the last poll's feeds."""
+        for delivery in feed.deliveries:
+            self._set_aside(self._messages[delivery.topic, delivery.partition, delivery.offset], [reason])
 
     def _route(self, message: ConsumerRecord) -> Routed:
         if message.value is None:

@@ -1,76 +1,109 @@
 """Assembles the HTTP application of a gateway, a worker, or both."""
 
 from collections.abc import Coroutine
-from dataclasses import dataclass
 from http import HTTPStatus
 from importlib.metadata import version
 from typing import Any
 
 import prometheus_client
-from fastapi import FastAPI, Request, Response
+from fastapi import APIRouter, Depends, FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
+from fastapi.security import HTTPBearer
 from starlette.exceptions import HTTPException
-from starlette.types import ASGIApp
 
 from headstart.infra.repeating import repeat
-from headstart.infra.store.base import Store
 from headstart.infra.subscriptions import Subscriptions
 from headstart.query_gateway.event_hub import EventHub
 from headstart.query_gateway.event_routes import event_routes
-from headstart.query_gateway.front import Front
+from headstart.query_gateway.fast_path import FastPath
+from headstart.query_gateway.fleet import Fleet
+from headstart.query_gateway.front import Front, Site
+from headstart.query_gateway.guard import Guard
 from headstart.query_gateway.remote import worker_routes
 from headstart.query_gateway.replies import error_response, json_response
-from headstart.query_gateway.routing import LocalWorker, Router
+from headstart.query_gateway.routing import Router
 from headstart.query_gateway.session_routes import session_routes
 from headstart.query_gateway.subscription_routes import subscription_routes
 from headstart.query_gateway.usage_log import FLUSH_SECONDS, UsageLog
+from headstart.schemas.access import Tenant
+from headstart.schemas.config import Config
 from headstart.schemas.errors import ErrorDetail, ErrorReply, HeadstartError, InvalidInput
 
+# For the OpenAPI document alone. The front has checked the key.
+_KEYED = [Depends(HTTPBearer(auto_error=False, description="An API key, if the server has any."))]
 
-@dataclass(frozen=True)
-class Gateway:
-    """What only a process with the public routes has."""
 
-    events: EventHub
-    usage: UsageLog
+class Application:
+    """Each tenant gets routes of its own over a store of its own, so no route has to keep tenants apart."""
+
+    def __init__(self, fleet: Fleet, guard: Guard, config: Config, *, gateway: bool) -> None:
+        self._fleet, self._config = fleet, config
+        self._feeds: list[tuple[EventHub, UsageLog]] = []
+        bare = Site(self._with_operations())
+        sites = {name: self._public(name) if gateway else bare for name in config.tenant_names}
+        internal = _app()
+        if fleet.local:
+            internal.include_router(worker_routes(fleet.local.of_tenant))
+        self.front = Front(guard, sites, Site(internal), fleet.local.token if fleet.local else "")
 
     def chores(self) -> list[Coroutine[Any, Any, None]]:
-        return [self.events.run(), repeat("reporting hits", self.usage.flush, FLUSH_SECONDS)]
+        reports = [repeat("reporting hits", usage.flush, FLUSH_SECONDS) for _, usage in self._feeds]
+        return [*reports, *(events.run() for events, _ in self._feeds)]
+
+    def end_event_streams(self) -> None:
+        for events, _ in self._feeds:
+            events.close()
+
+    def _public(self, tenant: str) -> Site:
+        app, router = self._with_operations(), Router(self._fleet, tenant)
+        store = router.store
+        events, usage = EventHub(store.bus), UsageLog(store.bus)
+        self._feeds.append((events, usage))
+        for routes in (
+            session_routes(store, router, usage),
+            event_routes(store, events, usage),
+            subscription_routes(Subscriptions(store), self._config.tenants.get(tenant, Tenant())),
+        ):
+            app.include_router(routes, dependencies=_KEYED)
+        return Site(app, FastPath(store, usage))
+
+    def _with_operations(self) -> FastAPI:
+        app, routes = _app(), APIRouter(tags=["operations"])
+
+        @routes.get("/healthz")
+        async def health() -> dict[str, str]:
+            """503 if only a restart will help."""
+            if self._fleet.local and self._fleet.local.host:
+                self._fleet.local.host.check_alive()
+            return {"status": "ok"}
+
+        @routes.get("/readyz")
+        async def readiness() -> dict[str, str]:
+            """503 until queries can be answered."""
+            await self._fleet.check_ready()
+            return {"status": "ready"}
+
+        @routes.get("/metrics", response_class=Response, dependencies=_KEYED)
+        async def prometheus_metrics() -> Response:
+            return Response(prometheus_client.generate_latest(), media_type=prometheus_client.CONTENT_TYPE_LATEST)
+
+        app.include_router(routes)
+        return app
 
 
-def create_app(store: Store, router: Router, local: LocalWorker | None, gateway: Gateway | None) -> ASGIApp:
+def _app() -> FastAPI:
     # FastAPI's own documentation pages load their scripts from the internet.
     app = FastAPI(
         title="headstart",
         version=version("headstart"),
         docs_url=None,
         redoc_url=None,
+        redirect_slashes=False,
         responses={"4XX": {"model": ErrorReply}, "5XX": {"model": ErrorReply}},
     )
     for kind in (HeadstartError, RequestValidationError, HTTPException, Exception):
         app.add_exception_handler(kind, _report)
-
-    @app.get("/healthz", tags=["operations"])
-    async def health() -> dict[str, str]:
-        return {"status": "ok"}
-
-    @app.get("/readyz", tags=["operations"])
-    async def readiness() -> dict[str, str]:
-        """503 until queries can be answered."""
-        await router.check_ready()
-        return {"status": "ready"}
-
-    @app.get("/metrics", tags=["operations"], response_class=Response)
-    async def prometheus_metrics() -> Response:
-        return Response(prometheus_client.generate_latest(), media_type=prometheus_client.CONTENT_TYPE_LATEST)
-
-    if local:
-        app.include_router(worker_routes(local))
-    if gateway:
-        app.include_router(session_routes(store, router, gateway.usage))
-        app.include_router(event_routes(store, gateway.events, gateway.usage))
-        app.include_router(subscription_routes(Subscriptions(store)))
-    return Front(app, store, gateway.usage if gateway else None)
+    return app
 
 
 async def _report(request: Request, error: Exception) -> Response:

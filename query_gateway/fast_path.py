@@ -5,6 +5,7 @@ answers were turned into a reply, so nothing here can go stale.
 """
 
 import re
+import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import lru_cache
@@ -37,7 +38,7 @@ class _Reply:
     body: bytes
     version: int
     field: str
-    count: Callable[[], None]
+    observe: Callable[[float], None]
 
 
 class FastPath:
@@ -47,21 +48,20 @@ class FastPath:
 
     async def reply(self, raw_path: bytes, body: bytes) -> bytes | None:
         """None leaves the request to the routes."""
-        short = len(raw_path) + len(body) <= LONGEST_REMEMBERED
+        started, short = time.perf_counter(), len(raw_path) + len(body) <= LONGEST_REMEMBERED
         if not (request := (self._parse if short else _parse)(raw_path, body)):
             return None
         session_id, query = request.session_id, request.query
         # These depend on more than the stored answers: on the clock, or on a second read.
         if not short or query.max_lag or query.max_data_age_ms is not None:
-            answer = await ready.ready_answer(self._store, session_id, query, self._usage.hit)
-            reply = answer and _encode("", answer)
+            found = await ready.look_up(self._store, session_id, query)
+            reply = found and _encode(*found)
         else:
-            stored = await ready.in_time(query, self._store.ready(session_id, request.fields))
-            if reply := self._reply(request, *stored):
-                self._usage.hit(session_id, reply.version, reply.field)
+            reply = self._reply(request, *await ready.in_time(query, self._store.ready(session_id, request.fields)))
         if not reply:
             return None
-        reply.count()
+        self._usage.hit(session_id, reply.version, reply.field)
+        reply.observe(time.perf_counter() - started)
         return reply.body
 
 
@@ -83,4 +83,5 @@ def _reply(request: _Request, *stored: str | None) -> _Reply | None:
 
 
 def _encode(field: str, answer: Answer) -> _Reply:
-    return _Reply(answer.model_dump_json().encode(), answer.version, field, metrics.ANSWERS.labels(answer.path).inc)
+    observe = metrics.ANSWER_SECONDS.labels(answer.path).observe
+    return _Reply(answer.model_dump_json().encode(), answer.version, field, observe)

@@ -17,9 +17,16 @@ OnHit = Callable[[str, int, str], object]
 
 
 async def ready_answer(store: Store, session_id: str, query: Query, on_hit: OnHit) -> Answer | None:
-    """One read of the store, unless `max_lag` calls for a second. None sends the query on to the engine."""
-    if not serving.may_be_ready(query):
+    """None sends the query on to the engine."""
+    if not serving.may_be_ready(query) or not (found := await look_up(store, session_id, query)):
         return None
+    field, answer = found
+    on_hit(session_id, answer.version, field)
+    return answer
+
+
+async def look_up(store: Store, session_id: str, query: Query) -> tuple[str, Answer] | None:
+    """The field and its answer. One read of the store, unless `max_lag` calls for a second."""
     fields = serving.fields_for(query)
 
     async def look() -> tuple[str, Answer] | None:
@@ -29,12 +36,7 @@ async def ready_answer(store: Store, session_id: str, query: Query, on_hit: OnHi
             found = pick(query, fields, [snapshot.latest.get(field) for field in fields], snapshot.version)
         return found
 
-    found = await in_time(query, look())
-    if not found:
-        return None
-    field, answer = found
-    on_hit(session_id, answer.version, field)
-    return answer
+    return await in_time(query, look())
 
 
 async def in_time(query: Query, work: Awaitable[T]) -> T:

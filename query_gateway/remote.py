@@ -1,6 +1,9 @@
-"""The channel between gateways and workers: a worker's routes, and the calls to them. Not a public interface."""
+"""The channel between gateways and workers: a worker's routes, and the calls to them. Not a public interface.
 
-from collections.abc import AsyncIterator
+A caller shows the token that the worker keeps in the store. Whoever can read that could change the sessions anyway.
+"""
+
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 from functools import partial
 
@@ -9,9 +12,10 @@ from fastapi import APIRouter, Request, Response
 
 from headstart.query_gateway.reading_replies import checked, take_event
 from headstart.query_gateway.replies import answer_response
+from headstart.schemas.access import TenantName
 from headstart.schemas.answers import Answer
 from headstart.schemas.base import Name, Schema
-from headstart.schemas.errors import NotOwner
+from headstart.schemas.errors import NotOwner, Unauthorized
 from headstart.schemas.mutations import Mutation, OnText, Owner
 from headstart.schemas.queries import Query
 from headstart.schemas.sessions import Outcome
@@ -19,41 +23,49 @@ from headstart.schemas.sessions import Outcome
 MUTATE_PATH, QUERY_PATH = "/internal/mutate", "/internal/query"
 
 
-class _MutateCall(Schema):
+class _Call(Schema):
+    tenant: TenantName
+
+
+class _MutateCall(_Call):
     session: Name
     mutation: Mutation
     key: str | None = None
 
 
-class _QueryCall(Schema):
+class _QueryCall(_Call):
     session: Name
     query: Query
 
 
-def worker_routes(worker: Owner) -> APIRouter:
+def worker_routes(worker_of: Callable[[str], Awaitable[Owner]]) -> APIRouter:
     routes = APIRouter(include_in_schema=False)
 
     @routes.post(MUTATE_PATH)
     async def mutate(call: _MutateCall) -> Outcome:
-        return await worker.mutate(call.session, call.mutation, call.key)
+        return await (await worker_of(call.tenant)).mutate(call.session, call.mutation, call.key)
 
     @routes.post(QUERY_PATH)
     async def query(call: _QueryCall, request: Request) -> Response:
+        worker = await worker_of(call.tenant)
         return await answer_response(request, partial(worker.query, call.session, call.query), call.query.stream)
 
     return routes
 
 
 class RemoteWorker:
-    def __init__(self, http: httpx2.AsyncClient, address: str) -> None:
-        self._http, self._address = http, address
+    def __init__(self, http: httpx2.AsyncClient, address: str, token: str, tenant: str) -> None:
+        self._http, self._address, self._tenant = http, address, tenant
+        self._headers = {"Authorization": f"Bearer {token}"}
 
     async def mutate(self, session_id: str, mutation: Mutation, key: str | None = None) -> Outcome:
-        async with self._call(MUTATE_PATH, _MutateCall(session=session_id, mutation=mutation, key=key)) as response:
+        call = _MutateCall(tenant=self._tenant, session=session_id, mutation=mutation, key=key)
+        async with self._call(MUTATE_PATH, call) as response:
             return Outcome.model_validate_json(await response.aread())
 
     async def query(self, session_id: str, query: Query, on_text: OnText | None = None) -> Answer:
-        call = _QueryCall(session=session_id, query=query.model_copy(update={"stream": on_text is not None}))
+        query = query.model_copy(update={"stream": on_text is not None})
+        call = _QueryCall(tenant=self._tenant, session=session_id, query=query)
         async with self._call(QUERY_PATH, call) as response:
             if on_text is None:
                 return Answer.model_validate_json(await response.aread())
@@ -66,10 +78,10 @@ class RemoteWorker:
     async def _call(self, path: str, call: Schema) -> AsyncIterator[httpx2.Response]:
         body = call.model_dump_json(exclude_none=True)
         try:
-            async with self._http.stream("POST", self._address + path, content=body) as response:
+            async with self._http.stream("POST", self._address + path, content=body, headers=self._headers) as response:
                 if not response.is_success:
                     await response.aread()
                     checked(response)
                 yield response
-        except httpx2.TransportError as error:
+        except (httpx2.TransportError, Unauthorized) as error:
             raise NotOwner(f"the worker at {self._address} cannot be reached: {error!r}") from error

@@ -7,8 +7,9 @@ from fastapi import Request, Response
 from fastapi.responses import StreamingResponse
 from pydantic import BaseModel
 
+from headstart.infra import metrics
 from headstart.schemas.answers import Answer, TextPiece
-from headstart.schemas.errors import HeadstartError, Unavailable
+from headstart.schemas.errors import HeadstartError, Overloaded, Unauthorized, Unavailable
 from headstart.schemas.mutations import OnText
 
 Asking = Callable[[OnText | None], Awaitable[Answer]]
@@ -20,8 +21,11 @@ def json_response(model: BaseModel, status: int = 200) -> Response:
 
 def error_response(error: HeadstartError) -> Response:
     response = json_response(error.reply(), error.status)
-    if isinstance(error, Unavailable):
+    metrics.REFUSALS.labels(error.code).inc()
+    if isinstance(error, Unavailable | Overloaded):
         response.headers["Retry-After"] = "1"
+    if isinstance(error, Unauthorized):
+        response.headers["WWW-Authenticate"] = "Bearer"
     return response
 
 

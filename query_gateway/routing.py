@@ -2,66 +2,45 @@
 
 import asyncio
 import uuid
-import zlib
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from functools import partial
 from typing import TypeVar
 
-import httpx2
-
-from headstart.infra.store.base import Store
+from headstart.query_gateway.fleet import Fleet, no_worker
 from headstart.query_gateway.remote import RemoteWorker
 from headstart.schemas.answers import Answer
 from headstart.schemas.errors import NotOwner, TimedOut, Unavailable
 from headstart.schemas.mutations import Feed, Mutation, OnText, Owner
 from headstart.schemas.queries import Query
 from headstart.schemas.sessions import Outcome
+from headstart.sessions import placement
 
 T = TypeVar("T")
+Locate = Callable[[], Awaitable[str]]
 
 # Longer than a lease, which is how long a dead worker's sessions can stay out of reach.
 MUTATION_SECONDS = 20
 RETRY_SECONDS = 0.1
-
-
-class LocalWorker:
-    """This process's worker, which is absent while its model loads."""
-
-    def __init__(self, address: str) -> None:
-        self.address = address
-        self.worker: Owner | None = None
-
-    def loaded(self) -> Owner:
-        if self.worker is None:
-            raise Unavailable("the worker is loading its model, or stopping: /readyz says when it is ready")
-        return self.worker
-
-    async def mutate(self, session_id: str, mutation: Mutation, key: str | None = None) -> Outcome:
-        return await self.loaded().mutate(session_id, mutation, key)
-
-    async def query(self, session_id: str, query: Query, on_text: OnText | None = None) -> Answer:
-        return await self.loaded().query(session_id, query, on_text)
+WATCH_SECONDS = 1
 
 
 class Router:
-    def __init__(self, store: Store, local: LocalWorker | None) -> None:
-        self._store, self._local = store, local
-        self._http = httpx2.AsyncClient(
-            timeout=httpx2.Timeout(None, connect=2),
-            limits=httpx2.Limits(max_connections=None),
-            trust_env=False,
-        )
+    def __init__(self, fleet: Fleet, tenant: str) -> None:
+        self._fleet, self._local, self.store = fleet, fleet.local, fleet.store.of_tenant(tenant)
 
     async def mutate(self, session_id: str, mutation: Mutation, key: str | None = None) -> Outcome:
         async def send(owner: Owner) -> Outcome:
             nonlocal key
             # A reply can be lost on the way back. A feed's offsets make its retry safe; the rest need a key.
-            if key is None and owner is not self._local and not isinstance(mutation, Feed):
+            if key is None and isinstance(owner, RemoteWorker) and not isinstance(mutation, Feed):
                 key = uuid.uuid4().hex
             return await owner.mutate(session_id, mutation, key)
 
+        locate = partial(self._owner_of, session_id, fed=isinstance(mutation, Feed))
         try:
             async with asyncio.timeout(MUTATION_SECONDS):
-                return await self._with_owner(session_id, send)
+                return await self._with_worker(locate, send)
         except TimeoutError:
             raise Unavailable(
                 f"the worker that owns session {session_id!r} did not reply, so the change may or may not "
@@ -84,38 +63,47 @@ class Router:
 
         try:
             async with asyncio.timeout(query.timeout_ms / 1000):
-                return await self._with_owner(session_id, ask)
+                return await self._with_worker(partial(self._owner_of, session_id), ask)
         except TimeoutError:
             raise TimedOut.after(query.timeout_ms) from None
 
-    async def check_ready(self) -> None:
-        workers = await self._store.workers()
-        if self._local:
-            self._local.loaded()
-        elif not workers:
-            raise _no_worker()
-
-    async def close(self) -> None:
-        await self._http.aclose()
-
-    async def _with_owner(self, session_id: str, call: Callable[[Owner], Awaitable[T]]) -> T:
+    async def _with_worker(self, locate: Locate, call: Callable[[Owner], Awaitable[T]]) -> T:
         while True:
+            address = await locate()
             try:
-                return await call(await self._owner(session_id))
+                worker = await self._fleet.reach(address, self.store.tenant)
+                if isinstance(worker, RemoteWorker):
+                    return await _unless_moved(call(worker), locate, address)
+                return await call(worker)
             except NotOwner:
+                self._fleet.forget(address)
                 await asyncio.sleep(RETRY_SECONDS)
 
-    async def _owner(self, session_id: str) -> Owner:
-        if lease := await self._store.lease(session_id):
-            address = lease.owner
-        elif self._local:
-            address = self._local.address
-        elif addresses := sorted(worker.address for worker in await self._store.workers()):
-            address = addresses[zlib.crc32(session_id.encode()) % len(addresses)]
-        else:
-            raise _no_worker()
-        return self._local if self._local and address == self._local.address else RemoteWorker(self._http, address)
+    async def _owner_of(self, session_id: str, *, fed: bool = False) -> str:
+        """A session with no owner goes to the worker that feeds it, or else to the one that should have it."""
+        if lease := await self.store.lease(session_id):
+            return lease.owner
+        workers, here = await self.store.workers(), self._local.address if self._local else None
+        if self._local and not workers:
+            self._local.loaded()
+        if here and (not workers or (fed and any(worker.address == here for worker in workers))):
+            return here
+        state = (await self.store.snapshot(session_id)).checkpoint
+        if worker := placement.place(self.store.tenant, state, workers):
+            return worker.address
+        raise no_worker()
 
 
-def _no_worker() -> Unavailable:
-    return Unavailable("no worker is running: start `headstart worker` with the same --redis")
+async def _unless_moved(call: Awaitable[T], locate: Locate, address: str) -> T:
+    """A worker that is paused or cut off neither replies nor hangs up. Only the store says that it is gone."""
+    calling = asyncio.ensure_future(call)
+    try:
+        while not (await asyncio.wait([calling], timeout=WATCH_SECONDS))[0]:
+            now = address
+            with suppress(Unavailable):
+                now = await locate()
+            if now != address and not calling.done():
+                raise NotOwner(f"the worker at {address} is no longer the one to ask")
+        return calling.result()
+    finally:
+        calling.cancel()

@@ -1,6 +1,7 @@
 """Routes for sessions, their records, their queries and their standing queries."""
 
 import asyncio
+import time
 
 from fastapi import APIRouter, Request, Response
 
@@ -64,10 +65,11 @@ def session_routes(store: Store, owner: kinds.Owner, usage: UsageLog) -> APIRout
     @routes.post("/{id}/query", response_model=Answer)
     async def ask(id: PathName, query: Query, request: Request) -> Response:
         async def asking(on_text: kinds.OnText | None) -> Answer:
+            started = time.perf_counter()
             # The front has looked in the store already, unless the reply is to be a stream.
             answer = await ready_answer(store, id, query, usage.hit) if on_text else None
             answer = answer or await owner.query(id, query, on_text)
-            metrics.ANSWERS.labels(answer.path).inc()
+            metrics.ANSWER_SECONDS.labels(answer.path).observe(time.perf_counter() - started)
             return answer
 
         return await answer_response(request, asking, query.stream)

@@ -1,11 +1,13 @@
 """What users are told, and what is computed ahead for them."""
 
 from datetime import datetime
-from typing import Literal
+from typing import Annotated, Literal
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, WithJsonSchema
 
 Path = Literal["fast", "standing", "resume", "cold"]
+# Several OpenAPI tools stumble over a tuple's schema.
+TokenAndLogit = Annotated[tuple[int, float], WithJsonSchema({"type": "array", "items": {"type": "number"}})]
 
 
 def _absent(value: object) -> bool:
@@ -25,7 +27,7 @@ class Answer(BaseModel):
     fingerprint: str
     prompt: str | None = Field(None, exclude_if=_absent)
     prompt_token_ids: list[int] | None = Field(None, exclude_if=_absent)
-    top_logits: list[tuple[int, float]] | None = Field(None, exclude_if=_absent)
+    top_logits: list[TokenAndLogit] | None = Field(None, exclude_if=_absent)
 
 
 class TextPiece(BaseModel):

@@ -6,7 +6,7 @@ from typing import Annotated, TypeVar
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
-from headstart.schemas.errors import InvalidInput
+from headstart.schemas.errors import InvalidInput, UnreadableState
 
 M = TypeVar("M", bound=BaseModel)
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
@@ -25,6 +25,19 @@ def validated(kind: type[M], value: object, source: str = "") -> M:
         return kind.model_validate_json(value) if isinstance(value, bytes) else kind.model_validate(value)
     except ValidationError as error:
         raise InvalidInput.naming(error.errors(), source) from None
+
+
+def restored(kind: type[M], stored: str | bytes, what: str) -> M:
+    """Reads what we stored ourselves. A newer format is named as such, whatever else has changed in it."""
+    try:
+        return kind.model_validate_json(stored)
+    except ValidationError as error:
+        for problem in error.errors():
+            if problem["loc"] == ("format",) and isinstance(problem["input"], int):
+                raise UnreadableState(
+                    f"{what} has format {problem['input']}, from a newer release: upgrade headstart"
+                ) from None
+        raise UnreadableState(f"{what} is damaged: {InvalidInput.naming(error.errors())}") from None
 
 
 def check_name(name: str) -> str:

@@ -68,6 +68,31 @@ class BodyTooLarge(HeadstartError):
     status = 413
 
 
+class BodyTooSlow(HeadstartError):
+    code = "body_too_slow"
+    status = 408
+
+
+class Unauthorized(HeadstartError):
+    code = "unauthorized"
+    status = 401
+
+
+class Forbidden(HeadstartError):
+    code = "forbidden"
+    status = 403
+
+
+class Overloaded(HeadstartError):
+    code = "overloaded"
+    status = 429
+
+
+class LimitReached(HeadstartError):
+    code = "limit_reached"
+    status = 409
+
+
 class NotFound(HeadstartError):
     code = "not_found"
     status = 404

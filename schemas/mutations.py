@@ -29,6 +29,8 @@ class Feed(Schema):
     subscription: str
     template: Template
     deliveries: list[Delivery]
+    logs: dict[str, str] = Field(default_factory=dict, description="By topic:partition, the log that offsets count in.")
+    era: int = Field(0, description="The store's, when the consumer last read its floors.")
 
 
 class CloseBars(Schema):

@@ -8,6 +8,7 @@ from headstart.schemas.base import Count, Name, Number, Schema, Time
 
 EVERY_SYMBOL = "*"
 MAX_HEADLINE_LENGTH, MAX_ID_LENGTH = 2000, 128
+MAX_BATCH = 50_000
 
 
 class _Record(Schema):
@@ -63,7 +64,7 @@ Record = Annotated[
 
 
 class RecordBatch(Schema):
-    records: list[Record]
+    records: list[Record] = Field(max_length=MAX_BATCH)
 
 
 class Delivery(Schema):

@@ -61,6 +61,8 @@ class Checkpoint(Schema):
     trading: Trading | None = None
     standing: dict[str, StandingQuery] = Field(default_factory=dict)
     offsets: dict[str, int] = Field(default_factory=dict, description="The last one taken, by topic:partition.")
+    logs: dict[str, str] = Field(default_factory=dict, description="The log in which each of those counts.")
+    home: str | None = Field(None, description="The subscription/topic:partition whose consumer should own it.")
     templates: dict[str, Template] = Field(default_factory=dict, description="As last applied, by subscription.")
 
     @property

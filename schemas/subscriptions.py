@@ -8,6 +8,8 @@ from pydantic import BaseModel, Field, field_validator, model_validator
 from headstart.schemas.base import EPOCH, Name, Schema, Time, check_name
 from headstart.schemas.sessions import Template
 
+DEAD_LETTERS = "headstart.dead-letters"
+
 Topic = Annotated[str, Field(pattern=r"^[a-zA-Z0-9._-]{1,249}$")]
 
 
@@ -38,13 +40,15 @@ class FieldMapping(Schema):
         return self
 
 
-class Subscription(Template):
-    topics: list[Topic] = Field(default_factory=list)
+class Source(Schema):
+    """What a subscription reads, and what it writes."""
+
+    topics: list[Topic] = Field(default_factory=list, max_length=1000)
     pattern: str | None = Field(None, max_length=500, description="Also every topic whose whole name this matches.")
     start: Literal["earliest", "latest"] | Time = Field("earliest", description="Where a partition is first read.")
     mapping: FieldMapping | None = None
     dead_letters: Topic | Literal[False] = Field(
-        "headstart.dead-letters", description="Where messages that cannot be decoded are written."
+        DEAD_LETTERS, description="Where messages that cannot be decoded are written."
     )
     symbols: list[Name] | None = Field(None, min_length=1, description="Only these. All by default.")
     session_id: Name = Field("{symbol}", description="A template, such as `{symbol}@1h`.")
@@ -53,6 +57,15 @@ class Subscription(Template):
     @property
     def written_topics(self) -> list[str]:
         return [topic for topic in (self.output and self.output.topic, self.dead_letters) if topic]
+
+    @property
+    def read_topics(self) -> str:
+        """A regular expression for its named topics and its pattern's, but never for those that it writes."""
+        wanted = [*map(re.escape, self.topics), *([f"(?:{self.pattern})"] if self.pattern else [])]
+        return "".join(f"(?!{re.escape(topic)}$)" for topic in self.written_topics) + f"(?:{'|'.join(wanted)})$"
+
+    def reads(self, topic: str) -> bool:
+        return bool(re.match(self.read_topics, topic))
 
     @model_validator(mode="after")
     def _reads_something_but_not_itself(self) -> Self:
@@ -83,6 +96,10 @@ class Subscription(Template):
         return check_name(self.session_id.replace("{symbol}", symbol))
 
 
+class Subscription(Source, Template):
+    pass
+
+
 class SubscriptionInfo(Subscription):
     name: str
 
@@ -95,3 +112,11 @@ class StoredSubscription(Schema):
     generation: str = Field(description="Kept by an update, and new after a delete. It owns the floors.")
     created: Time = EPOCH
     subscription: SubscriptionInfo
+
+
+class Floor(Schema):
+    """The offset in a partition below which every session has committed."""
+
+    offset: int
+    log: str = Field(description="Kafka's id of the topic, and after a `+` the floor that a truncation cut off.")
+    era: int = Field(description="The store's. Sessions may have lost what lies below a floor from an earlier one.")

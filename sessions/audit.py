@@ -5,6 +5,8 @@ Ville's inequality the winnings ever reach 1/FALSE_ALARM with at most that proba
 The stake of 1 is paid in a little at each audit. That keeps a long good record from hiding a later drift.
 """
 
+from typing import Literal
+
 from pydantic import BaseModel
 
 FALSE_ALARM = 0.01
@@ -14,6 +16,7 @@ KINDS = ("disagreements", "errors")
 
 
 class Evidence(BaseModel):
+    format: Literal[1] = 1
     audits: int = 0
     disagreements: int = 0
     errors: int = 0

@@ -6,7 +6,7 @@ from headstart.schemas import mutations as kinds
 from headstart.schemas.errors import InvalidInput, NotFound, RollbackTooDeep
 from headstart.schemas.profile import Profile
 from headstart.schemas.queries import StandingQuery
-from headstart.schemas.records import Bar, Record, Trade
+from headstart.schemas.records import Bar, Headline, Record, Trade
 from headstart.schemas.sessions import MAX_STANDING, Checkpoint, Outcome, Template
 from headstart.sessions import timeline
 from headstart.sessions.appending import Tally, append, close_bars
@@ -32,7 +32,7 @@ def apply(before: Checkpoint, mutation: kinds.Mutation) -> tuple[Checkpoint, Out
             after = _delete_standing(before, mutation.name)
         case kinds.DeleteSession():
             # The version and offsets stay, so that neither old versions nor old records can come back.
-            after = Checkpoint(id=existing(before).id, version=before.version, offsets=before.offsets)
+            after = Checkpoint(id=existing(before).id, version=before.version, offsets=before.offsets, logs=before.logs)
     if not keeps_questions(before, after) or _content(before) != _content(after):
         after = next_version(after)
     return after, Outcome(version=after.version, **tally)
@@ -81,7 +81,7 @@ def _roll_back(state: Checkpoint, count: int) -> Checkpoint:
 def _put_standing(state: Checkpoint, name: str, query: StandingQuery) -> Checkpoint:
     standing = state.standing | {name: query}
     if name not in state.standing and len(standing) > MAX_STANDING:
-        raise InvalidInput(f"a session can have at most {MAX_STANDING} standing queries")
+        raise InvalidInput(f"a session can have at most {MAX_STANDING} standing queries: remove one first")
     return state.model_copy(update={"standing": standing})
 
 
@@ -98,20 +98,26 @@ def _delete_standing(state: Checkpoint, name: str) -> Checkpoint:
 
 def _take_feed(state: Checkpoint, feed: kinds.Feed) -> tuple[Checkpoint, Tally]:
     """Appends the messages that this session has not seen, creating it if need be."""
-    offsets = dict(state.offsets)
+    offsets, logs, home = dict(state.offsets), dict(state.logs), state.home
     unseen: list[Record] = []
     trades_from = None
     for delivery in feed.deliveries:
         source = f"{delivery.topic}:{delivery.partition}"
+        if (log := feed.logs.get(source)) and logs.setdefault(source, log) != log:
+            # The topic was made anew, and its offsets have started again.
+            offsets[source], logs[source] = -1, log
         if delivery.offset > offsets.get(source, -1):
             offsets[source] = delivery.offset
             unseen += delivery.records
             if any(isinstance(record, Trade) for record in delivery.records):
                 trades_from = f"{feed.subscription}/{source}"
+            if not home and not all(isinstance(record, Headline) for record in delivery.records):
+                home = f"{feed.subscription}/{source}"
     if not unseen and not state.exists:
         return state, Tally()
     state = _apply_template(state, feed.subscription, feed.template)
-    return append(state.model_copy(update={"exists": True, "offsets": offsets}), unseen, trades_from)
+    taken = {"exists": True, "offsets": offsets, "logs": logs, "home": home}
+    return append(state.model_copy(update=taken), unseen, trades_from)
 
 
 def _apply_template(state: Checkpoint, subscription: str, new: Template) -> Checkpoint:

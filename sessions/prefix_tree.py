@@ -2,6 +2,7 @@
 
 The rules:
 - A path from the root spells a prompt. Prompts that start alike share those cells.
+- Each realm has a root of its own, so not even a hit tells one tenant what another has sent.
 - A computed cell is never written again while anyone holds it. A correction, a rollback or a hop is just
   another path, so a query that pinned an older version is undisturbed.
 - A node lives while it has a holder or a child. Its cells are free as soon as it has neither.
@@ -11,6 +12,7 @@ The rules:
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Self
+from weakref import WeakValueDictionary
 
 import numpy as np
 
@@ -51,11 +53,11 @@ class Node:
 class PrefixTree:
     def __init__(self, total_cells: int) -> None:
         self.budget = CellBudget(total_cells)
-        self.root = Node(None, 0, (), NO_CELLS)
+        self._roots: WeakValueDictionary[str, Node] = WeakValueDictionary()
 
-    def match(self, prompt: Tokens) -> Node:
+    def match(self, prompt: Tokens, realm: str = "") -> Node:
         """Holds the longest start of the prompt that has cells already."""
-        node = self.root
+        node = self._roots.setdefault(realm, Node(None, 0, (), NO_CELLS))
         while node.end < len(prompt) and (child := node.children.get(prompt[node.end])):
             wanted = prompt[child.start : child.end]
             if wanted != child.tokens:
@@ -96,7 +98,7 @@ class PrefixTree:
             self._join(node.parent, node)
 
     def shared_nodes(self) -> Iterator[Node]:
-        stack = [self.root]
+        stack = list(self._roots.values())
         while stack:
             yield (node := stack.pop())
             stack += node.children.values()

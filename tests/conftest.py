@@ -59,6 +59,19 @@ def redis_url(_redis_server):
 
 
 @pytest.fixture(scope="session")
+def _redis_cluster(tmp_path_factory):
+    with servers.redis_cluster(tmp_path_factory.mktemp("cluster")) as url:
+        yield url
+
+
+@pytest.fixture
+def cluster_url(_redis_cluster):
+    with redis.RedisCluster.from_url(_redis_cluster) as client:
+        client.flushall()
+    return _redis_cluster
+
+
+@pytest.fixture(scope="session")
 def kafka(tmp_path_factory):
     with servers.kafka_broker(tmp_path_factory.mktemp("kafka")) as address:
         yield address

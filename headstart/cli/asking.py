@@ -18,10 +18,10 @@ RECONNECT_SECONDS = 1
 
 @click.command()
 @options.as_json
-@options.url
-def sessions(as_json: bool, url: str) -> None:
+@options.server
+def sessions(as_json: bool, server: options.Server) -> None:
     """List the sessions."""
-    found = options.connect(url).sessions()
+    found = server.connect().sessions()
     if as_json:
         click.echo("".join(f"{session.model_dump_json()}\n" for session in found), nl=False)
         return
@@ -52,14 +52,14 @@ def sessions(as_json: bool, url: str) -> None:
 @option("--timeout-ms", type=int, help="Bound every wait.")
 @option("--explain", is_flag=True, help="Show the prompt and the top logits too. It implies --json.")
 @options.as_json
-@options.url
-def ask(session: str, as_json: bool, url: str, **fields: Any) -> None:
+@options.server
+def ask(session: str, as_json: bool, server: options.Server, **fields: Any) -> None:
     """Ask a session a question. With none, ask for the trend."""
     from headstart.schemas.base import validated
     from headstart.schemas.queries import Query
 
     query = validated(Query, {name: value for name, value in fields.items() if value is not None})
-    client = options.connect(url)
+    client = server.connect()
     if as_json or query.explain:
         click.echo(client.ask(session, query).model_dump_json())
         return
@@ -79,23 +79,23 @@ def standing() -> None:
 @click.argument("question")
 @options.choices
 @options.max_tokens
-@options.url
-def add(session: str, name: str, url: str, **fields: Any) -> None:
+@options.server
+def add(session: str, name: str, server: options.Server, **fields: Any) -> None:
     """Register a standing query, or replace the one of that name."""
     from headstart.schemas.base import validated
     from headstart.schemas.queries import StandingQuery
 
-    added = options.connect(url).put_standing(session, name, validated(StandingQuery, fields))
+    added = server.connect().put_standing(session, name, validated(StandingQuery, fields))
     click.echo(f"{session} answers {added.name} from version {added.version} on.")
 
 
 @standing.command("list")
 @click.argument("session")
 @options.as_json
-@options.url
-def list_standing(session: str, as_json: bool, url: str) -> None:
+@options.server
+def list_standing(session: str, as_json: bool, server: options.Server) -> None:
     """Show a session's standing queries and their current answers."""
-    found = options.connect(url).standing(session)
+    found = server.connect().standing(session)
     if as_json:
         click.echo("".join(f"{query.model_dump_json()}\n" for query in found), nl=False)
         return
@@ -114,10 +114,10 @@ def list_standing(session: str, as_json: bool, url: str) -> None:
 @standing.command()
 @click.argument("session")
 @click.argument("name")
-@options.url
-def remove(session: str, name: str, url: str) -> None:
+@options.server
+def remove(session: str, name: str, server: options.Server) -> None:
     """Remove a standing query."""
-    options.connect(url).delete_standing(session, name)
+    server.connect().delete_standing(session, name)
     click.echo(f"{session} no longer answers {name}.")
 
 
@@ -125,12 +125,12 @@ def remove(session: str, name: str, url: str) -> None:
 @click.argument("session_ids", metavar="[SESSION...]", nargs=-1)
 @option("--changes", is_flag=True, help="Only answers that differ from the one before.")
 @options.as_json
-@options.url
-def watch(session_ids: tuple[str, ...], changes: bool, as_json: bool, url: str) -> None:
+@options.server
+def watch(session_ids: tuple[str, ...], changes: bool, as_json: bool, server: options.Server) -> None:
     """Print answers as they are computed, for these sessions or for all."""
     from headstart.schemas.errors import Unavailable
 
-    client, last_id = options.connect(url), ""
+    client, last_id = server.connect(), ""
     connected = ever_connected = False
     try:
         while True:

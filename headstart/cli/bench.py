@@ -33,12 +33,15 @@ for command in bench_speed.COMMANDS:
 
 @bench.command()
 @option("--url", help="Time this server. By default one is started for the run.")
+@options.api_key
 @option("--redis", metavar="URL", help="Start it on this Redis, which no other worker may be using.")
 @options.model
 @option("--window", type=click.IntRange(2, 4096), default=32, help="Bars in the window.")
 @option("--rounds", type=click.IntRange(1), default=30, help="Each adds a bar, and times every path.")
 @options.as_json
-def latency(url: str | None, redis: str | None, window: int, rounds: int, as_json: bool, **model: Any) -> None:
+def latency(
+    url: str | None, api_key: str | None, redis: str | None, window: int, rounds: int, as_json: bool, **model: Any
+) -> None:
     """Time each path over HTTP."""
     from headstart.bench.latency import measure
     from headstart.bench.local_server import local_server, model_flags
@@ -53,7 +56,7 @@ def latency(url: str | None, redis: str | None, window: int, rounds: int, as_jso
             ]
             url = stack.enter_context(local_server(["serve", *flags, *(["--redis", redis] if redis else [])])).url
         with progress("Timing", rounds, "rounds") as advance:
-            report = measure(options.connect(url), window, rounds, advance)
+            report = measure(options.Server(url, api_key).connect(), window, rounds, advance)
     if as_json:
         click.echo(json.dumps(asdict(report)))
         return

@@ -47,7 +47,7 @@ def demo(data_dir: Path, days: int, stay_up: bool, port: int, **model: Any) -> N
     with local_server(["serve", *flags], port if stay_up else None) as server:
         note(f"\n3/3 Streaming {days} trading days, and asking for the trend after every bar\n")
         with closing(Stopwatch(server.url)) as stopwatch:
-            tally = _stream(options.connect(server.url), stopwatch, later, days)
+            tally = _stream(options.Server(server.url).connect(), stopwatch, later, days)
             _sum_up(tally, stopwatch)
         if stay_up:
             note(f"\nServing until Ctrl-C. Try: headstart ask SP500 --url {server.url}")

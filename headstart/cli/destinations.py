@@ -1,7 +1,6 @@
 """Where a replay sends its records: to sessions over HTTP, or to a Kafka topic."""
 
 import asyncio
-import re
 import time
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
@@ -19,8 +18,8 @@ from headstart.schemas.queries import StandingQuery
 from headstart.schemas.records import EVERY_SYMBOL
 
 COMMIT_SECONDS = 120
-# A request can have 32 MiB, and a headline 2,000 characters.
-RECORDS_A_REQUEST = 2000
+# A request can have 16 MiB, and a headline 2,000 characters.
+RECORDS_A_REQUEST = 1000
 
 
 class Destination(Protocol):
@@ -73,11 +72,8 @@ class ToTopic:
     def __init__(self, send: Send, topic: str, client: Client | None) -> None:
         """Only `commit` needs the client."""
         self._send, self._topic, self._client, self._count = send, topic, client, 0
-        self._readers = [
-            each
-            for each in (client.subscriptions() if client else ())
-            if topic in each.topics or (each.pattern and re.fullmatch(each.pattern, topic))
-        ]
+        subscriptions = client.subscriptions() if client else []
+        self._readers = [each for each in subscriptions if each.reads(topic)]
         if client and not self._readers:
             raise InvalidInput(f"no subscription at {client.url} reads {topic!r}: run `headstart subscribe {topic}`")
 

@@ -25,7 +25,7 @@ from headstart.cli.options import option
 @option("--start", metavar="earliest|latest|TIME", default="earliest", help="Where a partition is first read.")
 @option("--mapping", type=options.FILE, help="Where the messages hold a record's fields, as JSON or TOML.")
 @option("--dead-letters", metavar="TOPIC|off", show_default="headstart.dead-letters", help="Where bad messages go.")
-@options.url
+@options.server
 def subscribe(
     topics: tuple[str, ...],
     pattern: str | None,
@@ -39,7 +39,7 @@ def subscribe(
     start: str,
     mapping: Path | None,
     dead_letters: str | None,
-    url: str,
+    server: options.Server,
 ) -> None:
     """Keep one session for each symbol seen on these Kafka topics."""
     from headstart.schemas.base import validated
@@ -58,13 +58,13 @@ def subscribe(
         "output": {"topic": output, "changes": changes} if output else None,
     }
     wanted, sources = validated(Subscription, fields), [*topics, *([pattern] if pattern else [])]
-    subscription = options.connect(url).subscribe(name or sources[0], wanted)
+    subscription = server.connect().subscribe(name or sources[0], wanted)
     click.echo(f"Subscription {subscription.name} reads {', '.join(sources)}.")
 
 
 @click.command()
 @click.argument("name")
-@options.url
-def unsubscribe(name: str, url: str) -> None:
+@options.server
+def unsubscribe(name: str, server: options.Server) -> None:
     """End a subscription. Its sessions stay."""
-    click.echo(f"Subscription {options.connect(url).unsubscribe(name).name} has ended.")
+    click.echo(f"Subscription {server.connect().unsubscribe(name).name} has ended.")

@@ -49,7 +49,7 @@ def _speed(_context: click.Context, _option: click.Parameter, value: str) -> flo
 
 @click.command()
 @click.argument("files", metavar="FILE...", type=options.DATA_FILE, nargs=-1, required=True)
-@options.url
+@options.server
 @options.broker
 @option("--topic", help="Send to this Kafka topic, and not over HTTP.")
 @option("--prefix", default="", help="Put this before every symbol, to keep a replay apart from live sessions.")
@@ -66,7 +66,7 @@ def _speed(_context: click.Context, _option: click.Parameter, value: str) -> flo
 @options.hints
 def replay(
     files: tuple[Path, ...],
-    url: str,
+    server: options.Server,
     kafka: "Broker | None",
     topic: str | None,
     prefix: str,
@@ -91,7 +91,7 @@ def replay(
     profile = options.read_profile(profile_file) if profile_file else None
     queries = validated(Template, {"standing": options.read_settings(standing) if standing else {}}).standing
     playing = Replay(*read_files(files, hints, note, profile.interval_s if profile else None), prefix)
-    client = options.connect(url)
+    client = server.connect()
 
     async def play() -> None:
         async with AsyncExitStack() as stack:

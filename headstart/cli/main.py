@@ -6,7 +6,7 @@ import sys
 
 import click
 
-from headstart.cli import asking, bench, calibrate, demo, feeds, files, servers
+from headstart.cli import asking, bench, calibrate, demo, doctor, feeds, files, servers
 from headstart.schemas.errors import HeadstartError
 
 COMMANDS = (
@@ -23,6 +23,7 @@ COMMANDS = (
     asking.standing,
     asking.watch,
     calibrate.calibrate,
+    doctor.doctor,
     bench.bench,
 )
 

@@ -1,21 +1,24 @@
 """Options that several commands share."""
 
 import functools
+import importlib.util
 import json
 import tomllib
 from collections.abc import Callable
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 import click
 
 from headstart.infra.settings import DEFAULT_MODELS, DEFAULT_URL, default_data_dir
-from headstart.schemas.errors import InvalidInput
+from headstart.schemas.errors import InvalidInput, UnusableModel
 
 if TYPE_CHECKING:
     from headstart.client import Client
     from headstart.infra.broker import Broker
     from headstart.ingest.reading.context import Hints
+    from headstart.schemas.config import Config
     from headstart.schemas.profile import Profile
 
 Command = TypeVar("Command", bound=Callable[..., Any])
@@ -83,7 +86,31 @@ def _host_and_port(_context: click.Context, _option: click.Parameter, value: str
     return value
 
 
-url = option("--url", default=DEFAULT_URL, help="The server.")
+def _config(_context: click.Context, _option: click.Parameter, path: Path | None) -> "Config | None":
+    return None if path is None else _read_config(path)
+
+
+def _read_config(path: Path) -> "Config":
+    from headstart.schemas.base import validated
+    from headstart.schemas.config import Config
+
+    return validated(Config, read_settings(path), str(path))
+
+
+@dataclass(frozen=True)
+class Server:
+    url: str
+    api_key: str | None = field(default=None, repr=False)
+
+    def connect(self) -> "Client":
+        from headstart.client import Client
+
+        return click.get_current_context().with_resource(Client(self.url, self.api_key))
+
+
+api_key = option("--api-key", help="The server's. Better set as HEADSTART_API_KEY.")
+server = gathered("server", Server, url=option("--url", default=DEFAULT_URL, help="The server."), api_key=api_key)
+config = option("--config", type=FILE, callback=_config, help="A TOML file of keys, subscriptions and sessions.")
 as_json = option("--json", "as_json", is_flag=True, help="Print JSON.")
 broker = gathered(
     "kafka",
@@ -115,7 +142,12 @@ hints = gathered(
     corrections=option("--corrections", is_flag=True, help="Of bars with one time, the later corrects the earlier."),
 )
 standing = option("--standing", type=FILE, help="Standing queries by name, for every session, as JSON or TOML.")
-profile = option("--profile", "profile_file", type=FILE, help="A profile, as JSON or TOML.")
+profile = option(
+    "--profile",
+    "profile_file",
+    type=click.Path(dir_okay=False, path_type=Path),
+    help="A profile, as JSON or TOML. CONFIG#NAME takes one from a config file.",
+)
 choices = listing("--choices", "Restrict the answer to these.")
 max_tokens = option("--max-tokens", type=int, help="Bound a free-text answer.")
 data_dir = option(
@@ -150,10 +182,11 @@ model = together(
 )
 
 
-def connect(server: str) -> "Client":
-    from headstart.client import Client
-
-    return click.get_current_context().with_resource(Client(server))
+def need_engine() -> None:
+    if not all(map(importlib.util.find_spec, ("torch", "transformers"))):
+        raise UnusableModel(
+            'this runs the model, which needs torch: in a clone of headstart, `pip install ".[worker]"`'
+        )
 
 
 def read_settings(path: Path) -> Any:
@@ -169,6 +202,12 @@ def read_profile(path: Path | None, **overrides: int | None) -> "Profile":
     from headstart.schemas.base import validated
     from headstart.schemas.profile import Profile
 
-    fields = read_settings(path) if path else {}
+    config, _, name = str(path).rpartition("#")
+    if path and config and not path.exists():
+        if name not in (profiles := _read_config(Path(config)).profiles):
+            raise InvalidInput(f"{config} has no [profiles.{name}]")
+        fields = profiles[name].model_dump(exclude_unset=True)
+    else:
+        fields = read_settings(path) if path else {}
     validated(Profile, fields, str(path))
     return validated(Profile, fields | {name: value for name, value in overrides.items() if value is not None})

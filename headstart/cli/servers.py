@@ -1,6 +1,5 @@
 """`serve`, and its two halves."""
 
-import logging
 from collections.abc import Callable
 from typing import Any
 
@@ -10,6 +9,8 @@ from headstart.cli import options
 from headstart.cli.options import option
 from headstart.infra.settings import (
     DEFAULT_HOST,
+    DEFAULT_MAX_QUERIES,
+    DEFAULT_MAX_SESSIONS,
     DEFAULT_PORT,
     DEFAULT_WORKER_PORT,
     ModelSettings,
@@ -21,6 +22,11 @@ def _listening(default_port: int) -> Callable[[options.Command], options.Command
     return options.together(
         option("--host", default=DEFAULT_HOST, help="The address to listen on."),
         option("--port", type=click.IntRange(0, 65535), default=default_port, help="0 picks a free one."),
+        options.config,
+        option("--api-key", help="Require this key, which may do everything. Better set as HEADSTART_API_KEY."),
+        option("--allow-unauthenticated", is_flag=True, help="Listen beyond loopback with no key."),
+        option("--allow-host", metavar="NAME", multiple=True, help="A name under which a proxy serves this."),
+        option("--log-format", type=click.Choice(["text", "json"]), default="text", help="One line for each entry."),
     )
 
 
@@ -30,6 +36,13 @@ _working = options.together(
     options.data_dir,
     options.broker,
     option("--advertise", metavar="URL", help="Where gateways reach this worker, if not at its host and port."),
+    option("--max-sessions", type=click.IntRange(1), default=DEFAULT_MAX_SESSIONS, help="For each tenant."),
+    option(
+        "--max-queries",
+        type=click.IntRange(1),
+        default=DEFAULT_MAX_QUERIES,
+        help="How many of a tenant's queries may wait for the model. More get 429.",
+    ),
 )
 
 
@@ -37,26 +50,26 @@ _working = options.together(
 @_listening(DEFAULT_PORT)
 @option("--redis", metavar="URL", help="Keep sessions in Redis, and not in the data folder.")
 @_working
-def serve(**given: Any) -> None:
+def serve(log_format: Any, **given: Any) -> None:
     """Run a worker and a gateway in one process."""
-    _run(_with_model(**given), gateway=True)
+    _run(_with_model(**given), log_format, gateway=True)
 
 
 @click.command()
 @_listening(DEFAULT_WORKER_PORT)
 @_shared_redis
 @_working
-def worker(**given: Any) -> None:
+def worker(log_format: Any, **given: Any) -> None:
     """Run the model, and own sessions."""
-    _run(_with_model(**given), gateway=False)
+    _run(_with_model(**given), log_format, gateway=False)
 
 
 @click.command()
 @_listening(DEFAULT_PORT)
 @_shared_redis
-def gateway(**given: Any) -> None:
+def gateway(log_format: Any, **given: Any) -> None:
     """Answer from Redis, and forward the rest to workers."""
-    _run(ServerSettings(**given), gateway=True)
+    _run(ServerSettings(**given), log_format, gateway=True)
 
 
 def _with_model(model: str | None, quantize: Any, pool_mb: float | None, general: bool, **given: Any) -> ServerSettings:
@@ -65,9 +78,7 @@ def _with_model(model: str | None, quantize: Any, pool_mb: float | None, general
     return ServerSettings(model=ModelSettings(model, quantize, pool_mb, general), **given)
 
 
-def _run(settings: ServerSettings, *, gateway: bool) -> None:
+def _run(settings: ServerSettings, log_format: Any, *, gateway: bool) -> None:
     from headstart import server
 
-    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s", level=logging.WARNING, force=True)
-    logging.getLogger("headstart").setLevel(logging.INFO)
-    server.run(settings, gateway=gateway)
+    server.run(settings, gateway=gateway, log_format=log_format)

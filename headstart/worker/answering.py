@@ -19,6 +19,7 @@ from headstart.worker.services import Services
 from headstart.worker.session import OwnedSession, View
 
 MAX_CACHED_PER_VERSION = 256
+CROWD_SECONDS = 2
 
 
 async def answer(session: OwnedSession, query: Query, services: Services, on_text: OnText | None) -> Answer:
@@ -40,25 +41,40 @@ async def answer(session: OwnedSession, query: Query, services: Services, on_tex
         return found
     if query.mode == "ready":
         raise NotReady(f"no answer to this query is ready for version {view.state.version}; try mode 'auto'")
+    if services.queue_is_full and _is_computed_ahead(view, query) and session.published < view.state.version:
+        # A crowd that asks straight after a commit needs no place in the queue, only a moment.
+        with suppress(TimeoutError):
+            async with asyncio.timeout(CROWD_SECONDS):
+                while not (found := await look_in_store()):
+                    await news.wait()
+                    news = session.news
+                return found
     job = _job(session, view, query, branch)
     if on_text:
         stream, loop = _TextStream(view.interpreter, on_text), asyncio.get_running_loop()
         job.on_token = lambda token: loop.call_soon_threadsafe(stream.add, token)
-    reading = asyncio.wrap_future(services.engine.submit(job).readings[0])
-    try:
-        # Straight after a commit, the pre-position that is under way may get there first.
-        while not on_text and not await _before(reading, news):
-            news = session.news
-            if found := await look_in_store():
-                return found
-        await reading
-    finally:
-        reading.cancel()
-        job.cancel()
+    with services.place_in_queue():
+        reading = asyncio.wrap_future(services.submit(job).readings[0])
+        try:
+            # Straight after a commit, the pre-position that is under way may get there first.
+            while not on_text and not await _before(reading, news):
+                news = session.news
+                if found := await look_in_store():
+                    return found
+            await reading
+        finally:
+            reading.cancel()
+            job.cancel()
     result = _finish(session, view, query, job)
     if serving.may_be_ready(query):
         await _remember(session, view, query, result, services)
     return result
+
+
+def _is_computed_ahead(view: View, query: Query) -> bool:
+    standing = any(query.question == each.question for each in view.state.standing.values())
+    gated = query.mode == "auto" and view.interpreter.is_trend(view.state, query)
+    return serving.may_be_ready(query) and (standing or gated)
 
 
 async def _remember(session: OwnedSession, view: View, query: Query, result: Answer, services: Services) -> None:

@@ -19,7 +19,7 @@ class IdleWork:
     def __init__(self, session: OwnedSession, services: Services) -> None:
         self._session, self._services = session, services
         self._for_one_version: list[Job | asyncio.Task[None]] = []
-        self._ahead_key = session.lease, "after the next hop"
+        self._ahead_key = session, "after the next hop"
         self._audit: asyncio.Task[None] | None = None
         self._last_audited = session.view.state.records
 
@@ -61,4 +61,4 @@ class IdleWork:
                 Priority.IDLE,
                 Keep(self._ahead_key, view.state.version),
             )
-            self._for_one_version.append(self._services.engine.submit(job))
+            self._for_one_version.append(self._services.submit(job))

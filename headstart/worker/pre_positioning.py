@@ -36,8 +36,8 @@ class PrePositioner:
         self._publisher, self._idle_work = Publisher(session, services), IdleWork(session, services)
         self._writing: asyncio.Task[None] | None = None
         self._ready: PrePosition | None = None
-        # The newest version that got so far. A session that exists is past 0.
-        self._published = self._completed = self._fell_through = self._skipped = 0
+        # The newest version that got so far.
+        self._completed = self._fell_through = self._skipped = 0
         self._trunk: Tokens = ()
         self._too_long: set[str] = set()
 
@@ -48,7 +48,7 @@ class PrePositioner:
             if self._writing:
                 self._writing.cancel()
             self._idle_work.close()
-            self._services.engine.forget(self._session.lease)
+            self._services.engine.forget(self._session)
 
     async def _keep_up(self) -> None:
         """Always takes the newest version, so a feed that outruns the model builds up no backlog."""
@@ -67,7 +67,7 @@ class PrePositioner:
 
     async def _take_turn(self) -> None:
         session = self._session
-        if session.view.state.version != self._published:
+        if session.view.state.version != session.published:
             self._idle_work.outdate()
         wanted = self._services.audience.watching(session.view.state) or session.demand.asked_lately(time.monotonic())
         async with self._services.turns.take(wanted=wanted) as turn:
@@ -77,7 +77,7 @@ class PrePositioner:
     async def pre_position(self, view: View, turn: Turn) -> None:
         """One job holds the new records, the summary, the header and every standing query."""
         version, branches = view.state.version, self._branches(view)
-        new = version != self._published
+        new = version != self._session.published
         quick = {name: branch for name, branch in branches.items() if not branch.max_tokens and new}
         texts = {name: branch for name, branch in branches.items() if branch.max_tokens}
         starting = {} if self._writing else texts
@@ -85,7 +85,7 @@ class PrePositioner:
         turn.weigh(len(job.trunk) - shared_length(job.trunk, self._trunk) + job.branch_cells)
         self._trunk = job.trunk
         if job.branches:
-            self._services.engine.submit(job)
+            self._services.submit(job)
         unread = dict(zip(quick | starting, job.readings, strict=True))
         try:
             readings = await _read({name: unread.pop(name) for name in quick})
@@ -101,7 +101,7 @@ class PrePositioner:
         elif not texts:
             self._completed = version
         if new:
-            self._published, self._ready = version, ready
+            self._session.published, self._ready = version, ready
             has_trend = await self._fall_through_if_watched(view) or bool(ready and ready.fired)
             self._idle_work.start(view, ready, has_trend=has_trend)
 
@@ -115,7 +115,7 @@ class PrePositioner:
             demand.wanted(now)
         if not state.exists or demand.paused(state.profile.speculation, now):
             return False
-        return state.version != self._published or (state.version != self._completed and not self._writing)
+        return state.version != self._session.published or (state.version != self._completed and not self._writing)
 
     def _branches(self, view: View) -> dict[str | None, Branch]:
         """A standing query that has outgrown the context or the pool is left out, and spoils no other answer."""

@@ -76,6 +76,7 @@ class Publisher:
         return outcome
 
     def _note_gate(self, ready: PrePosition) -> None:
+        metrics.GATES.labels(str(ready.fired).lower()).inc()
         if ready.shut and ready.shut != self._shut:
             log.warning("the gate of session %r is shut: %s", ready.session, ready.shut)
             self._untold.append(GateShut(session=ready.session, version=ready.version, message=ready.shut))

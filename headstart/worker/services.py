@@ -1,16 +1,20 @@
 """What all of a worker's sessions share."""
 
 import asyncio
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
-from functools import cached_property
-from pathlib import Path
 
 from headstart.engine.engine import Engine
 from headstart.engine.jobs import Job, Keep, Priority
+from headstart.infra import metrics
+from headstart.infra.settings import ServerSettings
 from headstart.infra.store.base import Store
 from headstart.schemas.answers import Answer
+from headstart.schemas.errors import Overloaded
 from headstart.schemas.queries import Question
 from headstart.worker.audience import Audience
+from headstart.worker.peers import Peers
 from headstart.worker.session import View
 from headstart.worker.turns import Turns
 
@@ -20,16 +24,35 @@ class Services:
     engine: Engine
     store: Store
     audience: Audience
-    data_dir: Path
+    settings: ServerSettings
+    peers: Peers
+    turns: Turns
+    asking: set[object] = field(default_factory=set)
     audit_lock: asyncio.Lock = field(default_factory=asyncio.Lock)
 
-    @cached_property
-    def turns(self) -> Turns:
-        return Turns(self.engine.pass_tokens)
+    def submit(self, job: Job) -> Job:
+        job.realm = f"{self.store.tenant}/{job.realm}"
+        return self.engine.submit(job)
+
+    @property
+    def queue_is_full(self) -> bool:
+        return len(self.asking) >= self.settings.max_queries
+
+    @contextmanager
+    def place_in_queue(self) -> Iterator[None]:
+        """Held by a request for as long as it needs the engine. Each tenant has its own queue."""
+        if self.queue_is_full:
+            raise Overloaded(f"{len(self.asking)} queries are waiting for the model: try again, or use mode 'ready'")
+        self.asking.add(place := object())
+        try:
+            with metrics.QUERIES.track_inprogress():
+                yield
+        finally:
+            self.asking.remove(place)
 
     async def compute(self, view: View, question: Question, priority: Priority, keep: Keep | None = None) -> Answer:
         """One question's exact answer, in the background. Raises `Skipped` if cells are short."""
-        job = self.engine.submit(Job(view.trunk, [view.interpreter.branch(view.state, question)], priority, keep))
+        job = self.submit(Job(view.trunk, [view.interpreter.branch(view.state, question)], priority, keep))
         try:
             reading = await asyncio.wrap_future(job.readings[0])
         finally:

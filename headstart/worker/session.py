@@ -35,6 +35,8 @@ class OwnedSession:
         self._view = view
         self._ended: HeadstartError | None = None
         self.demand = Demand(time.monotonic())
+        self.published = 0
+        """The newest version that was pre-positioned. A session that exists is past 0."""
         self.cached: set[str] = set()
         """The ad-hoc answers that were stored for the current version."""
         self.news = asyncio.Event()
@@ -52,7 +54,7 @@ class OwnedSession:
 
     def keep(self, view: View) -> Keep | None:
         """Under this key the engine keeps the session's cells between jobs."""
-        return None if self._ended else Keep(self.lease, view.state.version)
+        return None if self._ended else Keep(self, view.state.version)
 
     def advance(self, view: View) -> None:
         if view.state.version != self._view.state.version:

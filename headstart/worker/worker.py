@@ -9,7 +9,7 @@ from pydantic import BaseModel
 
 from headstart.infra import calibrations, metrics
 from headstart.infra.repeating import in_background, repeat
-from headstart.infra.store.base import Receipt, WorkerInfo
+from headstart.infra.store.base import Receipt
 from headstart.infra.subscriptions import Subscriptions
 from headstart.schemas.answers import Answer
 from headstart.schemas.errors import KeyReused, NotFound, TimedOut, Unavailable, UnreadableState
@@ -20,7 +20,8 @@ from headstart.sessions import mutations, window
 from headstart.sessions.prompt import SAMPLE_BARS, digest
 from headstart.worker import answering
 from headstart.worker.bar_timer import BarTimer
-from headstart.worker.roster import LEASE_SECONDS, Roster
+from headstart.worker.peers import LEASE_SECONDS
+from headstart.worker.roster import Roster
 from headstart.worker.services import Services
 from headstart.worker.session import OwnedSession, View
 from headstart.worker.usage_desk import UsageDesk
@@ -36,45 +37,42 @@ class _Remembered(BaseModel):
 
 
 class Worker:
-    def __init__(self, info: WorkerInfo, services: Services) -> None:
-        self.info = info
+    def __init__(self, services: Services) -> None:
         self._services, self._store = services, services.store
-        self._roster = Roster(info.address, services)
-        self._usage = UsageDesk(self._roster, services)
-        self._bar_timer = BarTimer(self._roster.sessions, Subscriptions(self._store), self)
+        self.roster = Roster(services)
+        self._usage = UsageDesk(self.roster, services)
+        self._bar_timer = BarTimer(self.roster.sessions, Subscriptions(self._store), self)
         self._warned_uncalibrated: set[str] = set()
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
         try:
-            # Before anything is served, which clears what an earlier run at this address left ready.
-            with suppress(UnreadableState):
-                await self._roster.adopt_orphans()
-            await self._heartbeat()
-            async with in_background(
-                repeat("renewing leases", self._heartbeat, LEASE_SECONDS / 4),
-                repeat("adopting sessions", self._roster.adopt_orphans, UPKEEP_SECONDS),
-                repeat("looking for calibrations", self._take_changes_of_trust, UPKEEP_SECONDS),
-                repeat("listening to gateways", self._usage.listen, UPKEEP_SECONDS),
-                repeat("closing quiet bars", self._bar_timer.tick, UPKEEP_SECONDS / 4),
-                repeat("reporting usage", self._usage.report, UPKEEP_SECONDS),
-            ):
-                yield
+            async with in_background(repeat("renewing leases", self.roster.renew_leases, LEASE_SECONDS / 4)):
+                # Before anything is served, which clears what an earlier run at this address left ready.
+                with suppress(UnreadableState):
+                    await self.roster.balance()
+                async with in_background(
+                    repeat("adopting sessions", self.roster.balance, UPKEEP_SECONDS),
+                    repeat("looking for calibrations", self._take_changes_of_trust, UPKEEP_SECONDS),
+                    repeat("listening to gateways", self._usage.listen, UPKEEP_SECONDS),
+                    repeat("closing quiet bars", self._bar_timer.tick, UPKEEP_SECONDS / 4),
+                    repeat("reporting usage", self._usage.report, UPKEEP_SECONDS),
+                ):
+                    yield
         finally:
-            with suppress(Unavailable):
-                await self._store.announce(self.info, 0)
-            await self._roster.close()
+            await self.roster.close()
 
     async def mutate(self, session_id: str, mutation: Mutation, key: str | None = None) -> Outcome:
-        async with self._roster.lock(session_id):
+        async with self.roster.lock(session_id):
             try:
-                session = await self._roster.own(session_id, create=isinstance(mutation, PutProfile | Feed))
+                session = await self.roster.own(session_id, create=isinstance(mutation, PutProfile | Feed))
             except NotFound:
                 # The retry of a delete finds its session gone.
                 if earlier := await self._recall(session_id, mutation, key):
                     return earlier
                 raise
             try:
+                await self._check_era(session, mutation)
                 return await self._recall(session_id, mutation, key) or await self._apply(session, mutation, key)
             finally:
                 await self._let_go_if_absent(session)
@@ -87,11 +85,19 @@ class Worker:
         except TimeoutError:
             raise TimedOut.after(query.timeout_ms) from None
 
+    async def _check_era(self, session: OwnedSession, mutation: Mutation) -> None:
+        """A poll from before a loss would move the session's offsets past the records that have to be read again."""
+        if session.lease.epoch <= self._store.era:
+            await self.roster.release(session)
+            raise session.lease.lost()
+        if isinstance(mutation, Feed) and mutation.era != self._store.era:
+            raise Unavailable("the store has started a new era")
+
     async def _apply(self, session: OwnedSession, mutation: Mutation, key: str | None) -> Outcome:
         before = session.view
         state, outcome = mutations.apply(before.state, mutation)
         same_profile = state.profile == before.state.profile or not state.exists
-        after = View(state, before.interpreter if same_profile else await self._roster.interpreter(state.profile))
+        after = View(state, before.interpreter if same_profile else await self.roster.interpreter(state.profile))
         if isinstance(mutation, PutProfile | PutStanding):
             self._check_fits(after)
         receipt = None
@@ -112,7 +118,7 @@ class Worker:
             await self._store.commit(session.lease, after.state, keep_latest=keep_latest, receipt=receipt)
         except BaseException:
             # The commit may or may not have landed, and only the store knows.
-            self._roster.drop(session)
+            self.roster.drop(session)
             raise
         session.advance(after)
 
@@ -126,19 +132,17 @@ class Worker:
 
     async def _let_go_if_absent(self, session: OwnedSession) -> None:
         if not session.ended and not session.view.state.exists:
-            self._roster.drop(session, NotFound.session(session.lease.session))
-            with suppress(Unavailable):
-                await self._store.release(session.lease)
+            await self.roster.release(session, NotFound.session(session.lease.session))
 
     async def _current(self, session_id: str) -> OwnedSession:
         """Checks the lease, because a worker that was paused may have missed another's commits."""
-        session = self._roster.sessions.get(session_id)
+        session = self.roster.sessions.get(session_id)
         if session is None or not session.view.state.exists:
-            async with self._roster.lock(session_id):
-                session = await self._roster.own(session_id)
+            async with self.roster.lock(session_id):
+                session = await self.roster.own(session_id)
                 await self._let_go_if_absent(session)
         elif await self._store.lease(session_id) != session.lease:
-            self._roster.drop(session)
+            self.roster.drop(session)
         return session
 
     def _check_fits(self, view: View) -> None:
@@ -148,24 +152,20 @@ class Worker:
         branches = [layout.trend, *map(layout.question, view.state.standing.values())]
         self._services.engine.check_fits(trunk, branches)
 
-    async def _heartbeat(self) -> None:
-        await self._roster.renew_leases()
-        await self._store.announce(self.info, LEASE_SECONDS)
-
     async def _take_changes_of_trust(self) -> None:
         """A new calibration, or a gate that an audit has shut, is a mutation like any other: it invalidates."""
-        views = {session: session.view for session in self._roster.sessions.values() if session.view.state.exists}
+        views = {session: session.view for session in self.roster.sessions.values() if session.view.state.exists}
         keys = {view.interpreter.key for view in views.values()}
-        found = await calibrations.find(keys, self._services.data_dir, self._store)
+        found = await calibrations.find(keys, self._services.settings.data_dir, self._store)
         metrics.SHUT_GATES.set(sum(trust.failed_audit is not None for trust in found.values()))
         for session, view in views.items():
             if found[view.interpreter.key] == view.interpreter.trust:
                 self._warn_if_uncalibrated(view)
                 continue
-            async with self._roster.lock(view.state.id):
+            async with self.roster.lock(view.state.id):
                 if not session.ended:
                     state = session.view.state
-                    interpreter = await self._roster.interpreter(state.profile)
+                    interpreter = await self.roster.interpreter(state.profile)
                     await self._commit(session, View(mutations.next_version(state), interpreter))
 
     def _warn_if_uncalibrated(self, view: View) -> None:

@@ -5,6 +5,7 @@
 - A commit that moves the version clears the ready answers in the same atomic step.
 - A publication becomes ready only if its version is still the current one.
 - Answers last no longer than the lease under which they were published.
+- Each tenant has a store of its own. They have only the list of workers and the era in common.
 """
 
 from abc import ABC, abstractmethod
@@ -12,17 +13,19 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
 from functools import cached_property
-
-from pydantic import BaseModel
+from typing import Self
 
 from headstart.infra.store.bus import Bus
-from headstart.schemas.base import validated
-from headstart.schemas.errors import InvalidInput, NotOwner, UnreadableState
+from headstart.schemas.access import DEFAULT_TENANT
+from headstart.schemas.base import restored
+from headstart.schemas.errors import NotOwner
 from headstart.schemas.sessions import Checkpoint
+from headstart.schemas.workers import WorkerInfo
 
 RECEIPTS_KEPT = 1000
 READY_VERSION_FIELD = "ready_version"
 USAGE_FIELD = "usage"
+TENANTS_TABLE = "tenants"
 
 
 class Publication(IntEnum):
@@ -62,27 +65,47 @@ class Snapshot:
     def checkpoint(self) -> Checkpoint:
         if self.stored is None:
             return Checkpoint(id=self.session)
-        try:
-            return validated(Checkpoint, self.stored.encode())
-        except InvalidInput as error:
-            raise UnreadableState(
-                f"the checkpoint of session {self.session!r} is damaged, or from a newer release: {error}"
-            ) from None
+        return restored(Checkpoint, self.stored, f"the checkpoint of session {self.session!r}")
 
     @property
     def ready_version(self) -> int | None:
         return int(self.latest[READY_VERSION_FIELD]) if READY_VERSION_FIELD in self.latest else None
 
 
-class WorkerInfo(BaseModel):
-    address: str
-    kafka: bool
-
-
 class Store(ABC):
     """Any call raises `Unavailable` when the store cannot be reached or written."""
 
     bus: Bus
+
+    def __init__(self, root: Self | None, tenant: str) -> None:
+        self.root, self.tenant = root or self, tenant
+        self._tenants: dict[str, Self] = root._tenants if root else {DEFAULT_TENANT: self}
+
+    def of_tenant(self, tenant: str) -> Self:
+        """It is closed with the root, which is the default tenant's."""
+        if tenant not in self._tenants:
+            self._tenants[tenant] = self._open_tenant(tenant)
+        return self._tenants[tenant]
+
+    async def enrol(self) -> None:
+        """Lists the tenant, so that every worker looks after its sessions and subscriptions."""
+        if self is not self.root:
+            await self.root.put(TENANTS_TABLE, {self.tenant: ""})
+
+    async def tenants(self) -> set[str]:
+        return {DEFAULT_TENANT, *await self.root.table(TENANTS_TABLE)}
+
+    @abstractmethod
+    def _open_tenant(self, tenant: str) -> Self: ...
+
+    @property
+    @abstractmethod
+    def era(self) -> int:
+        """0 until the store has lost writes. From then on it is above every version and epoch from before."""
+
+    @abstractmethod
+    async def check_era(self) -> None:
+        """Looks for signs of a loss. `acquire` does so too, and gives an epoch above the era."""
 
     @abstractmethod
     async def acquire(self, session: str, owner: str, seconds: float) -> Lease | None:
@@ -140,6 +163,14 @@ class Store(ABC):
     @abstractmethod
     async def sessions(self) -> list[str]:
         """Those that exist, sorted."""
+
+    @abstractmethod
+    async def orphans(self, owner: str) -> list[str]:
+        """Those that exist, and that no other owner holds."""
+
+    @abstractmethod
+    async def holds_at_least(self, count: int) -> bool:
+        """Of sessions."""
 
     @abstractmethod
     async def announce(self, worker: WorkerInfo, seconds: float) -> None:

@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import count
 from pathlib import Path
+from typing import Self
 
 from headstart.infra.store.base import (
     READY_VERSION_FIELD,
@@ -17,11 +18,12 @@ from headstart.infra.store.base import (
     Receipt,
     Snapshot,
     Store,
-    WorkerInfo,
 )
 from headstart.infra.store.bus import InProcessBus
 from headstart.infra.store.database import Database, Statement
+from headstart.schemas.access import DEFAULT_TENANT
 from headstart.schemas.sessions import Checkpoint
+from headstart.schemas.workers import WorkerInfo
 
 TRIM_RECEIPTS = """
 DELETE FROM receipts WHERE rowid IN
@@ -42,13 +44,24 @@ class _Tenure:
 
 
 class EmbeddedStore(Store):
-    def __init__(self, data_dir: Path) -> None:
-        self._database = Database(data_dir)
+    def __init__(self, data_dir: Path, root: Self | None = None, tenant: str = DEFAULT_TENANT) -> None:
+        super().__init__(root, tenant)
+        self._data_dir, self._database = data_dir, Database(data_dir / "tenants" / tenant if root else data_dir)
         self.bus = InProcessBus()
         self._epochs = count(1)
         self._tenures: dict[str, _Tenure] = {}
-        self._workers: dict[str, tuple[WorkerInfo, float]] = {}
+        self._workers: dict[str, tuple[WorkerInfo, float]] = root._workers if root else {}
         self._locks: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
+
+    def _open_tenant(self, tenant: str) -> Self:
+        return type(self)(self._data_dir, self.root, tenant)
+
+    @property
+    def era(self) -> int:
+        return 0
+
+    async def check_era(self) -> None:
+        """SQLite acknowledges only what is on disk."""
 
     async def acquire(self, session: str, owner: str, seconds: float) -> Lease | None:
         async with self._locks[session]:
@@ -143,6 +156,12 @@ class EmbeddedStore(Store):
     async def sessions(self) -> list[str]:
         return sorted(session for (session,) in await self._database.read("SELECT id FROM sessions WHERE live"))
 
+    async def orphans(self, owner: str) -> list[str]:
+        return [each for each in await self.sessions() if not (held := self._tenure(each)) or held.lease.owner == owner]
+
+    async def holds_at_least(self, count: int) -> bool:
+        return bool(await self._database.read("SELECT 1 FROM sessions WHERE live LIMIT 1 OFFSET ?", count - 1))
+
     async def announce(self, worker: WorkerInfo, seconds: float) -> None:
         self._workers[worker.address] = worker, time.monotonic() + seconds
 
@@ -159,7 +178,8 @@ class EmbeddedStore(Store):
         await self._database.write(("DELETE FROM tables WHERE name = ? AND key = ?", (table, key)) for key in keys)
 
     async def close(self) -> None:
-        self._database.close()
+        for store in self._tenants.values():
+            store._database.close()
 
     def _tenure(self, session: str) -> _Tenure | None:
         tenure = self._tenures.get(session)

@@ -26,14 +26,15 @@ local function extend(milliseconds)
   expire_with_lease()
 end
 
-function steps.acquire(owner, milliseconds)
+function steps.acquire(owner, milliseconds, era)
   local holder = redis.call('HGET', lease, 'owner')
   if holder and holder ~= owner then return 0 end
-  local epoch = redis.call('HINCRBY', state, 'epoch', 1)
+  local epoch = string.format('%d', math.max(number(state, 'epoch'), tonumber(era)) + 1)
+  redis.call('HSET', state, 'epoch', epoch)
   redis.call('DEL', ready, latest)
   redis.call('HSET', lease, 'owner', owner, 'epoch', epoch)
   extend(milliseconds)
-  return epoch
+  return tonumber(epoch)
 end
 
 function steps.renew(epoch, milliseconds)

@@ -25,17 +25,19 @@ from hypothesis.stateful import (
 from headstart.engine.engine import Engine
 from headstart.engine.jobs import Priority
 from headstart.engine.loading import load_model
-from headstart.infra.settings import ModelSettings
-from headstart.infra.store.base import WorkerInfo
+from headstart.infra.settings import ModelSettings, ServerSettings
 from headstart.infra.store.embedded import EmbeddedStore
 from headstart.query_gateway.ready import ready_answer
 from headstart.schemas import mutations as kinds
 from headstart.schemas.errors import RollbackTooDeep
 from headstart.schemas.profile import Profile
 from headstart.schemas.queries import Query, StandingQuery
+from headstart.schemas.workers import WorkerInfo
 from headstart.sessions.prompt import Layout
 from headstart.worker.audience import Audience
+from headstart.worker.peers import Peers
 from headstart.worker.services import Services
+from headstart.worker.turns import Turns
 from headstart.worker.worker import Worker
 from tests.support.data import bar
 from tests.support.models import assert_equals_fresh, fresh_logits, pool_mb
@@ -88,8 +90,9 @@ class Promises(RuleBasedStateMachine):
     def open(self):
         # Its thread is never started: the rules below run its passes, so that anything can come between two.
         self.engine, self.store = Engine(self.model, pass_tokens=24), EmbeddedStore(self.data_dir)
-        services = Services(self.engine, self.store, Audience(self.store.bus, lambda _: None), self.data_dir)
-        self.worker = Worker(WorkerInfo(address="here", kafka=False), services)
+        audience, given = Audience(self.store.bus, lambda _: None), ServerSettings(data_dir=self.data_dir)
+        peers = Peers(WorkerInfo(address="here", kafka=False), self.store)
+        self.worker = Worker(Services(self.engine, self.store, audience, given, peers, Turns(self.engine.pass_tokens)))
         self.stack.push_async_callback(self.store.close)
         self.run(self.stack.enter_async_context(self.worker.running()))
 

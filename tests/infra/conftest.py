@@ -4,9 +4,9 @@ from headstart.infra.store.embedded import EmbeddedStore
 from headstart.infra.store.redis import RedisStore
 
 
-@pytest.fixture(params=["embedded", "redis"])
+@pytest.fixture(params=["embedded", "redis", "cluster"])
 def open_store(request, tmp_path):
-    url = request.getfixturevalue("redis_url") if request.param == "redis" else None
+    url = None if request.param == "embedded" else request.getfixturevalue(f"{request.param}_url")
 
     async def opened():
         return await RedisStore.open(url) if url else EmbeddedStore(tmp_path)

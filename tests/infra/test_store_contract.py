@@ -4,10 +4,11 @@ import asyncio
 
 import pytest
 
-from headstart.infra.store.base import RECEIPTS_KEPT, USAGE_FIELD, Publication, Receipt, WorkerInfo
+from headstart.infra.store.base import RECEIPTS_KEPT, USAGE_FIELD, Publication, Receipt
 from headstart.infra.store.bus import EVENTS_KEPT
 from headstart.schemas.errors import NotOwner
 from headstart.schemas.sessions import Checkpoint
+from headstart.schemas.workers import WorkerInfo
 from tests.support.api import eventually
 from tests.support.data import bar, session
 
@@ -191,3 +192,30 @@ async def test_usage_notes_reach_a_listener(store):
     await eventually(heard)
     assert hearing.result() == "note"
     await notes.aclose()
+
+
+async def test_orphans_are_those_that_no_other_owner_holds(store):
+    await owned(store, "HELD")
+    await store.release(await owned(store, "FREE"))
+    await store.commit(lease := await owned(store, "DELETED"), at(2, "DELETED", exists=False))
+    await store.release(lease)
+    assert [await store.orphans(owner) for owner in "ab"] == [["FREE", "HELD"], ["FREE"]]
+    assert [await store.holds_at_least(count) for count in (2, 3)] == [True, False]
+
+
+async def test_tenants_share_nothing_but_the_workers(store):
+    other = store.of_tenant("other")
+    await owned(store)
+    await store.put("things", {"key": "value"})
+    await store.bus.append_events(["event"])
+    await store.announce(worker := WorkerInfo(address="a", kafka=False), LONG)
+    assert (await other.sessions(), await header(other), await other.table("things")) == ([], None, {})
+    assert (await other.bus.events_after(0, wait=False), await other.workers()) == ([], [worker])
+    assert await other.acquire("SPY", "b", LONG)
+    await other.enrol()
+    assert await store.tenants() == {"default", "other"}
+
+
+async def test_more_calls_at_once_than_there_are_connections(store):
+    await owned(store)
+    assert await asyncio.gather(*(header(store) for _ in range(600))) == ["one"] * 600

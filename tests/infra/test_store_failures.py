@@ -5,10 +5,10 @@ from contextlib import closing
 import pytest
 import redis.asyncio
 
-from headstart.bench.local_server import free_port
+from headstart.bench.local_server import free_port, local_redis
 from headstart.infra.store.base import Snapshot
 from headstart.infra.store.embedded import EmbeddedStore
-from headstart.infra.store.redis import RedisStore, session_key
+from headstart.infra.store.redis import RedisStore
 from headstart.schemas.errors import InvalidInput, Unavailable, UnreadableState
 
 
@@ -49,7 +49,7 @@ async def two_sessions(redis_url):
     """A store, and a client beside it."""
     store, client = await RedisStore.open(redis_url), redis.asyncio.Redis.from_url(redis_url)
     for session in "AB":
-        await client.hset(session_key(session, "ready"), "field", session)
+        await client.hset(store.key(session, "ready"), "field", session)
     yield store, client
     await store.close()
     await client.aclose()
@@ -73,10 +73,44 @@ async def test_reads_outlast_lost_connections_and_outnumber_them(two_sessions):
 
 
 async def test_a_redis_that_does_not_reply_is_unavailable(redis_url, monkeypatch):
-    monkeypatch.setattr("headstart.infra.store.redis.TIMEOUT_SECONDS", 0.3)
+    monkeypatch.setattr("headstart.infra.store.redis_link.TIMEOUT_SECONDS", 0.3)
     store = await RedisStore.open(redis_url)
     with redis.Redis.from_url(redis_url) as client:
         client.client_pause(1000)
     with pytest.raises(Unavailable, match="did not reply"):
         await store.ready("A", ["field"])
     await store.close()
+
+
+@pytest.mark.parametrize("kind", ["redis", "cluster"])
+async def test_a_flush_starts_an_era_above_every_earlier_epoch_whoever_comes_first(request, kind):
+    url = request.getfixturevalue(f"{kind}_url")
+    witness = await RedisStore.open(url)
+    assert (witness.era, (await witness.acquire("SPY", "a", 60)).epoch) == (0, 1)
+    await witness.link.client.flushall()
+    newcomer = await RedisStore.open(url)
+    assert newcomer.era == 0
+    epoch = (await witness.acquire("SPY", "a", 60)).epoch
+    await newcomer.check_era()
+    assert 10**15 < witness.era == newcomer.era == epoch - 1 < 2**53
+    await asyncio.gather(witness.close(), newcomer.close())
+
+
+@pytest.mark.parametrize("durable", [True, False])
+async def test_a_restart_counts_as_a_loss_unless_redis_writes_everything_to_disk(tmp_path, durable):
+    eras, settings = [], [] if durable else ["--appendfsync", "everysec"]
+    for _ in range(2):
+        with local_redis(tmp_path, *settings) as url:
+            store = await RedisStore.open(url)
+            eras.append(store.era)
+            warnings = await store.link.warnings()
+            await store.close()
+    assert (eras[0], eras[1] > 0) == (0, not durable)
+    assert [warning.endswith(": appendfsync always") for warning in warnings] == [True] * (not durable)
+
+
+async def test_a_redis_that_hides_its_settings_is_said_to(tmp_path):
+    with local_redis(tmp_path, "--rename-command", "CONFIG", "") as url:
+        store = await RedisStore.open(url)
+        assert "does not show its settings" in (await store.link.warnings())[0]
+        await store.close()

@@ -4,14 +4,15 @@ import json
 
 import pytest
 from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, TopicPartition
-from aiokafka.admin import AIOKafkaAdminClient
+from aiokafka.admin import RecordsToDelete
 
 from headstart.infra.store.embedded import EmbeddedStore
 from headstart.infra.subscriptions import Subscriptions
 from headstart.schemas.errors import Unavailable
-from headstart.schemas.subscriptions import SubscriptionInfo
+from headstart.schemas.subscriptions import Floor
 from tests.support.api import FIRES, NEVER_FIRES, eventually, path, serving
 from tests.support.data import record, records
+from tests.support.servers import create_topics, kafka_admin
 
 STANDING = {"high": {"question": "Is it high?", "choices": ["yes", "no"]}}
 
@@ -74,15 +75,13 @@ async def test_a_subscription_comes_back_after_a_restart_and_kafka_shows_no_lag(
     await send("SPY", *records(4, 7))
     async with serving(tmp_path, tiny, kafka=kafka) as api:
         await holding(api, "SPY", 7)
-        admin = AIOKafkaAdminClient(bootstrap_servers=kafka)
-        await admin.start()
+        async with kafka_admin(kafka) as admin:
 
-        async def committed():
-            offsets = await admin.list_consumer_group_offsets(f"headstart.{topic}")
-            return sum(each.offset for each in offsets.values()) == 7
+            async def committed():
+                offsets = await admin.list_consumer_group_offsets(f"headstart.{topic}")
+                return sum(each.offset for each in offsets.values()) == 7
 
-        await eventually(committed)
-        await admin.close()
+            await eventually(committed)
 
 
 @pytest.mark.parametrize(
@@ -160,12 +159,67 @@ async def test_after_a_restart_the_current_answers_are_written_again(tmp_path, t
                 assert json.loads((await eventually(consumer.getone)).value)["version"] == 1
 
 
-async def test_a_topic_that_ends_below_its_floor_is_reported(tmp_path, tiny, kafka, topic, send, caplog):
-    await send("SPY", record(0))
+async def test_a_log_that_was_cut_short_is_read_again_and_new_records_are_not_taken_for_old(
+    tmp_path, tiny, kafka, topic, send, caplog
+):
+    await send("SPY", *records(3))
+    async with serving(tmp_path, tiny, kafka=kafka) as api:
+        await subscribe(api, topic)
+        (source,) = (await holding(api, "SPY", 3))["offsets"]
+    # As if 500 messages had been read, and a replica with only the first three had then become the leader.
     store = EmbeddedStore(tmp_path)
-    subscriptions = Subscriptions(store)
-    await subscriptions.put(SubscriptionInfo(name="old", topics=[topic]))
-    await subscriptions.set_floors(await subscriptions.get("old"), {f"{topic}:0": 500})
+    stored, state = await Subscriptions(store).get(topic), (await store.snapshot("SPY")).checkpoint
+    floor = Floor(offset=500, log=state.logs[source], era=0)
+    await Subscriptions(store).set_floors(stored, {source: floor})
+    await store.commit(await store.acquire("SPY", "a", 60), state.model_copy(update={"offsets": {source: 499}}))
     await store.close()
-    async with serving(tmp_path, tiny, kafka=kafka):
-        await eventually(lambda: "below the 500 already read" in caplog.text)
+    await send("SPY", record(3))
+    async with serving(tmp_path, tiny, kafka=kafka) as api:
+        await holding(api, "SPY", 4)
+    assert "below the 500 already read" in caplog.text
+
+
+async def test_a_topic_that_was_made_anew_is_read_from_its_start_however_long_it_is(tmp_path, tiny, kafka, topic, send):
+    await send("SPY", *records(3))
+    async with serving(tmp_path, tiny, kafka=kafka) as api:
+        await subscribe(api, topic)
+        await holding(api, "SPY", 3)
+    async with kafka_admin(kafka) as admin:
+        await admin.delete_topics([topic])
+    await create_topics(kafka, {topic: 4})
+    async with AIOKafkaProducer(bootstrap_servers=kafka) as producer:
+        for each in records(3, 9):
+            await producer.send_and_wait(topic, json.dumps(each).encode(), b"SPY")
+    async with serving(tmp_path, tiny, kafka=kafka) as api:
+        await holding(api, "SPY", 9)
+
+
+async def test_messages_that_kafka_deleted_unread_are_counted_and_a_short_retention_is_reported(
+    tmp_path, tiny, kafka, topic, send, caplog
+):
+    await create_topics(kafka, {topic: 1}, {"retention.ms": "3600000"})
+    await send("SPY", record(0))
+    async with serving(tmp_path, tiny, kafka=kafka) as api:
+        await subscribe(api, topic)
+        await holding(api, "SPY", 1)
+        await eventually(lambda: "set retention.ms to at least 86400000" in caplog.text)
+        before = await api.metric("headstart_lost_messages_total")
+    await send("SPY", *records(1, 6))
+    async with kafka_admin(kafka) as admin:
+        await admin.delete_records({TopicPartition(topic, 0): RecordsToDelete(4)})
+    async with serving(tmp_path, tiny, kafka=kafka) as api:
+        await holding(api, "SPY", 3)
+        assert await api.metric("headstart_lost_messages_total") - before == 3
+
+
+async def test_a_symbol_past_the_limit_on_sessions_goes_to_the_dead_letters_and_stalls_nothing(
+    tmp_path, tiny, kafka, topic, send
+):
+    await send("SPY", record(0))
+    async with serving(tmp_path, tiny, kafka=kafka, max_sessions=1) as api:
+        await subscribe(api, topic, dead_letters=f"{topic}-dead")
+        await holding(api, "SPY", 1)
+        await send("SPY", record(0, symbol="QQQ"), record(1))
+        await holding(api, "SPY", 2)
+        async with AIOKafkaConsumer(f"{topic}-dead", bootstrap_servers=kafka, auto_offset_reset="earliest") as dead:
+            assert b"--max-sessions" in dict((await eventually(dead.getone)).headers)["headstart-reason"]

@@ -2,7 +2,7 @@ import asyncio
 
 import pytest
 
-from headstart.query_gateway.front import MAX_BODY_BYTES
+from headstart.query_gateway.bodies import MAX_BODY
 from tests.support.api import FIRES, path, serving
 from tests.support.data import record, records
 
@@ -78,10 +78,10 @@ async def test_a_bad_request_names_the_field_and_changes_nothing(either_api):
         (RECORDS, b'{"records": [', 422),
         (RECORDS, b'{"records": [{"time": 1, "close": NaN}]}', 422),
         (RECORDS, b"\xff\xfe\xfd", 400),
-        (RECORDS, b"[" * 100_000, 400),
+        (RECORDS, b"[" * 100_000, 422),
         (QUERY, b'{"question": "\\ud800"}', 422),
         (QUERY, b'{"\\ud800": 1}', 422),
-        (QUERY, b" " * (MAX_BODY_BYTES + 1), 413),
+        (QUERY, b" " * (MAX_BODY + 1), 413),
     ],
     ids=["cut off", "NaN", "binary", "nested", "surrogate", "surrogate key", "huge"],
 )
@@ -100,7 +100,7 @@ async def test_a_bare_curl_works(api):
 async def test_a_web_page_cannot_post_a_form_that_changes_a_session(api):
     await api.create()
     page = {"Origin": "https://example.com", "Content-Type": "text/plain"}
-    assert (await api.error("POST", path("SPY", "rollback"), content=b'{"records": 1}', headers=page))[0] == 422
+    assert (await api.error("POST", path("SPY", "rollback"), content=b'{"records": 1}', headers=page))[0] == 403
     assert (await api.session())["records"] == 6
 
 
@@ -147,10 +147,10 @@ async def test_standing_queries_are_listed_with_their_current_answers(either_api
 
 async def test_health_metrics_and_the_openapi_document(api):
     await api.ok("PUT", path("SPY"), FIRES)
-    before = await api.metric("headstart_answers_total", path="fast")
+    before = await api.metric("headstart_answer_seconds_count", path="fast")
     await api.push("SPY", records(5))
     await api.ask()
-    assert await api.metric("headstart_answers_total", path="fast") == before + 1
+    assert await api.metric("headstart_answer_seconds_count", path="fast") == before + 1
     assert [(await api.ok("GET", route))["status"] for route in ("/healthz", "/readyz")] == ["ok", "ready"]
     routes = (await api.ok("GET", "/openapi.json"))["paths"]
     assert {"/v1/sessions/{id}/query", "/v1/events"} <= routes.keys()

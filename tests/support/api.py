@@ -100,8 +100,9 @@ def path(session_id, *rest):
 
 
 @asynccontextmanager
-async def calling(url):
-    async with httpx2.AsyncClient(base_url=url, timeout=120, trust_env=False) as http:
+async def calling(url, key=None):
+    headers = {"Authorization": f"Bearer {key}"} if key else {}
+    async with httpx2.AsyncClient(base_url=url, headers=headers, timeout=120, trust_env=False) as http:
         yield Api(http)
 
 
@@ -111,5 +112,5 @@ async def serving(data_dir, model, *, gateway=True, cells=8000, port=0, kafka=No
     model_settings = ModelSettings(model, pool_mb=pool_mb(cells)) if model else None
     broker = Broker(kafka) if isinstance(kafka, str) else kafka
     given = ServerSettings(kafka=broker, port=port, data_dir=data_dir, model=model_settings, **settings)
-    async with server.running(given, gateway=gateway) as url, calling(url) as api:
+    async with server.running(given, gateway=gateway) as url, calling(url, given.api_key) as api:
         yield api

@@ -2,16 +2,17 @@
 
 import os
 import shutil
-import socket
-import subprocess
 import sys
 import time
-from contextlib import contextmanager
+from contextlib import ExitStack, asynccontextmanager, contextmanager
 from pathlib import Path
 
 import pytest
+import redis
+from aiokafka.admin import AIOKafkaAdminClient, NewTopic
 
-from headstart.bench.local_server import free_port, local_redis
+from headstart.bench.local_server import free_port, listening, local_redis
+from tests.support.api import eventually
 
 LOCAL_KAFKA = Path(__file__).parents[2] / "infra" / "deploy" / "local_kafka.py"
 
@@ -23,30 +24,29 @@ def require(program, package):
         )
 
 
-@contextmanager
-def _listening(command, port, log):
-    with log.open("ab") as output:
-        process = subprocess.Popen(list(map(str, command)), stdout=output, stderr=output)
-    try:
-        deadline = time.monotonic() + 300
-        while not _accepts(port):
-            assert process.poll() is None, log.read_text()
-            assert time.monotonic() < deadline, log.read_text()
-            time.sleep(0.05)
-        yield process
-    finally:
-        process.kill()
-        process.wait()
-
-
-def _accepts(port):
-    with socket.socket() as probe:
-        return probe.connect_ex(("127.0.0.1", port)) == 0
-
-
 def redis_server(folder):
     require("redis-server", "redis-server")
     return local_redis(folder)
+
+
+@contextmanager
+def redis_cluster(folder):
+    """Three primaries. Yields the URL of one."""
+    require("redis-server", "redis-server")
+    with ExitStack() as stack:
+        clients = []
+        for first, last in ((0, 5000), (5001, 11000), (11001, 16383)):
+            (home := folder / str(first)).mkdir()
+            url = stack.enter_context(
+                local_redis(home, "--cluster-enabled", "yes", "--cluster-port", bus := free_port())
+            )
+            clients.append(client := stack.enter_context(redis.Redis.from_url(url)))
+            client.execute_command("CLUSTER ADDSLOTSRANGE", first, last)
+            for earlier in clients[:-1]:
+                earlier.execute_command("CLUSTER MEET", "127.0.0.1", url.rpartition(":")[2], bus)
+        while any(client.execute_command("CLUSTER INFO")["cluster_state"] != "ok" for client in clients):
+            time.sleep(0.05)
+        yield url
 
 
 @contextmanager
@@ -54,9 +54,27 @@ def kafka_broker(folder, port=None, config=None):
     require("java", "default-jre-headless")
     require("mvn", "maven")
     port = port or free_port()
-    with _listening(
-        [sys.executable, LOCAL_KAFKA, "--port", port, "--data-dir", folder, *(["--config", config] if config else [])],
-        port,
-        folder / "kafka.log",
-    ):
+    command = [sys.executable, LOCAL_KAFKA, "--port", port, "--data-dir", folder]
+    with listening([*command, *(["--config", config] if config else [])], port, gently=False):
         yield f"127.0.0.1:{port}"
+
+
+@asynccontextmanager
+async def kafka_admin(address):
+    admin = AIOKafkaAdminClient(bootstrap_servers=address)
+    await admin.start()
+    try:
+        yield admin
+    finally:
+        await admin.close()
+
+
+async def create_topics(address, partitions, settings=None):
+    """A topic of the same name may still be on its way out."""
+    async with kafka_admin(address) as admin:
+
+        async def created():
+            wanted = [NewTopic(name, count, 1, topic_configs=settings) for name, count in partitions.items()]
+            return not any(error for _, error, *_ in (await admin.create_topics(wanted)).topic_errors)
+
+        await eventually(created)

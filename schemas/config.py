@@ -1,0 +1,63 @@
+"""The file that `--config` names."""
+
+from typing import Self
+
+from pydantic import Field, model_validator
+
+from headstart.schemas.access import DEFAULT_TENANT, ApiKey, Tenant, TenantName
+from headstart.schemas.base import Name, Schema
+from headstart.schemas.profile import Profile
+from headstart.schemas.queries import StandingQuery
+from headstart.schemas.sessions import MAX_STANDING, Template
+from headstart.schemas.subscriptions import Source, SubscriptionInfo
+
+
+class Declared(Schema):
+    """Names its profile and standing queries, which the file gives once."""
+
+    tenant: TenantName = DEFAULT_TENANT
+    profile: Name | None = None
+    standing: tuple[Name, ...] = Field((), max_length=MAX_STANDING)
+
+
+class DeclaredSubscription(Declared, Source):
+    pass
+
+
+class Config(Schema):
+    profiles: dict[Name, Profile] = Field(default_factory=dict)
+    standing: dict[Name, StandingQuery] = Field(default_factory=dict)
+    subscriptions: dict[Name, DeclaredSubscription] = Field(default_factory=dict)
+    sessions: dict[Name, Declared] = Field(default_factory=dict)
+    keys: tuple[ApiKey, ...] = ()
+    tenants: dict[TenantName, Tenant] = Field(default_factory=dict)
+
+    @property
+    def declared(self) -> list[Declared]:
+        return [*self.subscriptions.values(), *self.sessions.values()]
+
+    @property
+    def tenant_names(self) -> set[str]:
+        return {DEFAULT_TENANT, *(key.tenant for key in self.keys), *(each.tenant for each in self.declared)}
+
+    def template(self, declared: Declared) -> Template:
+        return Template(
+            profile=self.profiles[declared.profile] if declared.profile else None,
+            standing={name: self.standing[name] for name in declared.standing},
+        )
+
+    def subscription(self, name: str) -> SubscriptionInfo:
+        declared = self.subscriptions[name]
+        source = declared.model_dump(exclude=set(Declared.model_fields), exclude_unset=True)
+        return SubscriptionInfo(name=name, **source, **dict(self.template(declared)))
+
+    @model_validator(mode="after")
+    def _names_are_known(self) -> Self:
+        for declared in self.declared:
+            if declared.profile and declared.profile not in self.profiles:
+                raise ValueError(f"there is no [profiles.{declared.profile}]")
+            for name in set(declared.standing) - self.standing.keys():
+                raise ValueError(f"there is no [standing.{name}]")
+        if "headstart" in self.tenant_names:
+            raise ValueError("no tenant can be called headstart: that would give it the topic headstart.dead-letters")
+        return self

@@ -1,0 +1,10 @@
+"""How a worker makes itself known to gateways and to other workers."""
+
+from pydantic import BaseModel, Field
+
+
+class WorkerInfo(BaseModel):
+    address: str
+    kafka: bool
+    token: str = Field("", repr=False, description="Callers show it, and so prove that they can read the store.")
+    partitions: frozenset[str] = Field(frozenset(), description="As tenant/subscription/topic:partition.")
