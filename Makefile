@@ -3,7 +3,7 @@ BIN := "$(CURDIR)"/.venv/bin
 FOLDERS := bench engine infra ingest query_gateway schemas sessions
 NESTED := .cache/nested
 
-.PHONY: install demo test lint
+.PHONY: install demo test chaos lint
 
 install: .venv/installed
 
@@ -18,6 +18,9 @@ demo: install
 
 test: lint
 	$(BIN)/pytest --numprocesses 2 --dist loadfile
+
+chaos: install
+	$(BIN)/python -m tests.chaos $(CHAOS)
 
 # mypy and import-linter need the folders nested as they are once installed.
 lint: install

@@ -1,0 +1,114 @@
+"""A real worker or gateway, with a pipe through which faults are put into it. The product has no such hooks."""
+
+import asyncio
+import logging
+import os
+import threading
+import time
+
+import torch
+import transformers.models.llama.modeling_llama  # so that the fork server has it, and a start is quick
+from aiokafka import AIOKafkaConsumer
+
+import headstart.worker.host  # noqa: F401
+from headstart import server
+from headstart.engine.runner import Runner
+from headstart.infra.store.redis import RedisStore
+from headstart.infra.subscriptions import Subscriptions
+from headstart.sessions import mutations
+
+# A commit's steps, in order. A session's id says whether it is fed by Kafka or over HTTP.
+STEPS = {
+    "commit": (RedisStore, "commit", lambda lease, *_: lease.session.startswith("K")),
+    "http commit": (RedisStore, "commit", lambda lease, *_: lease.session.startswith("H")),
+    "floors": (Subscriptions, "set_floors", lambda *_: True),
+    "kafka offsets": (AIOKafkaConsumer, "commit", lambda *_: True),
+    "publish": (RedisStore, "publish", lambda *_: True),
+}
+
+
+def run(settings, gateway, pipe, log):
+    with log.open("ab") as output:
+        os.dup2(output.fileno(), 2)
+    torch.set_num_threads(1)
+    transformers.logging.disable_progress_bar()
+    logging.getLogger("aiokafka").setLevel(logging.CRITICAL)
+
+    def obey():
+        try:
+            while True:
+                command, *arguments = pipe.recv()
+                command(pipe, *arguments)
+        except (EOFError, OSError):
+            os._exit(1)  # the suite has gone
+
+    threading.Thread(target=obey, daemon=True).start()
+    server.run(settings, gateway=gateway)
+
+
+def signal_at(pipe, step, when, number):
+    """Signals itself once, just before or just after a step."""
+    owner, name, applies = STEPS[step]
+    original = getattr(owner, name)
+
+    def strike():
+        pipe.send("struck")
+        os.kill(os.getpid(), number)
+
+    async def hooked(self, *arguments, **options):
+        armed = applies(*arguments)
+        if armed:
+            setattr(owner, name, original)
+        if armed and when == "before":
+            strike()
+        result = await original(self, *arguments, **options)
+        if armed and when == "after":
+            strike()
+        return result
+
+    setattr(owner, name, hooked)
+
+
+def _in_next_passes(pipe, count, mishap):
+    original = Runner.run
+
+    def hooked(*arguments):
+        nonlocal count
+        if not (count := count - 1):
+            Runner.run = original
+            pipe.send("struck")
+        mishap()
+        return original(*arguments)
+
+    Runner.run = hooked
+
+
+def stall(pipe, seconds):
+    _in_next_passes(pipe, 1, lambda: time.sleep(seconds))
+
+
+def exhaust_memory(pipe, passes):
+    _in_next_passes(pipe, passes, lambda: torch.empty(2**60, dtype=torch.uint8))
+
+
+def plant_late_invalidation(_pipe):
+    """A commit is acknowledged a moment before it is made."""
+    original, pending = RedisStore.commit, set()
+
+    async def later(*arguments, **options):
+        await asyncio.sleep(0.3)
+        await original(*arguments, **options)
+
+    async def commit(*arguments, **options):
+        pending.add(asyncio.create_task(later(*arguments, **options)))
+
+    RedisStore.commit = commit
+
+
+def plant_forgotten_offsets(_pipe):
+    """A session takes a message again when it is delivered again."""
+    original = mutations._take_feed
+    mutations._take_feed = lambda state, feed: original(state.model_copy(update={"offsets": {}}), feed)
+
+
+BUGS = {"late-invalidation": plant_late_invalidation, "forgotten-offsets": plant_forgotten_offsets}

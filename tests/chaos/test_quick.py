@@ -1,0 +1,27 @@
+"""A seeded few of the faults. Only `make chaos` judges how long a recovery takes."""
+
+import asyncio
+
+from tests.chaos import checker
+from tests.chaos.node import BUGS
+from tests.chaos.suite import Suite
+from tests.support.servers import require
+
+
+def found_in(history):
+    return [violation for violation in checker.violations(history) if not violation.startswith("slow")]
+
+
+async def test_faults_break_no_promise_and_a_planted_bug_is_caught(tmp_path):
+    require("redis-server", "redis-server")
+    async with Suite(tmp_path, seed=0).running() as suite:
+        for fault in ("kill -9 before floors", "clients hang up", "SIGSTOP before commit", "Redis flush"):
+            await suite.inject(fault)
+        await suite.nemesis.finish()
+        assert found_in(suite.history) == []
+        assert {"fast", "resume"} <= {call.get("path") for call in suite.history}
+
+        suite.cluster.plant(BUGS["late-invalidation"])
+        async with asyncio.timeout(60):
+            while not any(violation.startswith("stale") for violation in found_in(suite.history)):
+                await suite.nemesis.settle("the bug")
