@@ -30,16 +30,20 @@ class Peer(Protocol):
         """One token for each, batched if it can."""
 
 
+def served_model(url: str) -> str:
+    try:
+        return str(httpx2.get(f"{url.rstrip('/')}/v1/models", trust_env=False).json()["data"][0]["id"])
+    except (httpx2.HTTPError, httpx2.InvalidURL, ValueError, LookupError, TypeError) as error:
+        raise Unavailable(f"the peer at {url} lists no model under /v1/models: {error!r}") from None
+
+
 class ServerPeer:
     """Any server with OpenAI's `/v1/completions`: llama.cpp, vLLM or SGLang."""
 
     def __init__(self, url: str) -> None:
         self._url = url.rstrip("/").removesuffix("/v1")
         self._stopwatch = Stopwatch(self._url)
-        try:
-            self._model = httpx2.get(f"{self._url}/v1/models", trust_env=False).json()["data"][0]["id"]
-        except (httpx2.HTTPError, httpx2.InvalidURL, ValueError, LookupError, TypeError) as error:
-            raise Unavailable(f"the peer at {url} lists no model under /v1/models: {error!r}") from None
+        self._model = served_model(self._url)
 
     def complete(self, prompt: list[int], max_tokens: int) -> Completion:
         return self._complete(self._stopwatch, prompt, max_tokens)

@@ -1,12 +1,13 @@
 """A unit of work for the engine: one trunk, and the branches to read at its end."""
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Hashable, Sequence
 from concurrent.futures import Future, InvalidStateError
 from contextlib import suppress
 from dataclasses import dataclass, field
 from enum import IntEnum
 
 from headstart.sessions.branches import Branch, Reading, Tokens
+from headstart.sessions.writing import Writer
 
 
 class Priority(IntEnum):
@@ -24,7 +25,11 @@ class Keep:
     """Keeps a job's trunk in the pool after the job, in place of an older version's under the same key."""
 
     key: Hashable
-    version: int
+    version: int = 0
+    spare: bool = False
+    """Whether it is a mere cache, which background work may evict."""
+    with_text: bool = False
+    """Whether the first branch, and what the model wrote on it, are kept as well."""
 
 
 @dataclass(eq=False)
@@ -35,15 +40,19 @@ class Job:
     keep: Keep | None = None
     realm: str = ""
     """It shares cells only with jobs of the same one."""
-    on_token: Callable[[int], object] | None = None
-    """Called on the engine's thread with each generated token."""
-    resumed: bool = False
-    """Set by the engine: whether the whole trunk was computed already."""
+    writer: Writer = field(default_factory=Writer)
+    """Chooses the tokens of free text, on the engine's thread."""
+    cached: int | None = None
+    """Set by the engine: how much of the trunk was computed already."""
     cancelled: bool = False
     readings: list[Future[Reading]] = field(init=False)
 
     def __post_init__(self) -> None:
         self.readings = [Future() for _ in self.branches]
+
+    @property
+    def resumed(self) -> bool:
+        return self.cached == len(self.trunk)
 
     @property
     def branch_cells(self) -> int:

@@ -8,13 +8,17 @@ import torch
 from headstart.engine.jobs import Job
 from headstart.sessions.branches import Reading, Tokens
 from headstart.sessions.prefix_tree import Node, PrefixTree
+from headstart.sessions.writing import Logits
 
 TOP_LOGITS = 10
 SMALLEST_SHARE = 1e-9
 
 
 class Reader:
-    """The stem holds the branch's tokens and grows as text is generated. A choice of several tokens has a limb."""
+    """The stem holds the branch's tokens and grows as text is generated. A choice of several tokens has a limb.
+
+    The stem may end in a draft, which one pass checks whole.
+    """
 
     def __init__(self, job: Job, index: int, tree: PrefixTree, trunk: Node, beside: Node) -> None:
         self._job, self._index = job, index
@@ -29,10 +33,11 @@ class Reader:
         self._top_logits: list[tuple[int, float]] = []
         self._scores: list[float] = []
         self._generated: Tokens = ()
+        self._settled = len(branch.tokens)
 
     def logits_wanted(self, node: Node, count: int) -> int:
         """Of the next `count` tokens of a node."""
-        return count if node in self._limbs else int(node.computed + count == len(node.tokens))
+        return count if node in self._limbs else max(0, min(count, node.computed + count - self._settled + 1))
 
     def take(self, node: Node, logits: torch.Tensor, stop_tokens: Container[int]) -> None:
         """Takes the logits of the node's last computed tokens."""
@@ -44,7 +49,7 @@ class Reader:
             if not self._top_logits:
                 self._take_first(logits[0])
             if self._branch.max_tokens:
-                self._generate(int(logits[0].argmax()), stop_tokens)
+                self._generate(logits.numpy(), stop_tokens)
         if all(node.complete for node in self.nodes):
             self._job.finish(self._index, Reading(self._top_logits, self._exclusive_scores(), self._generated))
 
@@ -55,14 +60,22 @@ class Reader:
         self._top_logits = list(zip(top.indices.tolist(), top.values.tolist(), strict=True))
         self._scores = logits.log_softmax(-1)[[choice[0] for choice in self._branch.choices]].tolist()
 
-    def _generate(self, token: int, stop_tokens: Container[int]) -> None:
-        if token in stop_tokens:
+    def _generate(self, rows: Logits, stop_tokens: Container[int]) -> None:
+        stem, writer = self._stem, self._job.writer
+        for logits in rows:
+            token = writer.choose(logits)
+            self._generated += () if token in stop_tokens else (token,)
+            ended = token in stop_tokens or len(self._generated) == self._branch.max_tokens
+            if not ended and stem.tokens[self._settled : self._settled + 1] == (token,):
+                self._settled += 1
+                writer.accepted += 1
+                continue
+            # What is left of the draft was wrong, and its cells are written anew.
+            stem.tokens, stem.computed = stem.tokens[: self._settled], self._settled
+            if not ended:
+                self._settled += 1
+                stem.tokens += (token, *writer.draft(self._branch.stem_cells - self._settled))
             return
-        self._generated += (token,)
-        if self._job.on_token:
-            self._job.on_token(token)
-        if len(self._generated) < self._branch.max_tokens:
-            self._stem.tokens += (token,)
 
     def _exclusive_scores(self) -> tuple[float, ...]:
         """Takes the probability of "up a lot" out of that of "up", or the shorter choice would always win."""

@@ -55,7 +55,8 @@ class _Running:
 class _Kept:
     node: Node
     version: int
-    speculative: bool
+    ahead: bool
+    spare: bool
     used_at: float
 
 
@@ -153,7 +154,7 @@ class Scheduler:
             if not any(other.priority <= job.priority for other in self._running):
                 self._skip(job)
             return False
-        job.resumed = matched.end == len(job.trunk) and matched.complete
+        job.cached = sum(node.computed for node in matched.path())
         trunk = beside = self.tree.extend(matched, job.trunk)
         self._keep(job, trunk)
         readers = []
@@ -164,7 +165,7 @@ class Scheduler:
         return True
 
     def _make_room(self, job: Job, needed: int) -> bool:
-        """What was done ahead goes first, then idle sessions. Only a query may take live state."""
+        """Caches and what was done ahead go first, then idle sessions. Only a query may take live state."""
 
         def short() -> bool:
             return needed > self.tree.budget.free
@@ -179,10 +180,15 @@ class Scheduler:
                 if short():
                     self.forget(key)
 
+        def idle(kept: _Kept) -> bool:
+            return self._clock() - kept.used_at > IDLE_SECONDS
+
+        if short():
+            evict(lambda kept: kept.spare and idle(kept))
         if short() and job.priority != Priority.IDLE:
             skip(Priority.IDLE)
-            evict(lambda kept: kept.speculative)
-            evict(lambda kept: self._clock() - kept.used_at > IDLE_SECONDS)
+            evict(lambda kept: kept.ahead or kept.spare)
+            evict(idle)
         if short() and job.priority == Priority.QUERY:
             skip(Priority.REFRESH)
             evict(lambda _: True)
@@ -195,7 +201,8 @@ class Scheduler:
         if previous is None or previous.version <= job.keep.version:
             self.tree.hold(node)
             self.forget(job.keep.key)
-            self._kept[job.keep.key] = _Kept(node, job.keep.version, job.priority == Priority.IDLE, self._clock())
+            ahead = job.priority == Priority.IDLE
+            self._kept[job.keep.key] = _Kept(node, job.keep.version, ahead, job.keep.spare, self._clock())
 
     def _skip(self, job: Job) -> None:
         job.fail(Skipped())
@@ -204,6 +211,9 @@ class Scheduler:
     def _remove(self, job: Job) -> None:
         self.jobs.remove(job)
         if running := self._running.pop(job, None):
+            if job.keep and job.keep.with_text and (stem := running.readers[0].nodes[0]).computed:
+                self._keep(job, shared := self.tree.share(stem, job.realm))
+                self.tree.release(shared)
             for reader in running.readers:
                 for node in reader.nodes:
                     self.tree.release(node)

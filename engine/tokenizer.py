@@ -12,6 +12,7 @@ from jinja2 import TemplateError
 
 from headstart.schemas.errors import UnusableModel
 from headstart.sessions.branches import Tokens
+from headstart.sessions.chat_prompt import Turn
 
 log = logging.getLogger(__name__)
 
@@ -29,15 +30,19 @@ class ChatTokenizer:
         self._full: tokenizers.Tokenizer = pretrained.backend_tokenizer
         self._plain = _plain_copy(self._full)
         added = self._full.get_added_tokens_decoder()
-        self.control = frozenset(token for token, entry in added.items() if entry.content.strip())
+        self.control = {token: entry.content for token, entry in added.items() if entry.content.strip()}
         if not pretrained.chat_template:
             log.warning("the model has no chat template, so prompts are plain text; prefer an instruct model")
         self._without_system = self._pieces(self._render([("user", USER_MARK)]), USER_MARK)
-        self._with_system = self._pieces(self._render_with_system(), SYSTEM_MARK, USER_MARK)
+        with_system = self._render_with_system()
+        self.takes_system = SYSTEM_MARK in with_system
+        if not self.takes_system:
+            with_system = self._render([("user", f"{SYSTEM_MARK}\n\n{USER_MARK}")])
+        self._with_system = self._pieces(with_system, SYSTEM_MARK, USER_MARK)
 
     def encode(self, text: str) -> Tokens:
         tokens = self._encode_plain(text)
-        if self.control.isdisjoint(tokens):
+        if self.control.keys().isdisjoint(tokens):
             return tokens
         # Some vocabularies can also spell a control token out of ordinary pieces.
         return tuple(token for character in text for token in self._encode_plain(character))
@@ -45,6 +50,24 @@ class ChatTokenizer:
     def decode(self, tokens: Sequence[int]) -> str:
         text: str = self._full.decode(list(tokens), skip_special_tokens=False)
         return text
+
+    def encode_with_control(self, text: str) -> Tokens:
+        """Only for what a template wrote."""
+        return tuple(self._full.encode(text, add_special_tokens=False).ids)
+
+    def render(self, turns: Sequence[Turn], tools: Sequence[Turn] = (), *, open_reply: bool = True) -> str:
+        if not self._pretrained.chat_template:
+            return (self._pretrained.bos_token or "") + "".join(f"{turn['content']}\n\n" for turn in turns)
+        offered = list(tools) or None
+        rendered: str = self._pretrained.apply_chat_template(
+            list(turns),
+            tools=offered,
+            chat_template=TODAY.sub(_frozen_date, self._pretrained.get_chat_template(tools=offered)),
+            tokenize=False,
+            add_generation_prompt=open_reply,
+            enable_thinking=False,
+        )
+        return rendered
 
     def frame(self, system: str) -> tuple[Tokens, Tokens]:
         if not system:
@@ -62,24 +85,14 @@ class ChatTokenizer:
         return tuple(self._plain.encode(text, add_special_tokens=False).ids)
 
     def _render_with_system(self) -> str:
+        """A template that refuses or drops the system role gets that text in the user's turn."""
         try:
-            rendered = self._render([("system", SYSTEM_MARK), ("user", USER_MARK)])
+            return self._render([("system", SYSTEM_MARK), ("user", USER_MARK)])
         except TemplateError:
-            rendered = ""
-        # A template that refuses or drops the system role gets that text in the user's turn.
-        return rendered if SYSTEM_MARK in rendered else self._render([("user", f"{SYSTEM_MARK}\n\n{USER_MARK}")])
+            return ""
 
     def _render(self, turns: list[tuple[str, str]]) -> str:
-        if not self._pretrained.chat_template:
-            return (self._pretrained.bos_token or "") + "".join(f"{text}\n\n" for _, text in turns)
-        rendered: str = self._pretrained.apply_chat_template(
-            [{"role": role, "content": text} for role, text in turns],
-            chat_template=TODAY.sub(_frozen_date, self._pretrained.get_chat_template()),
-            tokenize=False,
-            add_generation_prompt=True,
-            enable_thinking=False,
-        )
-        return rendered
+        return self.render([{"role": role, "content": text} for role, text in turns])
 
     def _pieces(self, rendered: str, *marks: str) -> list[Tokens]:
         pieces = []
@@ -88,7 +101,7 @@ class ChatTokenizer:
                 raise UnusableModel("its chat template does not write each message exactly once")
             piece, rendered = rendered.split(mark)
             pieces.append(piece)
-        return [tuple(self._full.encode(piece, add_special_tokens=False).ids) for piece in (*pieces, rendered)]
+        return list(map(self.encode_with_control, (*pieces, rendered)))
 
 
 def _frozen_date(call: re.Match[str]) -> str:

@@ -23,6 +23,7 @@ from headstart.schemas.sessions import (
     Outcome,
     SessionInfo,
     SessionList,
+    SessionWindow,
     StandingInfo,
     StandingList,
 )
@@ -58,6 +59,9 @@ class Client:
 
     def session(self, session_id: str) -> SessionInfo:
         return self._call(SessionInfo, "GET", path_of("sessions", session_id))
+
+    def window(self, session_id: str) -> SessionWindow:
+        return self._call(SessionWindow, "GET", path_of("sessions", session_id, "window"))
 
     def put_session(self, session_id: str, profile: Profile) -> SessionInfo:
         return self._call(SessionInfo, "PUT", path_of("sessions", session_id), profile)

@@ -18,6 +18,7 @@ RECORDS = Counter("headstart_records", "Records judged, by outcome.", ["outcome"
 BAD_MESSAGES = Counter("headstart_bad_messages", "Kafka messages that were skipped, in whole or in part.")
 PRE_POSITIONS = Counter("headstart_pre_positions", "Pre-positions, by outcome.", ["outcome"])
 TOKENS = Counter("headstart_tokens", "Tokens that went through the model.", ["priority"])
+CHAT_TOKENS = Counter("headstart_chat_tokens", "Tokens in chats' prompts, and those that were cached.", ["kind"])
 PASS_SECONDS = Summary("headstart_pass_seconds", "Finished passes, by their most urgent work.", ["priority"])
 POOL_CELLS = Gauge("headstart_pool_cells", "Cells in the KV pool.")
 FREE_CELLS = Gauge("headstart_free_cells", "Cells in the KV pool that nothing holds.")

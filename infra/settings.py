@@ -17,6 +17,7 @@ DEFAULT_PORT = 8000
 DEFAULT_WORKER_PORT = 8001
 DEFAULT_MAX_SESSIONS = 20_000
 DEFAULT_MAX_QUERIES = 256
+DEFAULT_CONVERSATION_SECONDS = 300
 DEFAULT_URL = f"http://{DEFAULT_HOST}:{DEFAULT_PORT}"
 
 
@@ -51,3 +52,4 @@ class ServerSettings:
     allow_host: tuple[str, ...] = ()
     max_sessions: int = DEFAULT_MAX_SESSIONS
     max_queries: int = DEFAULT_MAX_QUERIES
+    conversation_seconds: float = DEFAULT_CONVERSATION_SECONDS

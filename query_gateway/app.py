@@ -13,6 +13,7 @@ from starlette.exceptions import HTTPException
 
 from headstart.infra.repeating import repeat
 from headstart.infra.subscriptions import Subscriptions
+from headstart.query_gateway.chat_routes import chat_routes
 from headstart.query_gateway.event_hub import EventHub
 from headstart.query_gateway.event_routes import event_routes
 from headstart.query_gateway.fast_path import FastPath
@@ -20,14 +21,14 @@ from headstart.query_gateway.fleet import Fleet
 from headstart.query_gateway.front import Front, Site
 from headstart.query_gateway.guard import Guard
 from headstart.query_gateway.remote import worker_routes
-from headstart.query_gateway.replies import error_response, json_response
+from headstart.query_gateway.replies import error_response
 from headstart.query_gateway.routing import Router
 from headstart.query_gateway.session_routes import session_routes
 from headstart.query_gateway.subscription_routes import subscription_routes
 from headstart.query_gateway.usage_log import FLUSH_SECONDS, UsageLog
 from headstart.schemas.access import Tenant
 from headstart.schemas.config import Config
-from headstart.schemas.errors import ErrorDetail, ErrorReply, HeadstartError, InvalidInput
+from headstart.schemas.errors import ErrorReply, HeadstartError, InvalidInput
 
 # For the OpenAPI document alone. The front has checked the key.
 _KEYED = [Depends(HTTPBearer(auto_error=False, description="An API key, if the server has any."))]
@@ -62,6 +63,7 @@ class Application:
         for routes in (
             session_routes(store, router, usage),
             event_routes(store, events, usage),
+            chat_routes(store, router),
             subscription_routes(Subscriptions(store), self._config.tenants.get(tenant, Tenant())),
         ):
             app.include_router(routes, dependencies=_KEYED)
@@ -107,17 +109,19 @@ def _app() -> FastAPI:
 
 
 async def _report(request: Request, error: Exception) -> Response:
+    path = request.scope["raw_path"]
     match error:
         case HeadstartError():
-            return error_response(error)
+            return error_response(error, path)
         case RequestValidationError():
-            return error_response(_invalid_input(error))
+            return error_response(_invalid_input(error), path)
         case HTTPException():
-            code = HTTPStatus(error.status_code).name.lower()
-            response = json_response(ErrorReply(error=ErrorDetail(code=code, message=error.detail)), error.status_code)
+            refusal = HeadstartError(error.detail)
+            refusal.code, refusal.status = HTTPStatus(error.status_code).name.lower(), error.status_code
+            response = error_response(refusal, path)
             response.headers.update(error.headers or {})
             return response
-    return error_response(HeadstartError("an internal error occurred; the server's log has the details"))
+    return error_response(HeadstartError("an internal error occurred; the server's log has the details"), path)
 
 
 def _invalid_input(error: RequestValidationError) -> InvalidInput:

@@ -49,7 +49,7 @@ class Front:
             if self._in_flight >= MAX_IN_FLIGHT and not NEEDS_NO_KEY.fullmatch(path):
                 raise Overloaded(f"this server has {MAX_IN_FLIGHT} requests under way: add a gateway")
         except HeadstartError as error:
-            return await error_response(error)(scope, receive, send)
+            return await error_response(error, path)(scope, receive, send)
         else:
             # Routing on the raw path keeps the slash in `BTC%2FUSD` from splitting it. Routes decode their ids.
             scope["path"] = path.decode("latin-1")
@@ -88,8 +88,7 @@ class Front:
         except asyncio.CancelledError:
             # The time to drain has run out.
             if not replied:
-                await error_response(Unavailable("this server is stopping: send the request again"))(
-                    scope, receive, send
-                )
+                stopping = Unavailable("this server is stopping: send the request again")
+                await error_response(stopping, scope["raw_path"])(scope, receive, send)
         finally:
             self._in_flight -= 1

@@ -10,17 +10,18 @@ from functools import partial
 import httpx2
 from fastapi import APIRouter, Request, Response
 
-from headstart.query_gateway.reading_replies import checked, take_event
-from headstart.query_gateway.replies import answer_response
+from headstart.query_gateway.reading_replies import checked, raise_if_error, take_event
+from headstart.query_gateway.replies import AnswerFraming, Framing, respond
 from headstart.schemas.access import TenantName
 from headstart.schemas.answers import Answer
 from headstart.schemas.base import Name, Schema
+from headstart.schemas.chat import ChatCall, ChatResult, Delta
 from headstart.schemas.errors import NotOwner, Unauthorized
-from headstart.schemas.mutations import Mutation, OnText, Owner
+from headstart.schemas.mutations import Mutation, OnDelta, OnText, Owner
 from headstart.schemas.queries import Query
 from headstart.schemas.sessions import Outcome
 
-MUTATE_PATH, QUERY_PATH = "/internal/mutate", "/internal/query"
+MUTATE_PATH, QUERY_PATH, CHAT_PATH = "/internal/mutate", "/internal/query", "/internal/chat"
 
 
 class _Call(Schema):
@@ -38,6 +39,10 @@ class _QueryCall(_Call):
     query: Query
 
 
+class _ChatCall(_Call):
+    call: ChatCall
+
+
 def worker_routes(worker_of: Callable[[str], Awaitable[Owner]]) -> APIRouter:
     routes = APIRouter(include_in_schema=False)
 
@@ -48,7 +53,14 @@ def worker_routes(worker_of: Callable[[str], Awaitable[Owner]]) -> APIRouter:
     @routes.post(QUERY_PATH)
     async def query(call: _QueryCall, request: Request) -> Response:
         worker = await worker_of(call.tenant)
-        return await answer_response(request, partial(worker.query, call.session, call.query), call.query.stream)
+        return await respond(
+            request, partial(worker.query, call.session, call.query), AnswerFraming(), call.query.stream
+        )
+
+    @routes.post(CHAT_PATH)
+    async def chat(sent: _ChatCall, request: Request) -> Response:
+        chatting = partial((await worker_of(sent.tenant)).chat, sent.call)
+        return await respond(request, chatting, Framing[Delta, ChatResult](), sent.call.request.stream)
 
     return routes
 
@@ -73,6 +85,17 @@ class RemoteWorker:
                 if answer := take_event(event, on_text):
                     return answer
         raise NotOwner(f"the worker at {self._address} stopped in the middle of an answer")
+
+    async def chat(self, call: ChatCall, on_delta: OnDelta | None = None) -> ChatResult:
+        async with self._call(CHAT_PATH, _ChatCall(tenant=self._tenant, call=call)) as response:
+            if on_delta is None:
+                return ChatResult.model_validate_json(await response.aread())
+            async for event in httpx2.EventSource(response):
+                raise_if_error(event)
+                if event.event == "result":
+                    return ChatResult.model_validate_json(event.data)
+                on_delta(Delta.model_validate_json(event.data))
+        raise NotOwner(f"the worker at {self._address} stopped in the middle of a reply")
 
     @asynccontextmanager
     async def _call(self, path: str, call: Schema) -> AsyncIterator[httpx2.Response]:

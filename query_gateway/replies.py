@@ -1,26 +1,72 @@
 """Errors and answers as HTTP responses."""
 
 import asyncio
+import re
 from collections.abc import AsyncIterator, Awaitable, Callable
+from typing import Generic, TypeVar
 
 from fastapi import Request, Response
-from fastapi.responses import StreamingResponse
+from fastapi.responses import JSONResponse, StreamingResponse
 from pydantic import BaseModel
 
 from headstart.infra import metrics
 from headstart.schemas.answers import Answer, TextPiece
-from headstart.schemas.errors import HeadstartError, Overloaded, Unauthorized, Unavailable
-from headstart.schemas.mutations import OnText
+from headstart.schemas.errors import HeadstartError, Overloaded, TooLong, Unauthorized, Unavailable
 
-Asking = Callable[[OnText | None], Awaitable[Answer]]
+P = TypeVar("P")
+R = TypeVar("R", bound=BaseModel)
+OPENAI_PATHS = b"/v1/chat/", b"/v1/models"
+_PARAMETER = re.compile(r"(?:body: )?([\w.]+): ")
+
+
+class Framing(Generic[P, R]):
+    """How work that gives pieces, and then a result, goes over HTTP."""
+
+    def whole(self, result: R) -> Response:
+        return json_response(result)
+
+    def piece(self, piece: P) -> str:
+        assert isinstance(piece, BaseModel)
+        return server_sent("piece", piece)
+
+    def end(self, result: R) -> str:
+        return server_sent("result", result)
+
+    def error(self, error: HeadstartError) -> str:
+        return server_sent("error", error.reply())
+
+
+class AnswerFraming(Framing[str, Answer]):
+    _sent = 0
+
+    def piece(self, piece: str) -> str:
+        self._sent += len(piece)
+        return server_sent("text", TextPiece(text=piece))
+
+    def end(self, result: Answer) -> str:
+        return (self.piece(unsent) if (unsent := result.answer[self._sent :]) else "") + server_sent("answer", result)
 
 
 def json_response(model: BaseModel, status: int = 200) -> Response:
     return Response(model.model_dump_json(), status, media_type="application/json")
 
 
-def error_response(error: HeadstartError) -> Response:
-    response = json_response(error.reply(), error.status)
+def openai_error(error: HeadstartError) -> dict[str, object]:
+    named = _PARAMETER.match(str(error))
+    detail = {
+        "message": str(error),
+        "type": "server_error" if error.status >= 500 else "invalid_request_error",
+        "param": named[1] if named and error.status == 422 else None,
+        "code": "context_length_exceeded" if isinstance(error, TooLong) else error.code,
+    }
+    return {"error": detail}
+
+
+def error_response(error: HeadstartError, raw_path: bytes) -> Response:
+    if raw_path.startswith(OPENAI_PATHS):
+        response: Response = JSONResponse(openai_error(error), 400 if error.status == 422 else error.status)
+    else:
+        response = json_response(error.reply(), error.status)
     metrics.REFUSALS.labels(error.code).inc()
     if isinstance(error, Unavailable | Overloaded):
         response.headers["Retry-After"] = "1"
@@ -29,39 +75,37 @@ def error_response(error: HeadstartError) -> Response:
     return response
 
 
-async def answer_response(request: Request, ask: Asking, stream: bool) -> Response:
+async def respond(
+    request: Request, work: Callable[[Callable[[P], object] | None], Awaitable[R]], framing: Framing[P, R], stream: bool
+) -> Response:
     """Gives up the work if the client hangs up. A stream starts late enough for an early error to get its status."""
-    events: asyncio.Queue[str | None] = asyncio.Queue()
-    asking = asyncio.ensure_future(ask(events.put_nowait if stream else None))
-    asking.add_done_callback(lambda _: events.put_nowait(None))
+    pieces: asyncio.Queue[P | None] = asyncio.Queue()
+    working = asyncio.ensure_future(work(pieces.put_nowait if stream else None))
+    working.add_done_callback(lambda _: pieces.put_nowait(None))
     hang_up = asyncio.ensure_future(request.receive())
-    hang_up.add_done_callback(lambda _: asking.cancel())
+    hang_up.add_done_callback(lambda _: working.cancel())
     try:
-        first = await events.get()
+        first = await pieces.get()
     except asyncio.CancelledError:
         hang_up.cancel()
         raise
     if first is None:
         hang_up.cancel()
-        if asking.cancelled():
+        if working.cancelled():
             raise Unavailable("the client hung up")
-        answer = asking.result()
+        result = working.result()
         if not stream:
-            return json_response(answer)
+            return framing.whole(result)
 
-    async def rest(text: str | None) -> AsyncIterator[str]:
-        sent = 0
+    async def rest(piece: P | None) -> AsyncIterator[str]:
         try:
-            while text is not None:
-                yield server_sent("text", TextPiece(text=text))
-                sent += len(text)
-                text = await events.get()
-            if not asking.cancelled():
-                if unsent := asking.result().answer[sent:]:
-                    yield server_sent("text", TextPiece(text=unsent))
-                yield server_sent("answer", asking.result())
+            while piece is not None:
+                yield framing.piece(piece)
+                piece = await pieces.get()
+            if not working.cancelled():
+                yield framing.end(working.result())
         except HeadstartError as error:
-            yield server_sent("error", error.reply())
+            yield framing.error(error)
         finally:
             hang_up.cancel()
 

@@ -10,12 +10,15 @@ from typing import TypeVar
 from headstart.query_gateway.fleet import Fleet, no_worker
 from headstart.query_gateway.remote import RemoteWorker
 from headstart.schemas.answers import Answer
+from headstart.schemas.chat import ChatCall, ChatRequest, ChatResult
 from headstart.schemas.errors import NotOwner, TimedOut, Unavailable
-from headstart.schemas.mutations import Feed, Mutation, OnText, Owner
+from headstart.schemas.mutations import Feed, Mutation, OnDelta, OnText, Owner
 from headstart.schemas.queries import Query
 from headstart.schemas.sessions import Outcome
+from headstart.schemas.workers import WorkerInfo
 from headstart.sessions import placement
 
+P = TypeVar("P")
 T = TypeVar("T")
 Locate = Callable[[], Awaitable[str]]
 
@@ -48,24 +51,55 @@ class Router:
             ) from None
 
     async def query(self, session_id: str, query: Query, on_text: OnText | None = None) -> Answer:
+        def ask(owner: Owner, pass_on: OnText | None) -> Awaitable[Answer]:
+            return owner.query(session_id, query, pass_on)
+
+        return await self._streaming(partial(self._owner_of, session_id), ask, on_text, query.timeout_ms)
+
+    async def chat(self, call: ChatCall, on_delta: OnDelta | None = None) -> ChatResult:
+        """A conversation has no lease. Its pin, or else its first messages, lead to the worker that has its cells."""
+        chosen = ""
+
+        async def locate() -> str:
+            nonlocal chosen
+            if call.session is not None:
+                return await self._owner_of(call.session)
+            workers = await self._live_workers()
+            if all(worker.address != chosen for worker in workers):
+                chosen = placement.by_hash(call.pin or _opening_of(call.request), workers).address
+            return chosen
+
+        def ask(owner: Owner, pass_on: OnDelta | None) -> Awaitable[ChatResult]:
+            return owner.chat(call, pass_on)
+
+        return await self._streaming(locate, ask, on_delta, call.request.headstart.timeout_ms)
+
+    async def _streaming(
+        self,
+        locate: Locate,
+        ask: Callable[[Owner, Callable[[P], object] | None], Awaitable[T]],
+        on_piece: Callable[[P], object] | None,
+        timeout_ms: int,
+    ) -> T:
+        """Once a piece has gone out, another worker cannot start again."""
         begun = False
 
-        def pass_on(text: str) -> None:
+        def pass_on(piece: P) -> None:
             nonlocal begun
             begun = True
-            if on_text:
-                on_text(text)
+            if on_piece:
+                on_piece(piece)
 
-        async def ask(owner: Owner) -> Answer:
+        async def attempt(owner: Owner) -> T:
             if begun:
-                raise Unavailable(f"session {session_id!r} lost its worker in the middle of the answer")
-            return await owner.query(session_id, query, on_text and pass_on)
+                raise Unavailable("the worker was lost in the middle of the answer: ask again")
+            return await ask(owner, on_piece and pass_on)
 
         try:
-            async with asyncio.timeout(query.timeout_ms / 1000):
-                return await self._with_worker(partial(self._owner_of, session_id), ask)
+            async with asyncio.timeout(timeout_ms / 1000):
+                return await self._with_worker(locate, attempt)
         except TimeoutError:
-            raise TimedOut.after(query.timeout_ms) from None
+            raise TimedOut.after(timeout_ms) from None
 
     async def _with_worker(self, locate: Locate, call: Callable[[Owner], Awaitable[T]]) -> T:
         while True:
@@ -83,15 +117,23 @@ class Router:
         """A session with no owner goes to the worker that feeds it, or else to the one that should have it."""
         if lease := await self.store.lease(session_id):
             return lease.owner
-        workers, here = await self.store.workers(), self._local.address if self._local else None
-        if self._local and not workers:
-            self._local.loaded()
-        if here and (not workers or (fed and any(worker.address == here for worker in workers))):
-            return here
-        state = (await self.store.snapshot(session_id)).checkpoint
-        if worker := placement.place(self.store.tenant, state, workers):
-            return worker.address
-        raise no_worker()
+        workers = await self._live_workers()
+        if fed and self._local and any(worker.address == self._local.address for worker in workers):
+            return self._local.address
+        return placement.place(self.store.tenant, (await self.store.snapshot(session_id)).checkpoint, workers).address
+
+    async def _live_workers(self) -> list[WorkerInfo]:
+        """At least one. Our own may be missing from a store that was just flushed."""
+        if workers := await self.store.workers():
+            return workers
+        if not self._local:
+            raise no_worker()
+        self._local.loaded()
+        return [WorkerInfo(address=self._local.address, kafka=False)]
+
+
+def _opening_of(request: ChatRequest) -> str:
+    return next((message.content or "" for message in request.messages if message.role == "user"), "")[:4096]
 
 
 async def _unless_moved(call: Awaitable[T], locate: Locate, address: str) -> T:

@@ -9,7 +9,7 @@ from headstart.infra import metrics
 from headstart.infra.store.base import USAGE_FIELD, Snapshot, Store
 from headstart.query_gateway.parameters import IdempotencyKey, PathName
 from headstart.query_gateway.ready import ready_answer
-from headstart.query_gateway.replies import answer_response
+from headstart.query_gateway.replies import AnswerFraming, respond
 from headstart.query_gateway.usage_log import UsageLog
 from headstart.schemas import mutations as kinds
 from headstart.schemas.answers import Answer, PrePosition
@@ -22,11 +22,12 @@ from headstart.schemas.sessions import (
     Rollback,
     SessionInfo,
     SessionList,
+    SessionWindow,
     StandingInfo,
     StandingList,
 )
 from headstart.schemas.usage import Usage
-from headstart.sessions import serving
+from headstart.sessions import serving, window
 from headstart.sessions.mutations import existing, standing_query
 
 
@@ -57,6 +58,13 @@ def session_routes(store: Store, owner: kinds.Owner, usage: UsageLog) -> APIRout
         """Replies once the records are durable."""
         return await owner.mutate(id, kinds.Append(records=batch.records), key)
 
+    @routes.get("/{id}/window")
+    async def get_window(id: PathName) -> SessionWindow:
+        """The records that the model sees."""
+        state = existing((await store.snapshot(id)).checkpoint)
+        bars = window.visible(state)
+        return SessionWindow(version=state.version, bars=bars, headlines=window.headlines_beside(bars, state))
+
     @routes.post("/{id}/rollback")
     async def roll_back(id: PathName, rollback: Rollback, key: IdempotencyKey = None) -> Committed:
         """Drops the newest records."""
@@ -72,7 +80,7 @@ def session_routes(store: Store, owner: kinds.Owner, usage: UsageLog) -> APIRout
             metrics.ANSWER_SECONDS.labels(answer.path).observe(time.perf_counter() - started)
             return answer
 
-        return await answer_response(request, asking, query.stream)
+        return await respond(request, asking, AnswerFraming(), query.stream)
 
     @routes.get("/{id}/standing")
     async def list_standing(id: PathName) -> StandingList:

@@ -55,6 +55,8 @@ def _name(problem: Mapping[str, Any]) -> str:
     # A field's name is the sender's text: it may be long, or hold line breaks.
     field = ascii(".".join(step for step in map(str, problem["loc"]) if step not in TAGS)[:200])[1:-1]
     reason: str = problem["msg"].removeprefix("Value error, ")
+    if problem["type"] == "extra_forbidden":
+        reason = "is unknown, or not supported"
     return f"{field}: {reason}" if field else reason
 
 

@@ -7,6 +7,7 @@ from pydantic import Field
 
 from headstart.schemas.answers import Answer
 from headstart.schemas.base import Name, Schema, Time
+from headstart.schemas.chat import ChatCall, ChatResult, Delta
 from headstart.schemas.profile import Profile
 from headstart.schemas.queries import Query, StandingQuery
 from headstart.schemas.records import Delivery, RecordBatch
@@ -64,6 +65,7 @@ Mutation = Annotated[
     Field(discriminator="kind"),
 ]
 OnText = Callable[[str], object]
+OnDelta = Callable[[Delta], object]
 
 
 class Owner(Protocol):
@@ -74,3 +76,5 @@ class Owner(Protocol):
 
     async def query(self, session_id: str, query: Query, on_text: OnText | None = None) -> Answer:
         """`on_text` gets a free-text answer piece by piece, as it is generated."""
+
+    async def chat(self, call: ChatCall, on_delta: OnDelta | None = None) -> ChatResult: ...

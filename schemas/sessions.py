@@ -100,6 +100,12 @@ class SessionInfo(BaseModel):
     profile: Profile
 
 
+class SessionWindow(BaseModel):
+    version: int
+    bars: tuple[Bar, ...]
+    headlines: tuple[Headline, ...]
+
+
 class SessionList(BaseModel):
     sessions: list[SessionInfo]
 

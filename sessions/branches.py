@@ -1,5 +1,6 @@
 """What the engine is asked to read at the end of a prompt, and what it reports."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 Tokens = tuple[int, ...]
@@ -40,7 +41,7 @@ class Reading:
         return self.top_logits[0][1] - self.top_logits[1][1]
 
 
-def shared_length(first: Tokens, second: Tokens) -> int:
-    """How many tokens the two start with alike."""
+def shared_length(first: Sequence[object], second: Sequence[object]) -> int:
+    """How many tokens, or characters, the two start with alike."""
     differing = (index for index, (a, b) in enumerate(zip(first, second, strict=False)) if a != b)
     return next(differing, min(len(first), len(second)))

@@ -12,10 +12,10 @@ def readers(tenant: str, state: Checkpoint, workers: Sequence[WorkerInfo]) -> li
     return [worker for worker in workers if f"{tenant}/{state.home}" in worker.partitions]
 
 
-def place(tenant: str, state: Checkpoint, workers: Sequence[WorkerInfo]) -> WorkerInfo | None:
+def place(tenant: str, state: Checkpoint, workers: Sequence[WorkerInfo]) -> WorkerInfo:
     return by_hash(state.id, readers(tenant, state, workers) or workers)
 
 
-def by_hash(name: str, workers: Sequence[WorkerInfo]) -> WorkerInfo | None:
+def by_hash(name: str, workers: Sequence[WorkerInfo]) -> WorkerInfo:
     """Rendezvous hashing: a worker that comes or goes changes only its own share."""
-    return max(workers, key=lambda worker: hashlib.sha256(f"{worker.address} {name}".encode()).digest(), default=None)
+    return max(workers, key=lambda worker: hashlib.sha256(f"{worker.address} {name}".encode()).digest())

@@ -11,6 +11,7 @@ The rules:
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from itertools import chain
 from typing import Self
 from weakref import WeakValueDictionary
 
@@ -80,6 +81,18 @@ class PrefixTree:
         """Holds a node that no other prompt can match. It may grow until it fills its cells."""
         self.hold(parent)
         return Node(parent, parent.end, tokens, self._allocate(cells, beside), holders=1, private=True)
+
+    def share(self, branch: Node, realm: str) -> Node:
+        """Holds the computed part of a branch as a prompt that others can match. It takes the branch's cells."""
+        *above, _ = branch.path()
+        matched = self.match(tuple(chain(*(node.tokens for node in above), branch.tokens[: branch.computed])), realm)
+        new = slice(matched.end - branch.start, branch.computed)
+        if not (tokens := branch.tokens[new]) or not matched.complete:
+            return matched
+        child = matched.children[tokens[0]] = Node(matched, matched.end, tokens, branch.cells[new], len(tokens), 1)
+        branch.cells = np.delete(branch.cells, new)
+        self.release(matched)
+        return child
 
     def hold(self, node: Node) -> Node:
         node.holders += 1

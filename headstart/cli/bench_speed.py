@@ -61,8 +61,28 @@ def _named_urls(_context: click.Context, _option: click.Parameter, given: tuple[
     return urls
 
 
+peer_urls = option("--peer", "urls", metavar="NAME=URL", multiple=True, callback=_named_urls, help="Repeatable.")
+
+
 @click.command()
-@option("--peer", "urls", metavar="NAME=URL", multiple=True, callback=_named_urls, help="Repeatable.")
+@peer_urls
+@option("--turns", type=COUNT, multiple=True, default=(6, 6, 6, 35), help="A trace's length. Repeatable.")
+@option("--rounds", type=COUNT, default=5, help="Of each decoding task.")
+@common
+def agent(urls: dict[str, str], turns: tuple[int, ...], rounds: int, as_json: bool, **model: Any) -> None:
+    """Replay generated agents' traces under each kind of reuse, and time prompt lookup."""
+    from headstart.bench.agent import OURS, PRODUCT, contenders, decoding, first_tokens
+
+    note("Starting a server")
+    with contenders(replace(ModelSettings(**model), pool_mb=model["pool_mb"] or 2048)) as ours:
+        tables = decoding(ours[PRODUCT], rounds)
+        with progress("Playing", sum(turns) * (len(OURS) + len(urls)), "turns") as advance:
+            tables = first_tokens(ours, urls, turns, advance) | tables
+    show(tables, as_json)
+
+
+@click.command()
+@peer_urls
 @option("--no-transformers", is_flag=True, help="Leave out plain transformers.")
 @context
 @option("--rounds", type=COUNT, default=16, help="Each adds a bar.")
@@ -228,4 +248,4 @@ def gpu(names: tuple[str, ...], context: int, rounds: int, as_json: bool) -> Non
     show(tables, as_json)
 
 
-COMMANDS = peers, fast_path, hops, overfed, ingest, sweep, scaling, paper, gpu
+COMMANDS = agent, peers, fast_path, hops, overfed, ingest, sweep, scaling, paper, gpu

@@ -8,6 +8,7 @@ import click
 from headstart.cli import options
 from headstart.cli.options import option
 from headstart.infra.settings import (
+    DEFAULT_CONVERSATION_SECONDS,
     DEFAULT_HOST,
     DEFAULT_MAX_QUERIES,
     DEFAULT_MAX_SESSIONS,
@@ -42,6 +43,12 @@ _working = options.together(
         type=click.IntRange(1),
         default=DEFAULT_MAX_QUERIES,
         help="How many of a tenant's queries may wait for the model. More get 429.",
+    ),
+    option(
+        "--conversation-seconds",
+        type=click.FloatRange(0),
+        default=DEFAULT_CONVERSATION_SECONDS,
+        help="How long a silent chat keeps its cells.",
     ),
 )
 

@@ -7,15 +7,17 @@ from dataclasses import replace
 from typing import Any
 
 from headstart.engine.jobs import Job, Priority
+from headstart.engine.loading import Model
 from headstart.query_gateway.ready import ready_answer
 from headstart.schemas.answers import Answer, Path
 from headstart.schemas.errors import NotReady, Unavailable
 from headstart.schemas.mutations import OnText
 from headstart.schemas.queries import Query, Question
 from headstart.sessions import serving, window
-from headstart.sessions.branches import Branch, Reading, Tokens
-from headstart.sessions.interpreter import Interpreter
-from headstart.worker.services import Services
+from headstart.sessions.branches import Branch, Reading
+from headstart.sessions.reply import Detokenizer
+from headstart.sessions.writing import Step, Writer
+from headstart.worker.services import Services, on_this_loop
 from headstart.worker.session import OwnedSession, View
 
 MAX_CACHED_PER_VERSION = 256
@@ -51,8 +53,7 @@ async def answer(session: OwnedSession, query: Query, services: Services, on_tex
                 return found
     job = _job(session, view, query, branch)
     if on_text:
-        stream, loop = _TextStream(view.interpreter, on_text), asyncio.get_running_loop()
-        job.on_token = lambda token: loop.call_soon_threadsafe(stream.add, token)
+        job.writer = Writer(on_step=on_this_loop(_TextStream(services.engine.model, on_text).add))
     with services.place_in_queue():
         reading = asyncio.wrap_future(services.submit(job).readings[0])
         try:
@@ -124,16 +125,19 @@ async def _before(reading: asyncio.Future[Reading], news: asyncio.Event) -> bool
 
 
 class _TextStream:
-    """Passes on text as it settles. A token can end in the middle of a character."""
+    """Passes on text as it settles, without the white space around it."""
 
-    def __init__(self, interpreter: Interpreter, on_text: OnText) -> None:
-        self._interpreter, self._on_text = interpreter, on_text
-        self._tokens: Tokens = ()
-        self._sent = 0
+    def __init__(self, model: Model, on_text: OnText) -> None:
+        self._detokenizer, self._stop_tokens, self._on_text = (
+            Detokenizer(model.tokenizer.decode),
+            model.stop_tokens,
+            on_text,
+        )
+        self._text, self._sent = "", 0
 
-    def add(self, token: int) -> None:
-        self._tokens += (token,)
-        settled = self._interpreter.text(self._tokens).rstrip("\ufffd").rstrip()
-        if len(settled) > self._sent:
-            self._on_text(settled[self._sent :])
-            self._sent = len(settled)
+    def add(self, step: Step) -> None:
+        if step.token not in self._stop_tokens:
+            self._text += self._detokenizer.add(step.token)
+            if unsent := self._text.strip()[self._sent :]:
+                self._on_text(unsent)
+                self._sent += len(unsent)

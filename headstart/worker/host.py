@@ -25,7 +25,7 @@ class Host:
     def __init__(self, engine: Engine, fleet: Fleet, local: LocalWorker, settings: ServerSettings) -> None:
         self._engine, self._fleet, self._local, self._settings = engine, fleet, local, settings
         self._store, self._turns = fleet.store, Turns(engine.pass_tokens)
-        me = WorkerInfo(address=local.address, token=local.token, kafka=settings.kafka is not None)
+        me = WorkerInfo(address=local.address, token=local.token, kafka=bool(settings.kafka), model=engine.model.name)
         self._peers = Peers(me, self._store)
         self._workers: dict[str, Worker] = {}
         self._feeds: dict[str, Feeds] = {}

@@ -1,9 +1,10 @@
 """What all of a worker's sessions share."""
 
 import asyncio
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
+from typing import TypeVar
 
 from headstart.engine.engine import Engine
 from headstart.engine.jobs import Job, Keep, Priority
@@ -17,6 +18,8 @@ from headstart.worker.audience import Audience
 from headstart.worker.peers import Peers
 from headstart.worker.session import View
 from headstart.worker.turns import Turns
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -58,3 +61,14 @@ class Services:
         finally:
             job.cancel()
         return view.interpreter.answer(view.state, question, reading, "standing")
+
+
+def on_this_loop(callback: Callable[[T], object]) -> Callable[[T], None]:
+    """For the engine's thread to call. A pass can outlast the loop at shutdown."""
+    loop = asyncio.get_running_loop()
+
+    def call(argument: T) -> None:
+        with suppress(RuntimeError):
+            loop.call_soon_threadsafe(callback, argument)
+
+    return call

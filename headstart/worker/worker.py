@@ -12,14 +12,16 @@ from headstart.infra.repeating import in_background, repeat
 from headstart.infra.store.base import Receipt
 from headstart.infra.subscriptions import Subscriptions
 from headstart.schemas.answers import Answer
+from headstart.schemas.chat import ChatCall, ChatResult
 from headstart.schemas.errors import KeyReused, NotFound, TimedOut, Unavailable, UnreadableState
-from headstart.schemas.mutations import Feed, Mutation, OnText, PutProfile, PutStanding
+from headstart.schemas.mutations import Feed, Mutation, OnDelta, OnText, PutProfile, PutStanding
 from headstart.schemas.queries import Query
 from headstart.schemas.sessions import Outcome
 from headstart.sessions import mutations, window
 from headstart.sessions.prompt import SAMPLE_BARS, digest
 from headstart.worker import answering
 from headstart.worker.bar_timer import BarTimer
+from headstart.worker.chatting import Chats
 from headstart.worker.peers import LEASE_SECONDS
 from headstart.worker.roster import Roster
 from headstart.worker.services import Services
@@ -40,6 +42,7 @@ class Worker:
     def __init__(self, services: Services) -> None:
         self._services, self._store = services, services.store
         self.roster = Roster(services)
+        self._chats = Chats(services)
         self._usage = UsageDesk(self.roster, services)
         self._bar_timer = BarTimer(self.roster.sessions, Subscriptions(self._store), self)
         self._warned_uncalibrated: set[str] = set()
@@ -57,6 +60,7 @@ class Worker:
                     repeat("listening to gateways", self._usage.listen, UPKEEP_SECONDS),
                     repeat("closing quiet bars", self._bar_timer.tick, UPKEEP_SECONDS / 4),
                     repeat("reporting usage", self._usage.report, UPKEEP_SECONDS),
+                    repeat("ending silent chats", self._chats.conversations.expire, UPKEEP_SECONDS),
                 ):
                     yield
         finally:
@@ -84,6 +88,10 @@ class Worker:
                 return await answering.answer(session, query, self._services, on_text)
         except TimeoutError:
             raise TimedOut.after(query.timeout_ms) from None
+
+    async def chat(self, call: ChatCall, on_delta: OnDelta | None = None) -> ChatResult:
+        view = None if call.session is None else (await self._current(call.session)).view
+        return await self._chats.reply(call, view, on_delta)
 
     async def _check_era(self, session: OwnedSession, mutation: Mutation) -> None:
         """A poll from before a loss would move the session's offsets past the records that have to be read again."""

@@ -11,6 +11,7 @@ from headstart.engine.jobs import Job, Keep, Priority, Skipped
 from headstart.engine.scheduler import IDLE_SECONDS, QUERY_PASSES_IN_A_ROW, TURN_TOKENS, Scheduler
 from headstart.schemas.errors import HeadstartError, TooLong
 from headstart.sessions.branches import Branch
+from headstart.sessions.writing import Writer
 from tests.support.models import assert_equals_fresh, fresh_logits, load, reference
 
 ASK = Branch((5, 6, 7))
@@ -112,7 +113,7 @@ def test_the_pool_is_written_in_place(rig):
 def test_generation_equals_transformers_even_while_its_session_moves_on(rig, tiny):
     trunk, streamed = tuple(range(10, 40)), []
     job = rig.submit(trunk, [Branch(ASK.tokens, max_tokens=20)], keep="s")
-    job.on_token = streamed.append
+    job.writer = Writer(on_step=lambda step: streamed.append(step.token))
     for version in range(1, 30):
         rig.engine.step()
         rig.submit(trunk[:10] + (version,) * 20, priority=Priority.REFRESH, keep="s", version=version)
@@ -298,6 +299,6 @@ def test_the_model_runs_on_a_thread_of_its_own(tiny_model):
     threads = []
     with Engine(tiny_model) as engine:
         job = Job((10,), [Branch((5,), max_tokens=1)], Priority.QUERY)
-        job.on_token = lambda _: threads.append(threading.current_thread().name)
+        job.writer = Writer(on_step=lambda _: threads.append(threading.current_thread().name))
         engine.submit(job).readings[0].result(60)
     assert threads == ["engine"]

@@ -48,7 +48,7 @@ def test_a_template_that_drops_the_message_is_refused():
 def test_control_tokens_in_text_stay_text(text):
     tokenizer = ChatTokenizer(tiny_tokenizer())
     assert len(tokenizer.control) == 3
-    assert tokenizer.control.isdisjoint(tokenizer.encode(text))
+    assert tokenizer.control.keys().isdisjoint(tokenizer.encode(text))
     assert tokenizer.decode(tokenizer.encode(text)) == text
     assert tokenizer.frame(text)[0].count(0) == 2
 

@@ -20,7 +20,7 @@ from headstart.cli import options
 from headstart.cli.main import main
 from headstart.infra import gpu, logs
 from headstart.schemas.config import Config
-from tests.support.api import calling, eventually, serving
+from tests.support.api import calling, serving
 from tests.support.data import records
 from tests.support.servers import create_topics
 
@@ -102,11 +102,7 @@ async def test_the_metrics_cover_latency_coverage_hit_rate_lag_and_cells_and_hol
         await api.ask(hostile, mode=mode)
     await api.send("GET", "/v1/sessions/NOBODY")
     assert [now - then for now, then in zip(await read(), before, strict=True)] == [1] * 5
-
-    async def counted():
-        return await api.metric("headstart_sessions") == 1
-
-    await eventually(counted)
+    await api.until_metric("headstart_sessions", 1)
     text = (await api.send("GET", "/metrics")).text
     assert all(f"\nheadstart_{name} " in text for name in ("kafka_lag", "sessions_behind", "free_cells"))
     assert "# y" not in text

@@ -1,6 +1,5 @@
 """Keys, scopes, tenants and other sites' pages."""
 
-import hashlib
 import json
 import re
 from contextlib import AsyncExitStack
@@ -13,18 +12,8 @@ from headstart.infra.store.redis import RedisStore
 from headstart.query_gateway.guard import Guard
 from headstart.schemas.config import Config
 from headstart.schemas.errors import InvalidInput
-from tests.support.api import FIRES, calling, path, serving
+from tests.support.api import CONFIG, FIRES, calling, path, serving
 from tests.support.data import record, records
-
-CONFIG = Config(
-    keys=[
-        {"key": "reader", "scopes": ["read"]},
-        {"sha256": hashlib.sha256(b"writer").hexdigest(), "scopes": ["write"]},
-        {"key": "acme", "tenant": "acme", "scopes": ["admin"]},
-        {"key": "zenith", "tenant": "zenith", "scopes": ["admin"]},
-    ],
-    tenants={"acme": {"topics": ["bars-*"]}},
-)
 
 
 @pytest.fixture(params=["serve", "split"])

@@ -32,13 +32,6 @@ async def status_of(connection):
     return int(line.split()[1])
 
 
-async def until_metric(api, name, value):
-    async def reached():
-        return await api.metric(name) == value
-
-    await eventually(reached)
-
-
 @pytest.mark.parametrize("split", [False, True])
 async def test_at_ten_times_the_queue_the_rest_get_429_and_the_fast_path_serves(
     tmp_path, tiny, redis_url, stall, split
@@ -70,13 +63,13 @@ async def test_a_client_that_hangs_up_or_times_out_gives_back_its_place_and_its_
         free, long = await api.metric("headstart_free_cells"), {"question": "Why?", "max_tokens": 800}
         with stall():
             assert (await api.error("POST", QUERY, long | {"timeout_ms": 100}))[0] == 504
-            await until_metric(api, "headstart_queries_waiting", 0)
+            await api.until_metric("headstart_queries_waiting", 0)
             _, writer = await begin(api, QUERY, json.dumps(long))
-            await until_metric(api, "headstart_queries_waiting", 1)
+            await api.until_metric("headstart_queries_waiting", 1)
             writer.transport.abort()
-            await until_metric(api, "headstart_queries_waiting", 0)
+            await api.until_metric("headstart_queries_waiting", 0)
         await api.ask(mode="exact")
-        await until_metric(api, "headstart_free_cells", free)
+        await api.until_metric("headstart_free_cells", free)
 
 
 async def test_each_limit_is_named_and_real_use_is_below_it(tmp_path, tiny):
@@ -143,7 +136,7 @@ async def test_a_thousand_connections_a_full_disk_and_a_drain_on_sigterm(tmp_pat
         async with calling(server.url) as api:
             await api.create()
             waiting = [await begin(api, QUERY, '{"min_version": 3}') for _ in range(1000)]
-            await until_metric(api, "headstart_requests_in_flight", 1001)
+            await api.until_metric("headstart_requests_in_flight", 1001)
             await api.push("SPY", [record(6)])
             assert await asyncio.gather(*map(status_of, waiting)) == [200] * 1000
 

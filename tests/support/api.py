@@ -1,6 +1,7 @@
 """A real server in the test's own event loop, and a thin caller for it."""
 
 import asyncio
+import hashlib
 import inspect
 from contextlib import asynccontextmanager
 from urllib.parse import quote
@@ -11,12 +12,22 @@ from prometheus_client.parser import text_string_to_metric_families
 from headstart import server
 from headstart.infra.broker import Broker
 from headstart.infra.settings import ModelSettings, ServerSettings
+from headstart.schemas.config import Config
 from tests.support.data import records
 from tests.support.models import pool_mb
 
 FIRES = {"window": 4, "gate": {"threshold": 0}}
 NEVER_FIRES = {"window": 4, "gate": {"threshold": 1000}}
 NO_REUSE = {"speculation": {"cache": False, "promoted": 0}}
+CONFIG = Config(
+    keys=[
+        {"key": "reader", "scopes": ["read"]},
+        {"sha256": hashlib.sha256(b"writer").hexdigest(), "scopes": ["write"]},
+        {"key": "acme", "tenant": "acme", "scopes": ["admin"]},
+        {"key": "zenith", "tenant": "zenith", "scopes": ["admin"]},
+    ],
+    tenants={"acme": {"topics": ["bars-*"]}},
+)
 
 
 async def eventually(check, seconds=60):
@@ -78,6 +89,12 @@ class Api:
         return sum(
             sample.value for sample in samples if sample.name == name and labels.items() <= sample.labels.items()
         )
+
+    async def until_metric(self, name, value):
+        async def reached():
+            return await self.metric(name) == value
+
+        await eventually(reached)
 
     @asynccontextmanager
     async def listen(self, query="", **options):
