@@ -3,7 +3,7 @@ BIN := "$(CURDIR)"/.venv/bin
 FOLDERS := bench engine infra ingest query_gateway schemas sessions
 NESTED := .cache/nested
 
-.PHONY: install demo test chaos lint
+.PHONY: install demo test check-release chaos lint
 
 install: .venv/installed
 
@@ -17,7 +17,11 @@ demo: install
 	$(BIN)/headstart demo
 
 test: lint
-	$(BIN)/pytest --numprocesses 2 --dist loadfile
+	$(BIN)/pytest --numprocesses 3 --dist loadfile --ignore tests/release
+
+# Slow: it installs the wheel into a new environment, and runs the docs' commands on the real model.
+check-release: install
+	$(BIN)/pytest tests/release
 
 chaos: install
 	$(BIN)/python -m tests.chaos $(CHAOS)

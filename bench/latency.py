@@ -46,7 +46,7 @@ def measure(client: Client, window: int, rounds: int, on_round: Callable[[], obj
         for session_id, its_profile in ((live, profile), (fresh, never_ahead)):
             created.append(client.put_session(session_id, its_profile).id)
             client.push(session_id, history)
-        client.put_standing(live, "range", STANDING)
+        client.put_standing(live, "range", **dict(STANDING))
         with closing(Stopwatch(client.url, client.api_key)) as stopwatch:
             for bar in islice(bars, rounds):
                 client.push(fresh, [bar])

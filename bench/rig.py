@@ -17,7 +17,8 @@ from prometheus_client.parser import text_string_to_metric_families
 from headstart.bench.local_server import local_redis, local_server, model_flags
 from headstart.bench.stopwatch import Stopwatch
 from headstart.bench.workload import STANDING, random_walk
-from headstart.client import Client, path_of
+from headstart.client import Client
+from headstart.client.transport import path_of
 from headstart.infra.settings import ModelSettings
 from headstart.infra.store.redis import PREFIX
 from headstart.schemas.answers import PrePosition
@@ -77,7 +78,7 @@ class Publications:
 class Rig:
     def __init__(self, url: str, redis_url: str, stack: ExitStack) -> None:
         self.url, self.redis_url = url, redis_url
-        self.client = stack.enter_context(Client(url))
+        self.client = stack.enter_context(Client(url, api_key=""))
         self.stopwatch = stack.enter_context(closing(Stopwatch(url)))
         self.publications = stack.enter_context(closing(Publications(redis_url)))
         self._http = stack.enter_context(httpx2.Client(base_url=url, trust_env=False, timeout=PATIENCE_SECONDS))
@@ -87,7 +88,7 @@ class Rig:
         """With a full window, and its answers ready."""
         self.client.put_session(session, profile)
         for number, query in enumerate(STANDING[:standing]):
-            self.client.put_standing(session, f"q{number}", query)
+            self.client.put_standing(session, f"q{number}", **dict(query))
         self._walks[session] = random_walk(session)
         self.publications.wait_for(session, self.push(session, profile.window))
 

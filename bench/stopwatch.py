@@ -11,7 +11,7 @@ from urllib.parse import urlsplit
 import numpy as np
 from httptools import HttpResponseParser
 
-from headstart.client import path_of
+from headstart.client.transport import path_of
 from headstart.schemas.answers import Answer
 from headstart.schemas.errors import ErrorReply, HeadstartError, Unavailable
 from headstart.schemas.queries import Query

@@ -12,8 +12,7 @@ from typing import Any
 
 from openai import OpenAI
 
-from headstart.client import Client
-from headstart.schemas.errors import HeadstartError
+from headstart.client import Client, HeadstartError
 
 URL, KEY = os.environ.get("HEADSTART_URL", "http://127.0.0.1:8000"), os.environ.get("HEADSTART_API_KEY")
 MAX_TURNS = 4

@@ -14,6 +14,7 @@ from starlette.exceptions import HTTPException
 from headstart.infra.repeating import repeat
 from headstart.infra.subscriptions import Subscriptions
 from headstart.query_gateway.chat_routes import chat_routes
+from headstart.query_gateway.dashboard_routes import dashboard_routes
 from headstart.query_gateway.event_hub import EventHub
 from headstart.query_gateway.event_routes import event_routes
 from headstart.query_gateway.fast_path import FastPath
@@ -67,6 +68,7 @@ class Application:
             subscription_routes(Subscriptions(store), self._config.tenants.get(tenant, Tenant())),
         ):
             app.include_router(routes, dependencies=_KEYED)
+        app.include_router(dashboard_routes())
         return Site(app, FastPath(store, usage))
 
     def _with_operations(self) -> FastAPI:

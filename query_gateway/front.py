@@ -17,7 +17,8 @@ from headstart.schemas.access import DEFAULT_TENANT
 from headstart.schemas.errors import HeadstartError, Overloaded, Unauthorized, Unavailable
 
 JSON_CONTENT = (b"content-type", b"application/json")
-NEEDS_NO_KEY = re.compile(rb"/healthz|/readyz")
+# The dashboard's own files hold no data. The page asks for a key.
+NEEDS_NO_KEY = re.compile(rb"/healthz|/readyz|/|/dashboard/[\w.]+")
 MAX_IN_FLIGHT = 4096
 
 

@@ -120,6 +120,7 @@ def _describe(snapshot: Snapshot) -> SessionInfo:
         as_of=state.as_of,
         calibrated=ready.calibrated if ready else None,
         shut=ready.shut if ready else None,
+        gate=ready,
         usage=Usage.model_validate_json(usage) if usage else None,
         open_bar=state.trading.open_bars[-1] if state.trading and state.trading.open_bars else None,
         offsets=state.offsets,

@@ -5,6 +5,8 @@ from typing import Annotated, Literal
 
 from pydantic import BaseModel, Field, WithJsonSchema
 
+from headstart.schemas.calibration import Claim
+
 Path = Literal["fast", "standing", "resume", "cold"]
 # Several OpenAPI tools stumble over a tuple's schema.
 TokenAndLogit = Annotated[tuple[int, float], WithJsonSchema({"type": "array", "items": {"type": "number"}})]
@@ -36,22 +38,26 @@ class TextPiece(BaseModel):
     text: str
 
 
-class PrePosition(BaseModel):
+class GateState(BaseModel):
+    version: int
+    top_token: str
+    gap: float
+    threshold: float
+    fired: bool
+    risk_bound: float | None
+    certificate: Claim | None = Field(description="The profile's, whether or not it covers this answer.")
+
+
+class PrePosition(GateState):
     """The ready distribution at a session's decision point, reduced to what the gate needs and decided."""
 
     session: str
-    version: int
     as_of: datetime
-    top_token: str
     raw_top_token: str
-    gap: float
     raw_gap: float
-    threshold: float
-    fired: bool
     shut: str | None = Field(description="Why the gate cannot fire at any gap.")
     answer: str
     probabilities: dict[str, float]
-    risk_bound: float | None
     calibrated: bool
     fingerprint: str
     # A gateway never reads the profile, so it learns here what the gate may answer.

@@ -21,12 +21,15 @@ class ReadOut(Schema):
     bias: tuple[float, ...]
 
 
-class Certificate(Schema):
+class Claim(Schema):
     """With this confidence, at most `risk` of the answers whose gap clears a passed threshold are wrong."""
 
     risk: float
     confidence: float
     windows: int
+
+
+class Certificate(Claim):
     passed: tuple[float, ...]
     threshold: float | None = Field(description="The loosest of them. Null shuts the gate.")
     reason: str = Field(description="Why the search for a threshold ended where it did.")

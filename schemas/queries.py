@@ -1,6 +1,8 @@
 """What users ask."""
 
-from typing import Annotated, Literal, Self
+from collections.abc import Sequence
+from datetime import datetime
+from typing import Annotated, Literal, Self, TypedDict
 
 from pydantic import AfterValidator, Field, StringConstraints, model_validator
 
@@ -15,6 +17,7 @@ def _distinct(choices: tuple[str, ...]) -> tuple[str, ...]:
     return choices
 
 
+Mode = Literal["auto", "exact", "ready", "cold"]
 Text = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=8000)]
 Choice = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=200)]
 Choices = Annotated[tuple[Choice, ...], Field(min_length=2, max_length=32), AfterValidator(_distinct)]
@@ -37,7 +40,7 @@ class StandingQuery(Question):
 
 
 class Query(Question):
-    mode: Literal["auto", "exact", "ready", "cold"] = "auto"
+    mode: Mode = "auto"
     explain: bool = False
     stream: bool = Field(False, description="Reply with server-sent events, as the text is generated.")
     min_version: Count = Field(0, ge=0)
@@ -51,3 +54,17 @@ class Query(Question):
         if self.explain and self.mode == "ready":
             raise ValueError("explain needs the engine, so it cannot go with mode 'ready'")
         return self
+
+
+class QueryOptions(TypedDict, total=False):
+    """A query's fields, as the Python client takes them."""
+
+    choices: Sequence[str]
+    max_tokens: int
+    mode: Mode
+    explain: bool
+    min_version: int
+    min_as_of: datetime | str
+    max_lag: int
+    max_data_age_ms: int
+    timeout_ms: int

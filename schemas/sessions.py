@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 from pydantic import BaseModel, Field
 
-from headstart.schemas.answers import Answer
+from headstart.schemas.answers import Answer, GateState
 from headstart.schemas.base import Count, Name, Schema
 from headstart.schemas.profile import Profile
 from headstart.schemas.queries import StandingQuery
@@ -93,6 +93,7 @@ class SessionInfo(BaseModel):
     as_of: datetime | None
     calibrated: bool | None = Field(description="Null until a pre-position has been published.")
     shut: str | None = Field(description="Why the gate cannot fire at any gap.")
+    gate: GateState | None = Field(description="At the last pre-position, which may be behind.")
     usage: Usage | None
     open_bar: OpenBar | None = Field(description="The newest bar that trades have begun.")
     offsets: dict[str, int] = Field(description="The last Kafka offset taken, by topic:partition.")

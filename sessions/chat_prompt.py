@@ -21,12 +21,13 @@ Turn = dict[str, Any]
 # Stands where text that we do not know yet will go. No client can know it.
 MARK = f"m{uuid.uuid4().hex}"
 LONGEST_TOKEN = 32
+# SmolLM2 writes <tool_response> in place of <tool_call> if this names both.
 TOOLS_PROMPT = """You can call these tools:
-{tools}
+<tools>{tools}</tools>
 
-To call one or several, reply with only this, as valid JSON:
+To call tools, reply only with:
 <tool_call>[{{"name": "tool_name", "arguments": {{"argument": "value"}}}}]</tool_call>
-The results come back in <tool_response> tags. Once you have them, answer in plain words."""
+Once you have their results, answer in plain words."""
 
 
 class Template(Protocol):
@@ -153,7 +154,7 @@ def _as_plain_turns(turns: Sequence[Turn], tools: Sequence[Turn]) -> list[Turn]:
             content = f"{plain.pop()['content']}\n{content}"
         plain.append({"role": role, "content": content})
     if tools:
-        listed = "\n".join(json.dumps(tool["function"], ensure_ascii=False) for tool in tools)
+        listed = json.dumps(list(tools), ensure_ascii=False)
         own = [plain.pop(0)["content"]] if plain[0]["role"] == "system" else []
         plain.insert(0, {"role": "system", "content": "\n\n".join([*own, TOOLS_PROMPT.format(tools=listed)])})
     return plain

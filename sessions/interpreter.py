@@ -92,6 +92,7 @@ class Interpreter:
             answer=ready.verdict.answer,
             probabilities=ready.verdict.probabilities,
             risk_bound=self._risk_bound(state, self.calibration) if certified else None,
+            certificate=certificate if certificate and certificate.threshold is not None else None,
             calibrated=self.calibration is not None,
             fingerprint=self.fingerprint,
             phrasings=self._profile.trend_phrasings,

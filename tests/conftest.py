@@ -18,6 +18,9 @@ hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, 
 hypothesis.settings.load_profile("seeded")
 # The tiny models gain nothing from more, and the servers under test need the other cores.
 torch.set_num_threads(1)
+# Servers in other processes too: threads that spin for a core that another test has are many times slower.
+if "PYTEST_XDIST_WORKER" in os.environ:
+    os.environ["OMP_NUM_THREADS"] = "1"
 
 
 @pytest.fixture(autouse=True)

@@ -1,6 +1,6 @@
 """Commands that ask sessions, and show their answers."""
 
-import time
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -12,8 +12,6 @@ from headstart.cli.options import option
 if TYPE_CHECKING:
     from headstart.schemas.answers import Answer
     from headstart.schemas.events import Event
-
-RECONNECT_SECONDS = 1
 
 
 @click.command()
@@ -82,10 +80,7 @@ def standing() -> None:
 @options.server
 def add(session: str, name: str, server: options.Server, **fields: Any) -> None:
     """Register a standing query, or replace the one of that name."""
-    from headstart.schemas.base import validated
-    from headstart.schemas.queries import StandingQuery
-
-    added = server.connect().put_standing(session, name, validated(StandingQuery, fields))
+    added = server.connect().put_standing(session, name, **fields)
     click.echo(f"{session} answers {added.name} from version {added.version} on.")
 
 
@@ -128,26 +123,9 @@ def remove(session: str, name: str, server: options.Server) -> None:
 @options.server
 def watch(session_ids: tuple[str, ...], changes: bool, as_json: bool, server: options.Server) -> None:
     """Print answers as they are computed, for these sessions or for all."""
-    from headstart.schemas.errors import Unavailable
-
-    client, last_id = server.connect(), ""
-    connected = ever_connected = False
-    try:
-        while True:
-            try:
-                for event_id, event in client.events(session_ids, changes=changes, after=last_id):
-                    last_id, connected, ever_connected = event_id or last_id, True, True
-                    if event:
-                        click.echo(event.model_dump_json() if as_json else _describe(event))
-            except Unavailable:
-                if not ever_connected:
-                    raise
-            if connected:
-                note("The stream broke off; reconnecting.")
-            connected = False
-            time.sleep(RECONNECT_SECONDS)
-    except KeyboardInterrupt:
-        return
+    with suppress(KeyboardInterrupt):
+        for event in server.connect().events(*session_ids, changes=changes):
+            click.echo(event.model_dump_json() if as_json else _describe(event))
 
 
 def _describe(event: "Event") -> str:

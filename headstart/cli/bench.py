@@ -25,6 +25,7 @@ QUALITY_MODELS = tuple(f"HuggingFaceTB/SmolLM2-{size}-Instruct" for size in ("13
 @click.group()
 def bench() -> None:
     """Measure speed, the quality of answers, and the audit."""
+    options.need_engine()
 
 
 for command in bench_speed.COMMANDS:

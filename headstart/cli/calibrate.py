@@ -84,6 +84,8 @@ def calibrate(
         asyncio.run(_share(None, redis))
 
     from headstart.bench import report
+
+    options.need_engine()
     from headstart.engine.calibration import (
         Calibrator,
         Split,

@@ -1,6 +1,10 @@
 """`demo`: the main job from end to end, on real prices, with nothing to set up."""
 
+import signal
 import subprocess
+import sys
+import time
+import webbrowser
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import closing, suppress
@@ -22,6 +26,7 @@ if TYPE_CHECKING:
 
 RISK, CALIBRATION_WINDOWS = 0.05, 125
 SHOW_EVERY = 10
+DAY_SECONDS = 0.7
 ROW = "{:<11}{:<8}{:>9}{:>17}  {:<8}{:<8}{:>5}{:>8}"
 
 
@@ -29,7 +34,7 @@ ROW = "{:<11}{:<8}{:>9}{:>17}  {:<8}{:<8}{:>5}{:>8}"
 @options.model
 @options.data_dir
 @option("--days", type=click.IntRange(1, 900), default=120, help="Stream the last so many trading days of 2018.")
-@option("--serve", "stay_up", is_flag=True, help="Keep the server up afterwards.")
+@option("--serve", "stay_up", is_flag=True, help="Open the dashboard, and keep prices flowing until Ctrl-C.")
 @option("--port", type=click.IntRange(1, 65535), default=DEFAULT_PORT, help="With --serve.")
 def demo(data_dir: Path, days: int, stay_up: bool, port: int, **model: Any) -> None:
     """Stream real S&P 500 and NASDAQ prices through a model, and show its answers and their latency."""
@@ -37,6 +42,7 @@ def demo(data_dir: Path, days: int, stay_up: bool, port: int, **model: Any) -> N
     from headstart.bench.local_server import local_server, model_flags
     from headstart.bench.stopwatch import Stopwatch
 
+    options.need_engine()
     earlier, later = index_history.split()
     # A folder of its own keeps the demo away from the user's sessions and calibrations.
     folder = data_dir / "demo"
@@ -46,13 +52,20 @@ def demo(data_dir: Path, days: int, stay_up: bool, port: int, **model: Any) -> N
     note("\n2/3 Starting a server")
     with local_server(["serve", *flags], port if stay_up else None) as server:
         note(f"\n3/3 Streaming {days} trading days, and asking for the trend after every bar\n")
+        client = options.Server(server.url).connect()
+        if stay_up:
+            note(f"The dashboard is at {server.url}\n")
+            if sys.stdout.isatty():
+                webbrowser.open(server.url)
         with closing(Stopwatch(server.url)) as stopwatch:
-            tally = _stream(options.Server(server.url).connect(), stopwatch, later, days)
+            tally = _stream(client, stopwatch, later, days)
             _sum_up(tally, stopwatch)
         if stay_up:
-            note(f"\nServing until Ctrl-C. Try: headstart ask SP500 --url {server.url}")
+            note(f"\nReplaying {later[0].time.year} to {later[-1].time.year} until Ctrl-C. See {server.url}")
+            # So that the server ends with us.
+            signal.signal(signal.SIGTERM, signal.default_int_handler)
             with suppress(KeyboardInterrupt):
-                server.process.wait()
+                _keep_flowing(client, later)
 
 
 def _calibrate(bars: "Sequence[Bar]", folder: Path, flags: list[str]) -> None:
@@ -105,6 +118,23 @@ def _stream(client: "Client", stopwatch: "Stopwatch", bars: "Sequence[Bar]", day
                         stopwatch.record(answer.path, milliseconds)
             advance()
     return tally
+
+
+def _keep_flowing(client: "Client", bars: "Sequence[Bar]") -> None:
+    from headstart.sessions import history
+
+    series = history.by_symbol(bars)
+    while True:
+        for symbol, its_own in series.items():
+            # A session would drop the earlier years as late.
+            client.delete_session(symbol)
+            window = client.put_session(symbol).profile.window
+            client.put_standing(symbol, "direction", "Is the price rising or falling?", choices=("rising", "falling"))
+            client.push(symbol, its_own[:window])
+        for day in zip(*(its_own[window:] for its_own in series.values()), strict=False):
+            for symbol, bar in zip(series, day, strict=True):
+                client.push(symbol, [bar])
+            time.sleep(DAY_SECONDS)
 
 
 def _sum_up(tally: Counter[str], stopwatch: "Stopwatch") -> None:

@@ -9,7 +9,8 @@ from typing import Protocol
 
 from pydantic_core import to_json
 
-from headstart.client import POLL_SECONDS, Client
+from headstart.client import Client
+from headstart.client.asynchronous import POLL_SECONDS
 from headstart.ingest.producing import Message, Send
 from headstart.ingest.replay import Addressed
 from headstart.schemas.errors import InvalidInput, NotFound, TimedOut
@@ -18,8 +19,6 @@ from headstart.schemas.queries import StandingQuery
 from headstart.schemas.records import EVERY_SYMBOL
 
 COMMIT_SECONDS = 120
-# A request can have 16 MiB, and a headline 2,000 characters.
-RECORDS_A_REQUEST = 1000
 
 
 class Destination(Protocol):
@@ -47,11 +46,9 @@ class ToSessions:
         for session_id, records in by_session.items():
             if session_id not in self._tallies:
                 self._set_up(session_id)
-            for start in range(0, len(records), RECORDS_A_REQUEST):
-                part = records[start : start + RECORDS_A_REQUEST]
-                outcome = await asyncio.to_thread(self._client.push, session_id, part)
-                self._tallies[session_id].update(outcome.model_dump(exclude={"version"}))
-                versions[session_id] = outcome.version
+            outcome = await asyncio.to_thread(self._client.push, session_id, records)
+            self._tallies[session_id].update(outcome.model_dump(exclude={"version"}))
+            versions[session_id] = outcome.version
         return versions
 
     def summary(self) -> list[str]:
@@ -62,9 +59,9 @@ class ToSessions:
 
     def _set_up(self, session_id: str) -> None:
         if self._profile or session_id not in self._existing:
-            self._client.put_session(session_id, self._profile or Profile())
+            self._client.put_session(session_id, self._profile)
         for name, query in self._standing.items():
-            self._client.put_standing(session_id, name, query)
+            self._client.put_standing(session_id, name, **dict(query))
         self._tallies[session_id] = Counter()
 
 

@@ -80,6 +80,7 @@ def gateway(log_format: Any, **given: Any) -> None:
 
 
 def _with_model(model: str | None, quantize: Any, pool_mb: float | None, general: bool, **given: Any) -> ServerSettings:
+    options.need_engine()
     if given["advertise"] and not given["advertise"].startswith(("http://", "https://")):
         raise click.BadParameter("give a URL, such as http://worker-1:8001", param_hint="--advertise")
     return ServerSettings(model=ModelSettings(model, quantize, pool_mb, general), **given)

@@ -4,6 +4,7 @@ import asyncio
 import logging
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
+from typing import NamedTuple
 
 from pydantic import BaseModel
 
@@ -31,6 +32,13 @@ from headstart.worker.usage_desk import UsageDesk
 log = logging.getLogger(__name__)
 
 UPKEEP_SECONDS = 1
+
+
+class _Once(NamedTuple):
+    """The digests of an idempotency key, and of the mutation that came under it."""
+
+    key: str
+    mutation: str
 
 
 class _Remembered(BaseModel):
@@ -67,17 +75,18 @@ class Worker:
             await self.roster.close()
 
     async def mutate(self, session_id: str, mutation: Mutation, key: str | None = None) -> Outcome:
+        once = None if key is None else _Once(digest(key), digest(mutation.model_dump_json()))
         async with self.roster.lock(session_id):
             try:
                 session = await self.roster.own(session_id, create=isinstance(mutation, PutProfile | Feed))
             except NotFound:
                 # The retry of a delete finds its session gone.
-                if earlier := await self._recall(session_id, mutation, key):
+                if earlier := await self._recall(session_id, once):
                     return earlier
                 raise
             try:
                 await self._check_era(session, mutation)
-                return await self._recall(session_id, mutation, key) or await self._apply(session, mutation, key)
+                return await self._recall(session_id, once) or await self._apply(session, mutation, once)
             finally:
                 await self._let_go_if_absent(session)
 
@@ -101,17 +110,16 @@ class Worker:
         if isinstance(mutation, Feed) and mutation.era != self._store.era:
             raise Unavailable("the store has started a new era")
 
-    async def _apply(self, session: OwnedSession, mutation: Mutation, key: str | None) -> Outcome:
+    async def _apply(self, session: OwnedSession, mutation: Mutation, once: _Once | None) -> Outcome:
         before = session.view
         state, outcome = mutations.apply(before.state, mutation)
         same_profile = state.profile == before.state.profile or not state.exists
         after = View(state, before.interpreter if same_profile else await self.roster.interpreter(state.profile))
         if isinstance(mutation, PutProfile | PutStanding):
             self._check_fits(after)
-        receipt = None
-        if key is not None:
-            remembered = _Remembered(mutation=digest(mutation.model_dump_json()), outcome=outcome)
-            receipt = Receipt(digest(key), remembered.model_dump_json())
+        receipt = (
+            Receipt(once.key, _Remembered(mutation=once.mutation, outcome=outcome).model_dump_json()) if once else None
+        )
         if receipt or state != before.state:
             await self._commit(session, after, receipt)
         for name, count in outcome.model_dump(exclude={"version"}).items():
@@ -130,11 +138,11 @@ class Worker:
             raise
         session.advance(after)
 
-    async def _recall(self, session_id: str, mutation: Mutation, key: str | None) -> Outcome | None:
-        if key is None or (stored := await self._store.receipt(session_id, digest(key))) is None:
+    async def _recall(self, session_id: str, once: _Once | None) -> Outcome | None:
+        if once is None or (stored := await self._store.receipt(session_id, once.key)) is None:
             return None
         remembered = _Remembered.model_validate_json(stored)
-        if remembered.mutation != digest(mutation.model_dump_json()):
+        if remembered.mutation != once.mutation:
             raise KeyReused()
         return remembered.outcome
 

@@ -12,7 +12,7 @@ from headstart.bench.local_server import free_port
 from headstart.bench.peers import ServerPeer, TransformersPeer
 from headstart.bench.rig import Published
 from tests.headstart.test_cli import run
-from tests.support.models import SIZES, reference
+from tests.support.models import SIZES, reference, save_tiny_model
 
 
 def nothing(*_):
@@ -141,3 +141,23 @@ def test_what_a_benchmark_lacks_is_said_before_it_starts(tmp_path, monkeypatch):
     assert "lists no model" in run("bench", "peers", "--peer", f"http://127.0.0.1:{free_port()}", status=1).stderr
     assert "--figures" in run("bench", "paper", "--figures", tmp_path / "absent/a.png", status=2).stderr
     assert "install redis-server" in run("bench", "hops", status=1, PATH="").stderr
+
+
+def test_agent_plays_every_contender_and_they_all_say_the_same(tmp_path):
+    flags = (
+        "--model",
+        save_tiny_model(tmp_path, max_position_embeddings=4096),
+        "--pool-mb",
+        "4",
+        "--turns",
+        "2",
+        "--rounds",
+        "1",
+        "--json",
+    )
+    result = run("bench", "agent", *flags)
+    assert result.exit_code == 0, result.output
+    turns, decoding = json.loads(result.stdout).values()
+    computed = [row["p50 tokens computed"] for row in turns]
+    assert computed[0] > computed[1] >= computed[2] >= computed[3]
+    assert [row["same replies"] for row in turns] + [row["same text"] for row in decoding] == [True] * 7

@@ -76,7 +76,9 @@ async def test_real_prices_go_from_replay_through_kafka_and_redis_to_the_gateway
         assert answers == ["down", "up", "up", "down", "up", "down"]
 
         pieces = []
-        text = client.ask("SP500", Query(question="Describe the prices.", max_tokens=12, explain=True), pieces.append)
+        text = client.ask(
+            "SP500", Query(question="Describe the prices.", max_tokens=12, explain=True), on_text=pieces.append
+        )
         assert (text.path, "".join(pieces), len(pieces) > 3) == ("resume", text.answer, True)
         assert text.prompt == transformers.AutoTokenizer.from_pretrained(REAL_MODEL).decode(text.prompt_token_ids)
 

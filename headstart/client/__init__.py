@@ -1,0 +1,11 @@
+"""The Python client. These names are public, and so are the fields of what the calls return."""
+
+from headstart.client.asynchronous import AsyncClient
+from headstart.client.blocking import Client
+from headstart.schemas.answers import Answer
+from headstart.schemas.errors import HeadstartError
+from headstart.schemas.events import AnswerEvent, Event
+from headstart.schemas.profile import Profile
+from headstart.schemas.queries import Query
+
+__all__ = ["Answer", "AnswerEvent", "AsyncClient", "Client", "Event", "HeadstartError", "Profile", "Query"]

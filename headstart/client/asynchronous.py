@@ -1,0 +1,200 @@
+"""Every call of the client, written once."""
+
+import asyncio
+import logging
+import os
+from collections import Counter
+from collections.abc import AsyncGenerator, Iterable, Iterator, Mapping, Sequence
+from itertools import islice
+from typing import Any, Protocol, Self, Unpack
+
+import httpx2
+
+from headstart.client.transport import Transport, path_of, quoted
+from headstart.infra.settings import DEFAULT_URL
+from headstart.query_gateway.reading_replies import raise_if_error, take_event
+from headstart.schemas.answers import Answer
+from headstart.schemas.base import validated
+from headstart.schemas.errors import InvalidInput, Overloaded, TimedOut, Unavailable
+from headstart.schemas.events import EVENT, AnswerList, Event
+from headstart.schemas.mutations import OnText
+from headstart.schemas.profile import Profile
+from headstart.schemas.queries import Query, QueryOptions, StandingQuery
+from headstart.schemas.records import Record
+from headstart.schemas.sessions import (
+    Committed,
+    Outcome,
+    SessionInfo,
+    SessionList,
+    SessionWindow,
+    StandingInfo,
+    StandingList,
+)
+from headstart.schemas.subscriptions import Subscription, SubscriptionInfo, SubscriptionList
+
+log = logging.getLogger(__name__)
+
+POLL_SECONDS = 0.01
+# Even of the longest headlines, so many fit into a request.
+RECORDS_A_REQUEST = 1000
+RECONNECT_SECONDS = 1
+# A server sends a sign of life every 2 seconds.
+SILENCE_SECONDS = 15
+
+
+class DataFrame(Protocol):
+    """pandas's, Polars's, or an Arrow table."""
+
+    @property
+    def columns(self) -> Any: ...
+
+
+class AsyncClient:
+    """Any call can raise `HeadstartError`, whose `code` and `status` are the API's."""
+
+    def __init__(self, url: str | None = None, api_key: str | None = None, *, retries: int = 2) -> None:
+        """By default the URL and the key come from HEADSTART_URL and HEADSTART_API_KEY."""
+        url = url or os.environ.get("HEADSTART_URL") or DEFAULT_URL
+        self.url = url if "://" in url else f"http://{url}"
+        self.api_key = os.environ.get("HEADSTART_API_KEY") if api_key is None else api_key
+        self._transport = Transport(self.url, self.api_key, retries)
+        self._call = self._transport.call
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+    async def close(self) -> None:
+        await self._transport.close()
+
+    async def sessions(self) -> list[SessionInfo]:
+        return (await self._call(SessionList, "GET", path_of("sessions"))).sessions
+
+    async def session(self, session_id: str) -> SessionInfo:
+        return await self._call(SessionInfo, "GET", path_of("sessions", session_id))
+
+    async def window(self, session_id: str) -> SessionWindow:
+        """The bars and headlines that the model sees."""
+        return await self._call(SessionWindow, "GET", path_of("sessions", session_id, "window"))
+
+    async def put_session(self, session_id: str, profile: Profile | Mapping[str, Any] | None = None) -> SessionInfo:
+        """Creates the session, or replaces its profile and keeps its records."""
+        return await self._call(SessionInfo, "PUT", path_of("sessions", session_id), profile or {})
+
+    async def delete_session(self, session_id: str) -> Committed:
+        return await self._call(Committed, "DELETE", path_of("sessions", session_id))
+
+    async def push(self, session_id: str, records: Iterable[Record | Mapping[str, Any]] | DataFrame) -> Outcome:
+        """Returns once all are durable. They go 1,000 at a time, and an error leaves the earlier batches in."""
+        path, tally = path_of("sessions", session_id, "records"), Counter[str]()
+        unsent = await _iterated(records, session_id)
+        batch = list(islice(unsent, RECORDS_A_REQUEST))
+        while True:
+            outcome = await self._call(Outcome, "POST", path, {"records": batch})
+            tally.update(outcome.model_dump(exclude={"version"}))
+            if not (batch := list(islice(unsent, RECORDS_A_REQUEST))):
+                return Outcome(version=outcome.version, **tally)
+
+    async def rollback(self, session_id: str, records: int) -> Committed:
+        return await self._call(Committed, "POST", path_of("sessions", session_id, "rollback"), {"records": records})
+
+    async def wait_until_ready(self, session_id: str, version: int, seconds: float = 120) -> None:
+        """Until that version's answers have been computed ahead. No query needs this: it would only be slower."""
+        try:
+            async with asyncio.timeout(seconds):
+                while True:
+                    if ((await self.session(session_id)).ready_version or 0) >= version:
+                        return
+                    await asyncio.sleep(POLL_SECONDS)
+        except TimeoutError:
+            raise TimedOut(f"version {version} of session {session_id!r} was not ready within {seconds:g} s") from None
+
+    async def ask(
+        self,
+        session_id: str,
+        question: str | Query | None = None,
+        *,
+        on_text: OnText | None = None,
+        **options: Unpack[QueryOptions],
+    ) -> Answer:
+        """With no question it asks for the trend. `on_text` gets the answer piece by piece."""
+        fields = dict(question) if isinstance(question, Query) else {"question": question}
+        query = validated(Query, {**fields, **options, "stream": on_text is not None})
+        path = path_of("sessions", session_id, "query")
+        if on_text is None:
+            return await self._call(Answer, "POST", path, query)
+        async with self._transport.stream("POST", path, query) as events:
+            async for event in events:
+                if answer := take_event(event, on_text):
+                    return answer
+        raise Unavailable("the server stopped in the middle of the answer")
+
+    async def answers(self, *session_ids: str, max_lag: int = 0) -> AnswerList:
+        """The ready answers of these sessions, or of all."""
+        return await self._call(AnswerList, "GET", f"/v1/answers?sessions={_listed(session_ids)}&max_lag={max_lag}")
+
+    async def events(self, *session_ids: str, changes: bool = False) -> AsyncGenerator[Event]:
+        """The current answers, and then each new one, for ever. Once it has connected, it reconnects by itself."""
+        path = f"/v1/events?sessions={_listed(session_ids)}&changes={str(changes).lower()}"
+        headers, connected, timeout = dict[str, str](), None, httpx2.Timeout(SILENCE_SECONDS)
+        while True:
+            try:
+                async with self._transport.stream("GET", path, headers=headers, timeout=timeout) as stream:
+                    connected = True
+                    async for event in stream:
+                        raise_if_error(event)
+                        headers |= {"Last-Event-ID": event.id} if event.id else {}
+                        if event.data:
+                            yield EVENT.validate_json(event.data)
+            except (Unavailable, Overloaded):
+                if connected is None:
+                    raise
+            if connected:
+                log.warning("the stream of events broke off; reconnecting")
+            connected = False
+            await asyncio.sleep(RECONNECT_SECONDS)
+
+    async def standing(self, session_id: str) -> list[StandingInfo]:
+        """The standing queries, each with its current answer if that is ready."""
+        return (await self._call(StandingList, "GET", path_of("sessions", session_id, "standing"))).standing
+
+    async def put_standing(
+        self,
+        session_id: str,
+        name: str,
+        question: str,
+        *,
+        choices: Sequence[str] | None = None,
+        max_tokens: int | None = None,
+    ) -> StandingInfo:
+        query = validated(StandingQuery, {"question": question, "choices": choices, "max_tokens": max_tokens})
+        return await self._call(StandingInfo, "PUT", path_of("sessions", session_id, "standing", name), query)
+
+    async def delete_standing(self, session_id: str, name: str) -> Committed:
+        return await self._call(Committed, "DELETE", path_of("sessions", session_id, "standing", name))
+
+    async def subscriptions(self) -> list[SubscriptionInfo]:
+        return (await self._call(SubscriptionList, "GET", path_of("subscriptions"))).subscriptions
+
+    async def subscribe(self, name: str, subscription: Subscription | Mapping[str, Any]) -> SubscriptionInfo:
+        return await self._call(SubscriptionInfo, "PUT", path_of("subscriptions", name), subscription)
+
+    async def unsubscribe(self, name: str) -> SubscriptionInfo:
+        return await self._call(SubscriptionInfo, "DELETE", path_of("subscriptions", name))
+
+
+def _listed(session_ids: Iterable[str]) -> str:
+    return ",".join(map(quoted, session_ids))
+
+
+async def _iterated(records: Any, session_id: str) -> Iterator[Any]:
+    if hasattr(records, "columns"):
+        # Only those who have a frame pay for importing pyarrow.
+        from headstart.client.frames import records_of
+
+        return await asyncio.to_thread(records_of, records, session_id)
+    if isinstance(records, Mapping | str | bytes) or not isinstance(records, Iterable):
+        raise InvalidInput("records: give a list of records, or a DataFrame")
+    return iter(records)

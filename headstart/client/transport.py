@@ -1,0 +1,97 @@
+"""The client's HTTP: paths, keys, retries and errors."""
+
+import asyncio
+import uuid
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, contextmanager
+from typing import Any
+from urllib.parse import quote
+
+import httpx2
+from pydantic_core import PydanticSerializationError, to_json
+
+from headstart.query_gateway.reading_replies import checked
+from headstart.schemas.base import M, check_name, validated
+from headstart.schemas.errors import InvalidInput, Overloaded, Unavailable
+
+RETRY_SECONDS = 0.5
+
+
+class Unreachable(Unavailable):
+    """Nothing listens there. Trying again would only delay the news of a wrong URL."""
+
+
+def path_of(collection: str, *names: str) -> str:
+    return "/".join(["/v1", collection, *map(quoted, names)])
+
+
+def quoted(name: str) -> str:
+    try:
+        return quote(check_name(name), safe="")
+    except ValueError as error:
+        raise InvalidInput(f"an id or a name {error}") from None
+
+
+class Transport:
+    def __init__(self, url: str, api_key: str | None, retries: int) -> None:
+        self._url, self._retries = url, retries
+        if api_key and not (api_key.isascii() and api_key.isprintable() and " " not in api_key):
+            raise InvalidInput("an API key is printable ASCII with no spaces")
+        headers = {"Authorization": f"Bearer {api_key}"} if api_key else {}
+        with self._reaching_server():
+            # The server bounds every wait.
+            self._http = httpx2.AsyncClient(base_url=url, headers=headers, timeout=httpx2.Timeout(None, connect=5))
+
+    async def call(self, reply: type[M], method: str, path: str, body: object = None) -> M:
+        """A change is sent under one idempotency key, so that trying again is safe."""
+        content, headers = _encoded(body), {} if method == "GET" else {"Idempotency-Key": uuid.uuid4().hex}
+        attempt = 0
+        while True:
+            try:
+                with self._reaching_server():
+                    response = await self._http.request(method, path, content=content, headers=headers)
+                return validated(reply, checked(response), f"the reply of {self._url}")
+            except (Unavailable, Overloaded) as error:
+                if attempt == self._retries or (isinstance(error, Unreachable) and not attempt):
+                    raise
+            await asyncio.sleep(RETRY_SECONDS * 2**attempt)
+            attempt += 1
+
+    @asynccontextmanager
+    async def stream(
+        self, method: str, path: str, body: object = None, **options: Any
+    ) -> AsyncIterator[httpx2.EventSource]:
+        with self._reaching_server():
+            async with self._http.stream(method, path, content=_encoded(body), **options) as response:
+                if not response.is_success:
+                    await response.aread()
+                    checked(response)
+                yield httpx2.EventSource(response)
+
+    async def close(self) -> None:
+        await self._http.aclose()
+
+    @contextmanager
+    def _reaching_server(self) -> Iterator[None]:
+        try:
+            yield
+        except (httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.UnsupportedProtocol, httpx2.InvalidURL) as error:
+            raise Unreachable(
+                f"cannot reach a server at {self._url} ({error}): start `headstart serve`, or correct the URL"
+            ) from None
+        except httpx2.TransportError as error:
+            raise Unavailable(f"the connection to {self._url} broke ({error!r})") from None
+
+
+def _encoded(body: object) -> bytes | None:
+    try:
+        return None if body is None else to_json(body, exclude_none=True, fallback=_plain)
+    except (PydanticSerializationError, TypeError) as error:
+        raise InvalidInput(f"this cannot be sent as JSON: {error}") from None
+
+
+def _plain(value: Any) -> object:
+    """NumPy's numbers and times."""
+    if not hasattr(value, "dtype"):
+        raise TypeError(f"it holds a {type(value).__name__}")
+    return value.astype("datetime64[us]").item() if value.dtype.kind == "M" else value.item()
