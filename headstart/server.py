@@ -5,18 +5,17 @@ import gc
 import importlib
 import logging
 import signal
-import socket
-import sys
-from collections.abc import AsyncIterator, Iterator
-from contextlib import AsyncExitStack, asynccontextmanager, contextmanager, suppress
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from typing import TYPE_CHECKING
 from urllib.parse import unquote, urlsplit
 
 import prometheus_client
 import uvicorn
-from starlette.types import ASGIApp
 
 from headstart.infra import logs
 from headstart.infra.gpu import GpuMetrics
+from headstart.infra.limits import allow_many_connections
 from headstart.infra.repeating import in_background, repeat
 from headstart.infra.settings import ModelSettings, ServerSettings
 from headstart.infra.store.base import Store
@@ -25,21 +24,21 @@ from headstart.infra.store.redis import RedisStore
 from headstart.query_gateway.app import Application
 from headstart.query_gateway.fleet import Fleet, LocalWorker
 from headstart.query_gateway.guard import Guard, keys_of
+from headstart.query_gateway.http_server import listen, serving, url_of
 from headstart.schemas.config import Config
-from headstart.schemas.errors import Unavailable
+
+if TYPE_CHECKING:
+    from headstart.worker.host import Host
 
 log = logging.getLogger(__name__)
 
-DRAIN_SECONDS = 15
-KEEP_ALIVE_SECONDS = 75
-OPEN_FILES = 65536
 SHORTEST_HIDDEN = 6
 
 
 def run(settings: ServerSettings, *, gateway: bool, log_format: logs.LogFormat = "text") -> None:
     """Serves until SIGINT or SIGTERM."""
     logs.configure(log_format, _secrets(settings))
-    _allow_many_connections()
+    allow_many_connections()
     prometheus_client.REGISTRY.register(GpuMetrics())
 
     async def serve() -> None:
@@ -63,8 +62,8 @@ async def running(settings: ServerSettings, *, gateway: bool) -> AsyncIterator[s
     """Yields the process's URL once it is ready. It listens from the start, so health checks pass meanwhile."""
     guard, config = Guard(settings), settings.config or Config()
     async with AsyncExitStack() as stack:
-        listener = stack.enter_context(_listen(settings.host, settings.port))
-        url = _url(settings.host, listener.getsockname()[1])
+        listener = stack.enter_context(listen(settings.host, settings.port))
+        url = url_of(settings.host, listener.getsockname()[1])
         store = await _open_store(settings)
         stack.push_async_callback(store.close)
         fleet = Fleet(store, LocalWorker((settings.advertise or url).rstrip("/")) if settings.model else None)
@@ -72,12 +71,13 @@ async def running(settings: ServerSettings, *, gateway: bool) -> AsyncIterator[s
         # Entered before the HTTP server, so that requests drain while the worker is still there.
         worker_stack = await stack.enter_async_context(AsyncExitStack())
         application = Application(fleet, guard, config, gateway=gateway)
-        await stack.enter_async_context(_serving(application.front, listener))
+        await stack.enter_async_context(serving(application.front, listener))
         await stack.enter_async_context(in_background(*application.chores()))
         stack.callback(application.end_event_streams)
         if fleet.local and settings.model:
             log.info("listening at %s", url)
-            await worker_stack.enter_async_context(_working(settings, settings.model, fleet, fleet.local))
+            host = await worker_stack.enter_async_context(_working(settings, settings.model, fleet, fleet.local))
+            stack.push_async_callback(host.hand_over)
         yield url
 
 
@@ -93,7 +93,7 @@ async def _open_store(settings: ServerSettings) -> Store:
 @asynccontextmanager
 async def _working(
     settings: ServerSettings, model_settings: ModelSettings, fleet: Fleet, local: LocalWorker
-) -> AsyncIterator[None]:
+) -> AsyncIterator["Host"]:
     # A gateway never gets here, and so never imports torch. That import takes seconds, so it has a thread.
     await asyncio.to_thread(importlib.import_module, "headstart.worker.host")
     from headstart.engine.engine import Engine
@@ -105,10 +105,10 @@ async def _working(
     log.info("the KV pool holds %d cells on %s", model.runner.pool.cells, model.runner.pool.device)
     declarer = Declarer(settings.config or Config(), fleet)
     with Engine(model) as engine:
-        async with Host(engine, fleet, local, settings).running():
+        async with Host(engine, fleet, local, settings).running() as host:
             await declarer.declare()
             async with in_background(repeat("applying the config", declarer.declare, 1)):
-                yield
+                yield host
 
 
 def _secrets(settings: ServerSettings) -> list[str]:
@@ -117,58 +117,3 @@ def _secrets(settings: ServerSettings) -> list[str]:
         secrets += [password := urlsplit(settings.redis or "").password, password and unquote(password)]
     # One of a few characters would hide ordinary words, and so give itself away.
     return [secret for secret in secrets if secret and len(secret) >= SHORTEST_HIDDEN]
-
-
-def _allow_many_connections() -> None:
-    """The usual limit of 1,024 open files would not hold 1,000 clients."""
-    if sys.platform != "win32":
-        import resource
-
-        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-        with suppress(ValueError, OSError):
-            wanted = OPEN_FILES if hard == resource.RLIM_INFINITY else min(hard, OPEN_FILES)
-            resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, wanted), hard))
-
-
-class _HttpServer(uvicorn.Server):
-    @contextmanager
-    def capture_signals(self) -> Iterator[None]:
-        """`run` handles them: uvicorn would end the process before the leases are released."""
-        yield
-
-
-@asynccontextmanager
-async def _serving(app: ASGIApp, listener: socket.socket) -> AsyncIterator[None]:
-    config = uvicorn.Config(
-        app,
-        lifespan="off",
-        ws="none",
-        log_config=None,
-        access_log=False,
-        proxy_headers=False,
-        server_header=False,
-        timeout_keep_alive=KEEP_ALIVE_SECONDS,
-        timeout_graceful_shutdown=DRAIN_SECONDS,
-    )
-    server = _HttpServer(config)
-    serving = asyncio.create_task(server.serve([listener]))
-    try:
-        yield
-    finally:
-        server.should_exit = True
-        await serving
-
-
-def _listen(host: str, port: int) -> socket.socket:
-    try:
-        listener = socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
-    except OSError as error:
-        raise Unavailable(f"cannot listen on {host}:{port}: {error.strerror}; pick another --host or --port") from None
-    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-    return listener
-
-
-def _url(host: str, port: int) -> str:
-    if host in ("0.0.0.0", "::"):
-        host = socket.gethostname()
-    return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"

@@ -37,13 +37,16 @@ def _cancelled() -> bool:
     return bool((task := asyncio.current_task()) and task.cancelling())
 
 
+def abandon(task: asyncio.Future[Any]) -> None:
+    """A library can swallow a cancellation that comes just as its own wait ends. So one may not be enough."""
+    if task.cancel():
+        again = task.get_loop().call_later(CANCEL_AGAIN_SECONDS, abandon, task)
+        task.add_done_callback(lambda _: again.cancel())
+
+
 async def stop(*tasks: asyncio.Task[Any]) -> None:
-    """Python 3.11's `wait_for`, which Redis's client uses, can swallow a cancellation. So one may not be enough."""
-    pending = set(tasks)
-    while pending:
-        for task in pending:
-            task.cancel()
-        _, pending = await asyncio.wait(pending, timeout=CANCEL_AGAIN_SECONDS)
+    for task in tasks:
+        abandon(task)
     await asyncio.gather(*tasks, return_exceptions=True)
 
 

@@ -10,6 +10,7 @@ from fastapi.responses import JSONResponse, StreamingResponse
 from pydantic import BaseModel
 
 from headstart.infra import metrics
+from headstart.infra.repeating import abandon
 from headstart.schemas.answers import Answer, TextPiece
 from headstart.schemas.errors import HeadstartError, Overloaded, TooLong, Unauthorized, Unavailable
 
@@ -83,7 +84,7 @@ async def respond(
     working = asyncio.ensure_future(work(pieces.put_nowait if stream else None))
     working.add_done_callback(lambda _: pieces.put_nowait(None))
     hang_up = asyncio.ensure_future(request.receive())
-    hang_up.add_done_callback(lambda _: working.cancel())
+    hang_up.add_done_callback(lambda _: abandon(working))
     try:
         first = await pieces.get()
     except asyncio.CancelledError:

@@ -7,6 +7,7 @@ from contextlib import suppress
 from functools import partial
 from typing import TypeVar
 
+from headstart.infra.repeating import abandon
 from headstart.query_gateway.fleet import Fleet, no_worker
 from headstart.query_gateway.remote import RemoteWorker
 from headstart.schemas.answers import Answer
@@ -148,4 +149,4 @@ async def _unless_moved(call: Awaitable[T], locate: Locate, address: str) -> T:
                 raise NotOwner(f"the worker at {address} is no longer the one to ask")
         return calling.result()
     finally:
-        calling.cancel()
+        abandon(calling)

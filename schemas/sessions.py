@@ -63,6 +63,7 @@ class Checkpoint(Schema):
     offsets: dict[str, int] = Field(default_factory=dict, description="The last one taken, by topic:partition.")
     logs: dict[str, str] = Field(default_factory=dict, description="The log in which each of those counts.")
     home: str | None = Field(None, description="The subscription/topic:partition whose consumer should own it.")
+    strays: int = Field(0, description="Messages with prices that have come from elsewhere since home's last.")
     templates: dict[str, Template] = Field(default_factory=dict, description="As last applied, by subscription.")
 
     @property

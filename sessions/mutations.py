@@ -8,7 +8,7 @@ from headstart.schemas.profile import Profile
 from headstart.schemas.queries import StandingQuery
 from headstart.schemas.records import Bar, Headline, Record, Trade
 from headstart.schemas.sessions import MAX_STANDING, Checkpoint, Outcome, Template
-from headstart.sessions import timeline
+from headstart.sessions import placement, timeline
 from headstart.sessions.appending import Tally, append, close_bars
 
 
@@ -98,7 +98,7 @@ def _delete_standing(state: Checkpoint, name: str) -> Checkpoint:
 
 def _take_feed(state: Checkpoint, feed: kinds.Feed) -> tuple[Checkpoint, Tally]:
     """Appends the messages that this session has not seen, creating it if need be."""
-    offsets, logs, home = dict(state.offsets), dict(state.logs), state.home
+    offsets, logs, home, strays = dict(state.offsets), dict(state.logs), state.home, state.strays
     unseen: list[Record] = []
     trades_from = None
     for delivery in feed.deliveries:
@@ -111,12 +111,12 @@ def _take_feed(state: Checkpoint, feed: kinds.Feed) -> tuple[Checkpoint, Tally]:
             unseen += delivery.records
             if any(isinstance(record, Trade) for record in delivery.records):
                 trades_from = f"{feed.subscription}/{source}"
-            if not home and not all(isinstance(record, Headline) for record in delivery.records):
-                home = f"{feed.subscription}/{source}"
+            if not all(isinstance(record, Headline) for record in delivery.records):
+                home, strays = placement.home_after(home, strays, f"{feed.subscription}/{source}")
     if not unseen and not state.exists:
         return state, Tally()
     state = _apply_template(state, feed.subscription, feed.template)
-    taken = {"exists": True, "offsets": offsets, "logs": logs, "home": home}
+    taken = {"exists": True, "offsets": offsets, "logs": logs, "home": home, "strays": strays}
     return append(state.model_copy(update=taken), unseen, trades_from)
 
 

@@ -6,6 +6,14 @@ from collections.abc import Sequence
 from headstart.schemas.sessions import Checkpoint
 from headstart.schemas.workers import WorkerInfo
 
+# A move costs a window of prefill, so prices that come from several places must not cause one each.
+STRAYS_TO_MOVE = 64
+
+
+def home_after(home: str | None, strays: int, source: str) -> tuple[str | None, int]:
+    """A session's home is where its prices first came from, until they have long come only from elsewhere."""
+    return (source, 0) if home in (None, source) or strays + 1 >= STRAYS_TO_MOVE else (home, strays + 1)
+
 
 def readers(tenant: str, state: Checkpoint, workers: Sequence[WorkerInfo]) -> list[WorkerInfo]:
     """Those that read the partition of the session's prices: one, except during a rebalance."""

@@ -102,6 +102,18 @@ def peers(urls: dict[str, str], no_transformers: bool, context: int, rounds: int
     show(tables, as_json)
 
 
+@click.command()
+@option("--seconds", type=COUNT, default=60, help="How long the overload lasts.")
+@common
+def overload(seconds: int, as_json: bool, **model: Any) -> None:
+    """Offer ten times the queries that the model can answer, and time the fast path meanwhile."""
+    from headstart.bench.overload import measure
+
+    with _rig(model) as rig, progress("Overloading", seconds, "s") as advance:
+        tables = measure(rig, seconds, advance)
+    show(tables, as_json)
+
+
 @click.command("fast-path")
 @context
 @option("--rounds", type=COUNT, default=500, help="Each sends 20 requests on every route.")
@@ -248,4 +260,4 @@ def gpu(names: tuple[str, ...], context: int, rounds: int, as_json: bool) -> Non
     show(tables, as_json)
 
 
-COMMANDS = agent, peers, fast_path, hops, overfed, ingest, sweep, scaling, paper, gpu
+COMMANDS = agent, overload, peers, fast_path, hops, overfed, ingest, sweep, scaling, paper, gpu

@@ -106,7 +106,7 @@ def _finish(session: OwnedSession, view: View, query: Query, job: Job) -> Answer
     if path == "resume":
         session.consume(view.state.version)
     result = view.interpreter.answer(view.state, query, reading, path)
-    result.latest_version = session.view.state.version
+    result.latest_version = session.newest_version
     if query.explain:
         result.prompt_token_ids = [*job.trunk, *job.branches[0].tokens]
         result.prompt = view.interpreter.layout.decode(result.prompt_token_ids)

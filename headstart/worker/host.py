@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from typing import Self
 
 from headstart.engine.engine import Engine
 from headstart.infra import metrics
@@ -12,7 +13,7 @@ from headstart.infra.subscriptions import Subscriptions
 from headstart.ingest.feeds import Feeds
 from headstart.query_gateway.fleet import Fleet, LocalWorker
 from headstart.query_gateway.routing import Router
-from headstart.schemas.errors import NotOwner, Unavailable
+from headstart.schemas.errors import HeadstartError, NotOwner, Unavailable
 from headstart.schemas.workers import WorkerInfo
 from headstart.worker.audience import Audience
 from headstart.worker.peers import Peers
@@ -30,9 +31,10 @@ class Host:
         self._workers: dict[str, Worker] = {}
         self._feeds: dict[str, Feeds] = {}
         self._stack, self._open = AsyncExitStack(), asyncio.Event()
+        self._leaving = False
 
     @asynccontextmanager
-    async def running(self) -> AsyncIterator[None]:
+    async def running(self) -> AsyncIterator[Self]:
         """It withdraws before it lets its sessions go, so that none is sent back to it."""
         async with self._stack, AsyncExitStack() as stack:
             stack.push_async_callback(self._withdraw)
@@ -43,10 +45,18 @@ class Host:
             self._open.set()
             try:
                 async with in_background(repeat("looking for tenants", self._start_tenants, UPKEEP_SECONDS)):
-                    yield
+                    yield self
             finally:
                 # Or a record that is still being consumed could take a session on again.
                 self._local.host = None
+
+    async def hand_over(self) -> None:
+        """Before a drain, during which no new request can reach us. Work that has pinned a version still finishes."""
+        self._leaving = True
+        with suppress(HeadstartError):
+            await self._heartbeat()
+            for worker in list(self._workers.values()):
+                await worker.roster.balance()
 
     async def of_tenant(self, tenant: str) -> Worker:
         if tenant not in self._workers:
@@ -82,7 +92,7 @@ class Host:
         alive = False
         with suppress(Unavailable):
             self.check_alive()
-            alive = True
+            alive = not self._leaving
         consumers = [(tenant, consumer) for tenant, feeds in self._feeds.items() for consumer in feeds.consumers]
         partitions = (f"{tenant}/{partition}" for tenant, consumer in consumers for partition in consumer.partitions)
         await self._store.check_era()

@@ -16,7 +16,7 @@ class Peers:
         self._others: list[WorkerInfo] = []
 
     async def report(self, partitions: frozenset[str], *, alive: bool) -> None:
-        """A worker whose engine is stuck stands down, if another can take its sessions."""
+        """A worker that is stopping, or whose engine is stuck, stands down, if another can take its sessions."""
         self.me = self.me.model_copy(update={"partitions": partitions})
         self._others = [worker for worker in await self._store.workers() if worker.address != self.me.address]
         self.standing_down = not alive and bool(self._others)

@@ -44,7 +44,7 @@ class Roster:
                 raise NotFound.session(session_id)
             await self._check_room()
         if self._peers.standing_down:
-            raise NotOwner("this worker's engine is stuck")
+            raise NotOwner("this worker is standing down")
         lease = await self._store.acquire(session_id, self._peers.me.address, LEASE_SECONDS)
         if lease is None:
             raise NotOwner(f"another worker owns session {session_id!r}")

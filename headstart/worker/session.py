@@ -49,6 +49,11 @@ class OwnedSession:
         return self._view
 
     @property
+    def newest_version(self) -> int:
+        """That we know of, also once the session has left us."""
+        return self._view.state.version
+
+    @property
     def ended(self) -> bool:
         return self._ended is not None
 

@@ -24,10 +24,15 @@ LOSSLESS = {"appendonly": "yes", "appendfsync": "always", "maxmemory-policy": "n
 
 @contextmanager
 def reaching_redis() -> Iterator[None]:
+    """The client uses `wait_for`, which on Python 3.11 can swallow a cancellation. That is made good here."""
+    task = asyncio.current_task()
+    cancellations = task.cancelling() if task else 0
     try:
         yield
     except (RedisError, RedisClusterException, OSError) as error:
         raise Unavailable(f"Redis is unavailable: {str(error) or 'it did not reply in time'}") from error
+    if task and task.cancelling() > cancellations:
+        raise asyncio.CancelledError
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 import torch
 
-from headstart.bench import against_peers, fast_path, gpu, hops, ingestion, overfed, scaling, sweep
+from headstart.bench import against_peers, fast_path, gpu, hops, ingestion, overfed, overload, scaling, sweep
 from headstart.bench.local_server import free_port
 from headstart.bench.peers import ServerPeer, TransformersPeer
 from headstart.bench.rig import Published
@@ -161,3 +161,13 @@ def test_agent_plays_every_contender_and_they_all_say_the_same(tmp_path):
     computed = [row["p50 tokens computed"] for row in turns]
     assert computed[0] > computed[1] >= computed[2] >= computed[3]
     assert [row["same replies"] for row in turns] + [row["same text"] for row in decoding] == [True] * 7
+
+
+def test_overload_offers_ten_times_the_capacity_and_the_fast_path_answers_all(rig, monkeypatch):
+    monkeypatch.setattr(overload, "CONNECTIONS", 20)
+    monkeypatch.setattr(overload, "CAPACITY_CLIENTS", 1)
+    queries, (load,) = overload.measure(rig, 1, nothing).values()
+    fast = [name for name in column(queries, "queries") if name.startswith("fast")]
+    assert fast == ["fast path, overloaded: 200", "fast path, 20 clients: 200"]
+    assert sum(row["count"] for row in queries if row["queries"].startswith("overloaded")) == load["offered"]
+    assert load["offered"] <= 10 * load["capacity, a second"]

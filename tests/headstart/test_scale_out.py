@@ -1,7 +1,8 @@
 """Several workers on one Kafka and one Redis."""
 
+import asyncio
 import json
-from contextlib import closing
+from contextlib import AsyncExitStack, closing
 
 import pytest
 import redis
@@ -124,3 +125,22 @@ def test_a_stuck_pass_is_reported(tiny_model, monkeypatch):
     monkeypatch.setattr(engine, "_pass_began", -1000)
     with pytest.raises(Unavailable, match="restart"):
         engine.check_alive()
+
+
+async def test_a_draining_worker_holds_no_session_back_for_a_slow_request(tmp_path, tiny, redis_url, monkeypatch):
+    monkeypatch.setattr("headstart.query_gateway.http_server.DRAIN_SECONDS", 600)
+    monkeypatch.setattr("headstart.query_gateway.bodies.READ_SECONDS", 600)
+    stack = AsyncExitStack()
+    leaving = await stack.enter_async_context(serving(tmp_path, tiny, redis=redis_url))
+    await leaving.create()
+    async with serving(tmp_path, tiny, redis=redis_url) as staying:
+        waiting = asyncio.create_task(staying.ask(min_version=3))
+        _, slow = await asyncio.open_connection("127.0.0.1", leaving.http.base_url.port)
+        slow.write(b"POST /v1/sessions/SPY/query HTTP/1.1\r\nContent-Length: 2\r\n\r\n{")
+        await leaving.ask()
+        draining = asyncio.create_task(stack.aclose())
+        await asyncio.sleep(0.5)
+        await staying.push("SPY", [record(6)])
+        assert ((await waiting)["version"], draining.done()) == (3, False)
+        slow.close()
+        await draining

@@ -114,3 +114,19 @@ async def test_a_redis_that_hides_its_settings_is_said_to(tmp_path):
         store = await RedisStore.open(url)
         assert "does not show its settings" in (await store.link.warnings())[0]
         await store.close()
+
+
+async def test_a_cancellation_is_never_swallowed_at_whatever_step_of_a_call_it_comes(redis_url):
+    store = await RedisStore.open(redis_url)
+
+    async def call_and_wait():
+        await store.lease("SPY")
+        await asyncio.Event().wait()
+
+    for steps in range(30):
+        task = asyncio.create_task(call_and_wait())
+        for _ in range(steps):
+            await asyncio.sleep(0)
+        task.cancel()
+        assert (await asyncio.wait([task], timeout=10))[0], f"it was swallowed after {steps} steps"
+    await store.close()

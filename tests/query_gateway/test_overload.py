@@ -11,6 +11,7 @@ import torch
 from headstart.bench.local_server import local_server
 from headstart.engine.runner import Runner
 from headstart.query_gateway import bodies
+from headstart.query_gateway.http_server import MAX_HEAD_BYTES
 from headstart.schemas.records import MAX_BATCH
 from tests.support.api import FIRES, NO_REUSE, calling, eventually, path, serving
 from tests.support.data import record, records
@@ -155,3 +156,9 @@ async def test_a_thousand_connections_a_full_disk_and_a_drain_on_sigterm(tmp_pat
             unfinished[1].write(body[5:].encode())
             assert await status_of(unfinished) == 200
     assert server.process.returncode == 0
+
+
+async def test_endless_headers_are_cut_off(api):
+    reader, writer = await asyncio.open_connection("127.0.0.1", api.http.base_url.port)
+    writer.write(b"GET /healthz HTTP/1.1\r\nX-Long: " + b"x" * MAX_HEAD_BYTES)
+    assert await status_of((reader, writer)) == 400

@@ -35,7 +35,7 @@ def commands_in(page, *, installing):
     ("page", "expected"),
     [
         ("README.md", ["SPY: 5031 accepted", "\ndown\n"]),
-        ("docs/walkthrough.md", ["Certified on", "\ndown\n", "fast 0.02"]),
+        ("docs/walkthrough.md", ["Certified on", "\ndown\n", "down fast 0.05"]),
     ],
 )
 def test_every_command_runs(shell, page, expected):

@@ -1,0 +1,40 @@
+"""The reference pages name every command, server option, route, error and metric, and their links lead somewhere."""
+
+import re
+from pathlib import Path
+
+from headstart.cli.main import main
+from headstart.infra import metrics
+from headstart.schemas import errors
+
+ROOT = Path(__file__).parents[1]
+
+
+def missing(names, *pages):
+    text = "".join((ROOT / "docs" / page).read_text() for page in pages)
+    return sorted(name for name in set(names) if name not in text)
+
+
+def test_commands_and_server_options():
+    assert missing((f"`{name}" for name in main.commands), "running.md") == []
+    assert missing((option.opts[0] for option in main.commands["serve"].params), "settings.md", "kafka.md") == []
+
+
+async def test_routes_and_errors(api):
+    assert missing((await api.ok("GET", "/openapi.json"))["paths"], "api.md") == []
+    kinds = set(errors.HeadstartError.__subclasses__()) - {errors.UnusableModel}
+    assert missing((f"`{kind.code}`" for kind in kinds), "api.md") == []
+
+
+def test_metrics():
+    assert missing(re.findall(r'"headstart_(\w+)"', Path(metrics.__file__).read_text()), "monitoring.md") == []
+
+
+def test_links():
+    for page in [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]:
+        for target, _, anchor in (link.partition("#") for link in re.findall(r"\]\((.*?)\)", page.read_text())):
+            file = page.parent / target if target else page
+            assert file.exists(), (page.name, target)
+            headings = re.findall(r"^#+ (.*)", file.read_text(), re.MULTILINE) if anchor else []
+            slugs = [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]
+            assert not anchor or anchor in slugs, (page.name, anchor)
