@@ -21,8 +21,6 @@ from headstart.schemas.chat import ChatRequest
 # Each is a tenant, so that none finds another's cells.
 OURS = {"no reuse": "none", "prefix reuse": "prefix", "+ envelope": "ahead", "+ warm-up": "ahead"}
 BASELINE, PRODUCT, WARMED = "no reuse", "+ envelope", "+ warm-up"
-# The contenders take turns at this many, so that the machine's speed drifts alike for all.
-BLOCK = 6
 DECODE_ROUNDS, DECODE_TOKENS = 5, 128
 _QUOTES = [{"symbol": symbol, "close": close} for symbol, close in zip(SYMBOLS, closes(0, len(SYMBOLS)), strict=True)]
 _NOTE = (
@@ -32,7 +30,7 @@ _NOTE = (
 )
 DECODE_TASKS = {
     "copy JSON": f"Repeat this JSON exactly:\n{json.dumps(_QUOTES)}",
-    "edit prose": f"Repeat this text exactly, but change Tuesday to Friday:\n{_NOTE}",
+    "copy prose": f"Repeat this text exactly:\n{_NOTE}",
     "free prose": "Explain to a beginner why stock prices move.",
 }
 
@@ -65,11 +63,11 @@ def first_tokens(
         for seed, length in enumerate(lengths):
             for player in players.values():
                 player.begin(trace(seed, length))
-            for start in range(0, length, BLOCK):
+            # Turn by turn, so that the machine's speed drifts alike for all.
+            for number in range(length):
                 for name, player in players.items():
-                    for number in range(start, min(length, start + BLOCK)):
-                        played[length][name].append(player.play(number))
-                        advance()
+                    played[length][name].append(player.play(number))
+                    advance()
     return {f"Time to the first token, {length} turns": _rows(turns) for length, turns in played.items()}
 
 

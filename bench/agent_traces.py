@@ -46,7 +46,15 @@ def trace(seed: int, length: int) -> Trace:
     draws = random.Random(seed)
     system = f"You are market analyst number {seed}. Look every figure up with a tool, and never guess one."
     task = f"Review {', '.join(draws.sample(SYMBOLS, 4))}, one at a time."
-    opening = [{"role": "system", "content": system}, {"role": "user", "content": task}]
+    # Without one call to imitate, a small model writes malformed ones, and the trace is no longer one of tools.
+    first = _turn(draws)
+    call = {"name": first.tool, "arguments": json.dumps({"symbol": json.loads(first.result)["symbol"]})}
+    opening: list[dict[str, Any]] = [
+        {"role": "system", "content": system},
+        {"role": "user", "content": task},
+        {"role": "assistant", "tool_calls": [{"id": "0", "function": call}]},
+        {"role": "tool", "tool_call_id": "0", "content": first.result},
+    ]
     return Trace(opening, [_turn(draws) for _ in range(length)])
 
 

@@ -74,11 +74,9 @@ class TransformersPeer:
     def __init__(self, model: str | None) -> None:
         import transformers
 
-        from headstart.engine.loading import best_device, best_dtype
-        from headstart.infra.settings import DEFAULT_MODELS
+        from headstart.engine.loading import best_device, best_dtype, name_or_default
 
-        device = best_device()
-        name = model or DEFAULT_MODELS[device.type]
+        device, name = best_device(), name_or_default(model)
         self._tokenizer: Any = transformers.AutoTokenizer.from_pretrained(name)
         self._network: Any = transformers.AutoModelForCausalLM.from_pretrained(
             name, dtype=best_dtype(device), device_map=device

@@ -13,9 +13,8 @@ from headstart.bench.rig import Rig, Tables
 from headstart.bench.stopwatch import Samples
 from headstart.bench.workload import profile_of, random_walk
 from headstart.engine.engine import MAX_PASS_TOKENS
-from headstart.engine.loading import best_device, best_dtype
+from headstart.engine.loading import best_device, best_dtype, name_or_default
 from headstart.engine.packed_linear import PackedLinear, packing_works
-from headstart.infra.settings import DEFAULT_MODELS
 from headstart.schemas.queries import Query
 from headstart.schemas.subscriptions import Subscription
 
@@ -31,7 +30,7 @@ class MatrixProducts:
     @torch.no_grad()
     def __init__(self, model: str | None) -> None:
         self._device = best_device()
-        config = transformers.AutoConfig.from_pretrained(model or DEFAULT_MODELS[self._device.type]).get_text_config()
+        config = transformers.AutoConfig.from_pretrained(name_or_default(model)).get_text_config()
         hidden, inner, heads = config.hidden_size, config.intermediate_size, config.num_attention_heads
         size = getattr(config, "head_dim", None) or hidden // heads
         attention_in = (heads + 2 * config.num_key_value_heads) * size

@@ -51,7 +51,7 @@ def start_loading(settings: ModelSettings) -> Future[Model]:
     sleep between operations, which halves the engine's speed.
     """
     device = best_device()
-    name = settings.model or DEFAULT_MODELS[device.type]
+    name = name_or_default(settings.model)
     log.info("loading %s", name)
     loading: Future[Model] = Future()
     loading.set_running_or_notify_cancel()
@@ -76,6 +76,10 @@ def start_loading(settings: ModelSettings) -> Future[Model]:
 
 def best_device() -> torch.device:
     return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+
+
+def name_or_default(model: str | None) -> str:
+    return model or DEFAULT_MODELS[best_device().type]
 
 
 def best_dtype(device: torch.device) -> torch.dtype:

@@ -69,7 +69,7 @@ class Application:
         ):
             app.include_router(routes, dependencies=_KEYED)
         app.include_router(dashboard_routes())
-        return Site(app, FastPath(store, usage))
+        return Site(app, FastPath(store, usage, router.shedding))
 
     def _with_operations(self) -> FastAPI:
         app, routes = _app(), APIRouter(tags=["operations"])

@@ -16,6 +16,7 @@ from pydantic import ValidationError
 from headstart.infra import metrics
 from headstart.infra.store.base import Store
 from headstart.query_gateway import ready
+from headstart.query_gateway.shedding import Shedding
 from headstart.query_gateway.usage_log import UsageLog
 from headstart.schemas.answers import Answer
 from headstart.schemas.queries import Query
@@ -42,8 +43,8 @@ class _Reply:
 
 
 class FastPath:
-    def __init__(self, store: Store, usage: UsageLog) -> None:
-        self._store, self._usage = store, usage
+    def __init__(self, store: Store, usage: UsageLog, shedding: Shedding) -> None:
+        self._store, self._usage, self._shedding = store, usage, shedding
         self._parse, self._reply = lru_cache(REMEMBERED)(_parse), lru_cache(REMEMBERED)(_reply)
 
     async def reply(self, raw_path: bytes, body: bytes) -> bytes | None:
@@ -59,6 +60,7 @@ class FastPath:
         else:
             reply = self._reply(request, *await ready.in_time(query, self._store.ready(session_id, request.fields)))
         if not reply:
+            self._shedding.check(session_id, query)
             return None
         self._usage.hit(session_id, reply.version, reply.field)
         reply.observe(time.perf_counter() - started)

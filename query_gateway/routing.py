@@ -10,9 +10,10 @@ from typing import TypeVar
 from headstart.infra.repeating import abandon
 from headstart.query_gateway.fleet import Fleet, no_worker
 from headstart.query_gateway.remote import RemoteWorker
+from headstart.query_gateway.shedding import Shedding
 from headstart.schemas.answers import Answer
 from headstart.schemas.chat import ChatCall, ChatRequest, ChatResult
-from headstart.schemas.errors import NotOwner, TimedOut, Unavailable
+from headstart.schemas.errors import NotOwner, Overloaded, TimedOut, Unavailable
 from headstart.schemas.mutations import Feed, Mutation, OnDelta, OnText, Owner
 from headstart.schemas.queries import Query
 from headstart.schemas.sessions import Outcome
@@ -32,6 +33,7 @@ WATCH_SECONDS = 1
 class Router:
     def __init__(self, fleet: Fleet, tenant: str) -> None:
         self._fleet, self._local, self.store = fleet, fleet.local, fleet.store.of_tenant(tenant)
+        self.shedding = Shedding()
 
     async def mutate(self, session_id: str, mutation: Mutation, key: str | None = None) -> Outcome:
         async def send(owner: Owner) -> Outcome:
@@ -52,10 +54,22 @@ class Router:
             ) from None
 
     async def query(self, session_id: str, query: Query, on_text: OnText | None = None) -> Answer:
+        address = ""
+
+        async def locate() -> str:
+            nonlocal address
+            return (address := await self._owner_of(session_id))
+
         def ask(owner: Owner, pass_on: OnText | None) -> Awaitable[Answer]:
             return owner.query(session_id, query, pass_on)
 
-        return await self._streaming(partial(self._owner_of, session_id), ask, on_text, query.timeout_ms)
+        try:
+            answer = await self._streaming(locate, ask, on_text, query.timeout_ms)
+        except Overloaded as error:
+            self.shedding.refused(address, session_id, error)
+            raise
+        self.shedding.has_room(address)
+        return answer
 
     async def chat(self, call: ChatCall, on_delta: OnDelta | None = None) -> ChatResult:
         """A conversation has no lease. Its pin, or else its first messages, lead to the worker that has its cells."""

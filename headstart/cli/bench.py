@@ -1,8 +1,6 @@
-"""`bench`: the benchmarks and evaluations."""
+"""`bench`: the group, and its commands about the quality of answers."""
 
 import json
-import tempfile
-from contextlib import ExitStack
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -30,43 +28,6 @@ def bench() -> None:
 
 for command in bench_speed.COMMANDS:
     bench.add_command(command)
-
-
-@bench.command()
-@option("--url", help="Time this server. By default one is started for the run.")
-@options.api_key
-@option("--redis", metavar="URL", help="Start it on this Redis, which no other worker may be using.")
-@options.model
-@option("--window", type=click.IntRange(2, 4096), default=32, help="Bars in the window.")
-@option("--rounds", type=click.IntRange(1), default=30, help="Each adds a bar, and times every path.")
-@options.as_json
-def latency(
-    url: str | None, api_key: str | None, redis: str | None, window: int, rounds: int, as_json: bool, **model: Any
-) -> None:
-    """Time each path over HTTP."""
-    from headstart.bench.latency import measure
-    from headstart.bench.local_server import local_server, model_flags
-
-    with ExitStack() as stack:
-        if url is None:
-            note("Starting a server")
-            flags = [
-                "--data-dir",
-                stack.enter_context(tempfile.TemporaryDirectory()),
-                *model_flags(ModelSettings(**model)),
-            ]
-            url = stack.enter_context(local_server(["serve", *flags, *(["--redis", redis] if redis else [])])).url
-        with progress("Timing", rounds, "rounds") as advance:
-            report = measure(options.Server(url, api_key).connect(), window, rounds, advance)
-    if as_json:
-        click.echo(json.dumps(asdict(report)))
-        return
-    rows = [(name, path.samples, f"{path.p50_ms:.2f}", f"{path.p99_ms:.2f}") for name, path in report.paths.items()]
-    table(("path", "samples", "p50 ms", "p99 ms"), rows)
-    click.echo(
-        f"\nAt p50, with prompts of about {report.prompt_tokens} tokens: cold takes {report.cold_over_fast:.0f} "
-        f"times as long as fast, and {report.cold_over_fall_through:.2f} times as long as the fall-through."
-    )
 
 
 @bench.command()
@@ -101,13 +62,14 @@ def quality(
 ) -> None:
     """Score models on the trend of later, unseen windows, and on headlines. An interrupted run resumes."""
     from headstart.bench import index_history
+    from headstart.infra.settings_files import read_profile
     from headstart.ingest.reading.context import Hints
     from headstart.ingest.reading.files import read_files
     from headstart.ingest.reading.history import history_of
 
     if bool(calibrate_on) != bool(test_on):
         raise click.UsageError("--calibrate-on and --test-on go together")
-    profile = options.read_profile(profile_file)
+    profile = read_profile(profile_file)
     earlier, later = (
         [history_of(read_files(files, Hints(), note)[0], profile)[0] for files in (calibrate_on, test_on)]
         if test_on

@@ -2,8 +2,9 @@
 
 import json
 import math
+import tempfile
 from contextlib import AbstractContextManager, ExitStack, closing
-from dataclasses import replace
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -59,6 +60,43 @@ def _named_urls(_context: click.Context, _option: click.Parameter, given: tuple[
     if {"headstart", "transformers"} & urls.keys():
         raise click.BadParameter("the names headstart and transformers are taken")
     return urls
+
+
+@click.command()
+@option("--url", help="Time this server. By default one is started for the run.")
+@options.api_key
+@option("--redis", metavar="URL", help="Start it on this Redis, which no other worker may be using.")
+@options.model
+@option("--window", type=click.IntRange(2, 4096), default=32, help="Bars in the window.")
+@option("--rounds", type=click.IntRange(1), default=30, help="Each adds a bar, and times every path.")
+@options.as_json
+def latency(
+    url: str | None, api_key: str | None, redis: str | None, window: int, rounds: int, as_json: bool, **model: Any
+) -> None:
+    """Time each path over HTTP."""
+    from headstart.bench.latency import measure
+    from headstart.bench.local_server import local_server, model_flags
+
+    with ExitStack() as stack:
+        if url is None:
+            note("Starting a server")
+            flags = [
+                "--data-dir",
+                stack.enter_context(tempfile.TemporaryDirectory()),
+                *model_flags(ModelSettings(**model)),
+            ]
+            url = stack.enter_context(local_server(["serve", *flags, *(["--redis", redis] if redis else [])])).url
+        with progress("Timing", rounds, "rounds") as advance:
+            report = measure(options.Server(url, api_key).connect(), window, rounds, advance)
+    if as_json:
+        click.echo(json.dumps(asdict(report)))
+        return
+    rows = [(name, path.samples, f"{path.p50_ms:.2f}", f"{path.p99_ms:.2f}") for name, path in report.paths.items()]
+    table(("path", "samples", "p50 ms", "p99 ms"), rows)
+    click.echo(
+        f"\nAt p50, with prompts of about {report.prompt_tokens} tokens: cold takes {report.cold_over_fast:.0f} "
+        f"times as long as fast, and {report.cold_over_fall_through:.2f} times as long as the fall-through."
+    )
 
 
 peer_urls = option("--peer", "urls", metavar="NAME=URL", multiple=True, callback=_named_urls, help="Repeatable.")
@@ -260,4 +298,4 @@ def gpu(names: tuple[str, ...], context: int, rounds: int, as_json: bool) -> Non
     show(tables, as_json)
 
 
-COMMANDS = agent, overload, peers, fast_path, hops, overfed, ingest, sweep, scaling, paper, gpu
+COMMANDS = latency, agent, overload, peers, fast_path, hops, overfed, ingest, sweep, scaling, paper, gpu

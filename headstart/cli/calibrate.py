@@ -60,14 +60,16 @@ def calibrate(
 
     A run that is interrupted takes up where it stopped.
     """
+    options.need_engine()
     from headstart.infra import calibrations
+    from headstart.infra.settings_files import read_profile
     from headstart.ingest.reading.files import read_files
     from headstart.ingest.reading.history import history_of
     from headstart.ingest.reading.labels import read_labels
     from headstart.sessions import labels
     from headstart.sessions.history import Labeller, News
 
-    profile = options.read_profile(profile_file, window=window, hop=hop)
+    profile = read_profile(profile_file, window=window, hop=hop)
     asked = _question(profile, question, choices, rule, label_file)
     answers = asked.choices if asked and asked.choices else profile.trend_choices
     bars, headlines = history_of(read_files(files, hints, note)[0], profile)
@@ -84,8 +86,6 @@ def calibrate(
         asyncio.run(_share(None, redis))
 
     from headstart.bench import report
-
-    options.need_engine()
     from headstart.engine.calibration import (
         Calibrator,
         Split,

@@ -61,11 +61,10 @@ def doctor(
     **model: Any,
 ) -> None:
     """Check the model, the device, Kafka and Redis, and measure how many symbols fit."""
-    from headstart.schemas.base import validated
-    from headstart.schemas.sessions import Template
+    from headstart.infra.settings_files import read_profile, read_standing
 
-    report, profile = _Report(), options.read_profile(profile_file)
-    queries = validated(Template, {"standing": options.read_settings(standing) if standing else {}}).standing
+    report, profile = _Report(), read_profile(profile_file)
+    queries = read_standing(standing)
     with report.on("data") as say:
         _check_folder(data_dir, say)
     with report.on("Redis") as say:

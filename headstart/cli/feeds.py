@@ -42,6 +42,7 @@ def subscribe(
     server: options.Server,
 ) -> None:
     """Keep one session for each symbol seen on these Kafka topics."""
+    from headstart.infra.settings_files import read_profile, read_settings, read_standing
     from headstart.schemas.base import validated
     from headstart.schemas.subscriptions import Subscription
 
@@ -49,12 +50,12 @@ def subscribe(
         "topics": topics,
         "pattern": pattern,
         "start": start,
-        "mapping": options.read_settings(mapping) if mapping else None,
+        "mapping": read_settings(mapping) if mapping else None,
         **({"dead_letters": dead_letters != "off" and dead_letters} if dead_letters else {}),
         "symbols": symbols,
         "session_id": session_id,
-        "profile": options.read_profile(profile_file) if profile_file else None,
-        "standing": options.read_settings(standing) if standing else {},
+        "profile": read_profile(profile_file) if profile_file else None,
+        "standing": read_standing(standing),
         "output": {"topic": output, "changes": changes} if output else None,
     }
     wanted, sources = validated(Subscription, fields), [*topics, *([pattern] if pattern else [])]

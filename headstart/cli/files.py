@@ -82,14 +82,13 @@ def replay(
 
     from headstart.cli.destinations import ToSessions, ToTopic
     from headstart.cli.lockstep import AnswerFile, Lockstep
+    from headstart.infra.settings_files import read_profile, read_standing
     from headstart.ingest.producing import producer
     from headstart.ingest.reading.files import read_files
     from headstart.ingest.replay import Replay
-    from headstart.schemas.base import validated
-    from headstart.schemas.sessions import Template
 
-    profile = options.read_profile(profile_file) if profile_file else None
-    queries = validated(Template, {"standing": options.read_settings(standing) if standing else {}}).standing
+    profile = read_profile(profile_file) if profile_file else None
+    queries = read_standing(standing)
     playing = Replay(*read_files(files, hints, note, profile.interval_s if profile else None), prefix)
     client = server.connect()
 

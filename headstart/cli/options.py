@@ -2,8 +2,6 @@
 
 import functools
 import importlib.util
-import json
-import tomllib
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -12,14 +10,13 @@ from typing import TYPE_CHECKING, Any, TypeVar, cast
 import click
 
 from headstart.infra.settings import DEFAULT_MODELS, DEFAULT_URL, default_data_dir
-from headstart.schemas.errors import InvalidInput, UnusableModel
+from headstart.schemas.errors import UnusableModel
 
 if TYPE_CHECKING:
     from headstart.client import Client
     from headstart.infra.broker import Broker
     from headstart.ingest.reading.context import Hints
     from headstart.schemas.config import Config
-    from headstart.schemas.profile import Profile
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
@@ -87,14 +84,9 @@ def _host_and_port(_context: click.Context, _option: click.Parameter, value: str
 
 
 def _config(_context: click.Context, _option: click.Parameter, path: Path | None) -> "Config | None":
-    return None if path is None else _read_config(path)
+    from headstart.infra.settings_files import read_config
 
-
-def _read_config(path: Path) -> "Config":
-    from headstart.schemas.base import validated
-    from headstart.schemas.config import Config
-
-    return validated(Config, read_settings(path), str(path))
+    return None if path is None else read_config(path)
 
 
 @dataclass(frozen=True)
@@ -187,27 +179,3 @@ def need_engine() -> None:
         raise UnusableModel(
             'this runs the model, which needs torch: in a clone of headstart, `pip install ".[worker]"`'
         )
-
-
-def read_settings(path: Path) -> Any:
-    """JSON, or TOML if the file's name says so."""
-    try:
-        text = path.read_text(encoding="utf-8-sig")
-        return tomllib.loads(text) if path.suffix == ".toml" else json.loads(text)
-    except ValueError as error:
-        raise InvalidInput(f"{path} is not valid {'TOML' if path.suffix == '.toml' else 'JSON'}: {error}") from None
-
-
-def read_profile(path: Path | None, **overrides: int | None) -> "Profile":
-    from headstart.schemas.base import validated
-    from headstart.schemas.profile import Profile
-
-    config, _, name = str(path).rpartition("#")
-    if path and config and not path.exists():
-        if name not in (profiles := _read_config(Path(config)).profiles):
-            raise InvalidInput(f"{config} has no [profiles.{name}]")
-        fields = profiles[name].model_dump(exclude_unset=True)
-    else:
-        fields = read_settings(path) if path else {}
-    validated(Profile, fields, str(path))
-    return validated(Profile, fields | {name: value for name, value in overrides.items() if value is not None})

@@ -25,9 +25,7 @@ CROWD_SECONDS = 2
 
 
 async def answer(session: OwnedSession, query: Query, services: Services, on_text: OnText | None) -> Answer:
-    # This wakes a session whose speculation was paused.
-    session.demand.wanted(time.monotonic())
-    session.announce()
+    session.want()
     while not serving.far_enough(query, (view := session.view).state.version, view.state.as_of):
         await session.news.wait()
     serving.check_age(query, view.state.as_of)
@@ -38,12 +36,12 @@ async def answer(session: OwnedSession, query: Query, services: Services, on_tex
             services.store, view.state.id, query, lambda _, version, field: session.served(version, field)
         )
 
-    news = session.news
+    news, coming = session.news, _is_coming(session, view, query)
     if found := await look_in_store():
         return found
     if query.mode == "ready":
         raise NotReady(f"no answer to this query is ready for version {view.state.version}; try mode 'auto'")
-    if services.queue_is_full and _is_computed_ahead(view, query) and session.published < view.state.version:
+    if coming and services.queue_is_full:
         # A crowd that asks straight after a commit needs no place in the queue, only a moment.
         with suppress(TimeoutError):
             async with asyncio.timeout(CROWD_SECONDS):
@@ -58,7 +56,7 @@ async def answer(session: OwnedSession, query: Query, services: Services, on_tex
         reading = asyncio.wrap_future(services.submit(job).readings[0])
         try:
             # Straight after a commit, the pre-position that is under way may get there first.
-            while not on_text and not await _before(reading, news):
+            while coming and not on_text and not await _before(reading, news):
                 news = session.news
                 if found := await look_in_store():
                     return found
@@ -72,10 +70,11 @@ async def answer(session: OwnedSession, query: Query, services: Services, on_tex
     return result
 
 
-def _is_computed_ahead(view: View, query: Query) -> bool:
+def _is_coming(session: OwnedSession, view: View, query: Query) -> bool:
+    """Whether a pre-position that is under way may answer it. Free text is published later than the rest."""
     standing = any(query.question == each.question for each in view.state.standing.values())
-    gated = query.mode == "auto" and view.interpreter.is_trend(view.state, query)
-    return serving.may_be_ready(query) and (standing or gated)
+    trend = session.published < view.state.version and view.interpreter.is_trend(view.state, query)
+    return serving.may_be_ready(query) and (standing or (trend and query.mode == "auto"))
 
 
 async def _remember(session: OwnedSession, view: View, query: Query, result: Answer, services: Services) -> None:

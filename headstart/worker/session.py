@@ -71,10 +71,17 @@ class OwnedSession:
         if self.demand.consume(version):
             metrics.CONSUMED.inc()
 
+    def want(self) -> None:
+        """Wakes a session whose speculation was paused. Waking any other would only stir those who wait on it."""
+        paused = self.demand.paused(self._view.state.profile.speculation, time.monotonic())
+        self.demand.wanted(time.monotonic())
+        if paused:
+            self.announce()
+
     def served(self, version: int, field: str, count: int = 1) -> None:
         """Notes answers that came from the store."""
         self.consume(version)
-        self.demand.wanted(time.monotonic())
+        self.want()
         self.demand.asked_again(field, count, time.monotonic())
 
     def end(self, reason: HeadstartError) -> None:

@@ -23,8 +23,7 @@ class UsageDesk:
         for session in self._sessions.values():
             state = session.view.state
             if self._services.audience.watching(state):
-                session.demand.wanted(time.monotonic())
-                session.announce()
+                session.want()
             usage = session.demand.usage(state.profile.speculation, time.monotonic())
             reports[session] = state.version, usage.model_dump_json()
         for session, report in reports.items():
@@ -38,6 +37,6 @@ class UsageDesk:
                 session.served(hits.version, hits.field, hits.count)
         if note.all_watched or note.watched:
             self._services.audience.take(note)
-        for session_id in self._sessions if note.all_watched else [*note.watched, *(h.session for h in note.hits)]:
+        for session_id in self._sessions if note.all_watched else note.watched:
             if session := self._sessions.get(session_id):
                 session.announce()

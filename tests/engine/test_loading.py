@@ -1,8 +1,10 @@
+import json
 import shutil
 
 import pytest
 import torch
 import transformers
+from safetensors.torch import load_file
 
 from headstart.engine import packed_linear
 from headstart.schemas.errors import UnusableModel
@@ -76,6 +78,19 @@ def test_a_missing_or_broken_model_gets_one_message(tmp_path, tiny):
     (shutil.copytree(tiny, tmp_path / "broken") / "model.safetensors").write_bytes(b"half a download")
     with pytest.raises(UnusableModel, match="cannot use the model"):
         load(tmp_path / "broken")
+
+
+def test_no_code_of_a_models_is_run_and_no_pickle_is_opened(tmp_path, tiny):
+    custom, pickled = (shutil.copytree(tiny, tmp_path / name) for name in ("custom", "pickled"))
+    (custom / "own.py").write_text(f"open({str(tmp_path / 'ran')!r}, 'w')")
+    classes = {"AutoConfig": "own.Config", "AutoModelForCausalLM": "own.Model"}
+    (custom / "config.json").write_text(json.dumps({"model_type": "own", "auto_map": classes}))
+    torch.save(load_file(pickled / "model.safetensors"), pickled / "pytorch_model.bin")
+    (pickled / "model.safetensors").unlink()
+    for folder, reason in ((custom, "custom code"), (pickled, "safetensors")):
+        with pytest.raises(UnusableModel, match=reason):
+            load(folder)
+    assert not (tmp_path / "ran").exists()
 
 
 def test_the_fingerprint_follows_the_weights_and_not_their_name(tmp_path, tiny, tiny_model):

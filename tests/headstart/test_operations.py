@@ -16,9 +16,9 @@ import yaml
 from click.testing import CliRunner
 
 from headstart.bench.local_server import free_port, local_redis, local_server
-from headstart.cli import options
 from headstart.cli.main import main
 from headstart.infra import gpu, logs
+from headstart.infra.settings_files import read_profile
 from headstart.schemas.config import Config
 from tests.support.api import calling, serving
 from tests.support.data import records
@@ -59,8 +59,10 @@ def test_a_mistake_in_the_config_is_named_without_its_secrets(tmp_path, text, me
     assert (result.exit_code, message in result.stderr, "hunter2" in result.output) == (1, True, False), result.output
 
 
-def test_a_command_can_take_its_profile_from_the_config():
-    assert options.read_profile(Path(f"{DEPLOY / 'headstart.toml'}#minutes")).interval_s == 60
+@pytest.mark.parametrize(("name", "encoding"), [("a.toml", "utf-8-sig"), ("a.conf", "utf-8"), ("a.toml", "utf-16")])
+def test_a_command_can_take_its_profile_from_the_config(tmp_path, name, encoding):
+    (tmp_path / name).write_text(DECLARED, encoding, newline="\r\n")
+    assert read_profile(tmp_path / f"{name}#minutes").interval_s == 60
 
 
 async def test_the_log_is_json_lines_with_no_secret(tmp_path):

@@ -10,6 +10,7 @@ import torch
 
 from headstart.bench.local_server import local_server
 from headstart.engine.runner import Runner
+from headstart.infra.store.embedded import EmbeddedStore
 from headstart.query_gateway import bodies
 from headstart.query_gateway.http_server import MAX_HEAD_BYTES
 from headstart.schemas.records import MAX_BATCH
@@ -162,3 +163,16 @@ async def test_endless_headers_are_cut_off(api):
     reader, writer = await asyncio.open_connection("127.0.0.1", api.http.base_url.port)
     writer.write(b"GET /healthz HTTP/1.1\r\nX-Long: " + b"x" * MAX_HEAD_BYTES)
     assert await status_of((reader, writer)) == 400
+
+
+async def test_a_query_that_waits_for_the_model_is_not_stirred_by_those_that_follow(api, stall, monkeypatch):
+    await api.create(profile=FIRES | NO_REUSE)
+    looks, ready = [], EmbeddedStore.ready
+    monkeypatch.setattr(EmbeddedStore, "ready", lambda *arguments: looks.append(None) or ready(*arguments))
+    with stall():
+        asking = []
+        for count in range(1, 11):
+            asking.append(asyncio.create_task(api.ask(question=f"Why {count}?", max_tokens=1)))
+            await api.until_metric("headstart_queries_waiting", count)
+    await asyncio.gather(*asking)
+    assert len(looks) == 2 * 10, "one at the gateway, and one at the worker"

@@ -1,0 +1,46 @@
+"""Reads the files in which users write profiles, standing queries, mappings and configs."""
+
+import json
+import tomllib
+from pathlib import Path
+from typing import Any
+
+from headstart.schemas.base import validated
+from headstart.schemas.config import Config
+from headstart.schemas.errors import InvalidInput
+from headstart.schemas.profile import Profile
+from headstart.schemas.queries import StandingQuery
+from headstart.schemas.sessions import Template
+
+
+def read_settings(path: Path) -> Any:
+    """TOML or JSON: by the file's name, or else by its first character."""
+    content = path.read_bytes()
+    text = content.decode(json.detect_encoding(content), "replace")
+    toml = path.suffix == ".toml" or (path.suffix != ".json" and not text.lstrip().startswith("{"))
+    try:
+        if "\ufffd" in text:
+            raise ValueError("save it as UTF-8")
+        return tomllib.loads(text) if toml else json.loads(text)
+    except ValueError as error:
+        raise InvalidInput(f"{path} is not valid {'TOML' if toml else 'JSON'}: {error}") from None
+
+
+def read_standing(path: Path | None) -> dict[str, StandingQuery]:
+    return validated(Template, {"standing": read_settings(path) if path else {}}, str(path)).standing
+
+
+def read_profile(path: Path | None, **overrides: int | None) -> Profile:
+    config, _, name = str(path).rpartition("#")
+    if path and config and not path.exists():
+        if name not in (profiles := read_config(Path(config)).profiles):
+            raise InvalidInput(f"{config} has no [profiles.{name}]")
+        fields = profiles[name].model_dump(exclude_unset=True)
+    else:
+        fields = read_settings(path) if path else {}
+    validated(Profile, fields, str(path))
+    return validated(Profile, fields | {name: value for name, value in overrides.items() if value is not None})
+
+
+def read_config(path: Path) -> Config:
+    return validated(Config, read_settings(path), str(path))
