@@ -17,16 +17,22 @@ from headstart.worker.generation import Generation
 from headstart.worker.services import Services, on_this_loop
 from headstart.worker.session import View
 
+# Long enough for a reply to go out first.
+AFTER_REPLY_SECONDS = 0.001
+
 
 class Chats:
     def __init__(self, services: Services) -> None:
         self._services, model = services, services.engine.model
         self._prompter = Prompter(ChatTemplate(model.tokenizer), model.max_context)
         self.conversations = Conversations(services.engine, services.settings.conversation_seconds)
+        self._replied: list[tuple[Conversation, ChatRequest, ChatResult]] = []
 
     async def reply(self, call: ChatCall, view: View | None, on_delta: OnDelta | None) -> ChatResult:
         """`view` is the stream session that the chat is about, if any."""
         request = call.request
+        # So that a client's speed cannot change which conversation its request continues.
+        self._follow_replies()
         with self._services.place_in_queue():
             prompt = self._prompter.prompt(request, view.trunk if view else None)
             lasting = not view and request.headstart.reuse != "none"
@@ -45,9 +51,13 @@ class Chats:
         metrics.CHAT_TOKENS.labels("cached").inc(generation.cached or 0)
         metrics.CHAT_TOKENS.labels("prompt").inc(len(prompt.tokens))
         if lasting and request.limit != 0:
-            # After the reply has gone out.
-            asyncio.get_running_loop().call_later(0.001, self._pre_position, conversation, request, result)
+            self._replied.append((conversation, request, result))
+            asyncio.get_running_loop().call_later(AFTER_REPLY_SECONDS, self._follow_replies)
         return result
+
+    def _follow_replies(self) -> None:
+        while self._replied:
+            self._pre_position(*self._replied.pop(0))
 
     def _pre_position(self, conversation: Conversation, request: ChatRequest, result: ChatResult) -> None:
         """While the tool runs, computes the tokens that close this turn and open the next."""

@@ -7,7 +7,7 @@ import time
 import pytest
 
 from headstart.engine.runner import Runner
-from headstart.worker import generation
+from headstart.worker import chatting, generation
 from tests.support.api import CONFIG, calling, eventually, serving
 from tests.support.chat import TOOLS, script, user
 from tests.support.data import record
@@ -73,8 +73,12 @@ async def test_what_the_model_wrote_is_reused_also_across_rounds(api, tiny_model
     assert following["prompt_tokens_details"]["cached_tokens"] == usage["total_tokens"] - 1
 
 
+@pytest.mark.parametrize("pause", [0, 600], ids=["slow client", "client that beats the timer"])
 @pytest.mark.parametrize("pin", [None, "agent"])
-async def test_after_a_warm_up_the_first_token_needs_no_pass_until_anything_else_is_sent(api, stall, pin):
+async def test_after_a_warm_up_the_first_token_needs_no_pass_until_anything_else_is_sent(
+    api, stall, monkeypatch, pin, pause
+):
+    monkeypatch.setattr(chatting, "AFTER_REPLY_SECONDS", pause)
     messages = [user("The whole next entry")]
     expected = [(await say(api, messages, reuse="none", max_tokens=count))[0] for count in (1, 8)]
     assert (await say(api, messages, pin, max_tokens=0))[0]["content"] == ""

@@ -52,7 +52,7 @@ def test_a_bad_field_is_named(field, value):
 @pytest.mark.parametrize(
     ("profile", "message"),
     [
-        ({"windw": 8}, "^windw: Extra"),
+        ({"windw": 8}, "^windw: is unknown"),
         ({"window": 1}, "^window: [^;]*$"),
         ({"gate": {"treshold": 1}}, "^gate.treshold"),
         ({"gate": {"answers": ["a", "b", "c"]}}, "flat_band"),
