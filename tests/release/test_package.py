@@ -57,10 +57,12 @@ def test_the_wheel_alone_adds_one_package_and_runs_a_gateway_without_torch(place
 @pytest.mark.parametrize("source", ["wheel", "git"])
 def test_the_demo_and_serve_run(place, shell, source):
     shell.use(place / "env" / "bin", place / "data")
-    wanted = (
-        f"{next(place.glob('*.whl'))}[demo]" if source == "wheel" else f"headstart[demo] @ git+file://{place}/clone"
-    )
-    shell.run(f"pip uninstall -qy headstart && pip install -q '{wanted}'")
+    # Without a host, pip 23 takes the URL for a path.
+    sources = {
+        "wheel": f"{next(place.glob('*.whl'))}[demo]",
+        "git": f"headstart[demo] @ git+file://localhost{place}/clone",
+    }
+    shell.run(f"pip uninstall -qy headstart && pip install -q '{sources[source]}'")
     demo = shell.start("headstart demo --serve --days 3", "until Ctrl-C")
     assert_serves_the_dashboard(shell.url)
     with Client(shell.url) as client:
@@ -81,5 +83,5 @@ def test_the_docs_commands_that_install(place, shell):
     shell.variables["HEADSTART_DAYS"], output = "3", ""
     for page in ("README.md", "docs/walkthrough.md"):
         for command in (each for each in commands_in(page, installing=True) if not each.startswith("make test")):
-            output += shell.run(f"cd {ROOT if command.startswith('make') else place / 'clone'} && {command}")
+            output += shell.run(f"cd {place / 'clone' if command.startswith('pip') else ROOT} && {command}")
     assert all(part in output for part in ("The gate fired on 6 of 6", "Successfully installed headstart"))
