@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from headstart.schemas.records import Bar
 
 RISK, CALIBRATION_WINDOWS = 0.05, 125
+STANDING_QUESTION, STANDING_CHOICES = "Is the price rising or falling?", ("rising", "falling")
 SHOW_EVERY = 10
 DAY_SECONDS = 0.7
 ROW = "{:<11}{:<8}{:>9}{:>17}  {:<8}{:<8}{:>5}{:>8}"
@@ -48,7 +49,11 @@ def demo(data_dir: Path, days: int, stay_up: bool, port: int, **model: Any) -> N
     folder = data_dir / "demo"
     flags = ["--data-dir", str(folder), *model_flags(ModelSettings(**model))]
     note(f"1/3 Calibrating on {earlier[0].time.year} to {earlier[-1].time.year}")
-    _calibrate(earlier, folder, flags)
+    _calibrate(earlier, folder, [*flags, "--risk", str(RISK)])
+    if stay_up:
+        note(f"\nAnd the dashboard's standing query: {STANDING_QUESTION}")
+        question = ["--question", STANDING_QUESTION, "--choices", ",".join(STANDING_CHOICES), "--rule", "trend"]
+        _calibrate(earlier, folder, flags + question)
     note("\n2/3 Starting a server")
     with local_server(["serve", *flags], port if stay_up else None) as server:
         note(f"\n3/3 Streaming {days} trading days, and asking for the trend after every bar\n")
@@ -74,7 +79,7 @@ def _calibrate(bars: "Sequence[Bar]", folder: Path, flags: list[str]) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     history = folder / "history.jsonl"
     history.write_text("".join(f"{bar.model_dump_json()}\n" for bar in bars))
-    calibrate = command("calibrate", history, "--risk", RISK, "--windows", CALIBRATION_WINDOWS, *flags)
+    calibrate = command("calibrate", history, "--windows", CALIBRATION_WINDOWS, *flags)
     if status := subprocess.run(calibrate, env=environment()).returncode:
         raise click.exceptions.Exit(status)
 
@@ -129,7 +134,7 @@ def _keep_flowing(client: "Client", bars: "Sequence[Bar]") -> None:
             # A session would drop the earlier years as late.
             client.delete_session(symbol)
             window = client.put_session(symbol).profile.window
-            client.put_standing(symbol, "direction", "Is the price rising or falling?", choices=("rising", "falling"))
+            client.put_standing(symbol, "direction", STANDING_QUESTION, choices=STANDING_CHOICES)
             client.push(symbol, its_own[:window])
         for day in zip(*(its_own[window:] for its_own in series.values()), strict=False):
             for symbol, bar in zip(series, day, strict=True):

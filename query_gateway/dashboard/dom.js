@@ -36,3 +36,5 @@ const ARROWS = { up: "▲", down: "▼", flat: "■" };
 // A profile can have its own words for the three.
 export const directionOf = (answer, profile) => DIRECTIONS[(profile.gate.answers ?? DIRECTIONS).indexOf(answer)];
 export const withArrow = (answer, profile) => `${ARROWS[directionOf(answer, profile)] ?? ""} ${answer}`;
+
+export const riskOf = (answer) => (answer.risk_bound ? `risk at most ${percent(answer.risk_bound)}` : "not certified");

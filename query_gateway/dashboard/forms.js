@@ -1,7 +1,7 @@
 // What the user can do to the session that is shown: ask, add or remove a standing query, and see the prompt.
 
 import { call, pathOf } from "./api.js";
-import { $, counted, percent, write } from "./dom.js";
+import { $, counted, riskOf, write } from "./dom.js";
 
 const PATHS = {
   fast: "computed ahead, through the gate",
@@ -51,9 +51,9 @@ $("ask").onsubmit = async (event) => {
     const started = performance.now();
     const answer = await call("POST", pathOf(session, "query"), questionIn($("ask")), signal);
     const milliseconds = (performance.now() - started).toFixed(1);
-    const risk = answer.risk_bound ? ` Risk at most ${percent(answer.risk_bound)}.` : "";
+    const about = `Version ${answer.version}, ${riskOf(answer)}.`;
     write($("answer"), answer.answer || "(nothing)");
-    write($("answer-note"), `${answer.path} path, ${milliseconds} ms: ${PATHS[answer.path]}. Version ${answer.version}.${risk}`);
+    write($("answer-note"), `${answer.path} path, ${milliseconds} ms: ${PATHS[answer.path]}. ${about}`);
   });
   if ($("ask-error").textContent) write($("answer-note"), "");
 };

@@ -2,7 +2,7 @@
 
 import { call, follow, pathOf, pause } from "./api.js";
 import { Chart } from "./chart.js";
-import { $, counted, directionOf, element, percent, syncRows, withArrow, write } from "./dom.js";
+import { $, counted, directionOf, element, percent, riskOf, syncRows, withArrow, write } from "./dom.js";
 import { removeStanding, resetForms } from "./forms.js";
 
 const LEAST_PAUSE_MS = 200;
@@ -107,6 +107,7 @@ function showStanding(queries) {
     const earlier = asked.textContent === question ? said.textContent : "computing";
     write(asked, question);
     write(said, answer ? answer.answer + share : earlier, answer ? "" : "behind");
+    if (answer) row.querySelector(".quiet").textContent = `${name}, ${riskOf(answer)}`;
   });
   $("no-standing").hidden = queries.length > 0;
 }
