@@ -32,7 +32,8 @@ def get_prices(symbol: object) -> dict[str, object]:
             first, *_, last = client.window(str(symbol)).bars
     except (HeadstartError, ValueError) as error:
         return {"error": str(error)}
-    return {"symbol": symbol, "price": last.close, "change_percent": round(100 * (last.close / first.close - 1), 2)}
+    change = f"{last.close / first.close - 1:+.2%} since {first.time.date()}"
+    return {"symbol": symbol, "price": last.close, "change": change}
 
 
 def main(question: str) -> None:
