@@ -55,6 +55,9 @@ def run(settings: ServerSettings, *, gateway: bool, log_format: logs.LogFormat =
             runner.run(serve())
     except (KeyboardInterrupt, asyncio.CancelledError):
         log.info("stopped")
+    finally:
+        # Or Triton, which torch imports, reports at exit what was frozen as leaked.
+        gc.unfreeze()
 
 
 @asynccontextmanager

@@ -156,7 +156,8 @@ async def test_a_thousand_connections_a_full_disk_and_a_drain_on_sigterm(tmp_pat
             await asyncio.sleep(0.5)
             unfinished[1].write(body[5:].encode())
             assert await status_of(unfinished) == 200
-    assert server.process.returncode == 0
+        assert await asyncio.to_thread(server.process.wait, 60) == 0
+        assert server.log.read_text().endswith(" stopped\n")
 
 
 async def test_endless_headers_are_cut_off(api):
