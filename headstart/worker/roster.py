@@ -80,11 +80,11 @@ class Roster:
             await self._store.release(session.lease)
 
     async def renew_leases(self) -> None:
-        async def renew(session: OwnedSession) -> None:
-            if not await self._store.renew(session.lease, LEASE_SECONDS):
+        sessions = list(self.sessions.values())
+        held = await self._store.renew([session.lease for session in sessions], LEASE_SECONDS)
+        for session, still in zip(sessions, held, strict=True):
+            if not still:
                 self.drop(session)
-
-        await asyncio.gather(*map(renew, list(self.sessions.values())))
 
     async def balance(self) -> None:
         """Sessions follow their partitions. And after a worker's death, answers become ready again unasked."""
@@ -95,7 +95,7 @@ class Roster:
                         await self.release(session)
                         self._log("let go of", session_id)
         failure = None
-        for session_id in await self._store.orphans(self._peers.me.address):
+        for session_id in await self._store.orphans(self._peers.me.address, self.sessions.keys()):
             try:
                 await self._adopt(session_id)
             except (NotOwner, NotFound):

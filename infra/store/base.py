@@ -9,7 +9,7 @@
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass
 from enum import IntEnum
 from functools import cached_property
@@ -112,7 +112,8 @@ class Store(ABC):
         """Clears the answers. None if another owner holds the lease; a restarted owner may take over its own."""
 
     @abstractmethod
-    async def renew(self, lease: Lease, seconds: float) -> bool: ...
+    async def renew(self, leases: Sequence[Lease], seconds: float) -> list[bool]:
+        """Whether each was still held."""
 
     @abstractmethod
     async def release(self, lease: Lease) -> None: ...
@@ -165,8 +166,8 @@ class Store(ABC):
         """Those that exist, sorted."""
 
     @abstractmethod
-    async def orphans(self, owner: str) -> list[str]:
-        """Those that exist, and that no other owner holds."""
+    async def orphans(self, owner: str, known: Set[str] = frozenset()) -> list[str]:
+        """Those that exist, that no other owner holds, and that are not known already."""
 
     @abstractmethod
     async def holds_at_least(self, count: int) -> bool:

@@ -3,7 +3,7 @@
 import asyncio
 import time
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass, field
 from itertools import count
 from pathlib import Path
@@ -72,10 +72,11 @@ class EmbeddedStore(Store):
             self._tenures[session] = _Tenure(lease, time.monotonic() + seconds, version)
             return lease
 
-    async def renew(self, lease: Lease, seconds: float) -> bool:
-        if tenure := self._held(lease):
+    async def renew(self, leases: Sequence[Lease], seconds: float) -> list[bool]:
+        tenures = [self._held(lease) for lease in leases]
+        for tenure in filter(None, tenures):
             tenure.until = time.monotonic() + seconds
-        return tenure is not None
+        return [tenure is not None for tenure in tenures]
 
     async def release(self, lease: Lease) -> None:
         if self._held(lease):
@@ -156,8 +157,9 @@ class EmbeddedStore(Store):
     async def sessions(self) -> list[str]:
         return sorted(session for (session,) in await self._database.read("SELECT id FROM sessions WHERE live"))
 
-    async def orphans(self, owner: str) -> list[str]:
-        return [each for each in await self.sessions() if not (held := self._tenure(each)) or held.lease.owner == owner]
+    async def orphans(self, owner: str, known: Set[str] = frozenset()) -> list[str]:
+        unknown = (each for each in await self.sessions() if each not in known)
+        return [each for each in unknown if not (held := self._tenure(each)) or held.lease.owner == owner]
 
     async def holds_at_least(self, count: int) -> bool:
         return bool(await self._database.read("SELECT 1 FROM sessions WHERE live LIMIT 1 OFFSET ?", count - 1))

@@ -1,6 +1,7 @@
 """The store on Redis. docs/redis.md describes the keys that users may read."""
 
-from collections.abc import Mapping, Sequence
+import asyncio
+from collections.abc import Mapping, Sequence, Set
 from itertools import chain
 from typing import Any, Self
 from urllib.parse import quote
@@ -17,6 +18,8 @@ from headstart.sessions.serving import HEADER_FIELD
 PREFIX = "headstart:v1"
 WORKERS, ERA = f"{PREFIX}:workers", f"{PREFIX}:era"
 SCRIPT_KEYS = ("state", "lease", "ready", "latest", "receipts", "receipt-order")
+# Work on every session goes in batches, so that requests are served between them.
+BATCH = 128
 
 
 class RedisStore(Store):
@@ -61,8 +64,12 @@ class RedisStore(Store):
         epoch = await self._step("acquire", session, owner, round(seconds * 1000), self.era)
         return Lease(session, owner, epoch) if epoch else None
 
-    async def renew(self, lease: Lease, seconds: float) -> bool:
-        return bool(await self._step("renew", lease.session, lease.epoch, round(seconds * 1000)))
+    async def renew(self, leases: Sequence[Lease], seconds: float) -> list[bool]:
+        steps = [(lease.session, lease.epoch, round(seconds * 1000)) for lease in leases]
+        replies: list[Any] = []
+        for start in range(0, len(steps), BATCH):
+            replies += await self._steps("renew", steps[start : start + BATCH])
+        return list(map(bool, replies))
 
     async def release(self, lease: Lease) -> None:
         await self._step("release", lease.session, lease.epoch)
@@ -114,9 +121,10 @@ class RedisStore(Store):
             flags = await self._of_each(sorted(await self._redis.smembers(self._index)), "state", "exists")
         return [session for session, exists in flags.items() if exists == "1"]
 
-    async def orphans(self, owner: str) -> list[str]:
+    async def orphans(self, owner: str, known: Set[str] = frozenset()) -> list[str]:
         with reaching_redis():
-            owners = await self._of_each(sorted(await self._redis.smembers(self._index)), "lease", "owner")
+            unknown = (each for each in await self._redis.smembers(self._index) if each not in known)
+            owners = await self._of_each(sorted(unknown), "lease", "owner")
             free = [session for session, holder in owners.items() if holder in (None, owner)]
             flags = await self._of_each(free, "state", "exists")
         return [session for session, exists in flags.items() if exists == "1"]
@@ -150,11 +158,28 @@ class RedisStore(Store):
         await self.link.close()
 
     async def _of_each(self, sessions: Sequence[str], part: str, field: str) -> dict[str, str | None]:
-        pipeline = self._redis.pipeline(transaction=False)
-        for session in sessions:
-            pipeline.hget(self.key(session, part), field)
-        return dict(zip(sessions, await pipeline.execute(), strict=True))
+        values: list[str | None] = []
+        for start in range(0, len(sessions), BATCH):
+            pipeline = self._redis.pipeline(transaction=False)
+            for session in sessions[start : start + BATCH]:
+                pipeline.hget(self.key(session, part), field)
+            values += await pipeline.execute()
+        return dict(zip(sessions, values, strict=True))
+
+    async def _steps(self, name: str, calls: Sequence[Sequence[Any]]) -> list[Any]:
+        """Each call is a session and its arguments. Only one server's pipeline loads a script that it lacks."""
+        if self.link.clustered:
+            return await asyncio.gather(*(self._step(name, *call) for call in calls))
+        with reaching_redis():
+            pipeline = self._redis.pipeline(transaction=False)
+            for session, *arguments in calls:
+                await self._script(self._script_keys(session), [name, *arguments], pipeline)
+            return list(await pipeline.execute())
 
     async def _step(self, name: str, session: str, *arguments: Any) -> Any:
         with reaching_redis():
-            return await self._script([self.key(session, part) for part in SCRIPT_KEYS], [name, *arguments])
+            return await self._script(self._script_keys(session), [name, *arguments])
+
+    def _script_keys(self, session: str) -> list[str]:
+        stem = self.key(session, "")
+        return [stem + part for part in SCRIPT_KEYS]

@@ -6,6 +6,7 @@ import pytest
 
 from headstart.infra.store.base import RECEIPTS_KEPT, USAGE_FIELD, Publication, Receipt
 from headstart.infra.store.bus import EVENTS_KEPT
+from headstart.infra.store.redis import BATCH
 from headstart.schemas.errors import NotOwner
 from headstart.schemas.sessions import Checkpoint
 from headstart.schemas.workers import WorkerInfo
@@ -24,7 +25,7 @@ async def owned(store, session_id="SPY", seconds=LONG):
     lease = await store.acquire(session_id, "a", LONG)
     await store.commit(lease, at(1, session_id))
     assert await store.publish(lease, 1, {"header": "one"}, complete=True) == Publication.READY
-    await store.renew(lease, seconds)
+    await store.renew([lease], seconds)
     return lease
 
 
@@ -104,12 +105,12 @@ async def test_answers_die_with_the_lease(store):
 
     await eventually(expired)
     assert (await header(store), (await store.snapshot("SPY")).latest) == (None, {})
-    assert not await store.renew(lease, LONG)
+    assert await store.renew([lease], LONG) == [False]
 
 
 async def test_renewing_keeps_the_answers(store):
     lease = await owned(store, seconds=1)
-    assert await store.renew(lease, LONG)
+    assert await store.renew([lease], LONG) == [True]
     await store.report_usage(lease, "{}")
     await asyncio.sleep(1.1)
     assert (await header(store), (await store.snapshot("SPY")).latest[USAGE_FIELD]) == ("one", "{}")
@@ -124,7 +125,7 @@ async def test_a_new_lease_clears_the_answers_and_fences_off_the_old(store):
     assert await store.publish(old, 1, {"header": "zombie"}, complete=True) == Publication.REFUSED
     await store.remember(old, 1, "header", "zombie")
     await store.release(old)
-    assert not await store.renew(old, LONG)
+    assert await store.renew([old], LONG) == [False]
     assert (await header(store), await store.lease("SPY"), await store.receipt("SPY", "key")) == (None, new, None)
     assert (await store.snapshot("SPY")).version == 1
 
@@ -200,6 +201,7 @@ async def test_orphans_are_those_that_no_other_owner_holds(store):
     await store.commit(lease := await owned(store, "DELETED"), at(2, "DELETED", exists=False))
     await store.release(lease)
     assert [await store.orphans(owner) for owner in "ab"] == [["FREE", "HELD"], ["FREE"]]
+    assert await store.orphans("a", {"HELD"}) == ["FREE"]
     assert [await store.holds_at_least(count) for count in (2, 3)] == [True, False]
 
 
@@ -219,3 +221,13 @@ async def test_tenants_share_nothing_but_the_workers(store):
 async def test_more_calls_at_once_than_there_are_connections(store):
     await owned(store)
     assert await asyncio.gather(*(header(store) for _ in range(600))) == ["one"] * 600
+
+
+async def test_more_sessions_than_one_batch_are_renewed_and_listed(store):
+    leases = [await store.acquire(f"S{number:03}", "a", LONG) for number in range(BATCH + 2)]
+    for lease in leases:
+        await store.commit(lease, at(1, lease.session))
+    await store.release(leases[-2])
+    assert await store.renew(leases, LONG) == [True] * BATCH + [False, True]
+    assert await store.orphans("b") == [leases[-2].session]
+    assert await store.sessions() == [lease.session for lease in leases]
