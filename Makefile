@@ -16,8 +16,9 @@ install: .venv/installed
 demo: install
 	$(BIN)/headstart demo
 
+# In the order of their names, the slow files start early.
 test: lint
-	$(BIN)/pytest --numprocesses 3 --dist loadfile --ignore tests/release
+	$(BIN)/pytest --numprocesses 3 --dist loadfile --no-loadscope-reorder --ignore tests/release
 
 # Slow: it installs the wheel into a new environment, and runs the docs' commands on the real model.
 check-release: install

@@ -1,16 +1,21 @@
 """Runs every command of the README and of the walk-through, on the real model and real prices."""
 
+import asyncio
 import re
 import shlex
 import sys
 import time
+from contextlib import suppress
 from pathlib import Path
 
 import arch.data.sp500
 import pytest
+from aiokafka.errors import KafkaError
 
 from headstart.bench.local_server import free_port
 from headstart.client import Client
+from tests.support.api import eventually
+from tests.support.servers import kafka_admin
 
 ROOT = Path(__file__).parents[2]
 INSTALLING = "make ", "pip ", ". .venv"
@@ -31,6 +36,19 @@ def commands_in(page, *, installing):
     return [command for command in commands if command and command.startswith(INSTALLING) == installing]
 
 
+def wait_for_broker(address):
+    """It says nothing once it is ready."""
+
+    async def is_listed():
+        with suppress(KafkaError):
+            async with kafka_admin(address) as admin:
+                return (await admin.describe_cluster())["brokers"]
+        await asyncio.sleep(0.5)
+        return None
+
+    asyncio.run(eventually(is_listed))
+
+
 @pytest.mark.parametrize(
     ("page", "expected"),
     [
@@ -46,8 +64,8 @@ def test_every_command_runs(shell, page, expected):
         command = re.sub("6379|9092", lambda port: ports[port[0]], written).replace("infra/", f"{ROOT}/infra/")
         if "# stays up" in command:
             shell.start(command, READY[command.split()[0]])
-            # The broker says nothing once it listens.
-            time.sleep(15 * ("kafka.py" in command))
+            if "kafka.py" in command:
+                wait_for_broker(f"127.0.0.1:{ports['9092']}")
         else:
             output += shell.run(command)
         if command.startswith("headstart replay"):

@@ -66,9 +66,11 @@ def test_the_demo_and_serve_run(place, shell, source):
     demo = shell.start("headstart demo --serve --days 3", "until Ctrl-C")
     assert_serves_the_dashboard(shell.url)
     with Client(shell.url) as client:
-        flowing = (event for event in client.events("NASDAQ") if event.kind == "answer" and event.as_of.year == 2015)
+        # A standing query is answered before the first bar too, as of no time.
+        dated = (event for event in client.events("NASDAQ") if event.kind == "answer" and event.as_of)
+        flowing = (event for event in dated if event.as_of.year == 2015)
         assert len({next(flowing).version for _ in range(6)}) > 1
-        assert client.session("SP500").gate.certificate.risk == 0.05
+        assert client.session("NASDAQ").gate.certificate.risk == 0.05
     shell.stop(demo)
     server = shell.start("headstart serve", "ready at")
     assert_serves_the_dashboard(shell.url)
