@@ -107,7 +107,7 @@ function showStanding(queries) {
     const earlier = asked.textContent === question ? said.textContent : "computing";
     write(asked, question);
     write(said, answer ? answer.answer + share : earlier, answer ? "" : "behind");
-    if (answer) row.querySelector(".quiet").textContent = `${name}, ${riskOf(answer)}`;
+    if (answer) write(row.querySelector(".quiet"), `${name}, ${riskOf(answer)}`);
   });
   $("no-standing").hidden = queries.length > 0;
 }
