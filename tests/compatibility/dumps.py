@@ -1,0 +1,62 @@
+"""Turns a data folder and a Redis into text, and back, without any of headstart's code."""
+
+import json
+import sqlite3
+from contextlib import closing
+
+import redis
+
+
+def dump_data_dir(data_dir, folder):
+    """Leaves out caches, locks and reports."""
+    for path in [*data_dir.glob("calibrations/*.json"), *data_dir.rglob("*.sqlite")]:
+        copy = folder / path.relative_to(data_dir)
+        copy.parent.mkdir(parents=True, exist_ok=True)
+        if path.suffix == ".json":
+            copy.write_text(path.read_text() + "\n")
+            continue
+        with closing(sqlite3.connect(path)) as database:
+            (version,) = database.execute("PRAGMA user_version").fetchone()
+            lines = [*database.iterdump(), f"PRAGMA user_version = {version};\n"]
+        copy.with_suffix(".sql").write_text("\n".join(lines))
+
+
+def restore_data_dir(folder, data_dir, edit=str):
+    for path in filter(lambda path: path.is_file(), folder.rglob("*")):
+        copy = data_dir / path.relative_to(folder)
+        copy.parent.mkdir(parents=True, exist_ok=True)
+        if path.suffix != ".sql":
+            copy.write_bytes(path.read_bytes())
+            continue
+        with closing(sqlite3.connect(copy.with_suffix(".sqlite"))) as database:
+            database.executescript(edit(path.read_text()))
+
+
+def dump_redis(url, path):
+    """Leaves out what expires, which includes the list of workers: it would be gone by any later release."""
+    with redis.Redis.from_url(url, decode_responses=True) as client:
+        keys = [key for key in sorted(client.keys()) if client.ttl(key) == -1 and not key.endswith(":workers")]
+        commands = [each for key in keys for each in _commands(client, key)]
+    path.write_text("[\n" + ",\n".join(map(json.dumps, commands)) + "\n]\n")
+
+
+def restore_redis(path, url, edit=str):
+    with redis.Redis.from_url(url) as client:
+        for command in json.loads(edit(path.read_text())):
+            client.execute_command(*command)
+
+
+def _commands(client, key):
+    match client.type(key):
+        case "string":
+            return [["SET", key, client.get(key)]]
+        case "hash":
+            return [["HSET", key, *pair] for pair in sorted(client.hgetall(key).items())]
+        case "set":
+            return [["SADD", key, *sorted(client.smembers(key))]]
+        case "list":
+            return [["RPUSH", key, *client.lrange(key, 0, -1)]]
+        case "stream":
+            return [["XADD", key, number, *sum(fields.items(), ())] for number, fields in client.xrange(key)]
+        case other:
+            raise NotImplementedError(f"{key} is a {other}")

@@ -1,0 +1,9 @@
+BEGIN TRANSACTION;
+CREATE TABLE receipts (session TEXT NOT NULL, key TEXT NOT NULL, reply TEXT NOT NULL, PRIMARY KEY (session, key));
+CREATE TABLE sessions (id TEXT PRIMARY KEY, version INTEGER NOT NULL, live INTEGER NOT NULL, checkpoint TEXT NOT NULL);
+INSERT INTO "sessions" VALUES('SPY',8,1,'{"format":1,"id":"SPY","version":8,"exists":true,"profile":{"window":4,"hop":2,"max_rollback":32,"lateness_s":0.0,"headlines":{"count":8,"tokens":48},"system":"You are a market analyst. Answer questions about the prices that the user gives you.","bar_format":"close","summary":true,"figures":["change"],"flat_band":0.0,"trend_question":"Which way did the price go?","lead_in":"Overall, the price went","gate":{"phrasings":[],"any_question":false,"audit_every":1},"speculation":{"cache":true,"promoted":4}},"bars":[{"time":"2023-11-14T00:00:00Z","close":-100.0},{"time":"2023-11-15T00:00:00Z","close":-99.0},{"time":"2023-11-16T00:00:00Z","close":-98.0},{"time":"2023-11-17T00:00:00Z","close":-97.0},{"time":"2023-11-18T00:00:00Z","close":-96.0},{"time":"2023-11-19T00:00:00Z","close":-95.0},{"time":"2023-11-20T00:00:00Z","close":-94.0},{"time":"2023-11-21T00:00:00Z","close":-93.0}],"records":8,"settled":0,"headlines":[],"headline_count":0,"standing":{},"offsets":{},"logs":{},"strays":0,"templates":{}}');
+CREATE TABLE tables (name TEXT NOT NULL, key TEXT NOT NULL, value TEXT NOT NULL, PRIMARY KEY (name, key));
+INSERT INTO "tables" VALUES('audits','64f5af0c7cf2d58f@2026-12-26T08:47:21.835209+00:00','{"format":1,"audits":5,"disagreements":0,"errors":5,"winnings":[0.08740807602077759,0.06538297878584877,0.016446961239394386,0.26638235899538965,1.6230773997146941,111.69577730209603]}');
+INSERT INTO "tables" VALUES('shut-gates','64f5af0c7cf2d58f@2026-12-26T08:47:21.835209+00:00','the audit found the certified risk of 10% exceeded: of 5 answers, 5 were wrong and 0 disagreed with the full path');
+COMMIT;
+PRAGMA user_version = 1;
