@@ -14,13 +14,14 @@ import httpx2
 import redis
 from prometheus_client.parser import text_string_to_metric_families
 
-from headstart.bench.local_server import local_redis, local_server, model_flags
-from headstart.bench.stopwatch import Stopwatch
-from headstart.bench.workload import STANDING, random_walk
+from headstart.bench.workload import STANDING
 from headstart.client import Client
 from headstart.client.transport import path_of
 from headstart.infra.settings import ModelSettings
-from headstart.infra.store.redis import PREFIX
+from headstart.infra.store.redis.store import PREFIX
+from headstart.local.processes import local_redis, local_server, model_flags
+from headstart.local.random_walk import random_walk
+from headstart.local.stopwatch import Stopwatch
 from headstart.schemas.answers import PrePosition
 from headstart.schemas.errors import HeadstartError, TimedOut
 from headstart.schemas.profile import Profile

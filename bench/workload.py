@@ -1,12 +1,9 @@
 """The synthetic prices, profiles and questions that the speed benchmarks share."""
 
-import random
-from collections.abc import Iterator
-from itertools import count, product
+from itertools import product
 
 from headstart.schemas.profile import GateSettings, Profile, Speculation
 from headstart.schemas.queries import StandingQuery
-from headstart.schemas.records import Bar
 
 HOP = 16
 # With SmolLM2's tokenizer. The benchmarks report the lengths that they really had.
@@ -33,11 +30,3 @@ def window_for(context: int) -> int:
     """The window whose prompt has about this many tokens, halfway between two hops."""
     bars = (context - TOKENS_BESIDE_BARS) // TOKENS_PER_BAR
     return max(2, bars - HOP // 2, round(bars * 0.8))
-
-
-def random_walk(seed: object = 0) -> Iterator[Bar]:
-    """It is pulled back to its level, so that a bar's length in tokens stays the same."""
-    steps, price = random.Random(str(seed)), 2500.0
-    for minute in count():
-        price += price * steps.gauss(0, 0.01) + 0.005 * (2500 - price)
-        yield Bar.model_validate({"time": 1_700_000_000 + 60 * minute, "close": round(price, 2)})

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from headstart.sessions.branches import Tokens
-from headstart.sessions.cells import Cells
+from headstart.engine.cache.cells import Cells
+from headstart.sessions.prompt.branches import Tokens
 
 
 @dataclass(frozen=True)

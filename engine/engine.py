@@ -13,13 +13,13 @@ from queue import SimpleQueue
 from typing import Self
 
 from headstart.engine.batch import Brake, Interrupted
+from headstart.engine.cache.memory import out_of_memory
 from headstart.engine.jobs import Job, Priority
-from headstart.engine.loading import Model
-from headstart.engine.memory import out_of_memory
+from headstart.engine.model.loader import Model
 from headstart.engine.scheduler import Budgets, Piece, Scheduler
 from headstart.infra import metrics
 from headstart.schemas.errors import HeadstartError, TooLong, Unavailable
-from headstart.sessions.branches import Branch, Tokens
+from headstart.sessions.prompt.branches import Branch, Tokens
 
 log = logging.getLogger(__name__)
 

@@ -6,8 +6,8 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from enum import IntEnum
 
-from headstart.sessions.branches import Branch, Reading, Tokens
-from headstart.sessions.writing import Writer
+from headstart.sessions.chat.sampling import Writer
+from headstart.sessions.prompt.branches import Branch, Reading, Tokens
 
 
 class Priority(IntEnum):

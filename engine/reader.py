@@ -5,10 +5,10 @@ from collections.abc import Container
 
 import torch
 
+from headstart.engine.cache.prefix_tree import Node, PrefixTree
 from headstart.engine.jobs import Job
-from headstart.sessions.branches import Reading, Tokens
-from headstart.sessions.prefix_tree import Node, PrefixTree
-from headstart.sessions.writing import Logits
+from headstart.sessions.chat.sampling import Logits
+from headstart.sessions.prompt.branches import Reading, Tokens
 
 TOP_LOGITS = 10
 SMALLEST_SHARE = 1e-9

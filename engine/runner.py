@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import torch
 
 from headstart.engine.batch import Batch, Brake, Groups
-from headstart.engine.pool import KVPool
+from headstart.engine.cache.pool import KVPool
 
 Decoder = Callable[[Batch], torch.Tensor]
 """Writes the batch's keys and values to the pool, and gives its wanted logits in float32 on the CPU."""

@@ -8,9 +8,9 @@ from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 
 from headstart.engine.batch import Span
+from headstart.engine.cache.prefix_tree import Node, PrefixTree
 from headstart.engine.jobs import Job, Priority, Skipped
 from headstart.engine.reader import Reader
-from headstart.sessions.prefix_tree import Node, PrefixTree
 
 # After this many passes for queries alone, one also carries background work, so that nothing starves.
 QUERY_PASSES_IN_A_ROW = 4

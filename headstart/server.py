@@ -13,22 +13,22 @@ from urllib.parse import unquote, urlsplit
 import prometheus_client
 import uvicorn
 
+from headstart.cluster.workers import Fleet, LocalWorker
 from headstart.infra import logs
+from headstart.infra.background import in_background, repeat
 from headstart.infra.gpu import GpuMetrics
 from headstart.infra.limits import allow_many_connections
-from headstart.infra.repeating import in_background, repeat
 from headstart.infra.settings import ModelSettings, ServerSettings
 from headstart.infra.store.base import Store
 from headstart.infra.store.embedded import EmbeddedStore
-from headstart.infra.store.redis import RedisStore
+from headstart.infra.store.redis.store import RedisStore
 from headstart.query_gateway.app import Application
-from headstart.query_gateway.fleet import Fleet, LocalWorker
-from headstart.query_gateway.guard import Guard, keys_of
-from headstart.query_gateway.http_server import listen, serving, url_of
+from headstart.query_gateway.http.access import Guard, keys_of
+from headstart.query_gateway.http.server import listen, serving, url_of
 from headstart.schemas.config import Config
 
 if TYPE_CHECKING:
-    from headstart.worker.host import Host
+    from headstart.host import Host
 
 log = logging.getLogger(__name__)
 
@@ -98,11 +98,11 @@ async def _working(
     settings: ServerSettings, model_settings: ModelSettings, fleet: Fleet, local: LocalWorker
 ) -> AsyncIterator["Host"]:
     # A gateway never gets here, and so never imports torch. That import takes seconds, so it has a thread.
-    await asyncio.to_thread(importlib.import_module, "headstart.worker.host")
+    await asyncio.to_thread(importlib.import_module, "headstart.host")
+    from headstart.apply_config import Declarer
     from headstart.engine.engine import Engine
-    from headstart.engine.loading import start_loading
-    from headstart.worker.declaring import Declarer
-    from headstart.worker.host import Host
+    from headstart.engine.model.loader import start_loading
+    from headstart.host import Host
 
     model = await asyncio.wrap_future(start_loading(model_settings))
     log.info("the KV pool holds %d cells on %s", model.runner.pool.cells, model.runner.pool.device)

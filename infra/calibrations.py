@@ -14,8 +14,8 @@ from headstart.infra.store.base import Store
 from headstart.schemas.base import restored
 from headstart.schemas.calibration import Calibration
 from headstart.schemas.errors import UnreadableState
-from headstart.sessions.audit import Evidence
-from headstart.sessions.interpreter import Trust
+from headstart.sessions.answers.audit import Evidence
+from headstart.sessions.answers.interpreter import Trust
 
 log = logging.getLogger(__name__)
 

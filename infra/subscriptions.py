@@ -9,10 +9,9 @@ from typing import Literal
 from pydantic import Field
 
 from headstart.infra.store.base import Store
-from headstart.schemas.base import Schema, restored
+from headstart.schemas.base import Schema, digest, restored
 from headstart.schemas.errors import KafkaNotConfigured, KeyReused, LimitReached, NotFound
 from headstart.schemas.subscriptions import DEAD_LETTERS, Floor, StoredSubscription, SubscriptionInfo
-from headstart.sessions.prompt import digest
 
 TABLE = "subscriptions"
 RECEIPTS_KEPT = 16

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from headstart.ingest.reading.table import BAR, TRADE, Fields, Table
-from headstart.ingest.reading.zones import Times
+from headstart.ingest.files.table import BAR, TRADE, Fields, Table
+from headstart.ingest.files.zones import Times
 from headstart.schemas.base import check_name
 from headstart.schemas.errors import InvalidInput
 from headstart.schemas.records import EVERY_SYMBOL

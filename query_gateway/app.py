@@ -1,35 +1,34 @@
 """Assembles the HTTP application of a gateway, a worker, or both."""
 
 from collections.abc import Coroutine
-from http import HTTPStatus
 from importlib.metadata import version
 from typing import Any
 
 import prometheus_client
-from fastapi import APIRouter, Depends, FastAPI, Request, Response
+from fastapi import APIRouter, Depends, FastAPI, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.security import HTTPBearer
 from starlette.exceptions import HTTPException
 
-from headstart.infra.repeating import repeat
+from headstart.cluster.internal_api import worker_routes
+from headstart.cluster.router import Router
+from headstart.cluster.workers import Fleet
+from headstart.infra.background import repeat
 from headstart.infra.subscriptions import Subscriptions
-from headstart.query_gateway.chat_routes import chat_routes
-from headstart.query_gateway.dashboard_routes import dashboard_routes
 from headstart.query_gateway.event_hub import EventHub
-from headstart.query_gateway.event_routes import event_routes
 from headstart.query_gateway.fast_path import FastPath
-from headstart.query_gateway.fleet import Fleet
-from headstart.query_gateway.front import Front, Site
-from headstart.query_gateway.guard import Guard
-from headstart.query_gateway.remote import worker_routes
-from headstart.query_gateway.replies import error_response
-from headstart.query_gateway.routing import Router
-from headstart.query_gateway.session_routes import session_routes
-from headstart.query_gateway.subscription_routes import subscription_routes
+from headstart.query_gateway.http.access import Guard
+from headstart.query_gateway.http.errors import handle_exception
+from headstart.query_gateway.http.middleware import Front, Site
+from headstart.query_gateway.routes.chat import chat_routes
+from headstart.query_gateway.routes.dashboard import dashboard_routes
+from headstart.query_gateway.routes.events import event_routes
+from headstart.query_gateway.routes.sessions import session_routes
+from headstart.query_gateway.routes.subscriptions import subscription_routes
 from headstart.query_gateway.usage_log import FLUSH_SECONDS, UsageLog
 from headstart.schemas.access import Tenant
 from headstart.schemas.config import Config
-from headstart.schemas.errors import ErrorReply, HeadstartError, InvalidInput
+from headstart.schemas.errors import ErrorReply, HeadstartError
 
 # For the OpenAPI document alone. The front has checked the key.
 _KEYED = [Depends(HTTPBearer(auto_error=False, description="An API key, if the server has any."))]
@@ -106,29 +105,5 @@ def _app() -> FastAPI:
         responses={"4XX": {"model": ErrorReply}, "5XX": {"model": ErrorReply}},
     )
     for kind in (HeadstartError, RequestValidationError, HTTPException, Exception):
-        app.add_exception_handler(kind, _report)
+        app.add_exception_handler(kind, handle_exception)
     return app
-
-
-async def _report(request: Request, error: Exception) -> Response:
-    path = request.scope["raw_path"]
-    match error:
-        case HeadstartError():
-            return error_response(error, path)
-        case RequestValidationError():
-            return error_response(_invalid_input(error), path)
-        case HTTPException():
-            refusal = HeadstartError(error.detail)
-            refusal.code, refusal.status = HTTPStatus(error.status_code).name.lower(), error.status_code
-            response = error_response(refusal, path)
-            response.headers.update(error.headers or {})
-            return response
-    return error_response(HeadstartError("an internal error occurred; the server's log has the details"), path)
-
-
-def _invalid_input(error: RequestValidationError) -> InvalidInput:
-    problems = error.errors()
-    if problems[0]["type"] == "json_invalid":
-        return InvalidInput(f"body: not valid JSON, at character {problems[0]['loc'][-1]}")
-    # A location starts with `body`, `path` or `header`, which only matters when no field follows.
-    return InvalidInput.naming({**problem, "loc": problem["loc"][1:] or problem["loc"]} for problem in problems)

@@ -5,7 +5,7 @@ from collections import deque
 from contextlib import suppress
 from itertools import islice
 
-from headstart.infra.repeating import repeat
+from headstart.infra.background import repeat
 from headstart.infra.store.bus import EVENTS_KEPT, Bus
 from headstart.schemas.events import EVENT, Event
 

@@ -13,14 +13,13 @@ from urllib.parse import unquote_to_bytes
 
 from pydantic import ValidationError
 
-from headstart.infra import metrics
+from headstart.cluster.load_shedder import Shedding
+from headstart.infra import metrics, ready_answers
 from headstart.infra.store.base import Store
-from headstart.query_gateway import ready
-from headstart.query_gateway.shedding import Shedding
 from headstart.query_gateway.usage_log import UsageLog
 from headstart.schemas.answers import Answer
 from headstart.schemas.queries import Query
-from headstart.sessions import serving
+from headstart.sessions.answers import precomputed
 
 QUERY_PATH = re.compile(rb"/v1/sessions/([^/]+)/query")
 REMEMBERED = 4096
@@ -55,10 +54,12 @@ class FastPath:
         session_id, query = request.session_id, request.query
         # These depend on more than the stored answers: on the clock, or on a second read.
         if not short or query.max_lag or query.max_data_age_ms is not None:
-            found = await ready.look_up(self._store, session_id, query)
+            found = await ready_answers.look_up(self._store, session_id, query)
             reply = found and _encode(*found)
         else:
-            reply = self._reply(request, *await ready.in_time(query, self._store.ready(session_id, request.fields)))
+            reply = self._reply(
+                request, *await ready_answers.in_time(query, self._store.ready(session_id, request.fields))
+            )
         if not reply:
             self._shedding.check(session_id, query)
             return None
@@ -74,13 +75,13 @@ def _parse(raw_path: bytes, body: bytes) -> _Request | None:
         session_id, query = unquote_to_bytes(path[1]).decode(), Query.model_validate_json(body)
     except (UnicodeDecodeError, ValidationError):
         return None  # the route says what is wrong
-    if query.stream or not serving.may_be_ready(query):
+    if query.stream or not precomputed.may_be_ready(query):
         return None
-    return _Request(session_id, query, serving.fields_for(query))
+    return _Request(session_id, query, precomputed.fields_for(query))
 
 
 def _reply(request: _Request, *stored: str | None) -> _Reply | None:
-    found = ready.pick(request.query, request.fields, stored, None)
+    found = ready_answers.pick(request.query, request.fields, stored, None)
     return found and _encode(*found)
 
 

@@ -1,5 +1,7 @@
 """Field types and the base class that the other schemas share."""
 
+import hashlib
+import json
 import math
 from datetime import UTC, datetime, timedelta
 from typing import Annotated, TypeVar
@@ -38,6 +40,11 @@ def restored(kind: type[M], stored: str | bytes, what: str) -> M:
                     f"{what} has format {problem['input']}, from a newer release: upgrade headstart"
                 ) from None
         raise UnreadableState(f"{what} is damaged: {InvalidInput.naming(error.errors())}") from None
+
+
+def digest(*parts: object) -> str:
+    """Stored keys are made of these, so the bytes must stay those of the standard library's `json`."""
+    return hashlib.sha256(json.dumps(parts).encode()).hexdigest()[:16]
 
 
 def check_name(name: str) -> str:

@@ -8,7 +8,7 @@ import pytest
 import redis
 import torch
 
-from headstart.engine.loading import load_model
+from headstart.engine.model.loader import load_model
 from headstart.engine.runner import Runner
 from headstart.infra.settings import ModelSettings
 from tests.support import models, servers
@@ -33,7 +33,7 @@ def _no_user_settings(monkeypatch):
 def _on_cpu():
     """Logits are compared in float32. The CUDA tests undo this."""
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("headstart.engine.loading.best_device", lambda: torch.device("cpu"))
+        patch.setattr("headstart.engine.model.loader.best_device", lambda: torch.device("cpu"))
         yield
 
 

@@ -14,7 +14,7 @@ from headstart.cli.options import option
 from headstart.infra.settings import ModelSettings
 
 if TYPE_CHECKING:
-    from headstart.bench.quality import Row
+    from headstart.bench.quality.trend import Row
 
 TASKS = "trend", "headlines"
 QUALITY_MODELS = tuple(f"HuggingFaceTB/SmolLM2-{size}-Instruct" for size in ("135M", "360M", "1.7B"))
@@ -61,11 +61,11 @@ def quality(
     **precision: Any,
 ) -> None:
     """Score models on the trend of later, unseen windows, and on headlines. An interrupted run resumes."""
-    from headstart.bench import index_history
     from headstart.infra.settings_files import read_profile
-    from headstart.ingest.reading.context import Hints
-    from headstart.ingest.reading.files import read_files
-    from headstart.ingest.reading.history import history_of
+    from headstart.ingest.files.context import Hints
+    from headstart.ingest.files.history import history_of
+    from headstart.ingest.files.reader import read_files
+    from headstart.local import index_history
 
     if bool(calibrate_on) != bool(test_on):
         raise click.UsageError("--calibrate-on and --test-on go together")
@@ -76,10 +76,10 @@ def quality(
         else index_history.split()
     )
 
-    from headstart.bench import headline_task
-    from headstart.bench.quality import evaluate, plan
+    from headstart.bench.quality import headline_task
+    from headstart.bench.quality.trend import evaluate, plan
     from headstart.engine.engine import Engine
-    from headstart.engine.loading import load_model
+    from headstart.engine.model.loader import load_model
 
     planned = plan(earlier, later, profile, risk, windows, test_windows)
     with_news = headline_task.windows_with_headlines(planned.split.fit) if "headlines" in tasks else []
@@ -109,7 +109,7 @@ def quality(
 
 
 def _print_quality(rows: "list[Row]") -> None:
-    from headstart.bench.quality import ALL
+    from headstart.bench.quality.trend import ALL
 
     def cells(row: "Row") -> tuple[object, ...]:
         gate = "shut" if row.threshold is None else f"{row.threshold:g}"
@@ -145,7 +145,7 @@ def _print_quality(rows: "list[Row]") -> None:
 @options.as_json
 def audit(risk: float, runs: int, audits: int, as_json: bool) -> None:
     """Simulate the audit's false alarms, and its delay after a drift."""
-    from headstart.bench.audit import DRIFTS, STATIONARY, simulate
+    from headstart.bench.quality.audit import DRIFTS, STATIONARY, simulate
 
     with progress("Simulating", len(STATIONARY + DRIFTS), "scenarios") as advance:
         scenarios = simulate(risk, runs, audits, advance)

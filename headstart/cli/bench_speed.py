@@ -18,8 +18,8 @@ from headstart.infra.settings import ModelSettings
 from headstart.schemas.errors import Unavailable
 
 if TYPE_CHECKING:
-    from headstart.bench.peers import Peer
     from headstart.bench.rig import Rig, Tables
+    from headstart.bench.speed.peers import Peer
 
 TEST_WINDOWS = 64
 COUNT = click.IntRange(1)
@@ -74,8 +74,8 @@ def latency(
     url: str | None, api_key: str | None, redis: str | None, window: int, rounds: int, as_json: bool, **model: Any
 ) -> None:
     """Time each path over HTTP."""
-    from headstart.bench.latency import measure
-    from headstart.bench.local_server import local_server, model_flags
+    from headstart.bench.speed.latency import measure
+    from headstart.local.processes import local_server, model_flags
 
     with ExitStack() as stack:
         if url is None:
@@ -109,7 +109,7 @@ peer_urls = option("--peer", "urls", metavar="NAME=URL", multiple=True, callback
 @common
 def agent(urls: dict[str, str], turns: tuple[int, ...], rounds: int, as_json: bool, **model: Any) -> None:
     """Replay generated agents' traces under each kind of reuse, and time prompt lookup."""
-    from headstart.bench.agent import OURS, PRODUCT, contenders, decoding, first_tokens
+    from headstart.bench.speed.agent import OURS, PRODUCT, contenders, decoding, first_tokens
 
     note("Starting a server")
     with contenders(replace(ModelSettings(**model), pool_mb=model["pool_mb"] or 2048)) as ours:
@@ -127,8 +127,8 @@ def agent(urls: dict[str, str], turns: tuple[int, ...], rounds: int, as_json: bo
 @common
 def peers(urls: dict[str, str], no_transformers: bool, context: int, rounds: int, as_json: bool, **model: Any) -> None:
     """Race plain transformers, and any server with /v1/completions that runs the same weights."""
-    from headstart.bench import against_peers
-    from headstart.bench.peers import ServerPeer, TransformersPeer
+    from headstart.bench.speed import against_peers
+    from headstart.bench.speed.peers import ServerPeer, TransformersPeer
 
     with ExitStack() as stack:
         rivals: dict[str, Peer] = {name: stack.enter_context(closing(ServerPeer(url))) for name, url in urls.items()}
@@ -145,7 +145,7 @@ def peers(urls: dict[str, str], no_transformers: bool, context: int, rounds: int
 @common
 def overload(seconds: int, as_json: bool, **model: Any) -> None:
     """Offer ten times the queries that the model can answer, and time the fast path meanwhile."""
-    from headstart.bench.overload import measure
+    from headstart.bench.speed.overload import measure
 
     with _rig(model) as rig, progress("Overloading", seconds, "s") as advance:
         tables = measure(rig, seconds, advance)
@@ -158,7 +158,7 @@ def overload(seconds: int, as_json: bool, **model: Any) -> None:
 @common
 def fast_path(context: int, rounds: int, as_json: bool, **model: Any) -> None:
     """Time ready answers against a bare route that does one Redis GET."""
-    from headstart.bench.fast_path import measure
+    from headstart.bench.speed.fast_path import measure
 
     with _rig(model) as rig, progress("Timing", 2 * rounds, "rounds") as advance:
         tables = measure(rig, context, rounds, advance)
@@ -171,7 +171,7 @@ def fast_path(context: int, rounds: int, as_json: bool, **model: Any) -> None:
 @common
 def hops(context: int, count: int, as_json: bool, **model: Any) -> None:
     """Time commit to published answer across window hops, at half load."""
-    from headstart.bench.hops import STANDING_COUNTS, measure
+    from headstart.bench.speed.hops import STANDING_COUNTS, measure
     from headstart.bench.workload import HOP
 
     with _rig(model) as rig, progress("Feeding", len(STANDING_COUNTS) * count * HOP, "bars") as advance:
@@ -185,7 +185,7 @@ def hops(context: int, count: int, as_json: bool, **model: Any) -> None:
 @common
 def overfed(sessions: int, seconds: int, as_json: bool, **model: Any) -> None:
     """Feed sessions faster than the engine computes, and count their turns. The pool is 3 GB by default."""
-    from headstart.bench.overfed import measure
+    from headstart.bench.speed.overfed import measure
 
     with _rig(model, pool_mb=3072) as rig, progress("Feeding", seconds, "s") as advance:
         tables = measure(rig, sessions, seconds, advance)
@@ -199,7 +199,7 @@ def overfed(sessions: int, seconds: int, as_json: bool, **model: Any) -> None:
 @common
 def ingest(kafka: str, symbols: int, bars: int, as_json: bool, **model: Any) -> None:
     """Time a backlog from Kafka to committed, with the engine running. The pool is 3 GB by default."""
-    from headstart.bench.ingestion import measure
+    from headstart.bench.speed.ingestion import measure
 
     with _rig(model, kafka, 3072) as rig, progress("Committing", bars, "bars") as advance:
         tables = measure(rig, kafka, symbols, bars, advance)
@@ -213,7 +213,7 @@ def ingest(kafka: str, symbols: int, bars: int, as_json: bool, **model: Any) -> 
 @common
 def sweep(kafka: str, symbols: int, sweeps: int, as_json: bool, **model: Any) -> None:
     """Close every symbol's bar at once, and time the answers. The pool is 10 GB by default."""
-    from headstart.bench.sweep import MatrixProducts, measure
+    from headstart.bench.speed.sweep import MatrixProducts, measure
 
     with _rig(model, kafka, 10240) as rig, progress("Sweeping", sweeps, "sweeps") as advance:
         tables = measure(rig, kafka, MatrixProducts(model["model"]), symbols, sweeps, advance)
@@ -228,7 +228,7 @@ def sweep(kafka: str, symbols: int, sweeps: int, as_json: bool, **model: Any) ->
 @common
 def scaling(max_context: int, max_sessions: int, max_standing: int, rounds: int, as_json: bool, **model: Any) -> None:
     """Show cost against context, sessions and standing queries, and memory. The pool is 3 GB by default."""
-    from headstart.bench.scaling import CONTEXTS, SESSIONS, STANDING, Scaling
+    from headstart.bench.speed.scaling import CONTEXTS, SESSIONS, STANDING, Scaling
 
     limits = (CONTEXTS, max_context), (SESSIONS, max_sessions), (STANDING, max_standing)
     sizes = [[size for size in every if size <= limit] for every, limit in limits]
@@ -248,27 +248,29 @@ def paper(figures: Path, rounds: int, updates: int, data_dir: Path, as_json: boo
     if figures.suffix not in (".png", ".svg", ".pdf") or not figures.parent.is_dir():
         raise click.BadParameter("give a .png, .svg or .pdf file in a folder that exists", param_hint="--figures")
 
-    from headstart.bench import index_history, paper_timings, quality
-    from headstart.bench.paper_gate import try_gate
-    from headstart.bench.paper_report import PaperReport
+    from headstart.bench.paper import measurements
+    from headstart.bench.paper.gate import try_gate
+    from headstart.bench.paper.report import PaperReport
+    from headstart.bench.quality import trend
     from headstart.bench.rig import scratch_rig
+    from headstart.engine.cache.memory import free_dropped_models
     from headstart.engine.engine import Engine
-    from headstart.engine.loading import load_model
-    from headstart.engine.memory import free_dropped_models
+    from headstart.engine.model.loader import load_model
+    from headstart.local import index_history
 
     # The demo's folder, so that the two share their readings and leave the user's calibrations alone.
     folder, settings = data_dir / "demo", ModelSettings(**model)
-    plan = quality.plan(*index_history.split(), paper_timings.PROFILE, RISK, CALIBRATION_WINDOWS, TEST_WINDOWS)
+    plan = trend.plan(*index_history.split(), measurements.PROFILE, RISK, CALIBRATION_WINDOWS, TEST_WINDOWS)
     with Engine(load_model(settings)) as engine, progress("Trying the gate", len(plan.windows), "windows") as advance:
         gate = try_gate(engine, plan, folder, advance)
     del engine
     free_dropped_models()
     with scratch_rig(settings, data_dir=folder) as rig:
         with progress("Timing", rounds, "rounds") as advance:
-            timings = paper_timings.time_paths(rig, rounds, advance)
-        joules = paper_timings.joules_per_pre_position(rig, updates)
-        with progress("Poisson arrivals", updates * len(paper_timings.RATIOS), "bars") as advance:
-            traces = paper_timings.poisson_traces(rig, timings.refresh_ms, updates, advance)
+            timings = measurements.time_paths(rig, rounds, advance)
+        joules = measurements.joules_per_pre_position(rig, updates)
+        with progress("Poisson arrivals", updates * len(measurements.RATIOS), "bars") as advance:
+            traces = measurements.poisson_traces(rig, timings.refresh_ms, updates, advance)
     report = PaperReport(timings, traces, gate, joules)
     report.draw(figures)
     show(report.tables(), as_json)
@@ -284,7 +286,7 @@ def gpu(names: tuple[str, ...], context: int, rounds: int, as_json: bool) -> Non
     """Time passes on random weights: 8B in bfloat16, and 70B in NF4, which needs about 50 GB."""
     import torch
 
-    from headstart.bench.gpu import SHAPES, measure, works
+    from headstart.bench.speed.gpu import SHAPES, measure, works
 
     if not torch.cuda.is_available():
         raise Unavailable("torch finds no CUDA GPU")

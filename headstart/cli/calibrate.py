@@ -13,7 +13,7 @@ from headstart.cli.options import option
 from headstart.infra.settings import ModelSettings
 
 if TYPE_CHECKING:
-    from headstart.ingest.reading.context import Hints
+    from headstart.ingest.files.context import Hints
     from headstart.schemas.calibration import Calibration, Rule
     from headstart.schemas.profile import Profile
     from headstart.schemas.queries import Question
@@ -63,18 +63,18 @@ def calibrate(
     options.need_engine()
     from headstart.infra import calibrations
     from headstart.infra.settings_files import read_profile
-    from headstart.ingest.reading.files import read_files
-    from headstart.ingest.reading.history import history_of
-    from headstart.ingest.reading.labels import read_labels
-    from headstart.sessions import labels
-    from headstart.sessions.history import Labeller, News
+    from headstart.ingest.files.history import history_of
+    from headstart.ingest.files.labels import read_labels
+    from headstart.ingest.files.reader import read_files
+    from headstart.sessions.labels import rules
+    from headstart.sessions.labels.history import Labeller, News
 
     profile = read_profile(profile_file, window=window, hop=hop)
     asked = _question(profile, question, choices, rule, label_file)
     answers = asked.choices if asked and asked.choices else profile.trend_choices
     bars, headlines = history_of(read_files(files, hints, note)[0], profile)
     rule, news = rule or "trend", News(headlines, profile)
-    labeller: Labeller = partial(labels.label, rule, profile=profile)
+    labeller: Labeller = partial(rules.label, rule, profile=profile)
     if label_file:
         labeller = read_labels(label_file, answers, bars, hints, note)
     if headlines:
@@ -85,8 +85,10 @@ def calibrate(
     if redis:
         asyncio.run(_share(None, redis))
 
-    from headstart.bench import report
-    from headstart.engine.calibration import (
+    from headstart.engine.engine import Engine
+    from headstart.engine.model.loader import load_model
+    from headstart.engine.teaching import report
+    from headstart.engine.teaching.calibration import (
         Calibrator,
         Split,
         check_classes,
@@ -94,9 +96,7 @@ def calibrate(
         split_to_fit,
         with_quiet_copies,
     )
-    from headstart.engine.engine import Engine
-    from headstart.engine.loading import load_model
-    from headstart.engine.readings import read_all
+    from headstart.engine.teaching.readings import read_all
 
     if risk is None:
         split = split_to_fit(bars, profile, labeller, windows)
@@ -131,8 +131,8 @@ def _question(
     """None for the trend, however it is worded."""
     from headstart.schemas.base import validated
     from headstart.schemas.queries import Question
-    from headstart.sessions import labels
-    from headstart.sessions.eligibility import is_trend_query
+    from headstart.sessions.answers.eligibility import is_trend_query
+    from headstart.sessions.labels import rules
 
     asked = validated(Question, {"question": question, "choices": choices})
     if rule and label_file:
@@ -143,17 +143,17 @@ def _question(
         return None
     if not asked.choices or not (rule or label_file):
         raise click.UsageError("a question other than the trend needs --choices, and --rule or --labels")
-    if rule and len(classes := labels.classes(rule, profile)) != len(asked.choices):
+    if rule and len(classes := rules.classes(rule, profile)) != len(asked.choices):
         raise click.UsageError(f"--choices needs one word for each of the rule's classes: {', '.join(classes)}")
-    if rule and not (profile.summary and labels.FIGURES[rule] in profile.figures):
-        note(f"The profile's summary has no {labels.FIGURES[rule]!r} among its figures; small models need it.")
+    if rule and not (profile.summary and rules.FIGURES[rule] in profile.figures):
+        note(f"The profile's summary has no {rules.FIGURES[rule]!r} among its figures; small models need it.")
     return asked
 
 
 async def _share(calibration: "Calibration | None", redis: str) -> None:
     """With no calibration it only checks that Redis is there."""
     from headstart.infra.calibrations import save_to_store
-    from headstart.infra.store.redis import RedisStore
+    from headstart.infra.store.redis.store import RedisStore
 
     store = await RedisStore.open(redis)
     try:

@@ -20,8 +20,8 @@ from headstart.cli.options import option
 from headstart.infra.settings import DEFAULT_PORT, ModelSettings
 
 if TYPE_CHECKING:
-    from headstart.bench.stopwatch import Stopwatch
     from headstart.client import Client
+    from headstart.local.stopwatch import Stopwatch
     from headstart.schemas.records import Bar
 
 RISK, CALIBRATION_WINDOWS = 0.05, 125
@@ -39,9 +39,9 @@ ROW = "{:<11}{:<8}{:>9}{:>17}  {:<8}{:<8}{:>5}{:>8}"
 @option("--port", type=click.IntRange(1, 65535), default=DEFAULT_PORT, help="With --serve.")
 def demo(data_dir: Path, days: int, stay_up: bool, port: int, **model: Any) -> None:
     """Stream real S&P 500 and NASDAQ prices through a model, and show its answers and their latency."""
-    from headstart.bench import index_history
-    from headstart.bench.local_server import local_server, model_flags
-    from headstart.bench.stopwatch import Stopwatch
+    from headstart.local import index_history
+    from headstart.local.processes import local_server, model_flags
+    from headstart.local.stopwatch import Stopwatch
 
     options.need_engine()
     earlier, later = index_history.split()
@@ -74,7 +74,7 @@ def demo(data_dir: Path, days: int, stay_up: bool, port: int, **model: Any) -> N
 
 
 def _calibrate(bars: "Sequence[Bar]", folder: Path, flags: list[str]) -> None:
-    from headstart.bench.local_server import command, environment
+    from headstart.local.processes import command, environment
 
     folder.mkdir(parents=True, exist_ok=True)
     history = folder / "history.jsonl"
@@ -87,7 +87,8 @@ def _calibrate(bars: "Sequence[Bar]", folder: Path, flags: list[str]) -> None:
 def _stream(client: "Client", stopwatch: "Stopwatch", bars: "Sequence[Bar]", days: int) -> Counter[str]:
     from headstart.schemas.profile import Profile, Speculation
     from headstart.schemas.queries import Query
-    from headstart.sessions import figures, history, labels
+    from headstart.sessions.labels import history, rules
+    from headstart.sessions.prompt import figures
 
     # With nothing cached or promoted, a fall-through really runs the model.
     profile = Profile(speculation=Speculation(cache=False, promoted=0))
@@ -105,7 +106,7 @@ def _stream(client: "Client", stopwatch: "Stopwatch", bars: "Sequence[Bar]", day
                 seen = its_own[: len(its_own) - to_come]
                 client.wait_until_ready(symbol, client.push(symbol, seen[-1:]).version)
                 answer, milliseconds = stopwatch.ask(symbol, Query())
-                label = labels.label("trend", seen, profile)
+                label = rules.label("trend", seen, profile)
                 truth = "unchanged" if label is None else profile.trend_choices[label]
                 tally.update(["asked", answer.path, truth, *(["right"] if answer.answer == truth else [])])
                 stopwatch.record(answer.path, milliseconds)
@@ -126,7 +127,7 @@ def _stream(client: "Client", stopwatch: "Stopwatch", bars: "Sequence[Bar]", day
 
 
 def _keep_flowing(client: "Client", bars: "Sequence[Bar]") -> None:
-    from headstart.sessions import history
+    from headstart.sessions.labels import history
 
     series = history.by_symbol(bars)
     while True:

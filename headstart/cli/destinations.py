@@ -11,7 +11,7 @@ from pydantic_core import to_json
 
 from headstart.client import Client
 from headstart.client.asynchronous import POLL_SECONDS
-from headstart.ingest.producing import Message, Send
+from headstart.ingest.kafka.producer import Message, Send
 from headstart.ingest.replay import Addressed
 from headstart.schemas.errors import InvalidInput, NotFound, TimedOut
 from headstart.schemas.profile import Profile

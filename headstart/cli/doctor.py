@@ -16,7 +16,7 @@ from headstart.infra.settings import ModelSettings
 from headstart.schemas.errors import HeadstartError, Unavailable
 
 if TYPE_CHECKING:
-    from headstart.engine.loading import Model
+    from headstart.engine.model.loader import Model
     from headstart.infra.broker import Broker
     from headstart.schemas.config import Config
     from headstart.schemas.profile import Profile
@@ -93,7 +93,7 @@ def _check_folder(data_dir: Path, say: Say) -> None:
 
 
 async def _check_redis(url: str | None, say: Say) -> None:
-    from headstart.infra.store.redis import RedisStore
+    from headstart.infra.store.redis.store import RedisStore
 
     if url is None:
         return say("ok", "not used: sessions are kept in the data folder")
@@ -113,7 +113,7 @@ async def _check_redis(url: str | None, say: Say) -> None:
 async def _check_kafka(broker: "Broker | None", config: "Config | None", say: Say) -> None:
     from aiokafka.errors import KafkaError
 
-    from headstart.ingest.topics import Topics
+    from headstart.ingest.kafka.topics import Topics
     from headstart.schemas.profile import Profile
 
     if broker is None:
@@ -145,10 +145,10 @@ def _check_device(say: Say) -> None:
 
 
 def _check_model(settings: ModelSettings, profile: "Profile", data_dir: Path, say: Say) -> "Model":
-    from headstart.engine.general import GeneralDecoder
-    from headstart.engine.loading import load_model
+    from headstart.engine.backends.general import GeneralDecoder
+    from headstart.engine.model.loader import load_model
     from headstart.infra import calibrations
-    from headstart.sessions.prompt import Layout
+    from headstart.sessions.prompt.layout import Layout
 
     try:
         model = load_model(settings)
@@ -163,7 +163,7 @@ def _check_model(settings: ModelSettings, profile: "Profile", data_dir: Path, sa
 
 
 def _measure(model: "Model", profile: "Profile", standing: list[Any], say: Say) -> None:
-    from headstart.bench.capacity import measure
+    from headstart.local.capacity import measure
 
     found = measure(model, profile, standing)
     say("ok", f"a bar takes {found.seconds_per_bar * 1000:.1f} ms, and a symbol {found.cells_per_symbol} cells")

@@ -16,7 +16,7 @@ from headstart.cli.options import option
 if TYPE_CHECKING:
     from headstart.cli.destinations import Destination
     from headstart.infra.broker import Broker
-    from headstart.ingest.reading.context import Hints
+    from headstart.ingest.files.context import Hints
 
 INTERRUPTED = 130
 
@@ -28,7 +28,7 @@ def read(files: tuple[Path, ...], hints: "Hints") -> None:
     """Print the records in files as JSON lines, oldest first. FILE can be - for stdin."""
     from pydantic_core import to_json
 
-    from headstart.ingest.reading.files import read_files
+    from headstart.ingest.files.reader import read_files
     from headstart.ingest.replay import BATCH
 
     table, _ = read_files(files, hints, note)
@@ -83,8 +83,8 @@ def replay(
     from headstart.cli.destinations import ToSessions, ToTopic
     from headstart.cli.lockstep import AnswerFile, Lockstep
     from headstart.infra.settings_files import read_profile, read_standing
-    from headstart.ingest.producing import producer
-    from headstart.ingest.reading.files import read_files
+    from headstart.ingest.files.reader import read_files
+    from headstart.ingest.kafka.producer import producer
     from headstart.ingest.replay import Replay
 
     profile = read_profile(profile_file) if profile_file else None

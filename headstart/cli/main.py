@@ -6,7 +6,7 @@ import sys
 
 import click
 
-from headstart.cli import asking, bench, calibrate, demo, doctor, feeds, files, servers
+from headstart.cli import bench, calibrate, demo, doctor, files, queries, servers, subscriptions
 from headstart.schemas.errors import HeadstartError
 
 COMMANDS = (
@@ -14,14 +14,14 @@ COMMANDS = (
     servers.serve,
     servers.worker,
     servers.gateway,
-    feeds.subscribe,
-    feeds.unsubscribe,
+    subscriptions.subscribe,
+    subscriptions.unsubscribe,
     files.replay,
     files.read,
-    asking.sessions,
-    asking.ask,
-    asking.standing,
-    asking.watch,
+    queries.sessions,
+    queries.ask,
+    queries.standing,
+    queries.watch,
     calibrate.calibrate,
     doctor.doctor,
     bench.bench,

@@ -15,7 +15,7 @@ from headstart.schemas.errors import UnusableModel
 if TYPE_CHECKING:
     from headstart.client import Client
     from headstart.infra.broker import Broker
-    from headstart.ingest.reading.context import Hints
+    from headstart.ingest.files.context import Hints
     from headstart.schemas.config import Config
 
 Command = TypeVar("Command", bound=Callable[..., Any])
@@ -62,7 +62,7 @@ def _broker(kafka: str | None, **security: Any) -> "Broker | None":
 
 
 def _hints(decimal: str | None, **given: Any) -> "Hints":
-    from headstart.ingest.reading.context import Hints
+    from headstart.ingest.files.context import Hints
 
     return Hints(decimal=None if decimal is None else "," if decimal in ("comma", ",") else ".", **given)
 

@@ -11,8 +11,8 @@ from typing import Any, Protocol, Self, Unpack
 import httpx2
 
 from headstart.client.transport import Transport, path_of, quoted
+from headstart.cluster.response_reader import raise_if_error, take_event
 from headstart.infra.settings import DEFAULT_URL
-from headstart.query_gateway.reading_replies import raise_if_error, take_event
 from headstart.schemas.answers import Answer
 from headstart.schemas.base import validated
 from headstart.schemas.errors import InvalidInput, Overloaded, TimedOut, Unavailable

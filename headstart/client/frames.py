@@ -9,8 +9,8 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from headstart.ingest.reading.context import Hints
-from headstart.ingest.reading.files import read_files
+from headstart.ingest.files.context import Hints
+from headstart.ingest.files.reader import read_files
 from headstart.schemas.errors import InvalidInput
 
 ROWS_AT_ONCE = 10_000

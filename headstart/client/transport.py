@@ -10,7 +10,7 @@ from urllib.parse import quote
 import httpx2
 from pydantic_core import PydanticSerializationError, to_json
 
-from headstart.query_gateway.reading_replies import checked
+from headstart.cluster.response_reader import checked
 from headstart.schemas.base import M, check_name, validated
 from headstart.schemas.errors import InvalidInput, Overloaded, Unavailable
 

@@ -14,10 +14,10 @@ from headstart.infra.store.base import Store
 from headstart.schemas.answers import Answer
 from headstart.schemas.errors import Overloaded
 from headstart.schemas.queries import Question
-from headstart.worker.audience import Audience
-from headstart.worker.peers import Peers
+from headstart.worker.ownership.peers import Peers
+from headstart.worker.precompute.refresh_queue import Turns
+from headstart.worker.precompute.watchers import Audience
 from headstart.worker.session import View
-from headstart.worker.turns import Turns
 
 T = TypeVar("T")
 

@@ -10,10 +10,10 @@ from headstart.infra import metrics
 from headstart.infra.store.base import Lease
 from headstart.schemas.errors import HeadstartError
 from headstart.schemas.sessions import Checkpoint
-from headstart.sessions import window
-from headstart.sessions.branches import Tokens
-from headstart.sessions.demand import Demand
-from headstart.sessions.interpreter import Interpreter
+from headstart.sessions.answers.demand import Demand
+from headstart.sessions.answers.interpreter import Interpreter
+from headstart.sessions.prompt.branches import Tokens
+from headstart.sessions.state import window
 
 
 @dataclass(frozen=True)

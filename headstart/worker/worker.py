@@ -9,25 +9,26 @@ from typing import NamedTuple
 from pydantic import BaseModel
 
 from headstart.infra import calibrations, metrics
-from headstart.infra.repeating import in_background, repeat
+from headstart.infra.background import in_background, repeat
 from headstart.infra.store.base import Receipt
 from headstart.infra.subscriptions import Subscriptions
 from headstart.schemas.answers import Answer
+from headstart.schemas.base import digest
 from headstart.schemas.chat import ChatCall, ChatResult
 from headstart.schemas.errors import KeyReused, NotFound, TimedOut, Unavailable, UnreadableState
 from headstart.schemas.mutations import Feed, Mutation, OnDelta, OnText, PutProfile, PutStanding
 from headstart.schemas.queries import Query
 from headstart.schemas.sessions import Outcome
-from headstart.sessions import mutations, window
-from headstart.sessions.prompt import SAMPLE_BARS, digest
-from headstart.worker import answering
+from headstart.sessions.prompt.layout import SAMPLE_BARS
+from headstart.sessions.state import mutations, window
+from headstart.worker import fall_through
 from headstart.worker.bar_timer import BarTimer
-from headstart.worker.chatting import Chats
-from headstart.worker.peers import LEASE_SECONDS
-from headstart.worker.roster import Roster
+from headstart.worker.chat.chats import Chats
+from headstart.worker.ownership.leases import Roster
+from headstart.worker.ownership.peers import LEASE_SECONDS
+from headstart.worker.precompute.usage_tracker import UsageDesk
 from headstart.worker.services import Services
 from headstart.worker.session import OwnedSession, View
-from headstart.worker.usage_desk import UsageDesk
 
 log = logging.getLogger(__name__)
 
@@ -94,7 +95,7 @@ class Worker:
         try:
             async with asyncio.timeout(query.timeout_ms / 1000):
                 session = await self._current(session_id)
-                return await answering.answer(session, query, self._services, on_text)
+                return await fall_through.answer(session, query, self._services, on_text)
         except TimeoutError:
             raise TimedOut.after(query.timeout_ms) from None
 

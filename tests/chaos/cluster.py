@@ -10,10 +10,10 @@ from contextlib import ExitStack, suppress
 import httpx2
 import redis
 
-from headstart.bench.local_server import free_port
 from headstart.infra.broker import Broker
 from headstart.infra.settings import ModelSettings, ServerSettings
-from headstart.infra.store.redis_link import LOSSLESS
+from headstart.infra.store.redis.connection import LOSSLESS
+from headstart.local.processes import free_port
 from tests.chaos import node
 from tests.support.api import eventually
 from tests.support.models import pool_mb, save_tiny_model

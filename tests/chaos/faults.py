@@ -11,8 +11,8 @@ from functools import partial
 from aiokafka import AIOKafkaConsumer, TopicPartition
 from aiokafka.admin import RecordsToDelete
 
-from headstart.ingest.consumer import POLL_INTERVAL_MS, POLL_MS
-from headstart.worker.peers import LEASE_SECONDS
+from headstart.ingest.kafka.consumer import POLL_INTERVAL_MS, POLL_MS
+from headstart.worker.ownership.peers import LEASE_SECONDS
 from tests.chaos import checker, node
 from tests.chaos.load import HTTP_FED, KAFKA_FED, PARTITIONS, SESSIONS
 from tests.support.api import eventually

@@ -16,7 +16,7 @@ from datetime import datetime
 import httpx2
 from aiokafka import AIOKafkaProducer
 
-from headstart.infra.repeating import stop
+from headstart.infra.background import stop
 from tests.chaos.checker import size_of
 from tests.support.api import FIRES, NO_REUSE, path
 from tests.support.data import START, record

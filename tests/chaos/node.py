@@ -10,12 +10,12 @@ import torch
 import transformers.models.llama.modeling_llama  # so that the fork server has it, and a start is quick
 from aiokafka import AIOKafkaConsumer
 
-import headstart.worker.host  # noqa: F401
+import headstart.host  # noqa: F401
 from headstart import server
 from headstart.engine.runner import Runner
-from headstart.infra.store.redis import RedisStore
+from headstart.infra.store.redis.store import RedisStore
 from headstart.infra.subscriptions import Subscriptions
-from headstart.sessions import mutations
+from headstart.sessions.state import mutations
 
 # A commit's steps, in order. A session's id says whether it is fed by Kafka or over HTTP.
 STEPS = {

@@ -5,13 +5,13 @@ from dataclasses import replace
 import pytest
 import torch
 
-from headstart.engine.attention import SCORES_AT_ONCE, Group
+from headstart.engine.backends.attention import SCORES_AT_ONCE, Group
 from headstart.engine.engine import INTERRUPTIONS_IN_A_ROW, MIN_PASS_TOKENS, Engine
 from headstart.engine.jobs import Job, Keep, Priority, Skipped
 from headstart.engine.scheduler import IDLE_SECONDS, QUERY_PASSES_IN_A_ROW, TURN_TOKENS, Scheduler
 from headstart.schemas.errors import HeadstartError, TooLong
-from headstart.sessions.branches import Branch
-from headstart.sessions.writing import Writer
+from headstart.sessions.chat.sampling import Writer
+from headstart.sessions.prompt.branches import Branch
 from tests.support.models import assert_equals_fresh, fresh_logits, load, reference
 
 ASK = Branch((5, 6, 7))

@@ -8,9 +8,9 @@ import psutil
 import pytest
 import transformers
 
-from headstart.bench import index_history
-from headstart.bench.local_server import command, free_port, local_server
 from headstart.client import Client
+from headstart.local import index_history
+from headstart.local.processes import command, free_port, local_server
 from headstart.schemas.queries import Query
 from tests.support.api import FIRES, calling, path
 from tests.support.data import record, records, write_bars

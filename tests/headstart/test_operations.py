@@ -15,10 +15,10 @@ import redis
 import yaml
 from click.testing import CliRunner
 
-from headstart.bench.local_server import free_port, local_redis, local_server
 from headstart.cli.main import main
 from headstart.infra import gpu, logs
 from headstart.infra.settings_files import read_profile
+from headstart.local.processes import free_port, local_redis, local_server
 from headstart.schemas.config import Config
 from tests.support.api import calling, serving
 from tests.support.data import records

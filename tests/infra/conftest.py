@@ -1,7 +1,7 @@
 import pytest
 
 from headstart.infra.store.embedded import EmbeddedStore
-from headstart.infra.store.redis import RedisStore
+from headstart.infra.store.redis.store import RedisStore
 
 
 @pytest.fixture(params=["embedded", "redis", "cluster"])

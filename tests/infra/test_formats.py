@@ -11,7 +11,7 @@ import redis
 
 from headstart.infra import calibrations
 from headstart.infra.store.embedded import EmbeddedStore
-from headstart.infra.store.redis import ERA, RedisStore
+from headstart.infra.store.redis.store import ERA, RedisStore
 from headstart.infra.subscriptions import Subscriptions
 from headstart.schemas.errors import UnreadableState
 from headstart.schemas.sessions import Checkpoint

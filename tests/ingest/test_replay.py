@@ -1,7 +1,7 @@
 import asyncio
 
-from headstart.ingest.reading.context import Hints
-from headstart.ingest.reading.files import read_files
+from headstart.ingest.files.context import Hints
+from headstart.ingest.files.reader import read_files
 from headstart.ingest.replay import BATCH, Replay
 from tests.support.data import START, bar, write_bars
 

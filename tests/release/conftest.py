@@ -6,7 +6,7 @@ from contextlib import ExitStack, suppress
 
 import pytest
 
-from headstart.bench.local_server import environment, free_port
+from headstart.local.processes import environment, free_port
 
 
 class Shell:

@@ -12,8 +12,8 @@ import arch.data.sp500
 import pytest
 from aiokafka.errors import KafkaError
 
-from headstart.bench.local_server import free_port
 from headstart.client import Client
+from headstart.local.processes import free_port
 from tests.support.api import eventually
 from tests.support.servers import kafka_admin
 

@@ -2,7 +2,7 @@
 
 from openai import AsyncOpenAI
 
-from headstart.sessions.writing import Writer
+from headstart.sessions.chat.sampling import Writer
 
 HERMES = (
     "{% if tools %}<|im_start|>system\n{{ tools | tojson }}<|im_end|>\n{% endif %}"

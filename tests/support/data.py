@@ -5,7 +5,7 @@ from headstart.schemas import mutations as kinds
 from headstart.schemas.profile import Profile
 from headstart.schemas.records import Bar
 from headstart.schemas.sessions import Checkpoint
-from headstart.sessions import mutations
+from headstart.sessions.state import mutations
 
 START = 1_700_000_000
 

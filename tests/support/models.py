@@ -11,10 +11,10 @@ import transformers
 from headstart.engine.batch import Span
 from headstart.engine.engine import Engine
 from headstart.engine.jobs import Job, Keep, Priority
-from headstart.engine.loading import load_model
+from headstart.engine.model.loader import load_model
 from headstart.infra.settings import ModelSettings
 from headstart.schemas.profile import Profile
-from headstart.sessions.branches import Branch
+from headstart.sessions.prompt.branches import Branch
 
 REAL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 CHAT_ML = (

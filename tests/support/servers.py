@@ -11,7 +11,7 @@ import pytest
 import redis
 from aiokafka.admin import AIOKafkaAdminClient, NewTopic
 
-from headstart.bench.local_server import free_port, listening, local_redis
+from headstart.local.processes import free_port, listening, local_redis
 from tests.support.api import eventually
 
 LOCAL_KAFKA = Path(__file__).parents[2] / "infra" / "deploy" / "local_kafka.py"

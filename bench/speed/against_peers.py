@@ -1,0 +1,118 @@
+"""headstart and its peers on the same prompts, taking turns in every round."""
+
+import time
+from collections import Counter, defaultdict
+from collections.abc import Callable, Mapping
+
+from headstart.bench.rig import Rig, Tables
+from headstart.bench.speed.peers import Peer
+from headstart.bench.workload import STANDING, profile_of, window_for
+from headstart.local.stopwatch import Samples, milliseconds_since
+from headstart.schemas.queries import Query
+
+US, SESSION = "headstart", "bench"
+STANDING_QUERIES = [Query(**dict(query)) for query in STANDING[:8]]
+REFRESH, TOGETHER = "one bar, until 8 standing answers", "the same, sent together"
+REPEATED, NEW, DECODE = "a repeated question", "a new question, to the first token", "decode, per token"
+OPENINGS = "Why", "How", "When", "Where"
+LONG_ANSWER = Query(question="Describe these prices in detail, in several paragraphs.", max_tokens=24)
+REPEATS = 10
+# An engine's threads spin for a while after its last pass, which would slow the next engine.
+PAUSE_SECONDS = 0.1
+
+
+class Race:
+    def __init__(self, rig: Rig, peers: Mapping[str, Peer]) -> None:
+        self._rig, self._peers = rig, peers
+        self.samples: dict[str, Samples] = defaultdict(Samples)
+        self.same_first_token = Counter[str]()
+
+    def refresh(self, *, together: bool) -> None:
+        """A peer gets its questions one by one in some rounds and together in others, and its better way counts."""
+        self.samples[US].record(REFRESH, self._rig.refresh([SESSION]))
+        prompts = [self._rig.prompt(SESSION, query) for query in STANDING_QUERIES]
+        self._rig.settle()
+        for name, peer in self._peers.items():
+            started = self._pause()
+            if together:
+                peer.complete_together(prompts)
+            else:
+                for prompt in prompts:
+                    peer.complete(prompt, 1)
+            self.samples[name].record(TOGETHER if together else REFRESH, milliseconds_since(started))
+        self._repeat(prompts[-1])
+
+    def new_question(self, query: Query) -> None:
+        self._pause()
+        answer, milliseconds = self._rig.stopwatch.ask(SESSION, query)
+        self.samples[US].record(NEW, milliseconds)
+        prompt = self._rig.prompt(SESSION, query)
+        for name, peer in self._peers.items():
+            self._pause()
+            completion = peer.complete(prompt, 1)
+            self.samples[name].record(NEW, completion.milliseconds)
+            self.same_first_token[name] += completion.text.strip() == answer.answer
+
+    def decode(self) -> None:
+        """The time of a long answer beyond that of its first token."""
+        short = LONG_ANSWER.model_copy(update={"max_tokens": 1})
+        prompt = self._rig.prompt(SESSION, short)
+        (first, one), (whole, many) = (self._passes_of(query) for query in (short, LONG_ANSWER))
+        if many > one:
+            self.samples[US].record(DECODE, (whole - first) / (many - one))
+        for name, peer in self._peers.items():
+            self._pause()
+            _, brief, full = (peer.complete(prompt, length) for length in (1, 1, LONG_ANSWER.max_tokens or 1))
+            if full.tokens > 1:
+                self.samples[name].record(DECODE, (full.milliseconds - brief.milliseconds) / (full.tokens - 1))
+
+    def _repeat(self, prompt: list[int]) -> None:
+        self._pause()
+        for _ in range(REPEATS):
+            self.samples[US].record(REPEATED, self._rig.stopwatch.ask(SESSION, STANDING_QUERIES[-1])[1])
+        for name, peer in self._peers.items():
+            self._pause()
+            peer.complete(prompt, 1)
+            for _ in range(REPEATS):
+                self.samples[name].record(REPEATED, peer.complete(prompt, 1).milliseconds)
+
+    def _passes_of(self, query: Query) -> tuple[float, float]:
+        before = self._rig.metric("headstart_pass_seconds_count", priority="query")
+        milliseconds = self._rig.stopwatch.ask(SESSION, query)[1]
+        return milliseconds, self._rig.metric("headstart_pass_seconds_count", priority="query") - before
+
+    @staticmethod
+    def _pause() -> float:
+        time.sleep(PAUSE_SECONDS)
+        return time.perf_counter()
+
+
+def measure(rig: Rig, peers: Mapping[str, Peer], context: int, rounds: int, on_round: Callable[[], object]) -> Tables:
+    rig.create(SESSION, profile_of(window_for(context)), len(STANDING_QUERIES))
+    rig.settle()
+    Race(rig, peers).refresh(together=False)  # warms every cache, and is not counted
+    race, lengths = Race(rig, peers), []
+    for number in range(rounds):
+        race.refresh(together=number % 2 == 1)
+        for opening in OPENINGS:
+            race.new_question(query := Query(question=f"{opening} did the price move the most lately?", max_tokens=1))
+        lengths.append(len(rig.prompt(SESSION, query)))
+        race.decode()
+        on_round()
+    medians = {name: _medians(samples) for name, samples in race.samples.items()}
+    times = [
+        {"work": work, "engine": name, "p50 ms": own[work], "over headstart": own[work] / ours}
+        for work, ours in medians[US].items()
+        for name, own in medians.items()
+        if work in own
+    ]
+    agreement = [
+        {"peer": name, "same first token": race.same_first_token[name], "of": rounds * len(OPENINGS)} for name in peers
+    ]
+    return {f"Prompts of {min(lengths)} to {max(lengths)} tokens": times, "Agreement with headstart": agreement}
+
+
+def _medians(samples: Samples) -> dict[str, float]:
+    medians = {work: latency.p50_ms for work, latency in samples.latencies().items()}
+    medians[REFRESH] = min(medians[REFRESH], medians.pop(TOGETHER, medians[REFRESH]))
+    return medians

@@ -1,0 +1,69 @@
+"""How fast a backlog in Kafka is committed while the engine runs, and the memory that takes."""
+
+import asyncio
+import time
+import uuid
+from collections.abc import Callable, Iterator, Mapping
+from itertools import islice
+
+from headstart.bench.rig import PATIENCE_SECONDS, Rig, Tables
+from headstart.bench.workload import profile_of
+from headstart.infra.broker import Broker
+from headstart.ingest.kafka.producer import Message, producer
+from headstart.local.random_walk import random_walk
+from headstart.schemas.errors import TimedOut
+from headstart.schemas.records import Bar
+from headstart.schemas.subscriptions import Subscription
+
+LOOK_SECONDS = 0.25
+
+
+def scratch_topic() -> str:
+    return f"headstart-bench-{uuid.uuid4().hex[:8]}"
+
+
+def produce(kafka: str, topic: str, walks: Mapping[str, Iterator[Bar]], bars: int) -> float:
+    """So many whole bars of each symbol, one to a message. Gives the time at which the first was sent."""
+
+    async def send_all() -> float:
+        async with producer(Broker(kafka), topic) as send:
+            started = time.perf_counter()
+            for closing in islice(zip(*walks.values(), strict=True), bars):
+                await send(_message(symbol, bar) for symbol, bar in zip(walks, closing, strict=True))
+            return started
+
+    return asyncio.run(send_all())
+
+
+def measure(rig: Rig, kafka: str, symbols: int, bars: int, on_bars: Callable[[int], object]) -> Tables:
+    topic, each = scratch_topic(), bars // symbols
+    produce(kafka, topic, {f"S{number}": random_walk(number) for number in range(symbols)}, each)
+    earlier = rig.metric("headstart_records_total", outcome="accepted")
+    rig.client.subscribe(topic, Subscription(topics=[topic], profile=profile_of(32)))
+    looks: list[tuple[float, float, float, float]] = []
+    deadline, committed = time.perf_counter() + PATIENCE_SECONDS, 0.0
+    while committed < each * symbols:
+        if time.perf_counter() > deadline:
+            raise TimedOut(f"only {committed:.0f} of {each * symbols} bars were committed")
+        tokens, resident = rig.metric("headstart_tokens_total"), rig.resident_mb()
+        before, committed = committed, rig.metric("headstart_records_total", outcome="accepted") - earlier
+        # The clock starts at the last look that found nothing, which leaves out joining the consumer group.
+        looks = [*(looks if committed else []), (time.perf_counter(), committed, tokens, resident)]
+        on_bars(int(committed - before))
+        time.sleep(LOOK_SECONDS)
+    seconds, bars_seen, tokens, _ = (last - first for first, last in zip(looks[0], looks[-1], strict=True))
+    memory = [look[-1] for look in looks]
+    row = {
+        "symbols": symbols,
+        "bars": each * symbols,
+        "bars a second": bars_seen / seconds,
+        "engine tokens a second": tokens / seconds,
+        "peak MB, first half": max(memory[: len(memory) // 2]),
+        "peak MB, second half": max(memory[len(memory) // 2 :]),
+    }
+    return {"From Kafka to committed": [row]}
+
+
+def _message(symbol: str, bar: Bar) -> Message:
+    whole = {"symbol": symbol, "open": bar.close, "high": bar.close + 1, "low": bar.close - 1, "volume": 48600.0}
+    return Message(symbol.encode(), bar.model_copy(update=whole).model_dump_json().encode())

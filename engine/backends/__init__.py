@@ -1,0 +1,1 @@
+"""The decoders: each runs a pass in its own way."""

@@ -1,0 +1,57 @@
+"""Compiles decoder.c for this CPU and one model's sizes, and keeps the result in the user's cache."""
+
+import ctypes
+import os
+import shlex
+import subprocess
+import tempfile
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+
+from platformdirs import user_cache_path
+
+from headstart.schemas.base import digest
+
+SOURCE = Path(__file__).with_name("decoder.c")
+TARGET = "-march=native"
+FLAGS = ["-O3", "-fopenmp", "-ffp-contract=fast", "-fno-math-errno", "-fPIC"]
+
+
+class NotCompiled(Exception):
+    """The model has to run on the general path."""
+
+
+def load_library(sizes: Mapping[str, object]) -> ctypes.CDLL:
+    flags = [TARGET, *FLAGS, *(f"-D{name}={value}" for name, value in sizes.items())]
+    # Every macro is part of the name: the compiler's version, the CPU's features and the sizes among them.
+    name = digest(flags, _run_compiler(*flags, "-E", "-dD", "-P", str(SOURCE))) + ".so"
+    cached = user_cache_path("headstart") / "decoders" / name
+    with suppress(OSError):
+        return ctypes.CDLL(str(cached))
+    try:
+        with tempfile.TemporaryDirectory(dir=_writable(cached.parent)) as folder:
+            built = Path(folder, name)
+            _run_compiler(*flags, "-shared", str(SOURCE), "-o", str(built), "-lm")
+            library = ctypes.CDLL(str(built))
+            with suppress(OSError):
+                built.replace(cached)
+            return library
+    except OSError as error:
+        raise NotCompiled(str(error)) from error
+
+
+def _writable(folder: Path) -> Path | None:
+    with suppress(OSError):
+        folder.mkdir(parents=True, exist_ok=True)
+    return folder if folder.is_dir() and os.access(folder, os.W_OK) else None
+
+
+def _run_compiler(*arguments: str) -> str:
+    compiler = shlex.split(os.environ.get("CC") or "cc")
+    try:
+        return subprocess.run([*compiler, *arguments], capture_output=True, text=True, check=True).stdout
+    except OSError as error:
+        raise NotCompiled(f"there is no C compiler {compiler[0]!r}: install gcc, or name one in CC") from error
+    except subprocess.CalledProcessError as error:
+        raise NotCompiled(f"{compiler[0]} failed: {' '.join(error.stderr.split())[:300]}") from error

@@ -1,0 +1,49 @@
+"""Which models decoder.c computes with nothing rounded, and the float32 reference that it is checked against."""
+
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import torch
+from safetensors import safe_open
+from torch import nn
+from torch.nn.utils.parametrize import register_parametrization
+
+from headstart.engine.backends.cpu.compiler import NotCompiled
+
+ARCHITECTURES = "llama", "mistral", "qwen2", "qwen3"
+HEAD_SIZE_STEP = 8
+
+
+def suits(config: Any) -> bool:
+    if config.model_type not in ARCHITECTURES or getattr(config, "quantization_config", None):
+        return False
+    head_size = getattr(config, "head_dim", None) or config.hidden_size // config.num_attention_heads
+    return (
+        config.dtype == torch.bfloat16
+        and config.hidden_act == "silu"
+        and not getattr(config, "sliding_window", None)
+        and head_size % HEAD_SIZE_STEP == 0
+    )
+
+
+class _Widen(nn.Module):
+    def forward(self, weight: torch.Tensor) -> torch.Tensor:
+        return weight.float()
+
+
+def compute_in_float32(network: nn.Module, files: Iterable[Path]) -> None:
+    """Widens each bfloat16 weight only while it is used, so that no float32 copy of the model is ever held."""
+    for file in files:
+        with safe_open(file, "pt") as tensors:
+            if {tensors.get_slice(name).get_dtype() for name in list(tensors.keys())} != {"BF16"}:
+                raise NotCompiled(f"{file.name} holds weights that are not bfloat16")
+    for module in list(network.modules()):
+        for name, _ in list(module.named_parameters(recurse=False)):
+            register_parametrization(module, name, _Widen(), unsafe=True)
+
+
+def stored_weight(module: Any) -> torch.Tensor:
+    """In bfloat16, as it was loaded."""
+    weight: torch.Tensor = module.parametrizations.weight.original
+    return weight

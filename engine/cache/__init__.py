@@ -1,0 +1,1 @@
+"""The KV pool, and which of its cells holds which token."""

@@ -1,0 +1,75 @@
+"""Puts a network on a KV pool, with the fastest decoder that computes it exactly."""
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import torch
+
+from headstart.engine.backends.attention import IMPLEMENTATION, Survey
+from headstart.engine.backends.cpu.decoder import CompiledDecoder
+from headstart.engine.backends.general import GeneralDecoder, survey
+from headstart.engine.backends.gpu.graphs import GraphCapture, graphed
+from headstart.engine.backends.packed_linear import pack_linears
+from headstart.engine.cache.pool import KVPool
+from headstart.engine.model import parity
+from headstart.engine.runner import Decoder, Runner
+from headstart.schemas.errors import UnusableModel
+from headstart.sessions.prompt.branches import Tokens
+
+CPU_POOL_BYTES = 2**30
+GPU_POOL_SHARE_OF_FREE = 0.7
+
+Way = Literal["compiled", "graphs", "general"]
+
+
+@dataclass(frozen=True)
+class Assembly:
+    runner: Runner
+    max_context: int
+
+
+def assemble(network: Any, sample: Tokens, way: Way, pool_mb: float | None, *, float32: bool) -> Assembly:
+    """Takes a plain network. `float32` says that the arithmetic is, and holds it to the tighter parity."""
+    check = parity.ParityCheck(network, sample)
+    if float32 and way == "general":
+        pack_linears(network)
+    network.set_attn_implementation(IMPLEMENTATION)
+    found = survey(network)
+    if not found.layers:
+        raise UnusableModel("it does not run its attention through transformers' attention interface")
+    pool = KVPool(found.layers, _pool_cells(pool_mb, found, network.device), network.device)
+    max_context = min([pool.cells, *_context_limits(network.config.get_text_config(), found)])
+    general = GeneralDecoder(network, pool)
+    decoder: Decoder = general
+    if way == "compiled":
+        decoder = CompiledDecoder(network, pool)
+    elif way == "graphs" and found.plain_attention:
+        decoder = graphed(general, sample, max_context, GraphCapture())
+    check.verify(runner := Runner(decoder, pool), float32)
+    return Assembly(runner, max_context)
+
+
+def _pool_cells(pool_mb: float | None, found: Survey, device: torch.device) -> int:
+    if pool_mb is not None:
+        size = pool_mb * 2**20
+    elif device.type == "cuda":
+        size = torch.cuda.mem_get_info(device)[0] * GPU_POOL_SHARE_OF_FREE
+    else:
+        size = CPU_POOL_BYTES
+    cells = int(size // sum(layer.cell_bytes for layer in found.layers))
+    if cells < parity.CELLS:
+        raise UnusableModel(f"the KV pool would hold only {cells} tokens: raise --pool-mb")
+    return cells
+
+
+def _context_limits(config: Any, found: Survey) -> list[int]:
+    """Past these lengths the logits would be wrong, in ways that a short parity check cannot see."""
+    limits = [getattr(config, "max_position_embeddings", None), getattr(config, "attention_chunk_size", None)]
+    if not found.honours_sliding_window:
+        limits.append(getattr(config, "sliding_window", None))
+    rope = getattr(config, "rope_parameters", None) or {}
+    # These rescale every position once a prompt passes its trained length, which would outdate cached keys.
+    for scheme in (rope, *(value for value in rope.values() if isinstance(value, dict))):
+        if scheme.get("rope_type") in ("longrope", "dynamic"):
+            limits.append(scheme.get("original_max_position_embeddings"))
+    return [limit for limit in limits if limit]

@@ -1,0 +1,185 @@
+"""Loads a Hugging Face causal model, and readies it to run on the KV pool."""
+
+import hashlib
+import importlib.util
+import logging
+import re
+import sys
+import threading
+from concurrent.futures import Future
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+import transformers
+from transformers.utils.hub import cached_file
+
+from headstart.engine.backends.cpu import suitability as cpu
+from headstart.engine.backends.cpu.compiler import NotCompiled
+from headstart.engine.cache.memory import free_dropped_models
+from headstart.engine.model import parity
+from headstart.engine.model.assembly import Way, assemble
+from headstart.engine.model.tokenizer import ChatTokenizer
+from headstart.engine.runner import Runner
+from headstart.infra.settings import DEFAULT_MODELS, ModelSettings
+from headstart.schemas.base import digest
+from headstart.schemas.errors import UnusableModel
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Model:
+    name: str
+    fingerprint: str
+    """Names the weights, by content, and their precision."""
+    tokenizer: ChatTokenizer
+    runner: Runner
+    stop_tokens: frozenset[int]
+    max_context: int
+
+
+def load_model(settings: ModelSettings) -> Model:
+    return start_loading(settings).result()
+
+
+def start_loading(settings: ModelSettings) -> Future[Model]:
+    """Loads on a thread that then ends.
+
+    Every live thread that has run torch keeps its own OpenMP workers. Once those outnumber the cores they
+    sleep between operations, which halves the engine's speed.
+    """
+    device = best_device()
+    name = name_or_default(settings.model)
+    log.info("loading %s", name)
+    loading: Future[Model] = Future()
+    loading.set_running_or_notify_cancel()
+
+    def load() -> None:
+        try:
+            model = _load(name, device, settings)
+            # What loading needed is freed first, so that it never stands beside a full pool.
+            free_dropped_models()
+            model.runner.pool.claim()
+            loading.set_result(model)
+        except Exception as error:
+            # transformers reports a missing, broken or unsupported model by many kinds of exception.
+            reason = " ".join(str(error).split())[:400]
+            refusal = UnusableModel(f"cannot use the model {name!r}: {reason}")
+            refusal.__cause__ = error
+            loading.set_exception(refusal)
+
+    threading.Thread(target=load, name="loading", daemon=True).start()
+    return loading
+
+
+def best_device() -> torch.device:
+    return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+
+
+def name_or_default(model: str | None) -> str:
+    return model or DEFAULT_MODELS[best_device().type]
+
+
+def best_dtype(device: torch.device) -> torch.dtype:
+    """On most CPUs, narrower types are slower."""
+    if device.type == "cpu":
+        return torch.float32
+    return torch.bfloat16 if torch.cuda.is_bf16_supported() else torch.float16
+
+
+def _load(name: str, device: torch.device, settings: ModelSettings) -> Model:
+    dtype = best_dtype(device)
+    folder = _folder(name)
+    tokenizer = ChatTokenizer(transformers.AutoTokenizer.from_pretrained(name, trust_remote_code=False))
+    sample = tokenizer.encode(parity.SAMPLE_TEXT)
+    float32 = dtype == torch.float32 and not settings.quantize
+
+    def load(way: Way) -> Model:
+        network: Any = transformers.AutoModelForCausalLM.from_pretrained(
+            name,
+            dtype=torch.bfloat16 if way == "compiled" else dtype,
+            device_map=device,
+            attn_implementation="eager",
+            use_safetensors=True,
+            trust_remote_code=False,
+            **quantization(settings.quantize, dtype),
+        )
+        if way == "compiled":
+            cpu.compute_in_float32(network, _weight_files(folder))
+        assembly = assemble(network, sample, way, settings.pool_mb, float32=float32)
+        stops = network.generation_config.eos_token_id
+        return Model(
+            name=name,
+            fingerprint=digest(_file_hashes(folder), str(dtype), settings.quantize),
+            tokenizer=tokenizer,
+            runner=assembly.runner,
+            stop_tokens=frozenset(tokenizer.end_of_turn().union(stops if isinstance(stops, list) else [stops])),
+            max_context=assembly.max_context,
+        )
+
+    if not settings.general and device.type == "cuda":
+        return load("graphs")
+    config = transformers.AutoConfig.from_pretrained(folder, trust_remote_code=False)
+    if not settings.general and float32 and cpu.suits(config):
+        try:
+            return load("compiled")
+        except (NotCompiled, parity.Mismatch) as error:
+            log.warning("the compiled decoder is off, and passes will be slower: %s", error)
+    return load("general")
+
+
+def _folder(model: str) -> Path:
+    if Path(model).is_dir():
+        if not Path(model, "config.json").is_file():
+            raise UnusableModel("that folder has no config.json")
+        return Path(model)
+    if model.startswith((".", "/", "~")):
+        raise UnusableModel("there is no such folder")
+    return Path(str(cached_file(model, "config.json"))).parent
+
+
+def quantization(kind: str | None, dtype: torch.dtype) -> dict[str, Any]:
+    if kind is None:
+        return {}
+    if importlib.util.find_spec("bitsandbytes") is None:
+        raise UnusableModel("--quantize needs bitsandbytes: install headstart's `quantize` extra")
+    _import_bitsandbytes()
+    # It warns of a cast to float16 in every layer of every pass.
+    logging.getLogger("bitsandbytes.autograd").setLevel(logging.ERROR)
+    options: dict[str, dict[str, Any]] = {
+        "nf4": {"load_in_4bit": True, "bnb_4bit_quant_type": "nf4", "bnb_4bit_compute_dtype": dtype},
+        # Outliers are picked across a whole batch, which would let neighbours change each other's answers.
+        "int8": {"load_in_8bit": True, "llm_int8_threshold": 0.0},
+    }
+    return {"quantization_config": transformers.BitsAndBytesConfig(**options[kind])}
+
+
+def _import_bitsandbytes() -> None:
+    """On some CPUs it would fetch a kernel from the model hub through `kernels`, and run it."""
+    if "bitsandbytes" not in sys.modules:
+        modules: dict[str, Any] = sys.modules
+        kernels, modules["kernels"] = modules.get("kernels"), None
+        logging.getLogger("bitsandbytes.backends.cpu.ops").setLevel(logging.ERROR)
+        try:
+            importlib.import_module("bitsandbytes")
+        finally:
+            del modules["kernels"]
+            modules.update({"kernels": kernels} if kernels else {})
+
+
+def _weight_files(folder: Path) -> list[Path]:
+    return sorted(folder.glob("model*.safetensors"))
+
+
+def _file_hashes(folder: Path) -> list[str]:
+    hashes = []
+    for file in [folder / "config.json", *_weight_files(folder)]:
+        # The hub's cache names large files by their SHA-256, which spares reading them again.
+        if file.is_symlink() and re.fullmatch("[0-9a-f]{64}", name := file.readlink().name):
+            hashes.append(name)
+            continue
+        with file.open("rb") as content:
+            hashes.append(hashlib.file_digest(content, "sha256").hexdigest())
+    return hashes

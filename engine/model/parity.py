@@ -1,0 +1,62 @@
+"""The check at load that a model gives the same logits on our pool as in plain transformers.
+
+Some architectures go wrong without any error: those with convolution or state-space layers, for example,
+which keep state outside attention.
+"""
+
+from typing import Any
+
+import numpy as np
+import torch
+
+from headstart.engine.batch import Span
+from headstart.engine.runner import Runner
+from headstart.schemas.errors import UnusableModel
+from headstart.sessions.prompt.branches import Tokens
+
+SAMPLE_TEXT = "Prices, oldest first:\n101.5\n102.75\n99.1\nWhich way did the price go, and by how much did it move?"
+TRUNK, BRANCH = 16, 6
+CELLS = TRUNK + 3 * BRANCH
+FLOAT32_TOLERANCE = 1e-3
+# Narrower types round differently when the same sums are taken in another order.
+NARROW_TOLERANCE_OF_RANGE = 0.05
+
+
+class Mismatch(UnusableModel):
+    pass
+
+
+class ParityCheck:
+    """Make it while the model is still plain, and call `verify` once it runs on the pool."""
+
+    def __init__(self, network: Any, sample: Tokens) -> None:
+        sample = (sample * CELLS)[:CELLS]
+        self._trunk = sample[:TRUNK]
+        self._first, self._second, self._neighbour = (
+            sample[start : start + BRANCH] for start in range(TRUNK, CELLS, BRANCH)
+        )
+        prompts = self._trunk + self._first, self._trunk + self._second, self._neighbour
+        with torch.inference_mode():
+            outputs = [network(torch.tensor([ids], device=network.device), use_cache=False) for ids in prompts]
+        self._expected = torch.cat([output.logits[0, -BRANCH:] for output in outputs]).float().cpu()
+
+    def verify(self, runner: Runner, float32: bool) -> None:
+        """Resumes a cached trunk with two branches, beside an unrelated prompt."""
+        trunk, first, second, neighbour = np.split(np.arange(CELLS), range(TRUNK, CELLS, BRANCH))
+        runner.run([[Span(self._trunk, trunk)]])
+        branches = [
+            Span(self._first, np.concatenate([trunk, first]), BRANCH),
+            Span(self._second, np.concatenate([trunk, second]), BRANCH),
+        ]
+        logits = torch.cat(runner.run([branches, [Span(self._neighbour, neighbour, BRANCH)]]))
+        compare(logits, self._expected, float32)
+
+
+def compare(logits: torch.Tensor, expected: torch.Tensor, float32: bool) -> None:
+    error = float((logits - expected).abs().max())
+    tolerance = FLOAT32_TOLERANCE if float32 else NARROW_TOLERANCE_OF_RANGE * float(expected.max() - expected.min())
+    if not error <= tolerance:
+        raise Mismatch(
+            f"it failed the parity check: its logits on the KV pool differ from plain transformers' "
+            f"by {error:.2g}, and {tolerance:.2g} is allowed"
+        )

@@ -1,0 +1,1 @@
+"""Fitting a model's answers to labels, and certifying them."""

@@ -1,0 +1,166 @@
+"""Finds the worker that owns a session, and tries again while the session is between owners."""
+
+import asyncio
+import uuid
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from functools import partial
+from typing import TypeVar
+
+from headstart.cluster.load_shedder import Shedding
+from headstart.cluster.remote_worker import RemoteWorker
+from headstart.cluster.workers import Fleet, no_worker
+from headstart.infra.background import abandon
+from headstart.schemas.answers import Answer
+from headstart.schemas.chat import ChatCall, ChatRequest, ChatResult
+from headstart.schemas.errors import NotOwner, Overloaded, TimedOut, Unavailable
+from headstart.schemas.mutations import Feed, Mutation, OnDelta, OnText, Owner
+from headstart.schemas.queries import Query
+from headstart.schemas.sessions import Outcome
+from headstart.schemas.workers import WorkerInfo
+from headstart.sessions.state import placement
+
+P = TypeVar("P")
+T = TypeVar("T")
+Locate = Callable[[], Awaitable[str]]
+
+# Longer than a lease, which is how long a dead worker's sessions can stay out of reach.
+MUTATION_SECONDS = 20
+RETRY_SECONDS = 0.1
+WATCH_SECONDS = 1
+
+
+class Router:
+    def __init__(self, fleet: Fleet, tenant: str) -> None:
+        self._fleet, self._local, self.store = fleet, fleet.local, fleet.store.of_tenant(tenant)
+        self.shedding = Shedding()
+
+    async def mutate(self, session_id: str, mutation: Mutation, key: str | None = None) -> Outcome:
+        async def send(owner: Owner) -> Outcome:
+            nonlocal key
+            # A reply can be lost on the way back. A feed's offsets make its retry safe; the rest need a key.
+            if key is None and isinstance(owner, RemoteWorker) and not isinstance(mutation, Feed):
+                key = uuid.uuid4().hex
+            return await owner.mutate(session_id, mutation, key)
+
+        locate = partial(self._owner_of, session_id, fed=isinstance(mutation, Feed))
+        try:
+            async with asyncio.timeout(MUTATION_SECONDS):
+                return await self._with_worker(locate, send)
+        except TimeoutError:
+            raise Unavailable(
+                f"the worker that owns session {session_id!r} did not reply, so the change may or may not "
+                "have been made: send it again, under the same Idempotency-Key"
+            ) from None
+
+    async def query(self, session_id: str, query: Query, on_text: OnText | None = None) -> Answer:
+        address = ""
+
+        async def locate() -> str:
+            nonlocal address
+            return (address := await self._owner_of(session_id))
+
+        def ask(owner: Owner, pass_on: OnText | None) -> Awaitable[Answer]:
+            return owner.query(session_id, query, pass_on)
+
+        try:
+            answer = await self._streaming(locate, ask, on_text, query.timeout_ms)
+        except Overloaded as error:
+            self.shedding.refused(address, session_id, error)
+            raise
+        self.shedding.has_room(address)
+        return answer
+
+    async def chat(self, call: ChatCall, on_delta: OnDelta | None = None) -> ChatResult:
+        """A conversation has no lease. Its pin, or else its first messages, lead to the worker that has its cells."""
+        chosen = ""
+
+        async def locate() -> str:
+            nonlocal chosen
+            if call.session is not None:
+                return await self._owner_of(call.session)
+            workers = await self._live_workers()
+            if all(worker.address != chosen for worker in workers):
+                chosen = placement.by_hash(call.pin or _opening_of(call.request), workers).address
+            return chosen
+
+        def ask(owner: Owner, pass_on: OnDelta | None) -> Awaitable[ChatResult]:
+            return owner.chat(call, pass_on)
+
+        return await self._streaming(locate, ask, on_delta, call.request.headstart.timeout_ms)
+
+    async def _streaming(
+        self,
+        locate: Locate,
+        ask: Callable[[Owner, Callable[[P], object] | None], Awaitable[T]],
+        on_piece: Callable[[P], object] | None,
+        timeout_ms: int,
+    ) -> T:
+        """Once a piece has gone out, another worker cannot start again."""
+        begun = False
+
+        def pass_on(piece: P) -> None:
+            nonlocal begun
+            begun = True
+            if on_piece:
+                on_piece(piece)
+
+        async def attempt(owner: Owner) -> T:
+            if begun:
+                raise Unavailable("the worker was lost in the middle of the answer: ask again")
+            return await ask(owner, on_piece and pass_on)
+
+        try:
+            async with asyncio.timeout(timeout_ms / 1000):
+                return await self._with_worker(locate, attempt)
+        except TimeoutError:
+            raise TimedOut.after(timeout_ms) from None
+
+    async def _with_worker(self, locate: Locate, call: Callable[[Owner], Awaitable[T]]) -> T:
+        while True:
+            address = await locate()
+            try:
+                worker = await self._fleet.reach(address, self.store.tenant)
+                if isinstance(worker, RemoteWorker):
+                    return await _unless_moved(call(worker), locate, address)
+                return await call(worker)
+            except NotOwner:
+                self._fleet.forget(address)
+                await asyncio.sleep(RETRY_SECONDS)
+
+    async def _owner_of(self, session_id: str, *, fed: bool = False) -> str:
+        """A session with no owner goes to the worker that feeds it, or else to the one that should have it."""
+        if lease := await self.store.lease(session_id):
+            return lease.owner
+        workers = await self._live_workers()
+        if fed and self._local and any(worker.address == self._local.address for worker in workers):
+            return self._local.address
+        return placement.place(self.store.tenant, (await self.store.snapshot(session_id)).checkpoint, workers).address
+
+    async def _live_workers(self) -> list[WorkerInfo]:
+        """At least one. Our own may be missing from a store that was just flushed."""
+        if workers := await self.store.workers():
+            return workers
+        if not self._local:
+            raise no_worker()
+        self._local.loaded()
+        return [WorkerInfo(address=self._local.address, kafka=False)]
+
+
+def _opening_of(request: ChatRequest) -> str:
+    return next((message.content or "" for message in request.messages if message.role == "user"), "")[:4096]
+
+
+async def _unless_moved(call: Awaitable[T], locate: Locate, address: str) -> T:
+    """A worker that is paused or cut off neither replies nor hangs up. Only the store says that it is gone."""
+    calling = asyncio.ensure_future(call)
+    try:
+        while not (await asyncio.wait([calling], timeout=WATCH_SECONDS))[0]:
+            now = address
+            with suppress(Unavailable):
+                now = await locate()
+            if now != address and not calling.done():
+                raise NotOwner(f"the worker at {address} is no longer the one to ask")
+        return calling.result()
+    finally:
+        abandon(calling)

@@ -1,0 +1,1 @@
+"""Running and timing headstart on this machine, for `demo`, `doctor` and the benchmarks."""

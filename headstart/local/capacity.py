@@ -1,0 +1,58 @@
+"""How many symbols one engine can keep current, by its time and by its cells."""
+
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import islice
+
+from headstart.engine.engine import Engine
+from headstart.engine.jobs import Job, Keep, Priority
+from headstart.engine.model.loader import Model
+from headstart.local.random_walk import random_walk
+from headstart.schemas.profile import Profile
+from headstart.schemas.queries import StandingQuery
+from headstart.sessions.prompt.layout import Layout
+from headstart.sessions.state import window
+
+SYMBOLS, BARS = 4, 4
+
+
+@dataclass(frozen=True)
+class Capacity:
+    seconds_per_bar: float
+    """With its share of the window that is built anew at each hop."""
+    cells_per_symbol: int
+    pool_cells: int
+
+    def symbols_by_time(self, interval_s: float) -> int:
+        return int(interval_s / self.seconds_per_bar)
+
+    @property
+    def symbols_by_memory(self) -> int:
+        return self.pool_cells // self.cells_per_symbol
+
+
+def measure(model: Model, profile: Profile, standing: Sequence[StandingQuery]) -> Capacity:
+    layout = Layout(model.tokenizer, profile)
+    branches = [layout.header, *map(layout.question, standing)]
+    walks = [list(islice(random_walk(seed), window.longest(profile) + BARS)) for seed in range(SYMBOLS)]
+    longest = layout.trunk(walks[0][: window.longest(profile)])
+    cells = len(longest) + len(layout.records(walks[0][: profile.window])) - len(layout.records(()))
+    with Engine(model) as engine:
+        engine.check_fits(longest, branches)
+        walks = walks[: max(1, engine.scheduler.tree.budget.total // (cells + sum(each.cells for each in branches)))]
+
+        def seconds_to_reach(bars: int) -> float:
+            started = time.perf_counter()
+            jobs = [
+                engine.submit(Job(layout.trunk(walk[:bars]), branches, Priority.QUERY, Keep(symbol, bars)))
+                for symbol, walk in enumerate(walks)
+            ]
+            for reading in (reading for job in jobs for reading in job.readings):
+                reading.result()
+            return (time.perf_counter() - started) / len(walks)
+
+        first = max(1, profile.window - BARS)
+        rebuild = seconds_to_reach(first) * profile.window / first
+        append = sum(seconds_to_reach(first + 1 + step) for step in range(BARS)) / BARS
+    return Capacity(append + rebuild / profile.hop, cells, model.runner.pool.cells)

@@ -1,0 +1,1 @@
+"""Chats, on the same engine as the sessions."""

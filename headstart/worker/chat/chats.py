@@ -1,0 +1,87 @@
+"""Chats, on the same engine as the streams. Between two turns it pre-positions: the paper's section 3.5."""
+
+import asyncio
+from contextlib import suppress
+
+from headstart.engine.jobs import Job, Priority, Skipped
+from headstart.engine.model.chat_template import ChatTemplate
+from headstart.infra import metrics
+from headstart.schemas.chat import ChatCall, ChatRequest, ChatResult, Window
+from headstart.schemas.errors import HeadstartError
+from headstart.schemas.mutations import OnDelta
+from headstart.sessions.chat.prompt import ChatPrompt, Prompter
+from headstart.sessions.chat.sampling import Capture
+from headstart.sessions.prompt.branches import Branch
+from headstart.worker.chat.completion import Generation
+from headstart.worker.chat.conversations import Conversation, Conversations
+from headstart.worker.services import Services, on_this_loop
+from headstart.worker.session import View
+
+# Long enough for a reply to go out first.
+AFTER_REPLY_SECONDS = 0.001
+
+
+class Chats:
+    def __init__(self, services: Services) -> None:
+        self._services, model = services, services.engine.model
+        self._prompter = Prompter(ChatTemplate(model.tokenizer), model.max_context)
+        self.conversations = Conversations(services.engine, services.settings.conversation_seconds)
+        self._replied: list[tuple[Conversation, ChatRequest, ChatResult]] = []
+
+    async def reply(self, call: ChatCall, view: View | None, on_delta: OnDelta | None) -> ChatResult:
+        """`view` is the stream session that the chat is about, if any."""
+        request = call.request
+        # So that a client's speed cannot change which conversation its request continues.
+        self._follow_replies()
+        with self._services.place_in_queue():
+            prompt = self._prompter.prompt(request, view.trunk if view else None)
+            lasting = not view and request.headstart.reuse != "none"
+            conversation = self.conversations.find(call.pin, prompt.tokens) if lasting else Conversation(None, ())
+            ready = conversation.ready[1] if conversation.ready and conversation.ready[0] == prompt.tokens else None
+            conversation.invalidate()
+            generation = Generation(request, prompt, self._services)
+            if request.limit == 0:
+                generation.cached = await self._warm_up(conversation, prompt) if lasting else 0
+            else:
+                conversation.history = prompt.tokens
+                with self.conversations.turn(conversation):
+                    await generation.write(conversation.keep, ready, on_delta)
+        window = Window(session=view.state.id, version=view.state.version, as_of=view.state.as_of) if view else None
+        result = generation.result(window)
+        metrics.CHAT_TOKENS.labels("cached").inc(generation.cached or 0)
+        metrics.CHAT_TOKENS.labels("prompt").inc(len(prompt.tokens))
+        if lasting and request.limit != 0:
+            self._replied.append((conversation, request, result))
+            asyncio.get_running_loop().call_later(AFTER_REPLY_SECONDS, self._follow_replies)
+        return result
+
+    def _follow_replies(self) -> None:
+        while self._replied:
+            self._pre_position(*self._replied.pop(0))
+
+    def _pre_position(self, conversation: Conversation, request: ChatRequest, result: ChatResult) -> None:
+        """While the tool runs, computes the tokens that close this turn and open the next."""
+        if conversation.turns_under_way or conversation.ahead or conversation not in self.conversations:
+            return
+        with suppress(HeadstartError):
+            envelope = self._prompter.envelope(request, result.text, result.tool_calls)
+            stops = self._services.engine.model.stop_tokens
+            turn_ends = (length for length in range(len(envelope), 0, -1) if envelope[length - 1] in stops)
+            conversation.history = envelope[: next(turn_ends, len(envelope))]
+            if request.headstart.reuse == "ahead":
+                conversation.ahead = self._services.submit(Job(envelope, [], Priority.IDLE, conversation.keep_ahead()))
+
+    async def _warm_up(self, conversation: Conversation, prompt: ChatPrompt) -> int | None:
+        """Computes a whole prompt as background work, and keeps its ready distribution."""
+        *trunk, last = prompt.tokens
+        keep, capture = conversation.keep_ahead(with_text=True), Capture()
+        job = Job(tuple(trunk), [Branch((last,), max_tokens=1)], Priority.REFRESH, keep, writer=capture)
+        conversation.ahead, done = self._services.submit(job), asyncio.Event()
+        job.readings[0].add_done_callback(on_this_loop(lambda _: done.set()))
+        await done.wait()
+        # The real request, or any other, may have come meanwhile.
+        if conversation.ahead is job and not job.readings[0].cancelled():
+            with suppress(Skipped):
+                job.readings[0].result()
+                conversation.ready = None if capture.logits is None else (prompt.tokens, capture.logits)
+        return job.cached

@@ -1,0 +1,121 @@
+"""One reply of a chat, from its prompt to its last token."""
+
+import asyncio
+import uuid
+from collections.abc import AsyncGenerator
+from contextlib import aclosing
+
+from headstart.engine.jobs import Job, Keep, Priority
+from headstart.schemas import chat
+from headstart.schemas.mutations import OnDelta
+from headstart.sessions.chat.prompt import ChatPrompt
+from headstart.sessions.chat.prompt_lookup import Lookup
+from headstart.sessions.chat.reply import PART_OF_A_CHARACTER, Detokenizer, Reply
+from headstart.sessions.chat.sampling import Logits, Sampling, Step, Writer
+from headstart.sessions.prompt.branches import Branch, Tokens
+from headstart.worker.services import Services, on_this_loop
+
+# A job takes its cells up front. So a reply is written in rounds, and holds few more cells than it has used.
+ROUND_TOKENS = 128
+
+
+class Generation:
+    def __init__(self, request: chat.ChatRequest, prompt: ChatPrompt, services: Services) -> None:
+        self._request, self._prompt, self._services, self._model = (
+            request,
+            prompt.tokens,
+            services,
+            services.engine.model,
+        )
+        # The last token is only read, so it needs no place in the context.
+        room = self._model.max_context - len(prompt.tokens) + 1
+        self._limit = room if request.limit is None else min(room, request.limit)
+        self._reply = Reply(request.stop, {tool.function.name for tool in request.offered}, prompt.opening)
+        self._steps: asyncio.Queue[Step | None] = asyncio.Queue()
+        sampling = Sampling(
+            request.temperature, request.top_p, request.seed, request.top_logprobs if request.logprobs else None
+        )
+        lookup = Lookup(prompt.tokens) if request.headstart.prompt_lookup else None
+        self._send = on_this_loop(self._steps.put_nowait)
+        self._writer = Writer(sampling, self._send, lookup)
+        self._realm = uuid.uuid4().hex if request.headstart.reuse == "none" else ""
+        self._written: Tokens = ()
+        self._logprobs: list[chat.TokenLogprob] = []
+        self.cached: int | None = None
+
+    async def write(self, keep: Keep, ready: Logits | None, on_delta: OnDelta | None) -> None:
+        detokenizer, told = Detokenizer(self._model.tokenizer.decode), 0
+        async with aclosing(self._generate(keep, ready)) as steps:
+            async for step in steps:
+                text = ""
+                if step.token not in self._model.stop_tokens:
+                    text = self._reply.add(detokenizer.add(step.token))
+                    self._logprobs += [self._logprob(step)] if self._request.logprobs else []
+                if on_delta and (text or len(self._written) == 1):
+                    on_delta(chat.Delta(model=self._model.name, text=text, logprobs=self._logprobs[told:]))
+                    told = len(self._logprobs)
+                if self._reply.stopped:
+                    break
+        self._reply.add(detokenizer.rest())
+
+    def result(self, window: chat.Window | None = None) -> chat.ChatResult:
+        request, writer, written = self._request, self._writer, self._written
+        functions = self._reply.finish() if written else []
+        if isinstance(request.tool_choice, chat.NamedTool) or not request.parallel_tool_calls:
+            del functions[1:]
+        ended = self._reply.stopped or (written and written[-1] in self._model.stop_tokens)
+        return chat.ChatResult(
+            model=self._model.name,
+            text=self._reply.text,
+            tool_calls=[chat.ToolCall(id=f"call_{uuid.uuid4().hex[:24]}", function=each) for each in functions],
+            logprobs=self._logprobs,
+            finish_reason="tool_calls" if functions else "stop" if ended else "length",
+            usage=chat.ChatUsage(
+                prompt_tokens=len(self._prompt),
+                completion_tokens=len(written),
+                total_tokens=len(self._prompt) + len(written),
+                prompt_tokens_details=chat.PromptDetails(cached_tokens=self.cached or 0),
+                completion_tokens_details=chat.CompletionDetails(
+                    accepted_prediction_tokens=writer.accepted,
+                    rejected_prediction_tokens=writer.drafted - writer.accepted,
+                ),
+            ),
+            window=window,
+        )
+
+    async def _generate(self, keep: Keep, ready: Logits | None) -> AsyncGenerator[Step]:
+        if ready is not None:
+            self.cached = len(self._prompt)
+            self._writer.choose(ready)
+            self._send(None)
+            async for step in self._received():
+                yield step
+            # So that this token is on its way before a pass takes the cores.
+            await asyncio.sleep(0.001 * (len(self._written) < self._limit))
+        while len(self._written) < self._limit and self._model.stop_tokens.isdisjoint(self._written[-1:]):
+            *trunk, last = self._prompt + self._written
+            branch = Branch((last,), max_tokens=min(ROUND_TOKENS, self._limit - len(self._written)))
+            job = self._services.submit(Job(tuple(trunk), [branch], Priority.QUERY, keep, self._realm, self._writer))
+            job.readings[0].add_done_callback(lambda _: self._send(None))
+            try:
+                async for step in self._received():
+                    self.cached = job.cached if self.cached is None else self.cached
+                    yield step
+                job.readings[0].result()
+            finally:
+                job.cancel()
+
+    async def _received(self) -> AsyncGenerator[Step]:
+        while step := await self._steps.get():
+            self._written += (step.token,)
+            yield step
+
+    def _logprob(self, step: Step) -> chat.TokenLogprob:
+        def likelihood(token: int, logprob: float) -> chat.Likelihood:
+            text = self._model.tokenizer.decode([token])
+            return chat.Likelihood(
+                token=text, logprob=logprob, bytes=None if PART_OF_A_CHARACTER in text else list(text.encode())
+            )
+
+        top = [likelihood(*each) for each in step.top]
+        return chat.TokenLogprob(**dict(likelihood(step.token, step.logprob)), top_logprobs=top)

@@ -1,0 +1,95 @@
+"""The conversations whose cells a worker keeps. Clients send their whole history, so none holds any state of record."""
+
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+from headstart.engine.engine import Engine
+from headstart.engine.jobs import Job, Keep
+from headstart.sessions.chat.sampling import Logits
+from headstart.sessions.prompt.branches import Tokens
+
+MAX_CONVERSATIONS = 1024
+# Each is as long as the vocabulary.
+MAX_READY = 64
+
+
+@dataclass(eq=False)
+class Conversation:
+    pin: str | None
+    history: Tokens
+    """What its next prompt should start with."""
+    used_at: float = 0
+    turns_under_way: int = 0
+    ahead: Job | None = None
+    ready: tuple[Tokens, Logits] | None = None
+    """A prompt that was sent early, and the distribution of its first token."""
+
+    @property
+    def keep(self) -> Keep:
+        return Keep(self, spare=self.pin is None, with_text=True)
+
+    def keep_ahead(self, *, with_text: bool = False) -> Keep:
+        return Keep((self, "ahead"), spare=True, with_text=with_text)
+
+    def invalidate(self) -> None:
+        if self.ahead:
+            self.ahead.cancel()
+        self.ahead = self.ready = None
+
+
+class Conversations:
+    def __init__(self, engine: Engine, lifetime: float) -> None:
+        self._engine, self._lifetime = engine, lifetime
+        self._held: dict[Conversation, None] = {}  # least recently used first
+
+    def __contains__(self, conversation: Conversation) -> bool:
+        return conversation in self._held
+
+    def find(self, pin: str | None, prompt: Tokens) -> Conversation:
+        """With no pin, it is the one that the prompt continues. A wrong guess can cost time, never change a token."""
+        candidates = (each for each in self._held if each.pin == pin and (pin or _continues(prompt, each)))
+        found = max(candidates, key=lambda each: len(each.history), default=None) or Conversation(pin, prompt)
+        self._touch(found)
+        for extra in [each for each in self._held if each.ready][: -MAX_READY + 1]:
+            extra.ready = None
+        for extra in list(self._held)[:-MAX_CONVERSATIONS]:
+            self._let_go_if_quiet(extra)
+        return found
+
+    @contextmanager
+    def turn(self, conversation: Conversation) -> Iterator[None]:
+        conversation.turns_under_way += 1
+        try:
+            yield
+        finally:
+            conversation.turns_under_way -= 1
+            if conversation in self._held:
+                self._touch(conversation)
+            else:
+                self._free(conversation)
+
+    async def expire(self) -> None:
+        for conversation in [each for each in self._held if time.monotonic() - each.used_at > self._lifetime]:
+            self._let_go_if_quiet(conversation)
+
+    def _touch(self, conversation: Conversation) -> None:
+        self._held.pop(conversation, None)
+        self._held[conversation], conversation.used_at = None, time.monotonic()
+
+    def _let_go_if_quiet(self, conversation: Conversation) -> None:
+        if not conversation.turns_under_way:
+            del self._held[conversation]
+            self._free(conversation)
+
+    def _free(self, conversation: Conversation) -> None:
+        conversation.invalidate()
+        for keep in (conversation.keep, conversation.keep_ahead()):
+            self._engine.forget(keep.key)
+
+
+def _continues(prompt: Tokens, conversation: Conversation) -> bool:
+    history = conversation.history
+    ends_alike = prompt[max(0, len(history) - 16) : len(history)] == history[-16:]
+    return ends_alike and not conversation.turns_under_way and prompt[: len(history)] == history

@@ -1,0 +1,143 @@
+"""Answers a query that the gateway could not serve from the store: the fall-through."""
+
+import asyncio
+import time
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+from headstart.engine.jobs import Job, Priority
+from headstart.engine.model.loader import Model
+from headstart.infra.ready_answers import ready_answer
+from headstart.schemas.answers import Answer, Path
+from headstart.schemas.errors import NotReady, Unavailable
+from headstart.schemas.mutations import OnText
+from headstart.schemas.queries import Query, Question
+from headstart.sessions.answers import precomputed
+from headstart.sessions.chat.reply import Detokenizer
+from headstart.sessions.chat.sampling import Step, Writer
+from headstart.sessions.prompt.branches import Branch, Reading
+from headstart.sessions.state import window
+from headstart.worker.services import Services, on_this_loop
+from headstart.worker.session import OwnedSession, View
+
+MAX_CACHED_PER_VERSION = 256
+CROWD_SECONDS = 2
+
+
+async def answer(session: OwnedSession, query: Query, services: Services, on_text: OnText | None) -> Answer:
+    session.want()
+    while not precomputed.far_enough(query, (view := session.view).state.version, view.state.as_of):
+        await session.news.wait()
+    precomputed.check_age(query, view.state.as_of)
+    branch = view.interpreter.branch(view.state, query)
+
+    async def look_in_store() -> Answer | None:
+        return await ready_answer(
+            services.store, view.state.id, query, lambda _, version, field: session.served(version, field)
+        )
+
+    news, coming = session.news, _is_coming(session, view, query)
+    if found := await look_in_store():
+        return found
+    if query.mode == "ready":
+        raise NotReady(f"no answer to this query is ready for version {view.state.version}; try mode 'auto'")
+    if coming and services.queue_is_full:
+        # A crowd that asks straight after a commit needs no place in the queue, only a moment.
+        with suppress(TimeoutError):
+            async with asyncio.timeout(CROWD_SECONDS):
+                while not (found := await look_in_store()):
+                    await news.wait()
+                    news = session.news
+                return found
+    job = _job(session, view, query, branch)
+    if on_text:
+        job.writer = Writer(on_step=on_this_loop(_TextStream(services.engine.model, on_text).add))
+    with services.place_in_queue():
+        reading = asyncio.wrap_future(services.submit(job).readings[0])
+        try:
+            # Straight after a commit, the pre-position that is under way may get there first.
+            while coming and not on_text and not await _before(reading, news):
+                news = session.news
+                if found := await look_in_store():
+                    return found
+            await reading
+        finally:
+            reading.cancel()
+            job.cancel()
+    result = _finish(session, view, query, job)
+    if precomputed.may_be_ready(query):
+        await _remember(session, view, query, result, services)
+    return result
+
+
+def _is_coming(session: OwnedSession, view: View, query: Query) -> bool:
+    """Whether a pre-position that is under way may answer it. Free text is published later than the rest."""
+    standing = any(query.question == each.question for each in view.state.standing.values())
+    trend = session.published < view.state.version and view.interpreter.is_trend(view.state, query)
+    return precomputed.may_be_ready(query) and (standing or (trend and query.mode == "auto"))
+
+
+async def _remember(session: OwnedSession, view: View, query: Query, result: Answer, services: Services) -> None:
+    """Counts the question towards promotion, and keeps its answer for as long as its version lasts."""
+    if view.interpreter.is_trend(view.state, query):
+        field, question = precomputed.TREND_FIELD, Question()
+    else:
+        field, question = precomputed.asked_field(query), query
+    session.demand.asked(field, question, time.monotonic())
+    if view.state.profile.speculation.cache and len(session.cached) < MAX_CACHED_PER_VERSION:
+        session.cached.add(field)
+        stored = result.model_copy(update={"path": "standing"}).model_dump_json()
+        with suppress(Unavailable):
+            await services.store.remember(session.lease, result.version, field, stored)
+
+
+def _job(session: OwnedSession, view: View, query: Query, branch: Branch) -> Job:
+    if query.mode == "cold":
+        layout, bars = view.interpreter.layout, window.visible(view.state)
+        anew = replace(branch, tokens=layout.summary(bars) + branch.tokens)
+        return Job(layout.records(bars, window.headlines_beside(bars, view.state)), [anew], Priority.QUERY)
+    return Job(view.trunk, [branch], Priority.QUERY, session.keep(view))
+
+
+def _finish(session: OwnedSession, view: View, query: Query, job: Job) -> Answer:
+    reading = job.readings[0].result()
+    path: Path = "resume" if job.resumed and query.mode != "cold" else "cold"
+    if path == "resume":
+        session.consume(view.state.version)
+    result = view.interpreter.answer(view.state, query, reading, path)
+    result.latest_version = session.newest_version
+    if query.explain:
+        result.prompt_token_ids = [*job.trunk, *job.branches[0].tokens]
+        result.prompt = view.interpreter.layout.decode(result.prompt_token_ids)
+        result.top_logits = reading.top_logits
+    return result
+
+
+async def _before(reading: asyncio.Future[Reading], news: asyncio.Event) -> bool:
+    """Waits for either, and says whether the reading is done."""
+    waiting: asyncio.Future[Any] = asyncio.ensure_future(news.wait())
+    try:
+        await asyncio.wait([reading, waiting], return_when=asyncio.FIRST_COMPLETED)
+    finally:
+        waiting.cancel()
+    return reading.done()
+
+
+class _TextStream:
+    """Passes on text as it settles, without the white space around it."""
+
+    def __init__(self, model: Model, on_text: OnText) -> None:
+        self._detokenizer, self._stop_tokens, self._on_text = (
+            Detokenizer(model.tokenizer.decode),
+            model.stop_tokens,
+            on_text,
+        )
+        self._text, self._sent = "", 0
+
+    def add(self, step: Step) -> None:
+        if step.token not in self._stop_tokens:
+            self._text += self._detokenizer.add(step.token)
+            if unsent := self._text.strip()[self._sent :]:
+                self._on_text(unsent)
+                self._sent += len(unsent)

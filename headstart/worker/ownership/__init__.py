@@ -1,0 +1,1 @@
+"""Which sessions this worker owns."""

@@ -1,0 +1,34 @@
+"""This worker among the others."""
+
+from headstart.infra.store.base import Store
+from headstart.schemas.sessions import Checkpoint
+from headstart.schemas.workers import WorkerInfo
+from headstart.sessions.state import placement
+
+# With Kafka's session timeout, it is how long a dead worker's sessions are out of reach.
+LEASE_SECONDS = 6
+
+
+class Peers:
+    def __init__(self, me: WorkerInfo, store: Store) -> None:
+        self.me, self._store = me, store
+        self.standing_down = False
+        self._others: list[WorkerInfo] = []
+
+    async def report(self, partitions: frozenset[str], *, alive: bool) -> None:
+        """A worker that is stopping, or whose engine is stuck, stands down, if another can take its sessions."""
+        self.me = self.me.model_copy(update={"partitions": partitions})
+        self._others = [worker for worker in await self._store.workers() if worker.address != self.me.address]
+        self.standing_down = not alive and bool(self._others)
+        await self._store.announce(self.me, 0 if self.standing_down else LEASE_SECONDS)
+
+    async def withdraw(self) -> None:
+        await self._store.announce(self.me, 0)
+
+    def should_adopt(self, tenant: str, state: Checkpoint) -> bool:
+        return not self.standing_down and placement.place(tenant, state, [self.me, *self._others]) is self.me
+
+    def should_hand_over(self, tenant: str, state: Checkpoint) -> bool:
+        """Only to the worker that reads its prices. Any other move would throw its cells away for nothing."""
+        readers = placement.readers(tenant, state, [self.me, *self._others])
+        return self.standing_down or (bool(readers) and readers[0] is not self.me)

@@ -1,0 +1,1 @@
+"""Computing answers before they are asked for."""

@@ -1,0 +1,51 @@
+"""Re-asks a sample of the certified gate's answers on the full path, and shuts the gate if they are too often wrong."""
+
+import logging
+from contextlib import suppress
+
+from headstart.engine.jobs import Priority, Skipped
+from headstart.infra import calibrations, metrics
+from headstart.schemas.answers import PrePosition
+from headstart.schemas.errors import HeadstartError
+from headstart.schemas.queries import Question
+from headstart.sessions.labels import rules
+from headstart.worker.services import Services
+from headstart.worker.session import View
+
+log = logging.getLogger(__name__)
+
+
+def due(view: View, ready: PrePosition, last_audited: int) -> bool:
+    """By the count of records alone. The default spacing keeps audited windows apart, as certified ones were."""
+    profile = view.state.profile
+    every = profile.window if profile.gate.audit_every is None else profile.gate.audit_every
+    return ready.risk_bound is not None and 0 < every <= view.state.records - last_audited
+
+
+async def audit(services: Services, view: View, ready: PrePosition) -> None:
+    calibration, profile = view.interpreter.calibration, view.state.profile
+    if calibration is None or ready.risk_bound is None:
+        return
+    # Labels that came from a file cannot be known for new windows, so only disagreement is audited then.
+    label = rules.label("trend", view.state.bars, profile) if calibration.labels == "trend" else None
+    # An audit that cannot be made is not owed: the next one will do.
+    with suppress(Skipped, HeadstartError):
+        full_path = await services.compute(view, Question(), Priority.IDLE)
+        disagreed = full_path.answer != ready.answer
+        wrong = label is not None and profile.trend_choices[label] != ready.answer
+        metrics.AUDITS.labels("wrong" if wrong else "disagreed" if disagreed else "passed").inc()
+        async with services.audit_lock:
+            evidence = await calibrations.evidence(calibration, services.store)
+            evidence = evidence.after(ready.risk_bound, disagreed=disagreed, wrong=wrong)
+            await calibrations.save_evidence(calibration, evidence, services.store)
+        if evidence.exceeded:
+            reason = (
+                f"the audit found the certified risk of {ready.risk_bound * 100:g}% exceeded: of {evidence.audits} "
+                f"answers, {evidence.errors} were wrong and {evidence.disagreements} disagreed with the full path"
+            )
+            await calibrations.shut_gate(calibration, reason, services.store)
+            log.error(
+                "shutting the gate of calibration %s until it is calibrated again: %s",
+                calibration.key,
+                reason,
+            )

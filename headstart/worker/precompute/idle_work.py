@@ -1,0 +1,64 @@
+"""What a session does with the engine's idle time, once its answers are published."""
+
+import asyncio
+import time
+from contextlib import suppress
+
+from headstart.engine.jobs import Job, Keep, Priority, Skipped
+from headstart.schemas.answers import PrePosition
+from headstart.schemas.errors import HeadstartError
+from headstart.schemas.queries import Question
+from headstart.sessions.answers.precomputed import TREND_FIELD
+from headstart.sessions.state import window
+from headstart.worker.precompute import auditor
+from headstart.worker.services import Services
+from headstart.worker.session import OwnedSession, View
+
+
+class IdleWork:
+    def __init__(self, session: OwnedSession, services: Services) -> None:
+        self._session, self._services = session, services
+        self._for_one_version: list[Job | asyncio.Task[None]] = []
+        self._ahead_key = session, "after the next hop"
+        self._audit: asyncio.Task[None] | None = None
+        self._last_audited = session.view.state.records
+
+    def start(self, view: View, ready: PrePosition | None, *, has_trend: bool) -> None:
+        state = view.state
+        if ready and auditor.due(view, ready, self._last_audited) and (not self._audit or self._audit.done()):
+            self._last_audited = state.records
+            self._audit = asyncio.create_task(auditor.audit(self._services, view, ready))
+        if state.version != self._session.view.state.version:
+            return
+        for field, question in self._session.demand.promoted(state.profile.speculation, time.monotonic()).items():
+            if not (field == TREND_FIELD and has_trend):
+                self._for_one_version.append(asyncio.create_task(self._answer_ahead(view, field, question)))
+        self._build_next_window(view)
+
+    def outdate(self) -> None:
+        """An audit goes on: it is about the answer that was served, whatever came after."""
+        while self._for_one_version:
+            self._for_one_version.pop().cancel()
+
+    def close(self) -> None:
+        self.outdate()
+        if self._audit:
+            self._audit.cancel()
+        self._services.engine.forget(self._ahead_key)
+
+    async def _answer_ahead(self, view: View, field: str, question: Question) -> None:
+        """A promoted question that cannot be computed now is computed when it is asked."""
+        with suppress(Skipped, HeadstartError):
+            answer = await self._services.compute(view, question, Priority.IDLE)
+            await self._services.store.remember(self._session.lease, answer.version, field, answer.model_dump_json())
+
+    def _build_next_window(self, view: View) -> None:
+        """Every position changes at a hop. Computing that window ahead keeps the hop from being a spike."""
+        if bars := window.after_next_hop(view.state):
+            job = Job(
+                view.interpreter.layout.records(bars, window.headlines_beside(bars, view.state)),
+                [],
+                Priority.IDLE,
+                Keep(self._ahead_key, view.state.version),
+            )
+            self._for_one_version.append(self._services.submit(job))

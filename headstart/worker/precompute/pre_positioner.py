@@ -1,0 +1,158 @@
+"""Keeps one session's answers ready: the paper's Algorithm 1, run after every commit."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Mapping
+from concurrent.futures import Future
+
+from headstart.engine.jobs import Job, Priority, Skipped
+from headstart.infra import metrics
+from headstart.infra.background import repeat
+from headstart.schemas.answers import PrePosition
+from headstart.schemas.errors import TooLong
+from headstart.schemas.queries import Question
+from headstart.sessions.prompt.branches import Branch, Reading, Tokens, shared_length
+from headstart.sessions.state import window
+from headstart.worker.precompute.idle_work import IdleWork
+from headstart.worker.precompute.publisher import Publisher
+from headstart.worker.precompute.refresh_queue import Turn
+from headstart.worker.services import Services
+from headstart.worker.session import OwnedSession, View
+
+log = logging.getLogger(__name__)
+
+RETRY_SECONDS = 1
+
+# A branch goes by its standing query's name, and the header by None.
+Unread = Mapping[str | None, Future[Reading]]
+
+
+class PrePositioner:
+    """Free text takes a pass for each token. It is finished on the side, so that it holds up no later header."""
+
+    def __init__(self, session: OwnedSession, services: Services) -> None:
+        self._session, self._services = session, services
+        self._publisher, self._idle_work = Publisher(session, services), IdleWork(session, services)
+        self._writing: asyncio.Task[None] | None = None
+        self._ready: PrePosition | None = None
+        # The newest version that got so far.
+        self._completed = self._fell_through = self._skipped = 0
+        self._trunk: Tokens = ()
+        self._too_long: set[str] = set()
+
+    async def run(self) -> None:
+        try:
+            await repeat(f"pre-positioning {self._session.lease.session!r}", self._keep_up, RETRY_SECONDS)
+        finally:
+            if self._writing:
+                self._writing.cancel()
+            self._idle_work.close()
+            self._services.engine.forget(self._session)
+
+    async def _keep_up(self) -> None:
+        """Always takes the newest version, so a feed that outruns the model builds up no backlog."""
+        while True:
+            view = self._session.view
+            try:
+                if self._writing and self._writing.done():
+                    finished, self._writing = self._writing, None
+                    finished.result()
+                if self._owes_answers(view):
+                    await self._take_turn()
+                elif not await self._fall_through_if_watched(view):
+                    await self._session.news.wait()
+            except Skipped:
+                return self._note_skip(view)
+
+    async def _take_turn(self) -> None:
+        session = self._session
+        if session.view.state.version != session.published:
+            self._idle_work.outdate()
+        wanted = self._services.audience.watching(session.view.state) or session.demand.asked_lately(time.monotonic())
+        async with self._services.turns.take(wanted=wanted) as turn:
+            if self._owes_answers(view := session.view):
+                await self.pre_position(view, turn)
+
+    async def pre_position(self, view: View, turn: Turn) -> None:
+        """One job holds the new records, the summary, the header and every standing query."""
+        version, branches = view.state.version, self._branches(view)
+        new = version != self._session.published
+        quick = {name: branch for name, branch in branches.items() if not branch.max_tokens and new}
+        texts = {name: branch for name, branch in branches.items() if branch.max_tokens}
+        starting = {} if self._writing else texts
+        job = Job(view.trunk, [*quick.values(), *starting.values()], Priority.REFRESH, self._session.keep(view))
+        turn.weigh(len(job.trunk) - shared_length(job.trunk, self._trunk) + job.branch_cells)
+        self._trunk = job.trunk
+        if job.branches:
+            self._services.submit(job)
+        unread = dict(zip(quick | starting, job.readings, strict=True))
+        try:
+            readings = await _read({name: unread.pop(name) for name in quick})
+            turn.weigh(0)
+            ready = await self._publisher.readings(view, readings, complete=not texts)
+        except BaseException:
+            job.cancel()
+            raise
+        if starting:
+            self._writing = asyncio.create_task(self._finish_texts(view, unread))
+            self._writing.add_done_callback(lambda _: job.cancel())
+            self._writing.add_done_callback(lambda _: self._session.announce())
+        elif not texts:
+            self._completed = version
+        if new:
+            self._session.published, self._ready = version, ready
+            has_trend = await self._fall_through_if_watched(view) or bool(ready and ready.fired)
+            self._idle_work.start(view, ready, has_trend=has_trend)
+
+    async def _finish_texts(self, view: View, unread: Unread) -> None:
+        await self._publisher.readings(view, await _read(unread), complete=True)
+        self._completed = view.state.version
+
+    def _owes_answers(self, view: View) -> bool:
+        state, demand, now = view.state, self._session.demand, time.monotonic()
+        if self._services.audience.watching(state):
+            demand.wanted(now)
+        if not state.exists or demand.paused(state.profile.speculation, now):
+            return False
+        return state.version != self._session.published or (state.version != self._completed and not self._writing)
+
+    def _branches(self, view: View) -> dict[str | None, Branch]:
+        """A standing query that has outgrown the context or the pool is left out, and spoils no other answer."""
+        state, interpreter = view.state, view.interpreter
+        branches: dict[str | None, Branch] = {}
+        if len(state.bars) >= window.MIN_TREND_BARS:
+            branches[None] = interpreter.layout.header
+        for name, query in state.standing.items():
+            if interpreter.can_answer(state, query):
+                branch = interpreter.branch(state, query)
+                try:
+                    self._services.engine.check_fits(view.trunk, [*branches.values(), branch])
+                    branches[name] = branch
+                except TooLong as error:
+                    if name not in self._too_long:
+                        log.warning("standing query %r of session %r is left out: %s", name, state.id, error)
+                    self._too_long.add(name)
+        return branches
+
+    async def _fall_through_if_watched(self, view: View) -> bool:
+        """A watcher asks nothing, so where the gate stayed shut its trend has to be computed for it."""
+        version, ready = view.state.version, self._ready
+        owed = ready and ready.version == version != self._fell_through and not ready.fired
+        if not owed or not self._services.audience.watching(view.state):
+            return False
+        answer = await self._services.compute(view, Question(), Priority.REFRESH, self._session.keep(view))
+        await self._publisher.trend(view, answer)
+        self._fell_through = version
+        return True
+
+    def _note_skip(self, view: View) -> None:
+        if not self._skipped:
+            log.warning("cells are short, so session %r is not pre-positioned: raise --pool-mb", view.state.id)
+        if view.state.version != self._skipped:
+            metrics.PRE_POSITIONS.labels("skipped").inc()
+        self._skipped = view.state.version
+
+
+async def _read(unread: Unread) -> dict[str | None, Reading]:
+    return {name: await asyncio.wrap_future(reading) for name, reading in unread.items()}

@@ -1,0 +1,51 @@
+"""Who is watching this worker's sessions, and getting events to them."""
+
+import math
+import time
+from collections.abc import Callable, Sequence
+
+from headstart.infra.store.bus import Bus
+from headstart.schemas.events import SessionEvent
+from headstart.schemas.sessions import Checkpoint
+from headstart.schemas.usage import UsageNote
+
+# How long one note from a gateway holds. Listeners repeat theirs every 2 seconds.
+WATCH_SECONDS = 5
+POLL_SECONDS = 60
+
+Output = Callable[[SessionEvent], None]
+OutputOf = Callable[[str], Output | None]
+"""Gives what takes the events for a subscription's output topic, if it has one."""
+
+
+class Audience:
+    def __init__(self, bus: Bus, output_of: OutputOf) -> None:
+        self._bus, self._output_of = bus, output_of
+        self._until: dict[tuple[str | None, bool], float] = {}  # by session, or None for all, and by `listening`
+
+    def take(self, note: UsageNote) -> None:
+        now = time.monotonic()
+        self._until = {key: until for key, until in self._until.items() if until > now}
+        for session_id in [None] if note.all_watched else note.watched:
+            self._until[session_id, note.listening] = now + (WATCH_SECONDS if note.listening else POLL_SECONDS)
+
+    def listening(self, state: Checkpoint) -> bool:
+        """Whether every answer reaches someone."""
+        return self._noted(state.id, listening=True) or bool(self._outputs(state))
+
+    def watching(self, state: Checkpoint) -> bool:
+        """Listening, or polling for the answers."""
+        return self.listening(state) or self._noted(state.id, listening=False)
+
+    async def tell(self, state: Checkpoint, events: Sequence[SessionEvent]) -> None:
+        for output in self._outputs(state):
+            for event in events:
+                output(event)
+        if events:
+            await self._bus.append_events([event.model_dump_json() for event in events])
+
+    def _noted(self, session_id: str, *, listening: bool) -> bool:
+        return any(self._until.get((key, listening), -math.inf) > time.monotonic() for key in (session_id, None))
+
+    def _outputs(self, state: Checkpoint) -> list[Output]:
+        return [output for name in state.templates if (output := self._output_of(name))]

@@ -1,0 +1,81 @@
+"""Serves queries from the answers that were computed ahead."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Iterator, Sequence
+from typing import TypeVar
+
+from headstart.infra.store.base import Snapshot, Store
+from headstart.schemas.answers import Answer, PrePosition
+from headstart.schemas.errors import TimedOut
+from headstart.schemas.events import NamedAnswer
+from headstart.schemas.queries import Query
+from headstart.sessions.answers import precomputed
+
+T = TypeVar("T")
+OnHit = Callable[[str, int, str], object]
+"""Is told the session, the version and the field that were served."""
+
+
+async def ready_answer(store: Store, session_id: str, query: Query, on_hit: OnHit) -> Answer | None:
+    """None sends the query on to the engine."""
+    if not precomputed.may_be_ready(query) or not (found := await look_up(store, session_id, query)):
+        return None
+    field, answer = found
+    on_hit(session_id, answer.version, field)
+    return answer
+
+
+async def look_up(store: Store, session_id: str, query: Query) -> tuple[str, Answer] | None:
+    """The field and its answer. One read of the store, unless `max_lag` calls for a second."""
+    fields = precomputed.fields_for(query)
+
+    async def look() -> tuple[str, Answer] | None:
+        found = pick(query, fields, await store.ready(session_id, fields), None)
+        if not found and query.max_lag:
+            snapshot = await store.snapshot(session_id)
+            found = pick(query, fields, [snapshot.latest.get(field) for field in fields], snapshot.version)
+        return found
+
+    return await in_time(query, look())
+
+
+async def in_time(query: Query, work: Awaitable[T]) -> T:
+    try:
+        async with asyncio.timeout(query.timeout_ms / 1000):
+            return await work
+    except TimeoutError:
+        raise TimedOut.after(query.timeout_ms) from None
+
+
+def named_answers(snapshot: Snapshot, max_lag: int = 0) -> Iterator[NamedAnswer]:
+    """A session's trend and its standing answers, as far as they are ready."""
+    for name, asked in [(None, Query()), *sorted(snapshot.checkpoint.standing.items())]:
+        query = Query(**dict(asked) | {"max_lag": max_lag, "mode": "exact" if name else "auto"})
+        fields = precomputed.fields_for(query)
+        if found := pick(query, fields, [snapshot.latest.get(field) for field in fields], snapshot.version):
+            yield NamedAnswer(name=name, **dict(found[1]))
+
+
+def pick(
+    query: Query, fields: Sequence[str], stored: Sequence[str | None], latest_version: int | None
+) -> tuple[str, Answer] | None:
+    for field, answer in _candidates(query, fields, stored):
+        answer.latest_version = latest_version or answer.version
+        if precomputed.acceptable(query, answer):
+            return field, answer
+    return None
+
+
+def _candidates(query: Query, fields: Sequence[str], stored: Sequence[str | None]) -> Iterator[tuple[str, Answer]]:
+    """A registered question's answer is exact, so it comes before the gate's."""
+    standing, header, trend, asked = stored
+    if standing:
+        yield fields[0], Answer.model_validate_json(standing)
+    if header:
+        ready = PrePosition.model_validate_json(header)
+        if fast := precomputed.fast_answer(query, ready):
+            yield precomputed.HEADER_FIELD, fast
+        if trend and precomputed.asks_for_trend(query, ready):
+            yield precomputed.TREND_FIELD, Answer.model_validate_json(trend)
+    if asked:
+        yield fields[-1], Answer.model_validate_json(asked)

@@ -1,0 +1,43 @@
+"""Events as a Redis stream, and notes of usage on a channel."""
+
+from collections.abc import AsyncIterator, Sequence
+
+from headstart.infra.store.bus import EVENTS_KEPT, WAIT_SECONDS, Bus
+from headstart.infra.store.redis.connection import Link, reaching_redis
+
+
+class RedisBus(Bus):
+    def __init__(self, link: Link, prefix: str) -> None:
+        self._redis, self._events, self._usage = link.client, f"{prefix}:events", f"{prefix}:usage"
+
+    async def append_events(self, events: Sequence[str]) -> None:
+        pipeline = self._redis.pipeline(transaction=False)
+        for event in events:
+            # With the time part of the id fixed at 0, Redis counts 1, 2, 3 in the other.
+            pipeline.xadd(self._events, {"event": event}, id="0-*", maxlen=EVENTS_KEPT)
+        with reaching_redis():
+            await pipeline.execute()
+
+    async def events_after(self, number: int, *, wait: bool) -> list[tuple[int, str]]:
+        with reaching_redis():
+            entries = await self._redis.xrange(self._events, f"0-{number}")
+            if entries and entries[0][0] == f"0-{number}":
+                del entries[0]
+            elif number and not entries:
+                number, entries = 0, await self._redis.xrange(self._events)
+            after = {self._events: f"0-{number}"}
+            if wait and not entries and await self._redis.xread(after, 1, WAIT_SECONDS * 1000):
+                entries = await self._redis.xrange(self._events, f"0-{number + 1}")
+        return [(int(entry_id.removeprefix("0-")), fields["event"]) for entry_id, fields in entries]
+
+    async def send_usage(self, note: str) -> None:
+        with reaching_redis():
+            await self._redis.publish(self._usage, note)
+
+    async def usage_notes(self) -> AsyncIterator[str]:
+        with reaching_redis():
+            async with self._redis.pubsub(ignore_subscribe_messages=True) as channel:
+                await channel.subscribe(self._usage)
+                while True:
+                    if message := await channel.get_message(timeout=WAIT_SECONDS):
+                        yield message["data"]

@@ -1,0 +1,71 @@
+"""Notices that Redis may have lost writes, and starts a new era above all versions and epochs from before.
+
+There are two signs. The era's own key is gone or has gone back, as after a flush. Or a server is new, and either
+was a replica or does not write everything to disk.
+"""
+
+import asyncio
+import logging
+import time
+import uuid
+from typing import Literal
+
+from headstart.infra.store.redis.connection import Link, reaching_redis
+from headstart.schemas.base import Schema, restored
+
+log = logging.getLogger(__name__)
+
+# Far more than a session's commits in one era can be ahead of a slow clock.
+LEAST_STEP = 10**9
+
+
+class _Era(Schema):
+    format: Literal[1] = 1
+    """That of all of headstart's keys."""
+    id: str
+    floor: int
+    servers: frozenset[str]
+
+
+class EraWatch:
+    def __init__(self, link: Link, key: str) -> None:
+        self._link, self._key, self._shared = link, key, link.script("shared.lua")
+        self._known: _Era | None = None
+        self._lock = asyncio.Lock()
+
+    @property
+    def floor(self) -> int:
+        return self._known.floor if self._known else 0
+
+    async def check(self) -> None:
+        async with self._lock:
+            with reaching_redis():
+                while not await self._agree():
+                    pass
+
+    async def _agree(self) -> bool:
+        """False if another process wrote the era meanwhile."""
+        stored = await self._link.client.get(self._key)
+        found = restored(_Era, stored, "the data in this Redis") if stored else None
+        era = await self._judge(found)
+        if era != found and not await self._shared([self._key], ["swap", stored or "", era.model_dump_json()]):
+            return False
+        if self._known and era.floor != self._known.floor:
+            log.error("Redis may have lost writes: versions go on from %d, and Kafka is read again", era.floor)
+        self._known = era
+        return True
+
+    async def _judge(self, found: _Era | None) -> _Era:
+        known, servers = self._known, [server async for server in self._link.servers()]
+        run_ids = frozenset(server.run_id for server in servers)
+        lost = bool(known and (not found or (found.id != known.id and found.floor <= known.floor)))
+        if found and not lost:
+            new = [server for server in servers if server.run_id not in found.servers]
+            if not new:
+                return found
+            if not any([server.promoted or await server.risky_settings() != [] for server in new]):
+                return found.model_copy(update={"servers": run_ids})
+        before = [era.floor + LEAST_STEP for era in (known, found) if era]
+        # In microseconds, which JavaScript and Lua still count exactly.
+        floor = max(time.time_ns() // 1000, *before) if before else 0
+        return _Era(id=uuid.uuid4().hex, floor=floor, servers=run_ids)

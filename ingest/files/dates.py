@@ -1,0 +1,115 @@
+"""Calendar dates in any spelling. Whether the day or the month comes first is decided for all of them at once."""
+
+import re
+import unicodedata
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from datetime import date, timedelta
+from itertools import pairwise
+
+from headstart.ingest.files.context import Reading
+
+# How each month's name starts in English, German, French, Spanish, Portuguese, Italian, Dutch and Russian.
+MONTHS = (
+    "jan|ene|gen|янв",
+    "feb|fev|фев",
+    "mar|mrz|mrt|maa|mae|мар",
+    "apr|avr|abr|апр",
+    "may|mai|mag|mei|ма[ия]",
+    "jun|juin|giu|июн",
+    "jul|juil|lug|июл",
+    "aug|aou|ago|авг",
+    "sep|set|сен",
+    "oct|okt|out|ott|окт",
+    "nov|ноя",
+    "dec|dez|dic|дек",
+)
+FILLERS = re.compile(r"st|nd|rd|th|de|of|at|(mon|tue|wed|thu|fri|sat|sun)\w*|mo|di|mi|do|fr|sa|so|[年月日년월일г]")
+# As in POSIX, 69 to 99 are in the 1900s.
+CENTURY_PIVOT = 69
+YEARS = range(1700, 2200)
+# A spreadsheet counts days from here. Only 1927 to 2099 are taken for such counts.
+DAY_ZERO, DAY_COUNTS = date(1899, 12, 30), range(10_000, 73_051)
+FLAGS = "give --dayfirst or --monthfirst"
+
+
+def parse_dates(first_lines: Mapping[str, int], reading: Reading) -> list[date]:
+    """Takes a column's distinct dates, in the file's order, each with the line where it first stands."""
+    both = {text: _readings(text) for text in first_lines}
+    wanted = reading.hints.dayfirst
+    for text, (day_first, month_first) in both.items():
+        if not (day_first or month_first):
+            raise reading.refusal(f"time: {text!r:.40} is not a date", first_lines[text])
+    proofs = [next((text for text, pair in both.items() if not pair[other]), None) for other in (1, 0)]
+    if wanted is not None and (against := proofs[wanted]):
+        raise reading.refusal(f"time: {against!r} does not have the {_first(wanted)} first", first_lines[against])
+    if proofs[0] and proofs[1]:
+        conflict = f"{proofs[0]!r} has the day first, but {proofs[1]!r} on line {first_lines[proofs[1]]} the month"
+        raise reading.refusal(f"time: {conflict}", first_lines[proofs[0]])
+    by_day, by_month = ([pair[side] or date.min for pair in both.values()] for side in (0, 1))
+    if by_day == by_month:
+        return by_day
+    if wanted is None:
+        doubtful = next(text for text, pair in both.items() if pair[0] != pair[1])
+        proven = (bool(proofs[0]), f"{proofs[0] or proofs[1]!r} shows") if any(proofs) else None
+        if not (found := proven or _likelier(doubtful, by_day, by_month)):
+            question = f"is {doubtful!r} {both[doubtful][0]} or {both[doubtful][1]}? Nothing in the file says: {FLAGS}"
+            raise reading.refusal(f"time: {question}", first_lines[doubtful])
+        wanted = found[0]
+        reading.note(f"dates have the {_first(wanted)} first, as {found[1]}")
+    return by_day if wanted else by_month
+
+
+def _first(day_first: bool) -> str:
+    return "day" if day_first else "month"
+
+
+def _likelier(example: str, by_day: Sequence[date], by_month: Sequence[date]) -> tuple[bool, str] | None:
+    if "." in example:
+        return True, "dates with dots have"
+    if _in_order(by_day) != _in_order(by_month):
+        return _in_order(by_day), "only then are they in order"
+    for day_first, dates in ((True, by_day), (False, by_month)):
+        if {each.day for each in dates} == {1} and len(set(dates)) > len(MONTHS):
+            return day_first, "they are then the first of each month"
+    return None
+
+
+def _in_order(dates: Sequence[date]) -> bool:
+    return len({earlier < later for earlier, later in pairwise(dates) if earlier != later}) < 2
+
+
+def _readings(text: str) -> tuple[date | None, date | None]:
+    """With the day first, and with the month first. They are the same where the spelling leaves no choice."""
+    letters = "".join(c for c in unicodedata.normalize("NFKD", text.casefold()) if not unicodedata.combining(c))
+    numbers = re.findall(r"[0-9]+", letters)
+    words = [
+        word for word in re.findall(r"[^\W\d_]+", unicodedata.normalize("NFC", letters)) if not FILLERS.fullmatch(word)
+    ]
+    months = [str(number) for word in words for number, start in enumerate(MONTHS, 1) if re.match(start, word)]
+    if len(months) != len(words):
+        return None, None
+    only = None
+    match numbers, months:
+        case [compact], [] if len(compact) == len("20240301"):
+            only = _date(compact[:4], compact[4:6], compact[6:])
+        case [count], [] if text == count and len(count) == 5 and int(count) in DAY_COUNTS:
+            only = DAY_ZERO + timedelta(days=int(count))
+        case [year, month, *day], [] if len(year) == 4 and len(day) < 2:
+            only = _date(year, month, *day or ["1"])
+        case [first, second, year], []:
+            return _date(year, second, first), _date(year, first, second)
+        case ([year, day], [month]) | ([day, year], [month]) if len(year) == 4:
+            only = _date(year, month, day)
+        case [day, year], [month]:
+            only = _date(year, month, day)
+        case [year], [month] if len(year) == 4:
+            only = _date(year, month, "1")
+    return only, only
+
+
+def _date(year: str, month: str, day: str) -> date | None:
+    with suppress(ValueError, OverflowError):
+        full = int(year) + (0 if len(year) != 2 else 1900 if int(year) >= CENTURY_PIVOT else 2000)
+        return date(full, int(month), int(day)) if full in YEARS else None
+    return None

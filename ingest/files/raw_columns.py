@@ -1,0 +1,96 @@
+"""A file's cells as text, by field. They wait on disk, because a column is judged whole before it is converted."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import IO, Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from headstart.ingest.files.context import Decimal, Reading
+
+ROWS_AT_ONCE = 50_000
+VALUES = "close", "price", "text"
+BLANKS = pa.array(["", "null", "nan", "na", "n/a", "#n/a", "n.a.", "none", "nat", "-", "--", "\N{EM DASH}", "."])
+# NA is a ticker too.
+AS_WRITTEN = "symbol", "text", "id", "venue"
+SCHEMA = pa.schema([("cells", pa.string())])
+
+Lines = NDArray[np.int64]
+Chunk = tuple[Any, Lines]
+"""Some of a column's cells as an Arrow array, with None for a blank, and the line of each."""
+
+
+def flags(condition: Any) -> NDArray[np.bool_]:
+    return np.asarray(pc.fill_null(condition, False))
+
+
+class Cells:
+    def __init__(self, reading: Reading, spill: IO[bytes]) -> None:
+        self._reading, self._spill = reading, spill
+        self._chunks: list[tuple[Lines, dict[str, tuple[int, int]]]] = []
+        self.fields: set[str] = set()
+        self.usual_decimal: Decimal | None = "."
+        """What the format suggests, where the numbers themselves don't say."""
+        self.fixed_point = self.may_correct = self.may_be_trades = False
+
+    def __len__(self) -> int:
+        return sum(len(lines) for lines, _ in self._chunks)
+
+    def add(self, columns: Mapping[str, Any], numbers: Sequence[int]) -> None:
+        """Leaves out, and reports, the rows that have no time or no value."""
+        lines = np.asarray(numbers, np.int64)
+        cleaned = {field: _cleaned(cells, field) for field, cells in columns.items()}
+        timed = flags(pc.match_substring_regex(cleaned["time"], r"\d"))
+        valued = np.logical_or.reduce([flags(cleaned[field].is_valid()) for field in VALUES if field in cleaned])
+        self._reading.skip("no time", lines[~timed].tolist())
+        self._reading.skip("no text" if "text" in cleaned else "no price", lines[timed & ~valued].tolist())
+        places, kept = {}, timed & valued
+        for field, cells in cleaned.items():
+            if (chosen := cells.filter(kept)).null_count < len(chosen):
+                start = self._spill.seek(0, 2)
+                places[field] = start, self._spill.write(pa.record_batch([chosen], SCHEMA).serialize())
+        if kept.any():
+            self._chunks.append((lines[kept], places))
+            self.fields |= places.keys()
+
+    def column(self, field: str) -> Iterator[Chunk]:
+        for lines, places in self._chunks:
+            if field not in places:
+                yield pa.nulls(len(lines), pa.string()), lines
+                continue
+            self._spill.seek(places[field][0])
+            yield pa.ipc.read_record_batch(pa.py_buffer(self._spill.read(places[field][1])), SCHEMA)[0], lines
+
+    def line_of(self, row: int) -> int:
+        for lines, _ in self._chunks:
+            if row < len(lines):
+                break
+            row -= len(lines)
+        return int(lines[row])
+
+
+class Codes:
+    """Numbers a column's distinct cells in the order in which they first appear."""
+
+    def __init__(self) -> None:
+        self.first_lines: dict[str | None, int] = {}
+        self._numbers: dict[str | None, int] = {}
+
+    def of(self, cells: Any, lines: Lines) -> NDArray[np.int32]:
+        encoded = cells.dictionary_encode(null_encoding="encode")
+        indices = np.asarray(encoded.indices)
+        numbers = []
+        for cell, first in zip(encoded.dictionary.to_pylist(), np.unique(indices, return_index=True)[1], strict=True):
+            self.first_lines.setdefault(cell, int(lines[first]))
+            numbers.append(self._numbers.setdefault(cell, len(self._numbers)))
+        return np.take(np.array(numbers, np.int32), indices)
+
+
+def _cleaned(given: Any, field: str) -> Any:
+    cells = pc.utf8_trim_whitespace(given if isinstance(given, pa.Array) else pa.array(given, pa.string()))
+    if flags(pc.starts_with(cells, '="')).any():
+        cells = pc.replace_substring_regex(cells, '^="(.*)"$', r"\1")  # how exports keep Excel from reformatting
+    blank = pc.equal(cells, "") if field in AS_WRITTEN else pc.is_in(pc.ascii_lower(cells), BLANKS)
+    return pc.if_else(blank, None, cells)

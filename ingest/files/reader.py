@@ -1,0 +1,90 @@
+"""Reads files of any supported format into one table, in the order in which their records became known."""
+
+import tempfile
+from collections.abc import Callable, Iterable
+from itertools import pairwise
+from pathlib import Path
+from typing import IO
+
+import numpy as np
+
+from headstart.ingest.files.archives import PARQUET, opened
+from headstart.ingest.files.context import Hints, Reading
+from headstart.ingest.files.conversion import convert
+from headstart.ingest.files.delimited import read_delimited
+from headstart.ingest.files.encodings import as_text
+from headstart.ingest.files.json_files import is_json, read_json
+from headstart.ingest.files.parquet import read_parquet
+from headstart.ingest.files.raw_columns import Cells
+from headstart.ingest.files.selection import choose
+from headstart.ingest.files.table import BAR, HEADLINE, KINDS, TRADE, Table, joined
+from headstart.ingest.files.zones import Times
+
+
+def read_files(
+    paths: Iterable[Path], hints: Hints, say: Callable[[str], object], interval_s: float | None = None
+) -> tuple[Table, Times]:
+    """The records, and when each became known. Those of one moment keep their order, so a correction comes last.
+
+    Beside trades or headlines, a bar is known only once it has closed.
+    """
+    tables = [(name, _read(file, Reading(name, hints, say))) for path in paths for name, file in opened(path)]
+    _say_overlaps(tables, say)
+    mixed = any(each.kinds.any() for _, each in tables)
+    known = np.concatenate([_closing_times(each, interval_s) if mixed else each.times for _, each in tables])
+    table = joined([each for _, each in tables])
+    del tables
+    # A bar that closes as a headline comes out stands before it.
+    order = np.lexsort((table.kinds, known)) if mixed else np.argsort(known, kind="stable")
+    table.keep(order)
+    return table, known[order] if mixed else table.times
+
+
+def _read(file: IO[bytes], reading: Reading) -> Table:
+    with tempfile.TemporaryFile() as spill:
+        cells, is_parquet = Cells(reading, spill), file.read(len(PARQUET)) == PARQUET
+        file.seek(0)
+        if is_parquet:
+            read_parquet(file, reading, cells)
+        else:
+            text = as_text(file, reading)
+            (read_json if is_json(text) else read_delimited)(text, reading, cells)
+        if len(cells):
+            choose(table := convert(cells, reading), cells, reading)
+        reading.report_lines()
+        if not len(cells) or not len(table):
+            raise reading.refusal("it holds no records")
+    if len(table) > 1 and (np.diff(table.times) <= 0).all() and table.times[0] > table.times[-1]:
+        reading.note("the newest row comes first")
+        if table.kinds.any():
+            table.keep(np.arange(len(table))[::-1])  # trades of one moment are then newest first too
+    counts = " and ".join(
+        f"{count} {kind}" for kind, count in zip(KINDS, np.bincount(table.kinds), strict=False) if count
+    )
+    symbols = table.symbols_of(BAR, TRADE, HEADLINE)
+    first, last = np.datetime_as_string(np.array([table.times.min(), table.times.max()], "datetime64[us]"), "s")
+    reading.note(f"{counts} of {symbols[0] if len(symbols) == 1 else f'{len(symbols)} symbols'}, {first}Z to {last}Z")
+    return table
+
+
+def _closing_times(table: Table, interval_s: float | None) -> Times:
+    """Without an interval, a file's is the smallest step from one of a symbol's bars to the next."""
+    bars = table.kinds == BAR
+    order = np.lexsort((table.times[bars], table.series[bars]))
+    steps = np.diff(table.times[bars][order])[np.diff(table.series[bars][order]) == 0]
+    found = int(steps[steps > 0].min()) if steps.any() else 0
+    return np.where(bars, table.times + (round(interval_s * 1e6) if interval_s else found), table.times)
+
+
+def _say_overlaps(tables: list[tuple[str, Table]], say: Callable[[str], object]) -> None:
+    """Such as one symbol's daily and hourly bars, which would make a series that no session ever sees."""
+    spans = []
+    for name, table in tables if len(tables) > 1 else ():
+        prices = table.kinds != HEADLINE
+        first, last = (np.full(len(table.symbols), sign * np.iinfo(np.int64).max) for sign in (1, -1))
+        np.minimum.at(first, table.series[prices], table.times[prices])
+        np.maximum.at(last, table.series[prices], table.times[prices])
+        spans += [(*span, name) for span in zip(table.symbols, first, last, strict=True) if span[1] <= span[2]]
+    for (symbol, _, end, one), (other, start, _, two) in pairwise(sorted(spans)):
+        if symbol == other and start <= end:
+            say(f"{one} and {two} both hold {symbol} at the same dates, and are merged into one series")

@@ -1,0 +1,94 @@
+"""Records in columns, which take about 60 bytes each."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from headstart.ingest.files.numbers import Floats
+from headstart.ingest.files.zones import Times
+
+BAR, TRADE, HEADLINE = range(3)
+KINDS = "bars", "trades", "headlines"
+# A trade's price and size share the columns of a bar's close and volume.
+FIGURES = {
+    BAR: {name: name for name in ("open", "high", "low", "close", "volume")},
+    TRADE: {"price": "close", "size": "volume"},
+    HEADLINE: {},
+}
+SYMBOL_SEPARATOR = ";"
+
+Fields = dict[str, Any]
+
+
+@dataclass
+class Table:
+    symbols: list[str]
+    """For headlines, an entry may hold several."""
+    series: NDArray[np.int32]
+    """Each row's place in `symbols`."""
+    kinds: NDArray[np.int8]
+    times: Times
+    figures: dict[str, Floats]
+    labels: Any | None
+    """A trade's id or a headline's text, as an Arrow array."""
+
+    def __len__(self) -> int:
+        return len(self.times)
+
+    def keep(self, rows: NDArray[Any]) -> None:
+        """Takes a mask, or row numbers in a new order. One column at a time, so that it needs little room."""
+        self.series, self.kinds, self.times = self.series[rows], self.kinds[rows], self.times[rows]
+        for name in self.figures:
+            self.figures[name] = self.figures[name][rows]
+        if self.labels is not None:
+            self.labels = self.labels.filter(rows) if rows.dtype == bool else self.labels.take(rows)
+
+    def symbols_of(self, *kinds: int) -> list[str]:
+        return [self.symbols[number] for number in np.unique(self.series[np.isin(self.kinds, kinds)])]
+
+    def records(self, start: int = 0, stop: int | None = None) -> Iterator[Fields]:
+        """As they are sent."""
+        rows = slice(start, stop)
+        times = np.datetime_as_string(self.times[rows].astype("datetime64[us]")).tolist()
+        figures = {name: column[rows].tolist() for name, column in self.figures.items()}
+        labels = [None] * len(times) if self.labels is None else self.labels[rows].to_pylist()
+        columns = {
+            kind: [(field, figures[name]) for field, name in names.items() if name in figures]
+            for kind, names in FIGURES.items()
+        }
+        for row, (number, kind) in enumerate(zip(self.series[rows].tolist(), self.kinds[rows].tolist(), strict=True)):
+            symbol, time = self.symbols[number], times[row].removesuffix(".000000") + "Z"
+            if kind == HEADLINE:
+                yield {"symbols": symbol.split(SYMBOL_SEPARATOR), "time": time, "text": labels[row]}
+                continue
+            record: Fields = {"symbol": symbol, "time": time}
+            for field, values in columns[kind]:
+                if (value := values[row]) == value:  # NaN is a blank
+                    record[field] = value
+            if kind == TRADE and labels[row] is not None:
+                record["id"] = labels[row]
+            yield record
+
+
+def joined(tables: Sequence[Table]) -> Table:
+    """Empties the tables as it goes."""
+    if len(tables) == 1:
+        return tables[0]
+    numbers = {symbol: number for number, symbol in enumerate(dict.fromkeys(s for t in tables for s in t.symbols))}
+    names = dict.fromkeys(name for table in tables for name in table.figures)
+    labels = [pa.nulls(len(table), pa.large_string()) if table.labels is None else table.labels for table in tables]
+    return Table(
+        list(numbers),
+        np.concatenate([np.array([numbers[each] for each in t.symbols], np.int32)[t.series] for t in tables]),
+        np.concatenate([table.kinds for table in tables]),
+        np.concatenate([table.times for table in tables]),
+        {
+            name: np.concatenate([t.figures.pop(name, np.broadcast_to(np.nan, len(t))) for t in tables])
+            for name in names
+        },
+        pa.concat_arrays(labels) if any(table.labels is not None for table in tables) else None,
+    )

@@ -1,0 +1,144 @@
+"""A column of times: epochs, a spreadsheet's day counts, or dates with a time of day and a zone."""
+
+from collections.abc import Iterator
+from datetime import date, tzinfo
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from headstart.ingest.files.context import Reading
+from headstart.ingest.files.dates import DAY_COUNTS, DAY_ZERO, parse_dates
+from headstart.ingest.files.raw_columns import Cells, Chunk, Codes, Lines, flags
+from headstart.ingest.files.zones import SkippedTime, Times, to_utc, zone_named
+
+SECOND = 10**6
+DAY = 86_400 * SECOND
+NUMERIC = r"^-?\d{1,19}(\.\d*)?([eE]\+?\d\d?)?$"
+# Dates and times run together, as in 20240301 and 20240301143000, and the same with a gap.
+DAY_DIGITS = r"((?:18|19|20)\d\d(?:0[1-9]|1[0-2])(?:0[1-9]|[12]\d|3[01]))"
+COMPACT = rf"^{DAY_DIGITS}(?:([01]\d|2[0-3])([0-5]\d)([0-5]\d)?)?$"
+WITH_GAP = rf"^{DAY_DIGITS}[ T_]?(\d\d)(\d\d)(?:(\d\d) ?(\d*))?(\D.*)?$"
+PARTS = (
+    r"(?i)^(?P<date>.*?)(?:[t\s\p{Zs},_-]+(?P<hour>\d\d?):(?P<minute>\d\d)(?::(?P<second>\d\d)?(?:[.,:](?P<fraction>\d*))?)?"
+    r"[\s\p{Zs}]*(?:(?P<half>[ap])\.? ?m\b\.?)?\s*(?P<zone>.*))?$"
+)
+UNITS = {"seconds": 1, "milliseconds": 10**3, "microseconds": 10**6, "nanoseconds": 10**9}
+EPOCH_SECONDS = range(315_532_800, 4_102_444_800)  # 1980 to 2100
+EARLIEST_SECOND = -5_364_662_400  # 1800
+DAYS_TO_1970 = (date(1970, 1, 1) - DAY_ZERO).days
+
+
+class TimeColumn:
+    def __init__(self, cells: Cells, reading: Reading) -> None:
+        self._cells, self._reading = cells, reading
+        self._dates, self._zones = Codes(), Codes()
+        if not (zone := zone_named(name := reading.hints.timezone or "UTC")):
+            raise reading.refusal(f"--timezone {name!r} is unknown: give one such as America/New_York or +02:00")
+        self._default = zone
+
+    def parse(self, series: NDArray[np.int32], *, distinct: bool) -> Times:
+        count = len(self._cells)
+        times, days, zones = np.zeros(count, np.int64), np.full(count, -1, np.int32), np.full(count, -1, np.int16)
+        nanos, start = np.zeros(count, np.int32), 0
+        compact = all(flags(pc.match_substring_regex(cells, COMPACT)).all() for cells, _ in self._chunks())
+        for cells, lines in self._chunks():
+            rows = np.arange(start, start := start + len(lines))
+            numeric = flags(pc.match_substring_regex(cells, NUMERIC)) & (not compact)
+            if numeric.any():
+                times[rows[numeric]], nanos[rows[numeric]] = self._numbers(cells.filter(numeric), lines[numeric])
+            if (text := ~numeric).any():
+                times[rows[text]], days[rows[text]], zones[rows[text]] = self._texts(cells.filter(text), lines[text])
+        if (numeric := days < 0).any():
+            times[numeric], on_a_wall_clock = self._from_numbers(times[numeric], nanos[numeric], numeric)
+            if on_a_wall_clock:
+                zones[numeric] = self._zones.of(pa.array([""]), np.zeros(1, np.int64))[0]
+        del nanos
+        if self._dates.first_lines:
+            dates = parse_dates({text or "": line for text, line in self._dates.first_lines.items()}, self._reading)
+            times += np.array([*((each - date(1970, 1, 1)).days * DAY for each in dates), 0])[days]
+        for number, (name, line) in enumerate(self._zones.first_lines.items()):
+            zone, chosen = self._zone(name or "", line), zones == number
+            try:
+                times[chosen] = to_utc(times[chosen], zone, series[chosen], distinct=distinct)
+            except SkippedTime as skipped:
+                line = self._cells.line_of(int(np.flatnonzero(chosen)[skipped.row]))
+                raise self._reading.refusal(f"time: the clocks of {zone} skipped it: check --timezone", line) from None
+        return times
+
+    def _chunks(self) -> Iterator[Chunk]:
+        if "clock" not in self._cells.fields:
+            yield from self._cells.column("time")
+            return
+        # A spreadsheet drops the zeros before 093000, so only the longest tells HHMM from HHMMSS.
+        longest = max(pc.max(pc.utf8_length(clocks)).as_py() or 0 for clocks, _ in self._cells.column("clock"))
+        for (dates, lines), (clocks, _) in zip(self._cells.column("time"), self._cells.column("clock"), strict=True):
+            padded = pc.utf8_rpad(pc.utf8_lpad(clocks, 4 if longest <= 4 else 6, "0"), 6, "0")
+            split = pc.replace_substring_regex(padded, r"^(\d\d)(\d\d)(\d\d)$", r"\1:\2:\3")
+            clocks = pc.if_else(pc.utf8_is_decimal(clocks), split, clocks)
+            yield pc.binary_join_element_wise(dates, clocks, " ", null_handling="skip"), lines
+
+    def _numbers(self, cells: Any, lines: Lines) -> tuple[Times, NDArray[np.int64]]:
+        """The whole parts, and the billionths. A float alone would round nanoseconds since 1970."""
+        self._refuse(flags(pc.match_substring(cells, "E+")), cells, lines, "was rounded by a spreadsheet")
+        floats = np.asarray(cells.cast(pa.float64()))
+        self._refuse(np.abs(floats) > 9e18, cells, lines, "is not a time")
+        integral = flags(pc.utf8_is_decimal(cells))
+        exact = np.asarray(pc.if_else(integral, cells, "0").cast(pa.int64()))
+        whole = np.where(integral, exact, np.floor(floats).astype(np.int64))
+        return whole, np.where(integral, 0, np.rint(floats % 1 * 1e9)).astype(np.int64)
+
+    def _from_numbers(self, whole: Times, nanos: NDArray[np.int32], rows: NDArray[np.bool_]) -> tuple[Times, bool]:
+        newest, oldest = int(whole.max()), int(whole.min())
+        if newest in DAY_COUNTS and oldest in DAY_COUNTS:
+            self._reading.note("times are a spreadsheet's count of days")
+            return (whole - DAYS_TO_1970) * DAY + np.rint(nanos * 86_400e-9).astype(np.int64) * SECOND, True
+        unit, per_second = next(((u, n) for u, n in UNITS.items() if newest // n in EPOCH_SECONDS), ("", 1))
+        # A time in a larger unit would land in January 1970.
+        strays = (whole > 0) & (whole < EPOCH_SECONDS.stop * per_second // 1000) & (whole > per_second // 1000 * 10**8)
+        odd = (strays & (per_second > 1)) | (whole < EARLIEST_SECOND * per_second) if unit else whole == newest
+        if odd.any():
+            line = self._cells.line_of(int(np.flatnonzero(rows)[odd.argmax()]))
+            what = f"in {unit}, as the others are" if unit else "from 1980 to 2100: write it like 2024-03-01T14:30:00Z"
+            raise self._reading.refusal(f"time: {whole[odd.argmax()]} is not an epoch {what}", line)
+        self._reading.note(f"times are {unit} since 1970")
+        if per_second > SECOND:
+            return whole // (per_second // SECOND), False
+        return whole * (SECOND // per_second) + np.rint(nanos / (1000 * per_second)).astype(np.int64), False
+
+    def _texts(self, cells: Any, lines: Lines) -> tuple[Times, NDArray[np.int32], NDArray[np.int32]]:
+        """The time of day, and the numbers of the date and of the zone."""
+        spaced = pc.replace_substring_regex(cells, WITH_GAP, r"\1 \2:\3:\4.\5\6")
+        parts = pc.extract_regex(spaced, PARTS)
+        self._refuse(flags(parts.is_null()), cells, lines, "is not a time")
+        hour, minute, second = (_integers(parts.field(name), pc.utf8_lpad, 1) for name in ("hour", "minute", "second"))
+        micros = _integers(pc.utf8_slice_codeunits(parts.field("fraction"), 0, 6), pc.utf8_rpad, 6)
+        morning, afternoon = (flags(pc.equal(pc.ascii_lower(parts.field("half")), half)) for half in "ap")
+        impossible = (hour > np.where(morning | afternoon, 12, 24)) | (minute > 59) | (second > 60)
+        self._refuse(impossible | ((hour == 24) & (minute + second > 0)), cells, lines, "has no such time of day")
+        hour = np.where(morning | afternoon, hour % 12 + 12 * afternoon, hour)
+        clock = ((hour * 60 + minute) * 60 + second) * SECOND + micros
+        zones = self._zones.of(parts.field("zone"), lines)
+        if len(self._zones.first_lines) > np.iinfo(np.int16).max:
+            raise self._reading.refusal("time: what follows the time of day is no zone", int(lines[0]))
+        return clock, self._dates.of(parts.field("date"), lines), zones
+
+    def _zone(self, name: str, line: int) -> tzinfo:
+        if zone := zone_named(name) if name else None:
+            return zone
+        if name and not (self._reading.hints.timezone and name.isalpha()):
+            raise self._reading.refusal(f"time: which zone is {name!r:.40}? Give --timezone", line)
+        if not self._reading.hints.timezone:
+            self._reading.note("times without a zone are taken as UTC; --timezone says otherwise")
+        return self._default
+
+    def _refuse(self, wrong: NDArray[np.bool_], cells: Any, lines: Lines, reason: str) -> None:
+        if wrong.any():
+            row = int(wrong.argmax())
+            raise self._reading.refusal(f"time: {cells[row].as_py()!r:.40} {reason}", int(lines[row]))
+
+
+def _integers(digits: Any, pad: Any, width: int) -> Times:
+    return np.asarray(pad(digits, width, "0").cast(pa.int64()))

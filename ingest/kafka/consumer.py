@@ -1,0 +1,197 @@
+"""Consumes the subscribed topics.
+
+A poll is committed in this order, and a crash between any two steps repeats work but loses and doubles nothing:
+1. each session's records, in one atomic step with their offsets;
+2. each partition's floor, in the store, from which consumers resume;
+3. Kafka's own offsets, which serve only to monitor lag.
+"""
+
+import asyncio
+import logging
+import time
+from collections.abc import Collection
+from contextlib import suppress
+from functools import partial
+from urllib.parse import quote
+
+from aiokafka import AIOKafkaConsumer, ConsumerRebalanceListener, ConsumerRecord, TopicPartition
+from aiokafka.errors import IllegalStateError, KafkaError
+
+from headstart.infra.background import in_background, repeat
+from headstart.infra.broker import Broker
+from headstart.infra.subscriptions import Subscriptions
+from headstart.ingest.kafka.dead_letters import DeadLetters
+from headstart.ingest.kafka.dispatch import Dispatcher, source_of
+from headstart.ingest.kafka.resume_offsets import Floors
+from headstart.ingest.kafka.topics import REQUEST_TIMEOUT_MS, Topics
+from headstart.schemas.errors import LimitReached, Unavailable
+from headstart.schemas.mutations import Owner
+from headstart.schemas.profile import Profile
+from headstart.schemas.subscriptions import Floor, StoredSubscription
+
+log = logging.getLogger(__name__)
+
+POLL_MS = 500
+# A session is committed once a poll, so large polls clear a backlog fastest.
+MESSAGES_PER_POLL = 8000
+LAG_CHECK_SECONDS = 1
+SILENCE_CHECK_SECONDS = 10
+STOP_SECONDS = 5
+# The least that a broker allows by default. It is how long a dead worker's partitions go unread.
+SESSION_TIMEOUT_MS, HEARTBEAT_MS = 6000, 1000
+# Longer than a commit may wait for its session's owner. It never waits for the model.
+POLL_INTERVAL_MS = 30_000
+# How soon a topic that is created after its subscription is noticed.
+METADATA_AGE_MS = 3000
+
+Messages = list[ConsumerRecord]
+
+
+class Consumer(ConsumerRebalanceListener):  # type: ignore[misc]
+    def __init__(
+        self,
+        broker: Broker,
+        stored: StoredSubscription,
+        subscriptions: Subscriptions,
+        owner: Owner,
+        dead_letters: DeadLetters | None,
+        name: str,
+    ) -> None:
+        """The group sorts its members by `name`, so the same members always get the same partitions."""
+        self._broker, self._stored, self._subscriptions, self._owner = broker, stored, subscriptions, owner
+        self._subscription, self._name = stored.subscription, name
+        its_sessions = partial(subscriptions.sessions_of, self._subscription.name)
+        self._dispatcher = Dispatcher(self._subscription, its_sessions, dead_letters)
+        self._misplaced: Exception | None = None
+        self._missing_topics: set[str] = set()
+        self._inspected: set[str] = set()
+        self.partitions: set[str] = set()
+        """As subscription/topic:partition."""
+        self.lag = 0
+
+    async def run(self) -> None:
+        """Ends at any failure. The next run resumes from the floors, so no poll is ever passed over."""
+        self._misplaced, self._lag_checked_at = None, 0.0
+        self._ends: dict[TopicPartition, int] = {}
+        self._consumer = self._new_consumer()
+        try:
+            async with Topics(self._broker) as self._topics:
+                self._floors = Floors(self._stored, self._subscriptions, self._consumer, self._topics)
+                await self._consumer.start()
+                async with in_background(repeat("looking at topics", self._inspect_topics, SILENCE_CHECK_SECONDS)):
+                    while True:
+                        await self._poll()
+        except KafkaError as error:
+            raise self._unavailable(error) from error
+        finally:
+            self.partitions = set()
+            await _close(self._consumer)
+
+    async def on_partitions_revoked(self, revoked: Collection[TopicPartition]) -> None:
+        """A poll that is still being committed may finish: sessions skip what the next owner repeats.
+
+        Sessions stay, with their cells, until another worker says that it has their partition.
+        """
+        self._floors.placed.clear()
+        self.partitions = set()
+
+    async def on_partitions_assigned(self, assigned: Collection[TopicPartition]) -> None:
+        self.partitions = {f"{self._subscription.name}/{source_of(partition)}" for partition in assigned}
+        try:
+            if assigned:
+                await self._floors.place(assigned)
+            if len(self._floors.placed) < len(assigned):
+                raise Unavailable("a topic was deleted")
+        except Exception as error:
+            # aiokafka would only log it, and go on from Kafka's offsets.
+            self._misplaced = error
+
+    def _new_consumer(self) -> AIOKafkaConsumer:
+        store = self._subscriptions.store
+        group = "headstart" if store is store.root else f"headstart@{store.tenant}"
+        consumer = AIOKafkaConsumer(
+            **self._broker.client_options(),
+            client_id=f"headstart-{quote(self._name, safe='')}",
+            group_id=f"{group}.{quote(self._subscription.name, safe='')}",
+            enable_auto_commit=False,
+            auto_offset_reset="earliest",
+            isolation_level="read_committed",
+            session_timeout_ms=SESSION_TIMEOUT_MS,
+            heartbeat_interval_ms=HEARTBEAT_MS,
+            max_poll_interval_ms=POLL_INTERVAL_MS,
+            request_timeout_ms=REQUEST_TIMEOUT_MS,
+            metadata_max_age_ms=METADATA_AGE_MS,
+        )
+        if self._subscription.pattern:
+            consumer.subscribe(pattern=self._subscription.read_topics, listener=self)
+        else:
+            consumer.subscribe(self._subscription.topics, listener=self)
+        return consumer
+
+    async def _poll(self) -> None:
+        polled = await self._consumer.getmany(timeout_ms=POLL_MS, max_records=MESSAGES_PER_POLL)
+        if self._misplaced:
+            raise self._misplaced
+        # aiokafka starts to fetch before we have said from where. The seek brings those records again.
+        polled = {partition: polled[partition] for partition in polled.keys() & self._floors.placed}
+        floors = await self._floors.take({key: (each[0].offset, each[-1].offset) for key, each in polled.items()})
+        if polled:
+            await self._commit(polled, floors)
+        await self._check_lag()
+
+    async def _check_lag(self) -> None:
+        """Between polls, all that was read is committed. A busy partition's end moves on, so it is noted first."""
+        if time.monotonic() - self._lag_checked_at < LAG_CHECK_SECONDS:
+            return
+        self._lag_checked_at, assigned = time.monotonic(), set(self._floors.placed)
+        # A rebalance can take a partition away at any await, and the next check will do.
+        with suppress(IllegalStateError):
+            if unknown := [partition for partition in assigned if partition not in self._ends]:
+                self._ends |= await self._consumer.end_offsets(unknown)
+            reached = [each for each in assigned if await self._consumer.position(each) >= self._ends[each]]
+            await self._subscriptions.mark_zero_lag(self._stored, map(source_of, reached))
+            self._ends = {partition: self._ends[partition] for partition in assigned.difference(reached)}
+            lags = [(self._consumer.highwater(each) or 0) - await self._consumer.position(each) for each in assigned]
+            self.lag = sum(max(0, lag) for lag in lags)
+
+    async def _inspect_topics(self) -> None:
+        """A poll is just as empty when the broker is gone, or a topic is misspelt. aiokafka waits for both."""
+        try:
+            names = await self._topics.names()
+            new = list(filter(self._subscription.reads, names - self._inspected))
+            for warning in await self._topics.warnings(new, self._subscription.profile or Profile()):
+                log.warning("%s", warning)
+        except KafkaError as error:
+            raise self._unavailable(error) from error
+        self._inspected, missing = names, set(self._subscription.topics) - names
+        for topic in missing - self._missing_topics:
+            log.warning("subscription %r is waiting for the topic %r to exist", self._subscription.name, topic)
+        self._missing_topics = missing
+
+    def _unavailable(self, error: KafkaError) -> Unavailable:
+        return Unavailable(f"Kafka at {self._broker.address} is unavailable: {self._broker.unreachable(error)}")
+
+    async def _commit(self, polled: dict[TopicPartition, Messages], floors: dict[TopicPartition, Floor]) -> None:
+        messages = [message for its_own in polled.values() for message in its_own]
+        logs = {source_of(partition): floor.log for partition, floor in floors.items()}
+        feeds = await self._dispatcher.feeds(messages, logs, self._floors.era)
+        commits = (self._owner.mutate(session_id, feed) for session_id, feed in feeds.items())
+        for feed, result in zip(feeds.values(), await asyncio.gather(*commits, return_exceptions=True), strict=True):
+            if isinstance(result, LimitReached):
+                self._dispatcher.refuse(feed, str(result))
+            elif isinstance(result, BaseException):
+                raise result
+        await self._subscriptions.set_floors(self._stored, {source_of(key): floor for key, floor in floors.items()})
+        # It fails if the partition has just moved, and nothing depends on it.
+        with suppress(KafkaError, IllegalStateError):
+            await self._consumer.commit({partition: floor.offset for partition, floor in floors.items()})
+
+
+async def _close(consumer: AIOKafkaConsumer) -> None:
+    """With the broker gone, `stop` can wait long, or fail with its fetches' cancellation and leave the client open."""
+    stopping = asyncio.ensure_future(consumer.stop())
+    try:
+        await asyncio.wait([stopping], timeout=STOP_SECONDS)
+    finally:
+        stopping.cancel()
+        await consumer._client.close()

@@ -1,0 +1,39 @@
+"""Writes a subscription's events to its output topic."""
+
+import asyncio
+from collections import deque
+
+from headstart.infra.broker import Broker
+from headstart.ingest.kafka.producer import Message, producer
+from headstart.schemas.events import SessionEvent
+from headstart.schemas.subscriptions import Output
+from headstart.sessions.answers.event_filter import Follower
+
+EVENTS_QUEUED = 10_000
+
+
+class OutputTopic:
+    """The engine never waits for Kafka. Past the queue's length old events are dropped, and `skipped` says so."""
+
+    def __init__(self, broker: Broker, output: Output) -> None:
+        self._broker, self._topic = broker, output.topic
+        self._follower = Follower(changes_only=output.changes)
+        self._queued: deque[SessionEvent] = deque(maxlen=EVENTS_QUEUED)
+        self._unsent: list[Message] = []
+        self._arrived = asyncio.Event()
+
+    def offer(self, event: SessionEvent) -> None:
+        self._queued.append(event)
+        self._arrived.set()
+
+    async def run(self) -> None:
+        """Ends at any failure. The next run starts with the batch that was not acknowledged."""
+        async with producer(self._broker, self._topic) as send:
+            while True:
+                await send(self._unsent)
+                self._unsent = []
+                await self._arrived.wait()
+                self._arrived.clear()
+                while self._queued:
+                    if event := self._follower.see(self._queued.popleft()):
+                        self._unsent.append(Message(event.session.encode(), event.model_dump_json().encode()))

@@ -1,0 +1,118 @@
+"""What a broker says of its topics: their ids, and how long they keep messages."""
+
+from collections.abc import Collection
+from contextlib import suppress
+from io import BytesIO
+from typing import Any, Self
+
+from aiokafka import AIOKafkaClient
+from aiokafka.admin.config_resource import ConfigResourceType
+from aiokafka.protocol.admin import DescribeConfigsRequest
+from aiokafka.protocol.api import Request, RequestStruct, Response
+from aiokafka.protocol.types import Boolean, CompactArray, CompactString, Int16, Int32, Schema
+
+from headstart.infra.broker import Broker
+from headstart.schemas.profile import Profile
+from headstart.sessions.state import window
+
+REQUEST_TIMEOUT_MS = 10_000
+METADATA, FIRST_VERSION_WITH_IDS = 3, 10
+LEAST_RETENTION_SECONDS = 86400
+
+
+class _Uuid:
+    @staticmethod
+    def encode(value: bytes) -> bytes:
+        return value
+
+    @staticmethod
+    def decode(data: BytesIO) -> bytes:
+        return data.read(16)
+
+
+def _struct(**fields: Any) -> Any:
+    return Schema(*fields.items(), tagged_fields=())
+
+
+_TEXT, _NODES = CompactString("utf-8"), CompactArray(Int32)
+
+
+class _Metadata(Response):  # type: ignore[misc]
+    """aiokafka stops at a version of this call that has no topic ids."""
+
+    API_KEY, API_VERSION = METADATA, FIRST_VERSION_WITH_IDS
+    _PARTITION = _struct(error=Int16, index=Int32, leader=Int32, epoch=Int32, all=_NODES, isr=_NODES, offline=_NODES)
+    SCHEMA = _struct(
+        throttle_ms=Int32,
+        brokers=CompactArray(_struct(node=Int32, host=_TEXT, port=Int32, rack=_TEXT)),
+        cluster=_TEXT,
+        controller=Int32,
+        topics=CompactArray(
+            _struct(error=Int16, name=_TEXT, id=_Uuid, internal=Boolean, parts=CompactArray(_PARTITION), rights=Int32)
+        ),
+        rights=Int32,
+    )
+
+
+class _MetadataCall(RequestStruct):  # type: ignore[misc]
+    API_KEY, API_VERSION, RESPONSE_TYPE = METADATA, FIRST_VERSION_WITH_IDS, _Metadata
+    SCHEMA = _struct(
+        topics=CompactArray(_struct(id=_Uuid, name=_TEXT)), create=Boolean, cluster_rights=Boolean, topic_rights=Boolean
+    )
+
+
+class _AskForIds(Request[_MetadataCall]):  # type: ignore[misc]
+    API_KEY = METADATA
+
+    def __init__(self, topics: Collection[str]) -> None:
+        self._topics = topics
+
+    def build(self, _kind: object) -> _MetadataCall:
+        return _MetadataCall([(bytes(16), topic) for topic in self._topics], False, False, False)
+
+
+class Topics:
+    """Has connections of its own, because a consumer's are taken up by fetches that wait for messages."""
+
+    def __init__(self, broker: Broker) -> None:
+        self._client = AIOKafkaClient(**broker.client_options(), request_timeout_ms=REQUEST_TIMEOUT_MS)
+
+    async def __aenter__(self) -> Self:
+        try:
+            await self._client.bootstrap()
+        except BaseException:
+            await self._client.close()
+            raise
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self._client.close()
+
+    async def names(self) -> set[str]:
+        return set((await self._client.fetch_all_metadata()).topics())
+
+    async def ids(self, topics: Collection[str]) -> dict[str, str]:
+        """Of those that exist. A topic that is made anew gets another. Brokers before Kafka 2.8 give an empty one."""
+        with suppress(NotImplementedError):
+            reply = await self._ask(_AskForIds(topics))
+            return {name: topic_id.hex() for error, name, topic_id, *_ in reply.topics if not error}
+        return dict.fromkeys(topics, "")
+
+    async def warnings(self, topics: Collection[str], profile: Profile) -> list[str]:
+        """Settings under which a topic could not rebuild its sessions. One that we may not look at gives none."""
+        needed = max(LEAST_RETENTION_SECONDS, (profile.interval_s or 0) * window.retained(profile))
+        wanted = [(ConfigResourceType.TOPIC, topic, ["cleanup.policy", "retention.ms"]) for topic in topics]
+        found, described = [], (await self._ask(DescribeConfigsRequest(wanted))).resources if wanted else ()
+        for _error, _message, _kind, topic, entries in described:
+            settings = {name: value for name, value, *_ in entries}
+            if "compact" in settings.get("cleanup.policy", ""):
+                found.append(f"topic {topic!r} keeps only each symbol's last message: set cleanup.policy=delete")
+            elif 0 <= (kept := int(settings.get("retention.ms", -1))) < needed * 1000:
+                found.append(
+                    f"topic {topic!r} keeps messages for {kept / 1000:g} s, too short to outlast an outage and to "
+                    f"rebuild a window: set retention.ms to at least {needed * 1000:.0f}"
+                )
+        return found
+
+    async def _ask(self, request: object) -> Any:
+        return await self._client.send(self._client.get_random_node(), request)

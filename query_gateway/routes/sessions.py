@@ -1,0 +1,138 @@
+"""Routes for sessions, their records, their queries and their standing queries."""
+
+import asyncio
+import time
+
+from fastapi import APIRouter, Request, Response
+
+from headstart.cluster.responses import AnswerFraming, respond
+from headstart.infra import metrics
+from headstart.infra.ready_answers import ready_answer
+from headstart.infra.store.base import USAGE_FIELD, Snapshot, Store
+from headstart.query_gateway.routes.parameters import IdempotencyKey, PathName
+from headstart.query_gateway.usage_log import UsageLog
+from headstart.schemas import mutations as kinds
+from headstart.schemas.answers import Answer, PrePosition
+from headstart.schemas.profile import Profile
+from headstart.schemas.queries import Query, StandingQuery
+from headstart.schemas.records import RecordBatch
+from headstart.schemas.sessions import (
+    Committed,
+    Outcome,
+    Rollback,
+    SessionInfo,
+    SessionList,
+    SessionWindow,
+    StandingInfo,
+    StandingList,
+)
+from headstart.schemas.usage import Usage
+from headstart.sessions.answers import precomputed
+from headstart.sessions.state import window
+from headstart.sessions.state.mutations import existing, standing_query
+
+
+def session_routes(store: Store, owner: kinds.Owner, usage: UsageLog) -> APIRouter:
+    routes = APIRouter(prefix="/v1/sessions", tags=["sessions"])
+
+    @routes.get("")
+    async def list_sessions() -> SessionList:
+        snapshots = await asyncio.gather(*map(store.snapshot, await store.sessions()))
+        return SessionList(sessions=[_describe(snapshot) for snapshot in snapshots if snapshot.checkpoint.exists])
+
+    @routes.put("/{id}")
+    async def put_session(id: PathName, profile: Profile, key: IdempotencyKey = None) -> SessionInfo:
+        """Creates the session, or replaces its profile and keeps its records."""
+        await owner.mutate(id, kinds.PutProfile(profile=profile), key)
+        return await get_session(id)
+
+    @routes.get("/{id}")
+    async def get_session(id: PathName) -> SessionInfo:
+        return _describe(await store.snapshot(id))
+
+    @routes.delete("/{id}")
+    async def delete_session(id: PathName, key: IdempotencyKey = None) -> Committed:
+        return await owner.mutate(id, kinds.DeleteSession(), key)
+
+    @routes.post("/{id}/records")
+    async def push_records(id: PathName, batch: RecordBatch, key: IdempotencyKey = None) -> Outcome:
+        """Replies once the records are durable."""
+        return await owner.mutate(id, kinds.Append(records=batch.records), key)
+
+    @routes.get("/{id}/window")
+    async def get_window(id: PathName) -> SessionWindow:
+        """The records that the model sees."""
+        state = existing((await store.snapshot(id)).checkpoint)
+        bars = window.visible(state)
+        return SessionWindow(version=state.version, bars=bars, headlines=window.headlines_beside(bars, state))
+
+    @routes.post("/{id}/rollback")
+    async def roll_back(id: PathName, rollback: Rollback, key: IdempotencyKey = None) -> Committed:
+        """Drops the newest records."""
+        return await owner.mutate(id, kinds.RollBack(records=rollback.records), key)
+
+    @routes.post("/{id}/query", response_model=Answer)
+    async def ask(id: PathName, query: Query, request: Request) -> Response:
+        async def asking(on_text: kinds.OnText | None) -> Answer:
+            started = time.perf_counter()
+            # The front has looked in the store already, unless the reply is to be a stream.
+            answer = await ready_answer(store, id, query, usage.hit) if on_text else None
+            answer = answer or await owner.query(id, query, on_text)
+            metrics.ANSWER_SECONDS.labels(answer.path).observe(time.perf_counter() - started)
+            return answer
+
+        return await respond(request, asking, AnswerFraming(), query.stream)
+
+    @routes.get("/{id}/standing")
+    async def list_standing(id: PathName) -> StandingList:
+        snapshot = await store.snapshot(id)
+        names = sorted(existing(snapshot.checkpoint).standing)
+        return StandingList(standing=[_describe_standing(snapshot, name) for name in names])
+
+    @routes.put("/{id}/standing/{name}")
+    async def put_standing(
+        id: PathName, name: PathName, query: StandingQuery, key: IdempotencyKey = None
+    ) -> StandingInfo:
+        outcome = await owner.mutate(id, kinds.PutStanding(name=name, query=query), key)
+        return StandingInfo(name=name, version=outcome.version, **query.model_dump())
+
+    @routes.get("/{id}/standing/{name}")
+    async def get_standing(id: PathName, name: PathName) -> StandingInfo:
+        info = _describe_standing(snapshot := await store.snapshot(id), name)
+        usage.hit(id, snapshot.version, precomputed.standing_field(info))
+        return info
+
+    @routes.delete("/{id}/standing/{name}")
+    async def delete_standing(id: PathName, name: PathName, key: IdempotencyKey = None) -> Committed:
+        return await owner.mutate(id, kinds.DeleteStanding(name=name), key)
+
+    return routes
+
+
+def _describe(snapshot: Snapshot) -> SessionInfo:
+    state = existing(snapshot.checkpoint)
+    header, usage = snapshot.latest.get(precomputed.HEADER_FIELD), snapshot.latest.get(USAGE_FIELD)
+    ready = PrePosition.model_validate_json(header) if header else None
+    return SessionInfo(
+        id=state.id,
+        version=state.version,
+        ready_version=snapshot.ready_version,
+        records=state.records + state.headline_count,
+        as_of=state.as_of,
+        calibrated=ready.calibrated if ready else None,
+        shut=ready.shut if ready else None,
+        gate=ready,
+        usage=Usage.model_validate_json(usage) if usage else None,
+        open_bar=state.trading.open_bars[-1] if state.trading and state.trading.open_bars else None,
+        offsets=state.offsets,
+        standing=sorted(state.standing),
+        profile=state.profile,
+    )
+
+
+def _describe_standing(snapshot: Snapshot, name: str) -> StandingInfo:
+    query = standing_query(snapshot.checkpoint, name)
+    stored = snapshot.latest.get(precomputed.standing_field(query))
+    answer = Answer.model_validate_json(stored) if stored else None
+    current = answer if answer and answer.version == snapshot.version else None
+    return StandingInfo(name=name, version=snapshot.version, answer=current, **query.model_dump())

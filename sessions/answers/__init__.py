@@ -1,0 +1,1 @@
+"""From the model's readings to answers, and which query may be served which."""

@@ -1,0 +1,71 @@
+"""The confidence gate (the paper's equation 12), and the read-out that it judges."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from headstart.schemas.calibration import Certificate, ReadOut
+from headstart.schemas.profile import GateSettings
+from headstart.sessions.prompt.branches import Branch, Reading
+
+PAPER_THRESHOLD = 2.0
+
+
+@dataclass(frozen=True)
+class Verdict:
+    answer: str
+    gap: float
+    probabilities: dict[str, float]
+
+
+@dataclass(frozen=True)
+class ReadyDistribution:
+    verdict: Verdict
+    top_token: int
+    gap: float
+    admissible: bool
+    """Whether the top token is in the fast-answer set."""
+
+    def fires(self, threshold: float) -> bool:
+        return self.admissible and self.gap > threshold
+
+
+def margins(scores: Sequence[float]) -> list[float]:
+    return [score - scores[-1] for score in scores[:-1]]
+
+
+def choose(choices: Sequence[str], scores: Sequence[float], read_out: ReadOut | None = None) -> Verdict:
+    if read_out is not None:
+        raw = margins(scores)
+        scaled = (sum(weight * margin for weight, margin in zip(row, raw, strict=True)) for row in read_out.scale)
+        scores = [*(value + bias for value, bias in zip(scaled, read_out.bias, strict=True)), 0.0]
+    best, second = sorted(scores, reverse=True)[:2]
+    weights = [math.exp(score - best) for score in scores]
+    probabilities = {choice: weight / sum(weights) for choice, weight in zip(choices, weights, strict=True)}
+    return Verdict(choices[list(scores).index(best)], best - second, probabilities)
+
+
+def read(ready: Reading, header: Branch, choices: Sequence[str], read_out: ReadOut | None) -> ReadyDistribution:
+    """A calibration reweighs the answers. It cannot speak for a model that would rather say something else."""
+    verdict = choose(choices, ready.scores, read_out)
+    fast_answers = [tokens[0] for tokens in header.choices]
+    top_token, gap = ready.top_logits[0][0], ready.raw_gap
+    if read_out is not None and top_token in fast_answers:
+        top_token, gap = fast_answers[choices.index(verdict.answer)], verdict.gap
+    # Where two answers start with one token, that token's lead says nothing about which is meant.
+    meant = [choice for choice, token in zip(choices, fast_answers, strict=True) if token == top_token]
+    admissible = verdict.answer in meant and (len(meant) == 1 or read_out is not None)
+    return ReadyDistribution(verdict, top_token, gap, admissible)
+
+
+def threshold(settings: GateSettings, certificate: Certificate | None) -> float:
+    if settings.threshold is not None:
+        return settings.threshold
+    return certificate.threshold if certificate and certificate.threshold is not None else PAPER_THRESHOLD
+
+
+def why_uncertified(certificate: Certificate | None) -> str | None:
+    """A certificate that was sought and not earned shuts the gate."""
+    if certificate and certificate.threshold is None:
+        return f"no threshold could be certified: {certificate.reason}"
+    return None

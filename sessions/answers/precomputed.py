@@ -1,0 +1,106 @@
+"""Which of the answers computed ahead a query may be served."""
+
+from collections.abc import Mapping
+from datetime import UTC, datetime
+
+from headstart.schemas.answers import Answer, PrePosition
+from headstart.schemas.base import digest
+from headstart.schemas.errors import DataTooOld
+from headstart.schemas.queries import Query, Question
+from headstart.sessions.answers.eligibility import is_trend_query, keeps_to_choices
+
+HEADER_FIELD = "header"
+TREND_FIELD = "trend"
+
+
+def _named(query: Question) -> str:
+    """An answer is named by what was asked, so that it can never be served for another question."""
+    return digest(query.question, query.choices, None if query.choices else query.max_tokens)
+
+
+def standing_field(query: Question) -> str:
+    return f"standing:{_named(query)}"
+
+
+def asked_field(query: Question) -> str:
+    """Where a cached or promoted answer is kept. Every wording of the trend shares `TREND_FIELD` instead."""
+    return f"asked:{_named(query)}"
+
+
+def fields_for(query: Question) -> tuple[str, ...]:
+    return standing_field(query), HEADER_FIELD, TREND_FIELD, asked_field(query)
+
+
+def standing_fields(standing: Mapping[str, Question], name: str) -> set[str]:
+    """A query that sets no `max_tokens` takes a standing query's: the one that sets none, or else the shortest."""
+    query = standing[name]
+    unbounded = standing_field(query.model_copy(update={"max_tokens": None}))
+    lengths = [
+        each.max_tokens or 0
+        for each in standing.values()
+        if (each.question, each.choices) == (query.question, query.choices)
+    ]
+    return {standing_field(query), *([unbounded] if (query.max_tokens or 0) == min(lengths) else [])}
+
+
+def may_be_ready(query: Query) -> bool:
+    return query.mode != "cold" and not query.explain
+
+
+def asks_for_trend(query: Question, ready: PrePosition) -> bool:
+    return is_trend_query(query, ready.session, ready.probabilities, ready.phrasings)
+
+
+def fast_answer(query: Query, ready: PrePosition) -> Answer | None:
+    """The paper's Algorithm 2. None is a fall-through. The gap was judged when the pre-position was published."""
+    if query.mode == "exact" or not ready.fired:
+        return None
+    trend = asks_for_trend(query, ready)
+    if not trend and not _takes_anyway(query, ready):
+        return None
+    return Answer(
+        session=ready.session,
+        answer=ready.answer,
+        path="fast",
+        version=ready.version,
+        latest_version=ready.version,
+        as_of=ready.as_of,
+        gap=ready.gap,
+        probabilities=ready.probabilities,
+        risk_bound=ready.risk_bound if trend else None,
+        fingerprint=ready.fingerprint,
+    )
+
+
+def _takes_anyway(query: Question, ready: PrePosition) -> bool:
+    return (
+        ready.any_question
+        and keeps_to_choices(query, ready.probabilities)
+        and standing_field(query) not in ready.reserved
+    )
+
+
+def acceptable(query: Query, answer: Answer) -> bool:
+    return (
+        answer.latest_version - answer.version <= query.max_lag
+        and far_enough(query, answer.version, answer.as_of)
+        and young_enough(query, answer.as_of)
+    )
+
+
+def far_enough(query: Query, version: int, as_of: datetime | None) -> bool:
+    if query.min_as_of is not None and (as_of is None or as_of < query.min_as_of):
+        return False
+    return version >= query.min_version
+
+
+def young_enough(query: Query, as_of: datetime | None) -> bool:
+    if query.max_data_age_ms is None:
+        return True
+    return as_of is not None and (datetime.now(UTC) - as_of).total_seconds() * 1000 <= query.max_data_age_ms
+
+
+def check_age(query: Query, as_of: datetime | None) -> None:
+    if not young_enough(query, as_of):
+        newest = f"the newest price is from {as_of.isoformat()}" if as_of else "there is no price yet"
+        raise DataTooOld(f"max_data_age_ms is {query.max_data_age_ms}, and {newest}")

@@ -1,0 +1,1 @@
+"""A chat's prompt, its sampling and its reply."""

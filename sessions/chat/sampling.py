@@ -1,0 +1,97 @@
+"""Chooses an answer's tokens, one by one. It uses no torch, so it can run on any thread."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from headstart.sessions.chat.prompt_lookup import Lookup
+from headstart.sessions.prompt.branches import Tokens
+
+Logits = NDArray[np.float32]
+# The nucleus is nearly always among so many, which spares sorting the vocabulary.
+LIKELY = 512
+
+
+@dataclass(frozen=True)
+class Sampling:
+    temperature: float = 0
+    top_p: float = 1
+    seed: int | None = None
+    top_logprobs: int | None = None
+    """None leaves out the chosen token's too."""
+
+
+@dataclass(frozen=True)
+class Step:
+    token: int
+    logprob: float = 0
+    top: tuple[tuple[int, float], ...] = ()
+
+
+class Writer:
+    """A draft is never trusted: each token is chosen from the model's logits, and then compared with it.
+
+    So the text, and the draws that it takes, are the same with and without a lookup.
+    """
+
+    def __init__(
+        self,
+        sampling: Sampling | None = None,
+        on_step: Callable[[Step], object] | None = None,
+        lookup: Lookup | None = None,
+    ) -> None:
+        self._sampling, self._on_step, self._lookup = sampling or Sampling(), on_step, lookup
+        self._draws: np.random.Generator | None = None
+        self.drafted = self.accepted = 0
+
+    def choose(self, logits: Logits) -> int:
+        token = self._sample(logits) if self._sampling.temperature else int(logits.argmax())
+        if self._lookup:
+            self._lookup.add(token)
+        if self._on_step:
+            self._on_step(self._step(token, logits))
+        return token
+
+    def draft(self, room: int) -> Tokens:
+        draft = self._lookup.draft(room) if self._lookup else ()
+        self.drafted += len(draft)
+        return draft
+
+    def _sample(self, logits: Logits) -> int:
+        sampling = self._sampling
+        if self._draws is None:
+            self._draws = np.random.default_rng(None if sampling.seed is None else sampling.seed % 2**64)
+        with np.errstate(over="ignore"):
+            weights = np.exp((logits.astype(np.float64) - logits.max()) / sampling.temperature)
+        tokens = np.arange(len(weights))
+        if sampling.top_p < 1:
+            wanted = sampling.top_p * weights.sum()
+            tokens = _largest(weights, LIKELY)
+            tokens = tokens if weights[tokens].sum() >= wanted else _largest(weights, len(weights))
+            tokens = tokens[: np.searchsorted(weights[tokens].cumsum(), wanted) + 1]
+        running = weights[tokens].cumsum()
+        return int(tokens[np.searchsorted(running, self._draws.random() * running[-1], side="right")])
+
+    def _step(self, token: int, logits: Logits) -> Step:
+        if (count := self._sampling.top_logprobs) is None:
+            return Step(token)
+        shifted = logits - logits.max()
+        logprobs = shifted - np.log(np.exp(shifted).sum())
+        return Step(token, float(logprobs[token]), tuple((int(n), float(logprobs[n])) for n in _largest(logits, count)))
+
+
+class Capture(Writer):
+    """Keeps the distribution of the first token, for a request that has yet to come."""
+
+    logits: Logits | None = None
+
+    def choose(self, logits: Logits) -> int:
+        self.logits = logits.copy()
+        return super().choose(logits)
+
+
+def _largest(values: NDArray[np.floating], count: int) -> NDArray[np.intp]:
+    among = np.argpartition(-values, count)[:count] if count < len(values) else np.arange(len(values))
+    return among[np.argsort(-values[among], kind="stable")]

@@ -1,0 +1,1 @@
+"""The tokens that the model sees of a session."""

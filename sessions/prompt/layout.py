@@ -1,0 +1,94 @@
+"""The token layout of a stream session.
+
+    [ system region ][ records in the window ][ summary ]┬[ header ]
+                                                         └[ question ][ header ]
+
+Each piece, and each record, is tokenized alone. So an append never changes the tokens before it, and the ids
+cannot depend on how the records were batched.
+"""
+
+from collections.abc import Sequence
+from functools import lru_cache
+from itertools import chain
+from typing import Protocol
+
+from headstart.schemas.base import EPOCH, digest
+from headstart.schemas.profile import Profile
+from headstart.schemas.queries import DEFAULT_MAX_TOKENS, Question
+from headstart.schemas.records import Bar, Headline
+from headstart.sessions.prompt import wording
+from headstart.sessions.prompt.branches import Branch, Tokens
+from headstart.sessions.state import timeline, window
+
+CHOICE_LEAD_IN = "Answer:"
+SAMPLE_BARS = (
+    Bar(time=EPOCH, open=101.5, high=103.25, low=99, close=102.75, volume=48600),
+    Bar(time=EPOCH, open=102.75, high=104, low=98.5, close=99.1, volume=51200),
+)
+
+
+class Tokenizer(Protocol):
+    def encode(self, text: str) -> Tokens:
+        """As plain characters: the result holds no control token, whatever the text."""
+
+    def decode(self, tokens: Sequence[int]) -> str: ...
+
+    def frame(self, system: str) -> tuple[Tokens, Tokens]:
+        """The chat template's tokens before the user's text, and from there to the assistant's answer."""
+
+
+def question_key(trend_key: str, question: Branch) -> str:
+    return f"{trend_key}-{digest(question.tokens, question.choices)}"
+
+
+class Layout:
+    def __init__(self, tokenizer: Tokenizer, profile: Profile) -> None:
+        self.profile = profile
+        self._encode, self.decode = tokenizer.encode, tokenizer.decode
+        opening, self._header = tokenizer.frame(profile.system)
+        self._system = opening + self._encode(wording.heading(profile))
+        self._bar = lru_cache(window.retained(profile))(lambda bar: self._encode(wording.bar_line(bar, profile)))
+        self._headline = lru_cache(profile.headlines.count)(self._headline_line)
+        self.header = self._choose("", profile.lead_in, profile.trend_choices)
+        self.trend = self._choose(profile.trend_question, profile.lead_in, profile.trend_choices)
+
+    def records(self, bars: Sequence[Bar], headlines: Sequence[Headline] = ()) -> Tokens:
+        """The system region, and the bars with the headlines between them."""
+        records = timeline.merged(bars, headlines, self.profile)
+        lines = (self._bar(record) if isinstance(record, Bar) else self._headline(record) for record in records)
+        return tuple(chain(self._system, *lines))
+
+    def summary(self, bars: Sequence[Bar]) -> Tokens:
+        return self._encode(wording.summary(bars, self.profile))
+
+    def trunk(self, bars: Sequence[Bar], headlines: Sequence[Headline] = ()) -> Tokens:
+        return self.records(bars, headlines) + self.summary(bars)
+
+    def question(self, query: Question) -> Branch:
+        """The branch for anything but a trend query."""
+        text = query.question or self.profile.trend_question
+        if query.choices:
+            return self._choose(
+                f"{text}\nAnswer with one of: {', '.join(query.choices)}.", CHOICE_LEAD_IN, query.choices
+            )
+        return Branch(self._encode(text) + self._header, max_tokens=query.max_tokens or DEFAULT_MAX_TOKENS)
+
+    def calibration_key(self, model_fingerprint: str, question: Branch | None = None) -> str:
+        """For the trend, or for one choice question, whose key then starts with the trend's.
+
+        It names the prompt by its tokens, so settings that leave those alone don't orphan a calibration.
+        """
+        profile = self.profile
+        sample = self.trunk(SAMPLE_BARS), self.header.tokens, self.trend.tokens, self.header.choices
+        figures = profile.figures if profile.summary else ()
+        key = digest(model_fingerprint, sample, figures, profile.window, profile.hop, float(profile.flat_band))
+        return question_key(key, question) if question else key
+
+    def _headline_line(self, headline: Headline) -> Tokens:
+        return self._encode(wording.headline_text(headline))[: self.profile.headlines.tokens] + self._encode("\n")
+
+    def _choose(self, question: str, lead_in: str, choices: Sequence[str]) -> Branch:
+        # The space belongs to the choice's first token, not to the lead-in.
+        lead_in = lead_in.rstrip()
+        tokens = self._encode(question) + self._header + self._encode(lead_in)
+        return Branch(tokens, tuple(self._encode(f" {choice}" if lead_in else choice) for choice in choices))

@@ -1,0 +1,1 @@
+"""A session's state, and every change to it."""

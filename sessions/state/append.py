@@ -1,0 +1,111 @@
+"""Judges records one by one, so the result is the same however they are split into batches."""
+
+from bisect import bisect_left, bisect_right
+from collections import Counter
+from collections.abc import Iterable
+from datetime import datetime
+from functools import cached_property
+
+from headstart.schemas.records import Bar, Headline, Record, Trade
+from headstart.schemas.sessions import Checkpoint, Trading
+from headstart.sessions.state import window
+from headstart.sessions.state.trades import BarMaker
+
+Tally = Counter[str]
+
+
+def append(state: Checkpoint, incoming: Iterable[Record], source: str | None = None) -> tuple[Checkpoint, Tally]:
+    """`source` names the subscription and partition of the last trade among them."""
+    draft, tally = _Draft(state), Tally()
+    for record in incoming:
+        if isinstance(record, Bar):
+            tally[draft.take_bar(record)] += 1
+        elif isinstance(record, Trade):
+            tally[draft.take_trade(record, source)] += 1
+        else:
+            tally[draft.take_headline(record)] += 1
+    return draft.finished(), tally
+
+
+def close_bars(state: Checkpoint, until: datetime) -> Checkpoint:
+    if not any(bar.end <= until for bar in (state.trading or Trading()).open_bars):
+        return state
+    draft = _Draft(state)
+    draft.maker.advance(until)
+    draft.take_closed()
+    return draft.finished()
+
+
+def _time_of(record: Bar | Headline) -> datetime:
+    return record.time
+
+
+class _Draft:
+    def __init__(self, state: Checkpoint) -> None:
+        self._state, self._profile = state, state.profile
+        self._bars, self._records = list(state.bars), state.records
+        self._headlines, self._headline_count = list(state.headlines), state.headline_count
+        self._source = state.trading.source if state.trading else None
+
+    @cached_property
+    def maker(self) -> BarMaker:
+        return BarMaker(self._profile, self._state.trading or Trading())
+
+    def take_bar(self, sent: Bar, *, corrects: bool = True) -> str:
+        bars, bar = self._bars, sent if sent.symbol is None else sent.model_copy(update={"symbol": None})
+        newest = not bars or bars[-1].time < bar.time
+        place = len(bars) if newest else bisect_left(bars, bar.time, key=_time_of)
+        if place < len(bars) and bars[place].time == bar.time:
+            if bars[place] == bar or not corrects:
+                return "duplicates"
+            bars[place] = bar
+            return "corrected"
+        if self._full and place <= self._window_start:
+            return "late"
+        self._records += 1
+        bars.insert(place, bar)
+        del bars[: -window.retained(self._profile)]
+        return "accepted"
+
+    def take_trade(self, trade: Trade, source: str | None) -> str:
+        judgement = self.maker.take(trade)
+        self._source = source
+        self.take_closed()
+        return judgement
+
+    def take_closed(self) -> None:
+        # A feed that sends both has seen more trades than we have, so its own bar stands.
+        for bar in self.maker.closed():
+            self.take_bar(bar, corrects=False)
+
+    def take_headline(self, sent: Headline) -> str:
+        held, headline = self._headlines, sent.model_copy(update={"symbols": None})
+        if headline in held:
+            return "duplicates"
+        kept = self._profile.headlines.count + self._profile.max_rollback
+        place = bisect_right(held, headline.time, key=_time_of)
+        before_window = self._full and self._bars and headline.time < self._bars[self._window_start].time
+        if before_window or len(held) - place >= kept:
+            return "late"
+        self._headline_count += 1
+        held.insert(place, headline)
+        del held[:-kept]
+        return "accepted"
+
+    def finished(self) -> Checkpoint:
+        state = self._state
+        changed: dict[str, object] = {"bars": tuple(self._bars), "records": self._records}
+        changed |= {"headlines": tuple(self._headlines), "headline_count": self._headline_count}
+        if self._records > state.records:
+            changed["settled"] = max(state.settled, self._records - self._profile.max_rollback)
+        if "maker" in vars(self):
+            changed["trading"] = self.maker.state().model_copy(update={"source": self._source})
+        return state.model_copy(update=changed)
+
+    @property
+    def _full(self) -> bool:
+        return self._records >= self._profile.window or self._records > len(self._bars)
+
+    @property
+    def _window_start(self) -> int:
+        return max(0, len(self._bars) - window.visible_count(self._state.id, self._profile, self._records))

@@ -1,0 +1,54 @@
+"""Which bars the model sees.
+
+Bars are numbered from 0 in the order of their times. The window starts at a number that depends only on
+the session's id, profile and count of records, so batch boundaries and restarts cannot move it.
+"""
+
+import zlib
+from collections.abc import Sequence
+
+from headstart.schemas.profile import Profile
+from headstart.schemas.records import Bar, Headline
+from headstart.schemas.sessions import Checkpoint
+from headstart.sessions.state import timeline
+
+MIN_TREND_BARS = 2
+
+
+def longest(profile: Profile) -> int:
+    return profile.window + profile.hop - 1
+
+
+def retained(profile: Profile) -> int:
+    """Enough bars to fill the longest window after the deepest rollback."""
+    return longest(profile) + profile.max_rollback
+
+
+def visible_count(session_id: str, profile: Profile, records: int) -> int:
+    """At least `window` bars. The phase keeps symbols that tick together from hopping together."""
+    phase = zlib.crc32(session_id.encode()) % profile.hop
+    return min(records, profile.window + (records - profile.window - phase) % profile.hop)
+
+
+def visible(state: Checkpoint) -> tuple[Bar, ...]:
+    return state.bars[-visible_count(state.id, state.profile, state.records) :]
+
+
+def headlines_beside(bars: Sequence[Bar], state: Checkpoint) -> tuple[Headline, ...]:
+    """Those that the model sees with these bars. Until the window is full, none is too old."""
+    since = bars[0].time if bars and state.records >= state.profile.window else None
+    return timeline.shown(state.headlines, since, state.profile)
+
+
+def after_next_hop(state: Checkpoint) -> tuple[Bar, ...]:
+    """The bars already held that the window will start with once it has next dropped some."""
+    profile = state.profile
+    now = visible_count(state.id, profile, state.records)
+    if now < profile.window:
+        return ()
+    to_come = next(
+        ahead
+        for ahead in range(1, profile.hop + 1)
+        if visible_count(state.id, profile, state.records + ahead) < now + ahead
+    )
+    return state.bars[-(profile.window - to_come) :] if to_come < profile.window else ()

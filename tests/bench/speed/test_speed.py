@@ -1,0 +1,173 @@
+"""That each benchmark measures what it names. No test here looks at how fast anything is."""
+
+import json
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import pytest
+import torch
+
+from headstart.bench.rig import Published
+from headstart.bench.speed import against_peers, fast_path, gpu, hops, ingestion, overfed, overload, scaling, sweep
+from headstart.bench.speed.peers import ServerPeer, TransformersPeer
+from headstart.local.processes import free_port
+from tests.headstart.cli.test_commands import run
+from tests.support.models import SIZES, reference, save_tiny_model
+
+
+def nothing(*_):
+    pass
+
+
+def column(rows, name):
+    return [row[name] for row in rows]
+
+
+@pytest.fixture
+def completions_url(tiny):
+    """A server with OpenAI's completions route, in front of plain transformers."""
+    peer, lock = TransformersPeer(tiny), threading.Lock()
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_GET(self):
+            self.reply({"data": [{"id": "tiny"}]})
+
+        def do_POST(self):
+            asked = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+            assert (self.path, asked["model"], asked["temperature"]) == ("/v1/completions", "tiny", 0)
+            with lock:
+                done = peer.complete(asked["prompt"], asked["max_tokens"])
+            self.reply({"choices": [{"text": done.text}], "usage": {"completion_tokens": done.tokens}})
+
+        def reply(self, content):
+            self.send_response(200)
+            self.send_header("Content-Length", str(len(body := json.dumps(content).encode())))
+            self.end_headers()
+            self.wfile.write(body)
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever).start()
+        yield f"http://127.0.0.1:{server.server_port}/v1"
+        server.shutdown()
+
+
+def test_peers_get_the_same_prompts_and_so_give_the_same_tokens(rig, completions_url, monkeypatch):
+    monkeypatch.setattr(against_peers, "PAUSE_SECONDS", 0)
+    times, agreement = against_peers.measure(rig, {"other": ServerPeer(completions_url)}, 200, 2, nothing).values()
+    assert agreement == [{"peer": "other", "same first token": 8, "of": 8}]
+    assert column(times, "engine") == ["headstart", "other"] * 4
+    assert times[1]["over headstart"] == times[1]["p50 ms"] / times[0]["p50 ms"]
+
+
+def test_the_transformers_peer_keeps_its_cache_and_stays_right(tiny):
+    peer, computed = TransformersPeer(tiny), []
+    peer._network.register_forward_pre_hook(lambda _, given: computed.append(given[0].shape[1]))
+    for prompt in ([*range(10, 40), 5], [*range(10, 40), 6, 7], [*range(10, 40), 6, 7]):
+        expected = reference(tiny).generate(torch.tensor([prompt]), max_new_tokens=2, do_sample=False)[0, -2:]
+        assert peer.complete(prompt, 2).text == peer._tokenizer.decode(expected)
+    assert computed == [31, 1, 2, 1, 1, 1]
+
+
+def test_fast_path_times_every_route_with_the_engine_idle_and_busy(rig):
+    (rows,) = fast_path.measure(rig, 200, 20, nothing).values()
+    routes = ["bare route", "gateway, fast", "gateway, standing", "serve, fast", "serve, standing"]
+    assert column(rows, "route") == routes * 2
+    assert rows[0]["in passes"] == 0 < rows[-1]["in passes"]
+
+
+def test_hops_goes_through_a_hop_with_and_without_standing_queries(rig):
+    (rows,) = hops.measure(rig, 400, 1, nothing).values()
+    assert [(row["standing queries"], row["bars"]) for row in rows] == [(0, 16), (8, 16)]
+
+
+def test_overfed_counts_every_sessions_turns(rig):
+    (turns,), waits = overfed.measure(rig, 3, 2, nothing).values()
+    assert 1 <= turns["fewest turns"] <= turns["most turns"] <= turns["bars to each"] == 4
+    assert column(waits, "query") == ["engine idle", "engine overfed"]
+
+
+@pytest.mark.parametrize(("order", "most"), [("ABCABCABC", 1), ("ABCBBACA", 3), ("ABCBCBCBC", 4)])
+def test_a_session_that_is_passed_over_shows(order, most):
+    assert overfed.most_overtakes([Published(session, 0, 0) for session in order]) == most
+
+
+def test_ingest_commits_the_whole_backlog(rig, kafka):
+    ((row,),) = ingestion.measure(rig, kafka, 4, 1001, nothing).values()
+    assert (row["bars"], [session.records for session in rig.client.sessions()]) == (1000, [250] * 4)
+
+
+def test_sweep_adds_one_bar_to_every_symbol(rig, kafka, tiny):
+    sweeps, waits = sweep.measure(rig, kafka, sweep.MatrixProducts(tiny), 5, 2, nothing).values()
+    assert [session.records for session in rig.client.sessions()] == [sweep.WINDOW + 2] * 5
+    assert [row["ratio"] for row in sweeps] == [row["sweep s"] / row["products alone s"] for row in sweeps]
+    assert (len(sweeps), column(waits, "sessions")) == (2, ["all", "lately asked"])
+
+
+def test_scaling_has_a_row_for_each_size(rig):
+    by_context, by_sessions, by_standing, memory = (
+        scaling.Scaling(rig, 1, nothing).measure([256, 512], [1, 3], [2]).values()
+    )
+    assert by_context[1]["tokens"] > by_context[0]["tokens"]
+    assert (column(by_sessions, "sessions"), column(by_standing, "standing queries")) == ([1, 3], [2])
+    assert memory[0]["MB after 80"] > 100
+
+
+@pytest.mark.parametrize("quantize", [None, "nf4"])
+def test_the_gpu_benchmark_runs_on_a_small_shape(quantize):
+    sizes = SIZES | {"hidden_size": 64, "head_dim": 16, "vocab_size": 300}
+    shape, device = gpu.Shape(sizes, quantize, {gpu.DECODE: 39}), torch.device("cpu")
+    kinds = {type(module).__name__ for module in gpu.random_network(shape, device).model.modules()}
+    assert kinds & {"Linear", "Linear4bit"} == {"Linear4bit" if quantize else "Linear"}
+    (rows,) = gpu.measure({"small": shape}, device, 100, 1, nothing).values()
+    assert column(rows, "paper ms") == [39, None, None, None, None]
+
+
+@pytest.mark.parametrize(("name", "billions"), [("8B", 8.03), ("70B", 70.55)])
+def test_the_gpu_shapes_are_real_ones(name, billions):
+    network = gpu.random_network(gpu.Shape(gpu.SHAPES[name].sizes, None, {}), torch.device("meta"))
+    assert round(network.num_parameters() / 1e9, 2) == billions
+
+
+def test_a_command_prints_its_tables(tiny):
+    shown = run("bench", "peers", "--model", tiny, "--pool-mb", 2, "--context", 100, "--rounds", 1).stdout
+    assert shown.splitlines()[-1].split() == ["transformers", "4", "4"]
+
+
+def test_what_a_benchmark_lacks_is_said_before_it_starts(tmp_path, monkeypatch):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    assert "no CUDA GPU" in run("bench", "gpu", status=1).stderr
+    assert "--kafka" in run("bench", "sweep", status=2).stderr
+    assert "NAME=URL" in run("bench", "peers", "--peer", "8080", status=2).stderr
+    assert "lists no model" in run("bench", "peers", "--peer", f"http://127.0.0.1:{free_port()}", status=1).stderr
+    assert "--figures" in run("bench", "paper", "--figures", tmp_path / "absent/a.png", status=2).stderr
+    assert "install redis-server" in run("bench", "hops", status=1, PATH="").stderr
+
+
+def test_agent_plays_every_contender_and_they_all_say_the_same(tmp_path):
+    flags = (
+        "--model",
+        save_tiny_model(tmp_path, max_position_embeddings=4096),
+        "--pool-mb",
+        "4",
+        "--turns",
+        "2",
+        "--rounds",
+        "1",
+        "--json",
+    )
+    result = run("bench", "agent", *flags)
+    assert result.exit_code == 0, result.output
+    turns, decoding = json.loads(result.stdout).values()
+    computed = [row["p50 tokens computed"] for row in turns]
+    assert computed[0] > computed[1] >= computed[2] >= computed[3]
+    assert [row["same replies"] for row in turns] + [row["same text"] for row in decoding] == [True] * 7
+
+
+def test_overload_offers_ten_times_the_capacity_and_the_fast_path_answers_all(rig, monkeypatch):
+    monkeypatch.setattr(overload, "CONNECTIONS", 20)
+    monkeypatch.setattr(overload, "CAPACITY_CLIENTS", 1)
+    queries, (load,) = overload.measure(rig, 1, nothing).values()
+    fast = [name for name in column(queries, "queries") if name.startswith("fast")]
+    assert fast == ["fast path, overloaded: 200", "fast path, 20 clients: 200"]
+    assert sum(row["count"] for row in queries if row["queries"].startswith("overloaded")) == load["offered"]
+    assert load["offered"] <= 10 * load["capacity, a second"]

@@ -1,0 +1,73 @@
+import asyncio
+
+from headstart.infra.store.embedded import EmbeddedStore
+from headstart.worker.precompute.refresh_queue import WANTED_IN_A_ROW, Turns
+from tests.support.api import eventually
+from tests.support.data import record
+
+
+async def order_of(turns, names, weight=1000):
+    """Names in capitals are wanted. All are queued behind a full engine."""
+    order = []
+
+    async def take(name):
+        async with turns.take(wanted=name.isupper()) as turn:
+            order.append(name)
+            turn.weigh(weight)
+            await asyncio.sleep(0)
+
+    async with turns.take(wanted=False), turns.take(wanted=False), turns.take(wanted=False), turns.take(wanted=False):
+        tasks = [asyncio.create_task(take(name)) for name in names]
+        await asyncio.sleep(0)
+        assert order == []
+    await asyncio.gather(*tasks)
+    return "".join(order)
+
+
+async def test_wanted_sessions_go_first_and_starve_nobody():
+    assert WANTED_IN_A_ROW == 4
+    assert await order_of(Turns(256), "abcABCDEFGHI") == "ABCDaEFGHbIc"
+
+
+async def test_light_turns_make_room_for_more_and_a_cancelled_one_frees_its_place():
+    turns, started = Turns(100), []
+
+    async def hold(number):
+        async with turns.take(wanted=False) as turn:
+            started.append(number)
+            turn.weigh(20)
+            await asyncio.Event().wait()
+
+    tasks = [asyncio.create_task(hold(number)) for number in range(20)]
+    await asyncio.sleep(0.01)
+    assert started == list(range(10))
+    tasks[10].cancel()
+    tasks[0].cancel()
+    await asyncio.sleep(0.01)
+    assert started[10:] == [11]
+    for task in tasks:
+        task.cancel()
+    await asyncio.gather(*tasks, return_exceptions=True)
+    assert await order_of(turns, "a") == "a"
+
+
+async def test_in_a_backlog_an_asked_session_goes_first_and_each_takes_its_newest_version(api, stall, monkeypatch):
+    names = [f"S{number}" for number in range(60)]
+    for name in names:
+        await api.create(name)
+    await api.ask(names[-1])
+    await asyncio.sleep(0.5)
+    published, publish = [], EmbeddedStore.publish
+
+    async def noting(store, lease, version, *rest, **options):
+        published.append((lease.session, version))
+        return await publish(store, lease, version, *rest, **options)
+
+    monkeypatch.setattr(EmbeddedStore, "publish", noting)
+    with stall():
+        for minute in (6, 7):
+            for name in names:
+                await api.push(name, [record(minute)], wait=False)
+    await eventually(lambda: sum(version == 4 for _, version in published) == len(names))
+    assert published.index((names[-1], 4)) < published.index((names[-10], 4))
+    assert (names[-10], 3) not in published

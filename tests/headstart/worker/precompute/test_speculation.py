@@ -1,0 +1,111 @@
+import asyncio
+
+import pytest
+
+from headstart.engine.runner import Runner
+from tests.support.api import FIRES, NEVER_FIRES, eventually, path, serving
+from tests.support.data import record
+
+QUESTION = {"question": "Is it high?", "choices": ["yes", "no"]}
+
+
+async def computed_ahead(api, **query):
+    response = await api.send("POST", path("SPY", "query"), query | {"mode": "ready"})
+    return response.json() if response.is_success else None
+
+
+async def test_a_repeated_question_is_cached_for_its_version_only(either_api):
+    api = either_api
+    await api.create(profile=FIRES | {"speculation": {"promoted": 0}})
+    first, again = await api.ask(**QUESTION), await api.ask(**QUESTION)
+    assert (first["path"], again) == ("resume", first | {"path": "standing"})
+    assert (await api.ask(**QUESTION, mode="cold"))["path"] == "cold"
+    await api.push("SPY", [record(6)])
+    assert (await api.ask(**QUESTION))["path"] == "resume"
+
+
+async def test_a_cached_trend_serves_every_wording_but_never_displaces_the_gate(api):
+    await api.create("SHUT", NEVER_FIRES)
+    await api.create("FIRES")
+    for session_id in ("SHUT", "FIRES"):
+        await api.ask(session_id, mode="exact")
+    assert [(await api.ask(each, question="Up or down?"))["path"] for each in ("SHUT", "FIRES")] == ["standing", "fast"]
+
+
+async def test_a_frequent_question_is_promoted_and_demoted_when_it_cools(either_api, monkeypatch):
+    api = either_api
+    await api.create()
+    for _ in range(3):
+        await api.ask(**QUESTION)
+    await api.until("SPY", lambda info: info["usage"] and info["usage"]["promoted"] == ["Is it high?"])
+    await api.push("SPY", [record(6)])
+    ahead, exact = await eventually(lambda: computed_ahead(api, **QUESTION)), await api.ask(**QUESTION, explain=True)
+    assert (ahead["path"], ahead["version"]) == ("standing", 3)
+    assert ahead["probabilities"] == pytest.approx(exact["probabilities"], abs=1e-3)
+    monkeypatch.setattr("headstart.sessions.answers.demand.HALF_LIFE_SECONDS", 0.01)
+    await api.until("SPY", lambda info: info["usage"]["promoted"] == [])
+    await api.push("SPY", [record(7)])
+    assert (await api.ask(**QUESTION))["path"] == "resume"
+
+
+async def test_the_hit_rate_counts_what_the_gateway_served(either_api):
+    api = either_api
+    await api.create()
+    for minute, queries in enumerate([[{}, {}], [], [QUESTION]], start=6):
+        await api.push("SPY", [record(minute)])
+        for query in queries:
+            await api.ask(**query)
+    usage = (await api.until("SPY", lambda info: info["usage"] and info["usage"]["consumed"] == 2))["usage"]
+    assert (usage["pre_positions"], usage["hit_rate"], usage["wasted"]) == (4, 0.5, 0.5)
+
+
+async def pause(api):
+    await api.create(profile=FIRES | {"speculation": {"pause_after_s": 1}})
+    await api.until("SPY", lambda info: info["usage"] and info["usage"]["paused"])
+    await api.push("SPY", [record(6)], wait=False)
+    await api.until("SPY", lambda info: info["usage"] and info["usage"]["paused"])
+    await asyncio.sleep(0.3)
+    assert (await api.session())["ready_version"] == 2
+
+
+async def test_speculation_pauses_when_nobody_asks_and_resumes_at_the_next_query(either_api):
+    await pause(either_api)
+    assert (await either_api.ask())["version"] == 3
+    await either_api.ready()
+
+
+async def test_a_listener_wakes_a_session_and_keeps_it_awake(either_api):
+    await pause(either_api)
+    async with either_api.listen("sessions=SPY") as next_event:
+        assert (await next_event())["version"] == 3
+        await asyncio.sleep(1.5)
+        await either_api.push("SPY", [record(7)], wait=False)
+        assert (await next_event())["version"] == 4
+
+
+async def test_a_hop_finds_its_window_built_ahead(api, monkeypatch):
+    passes, run = [], Runner.run
+
+    def counting(runner, groups, brake):
+        spans = [span for group in groups for span in group]
+        passes.append((sum(len(span.tokens) for span in spans), any(span.logits for span in spans)))
+        return run(runner, groups, brake)
+
+    await api.create(profile=FIRES | {"window": 24, "hop": 4}, bars=30)
+    monkeypatch.setattr(Runner, "run", counting)
+    for minute in range(30, 39):
+        await asyncio.sleep(0.2)
+        await api.push("SPY", [record(minute)])
+    one_bar, whole_window = 4, 24 * 4
+    assert sum(tokens for tokens, answers in passes if not answers) > 2 * (whole_window - 4 * one_bar)
+    assert max(tokens for tokens, answers in passes if answers) < whole_window / 2
+
+
+async def test_with_too_few_cells_every_session_still_answers(tmp_path, tiny):
+    async with serving(tmp_path, tiny, cells=130) as api:
+        before = await api.metric("headstart_pre_positions_total", outcome="skipped")
+        for number in range(6):
+            await api.ok("PUT", path(f"S{number}"), FIRES)
+            await api.push(f"S{number}", [record(minute, 1000 * number + minute) for minute in range(5)], wait=False)
+        assert [(await api.ask(f"S{number}"))["version"] for number in range(6)] == [2] * 6
+        assert await api.metric("headstart_pre_positions_total", outcome="skipped") > before

@@ -1,0 +1,178 @@
+"""Calibrations, certificates and audits in a running server."""
+
+import asyncio
+from datetime import UTC, datetime
+
+import pytest
+
+from headstart.infra import calibrations
+from headstart.infra.store.redis.store import RedisStore
+from headstart.schemas.calibration import Calibration, Certificate, ReadOut
+from headstart.schemas.profile import Profile
+from headstart.schemas.queries import Question
+from headstart.sessions.prompt.layout import Layout
+from tests.support.api import eventually, path, serving
+from tests.support.data import record
+
+PROFILE = {"window": 4}
+QUESTION = {"question": "Is it high?", "choices": ["yes", "no"]}
+FIRST, SECOND = ReadOut(scale=[[0]], bias=[5]), ReadOut(scale=[[0]], bias=[-5])
+CERTIFIED = Certificate(risk=0.02, confidence=0.95, windows=149, passed=(4, 3), threshold=3, reason="")
+
+
+@pytest.fixture
+def calibration(tiny_model):
+    """One that always says "up", which is right for as long as prices rise."""
+
+    def make(question=None, **fields):
+        layout = Layout(tiny_model.tokenizer, Profile(**PROFILE))
+        key = layout.calibration_key(tiny_model.fingerprint, question and layout.question(Question(**question)))
+        given = {
+            "created": datetime.now(UTC),
+            "labels": "trend",
+            "question": FIRST,
+            "header": None if question else FIRST,
+        }
+        return Calibration(key=key, model="tiny", windows=30, **given | {"certificate": CERTIFIED} | fields)
+
+    return make
+
+
+async def test_a_new_calibration_is_found_in_the_data_folder_and_invalidates(api, tmp_path, calibration):
+    await api.create(profile=PROFILE)
+    raw = await api.ask()
+    calibrations.save_to_folder(calibration(header=SECOND, certificate=None), tmp_path)
+    await api.until("SPY", lambda info: info["calibrated"])
+    answer = await api.ask()
+    assert (answer["path"], answer["answer"], answer["gap"], answer["risk_bound"]) == ("fast", "down", 5, None)
+    assert answer["version"] > raw["version"]
+    assert answer["fingerprint"] != raw["fingerprint"]
+    assert (await api.ask(mode="exact"))["answer"] == "up"
+
+
+async def test_the_newer_of_the_stores_and_the_folders_wins_and_a_damaged_one_is_passed_over(
+    split_api, tmp_path, redis_url, calibration
+):
+    (calibrations.save_to_folder(calibration(), tmp_path).parent / "damaged.json").write_text("{")
+    store = await RedisStore.open(redis_url)
+    await calibrations.save_to_store(calibration(header=SECOND), store)
+    await store.close()
+    await split_api.create(profile=PROFILE)
+    assert (await split_api.ask())["answer"] == "down"
+
+
+@pytest.mark.parametrize(
+    ("certified_with", "bounds"), [(None, [0.02, None]), ({}, [None, 0.02]), ({"count": 2}, [None] * 2)]
+)
+async def test_a_certificate_covers_headlines_only_if_it_was_earned_with_them(
+    api, tmp_path, calibration, certified_with, bounds
+):
+    calibrations.save_to_folder(calibration(headlines=certified_with), tmp_path)
+    await api.create(profile=PROFILE)
+    without = await api.ask()
+    await api.push("SPY", [{"time": record(5)["time"], "text": "Rates held"}])
+    assert [without["risk_bound"], (await api.ask())["risk_bound"]] == bounds
+
+
+async def test_a_risk_bound_comes_only_with_what_was_certified(api, tmp_path, calibration):
+    calibrations.save_to_folder(calibration(), tmp_path)
+    cases = {
+        "certified": (PROFILE, 4, {}),
+        "another threshold that passed": (PROFILE | {"gate": {"threshold": 4}}, 4, {}),
+        "a threshold that did not": (PROFILE | {"gate": {"threshold": 1}}, 4, {}),
+        "window not full": (PROFILE, 3, {}),
+        "another profile": ({"window": 5, "gate": {"threshold": 0}}, 6, {}),
+        "any question": (PROFILE | {"gate": {"any_question": True}}, 4, {"question": "Why?"}),
+    }
+    bounds = []
+    for name, (profile, bars, query) in cases.items():
+        await api.create(name, profile, bars)
+        answer = await api.ask(name, **query)
+        assert answer["path"] == "fast"
+        bounds.append(answer["risk_bound"])
+    assert bounds == [0.02, 0.02, None, None, None, None]
+    assert (await api.ask("certified", mode="exact"))["risk_bound"] is None
+
+
+async def test_an_exact_tie_is_answered_without_a_risk_bound(api, tmp_path, calibration):
+    calibrations.save_to_folder(calibration(), tmp_path)
+    await api.ok("PUT", path("SPY"), PROFILE)
+    await api.push("SPY", [record(minute, 100) for minute in range(9)])
+    answer = await api.ask()
+    assert (answer["path"], answer["risk_bound"]) == ("fast", None)
+
+
+async def test_a_certificate_that_was_not_earned_shuts_the_gate(api, tmp_path, calibration):
+    failed = CERTIFIED.model_copy(update={"passed": (), "threshold": None, "reason": "too many were wrong"})
+    calibrations.save_to_folder(calibration(certificate=failed), tmp_path)
+    await api.create(profile=PROFILE | {"gate": {"threshold": 0}})
+    assert (await api.ask())["path"] == "resume"
+    assert "too many were wrong" in (await api.session())["shut"]
+
+
+@pytest.mark.parametrize(("bias", "risk_bound"), [(-5, 0.02), (-2, None)])
+async def test_a_choice_question_has_its_own_calibration_and_certificate(api, tmp_path, calibration, bias, risk_bound):
+    fitted = calibration(QUESTION).model_copy(update={"question": ReadOut(scale=[[0]], bias=[bias])})
+    calibrations.save_to_folder(fitted, tmp_path)
+    await api.create(profile=PROFILE)
+    asked = await api.ask(**QUESTION)
+    await api.ok("PUT", path("SPY", "standing", "high"), QUESTION)
+    await api.ready()
+    for answer in (asked, await api.ask(**QUESTION)):
+        assert (answer["answer"], answer["gap"], answer["risk_bound"]) == ("no", -bias, risk_bound)
+    assert (await api.ask(**QUESTION | {"question": "Is it low?"}))["risk_bound"] is None
+
+
+async def audited(api, first_minute, closes):
+    """Pushes one whole window, which is due an audit, and waits for that."""
+    before = await api.metric("headstart_audits_total")
+    await api.push("SPY", [record(first_minute + index, close) for index, close in enumerate(closes)])
+
+    async def done():
+        return await api.metric("headstart_audits_total") > before or (await api.session())["shut"]
+
+    await eventually(done)
+
+
+async def test_an_injected_drift_trips_the_audit_until_the_next_calibration(tmp_path, tiny, calibration, caplog):
+    calibrations.save_to_folder(calibration(), tmp_path)
+    async with serving(tmp_path, tiny) as api, api.listen("sessions=SPY") as next_event:
+        await api.ok("PUT", path("SPY"), PROFILE)
+        for minute in range(0, 80, 4):
+            await audited(api, minute, [1, 2, 3, 4])
+        assert (await api.ask())["risk_bound"] == 0.02
+        await api.create("BYSTANDER", PROFILE, bars=3)
+        for minute in range(80, 100, 4):
+            await audited(api, minute, [4, 3, 2, 1])
+        while (event := await next_event())["kind"] == "answer":
+            pass
+        assert (event["kind"], "were wrong" in event["message"]) == ("gate_shut", True)
+        assert (await api.ask())["path"] != "fast"
+        await api.until("BYSTANDER", lambda info: info["shut"])
+        assert await api.metric("headstart_gates_shut_by_audit") == 1
+        assert "shutting the gate" in caplog.text
+    async with serving(tmp_path, tiny) as api:
+        assert (await api.ready())["shut"]
+        calibrations.save_to_folder(calibration(), tmp_path)
+        await api.until("SPY", lambda info: info["calibrated"] and not info["shut"])
+        assert (await api.ask())["path"] == "fast"
+
+
+async def test_disagreement_with_the_full_path_trips_it_too(api, tmp_path, calibration):
+    calibrations.save_to_folder(calibration().model_copy(update={"question": SECOND}), tmp_path)
+    await api.ok("PUT", path("SPY"), PROFILE)
+    for minute in range(0, 16, 4):
+        await audited(api, minute, [1, 2, 3, 4])
+    assert "0 were wrong" in (await api.until("SPY", lambda info: info["shut"]))["shut"]
+
+
+async def test_audited_windows_do_not_overlap(api, tmp_path, calibration):
+    calibrations.save_to_folder(calibration(), tmp_path)
+    await api.ok("PUT", path("SPY"), PROFILE)
+    before = await api.metric("headstart_audits_total")
+    for minute in range(0, 12, 4):
+        for early in range(minute, minute + 3):
+            await api.push("SPY", [record(early)])
+        await audited(api, minute + 3, [100 + minute + 3])
+    await asyncio.sleep(0.1)
+    assert await api.metric("headstart_audits_total") - before == 3

@@ -1,0 +1,109 @@
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from headstart.schemas import mutations as kinds
+from headstart.schemas.errors import NotFound, RollbackTooDeep
+from headstart.schemas.profile import Profile
+from headstart.schemas.queries import StandingQuery
+from headstart.schemas.records import Delivery
+from headstart.schemas.sessions import Checkpoint, Template
+from headstart.sessions.state import window
+from headstart.sessions.state.mutations import apply
+from tests.support.data import bar, session
+
+
+def append(state, *bars):
+    return apply(state, kinds.Append(records=list(bars)))
+
+
+def feed(*offsets, partition=0, **template):
+    deliveries = [Delivery(topic="t", partition=partition, offset=offset, records=[bar(offset)]) for offset in offsets]
+    return kinds.Feed(subscription="s", template=Template(**template), deliveries=deliveries)
+
+
+def test_records_are_judged_one_by_one():
+    state = session(bars=[bar(minute) for minute in range(0, 20, 2)], window=4, hop=1)
+    state, outcome = append(state, bar(18), bar(16, close=7), bar(15), bar(3), bar(20))
+    assert outcome.model_dump() == {"version": 3, "accepted": 2, "corrected": 1, "duplicates": 1, "late": 1}
+    assert [each.close for each in window.visible(state)] == [115, 7, 118, 120]
+    assert state.records == 12
+
+
+def test_duplicates_and_late_bars_leave_the_version_alone():
+    state = session(bars=map(bar, range(5, 10)), window=2, hop=1)
+    assert append(state, bar(9, symbol="SPY"), bar(0))[0] == state
+
+
+def test_no_bar_is_late_while_the_window_has_room():
+    state = session(bars=map(bar, (3, 2, 1, 0)), window=3, hop=1)
+    assert [each.close for each in state.bars] == [101, 102, 103]
+
+
+@given(st.lists(st.tuples(st.integers(0, 30), st.integers(1, 2)), max_size=60), st.data())
+def test_batch_boundaries_change_nothing_but_the_version(sent, data):
+    bars = [bar(*each) for each in sent]
+    cut = data.draw(st.integers(0, len(bars)))
+    profile = {"window": 4, "hop": 3, "max_rollback": 2}
+    whole, (halves, _) = session(bars=bars, **profile), append(session(bars=bars[:cut], **profile), *bars[cut:])
+    assert (whole.bars, whole.records) == (halves.bars, halves.records)
+
+
+def test_a_checkpoint_does_not_grow_with_the_history():
+    assert len(session(bars=map(bar, range(1000)), window=8, hop=4, max_rollback=5).bars) == 8 + 3 + 5
+
+
+def test_a_rollback_restores_the_earlier_window_under_a_later_version():
+    profile = {"window": 4, "hop": 3, "max_rollback": 5}
+    for count in range(6, 20):
+        state, _ = apply(before := session(bars=map(bar, range(count)), **profile), kinds.RollBack(records=5))
+        assert window.visible(state) == window.visible(session(bars=map(bar, range(count - 5)), **profile))
+        assert state.version == before.version + 1
+
+
+def test_a_larger_window_does_not_take_the_rollback_away():
+    state = session(bars=map(bar, range(50)), window=4, max_rollback=8)
+    state, _ = apply(state, kinds.PutProfile(profile=Profile(window=12, max_rollback=8)))
+    assert apply(append(state, bar(50))[0], kinds.RollBack(records=8))[0].records == 43
+
+
+@pytest.mark.parametrize("count", [8, 50])
+def test_rollbacks_add_up_to_max_rollback(count):
+    state = session(bars=map(bar, range(count)), window=4, max_rollback=5)
+    state, _ = apply(state, kinds.RollBack(records=3))
+    with pytest.raises(RollbackTooDeep, match="at most 2"):
+        apply(state, kinds.RollBack(records=3))
+
+
+def test_a_new_profile_keeps_the_records():
+    state = session(bars=map(bar, range(40)), window=32)
+    for size in (4, 32):
+        state, _ = apply(state, kinds.PutProfile(profile=Profile(window=size)))
+    assert (state.records, len(state.bars), state.version) == (40, 40, 4)
+
+
+def test_a_message_counts_once_even_after_its_bar_was_rolled_back():
+    state, _ = apply(Checkpoint(id="SPY"), feed(0, 1, 2))
+    state, _ = apply(state, kinds.RollBack(records=1))
+    state, outcome = apply(state, feed(1, 2, 3))
+    assert (outcome.accepted, [each.close for each in state.bars]) == (1, [100, 101, 103])
+    assert apply(state, feed(2, partition=1))[1].accepted == 1
+
+
+def test_a_deleted_session_leaves_its_version_and_offsets():
+    state, _ = apply(Checkpoint(id="SPY"), feed(0, 1))
+    state, _ = apply(state, kinds.DeleteSession())
+    with pytest.raises(NotFound):
+        append(state, bar(5))
+    assert not apply(state, feed(0, 1))[0].exists
+    state, _ = apply(state, feed(2))
+    assert (state.exists, state.records, state.version) == (True, 1, 3)
+
+
+def test_a_subscription_changes_only_what_it_set():
+    theirs, mine = StandingQuery(question="Theirs?"), StandingQuery(question="Mine?")
+    state, _ = apply(session(window=6), feed(0, standing={"theirs": theirs}))
+    state, _ = apply(state, kinds.PutStanding(name="mine", query=mine))
+    assert (state.profile.window, set(state.standing)) == (6, {"theirs", "mine"})
+    state, _ = apply(state, feed(1, profile=Profile(window=10)))
+    assert (state.profile.window, set(state.standing)) == (10, {"mine"})
