@@ -37,7 +37,7 @@ Groups = Sequence[Sequence[Span]]
 """The spans of one group share a trunk, and so attend together."""
 
 
-Brake = c_bool
+Interrupt = c_bool
 """Another thread sets it, and a decoder that can stop between layers then raises `Interrupted`."""
 
 
@@ -46,8 +46,8 @@ class Interrupted(Exception):
 
 
 class Batch:
-    def __init__(self, groups: Groups, brake: Brake | None = None) -> None:
-        self.groups, self.brake = groups, Brake() if brake is None else brake
+    def __init__(self, groups: Groups, interrupt: Interrupt | None = None) -> None:
+        self.groups, self.interrupt = groups, Interrupt() if interrupt is None else interrupt
         self.spans = spans = [span for group in groups for span in group]
         self.tokens = np.array([token for span in spans for token in span.tokens], np.int64)
         self.positions = np.concatenate([span.positions for span in spans])

@@ -12,7 +12,7 @@ from functools import partial
 from queue import SimpleQueue
 from typing import Self
 
-from headstart.engine.batch import Brake, Interrupted
+from headstart.engine.batch import Interrupt, Interrupted
 from headstart.engine.cache.memory import out_of_memory
 from headstart.engine.jobs import Job, Priority
 from headstart.engine.model.loader import Model
@@ -49,7 +49,7 @@ class Engine:
         self._stopped = False
         self._tokens_per_second = MIN_PASS_TOKENS / SHORT_PASS_SECONDS
         self._last_query = -math.inf
-        self._brake, self._interruptions = Brake(), 0
+        self._interrupt, self._interruptions = Interrupt(), 0
         self._pass_began = math.inf
         self._squeezed_to, self._squeezed_at = self.pass_tokens, -math.inf
 
@@ -88,7 +88,7 @@ class Engine:
             self._last_query = time.monotonic()
         self._inbox.put(partial(self.scheduler.add, job))
         if job.priority != Priority.IDLE:
-            self._brake.value = True
+            self._interrupt.value = True
         return job
 
     def forget(self, key: Hashable) -> None:
@@ -97,7 +97,7 @@ class Engine:
 
     def step(self) -> bool:
         """Runs one pass, if there is anything to compute."""
-        self._brake.value = False
+        self._interrupt.value = False
         self._read_inbox()
         groups = self.scheduler.schedule(self._budgets())
         if groups:
@@ -136,10 +136,10 @@ class Engine:
     def _run(self, groups: list[list[Piece]]) -> None:
         pieces = [piece for group in groups for piece in group]
         idle = pieces[0].job.priority == Priority.IDLE
-        brake = self._brake if idle and self._interruptions < INTERRUPTIONS_IN_A_ROW else None
+        interrupt = self._interrupt if idle and self._interruptions < INTERRUPTIONS_IN_A_ROW else None
         started, self._pass_began = time.perf_counter(), time.monotonic()
         try:
-            logits = self.model.runner.run([[piece.span for piece in group] for group in groups], brake)
+            logits = self.model.runner.run([[piece.span for piece in group] for group in groups], interrupt)
             if idle:
                 self._interruptions = 0
             self._note_speed(pieces, time.perf_counter() - started)

@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from enum import IntEnum
 
-from headstart.sessions.chat.sampling import Writer
+from headstart.sessions.chat.sampling import Sampler
 from headstart.sessions.prompt.branches import Branch, Reading, Tokens
 
 
@@ -21,7 +21,7 @@ class Skipped(Exception):
 
 
 @dataclass(frozen=True)
-class Keep:
+class Pin:
     """Keeps a job's trunk in the pool after the job, in place of an older version's under the same key."""
 
     key: Hashable
@@ -37,10 +37,10 @@ class Job:
     trunk: Tokens
     branches: Sequence[Branch]
     priority: Priority
-    keep: Keep | None = None
-    realm: str = ""
+    pin: Pin | None = None
+    namespace: str = ""
     """It shares cells only with jobs of the same one."""
-    writer: Writer = field(default_factory=Writer)
+    sampler: Sampler = field(default_factory=Sampler)
     """Chooses the tokens of free text, on the engine's thread."""
     cached: int | None = None
     """Set by the engine: how much of the trunk was computed already."""

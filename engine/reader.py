@@ -23,13 +23,13 @@ class Reader:
     def __init__(self, job: Job, index: int, tree: PrefixTree, trunk: Node, beside: Node) -> None:
         self._job, self._index = job, index
         self._branch = branch = job.branches[index]
-        self._stem = beside = tree.branch(trunk, branch.tokens, branch.stem_cells, beside)
-        self._limbs: dict[Node, int] = {}
+        self._node = beside = tree.branch(trunk, branch.tokens, branch.own_cells, beside)
+        self._choice_nodes: dict[Node, int] = {}
         for number, choice in enumerate(branch.choices):
             if choice[1:]:
-                beside = tree.branch(self._stem, choice[:-1], len(choice) - 1, beside)
-                self._limbs[beside] = number
-        self.nodes = [self._stem, *self._limbs]
+                beside = tree.branch(self._node, choice[:-1], len(choice) - 1, beside)
+                self._choice_nodes[beside] = number
+        self.nodes = [self._node, *self._choice_nodes]
         self._top_logits: list[tuple[int, float]] = []
         self._scores: list[float] = []
         self._generated: Tokens = ()
@@ -37,12 +37,12 @@ class Reader:
 
     def logits_wanted(self, node: Node, count: int) -> int:
         """Of the next `count` tokens of a node."""
-        return count if node in self._limbs else max(0, min(count, node.computed + count - self._settled + 1))
+        return count if node in self._choice_nodes else max(0, min(count, node.computed + count - self._settled + 1))
 
     def take(self, node: Node, logits: torch.Tensor, stop_tokens: Container[int]) -> None:
         """Takes the logits of the node's last computed tokens."""
-        if node in self._limbs:
-            choice = self._branch.choices[number := self._limbs[node]]
+        if node in self._choice_nodes:
+            choice = self._branch.choices[number := self._choice_nodes[node]]
             following = choice[node.computed - len(logits) + 1 : node.computed + 1]
             self._scores[number] += float(logits.log_softmax(-1)[range(len(logits)), following].sum())
         else:
@@ -61,20 +61,20 @@ class Reader:
         self._scores = logits.log_softmax(-1)[[choice[0] for choice in self._branch.choices]].tolist()
 
     def _generate(self, rows: Logits, stop_tokens: Container[int]) -> None:
-        stem, writer = self._stem, self._job.writer
+        node, sampler = self._node, self._job.sampler
         for logits in rows:
-            token = writer.choose(logits)
+            token = sampler.choose(logits)
             self._generated += () if token in stop_tokens else (token,)
             ended = token in stop_tokens or len(self._generated) == self._branch.max_tokens
-            if not ended and stem.tokens[self._settled : self._settled + 1] == (token,):
+            if not ended and node.tokens[self._settled : self._settled + 1] == (token,):
                 self._settled += 1
-                writer.accepted += 1
+                sampler.accepted += 1
                 continue
             # What is left of the draft was wrong, and its cells are written anew.
-            stem.tokens, stem.computed = stem.tokens[: self._settled], self._settled
+            node.tokens, node.computed = node.tokens[: self._settled], self._settled
             if not ended:
                 self._settled += 1
-                stem.tokens += (token, *writer.draft(self._branch.stem_cells - self._settled))
+                node.tokens += (token, *sampler.draft(self._branch.own_cells - self._settled))
             return
 
     def _exclusive_scores(self) -> tuple[float, ...]:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import torch
 
-from headstart.engine.batch import Batch, Brake, Groups
+from headstart.engine.batch import Batch, Groups, Interrupt
 from headstart.engine.cache.pool import KVPool
 
 Decoder = Callable[[Batch], torch.Tensor]
@@ -17,7 +17,7 @@ class Runner:
     decoder: Decoder
     pool: KVPool
 
-    def run(self, groups: Groups, brake: Brake | None = None) -> list[torch.Tensor]:
+    def run(self, groups: Groups, interrupt: Interrupt | None = None) -> list[torch.Tensor]:
         """Each span's wanted logits, [span.logits, vocabulary]."""
-        batch = Batch(groups, brake)
+        batch = Batch(groups, interrupt)
         return list(self.decoder(batch).split([span.logits for span in batch.spans]))

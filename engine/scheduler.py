@@ -15,7 +15,7 @@ from headstart.engine.reader import Reader
 # After this many passes for queries alone, one also carries background work, so that nothing starves.
 QUERY_PASSES_IN_A_ROW = 4
 # A job that has had this many tokens goes to the back, so that one long prefill holds nobody up for long.
-TURN_TOKENS = 512
+TIME_SLICE_TOKENS = 512
 # A session that has had no job for this long is idle, and a pre-position may take its cells.
 IDLE_SECONDS = 30
 
@@ -52,7 +52,7 @@ class _Running:
 
 
 @dataclass(frozen=True)
-class _Kept:
+class _Pinned:
     node: Node
     version: int
     ahead: bool
@@ -66,22 +66,22 @@ class Scheduler:
         self.tree = PrefixTree(total_cells)
         self.jobs: list[Job] = []
         self._running: dict[Job, _Running] = {}
-        self._kept: dict[Hashable, _Kept] = {}  # least recently used first
+        self._pinned: dict[Hashable, _Pinned] = {}  # least recently used first
         self._query_passes = 0
 
     def add(self, job: Job) -> None:
         self.jobs.append(job)
 
     def forget(self, key: Hashable) -> None:
-        if kept := self._kept.pop(key, None):
-            self.tree.release(kept.node)
+        if pinned := self._pinned.pop(key, None):
+            self.tree.release(pinned.node)
 
     def close(self, key: Hashable) -> None:
         """Forgets a key for good: jobs that are still waiting keep nothing under it."""
         self.forget(key)
         for job in self.jobs:
-            if job.keep and job.keep.key == key:
-                job.keep = None
+            if job.pin and job.pin.key == key:
+                job.pin = None
 
     def schedule(self, budgets: Budgets) -> list[list[Piece]]:
         """The next pass, as one group of pieces for each job. Empty when there is nothing to do."""
@@ -123,7 +123,7 @@ class Scheduler:
     def _charge(self, job: Job, tokens: int) -> None:
         running = self._running[job]
         running.served += tokens
-        if running.served >= TURN_TOKENS:
+        if running.served >= TIME_SLICE_TOKENS:
             running.served = 0
             self.jobs.remove(job)
             self.jobs.append(job)
@@ -144,9 +144,9 @@ class Scheduler:
         return pieces
 
     def _admit(self, job: Job) -> bool:
-        matched = self.tree.match(job.trunk, job.realm)
+        matched = self.tree.match(job.trunk, job.namespace)
         # Letting go of the outdated end of the session's last trunk first lets the new tokens take its place.
-        self._keep(job, matched)
+        self._pin(job, matched)
         needed = len(job.trunk) - matched.end + job.branch_cells
         if not self._make_room(job, needed):
             self.tree.release(matched)
@@ -156,7 +156,7 @@ class Scheduler:
             return False
         job.cached = sum(node.computed for node in matched.path())
         trunk = beside = self.tree.extend(matched, job.trunk)
-        self._keep(job, trunk)
+        self._pin(job, trunk)
         readers = []
         for index in range(len(job.branches)):
             readers.append(Reader(job, index, self.tree, trunk, beside))
@@ -175,34 +175,34 @@ class Scheduler:
                 if short():
                     self._skip(other)
 
-        def evict(may: Callable[[_Kept], bool]) -> None:
-            for key in [key for key, kept in self._kept.items() if may(kept)]:
+        def evict(may: Callable[[_Pinned], bool]) -> None:
+            for key in [key for key, pinned in self._pinned.items() if may(pinned)]:
                 if short():
                     self.forget(key)
 
-        def idle(kept: _Kept) -> bool:
-            return self._clock() - kept.used_at > IDLE_SECONDS
+        def idle(pinned: _Pinned) -> bool:
+            return self._clock() - pinned.used_at > IDLE_SECONDS
 
         if short():
-            evict(lambda kept: kept.spare and idle(kept))
+            evict(lambda pinned: pinned.spare and idle(pinned))
         if short() and job.priority != Priority.IDLE:
             skip(Priority.IDLE)
-            evict(lambda kept: kept.ahead or kept.spare)
+            evict(lambda pinned: pinned.ahead or pinned.spare)
             evict(idle)
         if short() and job.priority == Priority.QUERY:
             skip(Priority.REFRESH)
             evict(lambda _: True)
         return not short()
 
-    def _keep(self, job: Job, node: Node) -> None:
-        if job.keep is None:
+    def _pin(self, job: Job, node: Node) -> None:
+        if job.pin is None:
             return
-        previous = self._kept.get(job.keep.key)
-        if previous is None or previous.version <= job.keep.version:
+        previous = self._pinned.get(job.pin.key)
+        if previous is None or previous.version <= job.pin.version:
             self.tree.hold(node)
-            self.forget(job.keep.key)
+            self.forget(job.pin.key)
             ahead = job.priority == Priority.IDLE
-            self._kept[job.keep.key] = _Kept(node, job.keep.version, ahead, job.keep.spare, self._clock())
+            self._pinned[job.pin.key] = _Pinned(node, job.pin.version, ahead, job.pin.spare, self._clock())
 
     def _skip(self, job: Job) -> None:
         job.fail(Skipped())
@@ -211,8 +211,8 @@ class Scheduler:
     def _remove(self, job: Job) -> None:
         self.jobs.remove(job)
         if running := self._running.pop(job, None):
-            if job.keep and job.keep.with_text and (stem := running.readers[0].nodes[0]).computed:
-                self._keep(job, shared := self.tree.share(stem, job.realm))
+            if job.pin and job.pin.with_text and (node := running.readers[0].nodes[0]).computed:
+                self._pin(job, shared := self.tree.share(node, job.namespace))
                 self.tree.release(shared)
             for reader in running.readers:
                 for node in reader.nodes:

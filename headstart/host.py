@@ -6,7 +6,7 @@ from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from typing import Self
 
 from headstart.cluster.router import Router
-from headstart.cluster.workers import Fleet, LocalWorker
+from headstart.cluster.workers import LocalWorker, Workers
 from headstart.engine.engine import Engine
 from headstart.infra import metrics
 from headstart.infra.background import in_background, repeat
@@ -16,19 +16,19 @@ from headstart.ingest.kafka.feeds import Feeds
 from headstart.schemas.errors import HeadstartError, NotOwner, Unavailable
 from headstart.schemas.workers import WorkerInfo
 from headstart.worker.ownership.peers import Peers
-from headstart.worker.precompute.refresh_queue import Turns
-from headstart.worker.precompute.watchers import Audience
+from headstart.worker.precompute.refresh_queue import RefreshQueue
+from headstart.worker.precompute.watchers import Watchers
 from headstart.worker.services import Services
 from headstart.worker.worker import UPKEEP_SECONDS, Worker
 
 
 class Host:
-    def __init__(self, engine: Engine, fleet: Fleet, local: LocalWorker, settings: ServerSettings) -> None:
-        self._engine, self._fleet, self._local, self._settings = engine, fleet, local, settings
-        self._store, self._turns = fleet.store, Turns(engine.pass_tokens)
+    def __init__(self, engine: Engine, workers: Workers, local: LocalWorker, settings: ServerSettings) -> None:
+        self._engine, self._workers, self._local, self._settings = engine, workers, local, settings
+        self._store, self._refresh_queue = workers.store, RefreshQueue(engine.pass_tokens)
         me = WorkerInfo(address=local.address, token=local.token, kafka=bool(settings.kafka), model=engine.model.name)
         self._peers = Peers(me, self._store)
-        self._workers: dict[str, Worker] = {}
+        self._of_tenants: dict[str, Worker] = {}
         self._feeds: dict[str, Feeds] = {}
         self._stack, self._open = AsyncExitStack(), asyncio.Event()
         self._leaving = False
@@ -51,18 +51,18 @@ class Host:
                 self._local.host = None
 
     async def hand_over(self) -> None:
-        """Before a drain, during which no new request can reach us. Work that has pinned a version still finishes."""
+        """Before a drain, during which no new request can reach us. Work that has begun on a version still finishes."""
         self._leaving = True
         with suppress(HeadstartError):
             await self._heartbeat()
-            for worker in list(self._workers.values()):
-                await worker.roster.balance()
+            for worker in list(self._of_tenants.values()):
+                await worker.leases.balance()
 
     async def of_tenant(self, tenant: str) -> Worker:
-        if tenant not in self._workers:
+        if tenant not in self._of_tenants:
             await self._store.of_tenant(tenant).enrol()
             raise NotOwner(f"this worker has yet to start on tenant {tenant}")
-        return self._workers[tenant]
+        return self._of_tenants[tenant]
 
     def check_alive(self) -> None:
         self._engine.check_alive()
@@ -70,22 +70,22 @@ class Host:
     async def _start_tenants(self) -> None:
         listed = await self._store.tenants()
         configured = self._settings.config.tenant_names if self._settings.config else set()
-        for tenant in {*listed, *configured, *self._workers}:
+        for tenant in {*listed, *configured, *self._of_tenants}:
             if tenant not in listed:
                 await self._store.of_tenant(tenant).enrol()
-            if tenant not in self._workers:
+            if tenant not in self._of_tenants:
                 await self._start(tenant)
 
     async def _start(self, tenant: str) -> None:
         settings, store, feeds = self._settings, self._store.of_tenant(tenant), None
         async with AsyncExitStack() as stack:
             if settings.kafka:
-                feeds = Feeds(settings.kafka, Subscriptions(store), Router(self._fleet, tenant), self._local.address)
+                feeds = Feeds(settings.kafka, Subscriptions(store), Router(self._workers, tenant), self._local.address)
                 self._feeds[tenant] = await stack.enter_async_context(feeds.running(self._open))
-            audience = Audience(store.bus, lambda name: feeds.output_of(name) if feeds else None)
-            worker = Worker(Services(self._engine, store, audience, settings, self._peers, self._turns))
+            watchers = Watchers(store.bus, lambda name: feeds.output_of(name) if feeds else None)
+            worker = Worker(Services(self._engine, store, watchers, settings, self._peers, self._refresh_queue))
             await stack.enter_async_context(worker.running())
-            self._workers[tenant] = worker
+            self._of_tenants[tenant] = worker
             self._stack.push_async_exit(stack.pop_all())
 
     async def _heartbeat(self) -> None:
@@ -95,13 +95,13 @@ class Host:
             alive = not self._leaving
         consumers = [(tenant, consumer) for tenant, feeds in self._feeds.items() for consumer in feeds.consumers]
         partitions = (f"{tenant}/{partition}" for tenant, consumer in consumers for partition in consumer.partitions)
-        await self._store.check_era()
+        await self._store.check_generation()
         await self._peers.report(frozenset(partitions), alive=alive)
-        sessions = [session for worker in self._workers.values() for session in worker.roster.sessions.values()]
+        sessions = [session for worker in self._of_tenants.values() for session in worker.leases.sessions.values()]
         metrics.SESSIONS.set(len(sessions))
         metrics.VERSION_LAG.set(sum(session.published < session.view.state.version for session in sessions))
         metrics.KAFKA_LAG.set(sum(consumer.lag for _, consumer in consumers))
-        metrics.ERA.set(self._store.era)
+        metrics.GENERATION.set(self._store.generation)
 
     async def _withdraw(self) -> None:
         with suppress(Unavailable):

@@ -13,7 +13,7 @@ from urllib.parse import unquote, urlsplit
 import prometheus_client
 import uvicorn
 
-from headstart.cluster.workers import Fleet, LocalWorker
+from headstart.cluster.workers import LocalWorker, Workers
 from headstart.infra import logs
 from headstart.infra.background import in_background, repeat
 from headstart.infra.gpu import GpuMetrics
@@ -23,7 +23,7 @@ from headstart.infra.store.base import Store
 from headstart.infra.store.embedded import EmbeddedStore
 from headstart.infra.store.redis.store import RedisStore
 from headstart.query_gateway.app import Application
-from headstart.query_gateway.http.access import Guard, keys_of
+from headstart.query_gateway.http.access import AccessControl, keys_of
 from headstart.query_gateway.http.server import listen, serving, url_of
 from headstart.schemas.config import Config
 
@@ -63,23 +63,23 @@ def run(settings: ServerSettings, *, gateway: bool, log_format: logs.LogFormat =
 @asynccontextmanager
 async def running(settings: ServerSettings, *, gateway: bool) -> AsyncIterator[str]:
     """Yields the process's URL once it is ready. It listens from the start, so health checks pass meanwhile."""
-    guard, config = Guard(settings), settings.config or Config()
+    access, config = AccessControl(settings), settings.config or Config()
     async with AsyncExitStack() as stack:
         listener = stack.enter_context(listen(settings.host, settings.port))
         url = url_of(settings.host, listener.getsockname()[1])
         store = await _open_store(settings)
         stack.push_async_callback(store.close)
-        fleet = Fleet(store, LocalWorker((settings.advertise or url).rstrip("/")) if settings.model else None)
-        stack.push_async_callback(fleet.close)
+        workers = Workers(store, LocalWorker((settings.advertise or url).rstrip("/")) if settings.model else None)
+        stack.push_async_callback(workers.close)
         # Entered before the HTTP server, so that requests drain while the worker is still there.
         worker_stack = await stack.enter_async_context(AsyncExitStack())
-        application = Application(fleet, guard, config, gateway=gateway)
-        await stack.enter_async_context(serving(application.front, listener))
-        await stack.enter_async_context(in_background(*application.chores()))
+        application = Application(workers, access, config, gateway=gateway)
+        await stack.enter_async_context(serving(application.middleware, listener))
+        await stack.enter_async_context(in_background(*application.tasks()))
         stack.callback(application.end_event_streams)
-        if fleet.local and settings.model:
+        if workers.local and settings.model:
             log.info("listening at %s", url)
-            host = await worker_stack.enter_async_context(_working(settings, settings.model, fleet, fleet.local))
+            host = await worker_stack.enter_async_context(_working(settings, settings.model, workers, workers.local))
             stack.push_async_callback(host.hand_over)
         yield url
 
@@ -88,29 +88,29 @@ async def _open_store(settings: ServerSettings) -> Store:
     if not settings.redis:
         return EmbeddedStore(settings.data_dir)
     store = await RedisStore.open(settings.redis)
-    for warning in await store.link.warnings():
+    for warning in await store.connection.warnings():
         log.warning("%s", warning)
     return store
 
 
 @asynccontextmanager
 async def _working(
-    settings: ServerSettings, model_settings: ModelSettings, fleet: Fleet, local: LocalWorker
+    settings: ServerSettings, model_settings: ModelSettings, workers: Workers, local: LocalWorker
 ) -> AsyncIterator["Host"]:
     # A gateway never gets here, and so never imports torch. That import takes seconds, so it has a thread.
     await asyncio.to_thread(importlib.import_module, "headstart.host")
-    from headstart.apply_config import Declarer
+    from headstart.apply_config import ConfigApplier
     from headstart.engine.engine import Engine
     from headstart.engine.model.loader import start_loading
     from headstart.host import Host
 
     model = await asyncio.wrap_future(start_loading(model_settings))
     log.info("the KV pool holds %d cells on %s", model.runner.pool.cells, model.runner.pool.device)
-    declarer = Declarer(settings.config or Config(), fleet)
+    applier = ConfigApplier(settings.config or Config(), workers)
     with Engine(model) as engine:
-        async with Host(engine, fleet, local, settings).running() as host:
-            await declarer.declare()
-            async with in_background(repeat("applying the config", declarer.declare, 1)):
+        async with Host(engine, workers, local, settings).running() as host:
+            await applier.apply()
+            async with in_background(repeat("applying the config", applier.apply, 1)):
                 yield host
 
 

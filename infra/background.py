@@ -1,4 +1,4 @@
-"""Background chores that outlast a failure of the store or the broker."""
+"""Background tasks that outlast a failure of the store or the broker."""
 
 import asyncio
 import logging
@@ -14,15 +14,15 @@ log = logging.getLogger(__name__)
 CANCEL_AGAIN_SECONDS = 6
 
 
-async def repeat(what: str, chore: Callable[[], Awaitable[object]], seconds: float) -> None:
+async def repeat(what: str, work: Callable[[], Awaitable[object]], seconds: float) -> None:
     """Runs until cancelled, pausing between rounds. A failure that persists is logged once."""
     last_failure = None
     while not _cancelled():
         try:
-            await chore()
+            await work()
             last_failure = None
         except (Exception, asyncio.CancelledError) as error:
-            # A library can let the cancellation of a task of its own escape, and that must not end the chore.
+            # A library can let the cancellation of a task of its own escape, and that must not end the task.
             if _cancelled():
                 raise asyncio.CancelledError from error
             if repr(error) != last_failure:
@@ -51,8 +51,8 @@ async def stop(*tasks: asyncio.Task[Any]) -> None:
 
 
 @asynccontextmanager
-async def in_background(*chores: Coroutine[Any, Any, None]) -> AsyncIterator[None]:
-    tasks = [asyncio.create_task(chore) for chore in chores]
+async def in_background(*coroutines: Coroutine[Any, Any, None]) -> AsyncIterator[None]:
+    tasks = [asyncio.create_task(work) for work in coroutines]
     try:
         yield
     finally:

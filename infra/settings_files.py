@@ -10,7 +10,7 @@ from headstart.schemas.config import Config
 from headstart.schemas.errors import InvalidInput
 from headstart.schemas.profile import Profile
 from headstart.schemas.queries import StandingQuery
-from headstart.schemas.sessions import Template
+from headstart.schemas.sessions import SessionDefaults
 
 
 def read_settings(path: Path) -> Any:
@@ -27,7 +27,7 @@ def read_settings(path: Path) -> Any:
 
 
 def read_standing(path: Path | None) -> dict[str, StandingQuery]:
-    return validated(Template, {"standing": read_settings(path) if path else {}}, str(path)).standing
+    return validated(SessionDefaults, {"standing": read_settings(path) if path else {}}, str(path)).standing
 
 
 def read_profile(path: Path | None, **overrides: int | None) -> Profile:

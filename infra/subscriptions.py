@@ -1,4 +1,4 @@
-"""Subscriptions in the store, and the floors from which their consumers resume."""
+"""Subscriptions in the store, and the resume offsets from which their consumers resume."""
 
 import asyncio
 import uuid
@@ -11,7 +11,7 @@ from pydantic import Field
 from headstart.infra.store.base import Store
 from headstart.schemas.base import Schema, digest, restored
 from headstart.schemas.errors import KafkaNotConfigured, KeyReused, LimitReached, NotFound
-from headstart.schemas.subscriptions import DEAD_LETTERS, Floor, StoredSubscription, SubscriptionInfo
+from headstart.schemas.subscriptions import DEAD_LETTERS, ResumeOffset, StoredSubscription, SubscriptionInfo
 
 TABLE = "subscriptions"
 RECEIPTS_KEPT = 16
@@ -76,17 +76,21 @@ class Subscriptions:
             return earlier.reply
         stored = await self.get(name)
         await self._write(row, None, key, _Receipt(deleted=True, reply=stored.subscription))
-        for table in (_floors_table(stored), _marks_table(stored)):
+        for table in (_offsets_table(stored), _marks_table(stored)):
             await self.store.delete(table, list(await self.store.table(table)))
         return stored.subscription
 
-    async def floors(self, stored: StoredSubscription) -> dict[str, Floor]:
+    async def resume_offsets(self, stored: StoredSubscription) -> dict[str, ResumeOffset]:
         """By topic:partition."""
-        rows = await self.store.table(_floors_table(stored))
-        return {source: restored(Floor, floor, f"the floor of {source}") for source, floor in rows.items()}
+        rows = await self.store.table(_offsets_table(stored))
+        return {
+            source: restored(ResumeOffset, resume, f"the resume offset of {source}") for source, resume in rows.items()
+        }
 
-    async def set_floors(self, stored: StoredSubscription, floors: Mapping[str, Floor]) -> None:
-        await self.store.put(_floors_table(stored), {source: each.model_dump_json() for source, each in floors.items()})
+    async def set_resume_offsets(self, stored: StoredSubscription, resume_offsets: Mapping[str, ResumeOffset]) -> None:
+        await self.store.put(
+            _offsets_table(stored), {source: each.model_dump_json() for source, each in resume_offsets.items()}
+        )
 
     async def mark_zero_lag(self, stored: StoredSubscription, sources: Iterable[str]) -> None:
         """Says that all is committed which these partitions held at some moment since their last mark."""
@@ -116,7 +120,7 @@ class Subscriptions:
         await self.store.put(TABLE, {receipt.reply.name: written.model_dump_json()})
 
 
-def _floors_table(stored: StoredSubscription) -> str:
+def _offsets_table(stored: StoredSubscription) -> str:
     return f"floors:{stored.generation}"
 
 

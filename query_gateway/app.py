@@ -12,14 +12,14 @@ from starlette.exceptions import HTTPException
 
 from headstart.cluster.internal_api import worker_routes
 from headstart.cluster.router import Router
-from headstart.cluster.workers import Fleet
+from headstart.cluster.workers import Workers
 from headstart.infra.background import repeat
 from headstart.infra.subscriptions import Subscriptions
 from headstart.query_gateway.event_hub import EventHub
 from headstart.query_gateway.fast_path import FastPath
-from headstart.query_gateway.http.access import Guard
+from headstart.query_gateway.http.access import AccessControl
 from headstart.query_gateway.http.errors import handle_exception
-from headstart.query_gateway.http.middleware import Front, Site
+from headstart.query_gateway.http.middleware import Middleware, TenantApp
 from headstart.query_gateway.routes.chat import chat_routes
 from headstart.query_gateway.routes.dashboard import dashboard_routes
 from headstart.query_gateway.routes.events import event_routes
@@ -30,24 +30,24 @@ from headstart.schemas.access import Tenant
 from headstart.schemas.config import Config
 from headstart.schemas.errors import ErrorReply, HeadstartError
 
-# For the OpenAPI document alone. The front has checked the key.
+# For the OpenAPI document alone. The middleware has checked the key.
 _KEYED = [Depends(HTTPBearer(auto_error=False, description="An API key, if the server has any."))]
 
 
 class Application:
     """Each tenant gets routes of its own over a store of its own, so no route has to keep tenants apart."""
 
-    def __init__(self, fleet: Fleet, guard: Guard, config: Config, *, gateway: bool) -> None:
-        self._fleet, self._config = fleet, config
+    def __init__(self, workers: Workers, access: AccessControl, config: Config, *, gateway: bool) -> None:
+        self._workers, self._config = workers, config
         self._feeds: list[tuple[EventHub, UsageLog]] = []
-        bare = Site(self._with_operations())
+        bare = TenantApp(self._with_operations())
         sites = {name: self._public(name) if gateway else bare for name in config.tenant_names}
         internal = _app()
-        if fleet.local:
-            internal.include_router(worker_routes(fleet.local.of_tenant))
-        self.front = Front(guard, sites, Site(internal), fleet.local.token if fleet.local else "")
+        if workers.local:
+            internal.include_router(worker_routes(workers.local.of_tenant))
+        self.middleware = Middleware(access, sites, TenantApp(internal), workers.local.token if workers.local else "")
 
-    def chores(self) -> list[Coroutine[Any, Any, None]]:
+    def tasks(self) -> list[Coroutine[Any, Any, None]]:
         reports = [repeat("reporting hits", usage.flush, FLUSH_SECONDS) for _, usage in self._feeds]
         return [*reports, *(events.run() for events, _ in self._feeds)]
 
@@ -55,8 +55,8 @@ class Application:
         for events, _ in self._feeds:
             events.close()
 
-    def _public(self, tenant: str) -> Site:
-        app, router = self._with_operations(), Router(self._fleet, tenant)
+    def _public(self, tenant: str) -> TenantApp:
+        app, router = self._with_operations(), Router(self._workers, tenant)
         store = router.store
         events, usage = EventHub(store.bus), UsageLog(store.bus)
         self._feeds.append((events, usage))
@@ -68,7 +68,7 @@ class Application:
         ):
             app.include_router(routes, dependencies=_KEYED)
         app.include_router(dashboard_routes())
-        return Site(app, FastPath(store, usage, router.shedding))
+        return TenantApp(app, FastPath(store, usage, router.shedder))
 
     def _with_operations(self) -> FastAPI:
         app, routes = _app(), APIRouter(tags=["operations"])
@@ -76,14 +76,14 @@ class Application:
         @routes.get("/healthz")
         async def health() -> dict[str, str]:
             """503 if only a restart will help."""
-            if self._fleet.local and self._fleet.local.host:
-                self._fleet.local.host.check_alive()
+            if self._workers.local and self._workers.local.host:
+                self._workers.local.host.check_alive()
             return {"status": "ok"}
 
         @routes.get("/readyz")
         async def readiness() -> dict[str, str]:
             """503 until queries can be answered."""
-            await self._fleet.check_ready()
+            await self._workers.check_ready()
             return {"status": "ready"}
 
         @routes.get("/metrics", response_class=Response, dependencies=_KEYED)

@@ -13,7 +13,7 @@ from urllib.parse import unquote_to_bytes
 
 from pydantic import ValidationError
 
-from headstart.cluster.load_shedder import Shedding
+from headstart.cluster.load_shedder import LoadShedder
 from headstart.infra import metrics, ready_answers
 from headstart.infra.store.base import Store
 from headstart.query_gateway.usage_log import UsageLog
@@ -42,8 +42,8 @@ class _Reply:
 
 
 class FastPath:
-    def __init__(self, store: Store, usage: UsageLog, shedding: Shedding) -> None:
-        self._store, self._usage, self._shedding = store, usage, shedding
+    def __init__(self, store: Store, usage: UsageLog, shedder: LoadShedder) -> None:
+        self._store, self._usage, self._shedder = store, usage, shedder
         self._parse, self._reply = lru_cache(REMEMBERED)(_parse), lru_cache(REMEMBERED)(_reply)
 
     async def reply(self, raw_path: bytes, body: bytes) -> bytes | None:
@@ -61,7 +61,7 @@ class FastPath:
                 request, *await ready_answers.in_time(query, self._store.ready(session_id, request.fields))
             )
         if not reply:
-            self._shedding.check(session_id, query)
+            self._shedder.check(session_id, query)
             return None
         self._usage.hit(session_id, reply.version, reply.field)
         reply.observe(time.perf_counter() - started)

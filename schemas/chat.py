@@ -167,7 +167,7 @@ class ChatCall(Schema):
 
     request: ChatRequest
     session: str | None = None
-    pin: str | None = None
+    conversation_id: str | None = None
 
 
 class Likelihood(BaseModel):
@@ -205,7 +205,7 @@ class ChatUsage(BaseModel):
     completion_tokens_details: CompletionDetails
 
 
-class Window(BaseModel):
+class SessionVersion(BaseModel):
     session: str
     version: int
     as_of: Time | None
@@ -220,4 +220,4 @@ class ChatResult(BaseModel):
     logprobs: list[TokenLogprob]
     finish_reason: FinishReason
     usage: ChatUsage
-    window: Window | None
+    window: SessionVersion | None

@@ -8,7 +8,7 @@ from headstart.schemas.access import DEFAULT_TENANT, ApiKey, Tenant, TenantName
 from headstart.schemas.base import Name, Schema
 from headstart.schemas.profile import Profile
 from headstart.schemas.queries import StandingQuery
-from headstart.schemas.sessions import MAX_STANDING, Template
+from headstart.schemas.sessions import MAX_STANDING, SessionDefaults
 from headstart.schemas.subscriptions import Source, SubscriptionInfo
 
 
@@ -40,8 +40,8 @@ class Config(Schema):
     def tenant_names(self) -> set[str]:
         return {DEFAULT_TENANT, *(key.tenant for key in self.keys), *(each.tenant for each in self.declared)}
 
-    def template(self, declared: Declared) -> Template:
-        return Template(
+    def defaults(self, declared: Declared) -> SessionDefaults:
+        return SessionDefaults(
             profile=self.profiles[declared.profile] if declared.profile else None,
             standing={name: self.standing[name] for name in declared.standing},
         )
@@ -49,7 +49,7 @@ class Config(Schema):
     def subscription(self, name: str) -> SubscriptionInfo:
         declared = self.subscriptions[name]
         source = declared.model_dump(exclude=set(Declared.model_fields), exclude_unset=True)
-        return SubscriptionInfo(name=name, **source, **dict(self.template(declared)))
+        return SubscriptionInfo(name=name, **source, **dict(self.defaults(declared)))
 
     @model_validator(mode="after")
     def _names_are_known(self) -> Self:

@@ -11,7 +11,7 @@ from headstart.schemas.chat import ChatCall, ChatResult, Delta
 from headstart.schemas.profile import Profile
 from headstart.schemas.queries import Query, StandingQuery
 from headstart.schemas.records import Delivery, RecordBatch
-from headstart.schemas.sessions import Outcome, Rollback, Template
+from headstart.schemas.sessions import Outcome, Rollback, SessionDefaults
 
 
 class PutProfile(Schema):
@@ -28,10 +28,10 @@ class Feed(Schema):
 
     kind: Literal["feed"] = "feed"
     subscription: str
-    template: Template
+    defaults: SessionDefaults
     deliveries: list[Delivery]
     logs: dict[str, str] = Field(default_factory=dict, description="By topic:partition, the log that offsets count in.")
-    era: int = Field(0, description="The store's, when the consumer last read its floors.")
+    generation: int = Field(0, description="The store's, when the consumer last read its resume offsets.")
 
 
 class CloseBars(Schema):

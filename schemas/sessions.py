@@ -17,7 +17,7 @@ MAX_STANDING = 64
 StandingQueries = Annotated[dict[Name, StandingQuery], Field(max_length=MAX_STANDING)]
 
 
-class Template(Schema):
+class SessionDefaults(Schema):
     """What a subscription gives to the sessions that it feeds."""
 
     profile: Profile | None = None
@@ -64,7 +64,7 @@ class Checkpoint(Schema):
     logs: dict[str, str] = Field(default_factory=dict, description="The log in which each of those counts.")
     home: str | None = Field(None, description="The subscription/topic:partition whose consumer should own it.")
     strays: int = Field(0, description="Messages with prices that have come from elsewhere since home's last.")
-    templates: dict[str, Template] = Field(default_factory=dict, description="As last applied, by subscription.")
+    templates: dict[str, SessionDefaults] = Field(default_factory=dict, description="As last applied, by subscription.")
 
     @property
     def as_of(self) -> datetime | None:

@@ -6,7 +6,7 @@ from typing import Annotated, Literal, Self
 from pydantic import BaseModel, Field, field_validator, model_validator
 
 from headstart.schemas.base import EPOCH, Name, Schema, Time, check_name
-from headstart.schemas.sessions import Template
+from headstart.schemas.sessions import SessionDefaults
 
 DEAD_LETTERS = "headstart.dead-letters"
 
@@ -96,7 +96,7 @@ class Source(Schema):
         return check_name(self.session_id.replace("{symbol}", symbol))
 
 
-class Subscription(Source, Template):
+class Subscription(Source, SessionDefaults):
     pass
 
 
@@ -109,14 +109,14 @@ class SubscriptionList(BaseModel):
 
 
 class StoredSubscription(Schema):
-    generation: str = Field(description="Kept by an update, and new after a delete. It owns the floors.")
+    generation: str = Field(description="Names its resume offsets. An update keeps it, and a delete ends it.")
     created: Time = EPOCH
     subscription: SubscriptionInfo
 
 
-class Floor(Schema):
+class ResumeOffset(Schema):
     """The offset in a partition below which every session has committed."""
 
     offset: int
-    log: str = Field(description="Kafka's id of the topic, and after a `+` the floor that a truncation cut off.")
-    era: int = Field(description="The store's. Sessions may have lost what lies below a floor from an earlier one.")
+    log: str = Field(description="Kafka's id of the topic, and after a `+` the offset that a truncation cut off.")
+    era: int = Field(description="The store's generation. Sessions may have lost what was read in an earlier one.")

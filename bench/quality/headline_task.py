@@ -12,7 +12,7 @@ from headstart.engine.teaching.readings import read_all
 from headstart.schemas.profile import Profile
 from headstart.schemas.queries import Question
 from headstart.schemas.records import Headline
-from headstart.sessions.labels.history import Window
+from headstart.sessions.labels.history import LabelledWindow
 
 CHOICES = "good", "bad"
 QUESTION = Question(question="Is the news good or bad for the stock?", choices=CHOICES)
@@ -29,18 +29,18 @@ class HeadlineRow:
     series: str = "headlines"
 
 
-def windows_with_headlines(price_windows: Sequence[Window]) -> list[Window]:
+def windows_with_headlines(price_windows: Sequence[LabelledWindow]) -> list[LabelledWindow]:
     """Each headline comes once before the last bar of a rising window and once of a falling one."""
     rising, falling = (next(window for window in price_windows if window.label == label) for label in (0, 1))
     return [
-        Window(prices.bars, CHOICES.index(label), [Headline(time=prices.bars[-1].time, text=text)])
+        LabelledWindow(prices.bars, CHOICES.index(label), [Headline(time=prices.bars[-1].time, text=text)])
         for label, text in LABELLED
         for prices in (rising, falling)
     ]
 
 
 def evaluate(
-    engine: Engine, windows: Sequence[Window], profile: Profile, data_dir: Path, on_read: Callable[[], object]
+    engine: Engine, windows: Sequence[LabelledWindow], profile: Profile, data_dir: Path, on_read: Callable[[], object]
 ) -> list[HeadlineRow]:
     """Calibrated, each half of the headlines is judged by a fit on the other."""
     calibrator, half = Calibrator(engine.model, profile, QUESTION), len(windows) // 2

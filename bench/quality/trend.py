@@ -15,7 +15,7 @@ from headstart.schemas.profile import Profile
 from headstart.schemas.records import Bar
 from headstart.sessions.answers.gate import PAPER_THRESHOLD
 from headstart.sessions.labels import history, rules
-from headstart.sessions.labels.history import Window
+from headstart.sessions.labels.history import LabelledWindow
 
 ALL = "all"
 
@@ -25,10 +25,10 @@ class Plan:
     profile: Profile
     risk: float
     split: Split
-    tests: Mapping[str, list[Window]]
+    tests: Mapping[str, list[LabelledWindow]]
 
     @property
-    def windows(self) -> list[Window]:
+    def windows(self) -> list[LabelledWindow]:
         return [
             *self.split.fit,
             *self.split.held_out,
@@ -118,7 +118,7 @@ def _row(
         disagreements=score.disagreements,
         header_right=certification.accuracy(trials),
         full_path_right={
-            name: certification.accuracy(trials, label, full_path=True) for name, label in classes.items()
+            name: certification.accuracy(trials, label, fall_through=True) for name, label in classes.items()
         },
         majority=certification.majority_baseline(trials),
     )

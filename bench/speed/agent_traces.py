@@ -30,7 +30,7 @@ TOOLS: list[dict[str, Any]] = [
 
 
 @dataclass(frozen=True)
-class Turn:
+class ToolTurn:
     tool: str
     delay_seconds: float
     result: str
@@ -39,7 +39,7 @@ class Turn:
 @dataclass(frozen=True)
 class Trace:
     opening: list[dict[str, Any]]
-    turns: list[Turn]
+    turns: list[ToolTurn]
 
 
 def trace(seed: int, length: int) -> Trace:
@@ -62,7 +62,7 @@ def closes(seed: object, count: int) -> list[float]:
     return [round(bar.close / 10, 2) for bar in islice(random_walk(seed), count)]
 
 
-def _turn(draws: random.Random) -> Turn:
+def _turn(draws: random.Random) -> ToolTurn:
     symbol, prices = draws.choice(SYMBOLS), closes(draws.random(), draws.randint(8, 24))
     results: dict[str, dict[str, object]] = {
         "get_quote": {"price": prices[0], "volume": draws.randint(10**5, 10**7)},
@@ -71,4 +71,4 @@ def _turn(draws: random.Random) -> Turn:
     }
     tool = draws.choice(list(results))
     delay = min(LONGEST_DELAY_SECONDS, draws.lognormvariate(math.log(MEDIAN_DELAY_SECONDS), DELAY_SPREAD))
-    return Turn(tool, delay, json.dumps({"symbol": symbol, **results[tool]}))
+    return ToolTurn(tool, delay, json.dumps({"symbol": symbol, **results[tool]}))

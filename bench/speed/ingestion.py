@@ -9,7 +9,7 @@ from itertools import islice
 from headstart.bench.rig import PATIENCE_SECONDS, Rig, Tables
 from headstart.bench.workload import profile_of
 from headstart.infra.broker import Broker
-from headstart.ingest.kafka.producer import Message, producer
+from headstart.ingest.kafka.producer import KafkaMessage, producer
 from headstart.local.random_walk import random_walk
 from headstart.schemas.errors import TimedOut
 from headstart.schemas.records import Bar
@@ -64,6 +64,6 @@ def measure(rig: Rig, kafka: str, symbols: int, bars: int, on_bars: Callable[[in
     return {"From Kafka to committed": [row]}
 
 
-def _message(symbol: str, bar: Bar) -> Message:
+def _message(symbol: str, bar: Bar) -> KafkaMessage:
     whole = {"symbol": symbol, "open": bar.close, "high": bar.close + 1, "low": bar.close - 1, "volume": 48600.0}
-    return Message(symbol.encode(), bar.model_copy(update=whole).model_dump_json().encode())
+    return KafkaMessage(symbol.encode(), bar.model_copy(update=whole).model_dump_json().encode())

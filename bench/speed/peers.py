@@ -16,14 +16,14 @@ from headstart.sessions.prompt.branches import shared_length
 
 
 @dataclass(frozen=True)
-class Completion:
+class PeerReply:
     text: str
     tokens: int
     milliseconds: float
 
 
 class Peer(Protocol):
-    def complete(self, prompt: list[int], max_tokens: int) -> Completion:
+    def complete(self, prompt: list[int], max_tokens: int) -> PeerReply:
         """Greedily, reusing what it can of earlier prompts."""
 
     def complete_together(self, prompts: Sequence[list[int]]) -> None:
@@ -45,11 +45,11 @@ class ServerPeer:
         self._stopwatch = Stopwatch(self._url)
         self._model = served_model(self._url)
 
-    def complete(self, prompt: list[int], max_tokens: int) -> Completion:
+    def complete(self, prompt: list[int], max_tokens: int) -> PeerReply:
         return self._complete(self._stopwatch, prompt, max_tokens)
 
     def complete_together(self, prompts: Sequence[list[int]]) -> None:
-        def one(prompt: list[int]) -> Completion:
+        def one(prompt: list[int]) -> PeerReply:
             with closing(Stopwatch(self._url)) as own:
                 return self._complete(own, prompt, 1)
 
@@ -59,13 +59,13 @@ class ServerPeer:
     def close(self) -> None:
         self._stopwatch.close()
 
-    def _complete(self, stopwatch: Stopwatch, prompt: list[int], max_tokens: int) -> Completion:
+    def _complete(self, stopwatch: Stopwatch, prompt: list[int], max_tokens: int) -> PeerReply:
         request = {"model": self._model, "prompt": prompt, "max_tokens": max_tokens, "temperature": 0}
         status, content, milliseconds = stopwatch.post("/v1/completions", json.dumps(request).encode())
         if status != httpx2.codes.OK:
             raise Unavailable(f"the peer at {self._url} replied {status}: {content.decode(errors='replace')[:300]}")
         reply = json.loads(content)
-        return Completion(reply["choices"][0]["text"], reply["usage"]["completion_tokens"], milliseconds)
+        return PeerReply(reply["choices"][0]["text"], reply["usage"]["completion_tokens"], milliseconds)
 
 
 class TransformersPeer:
@@ -84,7 +84,7 @@ class TransformersPeer:
         self._cache = transformers.DynamicCache()
         self._cached: list[int] = []
 
-    def complete(self, prompt: list[int], max_tokens: int) -> Completion:
+    def complete(self, prompt: list[int], max_tokens: int) -> PeerReply:
         import torch
 
         started, generated = time.perf_counter(), list[int]()
@@ -98,7 +98,7 @@ class TransformersPeer:
                 logits = self._network(ids, past_key_values=self._cache, use_cache=True, logits_to_keep=1).logits
             generated += (new := [int(logits[0, -1].argmax())])
         self._cached, milliseconds = prompt + generated[:-1], milliseconds_since(started)
-        return Completion(self._tokenizer.decode(generated), len(generated), milliseconds)
+        return PeerReply(self._tokenizer.decode(generated), len(generated), milliseconds)
 
     def complete_together(self, prompts: Sequence[list[int]]) -> None:
         for prompt in prompts:

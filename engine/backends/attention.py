@@ -28,7 +28,7 @@ class LayerOptions:
     softcap: float | None
 
 
-class Step(Protocol):
+class Attention(Protocol):
     def attend(
         self, query: torch.Tensor, key: torch.Tensor, value: torch.Tensor, options: LayerOptions
     ) -> torch.Tensor:
@@ -77,19 +77,19 @@ class Group:
         return self._masks[sliding_window]
 
 
-class PackedStep:
+class PoolAttention:
     """One pass: writes the new tokens' keys and values to their cells, then reads the pool in place."""
 
     def __init__(self, pool: KVPool, batch: Batch) -> None:
         self._layers = zip(pool.keys, pool.values, strict=True)
         self._groups = [Group(tile, pool.device) for spans in batch.groups for tile in _bounded(spans)]
-        self._brake = batch.brake
+        self._interrupt = batch.interrupt
         self._written = torch.from_numpy(batch.written).to(pool.device)
 
     def attend(
         self, query: torch.Tensor, key: torch.Tensor, value: torch.Tensor, options: LayerOptions
     ) -> torch.Tensor:
-        if self._brake:
+        if self._interrupt:
             raise Interrupted
         keys, values = next(self._layers)
         keys.index_copy_(1, self._written, key.to(keys.dtype))
@@ -105,7 +105,7 @@ def _bounded(spans: Sequence[Span]) -> list[list[Span]]:
 
 
 @dataclass
-class Survey:
+class LayerProbe:
     """A pass that only notes what each layer would store. Configs don't say so in any one way."""
 
     layers: list[LayerShape] = field(default_factory=list)
@@ -129,14 +129,14 @@ def _attention(
     value: torch.Tensor,
     attention_mask: torch.Tensor | None,
     *,
-    headstart_step: Step,
+    headstart_attention: Attention,
     **given: Any,
 ) -> tuple[torch.Tensor, None]:
     if given.get("s_aux") is not None:
         raise UnusableModel("it uses attention sinks")
     scaling = given.get("scaling") or query.shape[-1] ** -0.5
     options = LayerOptions(scaling, given.get("sliding_window"), given.get("softcap"))
-    return headstart_step.attend(query[0], key[0], value[0], options)[None], None
+    return headstart_attention.attend(query[0], key[0], value[0], options)[None], None
 
 
 AttentionInterface.register(IMPLEMENTATION, _attention)

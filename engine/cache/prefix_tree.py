@@ -2,9 +2,9 @@
 
 The rules:
 - A path from the root spells a prompt. Prompts that start alike share those cells.
-- Each realm has a root of its own, so not even a hit tells one tenant what another has sent.
+- Each namespace has a root of its own, so not even a hit tells one tenant what another has sent.
 - A computed cell is never written again while anyone holds it. A correction, a rollback or a hop is just
-  another path, so a query that pinned an older version is undisturbed.
+  another path, so a query that holds an older version is undisturbed.
 - A node lives while it has a holder or a child. Its cells are free as soon as it has neither.
 - A held node stays the end of the same prompt, however the nodes above it are split or joined.
 """
@@ -56,9 +56,9 @@ class PrefixTree:
         self.budget = CellBudget(total_cells)
         self._roots: WeakValueDictionary[str, Node] = WeakValueDictionary()
 
-    def match(self, prompt: Tokens, realm: str = "") -> Node:
+    def match(self, prompt: Tokens, namespace: str = "") -> Node:
         """Holds the longest start of the prompt that has cells already."""
-        node = self._roots.setdefault(realm, Node(None, 0, (), NO_CELLS))
+        node = self._roots.setdefault(namespace, Node(None, 0, (), NO_CELLS))
         while node.end < len(prompt) and (child := node.children.get(prompt[node.end])):
             wanted = prompt[child.start : child.end]
             if wanted != child.tokens:
@@ -82,10 +82,12 @@ class PrefixTree:
         self.hold(parent)
         return Node(parent, parent.end, tokens, self._allocate(cells, beside), holders=1, private=True)
 
-    def share(self, branch: Node, realm: str) -> Node:
+    def share(self, branch: Node, namespace: str) -> Node:
         """Holds the computed part of a branch as a prompt that others can match. It takes the branch's cells."""
         *above, _ = branch.path()
-        matched = self.match(tuple(chain(*(node.tokens for node in above), branch.tokens[: branch.computed])), realm)
+        matched = self.match(
+            tuple(chain(*(node.tokens for node in above), branch.tokens[: branch.computed])), namespace
+        )
         new = slice(matched.end - branch.start, branch.computed)
         if not (tokens := branch.tokens[new]) or not matched.complete:
             return matched

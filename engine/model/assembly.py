@@ -5,9 +5,9 @@ from typing import Any, Literal
 
 import torch
 
-from headstart.engine.backends.attention import IMPLEMENTATION, Survey
+from headstart.engine.backends.attention import IMPLEMENTATION, LayerProbe
 from headstart.engine.backends.cpu.decoder import CompiledDecoder
-from headstart.engine.backends.general import GeneralDecoder, survey
+from headstart.engine.backends.general import GeneralDecoder, probe_layers
 from headstart.engine.backends.gpu.graphs import GraphCapture, graphed
 from headstart.engine.backends.packed_linear import pack_linears
 from headstart.engine.cache.pool import KVPool
@@ -19,7 +19,7 @@ from headstart.sessions.prompt.branches import Tokens
 CPU_POOL_BYTES = 2**30
 GPU_POOL_SHARE_OF_FREE = 0.7
 
-Way = Literal["compiled", "graphs", "general"]
+Backend = Literal["compiled", "graphs", "general"]
 
 
 @dataclass(frozen=True)
@@ -28,28 +28,28 @@ class Assembly:
     max_context: int
 
 
-def assemble(network: Any, sample: Tokens, way: Way, pool_mb: float | None, *, float32: bool) -> Assembly:
+def assemble(network: Any, sample: Tokens, backend: Backend, pool_mb: float | None, *, float32: bool) -> Assembly:
     """Takes a plain network. `float32` says that the arithmetic is, and holds it to the tighter parity."""
     check = parity.ParityCheck(network, sample)
-    if float32 and way == "general":
+    if float32 and backend == "general":
         pack_linears(network)
     network.set_attn_implementation(IMPLEMENTATION)
-    found = survey(network)
+    found = probe_layers(network)
     if not found.layers:
         raise UnusableModel("it does not run its attention through transformers' attention interface")
     pool = KVPool(found.layers, _pool_cells(pool_mb, found, network.device), network.device)
     max_context = min([pool.cells, *_context_limits(network.config.get_text_config(), found)])
     general = GeneralDecoder(network, pool)
     decoder: Decoder = general
-    if way == "compiled":
+    if backend == "compiled":
         decoder = CompiledDecoder(network, pool)
-    elif way == "graphs" and found.plain_attention:
+    elif backend == "graphs" and found.plain_attention:
         decoder = graphed(general, sample, max_context, GraphCapture())
     check.verify(runner := Runner(decoder, pool), float32)
     return Assembly(runner, max_context)
 
 
-def _pool_cells(pool_mb: float | None, found: Survey, device: torch.device) -> int:
+def _pool_cells(pool_mb: float | None, found: LayerProbe, device: torch.device) -> int:
     if pool_mb is not None:
         size = pool_mb * 2**20
     elif device.type == "cuda":
@@ -62,7 +62,7 @@ def _pool_cells(pool_mb: float | None, found: Survey, device: torch.device) -> i
     return cells
 
 
-def _context_limits(config: Any, found: Survey) -> list[int]:
+def _context_limits(config: Any, found: LayerProbe) -> list[int]:
     """Past these lengths the logits would be wrong, in ways that a short parity check cannot see."""
     limits = [getattr(config, "max_position_embeddings", None), getattr(config, "attention_chunk_size", None)]
     if not found.honours_sliding_window:

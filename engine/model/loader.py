@@ -19,7 +19,7 @@ from headstart.engine.backends.cpu import suitability as cpu
 from headstart.engine.backends.cpu.compiler import NotCompiled
 from headstart.engine.cache.memory import free_dropped_models
 from headstart.engine.model import parity
-from headstart.engine.model.assembly import Way, assemble
+from headstart.engine.model.assembly import Backend, assemble
 from headstart.engine.model.tokenizer import ChatTokenizer
 from headstart.engine.runner import Runner
 from headstart.infra.settings import DEFAULT_MODELS, ModelSettings
@@ -96,19 +96,19 @@ def _load(name: str, device: torch.device, settings: ModelSettings) -> Model:
     sample = tokenizer.encode(parity.SAMPLE_TEXT)
     float32 = dtype == torch.float32 and not settings.quantize
 
-    def load(way: Way) -> Model:
+    def load(backend: Backend) -> Model:
         network: Any = transformers.AutoModelForCausalLM.from_pretrained(
             name,
-            dtype=torch.bfloat16 if way == "compiled" else dtype,
+            dtype=torch.bfloat16 if backend == "compiled" else dtype,
             device_map=device,
             attn_implementation="eager",
             use_safetensors=True,
             trust_remote_code=False,
             **quantization(settings.quantize, dtype),
         )
-        if way == "compiled":
+        if backend == "compiled":
             cpu.compute_in_float32(network, _weight_files(folder))
-        assembly = assemble(network, sample, way, settings.pool_mb, float32=float32)
+        assembly = assemble(network, sample, backend, settings.pool_mb, float32=float32)
         stops = network.generation_config.eos_token_id
         return Model(
             name=name,

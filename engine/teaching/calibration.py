@@ -16,7 +16,7 @@ from headstart.schemas.queries import Question
 from headstart.schemas.records import Bar
 from headstart.sessions.answers import gate
 from headstart.sessions.labels import history
-from headstart.sessions.labels.history import Labeller, Window
+from headstart.sessions.labels.history import LabelledWindow, Labeller
 from headstart.sessions.prompt.branches import Reading
 from headstart.sessions.prompt.layout import Layout
 
@@ -28,8 +28,8 @@ QUIET_COPIES, QUIET_SHARE = 30, 0.02
 
 @dataclass(frozen=True)
 class Split:
-    fit: list[Window]
-    held_out: list[Window]
+    fit: list[LabelledWindow]
+    held_out: list[LabelledWindow]
 
 
 @dataclass(frozen=True)
@@ -81,7 +81,7 @@ def with_quiet_copies(split: Split, labeller: Labeller) -> Split:
     line in the wrong place for a quiet hour.
     """
     copies = [history.quieter(window.bars, QUIET_SHARE) for window in history.spread(split.fit, QUIET_COPIES)]
-    labelled = [Window(bars, label) for bars in copies if (label := labeller(bars)) is not None]
+    labelled = [LabelledWindow(bars, label) for bars in copies if (label := labeller(bars)) is not None]
     return Split(split.fit + labelled, split.held_out)
 
 
@@ -103,7 +103,7 @@ class Calibrator:
         self._question = self._layout.question(question) if question else None
         self._branches = [self._question] if self._question else [self._layout.trend, self._layout.header]
 
-    def prompts(self, windows: Sequence[Window]) -> list[Prompt]:
+    def prompts(self, windows: Sequence[LabelledWindow]) -> list[Prompt]:
         return [(self._layout.trunk(window.bars, window.headlines), self._branches) for window in windows]
 
     def calibrate(self, split: Split, readings: Sequence[list[Reading]], labels: Labels, risk: float | None) -> Result:
@@ -128,7 +128,7 @@ class Calibrator:
         return Result(calibration, self.choices, trials, self.trials(split.held_out, held_out, None))
 
     def trials(
-        self, windows: Sequence[Window], readings: Sequence[list[Reading]], calibration: Calibration | None
+        self, windows: Sequence[LabelledWindow], readings: Sequence[list[Reading]], calibration: Calibration | None
     ) -> list[Trial]:
         """Through the very functions that serve."""
         trials = []

@@ -16,10 +16,10 @@ THRESHOLDS = (8.0, 7.0, 6.0, 5.0, 4.0, 3.5, 3.0, 2.5, 2.0, 1.5, 1.0, 0.5, 0.0)
 
 @dataclass(frozen=True)
 class Trial:
-    """One window: what would be served, what the full path says, and what is right."""
+    """One window: what would be served, what the fall-through says, and what is right."""
 
     answer: str
-    full_path: str
+    fall_through: str
     label: str
     gap: float
     admissible: bool
@@ -66,14 +66,16 @@ def score_gate(trials: Sequence[Trial], threshold: float) -> GateScore:
     return GateScore(
         coverage=Rate(len(served), len(trials)),
         errors=Rate(sum(trial.answer != trial.label for trial in served), len(served)),
-        disagreements=Rate(sum(trial.answer != trial.full_path for trial in served), len(served)),
+        disagreements=Rate(sum(trial.answer != trial.fall_through for trial in served), len(served)),
     )
 
 
-def accuracy(trials: Sequence[Trial], label: str | None = None, *, full_path: bool = False) -> Rate:
+def accuracy(trials: Sequence[Trial], label: str | None = None, *, fall_through: bool = False) -> Rate:
     """Over one class, or over all."""
     chosen = [trial for trial in trials if label in (None, trial.label)]
-    return Rate(sum((trial.full_path if full_path else trial.answer) == trial.label for trial in chosen), len(chosen))
+    return Rate(
+        sum((trial.fall_through if fall_through else trial.answer) == trial.label for trial in chosen), len(chosen)
+    )
 
 
 def majority_baseline(trials: Sequence[Trial]) -> Rate:
@@ -123,5 +125,5 @@ def _why_it_failed(threshold: float, score: GateScore, risk: float) -> str:
     found = f"at a threshold of {threshold:g}, {score.coverage.count} of {score.coverage.of} windows were accepted"
     if not score.failures:
         return f"{found}, and a risk of {risk * 100:g}% needs {windows_needed(risk)}"
-    disagreed = f" and {score.disagreements.count} disagreed with the full path" if score.disagreements.count else ""
+    disagreed = f" and {score.disagreements.count} disagreed with the fall-through" if score.disagreements.count else ""
     return f"{found}; {score.errors.count} were wrong{disagreed}, which does not rule out a risk above {risk * 100:g}%"

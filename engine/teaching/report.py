@@ -23,7 +23,7 @@ def verdict(result: Result) -> str:
     if certificate.threshold is None:
         outcome = "The gate is shut" if calibration.header else "No answer will carry a risk bound"
         return f"{outcome}, because no threshold passed: {certificate.reason}."
-    failing = "are wrong, and at most as many disagree with the full path" if calibration.header else "are wrong"
+    failing = "are wrong, and at most as many disagree with the fall-through" if calibration.header else "are wrong"
     return (
         f"Certified on {certificate.windows} windows, at {certificate.confidence:.0%} confidence: of the answers "
         f"whose gap is above {certificate.threshold:g}, at most {certificate.risk * 100:g}% {failing}."
@@ -39,7 +39,7 @@ def figures(result: Result) -> Table:
         score, served = certification.score_gate(trials, threshold), certification.accepted(trials, threshold)
         rows += [(f"Gap above {threshold:g} (coverage)", score.coverage), ("  of those, wrong", score.errors)]
         if result.calibration.header:
-            rows += [("  of those, at odds with the full path", score.disagreements)]
+            rows += [("  of those, at odds with the fall-through", score.disagreements)]
         rows += [
             (f"  of those, right on {choice}", certification.accuracy(served, choice)) for choice in result.choices
         ]
@@ -71,7 +71,7 @@ def _sweep(result: Result) -> Table:
         score = certification.score_gate(result.held_out, threshold)
         passed = "yes" if certificate and threshold in certificate.passed else ""
         rows.append((f"{threshold:g}", passed, score.coverage, score.errors, score.disagreements))
-    header = "Threshold", "certified", "coverage", "wrong", "at odds with the full path"
+    header = "Threshold", "certified", "coverage", "wrong", "at odds with the fall-through"
     # A choice question has only the one path.
     return (header, rows) if result.calibration.header else (header[:-1], [row[:-1] for row in rows])
 
@@ -89,7 +89,7 @@ def _plot(result: Result) -> str:
     axes.plot(coverage, [100 * score.errors.share for score in scores], label="wrong", clip_on=False)
     if result.calibration.header:
         disagreements = [100 * score.disagreements.share for score in scores]
-        axes.plot(coverage, disagreements, "--", label="at odds with the full path", clip_on=False)
+        axes.plot(coverage, disagreements, "--", label="at odds with the fall-through", clip_on=False)
     if certificate:
         axes.axhline(100 * certificate.risk, color="black", linestyle=":", label="risk asked for")
         if certificate.threshold is not None:

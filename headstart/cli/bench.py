@@ -117,7 +117,7 @@ def _print_quality(rows: "list[Row]") -> None:
         return row.coverage.of, gate, row.coverage, *per_class, row.header_right, row.full_path_right[ALL]
 
     classes = [f"gated, right on {name}" for name in rows[0].gated_right if name != ALL]
-    columns = ("windows", "threshold", "coverage", *classes, "header right", "full path right")
+    columns = ("windows", "threshold", "coverage", *classes, "header right", "fall-through right")
     table(
         ("model", "summary", "read-out", *columns),
         [

@@ -11,7 +11,7 @@ from pydantic_core import to_json
 
 from headstart.client import Client
 from headstart.client.asynchronous import POLL_SECONDS
-from headstart.ingest.kafka.producer import Message, Send
+from headstart.ingest.kafka.producer import KafkaMessage, Send
 from headstart.ingest.replay import Addressed
 from headstart.schemas.errors import InvalidInput, NotFound, TimedOut
 from headstart.schemas.profile import Profile
@@ -104,5 +104,5 @@ class ToTopic:
         raise TimedOut(f"session {session_id!r} did not get its record within {COMMIT_SECONDS} s: see the worker's log")
 
 
-def _messages(batch: Sequence[Addressed]) -> list[Message]:
-    return [Message(symbol.encode(), to_json(record)) for symbol, record in batch]
+def _messages(batch: Sequence[Addressed]) -> list[KafkaMessage]:
+    return [KafkaMessage(symbol.encode(), to_json(record)) for symbol, record in batch]

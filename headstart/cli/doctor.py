@@ -102,9 +102,9 @@ async def _check_redis(url: str | None, say: Say) -> None:
     except Unavailable as error:
         raise Unavailable(f"{error} Start it, or correct --redis.") from None
     try:
-        kind = "a cluster" if store.link.clustered else "one server"
+        kind = "a cluster" if store.connection.clustered else "one server"
         say("ok", f"{kind}, with {len(await store.workers())} worker(s) running")
-        for warning in await store.link.warnings():
+        for warning in await store.connection.warnings():
             say("warn", warning)
     finally:
         await store.close()

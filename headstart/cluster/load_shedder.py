@@ -8,7 +8,7 @@ from headstart.schemas.queries import Query
 FULL_SECONDS = 0.25
 
 
-class Shedding:
+class LoadShedder:
     def __init__(self) -> None:
         self._full: dict[str, tuple[float, str]] = {}
         self._worker_of: dict[str, str] = {}

@@ -7,9 +7,9 @@ from contextlib import suppress
 from functools import partial
 from typing import TypeVar
 
-from headstart.cluster.load_shedder import Shedding
+from headstart.cluster.load_shedder import LoadShedder
 from headstart.cluster.remote_worker import RemoteWorker
-from headstart.cluster.workers import Fleet, no_worker
+from headstart.cluster.workers import Workers, no_worker
 from headstart.infra.background import abandon
 from headstart.schemas.answers import Answer
 from headstart.schemas.chat import ChatCall, ChatRequest, ChatResult
@@ -31,9 +31,9 @@ WATCH_SECONDS = 1
 
 
 class Router:
-    def __init__(self, fleet: Fleet, tenant: str) -> None:
-        self._fleet, self._local, self.store = fleet, fleet.local, fleet.store.of_tenant(tenant)
-        self.shedding = Shedding()
+    def __init__(self, workers: Workers, tenant: str) -> None:
+        self._workers, self._local, self.store = workers, workers.local, workers.store.of_tenant(tenant)
+        self.shedder = LoadShedder()
 
     async def mutate(self, session_id: str, mutation: Mutation, key: str | None = None) -> Outcome:
         async def send(owner: Owner) -> Outcome:
@@ -66,22 +66,22 @@ class Router:
         try:
             answer = await self._streaming(locate, ask, on_text, query.timeout_ms)
         except Overloaded as error:
-            self.shedding.refused(address, session_id, error)
+            self.shedder.refused(address, session_id, error)
             raise
-        self.shedding.has_room(address)
+        self.shedder.has_room(address)
         return answer
 
     async def chat(self, call: ChatCall, on_delta: OnDelta | None = None) -> ChatResult:
-        """A conversation has no lease. Its pin, or else its first messages, lead to the worker that has its cells."""
+        """A conversation has no lease. Its id, or else its first messages, lead to the worker that has its cells."""
         chosen = ""
 
         async def locate() -> str:
             nonlocal chosen
             if call.session is not None:
                 return await self._owner_of(call.session)
-            workers = await self._live_workers()
-            if all(worker.address != chosen for worker in workers):
-                chosen = placement.by_hash(call.pin or _opening_of(call.request), workers).address
+            live = await self._live_workers()
+            if all(worker.address != chosen for worker in live):
+                chosen = placement.by_hash(call.conversation_id or _opening_of(call.request), live).address
             return chosen
 
         def ask(owner: Owner, pass_on: OnDelta | None) -> Awaitable[ChatResult]:
@@ -120,27 +120,27 @@ class Router:
         while True:
             address = await locate()
             try:
-                worker = await self._fleet.reach(address, self.store.tenant)
+                worker = await self._workers.reach(address, self.store.tenant)
                 if isinstance(worker, RemoteWorker):
                     return await _unless_moved(call(worker), locate, address)
                 return await call(worker)
             except NotOwner:
-                self._fleet.forget(address)
+                self._workers.forget(address)
                 await asyncio.sleep(RETRY_SECONDS)
 
     async def _owner_of(self, session_id: str, *, fed: bool = False) -> str:
         """A session with no owner goes to the worker that feeds it, or else to the one that should have it."""
         if lease := await self.store.lease(session_id):
             return lease.owner
-        workers = await self._live_workers()
-        if fed and self._local and any(worker.address == self._local.address for worker in workers):
+        live = await self._live_workers()
+        if fed and self._local and any(worker.address == self._local.address for worker in live):
             return self._local.address
-        return placement.place(self.store.tenant, (await self.store.snapshot(session_id)).checkpoint, workers).address
+        return placement.place(self.store.tenant, (await self.store.snapshot(session_id)).checkpoint, live).address
 
     async def _live_workers(self) -> list[WorkerInfo]:
         """At least one. Our own may be missing from a store that was just flushed."""
-        if workers := await self.store.workers():
-            return workers
+        if live := await self.store.workers():
+            return live
         if not self._local:
             raise no_worker()
         self._local.loaded()

@@ -13,7 +13,7 @@ from headstart.schemas.mutations import Owner
 NOT_LOADED = "the worker is loading its model, or stopping: /readyz says when it is ready"
 
 
-class Host(Protocol):
+class LoadedHost(Protocol):
     async def of_tenant(self, tenant: str) -> Owner: ...
 
     def check_alive(self) -> None:
@@ -23,10 +23,10 @@ class Host(Protocol):
 class LocalWorker:
     def __init__(self, address: str) -> None:
         self.address, self.token = address, secrets.token_hex(24)
-        self.host: Host | None = None
+        self.host: LoadedHost | None = None
         """Absent while the model loads, and once the worker is stopping."""
 
-    def loaded(self) -> Host:
+    def loaded(self) -> LoadedHost:
         if self.host is None:
             raise Unavailable(NOT_LOADED)
         return self.host
@@ -37,7 +37,7 @@ class LocalWorker:
         return await self.host.of_tenant(tenant)
 
 
-class Fleet:
+class Workers:
     def __init__(self, store: Store, local: LocalWorker | None) -> None:
         self.store, self.local = store, local
         self._tokens: dict[str, str] = {}

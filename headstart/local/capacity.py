@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from itertools import islice
 
 from headstart.engine.engine import Engine
-from headstart.engine.jobs import Job, Keep, Priority
+from headstart.engine.jobs import Job, Pin, Priority
 from headstart.engine.model.loader import Model
 from headstart.local.random_walk import random_walk
 from headstart.schemas.profile import Profile
@@ -45,7 +45,7 @@ def measure(model: Model, profile: Profile, standing: Sequence[StandingQuery]) -
         def seconds_to_reach(bars: int) -> float:
             started = time.perf_counter()
             jobs = [
-                engine.submit(Job(layout.trunk(walk[:bars]), branches, Priority.QUERY, Keep(symbol, bars)))
+                engine.submit(Job(layout.trunk(walk[:bars]), branches, Priority.QUERY, Pin(symbol, bars)))
                 for symbol, walk in enumerate(walks)
             ]
             for reading in (reading for job in jobs for reading in job.readings):

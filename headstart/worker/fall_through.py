@@ -15,7 +15,7 @@ from headstart.schemas.mutations import OnText
 from headstart.schemas.queries import Query, Question
 from headstart.sessions.answers import precomputed
 from headstart.sessions.chat.reply import Detokenizer
-from headstart.sessions.chat.sampling import Step, Writer
+from headstart.sessions.chat.sampling import Sample, Sampler
 from headstart.sessions.prompt.branches import Branch, Reading
 from headstart.sessions.state import window
 from headstart.worker.services import Services, on_this_loop
@@ -52,7 +52,7 @@ async def answer(session: OwnedSession, query: Query, services: Services, on_tex
                 return found
     job = _job(session, view, query, branch)
     if on_text:
-        job.writer = Writer(on_step=on_this_loop(_TextStream(services.engine.model, on_text).add))
+        job.sampler = Sampler(on_sample=on_this_loop(_TextStream(services.engine.model, on_text).add))
     with services.place_in_queue():
         reading = asyncio.wrap_future(services.submit(job).readings[0])
         try:
@@ -97,7 +97,7 @@ def _job(session: OwnedSession, view: View, query: Query, branch: Branch) -> Job
         layout, bars = view.interpreter.layout, window.visible(view.state)
         anew = replace(branch, tokens=layout.summary(bars) + branch.tokens)
         return Job(layout.records(bars, window.headlines_beside(bars, view.state)), [anew], Priority.QUERY)
-    return Job(view.trunk, [branch], Priority.QUERY, session.keep(view))
+    return Job(view.trunk, [branch], Priority.QUERY, session.pin(view))
 
 
 def _finish(session: OwnedSession, view: View, query: Query, job: Job) -> Answer:
@@ -135,9 +135,9 @@ class _TextStream:
         )
         self._text, self._sent = "", 0
 
-    def add(self, step: Step) -> None:
-        if step.token not in self._stop_tokens:
-            self._text += self._detokenizer.add(step.token)
+    def add(self, sample: Sample) -> None:
+        if sample.token not in self._stop_tokens:
+            self._text += self._detokenizer.add(sample.token)
             if unsent := self._text.strip()[self._sent :]:
                 self._on_text(unsent)
                 self._sent += len(unsent)

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import TypeVar
 
 from headstart.engine.engine import Engine
-from headstart.engine.jobs import Job, Keep, Priority
+from headstart.engine.jobs import Job, Pin, Priority
 from headstart.infra import metrics
 from headstart.infra.settings import ServerSettings
 from headstart.infra.store.base import Store
@@ -15,8 +15,8 @@ from headstart.schemas.answers import Answer
 from headstart.schemas.errors import Overloaded
 from headstart.schemas.queries import Question
 from headstart.worker.ownership.peers import Peers
-from headstart.worker.precompute.refresh_queue import Turns
-from headstart.worker.precompute.watchers import Audience
+from headstart.worker.precompute.refresh_queue import RefreshQueue
+from headstart.worker.precompute.watchers import Watchers
 from headstart.worker.session import View
 
 T = TypeVar("T")
@@ -26,15 +26,15 @@ T = TypeVar("T")
 class Services:
     engine: Engine
     store: Store
-    audience: Audience
+    watchers: Watchers
     settings: ServerSettings
     peers: Peers
-    turns: Turns
+    refresh_queue: RefreshQueue
     asking: set[object] = field(default_factory=set)
     audit_lock: asyncio.Lock = field(default_factory=asyncio.Lock)
 
     def submit(self, job: Job) -> Job:
-        job.realm = f"{self.store.tenant}/{job.realm}"
+        job.namespace = f"{self.store.tenant}/{job.namespace}"
         return self.engine.submit(job)
 
     @property
@@ -53,9 +53,9 @@ class Services:
         finally:
             self.asking.remove(place)
 
-    async def compute(self, view: View, question: Question, priority: Priority, keep: Keep | None = None) -> Answer:
+    async def compute(self, view: View, question: Question, priority: Priority, pin: Pin | None = None) -> Answer:
         """One question's exact answer, in the background. Raises `Skipped` if cells are short."""
-        job = self.submit(Job(view.trunk, [view.interpreter.branch(view.state, question)], priority, keep))
+        job = self.submit(Job(view.trunk, [view.interpreter.branch(view.state, question)], priority, pin))
         try:
             reading = await asyncio.wrap_future(job.readings[0])
         finally:

@@ -5,7 +5,7 @@ import time
 from dataclasses import dataclass
 from functools import cached_property
 
-from headstart.engine.jobs import Keep
+from headstart.engine.jobs import Pin
 from headstart.infra import metrics
 from headstart.infra.store.base import Lease
 from headstart.schemas.errors import HeadstartError
@@ -18,7 +18,7 @@ from headstart.sessions.state import window
 
 @dataclass(frozen=True)
 class View:
-    """One committed version. Work pins a view, and later commits leave it as it is."""
+    """One committed version. Work holds a view, and later commits leave it as it is."""
 
     state: Checkpoint
     interpreter: Interpreter
@@ -57,9 +57,9 @@ class OwnedSession:
     def ended(self) -> bool:
         return self._ended is not None
 
-    def keep(self, view: View) -> Keep | None:
+    def pin(self, view: View) -> Pin | None:
         """Under this key the engine keeps the session's cells between jobs."""
-        return None if self._ended else Keep(self, view.state.version)
+        return None if self._ended else Pin(self, view.state.version)
 
     def advance(self, view: View) -> None:
         if view.state.version != self._view.state.version:

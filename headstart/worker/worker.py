@@ -24,9 +24,9 @@ from headstart.sessions.state import mutations, window
 from headstart.worker import fall_through
 from headstart.worker.bar_timer import BarTimer
 from headstart.worker.chat.chats import Chats
-from headstart.worker.ownership.leases import Roster
+from headstart.worker.ownership.leases import Leases
 from headstart.worker.ownership.peers import LEASE_SECONDS
-from headstart.worker.precompute.usage_tracker import UsageDesk
+from headstart.worker.precompute.usage_tracker import UsageTracker
 from headstart.worker.services import Services
 from headstart.worker.session import OwnedSession, View
 
@@ -50,21 +50,21 @@ class _Remembered(BaseModel):
 class Worker:
     def __init__(self, services: Services) -> None:
         self._services, self._store = services, services.store
-        self.roster = Roster(services)
+        self.leases = Leases(services)
         self._chats = Chats(services)
-        self._usage = UsageDesk(self.roster, services)
-        self._bar_timer = BarTimer(self.roster.sessions, Subscriptions(self._store), self)
+        self._usage = UsageTracker(self.leases, services)
+        self._bar_timer = BarTimer(self.leases.sessions, Subscriptions(self._store), self)
         self._warned_uncalibrated: set[str] = set()
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
         try:
-            async with in_background(repeat("renewing leases", self.roster.renew_leases, LEASE_SECONDS / 4)):
+            async with in_background(repeat("renewing leases", self.leases.renew_leases, LEASE_SECONDS / 4)):
                 # Before anything is served, which clears what an earlier run at this address left ready.
                 with suppress(UnreadableState):
-                    await self.roster.balance()
+                    await self.leases.balance()
                 async with in_background(
-                    repeat("adopting sessions", self.roster.balance, UPKEEP_SECONDS),
+                    repeat("adopting sessions", self.leases.balance, UPKEEP_SECONDS),
                     repeat("looking for calibrations", self._take_changes_of_trust, UPKEEP_SECONDS),
                     repeat("listening to gateways", self._usage.listen, UPKEEP_SECONDS),
                     repeat("closing quiet bars", self._bar_timer.tick, UPKEEP_SECONDS / 4),
@@ -73,20 +73,20 @@ class Worker:
                 ):
                     yield
         finally:
-            await self.roster.close()
+            await self.leases.close()
 
     async def mutate(self, session_id: str, mutation: Mutation, key: str | None = None) -> Outcome:
         once = None if key is None else _Once(digest(key), digest(mutation.model_dump_json()))
-        async with self.roster.lock(session_id):
+        async with self.leases.lock(session_id):
             try:
-                session = await self.roster.own(session_id, create=isinstance(mutation, PutProfile | Feed))
+                session = await self.leases.own(session_id, create=isinstance(mutation, PutProfile | Feed))
             except NotFound:
                 # The retry of a delete finds its session gone.
                 if earlier := await self._recall(session_id, once):
                     return earlier
                 raise
             try:
-                await self._check_era(session, mutation)
+                await self._check_generation(session, mutation)
                 return await self._recall(session_id, once) or await self._apply(session, mutation, once)
             finally:
                 await self._let_go_if_absent(session)
@@ -103,19 +103,19 @@ class Worker:
         view = None if call.session is None else (await self._current(call.session)).view
         return await self._chats.reply(call, view, on_delta)
 
-    async def _check_era(self, session: OwnedSession, mutation: Mutation) -> None:
+    async def _check_generation(self, session: OwnedSession, mutation: Mutation) -> None:
         """A poll from before a loss would move the session's offsets past the records that have to be read again."""
-        if session.lease.epoch <= self._store.era:
-            await self.roster.release(session)
+        if session.lease.epoch <= self._store.generation:
+            await self.leases.release(session)
             raise session.lease.lost()
-        if isinstance(mutation, Feed) and mutation.era != self._store.era:
-            raise Unavailable("the store has started a new era")
+        if isinstance(mutation, Feed) and mutation.generation != self._store.generation:
+            raise Unavailable("the store has started a new generation")
 
     async def _apply(self, session: OwnedSession, mutation: Mutation, once: _Once | None) -> Outcome:
         before = session.view
         state, outcome = mutations.apply(before.state, mutation)
         same_profile = state.profile == before.state.profile or not state.exists
-        after = View(state, before.interpreter if same_profile else await self.roster.interpreter(state.profile))
+        after = View(state, before.interpreter if same_profile else await self.leases.interpreter(state.profile))
         if isinstance(mutation, PutProfile | PutStanding):
             self._check_fits(after)
         receipt = (
@@ -135,7 +135,7 @@ class Worker:
             await self._store.commit(session.lease, after.state, keep_latest=keep_latest, receipt=receipt)
         except BaseException:
             # The commit may or may not have landed, and only the store knows.
-            self.roster.drop(session)
+            self.leases.drop(session)
             raise
         session.advance(after)
 
@@ -149,17 +149,17 @@ class Worker:
 
     async def _let_go_if_absent(self, session: OwnedSession) -> None:
         if not session.ended and not session.view.state.exists:
-            await self.roster.release(session, NotFound.session(session.lease.session))
+            await self.leases.release(session, NotFound.session(session.lease.session))
 
     async def _current(self, session_id: str) -> OwnedSession:
         """Checks the lease, because a worker that was paused may have missed another's commits."""
-        session = self.roster.sessions.get(session_id)
+        session = self.leases.sessions.get(session_id)
         if session is None or not session.view.state.exists:
-            async with self.roster.lock(session_id):
-                session = await self.roster.own(session_id)
+            async with self.leases.lock(session_id):
+                session = await self.leases.own(session_id)
                 await self._let_go_if_absent(session)
         elif await self._store.lease(session_id) != session.lease:
-            self.roster.drop(session)
+            self.leases.drop(session)
         return session
 
     def _check_fits(self, view: View) -> None:
@@ -171,7 +171,7 @@ class Worker:
 
     async def _take_changes_of_trust(self) -> None:
         """A new calibration, or a gate that an audit has shut, is a mutation like any other: it invalidates."""
-        views = {session: session.view for session in self.roster.sessions.values() if session.view.state.exists}
+        views = {session: session.view for session in self.leases.sessions.values() if session.view.state.exists}
         keys = {view.interpreter.key for view in views.values()}
         found = await calibrations.find(keys, self._services.settings.data_dir, self._store)
         metrics.SHUT_GATES.set(sum(trust.failed_audit is not None for trust in found.values()))
@@ -179,10 +179,10 @@ class Worker:
             if found[view.interpreter.key] == view.interpreter.trust:
                 self._warn_if_uncalibrated(view)
                 continue
-            async with self.roster.lock(view.state.id):
+            async with self.leases.lock(view.state.id):
                 if not session.ended:
                     state = session.view.state
-                    interpreter = await self.roster.interpreter(state.profile)
+                    interpreter = await self.leases.interpreter(state.profile)
                     await self._commit(session, View(mutations.next_version(state), interpreter))
 
     def _warn_if_uncalibrated(self, view: View) -> None:

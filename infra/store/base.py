@@ -5,7 +5,7 @@
 - A commit that moves the version clears the ready answers in the same atomic step.
 - A publication becomes ready only if its version is still the current one.
 - Answers last no longer than the lease under which they were published.
-- Each tenant has a store of its own. They have only the list of workers and the era in common.
+- Each tenant has a store of its own. They have only the list of workers and the generation in common.
 """
 
 from abc import ABC, abstractmethod
@@ -100,12 +100,12 @@ class Store(ABC):
 
     @property
     @abstractmethod
-    def era(self) -> int:
+    def generation(self) -> int:
         """0 until the store has lost writes. From then on it is above every version and epoch from before."""
 
     @abstractmethod
-    async def check_era(self) -> None:
-        """Looks for signs of a loss. `acquire` does so too, and gives an epoch above the era."""
+    async def check_generation(self) -> None:
+        """Looks for signs of a loss. `acquire` does so too, and gives an epoch above the generation."""
 
     @abstractmethod
     async def acquire(self, session: str, owner: str, seconds: float) -> Lease | None:

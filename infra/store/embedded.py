@@ -32,7 +32,7 @@ DELETE FROM receipts WHERE rowid IN
 
 
 @dataclass
-class _Tenure:
+class _HeldLease:
     """A lease, and all that ends with it."""
 
     lease: Lease
@@ -49,7 +49,7 @@ class EmbeddedStore(Store):
         self._data_dir, self._database = data_dir, Database(data_dir / "tenants" / tenant if root else data_dir)
         self.bus = InProcessBus()
         self._epochs = count(1)
-        self._tenures: dict[str, _Tenure] = {}
+        self._leases: dict[str, _HeldLease] = {}
         self._workers: dict[str, tuple[WorkerInfo, float]] = root._workers if root else {}
         self._locks: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
 
@@ -57,33 +57,33 @@ class EmbeddedStore(Store):
         return type(self)(self._data_dir, self.root, tenant)
 
     @property
-    def era(self) -> int:
+    def generation(self) -> int:
         return 0
 
-    async def check_era(self) -> None:
+    async def check_generation(self) -> None:
         """SQLite acknowledges only what is on disk."""
 
     async def acquire(self, session: str, owner: str, seconds: float) -> Lease | None:
         async with self._locks[session]:
-            if (held := self._tenure(session)) and held.lease.owner != owner:
+            if (held := self._live_lease(session)) and held.lease.owner != owner:
                 return None
             version = (await self.snapshot(session)).version
             lease = Lease(session, owner, next(self._epochs))
-            self._tenures[session] = _Tenure(lease, time.monotonic() + seconds, version)
+            self._leases[session] = _HeldLease(lease, time.monotonic() + seconds, version)
             return lease
 
     async def renew(self, leases: Sequence[Lease], seconds: float) -> list[bool]:
-        tenures = [self._held(lease) for lease in leases]
-        for tenure in filter(None, tenures):
-            tenure.until = time.monotonic() + seconds
-        return [tenure is not None for tenure in tenures]
+        held_leases = [self._held(lease) for lease in leases]
+        for held in filter(None, held_leases):
+            held.until = time.monotonic() + seconds
+        return [held is not None for held in held_leases]
 
     async def release(self, lease: Lease) -> None:
         if self._held(lease):
-            del self._tenures[lease.session]
+            del self._leases[lease.session]
 
     async def lease(self, session: str) -> Lease | None:
-        return tenure.lease if (tenure := self._tenure(session)) else None
+        return held.lease if (held := self._live_lease(session)) else None
 
     async def commit(
         self,
@@ -109,14 +109,14 @@ class EmbeddedStore(Store):
                 (TRIM_RECEIPTS, (lease.session, RECEIPTS_KEPT)),
             ]
         async with self._locks[lease.session]:
-            tenure = self._held(lease)
-            if tenure is None or checkpoint.version < tenure.version:
+            held = self._held(lease)
+            if held is None or checkpoint.version < held.version:
                 raise lease.lost()
             # Invalidating first means that no reader can see the new checkpoint and then an old answer.
-            if checkpoint.version > tenure.version:
-                tenure.version, tenure.ready = checkpoint.version, {}
+            if checkpoint.version > held.version:
+                held.version, held.ready = checkpoint.version, {}
             if not keep_latest:
-                tenure.oldest_publishable, tenure.latest = checkpoint.version, {}
+                held.oldest_publishable, held.latest = checkpoint.version, {}
             await self._database.write(statements)
 
     async def receipt(self, session: str, key: str) -> str | None:
@@ -124,32 +124,32 @@ class EmbeddedStore(Store):
         return rows[0][0] if rows else None
 
     async def publish(self, lease: Lease, version: int, answers: Mapping[str, str], *, complete: bool) -> Publication:
-        tenure = self._held(lease)
-        if tenure is None or version < tenure.oldest_publishable:
+        held = self._held(lease)
+        if held is None or version < held.oldest_publishable:
             return Publication.REFUSED
-        tenure.latest |= answers
+        held.latest |= answers
         if complete:
-            tenure.latest[READY_VERSION_FIELD] = str(version)
-        if version != tenure.version:
+            held.latest[READY_VERSION_FIELD] = str(version)
+        if version != held.version:
             return Publication.OVERTAKEN
-        tenure.ready |= answers
+        held.ready |= answers
         return Publication.READY
 
     async def remember(self, lease: Lease, version: int, field: str, answer: str) -> None:
-        if (tenure := self._held(lease)) and version == tenure.version:
-            tenure.ready[field] = answer
+        if (held := self._held(lease)) and version == held.version:
+            held.ready[field] = answer
 
     async def report_usage(self, lease: Lease, usage: str) -> None:
-        if tenure := self._held(lease):
-            tenure.latest[USAGE_FIELD] = usage
+        if held := self._held(lease):
+            held.latest[USAGE_FIELD] = usage
 
     async def ready(self, session: str, fields: Sequence[str]) -> list[str | None]:
-        tenure = self._tenure(session)
-        return [tenure.ready.get(name) if tenure else None for name in fields]
+        held = self._live_lease(session)
+        return [held.ready.get(name) if held else None for name in fields]
 
     async def snapshot(self, session: str) -> Snapshot:
         # Taken before the read is queued, and so behind any commit that the read will see.
-        latest = dict(tenure.latest) if (tenure := self._tenure(session)) else {}
+        latest = dict(held.latest) if (held := self._live_lease(session)) else {}
         rows = await self._database.read("SELECT version, checkpoint FROM sessions WHERE id = ?", session)
         version, stored = rows[0] if rows else (0, None)
         return Snapshot(session, version, stored, latest)
@@ -159,7 +159,7 @@ class EmbeddedStore(Store):
 
     async def orphans(self, owner: str, known: Set[str] = frozenset()) -> list[str]:
         unknown = (each for each in await self.sessions() if each not in known)
-        return [each for each in unknown if not (held := self._tenure(each)) or held.lease.owner == owner]
+        return [each for each in unknown if not (held := self._live_lease(each)) or held.lease.owner == owner]
 
     async def holds_at_least(self, count: int) -> bool:
         return bool(await self._database.read("SELECT 1 FROM sessions WHERE live LIMIT 1 OFFSET ?", count - 1))
@@ -183,10 +183,10 @@ class EmbeddedStore(Store):
         for store in self._tenants.values():
             store._database.close()
 
-    def _tenure(self, session: str) -> _Tenure | None:
-        tenure = self._tenures.get(session)
-        return tenure if tenure and tenure.until > time.monotonic() else None
+    def _live_lease(self, session: str) -> _HeldLease | None:
+        held = self._leases.get(session)
+        return held if held and held.until > time.monotonic() else None
 
-    def _held(self, lease: Lease) -> _Tenure | None:
-        tenure = self._tenure(lease.session)
-        return tenure if tenure and tenure.lease == lease else None
+    def _held(self, lease: Lease) -> _HeldLease | None:
+        held = self._live_lease(lease.session)
+        return held if held and held.lease == lease else None

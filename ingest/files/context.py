@@ -24,7 +24,7 @@ class Hints:
 
 
 @dataclass
-class Reading:
+class FileContext:
     """One file's."""
 
     name: str

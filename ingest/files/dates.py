@@ -7,7 +7,7 @@ from contextlib import suppress
 from datetime import date, timedelta
 from itertools import pairwise
 
-from headstart.ingest.files.context import Reading
+from headstart.ingest.files.context import FileContext
 
 # How each month's name starts in English, German, French, Spanish, Portuguese, Italian, Dutch and Russian.
 MONTHS = (
@@ -33,19 +33,19 @@ DAY_ZERO, DAY_COUNTS = date(1899, 12, 30), range(10_000, 73_051)
 FLAGS = "give --dayfirst or --monthfirst"
 
 
-def parse_dates(first_lines: Mapping[str, int], reading: Reading) -> list[date]:
+def parse_dates(first_lines: Mapping[str, int], context: FileContext) -> list[date]:
     """Takes a column's distinct dates, in the file's order, each with the line where it first stands."""
     both = {text: _readings(text) for text in first_lines}
-    wanted = reading.hints.dayfirst
+    wanted = context.hints.dayfirst
     for text, (day_first, month_first) in both.items():
         if not (day_first or month_first):
-            raise reading.refusal(f"time: {text!r:.40} is not a date", first_lines[text])
+            raise context.refusal(f"time: {text!r:.40} is not a date", first_lines[text])
     proofs = [next((text for text, pair in both.items() if not pair[other]), None) for other in (1, 0)]
     if wanted is not None and (against := proofs[wanted]):
-        raise reading.refusal(f"time: {against!r} does not have the {_first(wanted)} first", first_lines[against])
+        raise context.refusal(f"time: {against!r} does not have the {_first(wanted)} first", first_lines[against])
     if proofs[0] and proofs[1]:
         conflict = f"{proofs[0]!r} has the day first, but {proofs[1]!r} on line {first_lines[proofs[1]]} the month"
-        raise reading.refusal(f"time: {conflict}", first_lines[proofs[0]])
+        raise context.refusal(f"time: {conflict}", first_lines[proofs[0]])
     by_day, by_month = ([pair[side] or date.min for pair in both.values()] for side in (0, 1))
     if by_day == by_month:
         return by_day
@@ -54,9 +54,9 @@ def parse_dates(first_lines: Mapping[str, int], reading: Reading) -> list[date]:
         proven = (bool(proofs[0]), f"{proofs[0] or proofs[1]!r} shows") if any(proofs) else None
         if not (found := proven or _likelier(doubtful, by_day, by_month)):
             question = f"is {doubtful!r} {both[doubtful][0]} or {both[doubtful][1]}? Nothing in the file says: {FLAGS}"
-            raise reading.refusal(f"time: {question}", first_lines[doubtful])
+            raise context.refusal(f"time: {question}", first_lines[doubtful])
         wanted = found[0]
-        reading.note(f"dates have the {_first(wanted)} first, as {found[1]}")
+        context.note(f"dates have the {_first(wanted)} first, as {found[1]}")
     return by_day if wanted else by_month
 
 

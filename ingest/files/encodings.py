@@ -5,7 +5,7 @@ import io
 import re
 from typing import IO
 
-from headstart.ingest.files.context import Reading
+from headstart.ingest.files.context import FileContext
 from headstart.ingest.files.headers import known_names
 
 MARKS = {codecs.BOM_UTF32_LE: "utf-32", codecs.BOM_UTF16_LE: "utf-16", codecs.BOM_UTF16_BE: "utf-16"}
@@ -14,16 +14,16 @@ CODE_PAGES = "cp1252", "cp1251", "gb18030", "cp932", "mac-roman"
 SAMPLE_BYTES = 4096
 
 
-def as_text(file: IO[bytes], reading: Reading) -> IO[str]:
+def as_text(file: IO[bytes], context: FileContext) -> IO[str]:
     sample = file.read(SAMPLE_BYTES)
     if not (encoding := _unicode(file, sample)):
         encoding = max(
             CODE_PAGES, key=lambda page: known_names(re.split("[,;\t|\r\n]", sample.decode(page, "replace")))
         )
     if "\0" in sample.decode(encoding, "replace"):
-        raise reading.refusal("this is not text, and neither Parquet, gzip nor zip")
+        raise context.refusal("this is not text, and neither Parquet, gzip nor zip")
     if encoding != "utf-8-sig":
-        reading.note(f"encoded as {encoding}")
+        context.note(f"encoded as {encoding}")
     file.seek(0)
     return io.TextIOWrapper(file, encoding, errors="replace", newline="")
 

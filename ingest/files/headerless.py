@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 
-from headstart.ingest.files.context import Reading
+from headstart.ingest.files.context import FileContext
 from headstart.ingest.files.headers import CLOCK, HOW_TO_NAME, Columns
 
 EPOCH = re.compile(r"\d{9,19}(\.\d*)?|\d[.,]\d+E\+(09|1\d)")
@@ -20,14 +20,14 @@ def is_time(cell: str) -> bool:
     return len(cell) <= LONGEST_TIME and bool(EPOCH.fullmatch(cell) or DATE.fullmatch(cell))
 
 
-def columns_by_layout(rows: Sequence[Sequence[str]], reading: Reading, line: int) -> Columns:
+def columns_by_layout(rows: Sequence[Sequence[str]], context: FileContext, line: int) -> Columns:
     first = rows[0]
     flag = next((index for index, cell in enumerate(first) if cell.casefold() in BOOLEANS), 0)
     if (binance := BINANCE_TRADES.get(flag)) and EPOCH.fullmatch(first[binance["time"]]):
         return binance
     time = next((index for index, cell in enumerate(first[:3]) if is_time(cell)), None)
     if time is None or (time and NUMBER.fullmatch(first[0]) and EPOCH.fullmatch(first[time])):
-        raise reading.refusal(f"there is no header, and the columns are in no known order: {HOW_TO_NAME}", line)
+        raise context.refusal(f"there is no header, and the columns are in no known order: {HOW_TO_NAME}", line)
     columns = {"time": time, **({"symbol": 0} if time and not NUMBER.fullmatch(first[0]) else {})}
     start = time + 1
     if start < len(first) - 1 and all(_is_clock(row[start]) for row in rows) and _has_room(rows, start):
@@ -41,7 +41,7 @@ def columns_by_layout(rows: Sequence[Sequence[str]], reading: Reading, line: int
         averaged = count > 5 and _is_a_price_too(rows, start)
         fields = ["open", "high", "low", "close", *(["-"] if adjusted or averaged else []), "volume"]
     else:
-        raise reading.refusal(
+        raise context.refusal(
             f"there is no header, and the numbers are not open, high, low, close: {HOW_TO_NAME}", line
         )
     return columns | {field: start + number for number, field in enumerate(fields[:count]) if field != "-"}

@@ -5,7 +5,7 @@ import unicodedata
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
 
-from headstart.ingest.files.context import Reading
+from headstart.ingest.files.context import FileContext
 
 Columns = dict[str, int]
 """A position for each field. `clock` is the time of day, where that has a column of its own."""
@@ -85,16 +85,16 @@ def is_header(names: Sequence[str]) -> bool:
     return len(names) > 1 and any(_matches(names, field) for field in ("close", "price", "text"))
 
 
-def columns_by_name(names: Sequence[str], sample: Sequence[str], reading: Reading, line: int) -> Columns:
+def columns_by_name(names: Sequence[str], sample: Sequence[str], context: FileContext, line: int) -> Columns:
     """`sample` is a row of data. It tells a time of day from a whole time."""
-    given = named_by_user(names, reading)
-    if reading.hints.columns and "=" not in reading.hints.columns:
+    given = named_by_user(names, context)
+    if context.hints.columns and "=" not in context.hints.columns:
         return given
     columns = _time_columns(names, [*sample, *[""] * len(names)]) if "time" not in given else {}
     for field in SYNONYMS.keys() - {"time", *given}:
         if found := [index for index in _matches(names, field) if index not in given.values()]:
             if field in ("close", "price") and len(found) > 1 and _same_rank(names, *found[:2]):
-                raise reading.refusal(f"two columns could be the {field}: {HOW_TO_NAME}", line)
+                raise context.refusal(f"two columns could be the {field}: {HOW_TO_NAME}", line)
             columns[field] = found[0]
     if "time" not in columns | given and names and not plain(names[0]):
         columns["time"] = 0  # an index without a name
@@ -103,29 +103,29 @@ def columns_by_name(names: Sequence[str], sample: Sequence[str], reading: Readin
     return _of_one_kind(columns, given, names)
 
 
-def check_complete(columns: Columns, names: Sequence[str], reading: Reading, line: int | None) -> None:
+def check_complete(columns: Columns, names: Sequence[str], context: FileContext, line: int | None) -> None:
     for needed, fields in (("time", {"time"}), ("close", {"close", "price", "text"})):
         if not fields & columns.keys():
-            raise reading.refusal(f"no column holds the {needed}, among {', '.join(names)!r:.150}: {HOW_TO_NAME}", line)
+            raise context.refusal(f"no column holds the {needed}, among {', '.join(names)!r:.150}: {HOW_TO_NAME}", line)
 
 
-def named_by_user(names: Sequence[str], reading: Reading) -> Columns:
+def named_by_user(names: Sequence[str], context: FileContext) -> Columns:
     """From --columns: every column's field in order, or some fields with their column's name or number."""
     columns, folded = {}, [name.strip().casefold() for name in names]
-    for position, part in enumerate((reading.hints.columns or "").split(",")):
+    for position, part in enumerate((context.hints.columns or "").split(",")):
         field, _, wanted = (each.strip().casefold() for each in part.partition("="))
         if field in ("", "-", "_"):
             continue
         if field == "date" or (field == "time" and "time" in columns):
             field = "clock" if "time" in columns else "time"
         if field not in (*SYNONYMS, "clock") or field in columns:
-            raise reading.refusal(
+            raise context.refusal(
                 f"--columns takes each of {', '.join(SYNONYMS)} and clock at most once, not {field!r}"
             )
         if wanted:
             position = folded.index(wanted) if wanted in folded else int(wanted) - 1 if wanted.isdecimal() else -1
         if not 0 <= position < len(names):
-            raise reading.refusal(f"--columns: there is no column {wanted or position + 1} for the {field}")
+            raise context.refusal(f"--columns: there is no column {wanted or position + 1} for the {field}")
         columns[field] = position
     return columns
 

@@ -9,9 +9,9 @@ from pydantic_core import from_json
 
 from headstart.ingest.files import delimited, headers
 from headstart.ingest.files.archives import MAX_DOCUMENT_BYTES
-from headstart.ingest.files.context import Reading
+from headstart.ingest.files.context import FileContext
 from headstart.ingest.files.headerless import is_time
-from headstart.ingest.files.raw_columns import ROWS_AT_ONCE, Cells
+from headstart.ingest.files.raw_columns import ROWS_AT_ONCE, RawColumns
 from headstart.ingest.files.table import SYMBOL_SEPARATOR
 from headstart.ingest.vendors import Fields, Passed, translate
 
@@ -28,30 +28,30 @@ def is_json(text: IO[str]) -> bool:
     return bool(re.match(r'\{|\[\s*[\[{"\d\]]', start) or re.search(r'\n\{"', start))
 
 
-def read_json(text: IO[str], reading: Reading, cells: Cells) -> None:
-    items = _items(text, reading)
+def read_json(text: IO[str], context: FileContext, cells: RawColumns) -> None:
+    items = _items(text, context)
     first = list(islice(items, delimited.SAMPLE_ROWS))
     if first and isinstance(first[0][1], list):
-        rows = ((line, [_text(cell) or "" for cell in _row(item, reading, line)]) for line, item in chain(first, items))
+        rows = ((line, [_text(cell) or "" for cell in _row(item, context, line)]) for line, item in chain(first, items))
         sample = list(islice(rows, delimited.SAMPLE_ROWS))
-        delimited.add_rows(chain(sample, rows), delimited.find_layout(sample, reading), reading, cells)
+        delimited.add_rows(chain(sample, rows), delimited.find_layout(sample, context), context, cells)
         return
     # A log of messages may hold a correction of any bar.
     cells.may_correct = True
-    records = _Objects(reading, cells).records(chain(first, items))
+    records = _Objects(context, cells).records(chain(first, items))
     while chunk := list(islice(records, ROWS_AT_ONCE)):
         fields = {"time", "close"}.union(*(record for _, record in chunk))
         columns = {field: [_text(record.get(field)) for _, record in chunk] for field in fields}
         cells.add(columns, [line for line, _ in chunk])
 
 
-def _row(item: Any, reading: Reading, line: int) -> list[Any]:
+def _row(item: Any, context: FileContext, line: int) -> list[Any]:
     if not isinstance(item, list):
-        raise reading.refusal("this is no list, as the rows before it are", line)
+        raise context.refusal("this is no list, as the rows before it are", line)
     return item
 
 
-def _items(text: IO[str], reading: Reading) -> Iterator[Item]:
+def _items(text: IO[str], context: FileContext) -> Iterator[Item]:
     lines = ((number, line) for number, line in enumerate(text, 1) if line.strip())
     head = list(islice(lines, 2))
     try:
@@ -59,22 +59,22 @@ def _items(text: IO[str], reading: Reading) -> Iterator[Item]:
     except ValueError:
         text.seek(0)
         if len(document := text.read(MAX_DOCUMENT_BYTES + 1)) > MAX_DOCUMENT_BYTES:
-            raise reading.refusal(f"a JSON document can have {MAX_DOCUMENT_BYTES >> 20} MiB: use JSON Lines") from None
+            raise context.refusal(f"a JSON document can have {MAX_DOCUMENT_BYTES >> 20} MiB: use JSON Lines") from None
         head = [(1, document)]
     if len(head) == 1:
-        parsed = _parsed(head[0][1], reading, None)
-        reading.unit = "record"
+        parsed = _parsed(head[0][1], context, None)
+        context.unit = "record"
         yield from enumerate(_unwrapped(parsed, MAX_DEPTH), 1)
         return
     for number, line in chain(head, lines):
-        yield from ((number, item) for item in _unwrapped(_parsed(line, reading, number), MAX_DEPTH))
+        yield from ((number, item) for item in _unwrapped(_parsed(line, context, number), MAX_DEPTH))
 
 
-def _parsed(content: str, reading: Reading, line: int | None) -> Any:
+def _parsed(content: str, context: FileContext, line: int | None) -> Any:
     try:
         return from_json(content)
     except ValueError as error:
-        raise reading.refusal(f"not valid JSON: {error}", line) from None
+        raise context.refusal(f"not valid JSON: {error}", line) from None
 
 
 def _unwrapped(value: Any, depth: int) -> list[Any]:
@@ -118,18 +118,18 @@ def _as_table(value: Fields, nested: Fields) -> list[Fields] | None:
 
 
 class _Objects:
-    def __init__(self, reading: Reading, cells: Cells) -> None:
-        self._reading, self._cells = reading, cells
+    def __init__(self, context: FileContext, cells: RawColumns) -> None:
+        self._context, self._cells = context, cells
         self._layouts: dict[tuple[str, ...], dict[str, str]] = {}
 
     def records(self, items: Iterable[Item]) -> Iterator[tuple[int, Fields]]:
         for line, item in items:
             if not isinstance(item, dict):
-                raise self._reading.refusal(f"{item!r:.40} is no record", line)
-            ours = self._reading.hints.columns or ("close" in item and "time" in item)
+                raise self._context.refusal(f"{item!r:.40} is no record", line)
+            ours = self._context.hints.columns or ("close" in item and "time" in item)
             for record in (None if ours else translate(item)) or [self._by_name(item, line)]:
                 if isinstance(record, Passed):
-                    self._reading.skip(record.what, [line])
+                    self._context.skip(record.what, [line])
                 else:
                     yield line, {name.removesuffix("s"): value for name, value in record.items()}
 
@@ -139,13 +139,13 @@ class _Objects:
         if (names := tuple(item)) not in self._layouts:
             if len(self._layouts) > MAX_LAYOUTS:
                 self._layouts.popitem()
-            columns = headers.columns_by_name(names, [_text(each) or "" for each in item.values()], self._reading, line)
+            columns = headers.columns_by_name(names, [_text(each) or "" for each in item.values()], self._context, line)
             if _is_own_trade(item):
                 columns = {name: names.index(name) for name in OWN_TRADE & item.keys()}
             # A later object that lacks a time or a price is skipped, and reported as such.
             if not self._layouts:
-                headers.check_complete(columns, names, self._reading, line)
-                delimited.describe(columns, names, self._reading, self._cells)
+                headers.check_complete(columns, names, self._context, line)
+                delimited.describe(columns, names, self._context, self._cells)
             self._layouts[names] = {field: names[index] for field, index in columns.items()}
         return {field: item[name] for field, name in self._layouts[names].items()}
 

@@ -10,10 +10,10 @@ from typing import IO
 
 from headstart.ingest.files import delimited, headers
 from headstart.ingest.files.archives import opened
-from headstart.ingest.files.context import Hints, Reading
+from headstart.ingest.files.context import FileContext, Hints
 from headstart.ingest.files.conversion import convert
 from headstart.ingest.files.encodings import as_text
-from headstart.ingest.files.raw_columns import Cells
+from headstart.ingest.files.raw_columns import RawColumns
 from headstart.schemas.errors import InvalidInput
 from headstart.schemas.records import EVERY_SYMBOL, Bar
 from headstart.sessions.labels.history import Labeller
@@ -26,32 +26,32 @@ def read_labels(
     symbols = {bar.symbol for bar in bars}
     labels: dict[tuple[str | None, datetime], int] = {}
     for name, file in opened(path):
-        reading = Reading(name, replace(hints, symbol=None, columns="text=label"), say)
-        for line, symbol, time, label in _rows(file, reading):
+        context = FileContext(name, replace(hints, symbol=None, columns="text=label"), say)
+        for line, symbol, time, label in _rows(file, context):
             if label not in choices:
-                raise reading.refusal(f"label: {label!r:.40} is not one of {', '.join(choices)}", line)
+                raise context.refusal(f"label: {label!r:.40} is not one of {', '.join(choices)}", line)
             if symbol == EVERY_SYMBOL and len(symbols) > 1:
                 raise InvalidInput(f"{path} needs a symbol column, because the history holds several symbols")
             key = next(iter(symbols)) if symbol == EVERY_SYMBOL else symbol, time
             if labels.setdefault(key, choices.index(label)) != choices.index(label):
-                raise reading.refusal("an earlier line gives this bar another label", line)
+                raise context.refusal("an earlier line gives this bar another label", line)
     if {(bar.symbol, bar.time) for bar in bars}.isdisjoint(labels):
         raise InvalidInput(f"no label in {path} has the symbol and the time of a bar in the history")
     return lambda window: labels.get((window[-1].symbol, window[-1].time))
 
 
-def _rows(file: IO[bytes], reading: Reading) -> Iterator[tuple[int, str, datetime, str]]:
+def _rows(file: IO[bytes], context: FileContext) -> Iterator[tuple[int, str, datetime, str]]:
     """A label is read as a headline is: a text, with a time and perhaps a symbol."""
-    _, sample, rest = delimited.split(as_text(file, reading), reading)
+    _, sample, rest = delimited.split(as_text(file, context), context)
     heading = next((number for number, (_, row) in enumerate(sample[:-1]) if "label" in map(headers.plain, row)), None)
     if heading is None:
-        raise reading.refusal("it needs a header with a time and a column called label, and rows below")
+        raise context.refusal("it needs a header with a time and a column called label, and rows below")
     (line, names), first = sample[heading : heading + 2]
-    columns = headers.columns_by_name(names, first[1], reading, line)
-    headers.check_complete(columns, names, reading, line)
+    columns = headers.columns_by_name(names, first[1], context, line)
+    headers.check_complete(columns, names, context, line)
     with tempfile.TemporaryFile() as spill:
-        cells = Cells(reading, spill)
-        delimited.add_rows(chain(sample, rest), delimited.Layout(first[0], names, {None: columns}), reading, cells)
-        reading.report_lines()
-        for row, record in enumerate(convert(cells, reading).records() if len(cells) else ()):
+        cells = RawColumns(context, spill)
+        delimited.add_rows(chain(sample, rest), delimited.Header(first[0], names, {None: columns}), context, cells)
+        context.report_lines()
+        for row, record in enumerate(convert(cells, context).records() if len(cells) else ()):
             yield cells.line_of(row), record["symbols"][0], datetime.fromisoformat(record["time"]), record["text"]

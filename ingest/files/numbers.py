@@ -9,8 +9,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from headstart.ingest.files.context import Decimal, Reading
-from headstart.ingest.files.raw_columns import Cells, Chunk, flags
+from headstart.ingest.files.context import Decimal, FileContext
+from headstart.ingest.files.raw_columns import Chunk, RawColumns, flags
 
 SUFFIXES = {"k|tsd\\.?": 3, "mn?|mio\\.?|mln": 6, "bn?|mrd\\.?|mld": 9, "t": 12, "万": 4, "亿|億": 8}
 CODES = "usdt?|eur|gbp|gbx|jpy|chf|cad|aud|nzd|inr|cny|hkd|brl|sek|nok|dkk|pln|rub|krw|zar|mxn|rs\\.?|kr\\.?|zł"
@@ -27,10 +27,10 @@ NAMES = {".": "point", ",": "comma"}
 Floats = NDArray[np.float64]
 
 
-def decimal_marks(cells: Cells, fields: Iterable[str], reading: Reading) -> dict[str, Decimal]:
+def decimal_marks(cells: RawColumns, fields: Iterable[str], context: FileContext) -> dict[str, Decimal]:
     """A column that can be read either way follows the others, and then the custom of its format."""
-    if reading.hints.decimal:
-        return dict.fromkeys(fields, reading.hints.decimal)
+    if context.hints.decimal:
+        return dict.fromkeys(fields, context.hints.decimal)
     found = {field: _evidence(cells.column(field)) for field in fields}
     proven = {mark for mark, _ in found.values() if mark}
     marks: dict[str, Decimal] = {}
@@ -39,15 +39,15 @@ def decimal_marks(cells: Cells, fields: Iterable[str], reading: Reading) -> dict
             cell, line = doubtful
             if "," in cell or not cells.usual_decimal or proven:
                 question = f"{field}: is the mark in {cell!r} a decimal or a thousands one?"
-                raise reading.refusal(f"{question} Give --decimal point or --decimal comma", line)
-            reading.note(f"{field}: the mark in {cell!r} is taken as a decimal point; --decimal comma says otherwise")
+                raise context.refusal(f"{question} Give --decimal point or --decimal comma", line)
+            context.note(f"{field}: the mark in {cell!r} is taken as a decimal point; --decimal comma says otherwise")
         marks[field] = mark or (min(proven) if len(proven) == 1 else ".")
     if "," in proven:
-        reading.note("numbers have a decimal comma")
+        context.note("numbers have a decimal comma")
     return marks
 
 
-def parse_column(chunks: Iterable[Chunk], mark: Decimal, field: str, reading: Reading) -> Floats:
+def parse_column(chunks: Iterable[Chunk], mark: Decimal, field: str, context: FileContext) -> Floats:
     """NaN is a blank."""
     parts = []
     for cells, lines in chunks:
@@ -59,7 +59,7 @@ def parse_column(chunks: Iterable[Chunk], mark: Decimal, field: str, reading: Re
         if (wrong := ~np.isfinite(values) & flags(cells.is_valid())).any():
             row = int(wrong.argmax())
             reason = f"{cells[row].as_py()!r:.40} is not a number with a decimal {NAMES[mark]}, as its column has"
-            raise reading.refusal(f"{field}: {reason}", int(lines[row]))
+            raise context.refusal(f"{field}: {reason}", int(lines[row]))
         parts.append(values)
     return np.concatenate(parts)
 

@@ -8,35 +8,35 @@ import pyarrow.parquet as pq
 
 from headstart.ingest.files import delimited, headers
 from headstart.ingest.files.archives import MAX_EXPANSION, SMALL_BYTES
-from headstart.ingest.files.context import Reading
-from headstart.ingest.files.raw_columns import ROWS_AT_ONCE, Cells
+from headstart.ingest.files.context import FileContext
+from headstart.ingest.files.raw_columns import ROWS_AT_ONCE, RawColumns
 from headstart.ingest.files.table import SYMBOL_SEPARATOR
 
 BYTES_A_ROW = 16
 
 
-def read_parquet(file: IO[bytes], reading: Reading, cells: Cells) -> None:
-    reading.unit, size = "row", file.seek(0, 2)
+def read_parquet(file: IO[bytes], context: FileContext, cells: RawColumns) -> None:
+    context.unit, size = "row", file.seek(0, 2)
     allowed = max(SMALL_BYTES, MAX_EXPANSION * size)
     try:
         table = pq.ParquetFile(file)
         groups = (table.metadata.row_group(number) for number in range(table.num_row_groups))
         declared = max(sum(group.total_byte_size for group in groups), BYTES_A_ROW * table.metadata.num_rows)
         if declared > allowed:
-            raise reading.refusal(
+            raise context.refusal(
                 f"it unpacks to over {MAX_EXPANSION} times its size: if that is right, save it as CSV"
             )
         names, columns, done = table.schema_arrow.names, None, 0
         for batch in table.iter_batches(ROWS_AT_ONCE):
             if columns is None:
                 sample = [str(column[0].cast(pa.string())) if _is_plain(column) else "" for column in batch.columns]
-                columns = headers.columns_by_name(names, sample, reading, 1)
-                headers.check_complete(columns, names, reading, None)
-                delimited.describe(columns, names, reading, cells)
+                columns = headers.columns_by_name(names, sample, context, 1)
+                headers.check_complete(columns, names, context, None)
+                delimited.describe(columns, names, context, cells)
             rows = range(done + 1, (done := done + len(batch)) + 1)
             cells.add({field: _as_text(batch.column(index)) for field, index in columns.items()}, rows)
     except (pa.ArrowException, OSError) as error:
-        raise reading.refusal(f"this Parquet file cannot be read: {error}") from None
+        raise context.refusal(f"this Parquet file cannot be read: {error}") from None
 
 
 def _is_plain(column: pa.Array) -> bool:

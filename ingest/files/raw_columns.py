@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from headstart.ingest.files.context import Decimal, Reading
+from headstart.ingest.files.context import Decimal, FileContext
 
 ROWS_AT_ONCE = 50_000
 VALUES = "close", "price", "text"
@@ -26,9 +26,9 @@ def flags(condition: Any) -> NDArray[np.bool_]:
     return np.asarray(pc.fill_null(condition, False))
 
 
-class Cells:
-    def __init__(self, reading: Reading, spill: IO[bytes]) -> None:
-        self._reading, self._spill = reading, spill
+class RawColumns:
+    def __init__(self, context: FileContext, spill: IO[bytes]) -> None:
+        self._context, self._spill = context, spill
         self._chunks: list[tuple[Lines, dict[str, tuple[int, int]]]] = []
         self.fields: set[str] = set()
         self.usual_decimal: Decimal | None = "."
@@ -44,8 +44,8 @@ class Cells:
         cleaned = {field: _cleaned(cells, field) for field, cells in columns.items()}
         timed = flags(pc.match_substring_regex(cleaned["time"], r"\d"))
         valued = np.logical_or.reduce([flags(cleaned[field].is_valid()) for field in VALUES if field in cleaned])
-        self._reading.skip("no time", lines[~timed].tolist())
-        self._reading.skip("no text" if "text" in cleaned else "no price", lines[timed & ~valued].tolist())
+        self._context.skip("no time", lines[~timed].tolist())
+        self._context.skip("no text" if "text" in cleaned else "no price", lines[timed & ~valued].tolist())
         places, kept = {}, timed & valued
         for field, cells in cleaned.items():
             if (chosen := cells.filter(kept)).null_count < len(chosen):

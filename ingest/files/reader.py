@@ -9,13 +9,13 @@ from typing import IO
 import numpy as np
 
 from headstart.ingest.files.archives import PARQUET, opened
-from headstart.ingest.files.context import Hints, Reading
+from headstart.ingest.files.context import FileContext, Hints
 from headstart.ingest.files.conversion import convert
 from headstart.ingest.files.delimited import read_delimited
 from headstart.ingest.files.encodings import as_text
 from headstart.ingest.files.json_files import is_json, read_json
 from headstart.ingest.files.parquet import read_parquet
-from headstart.ingest.files.raw_columns import Cells
+from headstart.ingest.files.raw_columns import RawColumns
 from headstart.ingest.files.selection import choose
 from headstart.ingest.files.table import BAR, HEADLINE, KINDS, TRADE, Table, joined
 from headstart.ingest.files.zones import Times
@@ -28,7 +28,7 @@ def read_files(
 
     Beside trades or headlines, a bar is known only once it has closed.
     """
-    tables = [(name, _read(file, Reading(name, hints, say))) for path in paths for name, file in opened(path)]
+    tables = [(name, _read(file, FileContext(name, hints, say))) for path in paths for name, file in opened(path)]
     _say_overlaps(tables, say)
     mixed = any(each.kinds.any() for _, each in tables)
     known = np.concatenate([_closing_times(each, interval_s) if mixed else each.times for _, each in tables])
@@ -40,22 +40,22 @@ def read_files(
     return table, known[order] if mixed else table.times
 
 
-def _read(file: IO[bytes], reading: Reading) -> Table:
+def _read(file: IO[bytes], context: FileContext) -> Table:
     with tempfile.TemporaryFile() as spill:
-        cells, is_parquet = Cells(reading, spill), file.read(len(PARQUET)) == PARQUET
+        cells, is_parquet = RawColumns(context, spill), file.read(len(PARQUET)) == PARQUET
         file.seek(0)
         if is_parquet:
-            read_parquet(file, reading, cells)
+            read_parquet(file, context, cells)
         else:
-            text = as_text(file, reading)
-            (read_json if is_json(text) else read_delimited)(text, reading, cells)
+            text = as_text(file, context)
+            (read_json if is_json(text) else read_delimited)(text, context, cells)
         if len(cells):
-            choose(table := convert(cells, reading), cells, reading)
-        reading.report_lines()
+            choose(table := convert(cells, context), cells, context)
+        context.report_lines()
         if not len(cells) or not len(table):
-            raise reading.refusal("it holds no records")
+            raise context.refusal("it holds no records")
     if len(table) > 1 and (np.diff(table.times) <= 0).all() and table.times[0] > table.times[-1]:
-        reading.note("the newest row comes first")
+        context.note("the newest row comes first")
         if table.kinds.any():
             table.keep(np.arange(len(table))[::-1])  # trades of one moment are then newest first too
     counts = " and ".join(
@@ -63,7 +63,7 @@ def _read(file: IO[bytes], reading: Reading) -> Table:
     )
     symbols = table.symbols_of(BAR, TRADE, HEADLINE)
     first, last = np.datetime_as_string(np.array([table.times.min(), table.times.max()], "datetime64[us]"), "s")
-    reading.note(f"{counts} of {symbols[0] if len(symbols) == 1 else f'{len(symbols)} symbols'}, {first}Z to {last}Z")
+    context.note(f"{counts} of {symbols[0] if len(symbols) == 1 else f'{len(symbols)} symbols'}, {first}Z to {last}Z")
     return table
 
 

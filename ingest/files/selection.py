@@ -3,8 +3,8 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from headstart.ingest.files.context import Reading
-from headstart.ingest.files.raw_columns import Cells, Codes
+from headstart.ingest.files.context import FileContext
+from headstart.ingest.files.raw_columns import Codes, RawColumns
 from headstart.ingest.files.table import BAR, HEADLINE, SYMBOL_SEPARATOR, TRADE, Table
 from headstart.ingest.files.times import SECOND
 from headstart.schemas.records import EVERY_SYMBOL
@@ -15,55 +15,55 @@ CORRECTIONS, CORRECTED_SHARE = 3, 0.02
 Mask = NDArray[np.bool_]
 
 
-def choose(table: Table, cells: Cells, reading: Reading) -> None:
+def choose(table: Table, cells: RawColumns, context: FileContext) -> None:
     venues = Codes()
     venue_of = (
         np.concatenate([venues.of(*chunk) for chunk in cells.column("venue")]) if "venue" in cells.fields else None
     )
     names = [venue or "" for venue in venues.first_lines]
-    kept = _of_symbol(table, reading) & _of_venue(venue_of, names, reading)
+    kept = _of_symbol(table, context) & _of_venue(venue_of, names, context)
     if "close" in table.figures and (undefined := np.isnan(table.figures["close"]) & (table.kinds != HEADLINE)).any():
-        reading.skip("no price", map(cells.line_of, np.flatnonzero(undefined).tolist()))
+        context.skip("no price", map(cells.line_of, np.flatnonzero(undefined).tolist()))
         kept &= ~undefined
     earlier, later = _sharing_a_time(table, kept)
     if venue_of is not None and (apart := venue_of[earlier] != venue_of[later]).any():
         choices = f"give --venue with one of {', '.join(names[:20])}"
-        raise reading.refusal(
+        raise context.refusal(
             f"several venues have a bar for one symbol and time: {choices}", cells.line_of(later[apart].min())
         )
     differing = np.zeros(len(later), bool)
     for column in table.figures.values():
         differing |= ~np.isclose(column[earlier], column[later], rtol=0, atol=0, equal_nan=True)
     if cells.may_be_trades and _look_like_trades(table, int(differing.sum())):
-        reading.note("by their times the prices are trades; --columns close=… says otherwise")
+        context.note("by their times the prices are trades; --columns close=… says otherwise")
         table.kinds[table.kinds == BAR] = TRADE
     elif differing.any():
-        _judge_repeats(table, later[differing], cells, reading)
+        _judge_repeats(table, later[differing], cells, context)
     if not kept.all():
         table.keep(kept)
 
 
-def _of_symbol(table: Table, reading: Reading) -> Mask:
-    if not (symbol := reading.hints.symbol):
+def _of_symbol(table: Table, context: FileContext) -> Mask:
+    if not (symbol := context.hints.symbol):
         return np.ones(len(table), bool)
     wanted = [bool({symbol, EVERY_SYMBOL} & set(each.split(SYMBOL_SEPARATOR))) for each in table.symbols]
     if not any(wanted):
         named = ", ".join(sorted(table.symbols)[:10])
-        raise reading.refusal(f"it names its symbols, and {symbol!r} is not among them: {named}")
+        raise context.refusal(f"it names its symbols, and {symbol!r} is not among them: {named}")
     kept: Mask = np.array(wanted)[table.series]
     if not kept.all():
-        reading.note(f"left out {(~kept).sum()} record(s) of symbols other than {symbol}")
+        context.note(f"left out {(~kept).sum()} record(s) of symbols other than {symbol}")
     table.symbols = [symbol if is_wanted else each for each, is_wanted in zip(table.symbols, wanted, strict=True)]
     return kept
 
 
-def _of_venue(venue_of: NDArray[np.int32] | None, names: list[str], reading: Reading) -> Mask | bool:
-    if (venue := reading.hints.venue) is None or venue_of is None:
+def _of_venue(venue_of: NDArray[np.int32] | None, names: list[str], context: FileContext) -> Mask | bool:
+    if (venue := context.hints.venue) is None or venue_of is None:
         return True
     if venue not in names:
-        raise reading.refusal(f"--venue {venue} is not among its venues: {', '.join(names[:20])}")
+        raise context.refusal(f"--venue {venue} is not among its venues: {', '.join(names[:20])}")
     kept: Mask = venue_of == names.index(venue)
-    reading.note(f"left out {(~kept).sum()} record(s) of venues other than {venue}")
+    context.note(f"left out {(~kept).sum()} record(s) of venues other than {venue}")
     return kept
 
 
@@ -83,13 +83,13 @@ def _look_like_trades(table: Table, repeats: int) -> bool:
     return repeats > (0 if (table.times % (60 * SECOND)).any() else CORRECTED_SHARE * len(table))
 
 
-def _judge_repeats(table: Table, repeats: NDArray[np.int64], cells: Cells, reading: Reading) -> None:
+def _judge_repeats(table: Table, repeats: NDArray[np.int64], cells: RawColumns, context: FileContext) -> None:
     line, few = cells.line_of(int(repeats.min())), len(repeats) <= max(CORRECTIONS, CORRECTED_SHARE * len(table))
     what = f"{len(repeats)} bar(s) have the symbol and time of an earlier one"
-    if cells.may_correct or reading.hints.corrections or few:
-        reading.note(f"{what}, and will replace it, the first at {reading.unit} {line}")
+    if cells.may_correct or context.hints.corrections or few:
+        context.note(f"{what}, and will replace it, the first at {context.unit} {line}")
     else:
-        raise reading.refusal(
+        raise context.refusal(
             f"{what}. If a column tells them apart, name it as the symbol, clock or venue in --columns. "
             "If the later ones are corrections, give --corrections",
             line,

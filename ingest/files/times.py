@@ -9,9 +9,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from headstart.ingest.files.context import Reading
+from headstart.ingest.files.context import FileContext
 from headstart.ingest.files.dates import DAY_COUNTS, DAY_ZERO, parse_dates
-from headstart.ingest.files.raw_columns import Cells, Chunk, Codes, Lines, flags
+from headstart.ingest.files.raw_columns import Chunk, Codes, Lines, RawColumns, flags
 from headstart.ingest.files.zones import SkippedTime, Times, to_utc, zone_named
 
 SECOND = 10**6
@@ -32,11 +32,11 @@ DAYS_TO_1970 = (date(1970, 1, 1) - DAY_ZERO).days
 
 
 class TimeColumn:
-    def __init__(self, cells: Cells, reading: Reading) -> None:
-        self._cells, self._reading = cells, reading
+    def __init__(self, cells: RawColumns, context: FileContext) -> None:
+        self._cells, self._context = cells, context
         self._dates, self._zones = Codes(), Codes()
-        if not (zone := zone_named(name := reading.hints.timezone or "UTC")):
-            raise reading.refusal(f"--timezone {name!r} is unknown: give one such as America/New_York or +02:00")
+        if not (zone := zone_named(name := context.hints.timezone or "UTC")):
+            raise context.refusal(f"--timezone {name!r} is unknown: give one such as America/New_York or +02:00")
         self._default = zone
 
     def parse(self, series: NDArray[np.int32], *, distinct: bool) -> Times:
@@ -57,7 +57,7 @@ class TimeColumn:
                 zones[numeric] = self._zones.of(pa.array([""]), np.zeros(1, np.int64))[0]
         del nanos
         if self._dates.first_lines:
-            dates = parse_dates({text or "": line for text, line in self._dates.first_lines.items()}, self._reading)
+            dates = parse_dates({text or "": line for text, line in self._dates.first_lines.items()}, self._context)
             times += np.array([*((each - date(1970, 1, 1)).days * DAY for each in dates), 0])[days]
         for number, (name, line) in enumerate(self._zones.first_lines.items()):
             zone, chosen = self._zone(name or "", line), zones == number
@@ -65,7 +65,7 @@ class TimeColumn:
                 times[chosen] = to_utc(times[chosen], zone, series[chosen], distinct=distinct)
             except SkippedTime as skipped:
                 line = self._cells.line_of(int(np.flatnonzero(chosen)[skipped.row]))
-                raise self._reading.refusal(f"time: the clocks of {zone} skipped it: check --timezone", line) from None
+                raise self._context.refusal(f"time: the clocks of {zone} skipped it: check --timezone", line) from None
         return times
 
     def _chunks(self) -> Iterator[Chunk]:
@@ -93,7 +93,7 @@ class TimeColumn:
     def _from_numbers(self, whole: Times, nanos: NDArray[np.int32], rows: NDArray[np.bool_]) -> tuple[Times, bool]:
         newest, oldest = int(whole.max()), int(whole.min())
         if newest in DAY_COUNTS and oldest in DAY_COUNTS:
-            self._reading.note("times are a spreadsheet's count of days")
+            self._context.note("times are a spreadsheet's count of days")
             return (whole - DAYS_TO_1970) * DAY + np.rint(nanos * 86_400e-9).astype(np.int64) * SECOND, True
         unit, per_second = next(((u, n) for u, n in UNITS.items() if newest // n in EPOCH_SECONDS), ("", 1))
         # A time in a larger unit would land in January 1970.
@@ -102,8 +102,8 @@ class TimeColumn:
         if odd.any():
             line = self._cells.line_of(int(np.flatnonzero(rows)[odd.argmax()]))
             what = f"in {unit}, as the others are" if unit else "from 1980 to 2100: write it like 2024-03-01T14:30:00Z"
-            raise self._reading.refusal(f"time: {whole[odd.argmax()]} is not an epoch {what}", line)
-        self._reading.note(f"times are {unit} since 1970")
+            raise self._context.refusal(f"time: {whole[odd.argmax()]} is not an epoch {what}", line)
+        self._context.note(f"times are {unit} since 1970")
         if per_second > SECOND:
             return whole // (per_second // SECOND), False
         return whole * (SECOND // per_second) + np.rint(nanos / (1000 * per_second)).astype(np.int64), False
@@ -122,22 +122,22 @@ class TimeColumn:
         clock = ((hour * 60 + minute) * 60 + second) * SECOND + micros
         zones = self._zones.of(parts.field("zone"), lines)
         if len(self._zones.first_lines) > np.iinfo(np.int16).max:
-            raise self._reading.refusal("time: what follows the time of day is no zone", int(lines[0]))
+            raise self._context.refusal("time: what follows the time of day is no zone", int(lines[0]))
         return clock, self._dates.of(parts.field("date"), lines), zones
 
     def _zone(self, name: str, line: int) -> tzinfo:
         if zone := zone_named(name) if name else None:
             return zone
-        if name and not (self._reading.hints.timezone and name.isalpha()):
-            raise self._reading.refusal(f"time: which zone is {name!r:.40}? Give --timezone", line)
-        if not self._reading.hints.timezone:
-            self._reading.note("times without a zone are taken as UTC; --timezone says otherwise")
+        if name and not (self._context.hints.timezone and name.isalpha()):
+            raise self._context.refusal(f"time: which zone is {name!r:.40}? Give --timezone", line)
+        if not self._context.hints.timezone:
+            self._context.note("times without a zone are taken as UTC; --timezone says otherwise")
         return self._default
 
     def _refuse(self, wrong: NDArray[np.bool_], cells: Any, lines: Lines, reason: str) -> None:
         if wrong.any():
             row = int(wrong.argmax())
-            raise self._reading.refusal(f"time: {cells[row].as_py()!r:.40} {reason}", int(lines[row]))
+            raise self._context.refusal(f"time: {cells[row].as_py()!r:.40} {reason}", int(lines[row]))
 
 
 def _integers(digits: Any, pad: Any, width: int) -> Times:

@@ -2,7 +2,7 @@
 
 A poll is committed in this order, and a crash between any two steps repeats work but loses and doubles nothing:
 1. each session's records, in one atomic step with their offsets;
-2. each partition's floor, in the store, from which consumers resume;
+2. each partition's resume offset, in the store, from which consumers resume;
 3. Kafka's own offsets, which serve only to monitor lag.
 """
 
@@ -22,12 +22,12 @@ from headstart.infra.broker import Broker
 from headstart.infra.subscriptions import Subscriptions
 from headstart.ingest.kafka.dead_letters import DeadLetters
 from headstart.ingest.kafka.dispatch import Dispatcher, source_of
-from headstart.ingest.kafka.resume_offsets import Floors
+from headstart.ingest.kafka.resume_offsets import ResumeOffsets
 from headstart.ingest.kafka.topics import REQUEST_TIMEOUT_MS, Topics
 from headstart.schemas.errors import LimitReached, Unavailable
 from headstart.schemas.mutations import Owner
 from headstart.schemas.profile import Profile
-from headstart.schemas.subscriptions import Floor, StoredSubscription
+from headstart.schemas.subscriptions import ResumeOffset, StoredSubscription
 
 log = logging.getLogger(__name__)
 
@@ -70,13 +70,13 @@ class Consumer(ConsumerRebalanceListener):  # type: ignore[misc]
         self.lag = 0
 
     async def run(self) -> None:
-        """Ends at any failure. The next run resumes from the floors, so no poll is ever passed over."""
+        """Ends at any failure. The next run resumes from the resume offsets, so no poll is ever passed over."""
         self._misplaced, self._lag_checked_at = None, 0.0
         self._ends: dict[TopicPartition, int] = {}
         self._consumer = self._new_consumer()
         try:
             async with Topics(self._broker) as self._topics:
-                self._floors = Floors(self._stored, self._subscriptions, self._consumer, self._topics)
+                self._offsets = ResumeOffsets(self._stored, self._subscriptions, self._consumer, self._topics)
                 await self._consumer.start()
                 async with in_background(repeat("looking at topics", self._inspect_topics, SILENCE_CHECK_SECONDS)):
                     while True:
@@ -92,15 +92,15 @@ class Consumer(ConsumerRebalanceListener):  # type: ignore[misc]
 
         Sessions stay, with their cells, until another worker says that it has their partition.
         """
-        self._floors.placed.clear()
+        self._offsets.placed.clear()
         self.partitions = set()
 
     async def on_partitions_assigned(self, assigned: Collection[TopicPartition]) -> None:
         self.partitions = {f"{self._subscription.name}/{source_of(partition)}" for partition in assigned}
         try:
             if assigned:
-                await self._floors.place(assigned)
-            if len(self._floors.placed) < len(assigned):
+                await self._offsets.place(assigned)
+            if len(self._offsets.placed) < len(assigned):
                 raise Unavailable("a topic was deleted")
         except Exception as error:
             # aiokafka would only log it, and go on from Kafka's offsets.
@@ -133,17 +133,19 @@ class Consumer(ConsumerRebalanceListener):  # type: ignore[misc]
         if self._misplaced:
             raise self._misplaced
         # aiokafka starts to fetch before we have said from where. The seek brings those records again.
-        polled = {partition: polled[partition] for partition in polled.keys() & self._floors.placed}
-        floors = await self._floors.take({key: (each[0].offset, each[-1].offset) for key, each in polled.items()})
+        polled = {partition: polled[partition] for partition in polled.keys() & self._offsets.placed}
+        resume_offsets = await self._offsets.take(
+            {key: (each[0].offset, each[-1].offset) for key, each in polled.items()}
+        )
         if polled:
-            await self._commit(polled, floors)
+            await self._commit(polled, resume_offsets)
         await self._check_lag()
 
     async def _check_lag(self) -> None:
         """Between polls, all that was read is committed. A busy partition's end moves on, so it is noted first."""
         if time.monotonic() - self._lag_checked_at < LAG_CHECK_SECONDS:
             return
-        self._lag_checked_at, assigned = time.monotonic(), set(self._floors.placed)
+        self._lag_checked_at, assigned = time.monotonic(), set(self._offsets.placed)
         # A rebalance can take a partition away at any await, and the next check will do.
         with suppress(IllegalStateError):
             if unknown := [partition for partition in assigned if partition not in self._ends]:
@@ -171,20 +173,24 @@ class Consumer(ConsumerRebalanceListener):  # type: ignore[misc]
     def _unavailable(self, error: KafkaError) -> Unavailable:
         return Unavailable(f"Kafka at {self._broker.address} is unavailable: {self._broker.unreachable(error)}")
 
-    async def _commit(self, polled: dict[TopicPartition, Messages], floors: dict[TopicPartition, Floor]) -> None:
+    async def _commit(
+        self, polled: dict[TopicPartition, Messages], resume_offsets: dict[TopicPartition, ResumeOffset]
+    ) -> None:
         messages = [message for its_own in polled.values() for message in its_own]
-        logs = {source_of(partition): floor.log for partition, floor in floors.items()}
-        feeds = await self._dispatcher.feeds(messages, logs, self._floors.era)
+        logs = {source_of(partition): resume.log for partition, resume in resume_offsets.items()}
+        feeds = await self._dispatcher.feeds(messages, logs, self._offsets.generation)
         commits = (self._owner.mutate(session_id, feed) for session_id, feed in feeds.items())
         for feed, result in zip(feeds.values(), await asyncio.gather(*commits, return_exceptions=True), strict=True):
             if isinstance(result, LimitReached):
                 self._dispatcher.refuse(feed, str(result))
             elif isinstance(result, BaseException):
                 raise result
-        await self._subscriptions.set_floors(self._stored, {source_of(key): floor for key, floor in floors.items()})
+        await self._subscriptions.set_resume_offsets(
+            self._stored, {source_of(key): resume for key, resume in resume_offsets.items()}
+        )
         # It fails if the partition has just moved, and nothing depends on it.
         with suppress(KafkaError, IllegalStateError):
-            await self._consumer.commit({partition: floor.offset for partition, floor in floors.items()})
+            await self._consumer.commit({partition: resume.offset for partition, resume in resume_offsets.items()})
 
 
 async def _close(consumer: AIOKafkaConsumer) -> None:

@@ -6,7 +6,7 @@ from collections import deque
 from aiokafka import ConsumerRecord
 
 from headstart.infra.broker import Broker
-from headstart.ingest.kafka.producer import Message, producer
+from headstart.ingest.kafka.producer import KafkaMessage, producer
 
 REASON_HEADER = "headstart-reason"
 QUEUED_BYTES = 32 * 2**20
@@ -20,7 +20,7 @@ class DeadLetters:
 
     def __init__(self, broker: Broker, topic: str) -> None:
         self._broker, self._topic = broker, topic
-        self._queued: deque[Message] = deque()
+        self._queued: deque[KafkaMessage] = deque()
         self._size = 0
         self._arrived = asyncio.Event()
 
@@ -31,7 +31,7 @@ class DeadLetters:
             **({"cut-from": len(message.value)} if message.value[VALUE_BYTES:] else {}),
         }
         named = [(f"headstart-{name}", str(value).encode(errors="replace")) for name, value in headers.items()]
-        letter = Message(message.key and message.key[:KEY_BYTES], message.value[:VALUE_BYTES], named)
+        letter = KafkaMessage(message.key and message.key[:KEY_BYTES], message.value[:VALUE_BYTES], named)
         if self._size + _size_of(letter) <= QUEUED_BYTES:
             self._queued.append(letter)
             self._size += _size_of(letter)
@@ -50,5 +50,5 @@ class DeadLetters:
                     self._arrived.clear()
 
 
-def _size_of(letter: Message) -> int:
+def _size_of(letter: KafkaMessage) -> int:
     return len(letter.value) + len(letter.key or b"") + OVERHEAD_BYTES

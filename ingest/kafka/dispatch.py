@@ -12,7 +12,7 @@ from headstart.ingest.kafka.dead_letters import REASON_HEADER, DeadLetters
 from headstart.ingest.kafka.messages import decode
 from headstart.schemas.mutations import Feed
 from headstart.schemas.records import EVERY_SYMBOL, Delivery, Headline, Record
-from headstart.schemas.sessions import Template
+from headstart.schemas.sessions import SessionDefaults
 from headstart.schemas.subscriptions import SubscriptionInfo
 
 log = logging.getLogger(__name__)
@@ -37,12 +37,12 @@ class Dispatcher:
         dead_letters: DeadLetters | None,
     ) -> None:
         self._subscription, self._its_sessions, self._dead_letters = subscription, its_sessions, dead_letters
-        self._template = Template(profile=subscription.profile, standing=subscription.standing)
+        self._defaults = SessionDefaults(profile=subscription.profile, standing=subscription.standing)
         self._wanted = subscription.symbols and frozenset(subscription.symbols)
         self._messages: dict[tuple[str, int, int], ConsumerRecord] = {}
         self._bad = 0
 
-    async def feeds(self, messages: Sequence[ConsumerRecord], logs: dict[str, str], era: int) -> dict[str, Feed]:
+    async def feeds(self, messages: Sequence[ConsumerRecord], logs: dict[str, str], generation: int) -> dict[str, Feed]:
         self._messages = {(message.topic, message.partition, message.offset): message for message in messages}
         self._bad, routed = 0, []
         for count, message in enumerate(messages, 1):
@@ -60,7 +60,13 @@ class Dispatcher:
                 deliveries[session_id].append(Delivery(**place, records=its_own))
             if count % MESSAGES_AT_ONCE == 0:
                 await asyncio.sleep(0)
-        feed = Feed(subscription=self._subscription.name, template=self._template, deliveries=[], logs=logs, era=era)
+        feed = Feed(
+            subscription=self._subscription.name,
+            defaults=self._defaults,
+            deliveries=[],
+            logs=logs,
+            generation=generation,
+        )
         return {key: feed.model_copy(update={"deliveries": its_own}) for key, its_own in deliveries.items()}
 
     def refuse(self, feed: Feed, reason: str) -> None:

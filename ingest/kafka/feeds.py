@@ -69,11 +69,11 @@ class Feeds:
             await self._consuming.wait()
             await consumer.run()
 
-        chores = {f"consuming {name!r}": consume}
+        loops = {f"consuming {name!r}": consume}
         output = OutputTopic(self._broker, stored.subscription.output) if stored.subscription.output else None
         if output:
-            chores[f"the output of {name!r}"] = output.run
+            loops[f"the output of {name!r}"] = output.run
         if dead_letters:
-            chores[f"the dead letters of {name!r}"] = dead_letters.run
-        tasks = [asyncio.create_task(repeat(what, chore, RETRY_SECONDS)) for what, chore in chores.items()]
+            loops[f"the dead letters of {name!r}"] = dead_letters.run
+        tasks = [asyncio.create_task(repeat(what, loop, RETRY_SECONDS)) for what, loop in loops.items()]
         return _Running(stored, consumer, output, tasks)

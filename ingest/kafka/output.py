@@ -4,10 +4,10 @@ import asyncio
 from collections import deque
 
 from headstart.infra.broker import Broker
-from headstart.ingest.kafka.producer import Message, producer
+from headstart.ingest.kafka.producer import KafkaMessage, producer
 from headstart.schemas.events import SessionEvent
 from headstart.schemas.subscriptions import Output
-from headstart.sessions.answers.event_filter import Follower
+from headstart.sessions.answers.event_filter import EventFilter
 
 EVENTS_QUEUED = 10_000
 
@@ -17,9 +17,9 @@ class OutputTopic:
 
     def __init__(self, broker: Broker, output: Output) -> None:
         self._broker, self._topic = broker, output.topic
-        self._follower = Follower(changes_only=output.changes)
+        self._filter = EventFilter(changes_only=output.changes)
         self._queued: deque[SessionEvent] = deque(maxlen=EVENTS_QUEUED)
-        self._unsent: list[Message] = []
+        self._unsent: list[KafkaMessage] = []
         self._arrived = asyncio.Event()
 
     def offer(self, event: SessionEvent) -> None:
@@ -35,5 +35,5 @@ class OutputTopic:
                 await self._arrived.wait()
                 self._arrived.clear()
                 while self._queued:
-                    if event := self._follower.see(self._queued.popleft()):
-                        self._unsent.append(Message(event.session.encode(), event.model_dump_json().encode()))
+                    if event := self._filter.see(self._queued.popleft()):
+                        self._unsent.append(KafkaMessage(event.session.encode(), event.model_dump_json().encode()))

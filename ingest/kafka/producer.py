@@ -15,13 +15,13 @@ from headstart.schemas.errors import Unavailable
 ACKNOWLEDGE_SECONDS = 60
 
 
-class Message(NamedTuple):
+class KafkaMessage(NamedTuple):
     key: bytes | None
     value: bytes
     headers: list[tuple[str, bytes]] | None = None
 
 
-Send = Callable[[Iterable[Message]], Awaitable[list[RecordMetadata]]]
+Send = Callable[[Iterable[KafkaMessage]], Awaitable[list[RecordMetadata]]]
 """Returns once the messages are acknowledged, with their places. One key's messages stay in order."""
 
 
@@ -29,7 +29,7 @@ Send = Callable[[Iterable[Message]], Awaitable[list[RecordMetadata]]]
 async def producer(broker: Broker, topic: str) -> AsyncIterator[Send]:
     client = AIOKafkaProducer(**broker.client_options(), enable_idempotence=True)
 
-    async def send(messages: Iterable[Message]) -> list[RecordMetadata]:
+    async def send(messages: Iterable[KafkaMessage]) -> list[RecordMetadata]:
         # An idempotent producer would retry for ever.
         async with asyncio.timeout(ACKNOWLEDGE_SECONDS):
             sent = [await client.send(topic, value, key, headers=headers) for key, value, headers in messages]

@@ -43,7 +43,7 @@ def keys_of(settings: ServerSettings) -> list[ApiKey]:
     return keys
 
 
-class Guard:
+class AccessControl:
     def __init__(self, settings: ServerSettings) -> None:
         keys = keys_of(settings)
         # Looked up by digest, so the time that takes says nothing of a key.

@@ -10,7 +10,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from headstart.infra import metrics
 from headstart.query_gateway.fast_path import FastPath
-from headstart.query_gateway.http.access import Guard, bearer, scope_needed
+from headstart.query_gateway.http.access import AccessControl, bearer, scope_needed
 from headstart.query_gateway.http.bodies import Bodies, limit_for
 from headstart.query_gateway.http.errors import error_response
 from headstart.schemas.access import DEFAULT_TENANT
@@ -23,16 +23,16 @@ MAX_IN_FLIGHT = 4096
 
 
 @dataclass(frozen=True)
-class Site:
+class TenantApp:
     """All that one tenant can reach. A worker alone has no fast path."""
 
     app: ASGIApp
     fast: FastPath | None = None
 
 
-class Front:
-    def __init__(self, guard: Guard, sites: Mapping[str, Site], internal: Site, token: str) -> None:
-        self._guard, self._sites, self._internal, self._token = guard, sites, internal, token.encode()
+class Middleware:
+    def __init__(self, access: AccessControl, sites: Mapping[str, TenantApp], internal: TenantApp, token: str) -> None:
+        self._access, self._sites, self._internal, self._token = access, sites, internal, token.encode()
         self._bodies, self._in_flight = Bodies(), 0
         metrics.REQUESTS.set_function(lambda: self._in_flight)
 
@@ -60,8 +60,8 @@ class Front:
         finally:
             self._bodies.release(body or b"")
 
-    def _admit(self, method: str, path: bytes, headers: Mapping[bytes, bytes]) -> Site:
-        self._guard.check_site(headers.get(b"host"), headers.get(b"origin"))
+    def _admit(self, method: str, path: bytes, headers: Mapping[bytes, bytes]) -> TenantApp:
+        self._access.check_site(headers.get(b"host"), headers.get(b"origin"))
         authorization = headers.get(b"authorization")
         if path.startswith(b"/internal/"):
             if not (self._token and hmac.compare_digest(bearer(authorization), self._token)):
@@ -69,9 +69,9 @@ class Front:
             return self._internal
         if NEEDS_NO_KEY.fullmatch(path):
             return self._sites[DEFAULT_TENANT]
-        return self._sites[self._guard.admit(authorization, scope_needed(method, path)).tenant]
+        return self._sites[self._access.admit(authorization, scope_needed(method, path)).tenant]
 
-    async def _route(self, site: Site, scope: Scope, body: bytes, receive: Receive, send: Send) -> None:
+    async def _route(self, site: TenantApp, scope: Scope, body: bytes, receive: Receive, send: Send) -> None:
         unread: list[Message] = [{"type": "http.request", "body": body}]
         replied = False
 

@@ -18,7 +18,7 @@ from headstart.schemas.chat import STREAM_MODEL_PREFIX, ChatCall, ChatRequest, C
 from headstart.schemas.errors import HeadstartError, InvalidInput, NotFound
 from headstart.schemas.mutations import Owner
 
-Pin = Annotated[
+ConversationId = Annotated[
     str | None, Header(alias="X-Session-Id", description="A conversation, or a stream session to ask about.")
 ]
 
@@ -44,22 +44,24 @@ def chat_routes(store: Store, owner: Owner) -> APIRouter:
         raise NotFound("there is no such model: /v1/models lists them")
 
     @routes.post("/chat/completions", responses={200: {"model": dict[str, Any]}})
-    async def chat(body: ChatRequest, request: Request, pin: Pin = None) -> Response:
+    async def chat(body: ChatRequest, request: Request, conversation_id: ConversationId = None) -> Response:
         try:
-            pin = check_name(unquote_to_bytes(pin.encode("latin-1")).decode()) if pin else None
+            conversation_id = (
+                check_name(unquote_to_bytes(conversation_id.encode("latin-1")).decode()) if conversation_id else None
+            )
             named = body.model.removeprefix(STREAM_MODEL_PREFIX)
             session = check_name(named) if named != body.model else None
         except ValueError as error:
             raise InvalidInput(f"a session's id, in X-Session-Id or in model, {error}") from None
-        if pin and not session and (await store.snapshot(pin)).checkpoint.exists:
-            session = pin
-        call = ChatCall(request=body, session=session, pin=pin)
-        return await respond(request, partial(owner.chat, call), _Completion(body), body.stream)
+        if conversation_id and not session and (await store.snapshot(conversation_id)).checkpoint.exists:
+            session = conversation_id
+        call = ChatCall(request=body, session=session, conversation_id=conversation_id)
+        return await respond(request, partial(owner.chat, call), _ChatFraming(body), body.stream)
 
     return routes
 
 
-class _Completion(Framing[Delta, ChatResult]):
+class _ChatFraming(Framing[Delta, ChatResult]):
     def __init__(self, request: ChatRequest) -> None:
         self._request, self._head = request, {"id": f"chatcmpl-{uuid.uuid4().hex}", "created": int(time.time())}
         self._begun, self._characters, self._tokens = False, 0, 0

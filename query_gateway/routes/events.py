@@ -15,7 +15,7 @@ from headstart.query_gateway.routes.parameters import listed_sessions
 from headstart.query_gateway.usage_log import UsageLog
 from headstart.schemas.errors import Unavailable
 from headstart.schemas.events import AnswerEvent, AnswerList, Event, Gap
-from headstart.sessions.answers.event_filter import Follower
+from headstart.sessions.answers.event_filter import EventFilter
 from headstart.sessions.state.mutations import existing
 
 HEARTBEAT_SECONDS = 2
@@ -56,14 +56,14 @@ def event_routes(store: Store, hub: EventHub, usage: UsageLog) -> APIRouter:
         last_event_id: Annotated[int | None, Header(alias="Last-Event-ID", ge=0)] = None,
     ) -> Response:
         """Server-sent events. A new listener first gets the current answers."""
-        session_ids, follower = await listed_sessions(request, store), Follower(changes_only=changes)
+        session_ids, event_filter = await listed_sessions(request, store), EventFilter(changes_only=changes)
         await hub.catch_up()
         await usage.watch(session_ids, listening=True)
 
         async def current_answers(number: int) -> AsyncIterator[str]:
             for snapshot in await snapshots(session_ids):
                 for answer in named_answers(snapshot):
-                    if event := follower.see(AnswerEvent(**dict(answer))):
+                    if event := event_filter.see(AnswerEvent(**dict(answer))):
                         yield server_sent(event.kind, event)
             # Only now may a listener that reconnects take up from here.
             yield f"id: {number}\n\n"
@@ -80,7 +80,7 @@ def event_routes(store: Store, hub: EventHub, usage: UsageLog) -> APIRouter:
                 for cursor, logged in entries:
                     if isinstance(logged, Gap) or (session_ids and logged.session not in session_ids):
                         continue
-                    if event := follower.see(logged):
+                    if event := event_filter.see(logged):
                         yield server_sent(event.kind, event, cursor)
                 if time.monotonic() >= heartbeat:
                     heartbeat = time.monotonic() + HEARTBEAT_SECONDS

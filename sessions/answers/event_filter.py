@@ -11,7 +11,7 @@ class _Seen:
     unreported_skips: int
 
 
-class Follower:
+class EventFilter:
     def __init__(self, *, changes_only: bool = False) -> None:
         self._changes_only = changes_only
         self._seen: dict[tuple[str, str | None], _Seen] = {}

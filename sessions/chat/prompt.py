@@ -30,7 +30,7 @@ To call tools, reply only with:
 Once you have their results, answer in plain words."""
 
 
-class Template(Protocol):
+class ChatRenderer(Protocol):
     takes_system: bool
 
     def escape(self, value: Any) -> Any:
@@ -50,7 +50,7 @@ class ChatPrompt:
 
 
 class Prompter:
-    def __init__(self, template: Template, max_context: int) -> None:
+    def __init__(self, template: ChatRenderer, max_context: int) -> None:
         self._template, self._max_context = template, max_context
 
     def prompt(self, request: ChatRequest, trunk: Tokens | None = None) -> ChatPrompt:

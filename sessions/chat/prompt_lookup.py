@@ -9,7 +9,7 @@ PAYING_RATE = 0.3
 FORGETTING = 0.2
 
 
-class Lookup:
+class PromptLookup:
     """It guesses at every token, which is free, and drafts only as far as its recent guesses have earned."""
 
     def __init__(self, context: Tokens) -> None:

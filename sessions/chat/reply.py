@@ -30,7 +30,7 @@ class Detokenizer:
 
 class Reply:
     def __init__(self, stops: Sequence[str], tools: Collection[str], opening: str = "") -> None:
-        """`opening` is the start of a call that the prompt put into the model's mouth."""
+        """`opening` is the start of a call that the prompt already holds."""
         self._stops, self._tools, self._held, self._opening = stops, tools, opening, len(opening)
         self._calling = bool(opening)
         self.text, self.stopped = "", False

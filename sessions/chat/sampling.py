@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from headstart.sessions.chat.prompt_lookup import Lookup
+from headstart.sessions.chat.prompt_lookup import PromptLookup
 from headstart.sessions.prompt.branches import Tokens
 
 Logits = NDArray[np.float32]
@@ -24,13 +24,13 @@ class Sampling:
 
 
 @dataclass(frozen=True)
-class Step:
+class Sample:
     token: int
     logprob: float = 0
     top: tuple[tuple[int, float], ...] = ()
 
 
-class Writer:
+class Sampler:
     """A draft is never trusted: each token is chosen from the model's logits, and then compared with it.
 
     So the text, and the draws that it takes, are the same with and without a lookup.
@@ -39,10 +39,10 @@ class Writer:
     def __init__(
         self,
         sampling: Sampling | None = None,
-        on_step: Callable[[Step], object] | None = None,
-        lookup: Lookup | None = None,
+        on_sample: Callable[[Sample], object] | None = None,
+        lookup: PromptLookup | None = None,
     ) -> None:
-        self._sampling, self._on_step, self._lookup = sampling or Sampling(), on_step, lookup
+        self._sampling, self._on_sample, self._lookup = sampling or Sampling(), on_sample, lookup
         self._draws: np.random.Generator | None = None
         self.drafted = self.accepted = 0
 
@@ -50,8 +50,8 @@ class Writer:
         token = self._sample(logits) if self._sampling.temperature else int(logits.argmax())
         if self._lookup:
             self._lookup.add(token)
-        if self._on_step:
-            self._on_step(self._step(token, logits))
+        if self._on_sample:
+            self._on_sample(self._describe(token, logits))
         return token
 
     def draft(self, room: int) -> Tokens:
@@ -74,15 +74,17 @@ class Writer:
         running = weights[tokens].cumsum()
         return int(tokens[np.searchsorted(running, self._draws.random() * running[-1], side="right")])
 
-    def _step(self, token: int, logits: Logits) -> Step:
+    def _describe(self, token: int, logits: Logits) -> Sample:
         if (count := self._sampling.top_logprobs) is None:
-            return Step(token)
+            return Sample(token)
         shifted = logits - logits.max()
         logprobs = shifted - np.log(np.exp(shifted).sum())
-        return Step(token, float(logprobs[token]), tuple((int(n), float(logprobs[n])) for n in _largest(logits, count)))
+        return Sample(
+            token, float(logprobs[token]), tuple((int(n), float(logprobs[n])) for n in _largest(logits, count))
+        )
 
 
-class Capture(Writer):
+class FirstLogits(Sampler):
     """Keeps the distribution of the first token, for a request that has yet to come."""
 
     logits: Logits | None = None

@@ -15,7 +15,7 @@ Labeller = Callable[[Sequence[Bar]], int | None]
 
 
 @dataclass(frozen=True)
-class Window:
+class LabelledWindow:
     bars: Sequence[Bar]
     label: int
     headlines: Sequence[Headline] = ()
@@ -39,8 +39,8 @@ class News:
     def only_with_headlines(self, labeller: Labeller) -> Labeller:
         return lambda bars: labeller(bars) if self.beside(bars) else None
 
-    def added_to(self, windows: Iterable[Window]) -> list[Window]:
-        return [Window(window.bars, window.label, self.beside(window.bars)) for window in windows]
+    def added_to(self, windows: Iterable[LabelledWindow]) -> list[LabelledWindow]:
+        return [LabelledWindow(window.bars, window.label, self.beside(window.bars)) for window in windows]
 
 
 def by_symbol(bars: Iterable[Bar]) -> dict[str, list[Bar]]:
@@ -51,19 +51,21 @@ def by_symbol(bars: Iterable[Bar]) -> dict[str, list[Bar]]:
     return {symbol: [its_own[time] for time in sorted(its_own)] for symbol, its_own in series.items()}
 
 
-def windows(bars: Iterable[Bar], profile: Profile, labeller: Labeller, *, overlap: bool = False) -> list[Window]:
+def windows(
+    bars: Iterable[Bar], profile: Profile, labeller: Labeller, *, overlap: bool = False
+) -> list[LabelledWindow]:
     """In the order in which they end. Their lengths go through every phase of the hop in turn."""
     lengths = cycle(range(profile.window, profile.window + profile.hop))
     found = [window for series in by_symbol(bars).values() for window in _cut(series, lengths, labeller, overlap)]
     return sorted(found, key=lambda window: window.bars[-1].time)
 
 
-def _cut(series: list[Bar], lengths: Iterator[int], labeller: Labeller, overlap: bool) -> Iterator[Window]:
+def _cut(series: list[Bar], lengths: Iterator[int], labeller: Labeller, overlap: bool) -> Iterator[LabelledWindow]:
     length, first_free = next(lengths), 0
     for end in range(1, len(series) + 1):
         # A window with no label is moved on by a bar, so that sparse labels are all found.
         if end - length >= first_free and (label := labeller(bars := series[end - length : end])) is not None:
-            yield Window(bars, label)
+            yield LabelledWindow(bars, label)
             length, first_free = next(lengths), 0 if overlap else end
 
 
@@ -78,13 +80,13 @@ def quieter(bars: Sequence[Bar], share: float) -> list[Bar]:
     return list(map(damped, bars))
 
 
-def after(earlier: Sequence[Window], candidates: Iterable[Window]) -> list[Window]:
+def after(earlier: Sequence[LabelledWindow], candidates: Iterable[LabelledWindow]) -> list[LabelledWindow]:
     """Those that start once all the earlier ones have ended, whatever their symbol."""
     end = max(window.bars[-1].time for window in earlier)
     return [window for window in candidates if window.bars[0].time > end]
 
 
-def spread(candidates: Sequence[Window], count: int) -> list[Window]:
+def spread(candidates: Sequence[LabelledWindow], count: int) -> list[LabelledWindow]:
     """At most `count`, evenly over time and over the phases of the hop."""
     if len(candidates) <= count:
         return list(candidates)

@@ -15,17 +15,17 @@ class Branch:
     max_tokens: int = 0
 
     @property
-    def stem_cells(self) -> int:
+    def own_cells(self) -> int:
         # The last token of an answer is only read, never fed back, so it needs no cell.
         return len(self.tokens) + max(0, self.max_tokens - 1)
 
     @property
     def cells(self) -> int:
-        return self.stem_cells + sum(len(choice) - 1 for choice in self.choices)
+        return self.own_cells + sum(len(choice) - 1 for choice in self.choices)
 
     @property
     def depth(self) -> int:
-        return self.stem_cells + max((len(choice) - 1 for choice in self.choices), default=0)
+        return self.own_cells + max((len(choice) - 1 for choice in self.choices), default=0)
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from headstart.schemas.errors import InvalidInput, NotFound, RollbackTooDeep
 from headstart.schemas.profile import Profile
 from headstart.schemas.queries import StandingQuery
 from headstart.schemas.records import Bar, Headline, Record, Trade
-from headstart.schemas.sessions import MAX_STANDING, Checkpoint, Outcome, Template
+from headstart.schemas.sessions import MAX_STANDING, Checkpoint, Outcome, SessionDefaults
 from headstart.sessions.state import placement, timeline
 from headstart.sessions.state.append import Tally, append, close_bars
 
@@ -115,14 +115,14 @@ def _take_feed(state: Checkpoint, feed: kinds.Feed) -> tuple[Checkpoint, Tally]:
                 home, strays = placement.home_after(home, strays, f"{feed.subscription}/{source}")
     if not unseen and not state.exists:
         return state, Tally()
-    state = _apply_template(state, feed.subscription, feed.template)
+    state = _apply_defaults(state, feed.subscription, feed.defaults)
     taken = {"exists": True, "offsets": offsets, "logs": logs, "home": home, "strays": strays}
     return append(state.model_copy(update=taken), unseen, trades_from)
 
 
-def _apply_template(state: Checkpoint, subscription: str, new: Template) -> Checkpoint:
+def _apply_defaults(state: Checkpoint, subscription: str, new: SessionDefaults) -> Checkpoint:
     """Applies only what changed in the subscription, so that changes made to the session itself stay."""
-    old = state.templates.get(subscription, Template())
+    old = state.templates.get(subscription, SessionDefaults())
     dropped = old.standing.keys() - new.standing.keys()
     standing = {name: query for name, query in state.standing.items() if name not in dropped}
     standing |= {name: query for name, query in new.standing.items() if old.standing.get(name) != query}

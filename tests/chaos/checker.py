@@ -41,12 +41,12 @@ def violations(history):
         if call["status"] not in STATUSES:
             found.append(f"{'hang' if call['status'] == 'hung' else 'error'}: {call}")
         if call["status"] == 200:
-            # The era counts the losses before a call. One that overlaps a loss belongs to none.
+            # The generation counts the losses before a call. One that overlaps a loss belongs to none.
             blurred = any(start < call["done"] and call["invoked"] < end for start, end in losses)
-            era = None if blurred else sum(end <= call["invoked"] for _, end in losses)
-            by_session[call["session"]].append(call | {"era": era})
+            generation = None if blurred else sum(end <= call["invoked"] for _, end in losses)
+            by_session[call["session"]].append(call | {"generation": generation})
     for session, calls in by_session.items():
-        sure = [call for call in calls if call["era"] is not None]
+        sure = [call for call in calls if call["generation"] is not None]
         found += [*_stale(calls, sure), *_unacknowledged(sure), *_miscounted(session, sure, history)]
     for end in _notes(history, "end"):
         if (expected := end["sent"] - len(_gone(end["session"], end["at"], history))) != end["held"]:
@@ -87,8 +87,8 @@ def _stale(calls, sure):
 
 
 def _unacknowledged(sure):
-    for era in {call["era"] for call in sure}:
-        calls = [call for call in sure if call["era"] == era]
+    for generation in {call["generation"] for call in sure}:
+        calls = [call for call in sure if call["generation"] == generation]
         acknowledged_by = _highest_before([call for call in calls if call["kind"] == "push"], "last")
         for call in calls:
             if call["kind"] in READS and call["last"] < acknowledged_by(call["invoked"]):
@@ -101,7 +101,7 @@ def _miscounted(session, sure, history):
     for call in (call for call in sure if call["kind"] == "look"):
         lacking = _total(call["last"]) - call["volume"]
         if session.startswith("H"):
-            excused = lacking_since.setdefault(call["era"], max(0, lacking))
+            excused = lacking_since.setdefault(call["generation"], max(0, lacking))
         else:
             excused = sum(
                 size_of(number) for number in _gone(session, call["invoked"], notes) if number <= call["last"]

@@ -21,7 +21,7 @@ from headstart.sessions.state import mutations
 STEPS = {
     "commit": (RedisStore, "commit", lambda lease, *_: lease.session.startswith("K")),
     "http commit": (RedisStore, "commit", lambda lease, *_: lease.session.startswith("H")),
-    "floors": (Subscriptions, "set_floors", lambda *_: True),
+    "resume offsets": (Subscriptions, "set_resume_offsets", lambda *_: True),
     "kafka offsets": (AIOKafkaConsumer, "commit", lambda *_: True),
     "publish": (RedisStore, "publish", lambda *_: True),
 }

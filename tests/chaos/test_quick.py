@@ -15,7 +15,7 @@ def found_in(history):
 async def test_faults_break_no_promise_and_a_planted_bug_is_caught(tmp_path):
     require("redis-server", "redis-server")
     async with Suite(tmp_path, seed=0).running() as suite:
-        for fault in ("kill -9 before floors", "clients hang up", "SIGSTOP before commit", "Redis flush"):
+        for fault in ("kill -9 before resume offsets", "clients hang up", "SIGSTOP before commit", "Redis flush"):
             await suite.inject(fault)
         await suite.nemesis.finish()
         assert found_in(suite.history) == []

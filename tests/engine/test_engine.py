@@ -7,10 +7,10 @@ import torch
 
 from headstart.engine.backends.attention import SCORES_AT_ONCE, Group
 from headstart.engine.engine import INTERRUPTIONS_IN_A_ROW, MIN_PASS_TOKENS, Engine
-from headstart.engine.jobs import Job, Keep, Priority, Skipped
-from headstart.engine.scheduler import IDLE_SECONDS, QUERY_PASSES_IN_A_ROW, TURN_TOKENS, Scheduler
+from headstart.engine.jobs import Job, Pin, Priority, Skipped
+from headstart.engine.scheduler import IDLE_SECONDS, QUERY_PASSES_IN_A_ROW, TIME_SLICE_TOKENS, Scheduler
 from headstart.schemas.errors import HeadstartError, TooLong
-from headstart.sessions.chat.sampling import Writer
+from headstart.sessions.chat.sampling import Sampler
 from headstart.sessions.prompt.branches import Branch
 from tests.support.models import assert_equals_fresh, fresh_logits, load, reference
 
@@ -27,16 +27,16 @@ class Rig:
         self.engine = Engine(replace(model, runner=self), pass_tokens)
         self.engine.scheduler = Scheduler(cells, lambda: self.now)
 
-    def run(self, groups, brake):
+    def run(self, groups, interrupt):
         self.passes.append([token for group in groups for span in group for token in span.tokens])
         if self.meanwhile:
             self.meanwhile()
         if self.failure:
             raise self.failure
-        return self._run(groups, brake)
+        return self._run(groups, interrupt)
 
-    def submit(self, trunk, branches=(ASK,), priority=Priority.QUERY, keep=None, version=0):
-        return self.engine.submit(Job(tuple(trunk), branches, priority, keep and Keep(keep, version)))
+    def submit(self, trunk, branches=(ASK,), priority=Priority.QUERY, pin=None, version=0):
+        return self.engine.submit(Job(tuple(trunk), branches, priority, pin and Pin(pin, version)))
 
     def finish(self):
         self.passes = []
@@ -65,7 +65,7 @@ def check(folder, *jobs):
 def test_new_records_header_and_standing_queries_of_many_sessions_take_one_pass(rig, tiny):
     system, branches = [3] * 20, [Branch((token, token + 1)) for token in range(40, 49)]
     for session in (10, 11):
-        rig.submit(system + [session] * 30, [], Priority.REFRESH, keep=session)
+        rig.submit(system + [session] * 30, [], Priority.REFRESH, pin=session)
     assert rig.finish() == [20 + 2 * 30]
     jobs = [rig.submit(system + [each] * 30 + [12] * 4, branches, Priority.REFRESH, each) for each in (10, 11)]
     assert rig.finish() == [2 * (4 + 9 * 2)]
@@ -74,17 +74,17 @@ def test_new_records_header_and_standing_queries_of_many_sessions_take_one_pass(
 
 
 def test_a_fall_through_runs_only_its_own_tokens_and_leaves_no_trace(rig):
-    first = rig.submit(range(10, 60), keep="s")
+    first = rig.submit(range(10, 60), pin="s")
     rig.finish()
-    second = rig.submit(range(10, 60), keep="s")
+    second = rig.submit(range(10, 60), pin="s")
     assert (rig.finish(), first.resumed, second.resumed, rig.held) == ([3], False, True, 50)
 
 
 def test_a_correction_in_the_middle_of_a_prefill_spoils_neither_version(tiny_model, tiny):
     rig = Rig(tiny_model, pass_tokens=8)
-    original = rig.submit(range(10, 50), priority=Priority.REFRESH, keep="s")
+    original = rig.submit(range(10, 50), priority=Priority.REFRESH, pin="s")
     rig.engine.step()
-    corrected = rig.submit([*range(10, 30), 99, *range(31, 50)], keep="s", version=1)
+    corrected = rig.submit([*range(10, 30), 99, *range(31, 50)], pin="s", version=1)
     rig.finish()
     check(tiny, original, corrected)
 
@@ -112,11 +112,11 @@ def test_the_pool_is_written_in_place(rig):
 
 def test_generation_equals_transformers_even_while_its_session_moves_on(rig, tiny):
     trunk, streamed = tuple(range(10, 40)), []
-    job = rig.submit(trunk, [Branch(ASK.tokens, max_tokens=20)], keep="s")
-    job.writer = Writer(on_step=lambda step: streamed.append(step.token))
+    job = rig.submit(trunk, [Branch(ASK.tokens, max_tokens=20)], pin="s")
+    job.sampler = Sampler(on_sample=lambda step: streamed.append(step.token))
     for version in range(1, 30):
         rig.engine.step()
-        rig.submit(trunk[:10] + (version,) * 20, priority=Priority.REFRESH, keep="s", version=version)
+        rig.submit(trunk[:10] + (version,) * 20, priority=Priority.REFRESH, pin="s", version=version)
     rig.finish()
     ids = torch.tensor([trunk + ASK.tokens])
     expected = reference(tiny).generate(ids, max_new_tokens=20, do_sample=False)[0, ids.shape[1] :].tolist()
@@ -188,7 +188,7 @@ def test_a_long_prefill_takes_turns_with_those_behind_it(tiny_model, tiny, prior
     rig = Rig(tiny_model, pass_tokens=16)
     jobs = rig.submit([10] * 1000, priority=priority), rig.submit([11] * 5, priority=priority)
     rig.finish()
-    assert [token for tokens in rig.passes for token in tokens].index(11) == TURN_TOKENS
+    assert [token for tokens in rig.passes for token in tokens].index(11) == TIME_SLICE_TOKENS
     check(tiny, *jobs)
 
 
@@ -219,12 +219,12 @@ def test_idle_work_is_not_interrupted_for_ever(rig):
 def test_a_pre_position_takes_an_idle_sessions_cells_which_are_rebuilt_on_demand(tiny_model, tiny):
     rig = Rig(tiny_model, cells=100)
     for session in (10, 11):
-        rig.submit([session] * 45, [], Priority.REFRESH, keep=session)
+        rig.submit([session] * 45, [], Priority.REFRESH, pin=session)
         rig.finish()
         rig.now += IDLE_SECONDS * 0.6
-    newcomer = rig.submit([12] * 45, priority=Priority.REFRESH, keep=12)
+    newcomer = rig.submit([12] * 45, priority=Priority.REFRESH, pin=12)
     rig.finish()
-    live, idle = rig.submit([11] * 45, keep=11), rig.submit([10] * 45, keep=10)
+    live, idle = rig.submit([11] * 45, pin=11), rig.submit([10] * 45, pin=10)
     rig.finish()
     assert (live.resumed, idle.resumed) == (True, False)
     check(tiny, newcomer, idle)
@@ -232,8 +232,8 @@ def test_a_pre_position_takes_an_idle_sessions_cells_which_are_rebuilt_on_demand
 
 def test_when_cells_are_short_a_pre_position_is_skipped_and_evicts_nothing(tiny_model):
     rig = Rig(tiny_model, cells=100)
-    rig.submit([10] * 60, priority=Priority.REFRESH, keep="live")
-    second = rig.submit([11] * 60, priority=Priority.REFRESH, keep="other")
+    rig.submit([10] * 60, priority=Priority.REFRESH, pin="live")
+    second = rig.submit([11] * 60, priority=Priority.REFRESH, pin="other")
     rig.finish()
     assert isinstance(second.readings[0].exception(0), Skipped)
     query = rig.submit([10] * 60)
@@ -249,7 +249,7 @@ def test_pre_positions_wait_for_cells_that_will_come_back(tiny_model, tiny):
 
 def test_work_done_ahead_gives_way_to_a_pre_position(tiny_model, tiny):
     rig = Rig(tiny_model, cells=100)
-    rig.submit([10] * 80, [], Priority.IDLE, keep="ahead")
+    rig.submit([10] * 80, [], Priority.IDLE, pin="ahead")
     rig.finish()
     job = rig.submit([11] * 60, priority=Priority.REFRESH)
     rig.finish()
@@ -259,7 +259,7 @@ def test_work_done_ahead_gives_way_to_a_pre_position(tiny_model, tiny):
 def test_idle_sessions_cannot_lock_a_query_out(tiny_model, tiny):
     rig = Rig(tiny_model, cells=100)
     for session in (10, 11):
-        rig.submit([session] * 45, [], Priority.REFRESH, keep=session)
+        rig.submit([session] * 45, [], Priority.REFRESH, pin=session)
     rig.finish()
     jobs = [rig.submit([token] * 50) for token in (12, 13, 14)]
     rig.finish()
@@ -274,11 +274,11 @@ def test_what_can_never_fit_is_refused_at_once(tiny_model):
 
 
 def test_a_cancelled_query_frees_its_cells_and_spares_its_sessions(rig):
-    job = rig.submit(range(10, 40), [Branch((5,), max_tokens=100)], keep="s")
+    job = rig.submit(range(10, 40), [Branch((5,), max_tokens=100)], pin="s")
     rig.engine.step()
     job.cancel()
     assert (rig.finish(), rig.held) == ([], 30)
-    rig.submit([9], keep="s")
+    rig.submit([9], pin="s")
     rig.engine.forget("s")
     rig.finish()
     assert rig.held == 0
@@ -286,11 +286,11 @@ def test_a_cancelled_query_frees_its_cells_and_spares_its_sessions(rig):
 
 def test_a_failed_pass_fails_its_jobs_and_nothing_else(rig, tiny):
     rig.failure = MemoryError("out of memory")
-    failed = rig.submit(range(10, 40), keep="s")
+    failed = rig.submit(range(10, 40), pin="s")
     rig.finish()
     assert isinstance(failed.readings[0].exception(0), HeadstartError)
     rig.failure = None
-    again = rig.submit(range(10, 40), keep="s")
+    again = rig.submit(range(10, 40), pin="s")
     rig.finish()
     check(tiny, again)
 
@@ -299,6 +299,6 @@ def test_the_model_runs_on_a_thread_of_its_own(tiny_model):
     threads = []
     with Engine(tiny_model) as engine:
         job = Job((10,), [Branch((5,), max_tokens=1)], Priority.QUERY)
-        job.writer = Writer(on_step=lambda _: threads.append(threading.current_thread().name))
+        job.sampler = Sampler(on_sample=lambda _: threads.append(threading.current_thread().name))
         engine.submit(job).readings[0].result(60)
     assert threads == ["engine"]

@@ -10,13 +10,13 @@ from headstart.infra import background
 async def test_a_chore_that_swallows_its_cancellation_is_still_stopped(monkeypatch, endless):
     monkeypatch.setattr(background, "CANCEL_AGAIN_SECONDS", 0.01 if endless else 1000)
 
-    async def chore():
+    async def work():
         with suppress(asyncio.CancelledError):
             await asyncio.Event().wait()
         if endless:
             await asyncio.Event().wait()
 
-    task = asyncio.create_task(background.repeat("waiting", chore, 1000))
+    task = asyncio.create_task(background.repeat("waiting", work, 1000))
     await asyncio.sleep(0)
     async with asyncio.timeout(30):
         await background.stop(task)

@@ -11,7 +11,7 @@ import redis
 
 from headstart.infra import calibrations
 from headstart.infra.store.embedded import EmbeddedStore
-from headstart.infra.store.redis.store import ERA, RedisStore
+from headstart.infra.store.redis.store import GENERATION, RedisStore
 from headstart.infra.subscriptions import Subscriptions
 from headstart.schemas.errors import UnreadableState
 from headstart.schemas.sessions import Checkpoint
@@ -43,7 +43,7 @@ async def test_everything_opens_whole(tmp_path, tiny, redis_url, name, on_redis)
     restore(STORED / name, tmp_path, url)
     store = await RedisStore.open(url) if url else EmbeddedStore(tmp_path)
     subscription = await Subscriptions(store).get("bars")
-    assert [floor.offset for floor in (await Subscriptions(store).floors(subscription)).values()] == [8]
+    assert [resume.offset for resume in (await Subscriptions(store).resume_offsets(subscription)).values()] == [8]
     trust = (await calibrations.find(["0123"], tmp_path, store))["0123"]
     calibration = trust.calibrations["0123"]
     assert (calibration.certificate.risk, trust.failed_audit) == (0.02, "it drifted")
@@ -73,8 +73,8 @@ async def test_a_newer_format_is_refused_by_name_and_left_alone(redis_url):
     await store.put("subscriptions", {"bars": newer})
     with pytest.raises(UnreadableState, match="'bars' has format 2, from a newer release"):
         await Subscriptions(store).all()
-    await store.link.client.set(ERA, newer)
+    await store.connection.client.set(GENERATION, newer)
     with pytest.raises(UnreadableState, match="this Redis has format 2"):
         await RedisStore.open(redis_url)
-    assert await store.link.client.get(ERA) == newer
+    assert await store.connection.client.get(GENERATION) == newer
     await store.close()

@@ -1,8 +1,8 @@
-"""Chat templates in the forms that tool-calling models use, and a way to put words into a tiny model's mouth."""
+"""Chat templates in the forms that tool-calling models use, and a way to script a tiny model's replies."""
 
 from openai import AsyncOpenAI
 
-from headstart.sessions.chat.sampling import Writer
+from headstart.sessions.chat.sampling import Sampler
 
 HERMES = (
     "{% if tools %}<|im_start|>system\n{{ tools | tojson }}<|im_end|>\n{% endif %}"
@@ -32,4 +32,4 @@ def client_of(api, key="none"):
 def script(monkeypatch, model, text):
     """Sampled replies are this text, and then end. A greedy one is still the model's own."""
     tokens = [*model.tokenizer.encode_with_control(text), min(model.stop_tokens)]
-    monkeypatch.setattr(Writer, "_sample", lambda writer, _: next(vars(writer).setdefault("lines", iter(tokens))))
+    monkeypatch.setattr(Sampler, "_sample", lambda sampler, _: next(vars(sampler).setdefault("lines", iter(tokens))))

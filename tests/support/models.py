@@ -10,7 +10,7 @@ import transformers
 
 from headstart.engine.batch import Span
 from headstart.engine.engine import Engine
-from headstart.engine.jobs import Job, Keep, Priority
+from headstart.engine.jobs import Job, Pin, Priority
 from headstart.engine.model.loader import load_model
 from headstart.infra.settings import ModelSettings
 from headstart.schemas.profile import Profile
@@ -106,7 +106,7 @@ def readings(model):
     with Engine(model, pass_tokens=16) as engine:
         for length in (30, 70, 55):
             trunk, branches = tuple(range(10, 10 + length)), [Branch((5, 6, 7)), Branch((8, 9))]
-            job = engine.submit(Job(trunk, branches, Priority.QUERY, Keep("session", 0)))
+            job = engine.submit(Job(trunk, branches, Priority.QUERY, Pin("session", 0)))
             for branch, reading in zip(branches, job.readings, strict=True):
                 yield trunk + branch.tokens, reading.result(60)
 

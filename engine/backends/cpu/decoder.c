@@ -29,7 +29,7 @@ typedef struct {
     const int32_t (*tiles)[4];  // first token, tokens, first key, keys
     const int32_t *cells;
     const uint32_t *seen_by;
-    const volatile bool *brake;
+    const volatile bool *interrupt;
 } Pass;
 
 static void normalize(const float *in, const float *weight, int size, float *out) {
@@ -92,7 +92,7 @@ static void keep_wanted_rows(const Pass *pass) {
     }
 }
 
-// False if the brake stopped it.
+// False if it was interrupted.
 bool forward(const Network *network, const Pass *pass) {
     bool stopped = false;
 #pragma omp parallel num_threads(pass->threads)
@@ -110,7 +110,7 @@ bool forward(const Network *network, const Pass *pass) {
             normalize_rows(pass, rows, layer->feed_forward_norm);
             multiply(&layer->gate_and_up, &layer->down, rows, pass->narrow, pass->wide, STRIDE, GATE);
             // One thread reads it, a barrier away from where the others look, so that they all stop at one layer.
-            if (omp_get_thread_num() == 0) stopped = *pass->brake;
+            if (omp_get_thread_num() == 0) stopped = *pass->interrupt;
             multiply(&layer->down, next, rows, pass->wide, pass->hidden, STRIDE, ADD);
         }
         if (stopped) rows = 0;

@@ -21,7 +21,7 @@ WIDEST_PANEL = 32
 
 
 class Pass(Structure):
-    _fields_ = (*((name, c_int64) for name in COUNTS), *((name, c_void_p) for name in (*TABLES, "brake")))
+    _fields_ = (*((name, c_int64) for name in COUNTS), *((name, c_void_p) for name in (*TABLES, "interrupt")))
 
 
 class CompiledDecoder:
@@ -56,7 +56,7 @@ class CompiledDecoder:
             *(count, len(plan.tiles), wanted, torch.get_num_threads()),
             *(tensor.data_ptr() for tensor in (hidden, narrow, wide, logits, cos, sin)),
             *(array.ctypes.data for array in (batch.written, batch.wanted, plan.tiles, plan.cells, plan.seen_by)),
-            addressof(batch.brake),
+            addressof(batch.interrupt),
         )
         if not self._library.forward(byref(self._weights.network), byref(work)):
             raise Interrupted

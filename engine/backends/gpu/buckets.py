@@ -35,7 +35,7 @@ class Input:
         self.tensor[:padded_length].copy_(self._host[:padded_length], non_blocking=True)
 
 
-class FusedStep:
+class FusedAttention:
     def __init__(self, pool: KVPool, written: torch.Tensor, plan: tuple[torch.Tensor, torch.Tensor, torch.Tensor]):
         self._layers = zip(pool.keys, pool.values, strict=True)
         self._written, self._plan = written, plan
@@ -83,7 +83,7 @@ class BucketedDecoder:
         plan = self._tiles.tensor[:size], self._cells.tensor, self._seen_by.tensor
         return forward(
             self._general.network,
-            FusedStep(self._general.pool, self._written.tensor[:size], plan),
+            FusedAttention(self._general.pool, self._written.tensor[:size], plan),
             self._tokens.tensor[:size],
             self._positions.tensor[:size],
             self._wanted.tensor[: min(size, MAX_LOGIT_ROWS)],

@@ -6,13 +6,13 @@ from contextlib import suppress
 from headstart.engine.jobs import Job, Priority, Skipped
 from headstart.engine.model.chat_template import ChatTemplate
 from headstart.infra import metrics
-from headstart.schemas.chat import ChatCall, ChatRequest, ChatResult, Window
+from headstart.schemas.chat import ChatCall, ChatRequest, ChatResult, SessionVersion
 from headstart.schemas.errors import HeadstartError
 from headstart.schemas.mutations import OnDelta
 from headstart.sessions.chat.prompt import ChatPrompt, Prompter
-from headstart.sessions.chat.sampling import Capture
+from headstart.sessions.chat.sampling import FirstLogits
 from headstart.sessions.prompt.branches import Branch
-from headstart.worker.chat.completion import Generation
+from headstart.worker.chat.completion import Completion
 from headstart.worker.chat.conversations import Conversation, Conversations
 from headstart.worker.services import Services, on_this_loop
 from headstart.worker.session import View
@@ -36,19 +36,23 @@ class Chats:
         with self._services.place_in_queue():
             prompt = self._prompter.prompt(request, view.trunk if view else None)
             lasting = not view and request.headstart.reuse != "none"
-            conversation = self.conversations.find(call.pin, prompt.tokens) if lasting else Conversation(None, ())
+            conversation = (
+                self.conversations.find(call.conversation_id, prompt.tokens) if lasting else Conversation(None, ())
+            )
             ready = conversation.ready[1] if conversation.ready and conversation.ready[0] == prompt.tokens else None
             conversation.invalidate()
-            generation = Generation(request, prompt, self._services)
+            completion = Completion(request, prompt, self._services)
             if request.limit == 0:
-                generation.cached = await self._warm_up(conversation, prompt) if lasting else 0
+                completion.cached = await self._warm_up(conversation, prompt) if lasting else 0
             else:
                 conversation.history = prompt.tokens
                 with self.conversations.turn(conversation):
-                    await generation.write(conversation.keep, ready, on_delta)
-        window = Window(session=view.state.id, version=view.state.version, as_of=view.state.as_of) if view else None
-        result = generation.result(window)
-        metrics.CHAT_TOKENS.labels("cached").inc(generation.cached or 0)
+                    await completion.write(conversation.pin, ready, on_delta)
+        window = (
+            SessionVersion(session=view.state.id, version=view.state.version, as_of=view.state.as_of) if view else None
+        )
+        result = completion.result(window)
+        metrics.CHAT_TOKENS.labels("cached").inc(completion.cached or 0)
         metrics.CHAT_TOKENS.labels("prompt").inc(len(prompt.tokens))
         if lasting and request.limit != 0:
             self._replied.append((conversation, request, result))
@@ -69,13 +73,13 @@ class Chats:
             turn_ends = (length for length in range(len(envelope), 0, -1) if envelope[length - 1] in stops)
             conversation.history = envelope[: next(turn_ends, len(envelope))]
             if request.headstart.reuse == "ahead":
-                conversation.ahead = self._services.submit(Job(envelope, [], Priority.IDLE, conversation.keep_ahead()))
+                conversation.ahead = self._services.submit(Job(envelope, [], Priority.IDLE, conversation.pin_ahead()))
 
     async def _warm_up(self, conversation: Conversation, prompt: ChatPrompt) -> int | None:
         """Computes a whole prompt as background work, and keeps its ready distribution."""
         *trunk, last = prompt.tokens
-        keep, capture = conversation.keep_ahead(with_text=True), Capture()
-        job = Job(tuple(trunk), [Branch((last,), max_tokens=1)], Priority.REFRESH, keep, writer=capture)
+        pin, first = conversation.pin_ahead(with_text=True), FirstLogits()
+        job = Job(tuple(trunk), [Branch((last,), max_tokens=1)], Priority.REFRESH, pin, sampler=first)
         conversation.ahead, done = self._services.submit(job), asyncio.Event()
         job.readings[0].add_done_callback(on_this_loop(lambda _: done.set()))
         await done.wait()
@@ -83,5 +87,5 @@ class Chats:
         if conversation.ahead is job and not job.readings[0].cancelled():
             with suppress(Skipped):
                 job.readings[0].result()
-                conversation.ready = None if capture.logits is None else (prompt.tokens, capture.logits)
+                conversation.ready = None if first.logits is None else (prompt.tokens, first.logits)
         return job.cached

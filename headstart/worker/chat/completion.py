@@ -5,13 +5,13 @@ import uuid
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
 
-from headstart.engine.jobs import Job, Keep, Priority
+from headstart.engine.jobs import Job, Pin, Priority
 from headstart.schemas import chat
 from headstart.schemas.mutations import OnDelta
 from headstart.sessions.chat.prompt import ChatPrompt
-from headstart.sessions.chat.prompt_lookup import Lookup
+from headstart.sessions.chat.prompt_lookup import PromptLookup
 from headstart.sessions.chat.reply import PART_OF_A_CHARACTER, Detokenizer, Reply
-from headstart.sessions.chat.sampling import Logits, Sampling, Step, Writer
+from headstart.sessions.chat.sampling import Logits, Sample, Sampler, Sampling
 from headstart.sessions.prompt.branches import Branch, Tokens
 from headstart.worker.services import Services, on_this_loop
 
@@ -19,7 +19,7 @@ from headstart.worker.services import Services, on_this_loop
 ROUND_TOKENS = 128
 
 
-class Generation:
+class Completion:
     def __init__(self, request: chat.ChatRequest, prompt: ChatPrompt, services: Services) -> None:
         self._request, self._prompt, self._services, self._model = (
             request,
@@ -31,26 +31,26 @@ class Generation:
         room = self._model.max_context - len(prompt.tokens) + 1
         self._limit = room if request.limit is None else min(room, request.limit)
         self._reply = Reply(request.stop, {tool.function.name for tool in request.offered}, prompt.opening)
-        self._steps: asyncio.Queue[Step | None] = asyncio.Queue()
+        self._samples: asyncio.Queue[Sample | None] = asyncio.Queue()
         sampling = Sampling(
             request.temperature, request.top_p, request.seed, request.top_logprobs if request.logprobs else None
         )
-        lookup = Lookup(prompt.tokens) if request.headstart.prompt_lookup else None
-        self._send = on_this_loop(self._steps.put_nowait)
-        self._writer = Writer(sampling, self._send, lookup)
-        self._realm = uuid.uuid4().hex if request.headstart.reuse == "none" else ""
+        lookup = PromptLookup(prompt.tokens) if request.headstart.prompt_lookup else None
+        self._send = on_this_loop(self._samples.put_nowait)
+        self._sampler = Sampler(sampling, self._send, lookup)
+        self._namespace = uuid.uuid4().hex if request.headstart.reuse == "none" else ""
         self._written: Tokens = ()
         self._logprobs: list[chat.TokenLogprob] = []
         self.cached: int | None = None
 
-    async def write(self, keep: Keep, ready: Logits | None, on_delta: OnDelta | None) -> None:
+    async def write(self, pin: Pin, ready: Logits | None, on_delta: OnDelta | None) -> None:
         detokenizer, told = Detokenizer(self._model.tokenizer.decode), 0
-        async with aclosing(self._generate(keep, ready)) as steps:
-            async for step in steps:
+        async with aclosing(self._generate(pin, ready)) as samples:
+            async for sample in samples:
                 text = ""
-                if step.token not in self._model.stop_tokens:
-                    text = self._reply.add(detokenizer.add(step.token))
-                    self._logprobs += [self._logprob(step)] if self._request.logprobs else []
+                if sample.token not in self._model.stop_tokens:
+                    text = self._reply.add(detokenizer.add(sample.token))
+                    self._logprobs += [self._logprob(sample)] if self._request.logprobs else []
                 if on_delta and (text or len(self._written) == 1):
                     on_delta(chat.Delta(model=self._model.name, text=text, logprobs=self._logprobs[told:]))
                     told = len(self._logprobs)
@@ -58,8 +58,8 @@ class Generation:
                     break
         self._reply.add(detokenizer.rest())
 
-    def result(self, window: chat.Window | None = None) -> chat.ChatResult:
-        request, writer, written = self._request, self._writer, self._written
+    def result(self, window: chat.SessionVersion | None = None) -> chat.ChatResult:
+        request, sampler, written = self._request, self._sampler, self._written
         functions = self._reply.finish() if written else []
         if isinstance(request.tool_choice, chat.NamedTool) or not request.parallel_tool_calls:
             del functions[1:]
@@ -76,46 +76,48 @@ class Generation:
                 total_tokens=len(self._prompt) + len(written),
                 prompt_tokens_details=chat.PromptDetails(cached_tokens=self.cached or 0),
                 completion_tokens_details=chat.CompletionDetails(
-                    accepted_prediction_tokens=writer.accepted,
-                    rejected_prediction_tokens=writer.drafted - writer.accepted,
+                    accepted_prediction_tokens=sampler.accepted,
+                    rejected_prediction_tokens=sampler.drafted - sampler.accepted,
                 ),
             ),
             window=window,
         )
 
-    async def _generate(self, keep: Keep, ready: Logits | None) -> AsyncGenerator[Step]:
+    async def _generate(self, pin: Pin, ready: Logits | None) -> AsyncGenerator[Sample]:
         if ready is not None:
             self.cached = len(self._prompt)
-            self._writer.choose(ready)
+            self._sampler.choose(ready)
             self._send(None)
-            async for step in self._received():
-                yield step
+            async for sample in self._received():
+                yield sample
             # So that this token is on its way before a pass takes the cores.
             await asyncio.sleep(0.001 * (len(self._written) < self._limit))
         while len(self._written) < self._limit and self._model.stop_tokens.isdisjoint(self._written[-1:]):
             *trunk, last = self._prompt + self._written
             branch = Branch((last,), max_tokens=min(ROUND_TOKENS, self._limit - len(self._written)))
-            job = self._services.submit(Job(tuple(trunk), [branch], Priority.QUERY, keep, self._realm, self._writer))
+            job = self._services.submit(
+                Job(tuple(trunk), [branch], Priority.QUERY, pin, self._namespace, self._sampler)
+            )
             job.readings[0].add_done_callback(lambda _: self._send(None))
             try:
-                async for step in self._received():
+                async for sample in self._received():
                     self.cached = job.cached if self.cached is None else self.cached
-                    yield step
+                    yield sample
                 job.readings[0].result()
             finally:
                 job.cancel()
 
-    async def _received(self) -> AsyncGenerator[Step]:
-        while step := await self._steps.get():
-            self._written += (step.token,)
-            yield step
+    async def _received(self) -> AsyncGenerator[Sample]:
+        while sample := await self._samples.get():
+            self._written += (sample.token,)
+            yield sample
 
-    def _logprob(self, step: Step) -> chat.TokenLogprob:
+    def _logprob(self, sample: Sample) -> chat.TokenLogprob:
         def likelihood(token: int, logprob: float) -> chat.Likelihood:
             text = self._model.tokenizer.decode([token])
             return chat.Likelihood(
                 token=text, logprob=logprob, bytes=None if PART_OF_A_CHARACTER in text else list(text.encode())
             )
 
-        top = [likelihood(*each) for each in step.top]
-        return chat.TokenLogprob(**dict(likelihood(step.token, step.logprob)), top_logprobs=top)
+        top = [likelihood(*each) for each in sample.top]
+        return chat.TokenLogprob(**dict(likelihood(sample.token, sample.logprob)), top_logprobs=top)

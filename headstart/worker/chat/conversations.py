@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 
 from headstart.engine.engine import Engine
-from headstart.engine.jobs import Job, Keep
+from headstart.engine.jobs import Job, Pin
 from headstart.sessions.chat.sampling import Logits
 from headstart.sessions.prompt.branches import Tokens
 
@@ -17,7 +17,7 @@ MAX_READY = 64
 
 @dataclass(eq=False)
 class Conversation:
-    pin: str | None
+    conversation_id: str | None
     history: Tokens
     """What its next prompt should start with."""
     used_at: float = 0
@@ -27,11 +27,11 @@ class Conversation:
     """A prompt that was sent early, and the distribution of its first token."""
 
     @property
-    def keep(self) -> Keep:
-        return Keep(self, spare=self.pin is None, with_text=True)
+    def pin(self) -> Pin:
+        return Pin(self, spare=self.conversation_id is None, with_text=True)
 
-    def keep_ahead(self, *, with_text: bool = False) -> Keep:
-        return Keep((self, "ahead"), spare=True, with_text=with_text)
+    def pin_ahead(self, *, with_text: bool = False) -> Pin:
+        return Pin((self, "ahead"), spare=True, with_text=with_text)
 
     def invalidate(self) -> None:
         if self.ahead:
@@ -47,10 +47,16 @@ class Conversations:
     def __contains__(self, conversation: Conversation) -> bool:
         return conversation in self._held
 
-    def find(self, pin: str | None, prompt: Tokens) -> Conversation:
-        """With no pin, it is the one that the prompt continues. A wrong guess can cost time, never change a token."""
-        candidates = (each for each in self._held if each.pin == pin and (pin or _continues(prompt, each)))
-        found = max(candidates, key=lambda each: len(each.history), default=None) or Conversation(pin, prompt)
+    def find(self, conversation_id: str | None, prompt: Tokens) -> Conversation:
+        """With no id, the conversation is the one that the prompt continues. A wrong guess can cost time, never change a token."""
+        candidates = (
+            each
+            for each in self._held
+            if each.conversation_id == conversation_id and (conversation_id or _continues(prompt, each))
+        )
+        found = max(candidates, key=lambda each: len(each.history), default=None) or Conversation(
+            conversation_id, prompt
+        )
         self._touch(found)
         for extra in [each for each in self._held if each.ready][: -MAX_READY + 1]:
             extra.ready = None
@@ -85,8 +91,8 @@ class Conversations:
 
     def _free(self, conversation: Conversation) -> None:
         conversation.invalidate()
-        for keep in (conversation.keep, conversation.keep_ahead()):
-            self._engine.forget(keep.key)
+        for pin in (conversation.pin, conversation.pin_ahead()):
+            self._engine.forget(pin.key)
 
 
 def _continues(prompt: Tokens, conversation: Conversation) -> bool:

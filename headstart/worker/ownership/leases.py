@@ -22,7 +22,7 @@ log = logging.getLogger(__name__)
 FULL_SECONDS = 1
 
 
-class Roster:
+class Leases:
     def __init__(self, services: Services) -> None:
         self._services, self._store, self._peers = services, services.store, services.peers
         self._full_until = 0.0
@@ -49,9 +49,9 @@ class Roster:
         if lease is None:
             raise NotOwner(f"another worker owns session {session_id!r}")
         state = (await self._store.snapshot(session_id)).checkpoint
-        if state.version < self._store.era:
+        if state.version < self._store.generation:
             # Clients may have seen later versions than the store still has.
-            state = state.model_copy(update={"version": self._store.era})
+            state = state.model_copy(update={"version": self._store.generation})
             await self._store.commit(lease, state, keep_latest=False)
         session = OwnedSession(lease, View(state, await self.interpreter(state.profile)))
         self.sessions[session_id] = session
@@ -113,7 +113,7 @@ class Roster:
     def _must_go(self, session: OwnedSession) -> bool:
         if session.ended:
             return False
-        outdated = session.lease.epoch <= self._store.era
+        outdated = session.lease.epoch <= self._store.generation
         return outdated or self._peers.should_hand_over(self._store.tenant, session.view.state)
 
     async def _adopt(self, session_id: str) -> None:

@@ -1,4 +1,4 @@
-"""Re-asks a sample of the certified gate's answers on the full path, and shuts the gate if they are too often wrong."""
+"""Re-asks a sample of the certified gate's answers as fall-throughs, and shuts the gate if they are too often wrong."""
 
 import logging
 from contextlib import suppress
@@ -30,8 +30,8 @@ async def audit(services: Services, view: View, ready: PrePosition) -> None:
     label = rules.label("trend", view.state.bars, profile) if calibration.labels == "trend" else None
     # An audit that cannot be made is not owed: the next one will do.
     with suppress(Skipped, HeadstartError):
-        full_path = await services.compute(view, Question(), Priority.IDLE)
-        disagreed = full_path.answer != ready.answer
+        fall_through = await services.compute(view, Question(), Priority.IDLE)
+        disagreed = fall_through.answer != ready.answer
         wrong = label is not None and profile.trend_choices[label] != ready.answer
         metrics.AUDITS.labels("wrong" if wrong else "disagreed" if disagreed else "passed").inc()
         async with services.audit_lock:
@@ -41,7 +41,7 @@ async def audit(services: Services, view: View, ready: PrePosition) -> None:
         if evidence.exceeded:
             reason = (
                 f"the audit found the certified risk of {ready.risk_bound * 100:g}% exceeded: of {evidence.audits} "
-                f"answers, {evidence.errors} were wrong and {evidence.disagreements} disagreed with the full path"
+                f"answers, {evidence.errors} were wrong and {evidence.disagreements} disagreed with the fall-through"
             )
             await calibrations.shut_gate(calibration, reason, services.store)
             log.error(

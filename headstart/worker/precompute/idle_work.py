@@ -4,7 +4,7 @@ import asyncio
 import time
 from contextlib import suppress
 
-from headstart.engine.jobs import Job, Keep, Priority, Skipped
+from headstart.engine.jobs import Job, Pin, Priority, Skipped
 from headstart.schemas.answers import PrePosition
 from headstart.schemas.errors import HeadstartError
 from headstart.schemas.queries import Question
@@ -59,6 +59,6 @@ class IdleWork:
                 view.interpreter.layout.records(bars, window.headlines_beside(bars, view.state)),
                 [],
                 Priority.IDLE,
-                Keep(self._ahead_key, view.state.version),
+                Pin(self._ahead_key, view.state.version),
             )
             self._for_one_version.append(self._services.submit(job))

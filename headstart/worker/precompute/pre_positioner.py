@@ -16,7 +16,7 @@ from headstart.sessions.prompt.branches import Branch, Reading, Tokens, shared_l
 from headstart.sessions.state import window
 from headstart.worker.precompute.idle_work import IdleWork
 from headstart.worker.precompute.publisher import Publisher
-from headstart.worker.precompute.refresh_queue import Turn
+from headstart.worker.precompute.refresh_queue import Slot
 from headstart.worker.services import Services
 from headstart.worker.session import OwnedSession, View
 
@@ -59,37 +59,37 @@ class PrePositioner:
                     finished, self._writing = self._writing, None
                     finished.result()
                 if self._owes_answers(view):
-                    await self._take_turn()
+                    await self._refresh()
                 elif not await self._fall_through_if_watched(view):
                     await self._session.news.wait()
             except Skipped:
                 return self._note_skip(view)
 
-    async def _take_turn(self) -> None:
+    async def _refresh(self) -> None:
         session = self._session
         if session.view.state.version != session.published:
             self._idle_work.outdate()
-        wanted = self._services.audience.watching(session.view.state) or session.demand.asked_lately(time.monotonic())
-        async with self._services.turns.take(wanted=wanted) as turn:
+        wanted = self._services.watchers.watching(session.view.state) or session.demand.asked_lately(time.monotonic())
+        async with self._services.refresh_queue.take(wanted=wanted) as slot:
             if self._owes_answers(view := session.view):
-                await self.pre_position(view, turn)
+                await self.pre_position(view, slot)
 
-    async def pre_position(self, view: View, turn: Turn) -> None:
+    async def pre_position(self, view: View, slot: Slot) -> None:
         """One job holds the new records, the summary, the header and every standing query."""
         version, branches = view.state.version, self._branches(view)
         new = version != self._session.published
         quick = {name: branch for name, branch in branches.items() if not branch.max_tokens and new}
         texts = {name: branch for name, branch in branches.items() if branch.max_tokens}
         starting = {} if self._writing else texts
-        job = Job(view.trunk, [*quick.values(), *starting.values()], Priority.REFRESH, self._session.keep(view))
-        turn.weigh(len(job.trunk) - shared_length(job.trunk, self._trunk) + job.branch_cells)
+        job = Job(view.trunk, [*quick.values(), *starting.values()], Priority.REFRESH, self._session.pin(view))
+        slot.weigh(len(job.trunk) - shared_length(job.trunk, self._trunk) + job.branch_cells)
         self._trunk = job.trunk
         if job.branches:
             self._services.submit(job)
         unread = dict(zip(quick | starting, job.readings, strict=True))
         try:
             readings = await _read({name: unread.pop(name) for name in quick})
-            turn.weigh(0)
+            slot.weigh(0)
             ready = await self._publisher.readings(view, readings, complete=not texts)
         except BaseException:
             job.cancel()
@@ -111,7 +111,7 @@ class PrePositioner:
 
     def _owes_answers(self, view: View) -> bool:
         state, demand, now = view.state, self._session.demand, time.monotonic()
-        if self._services.audience.watching(state):
+        if self._services.watchers.watching(state):
             demand.wanted(now)
         if not state.exists or demand.paused(state.profile.speculation, now):
             return False
@@ -139,9 +139,9 @@ class PrePositioner:
         """A watcher asks nothing, so where the gate stayed shut its trend has to be computed for it."""
         version, ready = view.state.version, self._ready
         owed = ready and ready.version == version != self._fell_through and not ready.fired
-        if not owed or not self._services.audience.watching(view.state):
+        if not owed or not self._services.watchers.watching(view.state):
             return False
-        answer = await self._services.compute(view, Question(), Priority.REFRESH, self._session.keep(view))
+        answer = await self._services.compute(view, Question(), Priority.REFRESH, self._session.pin(view))
         await self._publisher.trend(view, answer)
         self._fell_through = version
         return True

@@ -9,7 +9,7 @@ from headstart.schemas.answers import Answer, PrePosition
 from headstart.schemas.events import AnswerEvent, GateShut, SessionEvent
 from headstart.schemas.queries import Query
 from headstart.sessions.answers import precomputed
-from headstart.sessions.answers.event_filter import Follower
+from headstart.sessions.answers.event_filter import EventFilter
 from headstart.sessions.prompt.branches import Reading
 from headstart.worker.services import Services
 from headstart.worker.session import OwnedSession, View
@@ -20,7 +20,7 @@ log = logging.getLogger(__name__)
 class Publisher:
     def __init__(self, session: OwnedSession, services: Services) -> None:
         self._session, self._services = session, services
-        self._follower = Follower()
+        self._filter = EventFilter()
         self._untold: list[SessionEvent] = []
         self._counted = 0
         self._shut: str | None = None
@@ -59,21 +59,21 @@ class Publisher:
     async def _publish(
         self, view: View, stored: Mapping[str, str], answers: Mapping[str | None, Answer], *, complete: bool
     ) -> Publication:
-        session, state, audience = self._session, view.state, self._services.audience
+        session, state, watchers = self._session, view.state, self._services.watchers
         outcome = await self._services.store.publish(session.lease, state.version, stored, complete=complete)
         session.announce()
         if outcome is Publication.REFUSED:
             return outcome
         latest = {"latest_version": session.view.state.version}
         events = (AnswerEvent(name=name, **dict(answer) | latest) for name, answer in answers.items())
-        telling, self._untold = [*self._untold, *filter(None, map(self._follower.see, events))], []
+        telling, self._untold = [*self._untold, *filter(None, map(self._filter.see, events))], []
         try:
-            await audience.tell(state, telling)
+            await watchers.tell(state, telling)
         except BaseException:
-            # The follower will not pass these a second time.
+            # The filter will not pass these a second time.
             self._untold[:0] = telling
             raise
-        if answers and audience.listening(state):
+        if answers and watchers.listening(state):
             session.consume(state.version)
         return outcome
 

@@ -14,7 +14,7 @@ PASSES_AHEAD = 2
 WANTED_IN_A_ROW = 4
 
 
-class Turn:
+class Slot:
     def __init__(self, heaviest: int, on_lighter: Callable[[], None]) -> None:
         self.tokens = self._heaviest = heaviest
         self.granted = asyncio.Event()
@@ -26,31 +26,31 @@ class Turn:
         self._on_lighter()
 
 
-class Turns:
+class RefreshQueue:
     def __init__(self, pass_tokens: int) -> None:
         self._budget, self._heaviest = PASSES_AHEAD * pass_tokens, pass_tokens // 2
-        self._wanted: deque[Turn] = deque()
-        self._others: deque[Turn] = deque()
-        self._granted: set[Turn] = set()
+        self._wanted: deque[Slot] = deque()
+        self._others: deque[Slot] = deque()
+        self._granted: set[Slot] = set()
         self._wanted_in_a_row = 0
 
     @asynccontextmanager
-    async def take(self, *, wanted: bool) -> AsyncIterator[Turn]:
+    async def take(self, *, wanted: bool) -> AsyncIterator[Slot]:
         """`wanted` is for a session that someone watches, or has lately asked."""
-        turn, queue = Turn(self._heaviest, self._grant), self._wanted if wanted else self._others
-        queue.append(turn)
+        slot, queue = Slot(self._heaviest, self._grant), self._wanted if wanted else self._others
+        queue.append(slot)
         try:
             self._grant()
-            await turn.granted.wait()
-            yield turn
+            await slot.granted.wait()
+            yield slot
         finally:
-            (self._granted if turn.granted.is_set() else queue).remove(turn)
+            (self._granted if slot.granted.is_set() else queue).remove(slot)
             self._grant()
 
     def _grant(self) -> None:
-        while (self._wanted or self._others) and sum(turn.tokens for turn in self._granted) < self._budget:
+        while (self._wanted or self._others) and sum(slot.tokens for slot in self._granted) < self._budget:
             wanted = self._wanted and (not self._others or self._wanted_in_a_row < WANTED_IN_A_ROW)
             self._wanted_in_a_row = self._wanted_in_a_row + 1 if wanted else 0
-            turn = (self._wanted if wanted else self._others).popleft()
-            self._granted.add(turn)
-            turn.granted.set()
+            slot = (self._wanted if wanted else self._others).popleft()
+            self._granted.add(slot)
+            slot.granted.set()

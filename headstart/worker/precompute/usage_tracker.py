@@ -3,14 +3,14 @@
 import time
 
 from headstart.schemas.usage import UsageNote
-from headstart.worker.ownership.leases import Roster
+from headstart.worker.ownership.leases import Leases
 from headstart.worker.services import Services
 from headstart.worker.session import OwnedSession
 
 
-class UsageDesk:
-    def __init__(self, roster: Roster, services: Services) -> None:
-        self._sessions, self._services = roster.sessions, services
+class UsageTracker:
+    def __init__(self, leases: Leases, services: Services) -> None:
+        self._sessions, self._services = leases.sessions, services
         self._reported: dict[OwnedSession, tuple[int, str]] = {}
 
     async def listen(self) -> None:
@@ -22,7 +22,7 @@ class UsageDesk:
         reports = {}
         for session in self._sessions.values():
             state = session.view.state
-            if self._services.audience.watching(state):
+            if self._services.watchers.watching(state):
                 session.want()
             usage = session.demand.usage(state.profile.speculation, time.monotonic())
             reports[session] = state.version, usage.model_dump_json()
@@ -36,7 +36,7 @@ class UsageDesk:
             if session := self._sessions.get(hits.session):
                 session.served(hits.version, hits.field, hits.count)
         if note.all_watched or note.watched:
-            self._services.audience.take(note)
+            self._services.watchers.take(note)
         for session_id in self._sessions if note.all_watched else note.watched:
             if session := self._sessions.get(session_id):
                 session.announce()

@@ -18,7 +18,7 @@ OutputOf = Callable[[str], Output | None]
 """Gives what takes the events for a subscription's output topic, if it has one."""
 
 
-class Audience:
+class Watchers:
     def __init__(self, bus: Bus, output_of: OutputOf) -> None:
         self._bus, self._output_of = bus, output_of
         self._until: dict[tuple[str | None, bool], float] = {}  # by session, or None for all, and by `listening`

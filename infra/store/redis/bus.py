@@ -3,12 +3,12 @@
 from collections.abc import AsyncIterator, Sequence
 
 from headstart.infra.store.bus import EVENTS_KEPT, WAIT_SECONDS, Bus
-from headstart.infra.store.redis.connection import Link, reaching_redis
+from headstart.infra.store.redis.connection import RedisConnection, reaching_redis
 
 
 class RedisBus(Bus):
-    def __init__(self, link: Link, prefix: str) -> None:
-        self._redis, self._events, self._usage = link.client, f"{prefix}:events", f"{prefix}:usage"
+    def __init__(self, connection: RedisConnection, prefix: str) -> None:
+        self._redis, self._events, self._usage = connection.client, f"{prefix}:events", f"{prefix}:usage"
 
     async def append_events(self, events: Sequence[str]) -> None:
         pipeline = self._redis.pipeline(transaction=False)

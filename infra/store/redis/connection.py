@@ -36,7 +36,7 @@ def reaching_redis() -> Iterator[None]:
 
 
 @dataclass(frozen=True)
-class Server:
+class RedisNode:
     run_id: str
     promoted: bool
     """Whether it has been a replica."""
@@ -63,7 +63,7 @@ class _QueueingCluster(RedisCluster):
             return await super().execute_command(*arguments, **options)
 
 
-class Link:
+class RedisConnection:
     def __init__(self, client: Any) -> None:
         self.client, self.clustered = client, isinstance(client, RedisCluster)
         self._reader = None if self.clustered else HashReader(client, TIMEOUT_SECONDS)
@@ -96,7 +96,7 @@ class Link:
     def script(self, name: str) -> Any:
         return self.client.register_script(Path(__file__).with_name(name).read_text())
 
-    async def servers(self) -> AsyncIterator[Server]:
+    async def servers(self) -> AsyncIterator[RedisNode]:
         """Those that take writes."""
         if self.clustered:
             await self.client.initialize()
@@ -104,7 +104,7 @@ class Link:
         for call in [partial(send, target_nodes=n) for n in self.client.get_primaries()] if self.clustered else [send]:
             about = await call("INFO", "server", "replication")
             if about["role"] == "master":
-                yield Server(str(about["run_id"]), about.get("second_repl_offset", -1) >= 0, call)
+                yield RedisNode(str(about["run_id"]), about.get("second_repl_offset", -1) >= 0, call)
 
     async def warnings(self) -> list[str]:
         with reaching_redis():

@@ -1,6 +1,6 @@
-"""Notices that Redis may have lost writes, and starts a new era above all versions and epochs from before.
+"""Notices that Redis may have lost writes, and starts a new generation above all versions and epochs from before.
 
-There are two signs. The era's own key is gone or has gone back, as after a flush. Or a server is new, and either
+There are two signs. The generation's own key is gone or has gone back, as after a flush. Or a server is new, and either
 was a replica or does not write everything to disk.
 """
 
@@ -10,31 +10,32 @@ import time
 import uuid
 from typing import Literal
 
-from headstart.infra.store.redis.connection import Link, reaching_redis
+from headstart.infra.store.redis.connection import RedisConnection, reaching_redis
 from headstart.schemas.base import Schema, restored
 
 log = logging.getLogger(__name__)
 
-# Far more than a session's commits in one era can be ahead of a slow clock.
+# Far more than a session's commits in one generation can be ahead of a slow clock.
 LEAST_STEP = 10**9
 
 
-class _Era(Schema):
+class _Generation(Schema):
     format: Literal[1] = 1
     """That of all of headstart's keys."""
     id: str
     floor: int
+    """The generation's number, under its stored name."""
     servers: frozenset[str]
 
 
-class EraWatch:
-    def __init__(self, link: Link, key: str) -> None:
-        self._link, self._key, self._shared = link, key, link.script("shared.lua")
-        self._known: _Era | None = None
+class GenerationWatch:
+    def __init__(self, connection: RedisConnection, key: str) -> None:
+        self._connection, self._key, self._shared = connection, key, connection.script("shared.lua")
+        self._known: _Generation | None = None
         self._lock = asyncio.Lock()
 
     @property
-    def floor(self) -> int:
+    def number(self) -> int:
         return self._known.floor if self._known else 0
 
     async def check(self) -> None:
@@ -44,19 +45,21 @@ class EraWatch:
                     pass
 
     async def _agree(self) -> bool:
-        """False if another process wrote the era meanwhile."""
-        stored = await self._link.client.get(self._key)
-        found = restored(_Era, stored, "the data in this Redis") if stored else None
-        era = await self._judge(found)
-        if era != found and not await self._shared([self._key], ["swap", stored or "", era.model_dump_json()]):
+        """False if another process wrote the generation meanwhile."""
+        stored = await self._connection.client.get(self._key)
+        found = restored(_Generation, stored, "the data in this Redis") if stored else None
+        generation = await self._judge(found)
+        if generation != found and not await self._shared(
+            [self._key], ["swap", stored or "", generation.model_dump_json()]
+        ):
             return False
-        if self._known and era.floor != self._known.floor:
-            log.error("Redis may have lost writes: versions go on from %d, and Kafka is read again", era.floor)
-        self._known = era
+        if self._known and generation.floor != self._known.floor:
+            log.error("Redis may have lost writes: versions go on from %d, and Kafka is read again", generation.floor)
+        self._known = generation
         return True
 
-    async def _judge(self, found: _Era | None) -> _Era:
-        known, servers = self._known, [server async for server in self._link.servers()]
+    async def _judge(self, found: _Generation | None) -> _Generation:
+        known, servers = self._known, [server async for server in self._connection.servers()]
         run_ids = frozenset(server.run_id for server in servers)
         lost = bool(known and (not found or (found.id != known.id and found.floor <= known.floor)))
         if found and not lost:
@@ -65,7 +68,7 @@ class EraWatch:
                 return found
             if not any([server.promoted or await server.risky_settings() != [] for server in new]):
                 return found.model_copy(update={"servers": run_ids})
-        before = [era.floor + LEAST_STEP for era in (known, found) if era]
+        before = [generation.floor + LEAST_STEP for generation in (known, found) if generation]
         # In microseconds, which JavaScript and Lua still count exactly.
-        floor = max(time.time_ns() // 1000, *before) if before else 0
-        return _Era(id=uuid.uuid4().hex, floor=floor, servers=run_ids)
+        number = max(time.time_ns() // 1000, *before) if before else 0
+        return _Generation(id=uuid.uuid4().hex, floor=number, servers=run_ids)

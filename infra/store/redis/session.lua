@@ -26,10 +26,10 @@ local function extend(milliseconds)
   expire_with_lease()
 end
 
-function steps.acquire(owner, milliseconds, era)
+function steps.acquire(owner, milliseconds, generation)
   local holder = redis.call('HGET', lease, 'owner')
   if holder and holder ~= owner then return 0 end
-  local epoch = string.format('%d', math.max(number(state, 'epoch'), tonumber(era)) + 1)
+  local epoch = string.format('%d', math.max(number(state, 'epoch'), tonumber(generation)) + 1)
   redis.call('HSET', state, 'epoch', epoch)
   redis.call('DEL', ready, latest)
   redis.call('HSET', lease, 'owner', owner, 'epoch', epoch)

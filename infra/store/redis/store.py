@@ -8,60 +8,60 @@ from urllib.parse import quote
 
 from headstart.infra.store.base import RECEIPTS_KEPT, Lease, Publication, Receipt, Snapshot, Store
 from headstart.infra.store.redis.bus import RedisBus
-from headstart.infra.store.redis.connection import Link, reaching_redis
-from headstart.infra.store.redis.generation import EraWatch
+from headstart.infra.store.redis.connection import RedisConnection, reaching_redis
+from headstart.infra.store.redis.generation import GenerationWatch
 from headstart.schemas.access import DEFAULT_TENANT
 from headstart.schemas.sessions import Checkpoint
 from headstart.schemas.workers import WorkerInfo
 from headstart.sessions.answers.precomputed import HEADER_FIELD
 
 PREFIX = "headstart:v1"
-WORKERS, ERA = f"{PREFIX}:workers", f"{PREFIX}:era"
+WORKERS, GENERATION = f"{PREFIX}:workers", f"{PREFIX}:era"
 SCRIPT_KEYS = ("state", "lease", "ready", "latest", "receipts", "receipt-order")
 # Work on every session goes in batches, so that requests are served between them.
 BATCH = 128
 
 
 class RedisStore(Store):
-    def __init__(self, link: Link, root: Self | None = None, tenant: str = DEFAULT_TENANT) -> None:
+    def __init__(self, connection: RedisConnection, root: Self | None = None, tenant: str = DEFAULT_TENANT) -> None:
         super().__init__(root, tenant)
-        self.link, self._redis = link, link.client
+        self.connection, self._redis = connection, connection.client
         self._prefix = f"{PREFIX}@{tenant}" if root else PREFIX
         self._index = f"{self._prefix}:sessions"
-        self._era: EraWatch = root._era if root else EraWatch(link, ERA)
-        self._script, self._shared = link.script("session.lua"), link.script("shared.lua")
-        self.bus = RedisBus(link, self._prefix)
+        self._generation: GenerationWatch = root._generation if root else GenerationWatch(connection, GENERATION)
+        self._script, self._shared = connection.script("session.lua"), connection.script("shared.lua")
+        self.bus = RedisBus(connection, self._prefix)
 
     @classmethod
     async def open(cls, url: str) -> Self:
-        store = cls(await Link.open(url))
+        store = cls(await RedisConnection.open(url))
         try:
-            await store.check_era()
+            await store.check_generation()
         except BaseException:
             await store.close()
             raise
         return store
 
     def _open_tenant(self, tenant: str) -> Self:
-        return type(self)(self.link, self.root, tenant)
+        return type(self)(self.connection, self.root, tenant)
 
     def key(self, session: str, part: str) -> str:
         """Percent-encoding keeps an id's braces and colons from changing the hash tag or naming another key."""
         return f"{self._prefix}:{{{quote(session, safe='')}}}:{part}"
 
     @property
-    def era(self) -> int:
-        return self._era.floor
+    def generation(self) -> int:
+        return self._generation.number
 
-    async def check_era(self) -> None:
-        await self._era.check()
+    async def check_generation(self) -> None:
+        await self._generation.check()
 
     async def acquire(self, session: str, owner: str, seconds: float) -> Lease | None:
-        await self.check_era()
+        await self.check_generation()
         # The index is in another hash slot, so it is written first and may name more than exists.
         with reaching_redis():
             await self._redis.sadd(self._index, session)
-        epoch = await self._step("acquire", session, owner, round(seconds * 1000), self.era)
+        epoch = await self._step("acquire", session, owner, round(seconds * 1000), self.generation)
         return Lease(session, owner, epoch) if epoch else None
 
     async def renew(self, leases: Sequence[Lease], seconds: float) -> list[bool]:
@@ -110,7 +110,7 @@ class RedisStore(Store):
 
     async def ready(self, session: str, fields: Sequence[str]) -> list[str | None]:
         with reaching_redis():
-            return list(await self.link.read_fields(self.key(session, "ready"), tuple(fields)))
+            return list(await self.connection.read_fields(self.key(session, "ready"), tuple(fields)))
 
     async def snapshot(self, session: str) -> Snapshot:
         version, stored, latest = await self._step("snapshot", session)
@@ -155,7 +155,7 @@ class RedisStore(Store):
                 await self._redis.hdel(f"{self._prefix}:{table}", *keys)
 
     async def close(self) -> None:
-        await self.link.close()
+        await self.connection.close()
 
     async def _of_each(self, sessions: Sequence[str], part: str, field: str) -> dict[str, str | None]:
         values: list[str | None] = []
@@ -168,7 +168,7 @@ class RedisStore(Store):
 
     async def _steps(self, name: str, calls: Sequence[Sequence[Any]]) -> list[Any]:
         """Each call is a session and its arguments. Only one server's pipeline loads a script that it lacks."""
-        if self.link.clustered:
+        if self.connection.clustered:
             return await asyncio.gather(*(self._step(name, *call) for call in calls))
         with reaching_redis():
             pipeline = self._redis.pipeline(transaction=False)

@@ -35,8 +35,8 @@ from headstart.schemas.queries import Query, StandingQuery
 from headstart.schemas.workers import WorkerInfo
 from headstart.sessions.prompt.layout import Layout
 from headstart.worker.ownership.peers import Peers
-from headstart.worker.precompute.refresh_queue import Turns
-from headstart.worker.precompute.watchers import Audience
+from headstart.worker.precompute.refresh_queue import RefreshQueue
+from headstart.worker.precompute.watchers import Watchers
 from headstart.worker.services import Services
 from headstart.worker.worker import Worker
 from tests.support.data import bar
@@ -90,9 +90,11 @@ class Promises(RuleBasedStateMachine):
     def open(self):
         # Its thread is never started: the rules below run its passes, so that anything can come between two.
         self.engine, self.store = Engine(self.model, pass_tokens=24), EmbeddedStore(self.data_dir)
-        audience, given = Audience(self.store.bus, lambda _: None), ServerSettings(data_dir=self.data_dir)
+        watchers, given = Watchers(self.store.bus, lambda _: None), ServerSettings(data_dir=self.data_dir)
         peers = Peers(WorkerInfo(address="here", kafka=False), self.store)
-        self.worker = Worker(Services(self.engine, self.store, audience, given, peers, Turns(self.engine.pass_tokens)))
+        self.worker = Worker(
+            Services(self.engine, self.store, watchers, given, peers, RefreshQueue(self.engine.pass_tokens))
+        )
         self.stack.push_async_callback(self.store.close)
         self.run(self.stack.enter_async_context(self.worker.running()))
 

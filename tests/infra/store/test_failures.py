@@ -86,33 +86,33 @@ async def test_a_redis_that_does_not_reply_is_unavailable(redis_url, monkeypatch
 async def test_a_flush_starts_an_era_above_every_earlier_epoch_whoever_comes_first(request, kind):
     url = request.getfixturevalue(f"{kind}_url")
     witness = await RedisStore.open(url)
-    assert (witness.era, (await witness.acquire("SPY", "a", 60)).epoch) == (0, 1)
-    await witness.link.client.flushall()
+    assert (witness.generation, (await witness.acquire("SPY", "a", 60)).epoch) == (0, 1)
+    await witness.connection.client.flushall()
     newcomer = await RedisStore.open(url)
-    assert newcomer.era == 0
+    assert newcomer.generation == 0
     epoch = (await witness.acquire("SPY", "a", 60)).epoch
-    await newcomer.check_era()
-    assert 10**15 < witness.era == newcomer.era == epoch - 1 < 2**53
+    await newcomer.check_generation()
+    assert 10**15 < witness.generation == newcomer.generation == epoch - 1 < 2**53
     await asyncio.gather(witness.close(), newcomer.close())
 
 
 @pytest.mark.parametrize("durable", [True, False])
 async def test_a_restart_counts_as_a_loss_unless_redis_writes_everything_to_disk(tmp_path, durable):
-    eras, settings = [], [] if durable else ["--appendfsync", "everysec"]
+    generations, settings = [], [] if durable else ["--appendfsync", "everysec"]
     for _ in range(2):
         with local_redis(tmp_path, *settings) as url:
             store = await RedisStore.open(url)
-            eras.append(store.era)
-            warnings = await store.link.warnings()
+            generations.append(store.generation)
+            warnings = await store.connection.warnings()
             await store.close()
-    assert (eras[0], eras[1] > 0) == (0, not durable)
+    assert (generations[0], generations[1] > 0) == (0, not durable)
     assert [warning.endswith(": appendfsync always") for warning in warnings] == [True] * (not durable)
 
 
 async def test_a_redis_that_hides_its_settings_is_said_to(tmp_path):
     with local_redis(tmp_path, "--rename-command", "CONFIG", "") as url:
         store = await RedisStore.open(url)
-        assert "does not show its settings" in (await store.link.warnings())[0]
+        assert "does not show its settings" in (await store.connection.warnings())[0]
         await store.close()
 
 

@@ -5,7 +5,7 @@ import pytest
 
 from headstart.infra.background import in_background, repeat
 from headstart.infra.broker import Broker
-from headstart.ingest.kafka.producer import Message, producer
+from headstart.ingest.kafka.producer import KafkaMessage, producer
 from headstart.local.processes import free_port
 from headstart.schemas.errors import Unavailable
 from tests.support.api import FIRES, eventually, serving
@@ -23,7 +23,7 @@ async def test_a_subscription_outlives_its_broker_and_nothing_hangs_on_a_dead_on
 
     async def feed(api, minute):
         async with producer(Broker(kafka), "bars") as send:
-            await send([Message(b"SPY", bar(minute).model_dump_json().encode())])
+            await send([KafkaMessage(b"SPY", bar(minute).model_dump_json().encode())])
         await api.until("SPY", lambda info: info["records"] == minute + 1)
 
     with ExitStack() as broker:
@@ -37,12 +37,12 @@ async def test_a_subscription_outlives_its_broker_and_nothing_hangs_on_a_dead_on
             await start(broker)
             await feed(api, 1)
             async with producer(Broker(kafka), "bars") as send:
-                await send([Message(b"QQQ", bar(0).model_dump_json().encode())])
+                await send([KafkaMessage(b"QQQ", bar(0).model_dump_json().encode())])
                 broker.close()
                 await api.push("SPY", [record(2)])
                 monkeypatch.setattr("headstart.ingest.kafka.producer.ACKNOWLEDGE_SECONDS", 0.5)
                 with pytest.raises(TimeoutError):
-                    await send([Message(b"QQQ", bar(1).model_dump_json().encode())])
+                    await send([KafkaMessage(b"QQQ", bar(1).model_dump_json().encode())])
     with pytest.raises(Unavailable, match="cannot write"):
         await feed(api, 3)
 
@@ -50,9 +50,9 @@ async def test_a_subscription_outlives_its_broker_and_nothing_hangs_on_a_dead_on
 async def test_a_stray_cancellation_does_not_end_a_chore():
     rounds = []
 
-    async def chore():
+    async def work():
         rounds.append(None)
         raise asyncio.CancelledError
 
-    async with in_background(repeat("a chore", chore, 0)):
+    async with in_background(repeat("a chore", work, 0)):
         await eventually(lambda: len(rounds) > 1)

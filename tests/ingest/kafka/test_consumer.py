@@ -9,7 +9,7 @@ from aiokafka.admin import RecordsToDelete
 from headstart.infra.store.embedded import EmbeddedStore
 from headstart.infra.subscriptions import Subscriptions
 from headstart.schemas.errors import Unavailable
-from headstart.schemas.subscriptions import Floor
+from headstart.schemas.subscriptions import ResumeOffset
 from tests.support.api import FIRES, NEVER_FIRES, eventually, path, serving
 from tests.support.data import record, records
 from tests.support.servers import create_topics, kafka_admin
@@ -85,7 +85,7 @@ async def test_a_subscription_comes_back_after_a_restart_and_kafka_shows_no_lag(
 
 
 @pytest.mark.parametrize(
-    "failing", [(EmbeddedStore, "commit"), (Subscriptions, "set_floors"), (Subscriptions, "floors")]
+    "failing", [(EmbeddedStore, "commit"), (Subscriptions, "set_resume_offsets"), (Subscriptions, "resume_offsets")]
 )
 async def test_a_failure_at_any_step_of_a_commit_loses_and_doubles_nothing(
     tmp_path, tiny, kafka, topic, send, monkeypatch, failing
@@ -169,8 +169,8 @@ async def test_a_log_that_was_cut_short_is_read_again_and_new_records_are_not_ta
     # As if 500 messages had been read, and a replica with only the first three had then become the leader.
     store = EmbeddedStore(tmp_path)
     stored, state = await Subscriptions(store).get(topic), (await store.snapshot("SPY")).checkpoint
-    floor = Floor(offset=500, log=state.logs[source], era=0)
-    await Subscriptions(store).set_floors(stored, {source: floor})
+    resume = ResumeOffset(offset=500, log=state.logs[source], era=0)
+    await Subscriptions(store).set_resume_offsets(stored, {source: resume})
     await store.commit(await store.acquire("SPY", "a", 60), state.model_copy(update={"offsets": {source: 499}}))
     await store.close()
     await send("SPY", record(3))

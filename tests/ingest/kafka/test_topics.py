@@ -13,7 +13,7 @@ from cryptography.hazmat.primitives import serialization
 
 from headstart.infra.broker import Broker
 from headstart.ingest.kafka.consumer import Consumer
-from headstart.ingest.kafka.producer import Message, producer
+from headstart.ingest.kafka.producer import KafkaMessage, producer
 from headstart.local.processes import free_port
 from headstart.schemas.errors import Unavailable
 from tests.ingest.kafka.test_consumer import holding, subscribe
@@ -170,7 +170,7 @@ async def guarded_kafka(folder):
 async def test_tls_and_sasl(tmp_path, tiny, caplog):
     async def send(broker, minute):
         async with producer(broker, "bars") as sending:
-            await sending([Message(b"SPY", json.dumps(record(minute)).encode())])
+            await sending([KafkaMessage(b"SPY", json.dumps(record(minute)).encode())])
 
     async with (
         guarded_kafka(tmp_path) as (with_login, with_certificate),

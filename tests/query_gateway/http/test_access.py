@@ -9,7 +9,7 @@ from aiokafka import AIOKafkaProducer
 
 from headstart.infra.settings import ServerSettings
 from headstart.infra.store.redis.store import RedisStore
-from headstart.query_gateway.http.access import Guard
+from headstart.query_gateway.http.access import AccessControl
 from headstart.schemas.config import Config
 from headstart.schemas.errors import InvalidInput
 from tests.support.api import CONFIG, FIRES, calling, path, serving
@@ -140,11 +140,11 @@ async def test_on_loopback_a_foreign_host_or_origin_is_refused(tmp_path, tiny):
 )
 def test_a_server_that_would_be_open_by_mistake_does_not_start(settings, message):
     with pytest.raises(InvalidInput, match=message):
-        Guard(ServerSettings(**settings))
+        AccessControl(ServerSettings(**settings))
 
 
 def test_beyond_loopback_a_key_or_the_flag_will_do_under_any_name():
     for settings in ({"api_key": "key"}, {"allow_unauthenticated": True}):
-        guard = Guard(ServerSettings(host="0.0.0.0", **settings))
-        guard.check_site(b"any.example", b"https://any.example")
-        assert guard.admit(b"bearer key", "admin").tenant == "default"
+        access = AccessControl(ServerSettings(host="0.0.0.0", **settings))
+        access.check_site(b"any.example", b"https://any.example")
+        assert access.admit(b"bearer key", "admin").tenant == "default"

@@ -200,10 +200,10 @@ async def test_a_client_that_hangs_up_cancels_its_query(either_api, monkeypatch,
     api, passes, run = either_api, [], Runner.run
     await api.create()
 
-    def slow_run(runner, groups, brake):
+    def slow_run(runner, groups, interrupt):
         passes.append(groups)
         time.sleep(0.02)
-        return run(runner, groups, brake)
+        return run(runner, groups, interrupt)
 
     async def cells_held():
         return await api.metric("headstart_pool_cells") - await api.metric("headstart_free_cells")

@@ -1,5 +1,5 @@
 from headstart.schemas.events import AnswerEvent
-from headstart.sessions.answers.event_filter import Follower
+from headstart.sessions.answers.event_filter import EventFilter
 
 
 def event(version, answer="up", name=None, fingerprint="f", session="SPY"):
@@ -7,20 +7,20 @@ def event(version, answer="up", name=None, fingerprint="f", session="SPY"):
     return AnswerEvent(session=session, name=name, answer=answer, version=version, latest_version=version, **fields)
 
 
-def heard(follower, *events):
-    return [(each.version, each.changed, each.skipped) for each in map(follower.see, events) if each]
+def heard(event_filter, *events):
+    return [(each.version, each.changed, each.skipped) for each in map(event_filter.see, events) if each]
 
 
 def test_skipped_versions_are_counted_for_each_question_apart():
     events = event(1), event(3, name="other"), event(2), event(6, "down")
-    assert heard(Follower(), *events) == [(1, True, 0), (3, True, 0), (2, False, 0), (6, True, 3)]
+    assert heard(EventFilter(), *events) == [(1, True, 0), (3, True, 0), (2, False, 0), (6, True, 3)]
 
 
 def test_a_version_is_heard_once_unless_another_model_answers_it():
     events = event(2), event(2), event(1), event(2, "down", fingerprint="g")
-    assert heard(Follower(), *events) == [(2, True, 0), (2, True, 0)]
+    assert heard(EventFilter(), *events) == [(2, True, 0), (2, True, 0)]
 
 
 def test_an_unchanged_answer_is_withheld_but_its_skips_are_still_told():
     events = event(1), event(2), event(5), event(6, "down")
-    assert heard(Follower(changes_only=True), *events) == [(1, True, 0), (6, True, 2)]
+    assert heard(EventFilter(changes_only=True), *events) == [(1, True, 0), (6, True, 2)]

@@ -4,8 +4,8 @@ from collections import Counter
 import numpy as np
 import pytest
 
-from headstart.sessions.chat.prompt_lookup import Lookup
-from headstart.sessions.chat.sampling import Sampling, Writer
+from headstart.sessions.chat.prompt_lookup import PromptLookup
+from headstart.sessions.chat.sampling import Sampler, Sampling
 
 SHARES = np.array([0.05, 0.5, 0.3, 0.15], np.float32)
 
@@ -21,19 +21,19 @@ SHARES = np.array([0.05, 0.5, 0.3, 0.15], np.float32)
     ],
 )
 def test_tokens_are_drawn_in_their_shares(temperature, top_p, expected):
-    writer = Writer(Sampling(temperature, top_p, seed=-1))
-    drawn = Counter(writer.choose(np.log(SHARES)) for _ in range(4000))
+    sampler = Sampler(Sampling(temperature, top_p, seed=-1))
+    drawn = Counter(sampler.choose(np.log(SHARES)) for _ in range(4000))
     assert [drawn[token] / 4000 for token in range(4)] == pytest.approx(list(expected), abs=0.025)
     assert all(drawn[token] == 0 for token in range(4) if not expected[token])
 
 
 def test_a_nucleus_can_be_most_of_the_vocabulary():
-    writer = Writer(Sampling(1, 0.9, seed=0))
-    assert len({writer.choose(np.zeros(2000, np.float32)) for _ in range(1500)}) > 800
+    sampler = Sampler(Sampling(1, 0.9, seed=0))
+    assert len({sampler.choose(np.zeros(2000, np.float32)) for _ in range(1500)}) > 800
 
 
 def passes_and_waste(context, text):
-    lookup, position, passes, wasted = Lookup(tuple(context)), 0, 0, 0
+    lookup, position, passes, wasted = PromptLookup(tuple(context)), 0, 0, 0
     while position < len(text):
         lookup.add(text[position])
         draft, position, passes = list(lookup.draft(100)), position + 1, passes + 1

@@ -7,7 +7,7 @@ from headstart.schemas.errors import NotFound, RollbackTooDeep
 from headstart.schemas.profile import Profile
 from headstart.schemas.queries import StandingQuery
 from headstart.schemas.records import Delivery
-from headstart.schemas.sessions import Checkpoint, Template
+from headstart.schemas.sessions import Checkpoint, SessionDefaults
 from headstart.sessions.state import window
 from headstart.sessions.state.mutations import apply
 from tests.support.data import bar, session
@@ -17,9 +17,9 @@ def append(state, *bars):
     return apply(state, kinds.Append(records=list(bars)))
 
 
-def feed(*offsets, partition=0, **template):
+def feed(*offsets, partition=0, **defaults):
     deliveries = [Delivery(topic="t", partition=partition, offset=offset, records=[bar(offset)]) for offset in offsets]
-    return kinds.Feed(subscription="s", template=Template(**template), deliveries=deliveries)
+    return kinds.Feed(subscription="s", defaults=SessionDefaults(**defaults), deliveries=deliveries)
 
 
 def test_records_are_judged_one_by_one():

@@ -10,7 +10,7 @@ def home_after(partitions):
     deliveries += [
         {"topic": "t", "partition": each, "offset": n, "records": [record(n)]} for n, each in enumerate(partitions)
     ]
-    return mutations.apply(Checkpoint(id="SPY"), Feed(subscription="s", template={}, deliveries=deliveries))[0].home
+    return mutations.apply(Checkpoint(id="SPY"), Feed(subscription="s", defaults={}, deliveries=deliveries))[0].home
 
 
 def test_a_home_follows_prices_that_have_moved_for_good_and_never_headlines():

@@ -17,7 +17,7 @@ CHAT = "/v1/chat/completions"
 CALL = '<tool_call>[{"name":"price","arguments":{"symbol":"SPY"}}]</tool_call>'
 
 
-async def say(api, messages, pin=None, reuse="ahead", lookup=True, **request):
+async def say(api, messages, conversation=None, reuse="ahead", lookup=True, **request):
     """The reply, its usage, and how many of the prompt's tokens were computed for it."""
     body = {
         "messages": messages,
@@ -25,7 +25,7 @@ async def say(api, messages, pin=None, reuse="ahead", lookup=True, **request):
         "max_tokens": 8,
         "headstart": {"reuse": reuse, "prompt_lookup": lookup},
     }
-    reply = await api.ok("POST", CHAT, body | request, headers={"X-Session-Id": pin} if pin else {})
+    reply = await api.ok("POST", CHAT, body | request, headers={"X-Session-Id": conversation} if conversation else {})
     usage = reply["usage"]
     return (
         reply["choices"][0]["message"],
@@ -43,17 +43,17 @@ async def idle_tokens_past(api, before):
     await eventually(done)
 
 
-@pytest.mark.parametrize("pin", [None, "agent"])
-async def test_a_tools_result_costs_its_payload_and_what_follows(api, tiny_model, monkeypatch, pin):
+@pytest.mark.parametrize("conversation", [None, "agent"])
+async def test_a_tools_result_costs_its_payload_and_what_follows(api, tiny_model, monkeypatch, conversation):
     script(monkeypatch, tiny_model, CALL)
     costs = {}
     for reuse in ("none", "prefix", "ahead"):
         messages, idle = [user(f"{reuse}?")], await api.metric("headstart_tokens_total", priority="idle")
-        called, *_ = await say(api, messages, pin, reuse, tools=TOOLS, temperature=1, max_tokens=99)
+        called, *_ = await say(api, messages, conversation, reuse, tools=TOOLS, temperature=1, max_tokens=99)
         if reuse == "ahead":
             await idle_tokens_past(api, idle)
         messages += [called, {"role": "tool", "tool_call_id": "0", "content": "512.3"}]
-        reply, usage, costs[reuse] = await say(api, messages, pin, reuse, tools=TOOLS)
+        reply, usage, costs[reuse] = await say(api, messages, conversation, reuse, tools=TOOLS)
         assert reply == (await say(api, messages, reuse="none", tools=TOOLS))[0]
     rest = "512.3\n</tool_response><|im_end|>\n<|im_start|>assistant\n"
     assert (
@@ -74,24 +74,24 @@ async def test_what_the_model_wrote_is_reused_also_across_rounds(api, tiny_model
 
 
 @pytest.mark.parametrize("pause", [0, 600], ids=["slow client", "client that beats the timer"])
-@pytest.mark.parametrize("pin", [None, "agent"])
+@pytest.mark.parametrize("conversation", [None, "agent"])
 async def test_after_a_warm_up_the_first_token_needs_no_pass_until_anything_else_is_sent(
-    api, stall, monkeypatch, pin, pause
+    api, stall, monkeypatch, conversation, pause
 ):
     monkeypatch.setattr(chats, "AFTER_REPLY_SECONDS", pause)
     messages = [user("The whole next entry")]
     expected = [(await say(api, messages, reuse="none", max_tokens=count))[0] for count in (1, 8)]
-    assert (await say(api, messages, pin, max_tokens=0))[0]["content"] == ""
+    assert (await say(api, messages, conversation, max_tokens=0))[0]["content"] == ""
     with stall():
-        reply, _, computed = await asyncio.wait_for(say(api, messages, pin, max_tokens=1), 30)
+        reply, _, computed = await asyncio.wait_for(say(api, messages, conversation, max_tokens=1), 30)
     assert (reply, computed) == (expected[0], 0)
-    await say(api, messages, pin, max_tokens=0)
-    assert (await say(api, messages, pin))[::2] == (expected[1], 0)
-    await say(api, messages, pin, max_tokens=0)
+    await say(api, messages, conversation, max_tokens=0)
+    assert (await say(api, messages, conversation))[::2] == (expected[1], 0)
+    await say(api, messages, conversation, max_tokens=0)
     other = [*messages, expected[0], user("Something else")]
-    assert (await say(api, other, pin))[0] == (await say(api, other, reuse="none"))[0]
-    # With no pin, that other history was another conversation.
-    assert (await say(api, messages, pin))[::2] == (expected[1], 1 if pin else 0)
+    assert (await say(api, other, conversation))[0] == (await say(api, other, reuse="none"))[0]
+    # With no X-Session-Id, that other history was another conversation.
+    assert (await say(api, messages, conversation))[::2] == (expected[1], 1 if conversation else 0)
 
 
 async def test_edited_history_and_a_template_that_rewrites_roll_back_to_the_common_prefix(tmp_path):
@@ -145,7 +145,7 @@ async def test_eight_agents_and_a_live_stream_say_what_each_says_alone_and_give_
             await feed(api, "ALONE"),
             *[await agent(api, number, reuse="none", lookup=False) for number in range(8)],
         ]
-        agents = (agent(api, number, pin=f"agent {number}" if number % 2 else None) for number in range(8))
+        agents = (agent(api, number, conversation=f"agent {number}" if number % 2 else None) for number in range(8))
         assert await asyncio.gather(feed(api, "AMONG"), *agents) == alone
         await api.until_metric("headstart_free_cells", cells)
 
@@ -174,8 +174,11 @@ async def test_agents_share_a_prefix_within_a_tenant_and_never_across(tmp_path, 
         calling(api.url, "acme") as acme,
         calling(api.url, "zenith") as zenith,
     ):
-        await say(acme, [system, user("1")], "same pin")
-        cached = [(await say(each, [system, user("2")], pin))[1] for each, pin in ((acme, None), (zenith, "same pin"))]
+        await say(acme, [system, user("1")], "same id")
+        cached = [
+            (await say(each, [system, user("2")], conversation))[1]
+            for each, conversation in ((acme, None), (zenith, "same id"))
+        ]
     assert [usage["prompt_tokens_details"]["cached_tokens"] > 0 for usage in cached] == [True, False]
 
 

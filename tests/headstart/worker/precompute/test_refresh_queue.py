@@ -1,22 +1,27 @@
 import asyncio
 
 from headstart.infra.store.embedded import EmbeddedStore
-from headstart.worker.precompute.refresh_queue import WANTED_IN_A_ROW, Turns
+from headstart.worker.precompute.refresh_queue import WANTED_IN_A_ROW, RefreshQueue
 from tests.support.api import eventually
 from tests.support.data import record
 
 
-async def order_of(turns, names, weight=1000):
+async def order_of(refresh_queue, names, weight=1000):
     """Names in capitals are wanted. All are queued behind a full engine."""
     order = []
 
     async def take(name):
-        async with turns.take(wanted=name.isupper()) as turn:
+        async with refresh_queue.take(wanted=name.isupper()) as slot:
             order.append(name)
-            turn.weigh(weight)
+            slot.weigh(weight)
             await asyncio.sleep(0)
 
-    async with turns.take(wanted=False), turns.take(wanted=False), turns.take(wanted=False), turns.take(wanted=False):
+    async with (
+        refresh_queue.take(wanted=False),
+        refresh_queue.take(wanted=False),
+        refresh_queue.take(wanted=False),
+        refresh_queue.take(wanted=False),
+    ):
         tasks = [asyncio.create_task(take(name)) for name in names]
         await asyncio.sleep(0)
         assert order == []
@@ -26,16 +31,16 @@ async def order_of(turns, names, weight=1000):
 
 async def test_wanted_sessions_go_first_and_starve_nobody():
     assert WANTED_IN_A_ROW == 4
-    assert await order_of(Turns(256), "abcABCDEFGHI") == "ABCDaEFGHbIc"
+    assert await order_of(RefreshQueue(256), "abcABCDEFGHI") == "ABCDaEFGHbIc"
 
 
 async def test_light_turns_make_room_for_more_and_a_cancelled_one_frees_its_place():
-    turns, started = Turns(100), []
+    refresh_queue, started = RefreshQueue(100), []
 
     async def hold(number):
-        async with turns.take(wanted=False) as turn:
+        async with refresh_queue.take(wanted=False) as slot:
             started.append(number)
-            turn.weigh(20)
+            slot.weigh(20)
             await asyncio.Event().wait()
 
     tasks = [asyncio.create_task(hold(number)) for number in range(20)]
@@ -48,7 +53,7 @@ async def test_light_turns_make_room_for_more_and_a_cancelled_one_frees_its_plac
     for task in tasks:
         task.cancel()
     await asyncio.gather(*tasks, return_exceptions=True)
-    assert await order_of(turns, "a") == "a"
+    assert await order_of(refresh_queue, "a") == "a"
 
 
 async def test_in_a_backlog_an_asked_session_goes_first_and_each_takes_its_newest_version(api, stall, monkeypatch):

@@ -86,10 +86,10 @@ async def test_a_listener_wakes_a_session_and_keeps_it_awake(either_api):
 async def test_a_hop_finds_its_window_built_ahead(api, monkeypatch):
     passes, run = [], Runner.run
 
-    def counting(runner, groups, brake):
+    def counting(runner, groups, interrupt):
         spans = [span for group in groups for span in group]
         passes.append((sum(len(span.tokens) for span in spans), any(span.logits for span in spans)))
-        return run(runner, groups, brake)
+        return run(runner, groups, interrupt)
 
     await api.create(profile=FIRES | {"window": 24, "hop": 4}, bars=30)
     monkeypatch.setattr(Runner, "run", counting)
