@@ -19,7 +19,7 @@ from headstart.sessions.chat.sampling import Sample, Sampler
 from headstart.sessions.prompt.branches import Branch, Reading
 from headstart.sessions.state import window
 from headstart.worker.services import Services, on_this_loop
-from headstart.worker.session import OwnedSession, View
+from headstart.worker.session import Change, OwnedSession, View
 
 MAX_CACHED_PER_VERSION = 256
 CROWD_SECONDS = 2
@@ -28,7 +28,7 @@ CROWD_SECONDS = 2
 async def answer(session: OwnedSession, query: Query, services: Services, on_text: OnText | None) -> Answer:
     session.want()
     while not precomputed.far_enough(query, (view := session.view).state.version, view.state.as_of):
-        await session.news.wait()
+        await session.next(Change.COMMIT).wait()
     precomputed.check_age(query, view.state.as_of)
     branch = view.interpreter.branch(view.state, query)
 
@@ -37,7 +37,7 @@ async def answer(session: OwnedSession, query: Query, services: Services, on_tex
             services.store, view.state.id, query, lambda _, version, field: session.served(version, field)
         )
 
-    news, coming = session.news, _is_coming(session, view, query)
+    published, coming = session.next(Change.PUBLICATION), _is_coming(session, view, query)
     if found := await look_in_store():
         return found
     if query.mode == "ready":
@@ -47,8 +47,8 @@ async def answer(session: OwnedSession, query: Query, services: Services, on_tex
         with suppress(TimeoutError):
             async with asyncio.timeout(CROWD_SECONDS):
                 while not (found := await look_in_store()):
-                    await news.wait()
-                    news = session.news
+                    await published.wait()
+                    published = session.next(Change.PUBLICATION)
                 return found
     job = _job(session, view, query, branch)
     if on_text:
@@ -57,8 +57,8 @@ async def answer(session: OwnedSession, query: Query, services: Services, on_tex
         reading = asyncio.wrap_future(services.submit(job).readings[0])
         try:
             # Straight after a commit, the pre-position that is under way may get there first.
-            while coming and not on_text and not await _before(reading, news):
-                news = session.news
+            while coming and not on_text and not await _before(reading, published):
+                published = session.next(Change.PUBLICATION)
                 if found := await look_in_store():
                     return found
             await reading
@@ -114,9 +114,9 @@ def _finish(session: OwnedSession, view: View, query: Query, job: Job) -> Answer
     return result
 
 
-async def _before(reading: asyncio.Future[Reading], news: asyncio.Event) -> bool:
+async def _before(reading: asyncio.Future[Reading], published: asyncio.Event) -> bool:
     """Waits for either, and says whether the reading is done."""
-    waiting: asyncio.Future[Any] = asyncio.ensure_future(news.wait())
+    waiting: asyncio.Future[Any] = asyncio.ensure_future(published.wait())
     try:
         await asyncio.wait([reading, waiting], return_when=asyncio.FIRST_COMPLETED)
     finally:

@@ -3,6 +3,7 @@
 import asyncio
 import time
 from dataclasses import dataclass
+from enum import Flag, auto
 from functools import cached_property
 
 from headstart.engine.jobs import Pin
@@ -14,6 +15,17 @@ from headstart.sessions.answers.demand import Demand
 from headstart.sessions.answers.interpreter import Interpreter
 from headstart.sessions.prompt.branches import Tokens
 from headstart.sessions.state import window
+
+
+class Change(Flag):
+    """What can happen to a session that someone may be waiting for."""
+
+    COMMIT = auto()
+    PUBLICATION = auto()
+    DEMAND = auto()
+    """Someone has begun to ask or to watch."""
+    TEXT_FINISHED = auto()
+    """The standing queries' free text has been written, or has failed."""
 
 
 @dataclass(frozen=True)
@@ -39,8 +51,7 @@ class OwnedSession:
         """The newest version that was pre-positioned. A session that exists is past 0."""
         self.cached: set[str] = set()
         """The ad-hoc answers that were stored for the current version."""
-        self.news = asyncio.Event()
-        """Set, and replaced, whenever there may be something new to do or to serve."""
+        self._awaited: dict[Change, asyncio.Event] = {}
 
     @property
     def view(self) -> View:
@@ -50,7 +61,7 @@ class OwnedSession:
 
     @property
     def newest_version(self) -> int:
-        """That we know of, also once the session has left us."""
+        """Unlike `view`, this can still be read once the session has ended."""
         return self._view.state.version
 
     @property
@@ -65,18 +76,18 @@ class OwnedSession:
         if view.state.version != self._view.state.version:
             self.cached = set()
         self._view = view
-        self.announce()
+        self.notify(Change.COMMIT)
 
     def consume(self, version: int) -> None:
         if self.demand.consume(version):
             metrics.CONSUMED.inc()
 
     def want(self) -> None:
-        """Wakes a session whose speculation was paused. Waking any other would only stir those who wait on it."""
+        """Notes demand, which resumes a session whose speculation was paused."""
         paused = self.demand.paused(self._view.state.profile.speculation, time.monotonic())
         self.demand.wanted(time.monotonic())
         if paused:
-            self.announce()
+            self.notify(Change.DEMAND)
 
     def served(self, version: int, field: str, count: int = 1) -> None:
         """Notes answers that came from the store."""
@@ -86,8 +97,12 @@ class OwnedSession:
 
     def end(self, reason: HeadstartError) -> None:
         self._ended = reason
-        self.announce()
+        self.notify(~Change(0))
 
-    def announce(self) -> None:
-        self.news.set()
-        self.news = asyncio.Event()
+    def next(self, changes: Change) -> asyncio.Event:
+        """Gives an event that the next of these changes sets, and so does the session's end."""
+        return self._awaited.setdefault(changes, asyncio.Event())
+
+    def notify(self, change: Change) -> None:
+        for changes in [changes for changes in self._awaited if changes & change]:
+            self._awaited.pop(changes).set()

@@ -5,11 +5,11 @@ import logging
 import time
 from collections.abc import Mapping
 from concurrent.futures import Future
+from enum import Enum, auto
 
 from headstart.engine.jobs import Job, Priority, Skipped
 from headstart.infra import metrics
 from headstart.infra.background import repeat
-from headstart.schemas.answers import PrePosition
 from headstart.schemas.errors import TooLong
 from headstart.schemas.queries import Question
 from headstart.sessions.prompt.branches import Branch, Reading, Tokens, shared_length
@@ -18,7 +18,7 @@ from headstart.worker.precompute.idle_work import IdleWork
 from headstart.worker.precompute.publisher import Publisher
 from headstart.worker.precompute.refresh_queue import Slot
 from headstart.worker.services import Services
-from headstart.worker.session import OwnedSession, View
+from headstart.worker.session import Change, OwnedSession, View
 
 log = logging.getLogger(__name__)
 
@@ -28,16 +28,32 @@ RETRY_SECONDS = 1
 Unread = Mapping[str | None, Future[Reading]]
 
 
+class State(Enum):
+    """Where a session's newest version stands. The first that applies is its state, and a commit starts again."""
+
+    PAUSED = auto()
+    """The session doesn't exist, or nobody has wanted it for `pause_after_s`."""
+    UNANSWERED = auto()
+    """Nothing is published for the version. Next is a refresh of the header and every standing query."""
+    TEXT_DUE = auto()
+    """Its free text had to wait for an earlier version's. Next is a refresh of that text alone."""
+    TREND_DUE = auto()
+    """The gate did not fire, and a watcher asks nothing. Next is a fall-through on the watcher's behalf."""
+    UP_TO_DATE = auto()
+    """All is published, or is being written."""
+
+
 class PrePositioner:
     """Free text takes a pass for each token. It is finished on the side, so that it holds up no later header."""
 
     def __init__(self, session: OwnedSession, services: Services) -> None:
-        self._session, self._services = session, services
-        self._publisher, self._idle_work = Publisher(session, services), IdleWork(session, services)
+        self._session = session
+        self._services = services
+        self._publisher = Publisher(session, services)
+        self._idle_work = IdleWork(session, services)
         self._writing: asyncio.Task[None] | None = None
-        self._ready: PrePosition | None = None
-        # The newest version that got so far.
-        self._completed = self._fell_through = self._skipped = 0
+        # The newest version with all its text, the one that lacks a trend, and the last one that was skipped.
+        self._completed = self._lacks_trend = self._skipped = 0
         self._trunk: Tokens = ()
         self._too_long: set[str] = set()
 
@@ -58,12 +74,27 @@ class PrePositioner:
                 if self._writing and self._writing.done():
                     finished, self._writing = self._writing, None
                     finished.result()
-                if self._owes_answers(view):
-                    await self._refresh()
-                elif not await self._fall_through_if_watched(view):
-                    await self._session.news.wait()
+                match self._state(view):
+                    case State.UNANSWERED | State.TEXT_DUE:
+                        await self._refresh()
+                    case State.TREND_DUE:
+                        await self._fall_through(view)
+                    case State.PAUSED | State.UP_TO_DATE:
+                        await self._session.next(Change.COMMIT | Change.DEMAND | Change.TEXT_FINISHED).wait()
             except Skipped:
                 return self._note_skip(view)
+
+    def _state(self, view: View) -> State:
+        checkpoint, demand = view.state, self._session.demand
+        if watched := self._services.watchers.watching(checkpoint):
+            demand.wanted(time.monotonic())
+        if not checkpoint.exists or demand.paused(checkpoint.profile.speculation, time.monotonic()):
+            return State.PAUSED
+        if checkpoint.version != self._session.published:
+            return State.UNANSWERED
+        if checkpoint.version != self._completed and not self._writing:
+            return State.TEXT_DUE
+        return State.TREND_DUE if watched and checkpoint.version == self._lacks_trend else State.UP_TO_DATE
 
     async def _refresh(self) -> None:
         session = self._session
@@ -71,7 +102,7 @@ class PrePositioner:
             self._idle_work.outdate()
         wanted = self._services.watchers.watching(session.view.state) or session.demand.asked_lately(time.monotonic())
         async with self._services.refresh_queue.take(wanted=wanted) as slot:
-            if self._owes_answers(view := session.view):
+            if self._state(view := session.view) in (State.UNANSWERED, State.TEXT_DUE):
                 await self.pre_position(view, slot)
 
     async def pre_position(self, view: View, slot: Slot) -> None:
@@ -97,25 +128,19 @@ class PrePositioner:
         if starting:
             self._writing = asyncio.create_task(self._finish_texts(view, unread))
             self._writing.add_done_callback(lambda _: job.cancel())
-            self._writing.add_done_callback(lambda _: self._session.announce())
+            self._writing.add_done_callback(lambda _: self._session.notify(Change.TEXT_FINISHED))
         elif not texts:
             self._completed = version
         if new:
-            self._session.published, self._ready = version, ready
-            has_trend = await self._fall_through_if_watched(view) or bool(ready and ready.fired)
-            self._idle_work.start(view, ready, has_trend=has_trend)
+            self._session.published = version
+            self._lacks_trend = version if ready and not ready.fired else 0
+            if self._lacks_trend and self._services.watchers.watching(view.state):
+                await self._fall_through(view)
+            self._idle_work.start(view, ready, has_trend=bool(ready) and not self._lacks_trend)
 
     async def _finish_texts(self, view: View, unread: Unread) -> None:
         await self._publisher.readings(view, await _read(unread), complete=True)
         self._completed = view.state.version
-
-    def _owes_answers(self, view: View) -> bool:
-        state, demand, now = view.state, self._session.demand, time.monotonic()
-        if self._services.watchers.watching(state):
-            demand.wanted(now)
-        if not state.exists or demand.paused(state.profile.speculation, now):
-            return False
-        return state.version != self._session.published or (state.version != self._completed and not self._writing)
 
     def _branches(self, view: View) -> dict[str | None, Branch]:
         """A standing query that has outgrown the context or the pool is left out, and spoils no other answer."""
@@ -135,16 +160,10 @@ class PrePositioner:
                     self._too_long.add(name)
         return branches
 
-    async def _fall_through_if_watched(self, view: View) -> bool:
-        """A watcher asks nothing, so where the gate stayed shut its trend has to be computed for it."""
-        version, ready = view.state.version, self._ready
-        owed = ready and ready.version == version != self._fell_through and not ready.fired
-        if not owed or not self._services.watchers.watching(view.state):
-            return False
+    async def _fall_through(self, view: View) -> None:
         answer = await self._services.compute(view, Question(), Priority.REFRESH, self._session.pin(view))
         await self._publisher.trend(view, answer)
-        self._fell_through = version
-        return True
+        self._lacks_trend = 0
 
     def _note_skip(self, view: View) -> None:
         if not self._skipped:

@@ -12,7 +12,7 @@ from headstart.sessions.answers import precomputed
 from headstart.sessions.answers.event_filter import EventFilter
 from headstart.sessions.prompt.branches import Reading
 from headstart.worker.services import Services
-from headstart.worker.session import OwnedSession, View
+from headstart.worker.session import Change, OwnedSession, View
 
 log = logging.getLogger(__name__)
 
@@ -61,7 +61,7 @@ class Publisher:
     ) -> Publication:
         session, state, watchers = self._session, view.state, self._services.watchers
         outcome = await self._services.store.publish(session.lease, state.version, stored, complete=complete)
-        session.announce()
+        session.notify(Change.PUBLICATION)
         if outcome is Publication.REFUSED:
             return outcome
         latest = {"latest_version": session.view.state.version}

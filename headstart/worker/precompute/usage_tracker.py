@@ -5,7 +5,7 @@ import time
 from headstart.schemas.usage import UsageNote
 from headstart.worker.ownership.leases import Leases
 from headstart.worker.services import Services
-from headstart.worker.session import OwnedSession
+from headstart.worker.session import Change, OwnedSession
 
 
 class UsageTracker:
@@ -39,4 +39,4 @@ class UsageTracker:
             self._services.watchers.take(note)
         for session_id in self._sessions if note.all_watched else note.watched:
             if session := self._sessions.get(session_id):
-                session.announce()
+                session.notify(Change.DEMAND)
