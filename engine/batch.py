@@ -1,13 +1,45 @@
-"""What one pass computes: spans of new tokens, packed one after the other."""
+"""The seam between the scheduler and the decoders: what one pass computes, and what it gives back.
+
+Shapes: R wanted rows; V the vocabulary; H the hidden size.
+"""
 
 from collections.abc import Sequence
 from ctypes import c_bool
 from dataclasses import dataclass
+from itertools import accumulate
+from typing import Protocol
 
 import numpy as np
+from numpy.typing import NDArray
 
 from headstart.engine.cache.cells import Cells
 from headstart.sessions.prompt.branches import Tokens
+
+Indices = NDArray[np.int64]
+Floats = NDArray[np.float32]
+
+
+@dataclass(frozen=True)
+class Wanted:
+    """What a pass gives back for each of a span's last `rows` tokens. The kinds can be combined."""
+
+    rows: int = 0
+    top: int = 0
+    """This many of the largest logits."""
+    scores: Tokens = ()
+    """The log-probabilities of these tokens."""
+    logits: bool = False
+    """Whole rows of logits, to sample from."""
+    hidden: int | None = None
+    """The hidden state after this many layers, as in transformers' `hidden_states`: only the last is normalized."""
+
+    @property
+    def logit_rows(self) -> int:
+        return self.rows if self.top or self.scores or self.logits else 0
+
+    @property
+    def hidden_rows(self) -> int:
+        return 0 if self.hidden is None else self.rows
 
 
 @dataclass(frozen=True)
@@ -15,22 +47,38 @@ class Span:
     """Consecutive new tokens of one prompt."""
 
     tokens: Tokens
+    positions: Indices
+    """The position that the model is given for each token. It has no say in what a token attends to."""
     cells: Cells
-    """The cell of every position in the prompt, up to and including these tokens."""
-    logits: int = 0
-    """For how many of the last tokens logits are wanted."""
+    """The cells that the last token attends to, in order. They end with those of these tokens."""
+    wanted: Wanted = Wanted()
+    adapter: str | None = None
+    """The name of the adapter that acts on these tokens, and on no others."""
 
     @property
     def start(self) -> int:
+        """How many cells come before those of these tokens."""
         return len(self.cells) - len(self.tokens)
 
-    @property
-    def positions(self) -> Cells:
-        return np.arange(self.start, len(self.cells))
-
     def part(self, first: int, count: int) -> "Span":
-        tokens = self.tokens[first : first + count]
-        return Span(tokens, self.cells[: self.start + first + len(tokens)])
+        end = min(first + count, len(self.tokens))
+        return Span(self.tokens[first:end], self.positions[first:end], self.cells[: self.start + end])
+
+
+def plain_span(tokens: Tokens, cells: Cells, wanted: Wanted, adapter: str | None = None) -> Span:
+    """Makes a span of an ordinary prompt, whose positions count up from 0."""
+    return Span(tokens, np.arange(len(cells) - len(tokens), len(cells)), cells, wanted, adapter)
+
+
+@dataclass
+class Result:
+    """What one span wanted, in host memory. What it did not want is empty."""
+
+    top_tokens: Indices  # [R, top]
+    top_logits: Floats  # [R, top]
+    scores: Floats  # [R, scores]
+    logits: Floats  # [R, V]
+    hidden: Floats  # [R, H]
 
 
 Groups = Sequence[Sequence[Span]]
@@ -46,18 +94,31 @@ class Interrupted(Exception):
 
 
 class Batch:
+    """The spans of one pass, packed one after the other. A row is a token's place among them."""
+
     def __init__(self, groups: Groups, interrupt: Interrupt | None = None) -> None:
-        self.groups, self.interrupt = groups, Interrupt() if interrupt is None else interrupt
+        self.groups = groups
+        self.interrupt = Interrupt() if interrupt is None else interrupt
         self.spans = spans = [span for group in groups for span in group]
         self.tokens = np.array([token for span in spans for token in span.tokens], np.int64)
-        self.positions = np.concatenate([span.positions for span in spans])
+        self.positions = np.concatenate([span.positions for span in spans], dtype=np.int64)
         self.written = np.concatenate([span.cells[span.start :] for span in spans], dtype=np.int64)
-        ends = np.cumsum([len(span.tokens) for span in spans])
-        self.wanted = np.concatenate([np.arange(end - span.logits, end) for span, end in zip(spans, ends, strict=True)])
+        self.logit_rows = self._last_rows([span.wanted.logit_rows for span in spans])
+        self.hidden_rows = self._last_rows([span.wanted.hidden_rows for span in spans])
+        self.hidden_layers = np.array([s.wanted.hidden for s in spans for _ in range(s.wanted.hidden_rows)], np.int64)
+
+    def _last_rows(self, counts: Sequence[int]) -> Indices:
+        ends = accumulate(len(span.tokens) for span in self.spans)
+        return np.array([row for end, n in zip(ends, counts, strict=True) for row in range(end - n, end)], np.int64)
+
+
+class Decoder(Protocol):
+    def __call__(self, batch: Batch) -> list[Result]:
+        """Writes the batch's keys and values to their cells, and gives a result for each span."""
 
 
 def cut(spans: Sequence[Span], limit: int) -> list[list[Span]]:
-    """The same tokens in the same order, `limit` at a time."""
+    """Cuts spans into tiles of `limit` tokens for attention, in the same order."""
     tiles: list[list[Span]] = []
     room = 0
     for span in spans:

@@ -139,14 +139,14 @@ class Engine:
         interrupt = self._interrupt if idle and self._interruptions < INTERRUPTIONS_IN_A_ROW else None
         started, self._pass_began = time.perf_counter(), time.monotonic()
         try:
-            logits = self.model.runner.run([[piece.span for piece in group] for group in groups], interrupt)
+            results = self.model.runner.run([[piece.span for piece in group] for group in groups], interrupt)
             if idle:
                 self._interruptions = 0
             self._note_speed(pieces, time.perf_counter() - started)
-            for piece, rows in zip(pieces, logits, strict=True):
+            for piece, result in zip(pieces, results, strict=True):
                 piece.node.computed += len(piece.span.tokens)
-                if piece.reader and len(rows):
-                    piece.reader.take(piece.node, rows, self.model.stop_tokens)
+                if piece.reader and piece.span.wanted.rows:
+                    piece.reader.take(piece.node, result, self.model.stop_tokens)
         except Interrupted:
             self._interruptions += 1
         except Exception as error:

@@ -3,8 +3,9 @@
 import math
 from collections.abc import Container
 
-import torch
+import numpy as np
 
+from headstart.engine.batch import Result, Wanted
 from headstart.engine.cache.prefix_tree import Node, PrefixTree
 from headstart.engine.jobs import Job
 from headstart.sessions.chat.sampling import Logits
@@ -15,9 +16,9 @@ SMALLEST_SHARE = 1e-9
 
 
 class Reader:
-    """The stem holds the branch's tokens and grows as text is generated. A choice of several tokens has a limb.
+    """One node holds the branch's tokens, and grows as text is generated. A choice of several tokens has its own.
 
-    The stem may end in a draft, which one pass checks whole.
+    The text may end in a draft, which one pass checks whole.
     """
 
     def __init__(self, job: Job, index: int, tree: PrefixTree, trunk: Node, beside: Node) -> None:
@@ -35,30 +36,35 @@ class Reader:
         self._generated: Tokens = ()
         self._settled = len(branch.tokens)
 
-    def logits_wanted(self, node: Node, count: int) -> int:
-        """Of the next `count` tokens of a node."""
-        return count if node in self._choice_nodes else max(0, min(count, node.computed + count - self._settled + 1))
-
-    def take(self, node: Node, logits: torch.Tensor, stop_tokens: Container[int]) -> None:
-        """Takes the logits of the node's last computed tokens."""
+    def wanted(self, node: Node, count: int) -> Wanted:
+        """Says what a pass over the node's next `count` tokens has to give back."""
         if node in self._choice_nodes:
-            choice = self._branch.choices[number := self._choice_nodes[node]]
-            following = choice[node.computed - len(logits) + 1 : node.computed + 1]
-            self._scores[number] += float(logits.log_softmax(-1)[range(len(logits)), following].sum())
+            choice = self._branch.choices[self._choice_nodes[node]]
+            return Wanted(count, scores=choice[node.computed + 1 : node.computed + count + 1])
+        rows = max(0, min(count, node.computed + count - self._settled + 1))
+        if self._top_logits:
+            return Wanted(rows, logits=True)
+        firsts = tuple(choice[0] for choice in self._branch.choices)
+        return Wanted(rows, TOP_LOGITS, firsts, logits=bool(self._branch.max_tokens))
+
+    def take(self, node: Node, result: Result, stop_tokens: Container[int]) -> None:
+        if node in self._choice_nodes:
+            # Each row has the scores of all the following tokens, and only its own successor's counts.
+            self._scores[self._choice_nodes[node]] += float(result.scores.trace())
         else:
             if not self._top_logits:
-                self._take_first(logits[0])
+                self._take_first(result)
             if self._branch.max_tokens:
-                self._generate(logits.numpy(), stop_tokens)
+                self._generate(result.logits, stop_tokens)
         if all(node.complete for node in self.nodes):
             self._job.finish(self._index, Reading(self._top_logits, self._exclusive_scores(), self._generated))
 
-    def _take_first(self, logits: torch.Tensor) -> None:
-        if not logits.isfinite().all():
+    def _take_first(self, result: Result) -> None:
+        # A NaN sorts above every number, so it is among the top logits.
+        if not (np.isfinite(result.top_logits).all() and np.isfinite(result.scores).all()):
             raise FloatingPointError("the model produced logits that are not finite")
-        top = logits.topk(TOP_LOGITS)
-        self._top_logits = list(zip(top.indices.tolist(), top.values.tolist(), strict=True))
-        self._scores = logits.log_softmax(-1)[[choice[0] for choice in self._branch.choices]].tolist()
+        self._top_logits = list(zip(result.top_tokens[0].tolist(), result.top_logits[0].tolist(), strict=True))
+        self._scores = result.scores[0].tolist()
 
     def _generate(self, rows: Logits, stop_tokens: Container[int]) -> None:
         node, sampler = self._node, self._job.sampler

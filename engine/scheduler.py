@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 
-from headstart.engine.batch import Span
+from headstart.engine.batch import Span, Wanted, plain_span
 from headstart.engine.cache.prefix_tree import Node, PrefixTree
 from headstart.engine.jobs import Job, Priority, Skipped
 from headstart.engine.reader import Reader
@@ -139,8 +139,8 @@ class Scheduler:
                 planned[node] = start + count
                 allowance -= count
                 cells = node.path_cells()[: node.start + start + count]
-                wanted = reader.logits_wanted(node, count) if reader else 0
-                pieces.append(Piece(job, node, reader, Span(node.tokens[start : start + count], cells, wanted)))
+                wanted = reader.wanted(node, count) if reader else Wanted()
+                pieces.append(Piece(job, node, reader, plain_span(node.tokens[start : start + count], cells, wanted)))
         return pieces
 
     def _admit(self, job: Job) -> bool:

@@ -14,10 +14,11 @@ from torch import nn
 
 from headstart.bench.rig import Tables
 from headstart.engine.backends.general import GeneralDecoder
-from headstart.engine.batch import Groups, Span
+from headstart.engine.batch import Groups, Span, Wanted, plain_span
 from headstart.engine.cache.memory import free_dropped_models
 from headstart.engine.model.assembly import assemble
 from headstart.engine.model.loader import best_dtype, quantization
+from headstart.engine.reader import TOP_LOGITS
 from headstart.engine.runner import Runner
 from headstart.infra.gpu import energy_meter
 
@@ -88,7 +89,8 @@ def measure(
 
 def works(context: int) -> dict[str, Groups]:
     def span(start: int, count: int, first_cell: int, logits: int = 1) -> Span:
-        return Span(tuple(range(count)), np.r_[:start, first_cell : first_cell + count], logits)
+        cells = np.r_[:start, first_cell : first_cell + count]
+        return plain_span(tuple(range(count)), cells, Wanted(logits, TOP_LOGITS))
 
     end = context + BAR_AND_SUMMARY
     records = span(context, BAR_AND_SUMMARY, context, logits=0)
@@ -112,7 +114,7 @@ def _measure(
     if not isinstance(runner.decoder, GeneralDecoder):
         runners["graphs"] = runner
     for start in range(0, context, PREFILL):
-        runner.run([[Span(tuple(range(PREFILL)), np.arange(start + PREFILL))]])
+        runner.run([[plain_span(tuple(range(PREFILL)), np.arange(start + PREFILL), Wanted())]])
     rows = []
     for work, groups in works(context).items():
         row: dict[str, Any] = {"work": work, **_median_ms(runners, groups, rounds)}

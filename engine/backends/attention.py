@@ -45,9 +45,9 @@ class Group:
         distances = []
         for span in spans:
             # A key on another path counts as lying in the future.
-            key_positions = np.full(len(cells), len(span.cells), np.int32)
-            key_positions[np.searchsorted(cells, span.cells)] = np.arange(len(span.cells))
-            distances.append(span.positions.astype(np.int32)[:, None] - key_positions)
+            key_places = np.full(len(cells), len(span.cells), np.int32)
+            key_places[np.searchsorted(cells, span.cells)] = np.arange(len(span.cells))
+            distances.append(np.arange(span.start, len(span.cells), dtype=np.int32)[:, None] - key_places)
         self._distance = torch.from_numpy(np.concatenate(distances)).to(device)  # [T, K]
         self.tokens = len(self._distance)
         self._masks: dict[int | None, torch.Tensor] = {}

@@ -10,9 +10,10 @@ from headstart.engine.backends.cpu.decoder import CompiledDecoder
 from headstart.engine.backends.general import GeneralDecoder, probe_layers
 from headstart.engine.backends.gpu.graphs import GraphCapture, graphed
 from headstart.engine.backends.packed_linear import pack_linears
+from headstart.engine.batch import Decoder
 from headstart.engine.cache.pool import KVPool
 from headstart.engine.model import parity
-from headstart.engine.runner import Decoder, Runner
+from headstart.engine.runner import Runner
 from headstart.schemas.errors import UnusableModel
 from headstart.sessions.prompt.branches import Tokens
 

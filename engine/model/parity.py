@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from headstart.engine.batch import Span
+from headstart.engine.batch import Floats, Wanted, plain_span
 from headstart.engine.runner import Runner
 from headstart.schemas.errors import UnusableModel
 from headstart.sessions.prompt.branches import Tokens
@@ -38,22 +38,23 @@ class ParityCheck:
         prompts = self._trunk + self._first, self._trunk + self._second, self._neighbour
         with torch.inference_mode():
             outputs = [network(torch.tensor([ids], device=network.device), use_cache=False) for ids in prompts]
-        self._expected = torch.cat([output.logits[0, -BRANCH:] for output in outputs]).float().cpu()
+        self._expected = torch.cat([output.logits[0, -BRANCH:] for output in outputs]).float().numpy(force=True)
 
     def verify(self, runner: Runner, float32: bool) -> None:
         """Resumes a cached trunk with two branches, beside an unrelated prompt."""
         trunk, first, second, neighbour = np.split(np.arange(CELLS), range(TRUNK, CELLS, BRANCH))
-        runner.run([[Span(self._trunk, trunk)]])
+        runner.run([[plain_span(self._trunk, trunk, Wanted())]])
+        wanted = Wanted(BRANCH, logits=True)
         branches = [
-            Span(self._first, np.concatenate([trunk, first]), BRANCH),
-            Span(self._second, np.concatenate([trunk, second]), BRANCH),
+            plain_span(self._first, np.concatenate([trunk, first]), wanted),
+            plain_span(self._second, np.concatenate([trunk, second]), wanted),
         ]
-        logits = torch.cat(runner.run([branches, [Span(self._neighbour, neighbour, BRANCH)]]))
-        compare(logits, self._expected, float32)
+        results = runner.run([branches, [plain_span(self._neighbour, neighbour, wanted)]])
+        compare(np.concatenate([result.logits for result in results]), self._expected, float32)
 
 
-def compare(logits: torch.Tensor, expected: torch.Tensor, float32: bool) -> None:
-    error = float((logits - expected).abs().max())
+def compare(logits: Floats, expected: Floats, float32: bool) -> None:
+    error = float(np.abs(logits - expected).max())
     tolerance = FLOAT32_TOLERANCE if float32 else NARROW_TOLERANCE_OF_RANGE * float(expected.max() - expected.min())
     if not error <= tolerance:
         raise Mismatch(

@@ -42,7 +42,7 @@ class ResumeOffsets:
             self.placed[partition] = resume
 
     async def take(self, fetched: dict[TopicPartition, tuple[int, int]]) -> dict[TopicPartition, ResumeOffset]:
-        """Takes a fetch's first and last offsets, and gives the resume offsets to store once its records are committed."""
+        """Takes a fetch's first and last offsets, and gives those to store once its records are committed."""
         before = dict(self.placed)
         after = {key: self._resume_at(last + 1, before[key].log) for key, (_, last) in fetched.items()}
         self.placed |= after

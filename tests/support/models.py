@@ -1,14 +1,11 @@
 """Tiny random models, and plain transformers as the reference for their logits."""
 
 import functools
-from itertools import islice
 
-import numpy as np
 import tokenizers
 import torch
 import transformers
 
-from headstart.engine.batch import Span
 from headstart.engine.engine import Engine
 from headstart.engine.jobs import Job, Pin, Priority
 from headstart.engine.model.loader import load_model
@@ -109,31 +106,3 @@ def readings(model):
             job = engine.submit(Job(trunk, branches, Priority.QUERY, Pin("session", 0)))
             for branch, reading in zip(branches, job.readings, strict=True):
                 yield trunk + branch.tokens, reading.result(60)
-
-
-def tangled_passes(seed, vocabulary=300):
-    """Passes over two trees in scattered cells, as (groups, the prompt that ends with each span)."""
-    rng = np.random.default_rng(seed)
-    free = iter(rng.permutation(1000))
-
-    def grow(parent, count, logits=0):
-        tokens = tuple(rng.integers(2, vocabulary, count).tolist())
-        cells = np.array([*(parent[1].cells if parent else ()), *islice(free, count)])
-        return (parent[0] if parent else ()) + tokens, Span(tokens, cells, logits)
-
-    def packed(*groups):
-        return [[span for _, span in group] for group in groups], [ids for group in groups for ids, _ in group]
-
-    first, second = grow(None, rng.integers(1, 150)), grow(None, rng.integers(1, 40))
-    yield packed([first], [second])
-    added = grow(first, rng.integers(1, 20))
-    stems = [grow(added, count, 1) for count in rng.integers(1, 25, 4)]
-    yield packed([added, *stems, grow(stems[1], 3, 3)], [grow(second, 1, 1)])
-    yield packed([grow(stems[0], 1, 1)])
-
-
-def assert_passes_equal_fresh(folder, run, seed):
-    for groups, prompts in tangled_passes(seed):
-        spans = [span for group in groups for span in group]
-        for span, ids, logits in zip(spans, prompts, run(groups), strict=True):
-            torch.testing.assert_close(logits, fresh_logits(folder, ids)[len(ids) - span.logits :], atol=1e-3, rtol=0)

@@ -22,10 +22,11 @@ typedef struct {
 } Network;
 
 typedef struct {
-    int64_t tokens, tile_count, wanted_count, threads;
-    float *hidden, *narrow, *wide, *logits;
+    int64_t tokens, tile_count, wanted_count, tap_count, threads;
+    float *hidden, *narrow, *wide, *logits, *tapped;
     const float *cos, *sin;  // [tokens][HEAD_SIZE]
     const int64_t *written, *wanted;
+    const int64_t *tap_rows, *tap_layers;  // the hidden states that are copied to `tapped`
     const int32_t (*tiles)[4];  // first token, tokens, first key, keys
     const int32_t *cells;
     const uint32_t *seen_by;
@@ -82,6 +83,13 @@ static void attend_tiles(const Network *network, const Layer *layer, const Pass 
         }
 }
 
+static void tap_inputs_of(int layer, const Pass *pass) {
+#pragma omp for nowait
+    for (int64_t tap = 0; tap < pass->tap_count; tap++)
+        if (pass->tap_layers[tap] == layer)
+            memcpy(pass->tapped + tap * HIDDEN, pass->hidden + pass->tap_rows[tap] * STRIDE, sizeof(float[HIDDEN]));
+}
+
 // Past the last layer's keys and values, only the tokens whose logits are wanted matter.
 static void keep_wanted_rows(const Pass *pass) {
 #pragma omp single
@@ -101,6 +109,7 @@ bool forward(const Network *network, const Pass *pass) {
         for (int index = 0; index < LAYERS && !stopped; index++) {
             const Layer *layer = network->layers + index;
             const Matrix *next = index + 1 < LAYERS ? &layer[1].attention_in : &network->head;
+            tap_inputs_of(index, pass);
             normalize_rows(pass, rows, layer->attention_norm);
             multiply(&layer->attention_in, &layer->attention_out, rows, pass->narrow, pass->wide, STRIDE, STORE);
             rotate_and_store(network, layer, pass);

@@ -5,23 +5,26 @@ import math
 from ctypes import Structure, addressof, byref, c_bool, c_int64, c_void_p
 from typing import Any
 
+import numpy as np
 import torch
 
 from headstart.engine.backends.cpu.compiler import NotCompiled, load_library
 from headstart.engine.backends.cpu.suitability import stored_weight
 from headstart.engine.backends.cpu.weights import PackedWeights
+from headstart.engine.backends.results import collect
 from headstart.engine.backends.tiles import MAX_TILE_TOKENS, plan_tiles
-from headstart.engine.batch import Batch, Interrupted
+from headstart.engine.batch import Batch, Interrupted, Result
 from headstart.engine.cache.memory import zeros_on_cpu
 from headstart.engine.cache.pool import KVPool
 
-COUNTS = "tokens", "tile_count", "wanted_count", "threads"
-TABLES = "hidden", "narrow", "wide", "logits", "cos", "sin", "written", "wanted", "tiles", "cells", "seen_by"
+COUNTS = "tokens", "tile_count", "wanted_count", "tap_count", "threads"
+TENSORS = "hidden", "narrow", "wide", "logits", "tapped", "cos", "sin"
+ARRAYS = "written", "wanted", "tap_rows", "tap_layers", "tiles", "cells", "seen_by"
 WIDEST_PANEL = 32
 
 
 class Pass(Structure):
-    _fields_ = (*((name, c_int64) for name in COUNTS), *((name, c_void_p) for name in (*TABLES, "interrupt")))
+    _fields_ = (*((name, c_int64) for name in COUNTS), *((name, c_void_p) for name in (*TENSORS, *ARRAYS, "interrupt")))
 
 
 class CompiledDecoder:
@@ -39,28 +42,36 @@ class CompiledDecoder:
         self._weights = PackedWeights(network, pool, self._lanes)
         self._embedding = stored_weight(network.get_input_embeddings()).clone()
         self._rotary = copy.deepcopy(network.model.rotary_emb)
+        self._layers = sizes["LAYERS"]
         self._vocabulary = network.lm_head.out_features
         self._tables = torch.empty(3, 0, sizes["STRIDE"])
 
     @torch.inference_mode()
-    def __call__(self, batch: Batch) -> torch.Tensor:
-        count, wanted = len(batch.tokens), len(batch.wanted)
+    def __call__(self, batch: Batch) -> list[Result]:
+        count, final = len(batch.tokens), batch.hidden_layers == self._layers
+        wanted = np.union1d(batch.logit_rows, batch.hidden_rows[final])
         if count > self._tables.shape[1]:
             self._tables = zeros_on_cpu((3, count, self._tables.shape[2]), torch.float32)
         hidden, narrow, wide = self._tables
         hidden[:count, : self._embedding.shape[1]] = self._embedding[torch.from_numpy(batch.tokens)]
         cos, sin = (table.contiguous() for table in self._rotary(hidden, torch.from_numpy(batch.positions)[None]))
-        logits = torch.empty(wanted, self._weights.network.head.panels * 2 * self._lanes)
+        logits = torch.empty(len(wanted), self._weights.network.head.panels * 2 * self._lanes)
+        tapped = torch.empty(len(final), self._embedding.shape[1])
         plan = plan_tiles(batch.groups, self._tile_tokens)
         work = Pass(
-            *(count, len(plan.tiles), wanted, torch.get_num_threads()),
-            *(tensor.data_ptr() for tensor in (hidden, narrow, wide, logits, cos, sin)),
-            *(array.ctypes.data for array in (batch.written, batch.wanted, plan.tiles, plan.cells, plan.seen_by)),
+            *(count, len(plan.tiles), len(wanted), len(tapped), torch.get_num_threads()),
+            *(tensor.data_ptr() for tensor in (hidden, narrow, wide, logits, tapped, cos, sin)),
+            *(array.ctypes.data for array in (batch.written, wanted, batch.hidden_rows, batch.hidden_layers)),
+            *(array.ctypes.data for array in (plan.tiles, plan.cells, plan.seen_by)),
             addressof(batch.interrupt),
         )
         if not self._library.forward(byref(self._weights.network), byref(work)):
             raise Interrupted
-        return logits[:, : self._vocabulary]
+        if final.any():
+            # The normalized input of the vocabulary's product is still there.
+            tapped[final] = narrow[wanted.searchsorted(batch.hidden_rows[final]), : tapped.shape[1]]
+            logits = logits[wanted.searchsorted(batch.logit_rows)]
+        return collect(batch, logits[:, : self._vocabulary], tapped)
 
 
 def _sizes(network: Any) -> dict[str, Any]:

@@ -10,8 +10,9 @@ from numpy.typing import NDArray
 from headstart.engine.backends.attention import LayerOptions
 from headstart.engine.backends.general import GeneralDecoder, forward
 from headstart.engine.backends.gpu.fused_attention import TILE_TOKENS, fused_attention
+from headstart.engine.backends.results import collect
 from headstart.engine.backends.tiles import plan_tiles
-from headstart.engine.batch import Batch
+from headstart.engine.batch import Batch, Result
 from headstart.engine.cache.pool import KVPool
 
 MAX_LOGIT_ROWS = 64
@@ -51,7 +52,7 @@ class FusedAttention:
 
 
 class BucketedDecoder:
-    """A pass that fits no bucket takes the general path."""
+    """A pass that fits no bucket, or that wants hidden states, takes the general path."""
 
     def __init__(self, general: GeneralDecoder, sizes: Sequence[int], capture: Capture) -> None:
         self._general, self.sizes = general, sorted(sizes)
@@ -63,28 +64,28 @@ class BucketedDecoder:
         # Largest first, so that the smaller graphs fit into the memory that it took.
         self._replays = {size: capture(partial(self._step, size)) for size in reversed(self.sizes)}
 
-    def __call__(self, batch: Batch) -> torch.Tensor:
+    def __call__(self, batch: Batch) -> list[Result]:
         size = next((size for size in self.sizes if size >= len(batch.tokens)), None)
         plan = plan_tiles(batch.groups, TILE_TOKENS)
-        if size is None or len(batch.wanted) > MAX_LOGIT_ROWS or len(plan.cells) > MAX_PLAN_ENTRIES:
+        too_large = len(batch.logit_rows) > MAX_LOGIT_ROWS or len(plan.cells) > MAX_PLAN_ENTRIES
+        if size is None or too_large or len(batch.hidden_rows):
             return self._general(batch)
         self._tokens.fill(batch.tokens, size)
         self._positions.fill(batch.positions, size)
-        self._wanted.fill(batch.wanted, size)
+        self._wanted.fill(batch.logit_rows, size)
         self._written.fill(batch.written, size)
         self._tiles.fill(plan.tiles, size)
         self._cells.fill(plan.cells, len(plan.cells))
         self._seen_by.fill(plan.seen_by.view(np.int32), len(plan.cells))
-        # At least one row is fetched, because that is the pass's only wait for the device.
-        fetched = self._replays[size]()[: max(1, len(batch.wanted))].to("cpu", torch.float32, copy=True)
-        return fetched[: len(batch.wanted)]
+        return collect(batch, self._replays[size]())
 
     def _step(self, size: int) -> torch.Tensor:
         plan = self._tiles.tensor[:size], self._cells.tensor, self._seen_by.tensor
-        return forward(
+        logits: torch.Tensor = forward(
             self._general.network,
             FusedAttention(self._general.pool, self._written.tensor[:size], plan),
             self._tokens.tensor[:size],
             self._positions.tensor[:size],
             self._wanted.tensor[: min(size, MAX_LOGIT_ROWS)],
-        )
+        ).logits[0]
+        return logits

@@ -7,9 +7,8 @@ import numpy as np
 import torch
 
 from headstart.engine.backends.general import GeneralDecoder
-from headstart.engine.batch import Batch, Span
+from headstart.engine.batch import Batch, Decoder, Wanted, plain_span
 from headstart.engine.model import parity
-from headstart.engine.runner import Decoder
 from headstart.sessions.prompt.branches import Tokens
 
 if TYPE_CHECKING:
@@ -52,7 +51,7 @@ def graphed(general: GeneralDecoder, sample: Tokens, max_context: int, capture: 
         for smaller in [0, *decoder.sizes[:-1]]:
             batch = _trial(sample, smaller + 1)
             # The graph goes first, or it could pass on keys that the general path had left in the pool.
-            parity.compare(decoder(batch), general(batch), general.network.dtype == torch.float32)
+            parity.compare(decoder(batch)[0].logits, general(batch)[0].logits, general.network.dtype == torch.float32)
     except Exception as error:
         log.warning("CUDA graphs are off, and passes will be slower: %s", error)
         return general
@@ -62,4 +61,4 @@ def graphed(general: GeneralDecoder, sample: Tokens, max_context: int, capture: 
 def _trial(sample: Tokens, length: int) -> Batch:
     """Each length has other tokens, so that no trial finds its keys left by the one before."""
     tokens = tuple(sample[(length + position) % len(sample)] for position in range(length))
-    return Batch([[Span(tokens, np.arange(length), min(length, 4))]])
+    return Batch([[plain_span(tokens, np.arange(length), Wanted(min(length, 4), logits=True))]])

@@ -48,7 +48,7 @@ class Conversations:
         return conversation in self._held
 
     def find(self, conversation_id: str | None, prompt: Tokens) -> Conversation:
-        """With no id, the conversation is the one that the prompt continues. A wrong guess can cost time, never change a token."""
+        """With no id, it finds the one that the prompt continues. A wrong guess costs time, and changes no token."""
         candidates = (
             each
             for each in self._held

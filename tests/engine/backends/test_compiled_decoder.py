@@ -8,7 +8,8 @@ import torch
 from headstart.engine.backends.cpu import compiler
 from headstart.engine.backends.cpu.decoder import CompiledDecoder
 from headstart.engine.backends.general import GeneralDecoder
-from tests.support.models import assert_passes_equal_fresh, load, save_tiny_model
+from tests.engine.backends.contract import assert_keeps_the_contract
+from tests.support.models import load, save_tiny_model
 from tests.support.servers import require
 
 # No size is a multiple of a vector, and three heads share each key head.
@@ -32,7 +33,7 @@ def check(folder, kind, seeds=range(3)):
     runner = load(folder).runner
     assert type(runner.decoder) is kind
     for seed in seeds:
-        assert_passes_equal_fresh(folder, runner.run, seed)
+        assert_keeps_the_contract(folder, runner, seed)
 
 
 @pytest.mark.parametrize(

@@ -10,9 +10,10 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from headstart.engine.backends.gpu import graphs
-from headstart.engine.batch import Span
+from headstart.engine.batch import Wanted, plain_span
 from headstart.engine.runner import Runner
-from tests.support.models import assert_passes_equal_fresh, load, save_tiny_model
+from tests.engine.backends.contract import assert_keeps_the_contract
+from tests.support.models import load, save_tiny_model
 
 buckets = pytest.importorskip("headstart.engine.backends.gpu.buckets", reason="needs Triton", exc_type=ImportError)
 SAMPLE = tuple(range(10, 40))
@@ -46,19 +47,25 @@ def test_padded_passes_equal_a_fresh_pass(tmp_path, general_of, monkeypatch, arc
     folder = save_tiny_model(tmp_path, architecture, **settings)
     general = general_of(folder)
     decoder = buckets.BucketedDecoder(general, [2, 128, 192], capture())
-    monkeypatch.setattr(type(general), "__call__", lambda *_: pytest.fail("the pass fitted no bucket"))
-    assert_passes_equal_fresh(folder, Runner(decoder, general.pool).run, seed=1)
+    call = type(general).__call__
+
+    def only_for_hidden_states(general, batch):
+        assert len(batch.hidden_rows), "the pass fitted no bucket"
+        return call(general, batch)
+
+    monkeypatch.setattr(type(general), "__call__", only_for_hidden_states)
+    assert_keeps_the_contract(folder, Runner(decoder, general.pool), seed=1)
 
 
 def test_padding_writes_to_no_cell_of_the_budget(general):
     runner = Runner(buckets.BucketedDecoder(general, [16], capture()), general.pool)
-    runner.run([[Span((5, 6, 7), np.array([9, 4, 30]), 1)]])
+    runner.run([[plain_span((5, 6, 7), np.array([9, 4, 30]), Wanted(1, top=1))]])
     written = general.pool.keys[0][0, : general.pool.cells].any(dim=-1).nonzero().flatten()
     assert written.tolist() == [4, 9, 30]
 
 
 def test_a_pass_that_fits_no_bucket_takes_the_general_path(general, tiny):
-    assert_passes_equal_fresh(tiny, Runner(buckets.BucketedDecoder(general, [2], capture()), general.pool).run, 0)
+    assert_keeps_the_contract(tiny, Runner(buckets.BucketedDecoder(general, [2], capture()), general.pool), 0)
 
 
 class Recorder(TorchDispatchMode):
@@ -85,8 +92,9 @@ def test_a_bucket_always_runs_the_same_operations_and_none_waits_for_the_device(
         return replay
 
     runner = Runner(buckets.BucketedDecoder(general, [32], recording), general.pool)
-    runner.run([[Span(SAMPLE, np.arange(30))]])
-    runner.run([[Span((1, 2), np.arange(32), 2)], [Span((3,), np.array([50]), 1)]])
+    runner.run([[plain_span(SAMPLE, np.arange(30), Wanted())]])
+    top = Wanted(1, top=1)
+    runner.run([[plain_span((1, 2), np.arange(32), top)], [plain_span((3,), np.array([50]), top)]])
     assert recorded[0] == recorded[1]
     names = {name.removeprefix("aten::") for name, _ in recorded[0]}
     assert "index_copy_" in names
