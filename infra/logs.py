@@ -23,6 +23,7 @@ class Formatter(logging.Formatter):
         if self._json:
             entry = {"time": time, "level": record.levelname.lower(), "logger": record.name, "message": message}
             entry |= {name: getattr(record, name) for name in ("tenant", "session") if hasattr(record, name)}
+            # Unlike orjson, this escapes every character that could end a line, and takes half of a surrogate pair.
             return json.dumps(entry | ({"exception": trace} if trace else {}))
         # Indented, so that no line of it can pass for an entry.
         lines = [f"{time} {record.levelname} {message}", *(f"  {line}" for line in (trace or "").split("\n") if line)]

@@ -5,6 +5,8 @@ import tomllib
 from pathlib import Path
 from typing import Any
 
+import orjson
+
 from headstart.schemas.base import validated
 from headstart.schemas.config import Config
 from headstart.schemas.errors import InvalidInput
@@ -21,7 +23,7 @@ def read_settings(path: Path) -> Any:
     try:
         if "\ufffd" in text:
             raise ValueError("save it as UTF-8")
-        return tomllib.loads(text) if toml else json.loads(text)
+        return tomllib.loads(text) if toml else orjson.loads(text)
     except ValueError as error:
         raise InvalidInput(f"{path} is not valid {'TOML' if toml else 'JSON'}: {error}") from None
 

@@ -1,6 +1,5 @@
 """Plays an agent's trace against one engine, and times each turn's first token."""
 
-import json
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -8,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import httpx2
+import orjson
 
 from headstart.bench.speed.agent_traces import TOOLS, Trace
 from headstart.local.stopwatch import milliseconds_since
@@ -47,14 +47,14 @@ class Streamed:
 
 
 def stream(http: httpx2.Client, path: str, request: Request) -> Streamed:
-    body = json.dumps(request | {"temperature": 0, "stream": True, "stream_options": {"include_usage": True}})
+    body = orjson.dumps(request | {"temperature": 0, "stream": True, "stream_options": {"include_usage": True}})
     started, first, chunks = time.perf_counter(), None, []
     with http.stream("POST", path, content=body, headers={"Content-Type": "application/json"}) as response:
         if not response.is_success:
             raise Unavailable(f"{response.url} replied {response.status_code}: {response.read().decode()[:300]}")
         for event in httpx2.EventSource(response):
             first = first or milliseconds_since(started)
-            chunks += [json.loads(event.data)] if event.data != "[DONE]" else []
+            chunks += [orjson.loads(event.data)] if event.data != "[DONE]" else []
     return Streamed(first or 0, milliseconds_since(started), chunks)
 
 

@@ -1,11 +1,12 @@
 """Ten times the queries that the engine can answer, and then a thousand connections, beside the fast path."""
 
 import asyncio
-import json
 import time
 from collections.abc import Callable
 from itertools import count
 from urllib.parse import urlsplit
+
+import orjson
 
 from headstart.bench.rig import Rig, Tables
 from headstart.bench.workload import profile_of
@@ -29,7 +30,7 @@ class _Crowd:
 
     async def ask(self, name: str, query: object, own: Connection | None = None) -> None:
         reader, sampler = connection = own or (self._idle.pop() if self._idle else await self.connect())
-        body, started = json.dumps(query), time.perf_counter()
+        body, started = orjson.dumps(query).decode(), time.perf_counter()
         head = f"POST /v1/sessions/{SESSION}/query HTTP/1.1\r\nHost: localhost\r\nContent-Length: {len(body)}"
         sampler.write(f"{head}\r\n\r\n{body}".encode())
         reply = await reader.readuntil(b"\r\n\r\n")

@@ -1,6 +1,5 @@
 """Other engines, given the very token ids that headstart's model sees."""
 
-import json
 import time
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -9,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any, Protocol
 
 import httpx2
+import orjson
 
 from headstart.local.stopwatch import Stopwatch, milliseconds_since
 from headstart.schemas.errors import Unavailable
@@ -61,10 +61,10 @@ class ServerPeer:
 
     def _complete(self, stopwatch: Stopwatch, prompt: list[int], max_tokens: int) -> PeerReply:
         request = {"model": self._model, "prompt": prompt, "max_tokens": max_tokens, "temperature": 0}
-        status, content, milliseconds = stopwatch.post("/v1/completions", json.dumps(request).encode())
+        status, content, milliseconds = stopwatch.post("/v1/completions", orjson.dumps(request))
         if status != httpx2.codes.OK:
             raise Unavailable(f"the peer at {self._url} replied {status}: {content.decode(errors='replace')[:300]}")
-        reply = json.loads(content)
+        reply = orjson.loads(content)
         return PeerReply(reply["choices"][0]["text"], reply["usage"]["completion_tokens"], milliseconds)
 
 

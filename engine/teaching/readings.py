@@ -1,10 +1,11 @@
 """Runs the model over many windows of history. Readings are saved as they come, so a long run can resume."""
 
-import json
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import astuple
 from pathlib import Path
+
+import orjson
 
 from headstart.engine.engine import Engine
 from headstart.engine.jobs import Job, Priority
@@ -23,12 +24,12 @@ def read_all(
     keys = [digest(trunk, [astuple(branch) for branch in branches]) for trunk, branches in prompts]
     unread = {key: prompt for key, prompt in zip(keys, prompts, strict=True) if key not in known}
     jobs = {key: engine.submit(Job(*prompt, Priority.QUERY)) for key, prompt in unread.items()}
-    with path.open("a") as saved:
+    with path.open("ab") as saved:
         for key in keys:
             if key not in known:
                 known[key] = [reading.result() for reading in jobs[key].readings]
                 # The line break comes first, in case the last run was killed in the middle of a line.
-                saved.write("\n" + json.dumps([key, [astuple(reading) for reading in known[key]]]))
+                saved.write(b"\n" + orjson.dumps([key, [astuple(reading) for reading in known[key]]]))
                 saved.flush()
             on_read()
     return [known[key] for key in keys]
@@ -38,7 +39,7 @@ def _load(path: Path) -> dict[str, list[Reading]]:
     known = {}
     for line in path.read_bytes().splitlines() if path.exists() else []:
         with suppress(ValueError, TypeError):
-            key, readings = json.loads(line)
+            key, readings = orjson.loads(line)
             known[key] = [
                 Reading([(token, logit) for token, logit in top], tuple(scores), tuple(generated))
                 for top, scores, generated in readings

@@ -1,7 +1,5 @@
 """`bench`: the group, and its commands about the quality of answers."""
 
-import json
-from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -9,7 +7,7 @@ import click
 
 from headstart.cli import bench_speed, options
 from headstart.cli.calibrate import RISK
-from headstart.cli.display import note, progress, table
+from headstart.cli.display import note, print_json, progress, table
 from headstart.cli.options import option
 from headstart.infra.settings import ModelSettings
 
@@ -95,7 +93,7 @@ def quality(
             news_rows += headline_task.evaluate(engine, with_news, profile, data_dir, advance) if with_news else []
         del engine
     if as_json:
-        click.echo(json.dumps([*map(asdict, rows), *map(asdict, news_rows)]))
+        print_json([*rows, *news_rows])
         return
     if rows:
         _print_quality(rows)
@@ -150,7 +148,7 @@ def audit(risk: float, runs: int, audits: int, as_json: bool) -> None:
     with progress("Simulating", len(STATIONARY + DRIFTS), "scenarios") as advance:
         scenarios = simulate(risk, runs, audits, advance)
     if as_json:
-        click.echo(json.dumps([asdict(scenario) for scenario in scenarios]))
+        print_json(scenarios)
         return
     rows = [
         (

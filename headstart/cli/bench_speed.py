@@ -1,10 +1,9 @@
 """`bench`'s commands about speed. docs/speed.md has the method."""
 
-import json
 import math
 import tempfile
 from contextlib import AbstractContextManager, ExitStack, closing
-from dataclasses import asdict, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -12,7 +11,7 @@ import click
 
 from headstart.cli import options
 from headstart.cli.demo import CALIBRATION_WINDOWS, RISK
-from headstart.cli.display import note, progress, table
+from headstart.cli.display import note, print_json, progress, table
 from headstart.cli.options import option
 from headstart.infra.settings import ModelSettings
 from headstart.schemas.errors import Unavailable
@@ -30,7 +29,7 @@ common = options.together(options.model, options.as_json)
 
 def show(tables: "Tables", as_json: bool) -> None:
     if as_json:
-        click.echo(json.dumps(tables))
+        print_json(tables)
         return
     for title, rows in tables.items():
         click.echo(f"\n{title}")
@@ -89,7 +88,7 @@ def latency(
         with progress("Timing", rounds, "rounds") as advance:
             report = measure(options.Server(url, api_key).connect(), window, rounds, advance)
     if as_json:
-        click.echo(json.dumps(asdict(report)))
+        print_json(report)
         return
     rows = [(name, path.samples, f"{path.p50_ms:.2f}", f"{path.p99_ms:.2f}") for name, path in report.paths.items()]
     table(("path", "samples", "p50 ms", "p99 ms"), rows)

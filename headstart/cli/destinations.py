@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Protocol
 
-from pydantic_core import to_json
+import orjson
 
 from headstart.client import Client
 from headstart.client.asynchronous import POLL_SECONDS
@@ -105,4 +105,4 @@ class ToTopic:
 
 
 def _messages(batch: Sequence[Addressed]) -> list[KafkaMessage]:
-    return [KafkaMessage(symbol.encode(), to_json(record)) for symbol, record in batch]
+    return [KafkaMessage(symbol.encode(), orjson.dumps(record)) for symbol, record in batch]

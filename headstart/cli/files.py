@@ -26,14 +26,14 @@ INTERRUPTED = 130
 @options.hints
 def read(files: tuple[Path, ...], hints: "Hints") -> None:
     """Print the records in files as JSON lines, oldest first. FILE can be - for stdin."""
-    from pydantic_core import to_json
+    import orjson
 
     from headstart.ingest.files.reader import read_files
     from headstart.ingest.replay import BATCH
 
     table, _ = read_files(files, hints, note)
     for start in range(0, len(table), BATCH):
-        click.echo(b"\n".join(map(to_json, table.records(start, start + BATCH))))
+        click.echo(b"\n".join(map(orjson.dumps, table.records(start, start + BATCH))))
 
 
 def _speed(_context: click.Context, _option: click.Parameter, value: str) -> float | None:

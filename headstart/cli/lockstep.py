@@ -8,7 +8,7 @@ from contextlib import suppress
 from itertools import zip_longest
 from typing import IO
 
-from pydantic_core import to_json
+import orjson
 
 from headstart.cli.destinations import Destination
 from headstart.client import Client
@@ -41,7 +41,7 @@ class AnswerFile:
 def _cell(value: object) -> object:
     """A spreadsheet would run text that starts like a formula."""
     if isinstance(value, dict):
-        return to_json(value).decode()
+        return orjson.dumps(value).decode()
     return f"'{value}" if isinstance(value, str) and value.startswith(FORMULA_STARTS) else value
 
 

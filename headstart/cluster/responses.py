@@ -2,10 +2,11 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
+import orjson
 from fastapi import Request, Response
-from fastapi.responses import StreamingResponse
+from fastapi.sse import EventSourceResponse, format_sse_event
 from pydantic import BaseModel
 
 from headstart.infra.background import abandon
@@ -22,30 +23,31 @@ class Framing(Generic[P, R]):
     def whole(self, result: R) -> Response:
         return json_response(result)
 
-    def piece(self, piece: P) -> str:
+    def piece(self, piece: P) -> bytes:
         assert isinstance(piece, BaseModel)
         return server_sent("piece", piece)
 
-    def end(self, result: R) -> str:
+    def end(self, result: R) -> bytes:
         return server_sent("result", result)
 
-    def error(self, error: HeadstartError) -> str:
+    def error(self, error: HeadstartError) -> bytes:
         return server_sent("error", error.reply())
 
 
 class AnswerFraming(Framing[str, Answer]):
     _sent = 0
 
-    def piece(self, piece: str) -> str:
+    def piece(self, piece: str) -> bytes:
         self._sent += len(piece)
         return server_sent("text", TextPiece(text=piece))
 
-    def end(self, result: Answer) -> str:
-        return (self.piece(unsent) if (unsent := result.answer[self._sent :]) else "") + server_sent("answer", result)
+    def end(self, result: Answer) -> bytes:
+        return (self.piece(unsent) if (unsent := result.answer[self._sent :]) else b"") + server_sent("answer", result)
 
 
-def json_response(model: BaseModel, status: int = 200) -> Response:
-    return Response(model.model_dump_json(), status, media_type="application/json")
+def json_response(body: BaseModel | dict[str, Any], status: int = 200) -> Response:
+    content = body.model_dump_json() if isinstance(body, BaseModel) else orjson.dumps(body)
+    return Response(content, status, media_type="application/json")
 
 
 async def respond(
@@ -70,7 +72,7 @@ async def respond(
         if not stream:
             return framing.whole(result)
 
-    async def rest(piece: P | None) -> AsyncIterator[str]:
+    async def rest(piece: P | None) -> AsyncIterator[bytes]:
         try:
             while piece is not None:
                 yield framing.piece(piece)
@@ -85,11 +87,10 @@ async def respond(
     return event_stream(rest(first))
 
 
-def event_stream(chunks: AsyncIterator[str]) -> Response:
+def event_stream(chunks: AsyncIterator[bytes]) -> Response:
     # The second header keeps nginx from holding events back.
-    headers = {"Cache-Control": "no-cache", "X-Accel-Buffering": "no"}
-    return StreamingResponse(chunks, media_type="text/event-stream", headers=headers)
+    return EventSourceResponse(chunks, headers={"Cache-Control": "no-cache", "X-Accel-Buffering": "no"})
 
 
-def server_sent(name: str, data: BaseModel, number: int | None = None) -> str:
-    return ("" if number is None else f"id: {number}\n") + f"event: {name}\ndata: {data.model_dump_json()}\n\n"
+def server_sent(name: str, data: BaseModel, number: int | None = None) -> bytes:
+    return format_sse_event(event=name, data_str=data.model_dump_json(), id=None if number is None else str(number))

@@ -5,14 +5,13 @@ from collections.abc import Iterable, Iterator
 from itertools import chain, islice
 from typing import IO, Any
 
-from pydantic_core import from_json
-
 from headstart.ingest.files import delimited, headers
 from headstart.ingest.files.archives import MAX_DOCUMENT_BYTES
 from headstart.ingest.files.context import FileContext
 from headstart.ingest.files.headerless import is_time
 from headstart.ingest.files.raw_columns import ROWS_AT_ONCE, RawColumns
 from headstart.ingest.files.table import SYMBOL_SEPARATOR
+from headstart.ingest.json_text import parse_json
 from headstart.ingest.vendors import Fields, Passed, translate
 
 OWN_TRADE = {"symbol", "time", "price", "size", "id"}
@@ -55,7 +54,7 @@ def _items(text: IO[str], context: FileContext) -> Iterator[Item]:
     lines = ((number, line) for number, line in enumerate(text, 1) if line.strip())
     head = list(islice(lines, 2))
     try:
-        from_json(head[0][1])
+        parse_json(head[0][1].encode())
     except ValueError:
         text.seek(0)
         if len(document := text.read(MAX_DOCUMENT_BYTES + 1)) > MAX_DOCUMENT_BYTES:
@@ -72,7 +71,7 @@ def _items(text: IO[str], context: FileContext) -> Iterator[Item]:
 
 def _parsed(content: str, context: FileContext, line: int | None) -> Any:
     try:
-        return from_json(content)
+        return parse_json(content.encode())
     except ValueError as error:
         raise context.refusal(f"not valid JSON: {error}", line) from None
 

@@ -4,8 +4,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import Any
 
-from pydantic_core import from_json
-
+from headstart.ingest.json_text import parse_json
 from headstart.ingest.vendors import CONTROL, Passed, translate
 from headstart.schemas.base import check_name, validated
 from headstart.schemas.errors import InvalidInput
@@ -19,7 +18,7 @@ Addressed = tuple[Sequence[str], Record]
 def decode(key: bytes | None, value: bytes, mapping: FieldMapping | None = None) -> tuple[list[Addressed], list[str]]:
     """The records, and what was wrong with the others. One bad record spoils no other."""
     try:
-        parsed = from_json(value)
+        parsed = parse_json(value)
     except ValueError as error:
         return [], [f"not valid JSON: {error}"]
     records, problems = [], []

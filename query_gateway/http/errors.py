@@ -5,7 +5,6 @@ from http import HTTPStatus
 
 from fastapi import Request, Response
 from fastapi.exceptions import RequestValidationError
-from fastapi.responses import JSONResponse
 from starlette.exceptions import HTTPException
 
 from headstart.cluster.responses import json_response
@@ -29,7 +28,7 @@ def openai_error(error: HeadstartError) -> dict[str, object]:
 
 def error_response(error: HeadstartError, raw_path: bytes) -> Response:
     if raw_path.startswith(OPENAI_PATHS):
-        response: Response = JSONResponse(openai_error(error), 400 if error.status == 422 else error.status)
+        response = json_response(openai_error(error), 400 if error.status == 422 else error.status)
     else:
         response = json_response(error.reply(), error.status)
     metrics.REFUSALS.labels(error.code).inc()

@@ -1,16 +1,16 @@
 """The routes of OpenAI's protocol."""
 
-import json
 import time
 import uuid
 from functools import partial
 from typing import Annotated, Any
 from urllib.parse import unquote_to_bytes
 
+import orjson
 from fastapi import APIRouter, Header, Request, Response
-from fastapi.responses import JSONResponse
+from fastapi.sse import format_sse_event
 
-from headstart.cluster.responses import Framing, respond
+from headstart.cluster.responses import Framing, json_response, respond
 from headstart.infra.store.base import Store
 from headstart.query_gateway.http.errors import openai_error
 from headstart.schemas.base import check_name
@@ -73,18 +73,16 @@ class _ChatFraming(Framing[Delta, ChatResult]):
             result.logprobs, result.finish_reason, message=message | ({"tool_calls": calls} if calls else {})
         )
         body = {"object": "chat.completion", "model": result.model, "choices": [choice]}
-        return JSONResponse(self._head | body | {"usage": result.usage.model_dump()} | _window(result))
+        return json_response(self._head | body | {"usage": result.usage.model_dump()} | _window(result))
 
-    def piece(self, piece: Delta) -> str:
+    def piece(self, piece: Delta) -> bytes:
         delta = {"content": piece.text} | ({} if self._begun else {"role": "assistant"})
-        self._begun, self._characters, self._tokens = (
-            True,
-            self._characters + len(piece.text),
-            self._tokens + len(piece.logprobs),
-        )
+        self._begun = True
+        self._characters += len(piece.text)
+        self._tokens += len(piece.logprobs)
         return self._chunk(piece.model, [self._choice(piece.logprobs, delta=delta)])
 
-    def end(self, result: ChatResult) -> str:
+    def end(self, result: ChatResult) -> bytes:
         chunk, chunks = partial(self._chunk, result.model), []
         rest = Delta(model=result.model, text=result.text[self._characters :], logprobs=result.logprobs[self._tokens :])
         if rest.text or rest.logprobs or not self._begun:
@@ -94,19 +92,23 @@ class _ChatFraming(Framing[Delta, ChatResult]):
         chunks.append(chunk([self._choice([], result.finish_reason, delta={})], **_window(result)))
         if self._request.stream_options.include_usage:
             chunks.append(chunk([], usage=result.usage.model_dump()))
-        return "".join([*chunks, "data: [DONE]\n\n"])
+        return b"".join([*chunks, format_sse_event(data_str="[DONE]")])
 
-    def error(self, error: HeadstartError) -> str:
-        return f"data: {json.dumps(openai_error(error))}\n\n"
+    def error(self, error: HeadstartError) -> bytes:
+        return _data(openai_error(error))
 
     def _choice(self, logprobs: list[TokenLogprob], finish_reason: str | None = None, **said: Any) -> dict[str, Any]:
         shown = self._request.logprobs and (logprobs or "message" in said)
         content = {"content": [each.model_dump() for each in logprobs], "refusal": None} if shown else None
         return {"index": 0, **said, "logprobs": content, "finish_reason": finish_reason}
 
-    def _chunk(self, model: str, choices: list[dict[str, Any]], **more: Any) -> str:
+    def _chunk(self, model: str, choices: list[dict[str, Any]], **more: Any) -> bytes:
         body = {"object": "chat.completion.chunk", "model": model, "choices": choices}
-        return f"data: {json.dumps(self._head | body | more)}\n\n"
+        return _data(self._head | body | more)
+
+
+def _data(body: dict[str, Any]) -> bytes:
+    return format_sse_event(data_str=orjson.dumps(body).decode())
 
 
 def _window(result: ChatResult) -> dict[str, Any]:

@@ -6,6 +6,7 @@ from collections.abc import AsyncIterator
 from typing import Annotated
 
 from fastapi import APIRouter, Header, Query, Request, Response
+from fastapi.sse import format_sse_event
 
 from headstart.cluster.responses import event_stream, server_sent
 from headstart.infra.ready_answers import named_answers
@@ -60,15 +61,15 @@ def event_routes(store: Store, hub: EventHub, usage: UsageLog) -> APIRouter:
         await hub.catch_up()
         await usage.watch(session_ids, listening=True)
 
-        async def current_answers(number: int) -> AsyncIterator[str]:
+        async def current_answers(number: int) -> AsyncIterator[bytes]:
             for snapshot in await snapshots(session_ids):
                 for answer in named_answers(snapshot):
                     if event := event_filter.see(AnswerEvent(**dict(answer))):
                         yield server_sent(event.kind, event)
             # Only now may a listener that reconnects take up from here.
-            yield f"id: {number}\n\n"
+            yield format_sse_event(id=str(number))
 
-        async def follow(cursor: int | None) -> AsyncIterator[str]:
+        async def follow(cursor: int | None) -> AsyncIterator[bytes]:
             heartbeat = time.monotonic() + HEARTBEAT_SECONDS
             while not hub.closed:
                 entries, missed = ([], False) if cursor is None else hub.after(cursor)
@@ -85,10 +86,10 @@ def event_routes(store: Store, hub: EventHub, usage: UsageLog) -> APIRouter:
                 if time.monotonic() >= heartbeat:
                     heartbeat = time.monotonic() + HEARTBEAT_SECONDS
                     await usage.watch(session_ids, listening=True)
-                    yield f"id: {cursor}\n\n"
+                    yield format_sse_event(id=str(cursor))
                 await hub.wait(cursor, heartbeat - time.monotonic())
 
-        async def until_unavailable() -> AsyncIterator[str]:
+        async def until_unavailable() -> AsyncIterator[bytes]:
             try:
                 async for chunk in follow(last_event_id):
                     yield chunk

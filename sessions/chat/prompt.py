@@ -1,6 +1,7 @@
 """The prompt of a chat, and of the turn after it, both derived from the model's own chat template.
 
 A template that knows no tools, or writes calls in a form that we cannot read, gets them as plain turns.
+JSON in a prompt is the standard library's, whose spacing is what templates write and models have learnt.
 """
 
 import json

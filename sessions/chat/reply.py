@@ -10,6 +10,8 @@ PART_OF_A_CHARACTER = "\ufffd"
 
 
 class Detokenizer:
+    """`tokenizers.DecodeStream` would raise at a stray byte in a vocabulary with byte fallback, and has no `rest`."""
+
     def __init__(self, decode: Callable[[Sequence[int]], str]) -> None:
         self._decode = decode
         self._before: Tokens = ()

@@ -122,3 +122,20 @@ def test_one_bad_record_in_a_message_spoils_no_other():
 def test_a_bad_message_is_a_problem_and_never_an_exception(key, value):
     records, problems = decode(key, value)
     assert (records, len(problems)) == ([], 1)
+
+
+def test_nan_in_a_field_that_is_ignored_spoils_no_record():
+    assert decoded({"symbol": "X", "time": AT, "close": 2, "vwap": float("nan")}) == (
+        [("X", Bar(time=AT, close=2))],
+        [],
+    )
+
+
+def test_a_trade_id_past_64_bits_keeps_every_digit():
+    ((_, trade),), _ = decoded({"symbol": "X", "time": AT, "price": 1.5, "id": 2**70 + 1})
+    assert trade.id == str(2**70 + 1)
+
+
+def test_a_time_nested_too_deep_to_print_is_a_bad_record():
+    records, (problem,) = decode(b"X", b'{"close": 1, "time": %s}' % (b"[" * 1020 + b"]" * 1020))
+    assert (records, problem[:14]) == ([], "not valid JSON")

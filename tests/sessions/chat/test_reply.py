@@ -1,6 +1,7 @@
 import json
 
 import pytest
+import tokenizers
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -74,3 +75,10 @@ def test_a_character_of_several_tokens_comes_out_whole():
     detokenizer = Detokenizer(lambda tokens: bytes(tokens).decode(errors="replace"))
     assert [detokenizer.add(byte) for byte in "a€b".encode() + b"\xe2"] == ["a", "", "", "€", "b", ""]
     assert detokenizer.rest() == "\ufffd"
+
+
+def test_a_stray_byte_under_byte_fallback_does_not_end_the_reply():
+    pieces = ["<0x2F>", "<0xDE>", "a", "b"]
+    decoder = tokenizers.decoders.ByteFallback()
+    detokenizer = Detokenizer(lambda tokens: decoder.decode([pieces[token] for token in tokens]))
+    assert [detokenizer.add(token) for token in range(4)] == ["/", "", "\ufffda", "b"]
