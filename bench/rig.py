@@ -86,7 +86,7 @@ class Rig:
         self._walks: dict[str, Iterator[Bar]] = {}
 
     def create(self, session: str, profile: Profile, standing: int = 0) -> None:
-        """With a full window, and its answers ready."""
+        """Makes a session with a full window, and waits for its answers."""
         self.client.put_session(session, profile)
         for number, query in enumerate(STANDING[:standing]):
             self.client.put_standing(session, f"q{number}", **dict(query))

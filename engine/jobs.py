@@ -22,7 +22,7 @@ class Skipped(Exception):
 
 @dataclass(frozen=True)
 class Pin:
-    """Keeps a job's trunk in the pool after the job, in place of an older version's under the same key."""
+    """Holds a job's trunk in the pool after the job, in place of an older version's under the same key."""
 
     key: Hashable
     version: int = 0
@@ -39,7 +39,7 @@ class Job:
     priority: Priority
     pin: Pin | None = None
     namespace: str = ""
-    """It shares cells only with jobs of the same one."""
+    """Only jobs of one namespace share cells."""
     sampler: Sampler = field(default_factory=Sampler)
     """Chooses the tokens of free text, on the engine's thread."""
     cached: int | None = None
@@ -59,7 +59,7 @@ class Job:
         return sum(branch.cells for branch in self.branches)
 
     def cancel(self) -> None:
-        """From any thread. The job's cells are freed before the next pass."""
+        """Any thread may call this. The job's cells are freed before the next pass."""
         self.cancelled = True
         for reading in self.readings:
             reading.cancel()

@@ -14,7 +14,7 @@ class ConfigApplier:
         self._generation: int | None = None
 
     async def apply(self) -> None:
-        """At the start, and again if the store has lost writes."""
+        """Applies the config at the start, and again if the store has lost writes."""
         config, store = self._config, self._workers.store
         if (generation := store.generation) == self._generation:
             return

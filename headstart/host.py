@@ -35,7 +35,7 @@ class Host:
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[Self]:
-        """It withdraws before it lets its sessions go, so that none is sent back to it."""
+        """The worker withdraws before it lets its sessions go, so that none is sent back to it."""
         async with self._stack, AsyncExitStack() as stack:
             stack.push_async_callback(self._withdraw)
             await self._heartbeat()
@@ -51,7 +51,7 @@ class Host:
                 self._local.host = None
 
     async def hand_over(self) -> None:
-        """Before a drain, during which no new request can reach us. Work that has begun on a version still finishes."""
+        """Gives the sessions away before a drain, when no request can reach us. Work under way still finishes."""
         self._leaving = True
         with suppress(HeadstartError):
             await self._heartbeat()

@@ -20,7 +20,7 @@ class Broker:
     password: str | None = field(default=None, repr=False)
 
     def client_options(self) -> dict[str, Any]:
-        """For any of aiokafka's clients."""
+        """Gives the options for any of aiokafka's clients."""
         tls, sasl = bool(self.tls or self.ca or self.cert), bool(self.sasl or self.user or self.password)
         if sasl and not (self.user and self.password):
             raise InvalidInput("SASL needs --kafka-user, and a password in HEADSTART_KAFKA_PASSWORD")

@@ -44,7 +44,7 @@ async def save_to_store(calibration: Calibration, store: Store) -> None:
 
 
 async def find(trend_keys: Iterable[str], data_dir: Path, store: Store) -> dict[str, Trust]:
-    """For each key, the calibrations of its trend and of its choice questions. Of two copies, the newer."""
+    """Finds the calibrations of each key's trend and choice questions. Of two copies, the newer counts."""
     copies = [_parse(row.encode(), f"{key} in the store") for key, row in (await store.root.table(TABLE)).items()]
     copies += [_parse(_read(path), str(path)) for path in folder(data_dir).glob("*.json")]
     newest = {copy.key: copy for copy in sorted(filter(None, copies), key=lambda copy: copy.created)}

@@ -17,7 +17,7 @@ OnHit = Callable[[str, int, str], object]
 
 
 async def ready_answer(store: Store, session_id: str, query: Query, on_hit: OnHit) -> Answer | None:
-    """None sends the query on to the engine."""
+    """Gives the stored answer to a query, or None if the engine has to answer it."""
     if not precomputed.may_be_ready(query) or not (found := await look_up(store, session_id, query)):
         return None
     field, answer = found

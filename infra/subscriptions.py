@@ -81,7 +81,7 @@ class Subscriptions:
         return stored.subscription
 
     async def resume_offsets(self, stored: StoredSubscription) -> dict[str, ResumeOffset]:
-        """By topic:partition."""
+        """Gives a subscription's resume offsets, by topic:partition."""
         rows = await self.store.table(_offsets_table(stored))
         return {
             source: restored(ResumeOffset, resume, f"the resume offset of {source}") for source, resume in rows.items()
@@ -98,7 +98,7 @@ class Subscriptions:
             await self.store.put(_marks_table(stored), marks)
 
     async def zero_lag_marks(self) -> dict[str, dict[str, str]]:
-        """By subscription, and then by topic:partition."""
+        """Gives the newest marks by subscription, and then by topic:partition."""
         return {name: await self.store.table(_marks_table(stored)) for name, stored in (await self.all()).items()}
 
     async def sessions_of(self, name: str) -> set[str]:

@@ -32,7 +32,7 @@ class Replay:
         return len(self._table)
 
     async def batches(self, speed: float | None, *, by_moment: bool = False) -> AsyncIterator[list[Addressed]]:
-        """Each when it is due at `speed` times real time. With no speed, at once."""
+        """Yields each batch when it is due at `speed` times real time, or at once with no speed."""
         started = time.monotonic()
         while (start := self.sent) < len(self):
             stop = min(start + BATCH, len(self))

@@ -38,7 +38,7 @@ _COINBASE_CONTROL = frozenset(
 
 
 def translate(message: Fields) -> list[Fields | Passed] | None:
-    """None if it is no message of Binance, Coinbase, Alpaca or Polygon."""
+    """Gives a message's records, or None if it is not from Binance, Coinbase, Alpaca or Polygon."""
     for vendor in (_binance, _alpaca, _polygon, _coinbase):
         if (found := vendor(message)) is not None:
             return found if isinstance(found, list) else [found]

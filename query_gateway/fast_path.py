@@ -47,7 +47,7 @@ class FastPath:
         self._parse, self._reply = lru_cache(REMEMBERED)(_parse), lru_cache(REMEMBERED)(_reply)
 
     async def reply(self, raw_path: bytes, body: bytes) -> bytes | None:
-        """None leaves the request to the routes."""
+        """Gives the reply's body, or None to leave the request to the routes."""
         started, short = time.perf_counter(), len(raw_path) + len(body) <= LONGEST_REMEMBERED
         if not (request := (self._parse if short else _parse)(raw_path, body)):
             return None

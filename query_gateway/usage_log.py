@@ -24,6 +24,6 @@ class UsageLog:
             await self._bus.send_usage(UsageNote(hits=hits).model_dump_json())
 
     async def watch(self, session_ids: Collection[str] | None, *, listening: bool) -> None:
-        """None is all of them. It holds for some seconds, so a listener has to repeat it."""
+        """Marks sessions as watched, or with None all of them. That lasts seconds, so a listener repeats it."""
         note = UsageNote(watched=list(session_ids or ()), all_watched=session_ids is None, listening=listening)
         await self._bus.send_usage(note.model_dump_json())

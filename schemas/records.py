@@ -49,7 +49,7 @@ class Headline(_Record):
 
 
 def kind_of(record: object) -> type[Bar | Trade | Headline]:
-    """By its fields. What has none of them is taken for a bar that lacks its close."""
+    """Tells a record's kind by its fields. What has none of them is taken for a bar that lacks its close."""
     if not isinstance(record, dict):
         return type(record) if isinstance(record, Trade | Headline) else Bar
     if "close" in record:

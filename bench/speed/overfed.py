@@ -46,7 +46,7 @@ def measure(rig: Rig, sessions: int, seconds: int, on_second: Callable[[float], 
 
 
 def most_overtakes(log: Sequence[Published]) -> int:
-    """In strict rounds it is 1."""
+    """Counts the most refreshes of one session between two of another. In strict rounds that is 1."""
     since: dict[str, Counter[str]] = defaultdict(Counter)
     most = 0
     for published in log:

@@ -24,7 +24,7 @@ class PeerReply:
 
 class Peer(Protocol):
     def complete(self, prompt: list[int], max_tokens: int) -> PeerReply:
-        """Greedily, reusing what it can of earlier prompts."""
+        """Generates greedily, reusing what it can of earlier prompts."""
 
     def complete_together(self, prompts: Sequence[list[int]]) -> None:
         """One token for each, batched if it can."""

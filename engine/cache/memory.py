@@ -31,5 +31,5 @@ def free_dropped_models() -> None:
 
 
 def out_of_memory(error: Exception) -> bool:
-    """On a CPU, torch raises a plain RuntimeError."""
+    """On a CPU, torch reports a lack of memory as a plain RuntimeError."""
     return isinstance(error, MemoryError | torch.OutOfMemoryError) or "can't allocate memory" in str(error)

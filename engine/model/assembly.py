@@ -64,7 +64,7 @@ def _pool_cells(pool_mb: float | None, found: LayerProbe, device: torch.device) 
 
 
 def _context_limits(config: Any, found: LayerProbe) -> list[int]:
-    """Past these lengths the logits would be wrong, in ways that a short parity check cannot see."""
+    """Lists the lengths past which the logits would be wrong, in ways that a short parity check cannot see."""
     limits = [getattr(config, "max_position_embeddings", None), getattr(config, "attention_chunk_size", None)]
     if not found.honours_sliding_window:
         limits.append(getattr(config, "sliding_window", None))

@@ -18,7 +18,7 @@ PIECES_REMEMBERED, LONGEST_REMEMBERED = 2048, 8192
 
 
 class ChatTemplate:
-    """It remembers the tokens of recent turns, so each tenant needs its own."""
+    """A chat template that remembers the tokens of recent turns, so each tenant needs its own."""
 
     def __init__(self, tokenizer: ChatTokenizer) -> None:
         self._tokenizer, self.takes_system = tokenizer, tokenizer.takes_system

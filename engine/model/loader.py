@@ -157,7 +157,7 @@ def quantization(kind: str | None, dtype: torch.dtype) -> dict[str, Any]:
 
 
 def _import_bitsandbytes() -> None:
-    """On some CPUs it would fetch a kernel from the model hub through `kernels`, and run it."""
+    """On some CPUs bitsandbytes would fetch a kernel from the model hub through `kernels`, and run it."""
     if "bitsandbytes" not in sys.modules:
         modules: dict[str, Any] = sys.modules
         kernels, modules["kernels"] = modules.get("kernels"), None

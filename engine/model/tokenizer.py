@@ -52,7 +52,7 @@ class ChatTokenizer:
         return text
 
     def encode_with_control(self, text: str) -> Tokens:
-        """Only for what a template wrote."""
+        """Lets control tokens through, so it is only for what a template wrote."""
         return tuple(self._full.encode(text, add_special_tokens=False).ids)
 
     def render(self, turns: Sequence[Turn], tools: Sequence[Turn] = (), *, open_reply: bool = True) -> str:

@@ -97,7 +97,7 @@ def check_classes(split: Split, choices: Sequence[str]) -> None:
 
 class Calibrator:
     def __init__(self, model: Model, profile: Profile, question: Question | None = None) -> None:
-        """No question stands for the trend, which has a read-out at the header as well."""
+        """With no question it calibrates the trend, which has a read-out at the header as well."""
         self._model, self._layout = model, Layout(model.tokenizer, profile)
         self.choices = question.choices if question and question.choices else profile.trend_choices
         self._question = self._layout.question(question) if question else None
@@ -130,7 +130,7 @@ class Calibrator:
     def trials(
         self, windows: Sequence[LabelledWindow], readings: Sequence[list[Reading]], calibration: Calibration | None
     ) -> list[Trial]:
-        """Through the very functions that serve."""
+        """Judges windows through the same functions that serve answers."""
         trials = []
         for window, (question, *header) in zip(windows, readings, strict=True):
             full = gate.choose(self.choices, question.scores, calibration.question if calibration else None)

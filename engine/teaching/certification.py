@@ -71,7 +71,7 @@ def score_gate(trials: Sequence[Trial], threshold: float) -> GateScore:
 
 
 def accuracy(trials: Sequence[Trial], label: str | None = None, *, fall_through: bool = False) -> Rate:
-    """Over one class, or over all."""
+    """Gives the share of right answers, in one class or in all."""
     chosen = [trial for trial in trials if label in (None, trial.label)]
     return Rate(
         sum((trial.fall_through if fall_through else trial.answer) == trial.label for trial in chosen), len(chosen)
@@ -111,7 +111,7 @@ def certify(fitted_on: Sequence[Trial], held_out: Sequence[Trial], risk: float) 
 
 
 def _first_to_try(fitted_on: Sequence[Trial], windows: int, risk: float) -> int:
-    """Where the fitting data predicts the strongest pass. Too strict a start would fail for want of windows."""
+    """Starts where the fitting data predicts the strongest pass. A stricter start would accept too few windows."""
 
     def predicted_p_value(index: int) -> float:
         score = score_gate(fitted_on, THRESHOLDS[index])

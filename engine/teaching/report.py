@@ -31,7 +31,7 @@ def verdict(result: Result) -> str:
 
 
 def figures(result: Result) -> Table:
-    """On the held-out windows, with 95% Wilson intervals."""
+    """Tabulates the held-out windows' figures, with 95% Wilson intervals."""
     trials, certificate = result.held_out, result.calibration.certificate
     rows: list[tuple[str, Rate]] = []
     if not gate.why_uncertified(certificate):

@@ -38,7 +38,7 @@ def show(tables: "Tables", as_json: bool) -> None:
 
 
 def _rounded(cell: object) -> object:
-    """To three figures, but never into the exponent's form."""
+    """Rounds to three figures, but never into the exponent's form."""
     if not isinstance(cell, float) or not cell or not math.isfinite(cell):
         return cell
     return f"{cell:,.{min(3, max(0, 2 - math.floor(math.log10(abs(cell)))))}f}"

@@ -128,7 +128,7 @@ def _question(
     rule: "Rule | None",
     label_file: Path | None,
 ) -> "Question | None":
-    """None for the trend, however it is worded."""
+    """Gives the question to calibrate, or None for the trend, however it is worded."""
     from headstart.schemas.base import validated
     from headstart.schemas.queries import Question
     from headstart.sessions.answers.eligibility import is_trend_query
@@ -151,7 +151,7 @@ def _question(
 
 
 async def _share(calibration: "Calibration | None", redis: str) -> None:
-    """With no calibration it only checks that Redis is there."""
+    """Puts a calibration in Redis. With none, it only checks that Redis is there."""
     from headstart.infra.calibrations import save_to_store
     from headstart.infra.store.redis.store import RedisStore
 

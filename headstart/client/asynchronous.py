@@ -101,7 +101,7 @@ class AsyncClient:
         return await self._call(Committed, "POST", path_of("sessions", session_id, "rollback"), {"records": records})
 
     async def wait_until_ready(self, session_id: str, version: int, seconds: float = 120) -> None:
-        """Until that version's answers have been computed ahead. No query needs this: it would only be slower."""
+        """Waits until that version's answers have been computed ahead. A query never needs this first."""
         try:
             async with asyncio.timeout(seconds):
                 while True:

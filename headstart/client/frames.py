@@ -17,7 +17,7 @@ ROWS_AT_ONCE = 10_000
 
 
 def records_of(frame: Any, symbol: str) -> Iterator[dict[str, Any]]:
-    """Oldest first. Of a frame with several symbols, only that one's."""
+    """Gives a frame's records, oldest first. If it has several symbols, only this one's are taken."""
     if not len(table := _as_table(frame, symbol)):
         return iter(())
     with tempfile.TemporaryDirectory() as folder:

@@ -18,7 +18,7 @@ RETRY_SECONDS = 0.5
 
 
 class Unreachable(Unavailable):
-    """Nothing listens there. Trying again would only delay the news of a wrong URL."""
+    """Nothing listens at the URL. Trying again would only delay the error for a wrong one."""
 
 
 def path_of(collection: str, *names: str) -> str:

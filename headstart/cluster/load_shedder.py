@@ -20,7 +20,7 @@ class LoadShedder:
         self._full.pop(address, None)
 
     def check(self, session_id: str, query: Query) -> None:
-        """For a query that is not ready. One that may only have to wait for a pre-position is never refused here."""
+        """Refuses a query that needs a full worker's model, but never one that may only wait for a pre-position."""
         until, reason = self._full.get(self._worker_of.get(session_id, ""), (0, ""))
         needs_the_model = query.mode == "exact" or (query.mode == "auto" and query.question is not None)
         if needs_the_model and not query.min_version and time.monotonic() < until:

@@ -138,7 +138,7 @@ class Router:
         return placement.place(self.store.tenant, (await self.store.snapshot(session_id)).checkpoint, live).address
 
     async def _live_workers(self) -> list[WorkerInfo]:
-        """At least one. Our own may be missing from a store that was just flushed."""
+        """Lists at least one worker. Our own may be missing from a store that was just flushed."""
         if live := await self.store.workers():
             return live
         if not self._local:

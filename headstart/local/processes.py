@@ -43,7 +43,7 @@ def command(*arguments: object) -> list[str]:
 
 
 def environment() -> dict[str, str]:
-    """Without the user's settings, which could point a scratch server at their live Redis."""
+    """Gives the environment without the user's settings, which could point a scratch server at their live Redis."""
     return {name: value for name, value in os.environ.items() if not name.startswith("HEADSTART_")}
 
 
@@ -65,7 +65,7 @@ def local_server(
 
 @contextmanager
 def local_redis(folder: Path, *more: object) -> Iterator[str]:
-    """With the settings under which Redis loses no write."""
+    """Runs a Redis with the settings under which it loses no write."""
     if not shutil.which("redis-server"):
         raise Unavailable("this starts a Redis of its own: install redis-server")
     port = free_port()

@@ -8,7 +8,7 @@ from headstart.schemas.records import Bar
 
 
 def random_walk(seed: object = 0) -> Iterator[Bar]:
-    """It is pulled back to its level, so that a bar's length in tokens stays the same."""
+    """The price is pulled back to its level, so that a bar's length in tokens stays the same."""
     steps, price = random.Random(str(seed)), 2500.0
     for minute in count():
         price += price * steps.gauss(0, 0.01) + 0.005 * (2500 - price)

@@ -72,7 +72,7 @@ async def answer(session: OwnedSession, query: Query, services: Services, on_tex
 
 
 def _is_coming(session: OwnedSession, view: View, query: Query) -> bool:
-    """Whether a pre-position that is under way may answer it. Free text is published later than the rest."""
+    """Says whether a pre-position under way may answer the query. Free text is published later than the rest."""
     standing = any(query.question == each.question for each in view.state.standing.values())
     trend = session.published < view.state.version and view.interpreter.is_trend(view.state, query)
     return precomputed.may_be_ready(query) and (standing or (trend and query.mode == "auto"))

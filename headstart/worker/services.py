@@ -43,7 +43,7 @@ class Services:
 
     @contextmanager
     def place_in_queue(self) -> Iterator[None]:
-        """Held by a request for as long as it needs the engine. Each tenant has its own queue."""
+        """A request holds a place for as long as it needs the engine. Each tenant has its own queue."""
         if self.queue_is_full:
             raise Overloaded(f"{len(self.asking)} queries are waiting for the model: try again, or use mode 'ready'")
         self.asking.add(place := object())
@@ -64,7 +64,7 @@ class Services:
 
 
 def on_this_loop(callback: Callable[[T], object]) -> Callable[[T], None]:
-    """For the engine's thread to call. A pass can outlast the loop at shutdown."""
+    """Wraps a callback so that the engine's thread can call it. A pass can outlast the loop at shutdown."""
     loop = asyncio.get_running_loop()
 
     def call(argument: T) -> None:

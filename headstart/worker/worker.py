@@ -186,7 +186,7 @@ class Worker:
                     await self._commit(session, View(mutations.next_version(state), interpreter))
 
     def _warn_if_uncalibrated(self, view: View) -> None:
-        """Once for each prompt, however many sessions share it."""
+        """Warns once for each prompt, however many sessions share it."""
         if view.interpreter.calibration is None and view.interpreter.key not in self._warned_uncalibrated:
             self._warned_uncalibrated.add(view.interpreter.key)
             log.warning(

@@ -82,7 +82,7 @@ class Store(ABC):
         self._tenants: dict[str, Self] = root._tenants if root else {DEFAULT_TENANT: self}
 
     def of_tenant(self, tenant: str) -> Self:
-        """It is closed with the root, which is the default tenant's."""
+        """Gives a tenant's store. It is closed with the root, which is the default tenant's."""
         if tenant not in self._tenants:
             self._tenants[tenant] = self._open_tenant(tenant)
         return self._tenants[tenant]
@@ -101,7 +101,7 @@ class Store(ABC):
     @property
     @abstractmethod
     def generation(self) -> int:
-        """0 until the store has lost writes. From then on it is above every version and epoch from before."""
+        """The generation is 0 until the store loses writes, and then above every earlier version and epoch."""
 
     @abstractmethod
     async def check_generation(self) -> None:
@@ -113,7 +113,7 @@ class Store(ABC):
 
     @abstractmethod
     async def renew(self, leases: Sequence[Lease], seconds: float) -> list[bool]:
-        """Whether each was still held."""
+        """Extends leases, and says of each whether it was still held."""
 
     @abstractmethod
     async def release(self, lease: Lease) -> None: ...
@@ -130,14 +130,14 @@ class Store(ABC):
         keep_latest: bool = True,
         receipt: Receipt | None = None,
     ) -> None:
-        """Durable on return, or raises `NotOwner`.
+        """Stores a checkpoint durably, or raises `NotOwner`.
 
         Without `keep_latest`, answers to earlier versions are dropped too, and none is accepted later.
         """
 
     @abstractmethod
     async def receipt(self, session: str, key: str) -> str | None:
-        """Of the session's last `RECEIPTS_KEPT`."""
+        """Gives the reply under an idempotency key, if that is among the session's last `RECEIPTS_KEPT`."""
 
     @abstractmethod
     async def publish(self, lease: Lease, version: int, answers: Mapping[str, str], *, complete: bool) -> Publication:
@@ -163,15 +163,15 @@ class Store(ABC):
 
     @abstractmethod
     async def sessions(self) -> list[str]:
-        """Those that exist, sorted."""
+        """Lists the sessions that exist, sorted."""
 
     @abstractmethod
     async def orphans(self, owner: str, known: Set[str] = frozenset()) -> list[str]:
-        """Those that exist, that no other owner holds, and that are not known already."""
+        """Lists the sessions that exist, that no other owner holds, and that are not known already."""
 
     @abstractmethod
     async def holds_at_least(self, count: int) -> bool:
-        """Of sessions."""
+        """Says whether this many sessions exist."""
 
     @abstractmethod
     async def announce(self, worker: WorkerInfo, seconds: float) -> None:

@@ -19,14 +19,14 @@ class Bus(ABC):
 
     @abstractmethod
     async def events_after(self, number: int, *, wait: bool) -> list[tuple[int, str]]:
-        """Of about the last `EVENTS_KEPT`. With `wait`, gives the next one a moment to arrive.
+        """Reads later events, of about the last `EVENTS_KEPT`. With `wait`, the next has a moment to arrive.
 
         If the log has started again below `number`, this returns it from its start.
         """
 
     @abstractmethod
     async def send_usage(self, note: str) -> None:
-        """To every worker that is listening. A lost note costs some accuracy, never an answer."""
+        """Sends a note to every worker that is listening. A lost note costs some accuracy, never an answer."""
 
     @abstractmethod
     def usage_notes(self) -> AsyncIterator[str]: ...

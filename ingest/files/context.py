@@ -25,7 +25,7 @@ class Hints:
 
 @dataclass
 class FileContext:
-    """One file's."""
+    """The hints for one file, and the notes about it."""
 
     name: str
     hints: Hints

@@ -80,7 +80,7 @@ def _in_order(dates: Sequence[date]) -> bool:
 
 
 def _readings(text: str) -> tuple[date | None, date | None]:
-    """With the day first, and with the month first. They are the same where the spelling leaves no choice."""
+    """Reads a date day first and month first. The two are the same where the spelling leaves no choice."""
     letters = "".join(c for c in unicodedata.normalize("NFKD", text.casefold()) if not unicodedata.combining(c))
     numbers = re.findall(r"[0-9]+", letters)
     words = [

@@ -53,7 +53,7 @@ def split(text: IO[str], context: FileContext) -> tuple[str, list[Row], Iterator
 
 
 def _rows_alike(lines: Sequence[str], separator: str) -> int:
-    """Of the later lines, which are past any title."""
+    """Judges by the later lines, which are past any title."""
     widths = Counter(re.sub('"[^"]*"', "", line).count(separator) for line in lines[len(lines) // 2 :])
     return max((count for width, count in widths.items() if width), default=0)
 
@@ -111,7 +111,7 @@ def _has_numbers(row: Sequence[str]) -> bool:
 
 
 def _side_by_side(names: Sequence[str], tickers: Sequence[str], first: Row, context: FileContext) -> Header:
-    """As yfinance writes: a row of fields, a row of tickers, and the time in the first column."""
+    """Reads yfinance's header: a row of fields, a row of tickers, and the time in the first column."""
     by_symbol: dict[str | None, Columns] = {}
     for symbol in dict.fromkeys(filter(None, tickers[1:])):
         its_own = [name if ticker == symbol else "" for name, ticker in zip(names, tickers, strict=True)]

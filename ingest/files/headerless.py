@@ -59,7 +59,7 @@ def _has_room(rows: Sequence[Sequence[str]], clock: int) -> bool:
 
 
 def _rough(cell: str) -> float:
-    """Only to compare one row's prices. The last mark is taken as the decimal one."""
+    """Reads a number well enough to compare one row's prices. The last mark is taken as the decimal one."""
     whole, _, fraction = cell.lstrip("$€£").replace(",", ".").rpartition(".")
     return float(f"{whole.replace('.', '')}.{fraction}" if whole else cell.lstrip("$€£").replace(",", "."))
 

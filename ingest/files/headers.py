@@ -67,7 +67,7 @@ HOW_TO_NAME = "name them with --columns, such as time,open,high,low,close,-,volu
 
 @lru_cache(4096)
 def _words(name: str) -> tuple[str, ...]:
-    """Without case, accents, punctuation, numbering, or a unit in brackets."""
+    """Splits a name into words, without case, accents, punctuation, numbering, or a unit in brackets."""
     bare = re.sub(r"(?<=\w)\s*(\(.*\)|\[.*\])", "", name.casefold())
     letters = "".join(c for c in unicodedata.normalize("NFKD", bare) if not unicodedata.combining(c))
     return tuple(re.findall(r"[^\W\d_]+", unicodedata.normalize("NFC", letters).replace("ı", "i")))  # noqa: RUF001
@@ -110,7 +110,7 @@ def check_complete(columns: Columns, names: Sequence[str], context: FileContext,
 
 
 def named_by_user(names: Sequence[str], context: FileContext) -> Columns:
-    """From --columns: every column's field in order, or some fields with their column's name or number."""
+    """Reads --columns: every column's field in order, or some fields with their column's name or number."""
     columns, folded = {}, [name.strip().casefold() for name in names]
     for position, part in enumerate((context.hints.columns or "").split(",")):
         field, _, wanted = (each.strip().casefold() for each in part.partition("="))

@@ -150,7 +150,7 @@ class _Objects:
 
 
 def _is_own_trade(item: Fields) -> bool:
-    """As on a topic. In a table, a time and a price alone would be a series of closes."""
+    """Recognizes a trade as a topic has it. In a table, a time and a price alone would be a series of closes."""
     return {"time", "price"} <= item.keys() and "close" not in item and (item.keys() <= OWN_TRADE or "id" in item)
 
 

@@ -22,7 +22,7 @@ from headstart.sessions.labels.history import Labeller
 def read_labels(
     path: Path, choices: Sequence[str], bars: Sequence[Bar], hints: Hints, say: Callable[[str], object]
 ) -> Labeller:
-    """Its times are read as the prices' are, so `hints` apply to them too."""
+    """The file's times are read as the prices' are, so `hints` apply to them too."""
     symbols = {bar.symbol for bar in bars}
     labels: dict[tuple[str | None, datetime], int] = {}
     for name, file in opened(path):

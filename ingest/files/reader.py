@@ -68,7 +68,7 @@ def _read(file: IO[bytes], context: FileContext) -> Table:
 
 
 def _closing_times(table: Table, interval_s: float | None) -> Times:
-    """Without an interval, a file's is the smallest step from one of a symbol's bars to the next."""
+    """With no interval given, a file's interval is the smallest step from one of a symbol's bars to the next."""
     bars = table.kinds == BAR
     order = np.lexsort((table.times[bars], table.series[bars]))
     steps = np.diff(table.times[bars][order])[np.diff(table.series[bars][order]) == 0]

@@ -51,7 +51,7 @@ class Table:
         return [self.symbols[number] for number in np.unique(self.series[np.isin(self.kinds, kinds)])]
 
     def records(self, start: int = 0, stop: int | None = None) -> Iterator[Fields]:
-        """As they are sent."""
+        """Yields rows as the records that are sent."""
         rows = slice(start, stop)
         times = np.datetime_as_string(self.times[rows].astype("datetime64[us]")).tolist()
         figures = {name: column[rows].tolist() for name, column in self.figures.items()}

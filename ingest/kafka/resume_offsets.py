@@ -16,7 +16,7 @@ log = logging.getLogger(__name__)
 
 
 class ResumeOffsets:
-    """For one run of a consumer, which ends if a topic is replaced or the store starts a new generation."""
+    """The offsets of one run of a consumer, which ends if a topic is replaced or the store loses writes."""
 
     def __init__(
         self, stored: StoredSubscription, subscriptions: Subscriptions, consumer: AIOKafkaConsumer, topics: Topics

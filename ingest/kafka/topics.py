@@ -92,7 +92,7 @@ class Topics:
         return set((await self._client.fetch_all_metadata()).topics())
 
     async def ids(self, topics: Collection[str]) -> dict[str, str]:
-        """Of those that exist. A topic that is made anew gets another. Brokers before Kafka 2.8 give an empty one."""
+        """Gives the ids of the topics that exist. One made anew has a new id. Before Kafka 2.8, ids are empty."""
         with suppress(NotImplementedError):
             reply = await self._ask(_AskForIds(topics))
             return {name: topic_id.hex() for error, name, topic_id, *_ in reply.topics if not error}

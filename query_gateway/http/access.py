@@ -32,7 +32,7 @@ def scope_needed(method: str, raw_path: bytes) -> Scope:
 
 
 def keys_of(settings: ServerSettings) -> list[ApiKey]:
-    """With those from the environment filled in."""
+    """Lists the API keys, with those from the environment filled in."""
     keys = [] if settings.api_key is None else [ApiKey(key=settings.api_key, **dict(ADMIN))]
     for entry in settings.config.keys if settings.config else ():
         if entry.env is not None and entry.env not in os.environ:

@@ -30,7 +30,7 @@ class Bodies:
         self._held = 0
 
     async def read(self, receive: Receive, declared: int, limit: int | None) -> bytes | None:
-        """None if the client hung up. `release` the body afterwards. Only the internal channel has no limit."""
+        """Gives the body, to `release` afterwards, or None if the client hung up. Only internal calls have no limit."""
         body = bytearray()
         _check_size(declared, limit)
         try:

@@ -31,7 +31,7 @@ def subscription_routes(subscriptions: Subscriptions, tenant: Tenant) -> APIRout
 
     @routes.delete("/{name}")
     async def delete_subscription(name: PathName, key: IdempotencyKey = None) -> SubscriptionInfo:
-        """Its sessions stay."""
+        """Ends the subscription. Its sessions stay."""
         return await subscriptions.delete(name, key)
 
     return routes

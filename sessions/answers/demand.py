@@ -41,7 +41,7 @@ class Demand:
         self._unconsumed.append(version)
 
     def consume(self, version: int) -> bool:
-        """True the first time that a version's pre-position is used."""
+        """Gives True the first time that a version's pre-position is used."""
         if version not in self._unconsumed:
             return False
         self._unconsumed.remove(version)
@@ -58,7 +58,7 @@ class Demand:
         return now - self._wanted_at < LATELY_SECONDS
 
     def asked(self, field: str, question: Question, now: float) -> None:
-        """For a question that nothing computed ahead could answer. Long answers cost too much to promote."""
+        """Counts a question that nothing computed ahead could answer. Long answers cost too much to promote."""
         if not question.choices and (question.max_tokens or 0) > DEFAULT_MAX_TOKENS:
             return
         if field not in self._interests and len(self._interests) >= QUESTIONS_TRACKED:

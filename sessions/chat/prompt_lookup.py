@@ -10,7 +10,7 @@ FORGETTING = 0.2
 
 
 class PromptLookup:
-    """It guesses at every token, which is free, and drafts only as far as its recent guesses have earned."""
+    """Guesses at every token, which is free, and drafts only as far as its recent guesses have earned."""
 
     def __init__(self, context: Tokens) -> None:
         # One character for each token, so that the search is str's.

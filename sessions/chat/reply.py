@@ -18,7 +18,7 @@ class Detokenizer:
         self._pending: Tokens = ()
 
     def add(self, token: int) -> str:
-        """Nothing, while the text ends in the middle of a character."""
+        """Gives the text that a token adds, or nothing while the text ends in the middle of a character."""
         self._pending += (token,)
         if (text := self.rest()).endswith(PART_OF_A_CHARACTER):
             return ""

@@ -44,7 +44,7 @@ class News:
 
 
 def by_symbol(bars: Iterable[Bar]) -> dict[str, list[Bar]]:
-    """Oldest first. Of two bars with one time the later is a correction, as in a session."""
+    """Sorts each symbol's bars by time. Of two with one time the later is a correction, as in a session."""
     series: dict[str, dict[datetime, Bar]] = defaultdict(dict)
     for bar in bars:
         series[str(bar.symbol)][bar.time] = bar
@@ -54,7 +54,7 @@ def by_symbol(bars: Iterable[Bar]) -> dict[str, list[Bar]]:
 def windows(
     bars: Iterable[Bar], profile: Profile, labeller: Labeller, *, overlap: bool = False
 ) -> list[LabelledWindow]:
-    """In the order in which they end. Their lengths go through every phase of the hop in turn."""
+    """Cuts windows, in the order in which they end. Their lengths go through every phase of the hop."""
     lengths = cycle(range(profile.window, profile.window + profile.hop))
     found = [window for series in by_symbol(bars).values() for window in _cut(series, lengths, labeller, overlap)]
     return sorted(found, key=lambda window: window.bars[-1].time)
@@ -81,13 +81,13 @@ def quieter(bars: Sequence[Bar], share: float) -> list[Bar]:
 
 
 def after(earlier: Sequence[LabelledWindow], candidates: Iterable[LabelledWindow]) -> list[LabelledWindow]:
-    """Those that start once all the earlier ones have ended, whatever their symbol."""
+    """Picks the candidates that start once all the earlier ones have ended, whatever their symbol."""
     end = max(window.bars[-1].time for window in earlier)
     return [window for window in candidates if window.bars[0].time > end]
 
 
 def spread(candidates: Sequence[LabelledWindow], count: int) -> list[LabelledWindow]:
-    """At most `count`, evenly over time and over the phases of the hop."""
+    """Picks at most `count` windows, evenly over time and over the phases of the hop."""
     if len(candidates) <= count:
         return list(candidates)
     by_phase = sorted(range(len(candidates)), key=lambda index: len(candidates[index].bars))

@@ -37,7 +37,7 @@ def _volume(bars: Sequence[Bar]) -> Measure | None:
 
 
 def _range(bars: Sequence[Bar]) -> Measure:
-    """From -100% at the lowest close to +100% at the highest."""
+    """Places the last close, from -100% at the lowest close to +100% at the highest."""
     closes = [_exact(bar.close) for bar in bars]
     low, high = min(closes), max(closes)
     return Measure(100 * (2 * closes[-1] - high - low) / ((high - low) or 1))

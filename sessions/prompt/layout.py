@@ -29,7 +29,7 @@ SAMPLE_BARS = (
 
 class Tokenizer(Protocol):
     def encode(self, text: str) -> Tokens:
-        """As plain characters: the result holds no control token, whatever the text."""
+        """Encodes plain characters: the result holds no control token, whatever the text."""
 
     def decode(self, tokens: Sequence[int]) -> str: ...
 
@@ -74,7 +74,7 @@ class Layout:
         return Branch(self._encode(text) + self._header, max_tokens=query.max_tokens or DEFAULT_MAX_TOKENS)
 
     def calibration_key(self, model_fingerprint: str, question: Branch | None = None) -> str:
-        """For the trend, or for one choice question, whose key then starts with the trend's.
+        """Gives the key of the trend, or of one choice question, whose key then starts with the trend's.
 
         It names the prompt by its tokens, so settings that leave those alone don't orphan a calibration.
         """

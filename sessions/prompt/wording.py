@@ -35,7 +35,7 @@ def bar_line(bar: Bar, profile: Profile) -> str:
 
 
 def headline_text(headline: Headline) -> str:
-    """On one line, so that it cannot pass for prices or for the summary."""
+    """Puts a headline on one line, so that it cannot pass for prices or for the summary."""
     return "News: " + " ".join(headline.text.split())
 
 
@@ -51,7 +51,7 @@ def _figure(value: float) -> str:
 
 
 def _signed(value: Decimal) -> str:
-    """At least two significant digits, or a quiet minute would read as 0.0%."""
+    """Writes at least two significant digits, or a quiet minute would read as 0.0%."""
     if not value:
         return "0.0"
     digits = min(max(2, value.adjusted() + 2), PRICE_DIGITS)
@@ -59,5 +59,5 @@ def _signed(value: Decimal) -> str:
 
 
 def _positional(value: Decimal) -> str:
-    """Without an exponent, unless that would take a page of zeros."""
+    """Writes a number without an exponent, unless that would take a page of zeros."""
     return f"{value:f}" if abs(value.adjusted()) <= 15 else f"{value:e}"

@@ -16,7 +16,7 @@ def home_after(home: str | None, strays: int, source: str) -> tuple[str | None, 
 
 
 def readers(tenant: str, state: Checkpoint, workers: Sequence[WorkerInfo]) -> list[WorkerInfo]:
-    """Those that read the partition of the session's prices: one, except during a rebalance."""
+    """Lists the workers that read the partition of the session's prices: one, except during a rebalance."""
     return [worker for worker in workers if f"{tenant}/{state.home}" in worker.partitions]
 
 

@@ -25,7 +25,7 @@ def retained(profile: Profile) -> int:
 
 
 def visible_count(session_id: str, profile: Profile, records: int) -> int:
-    """At least `window` bars. The phase keeps symbols that tick together from hopping together."""
+    """A full window has at least `window` bars. The phase keeps symbols that tick together from hopping together."""
     phase = zlib.crc32(session_id.encode()) % profile.hop
     return min(records, profile.window + (records - profile.window - phase) % profile.hop)
 
@@ -35,7 +35,7 @@ def visible(state: Checkpoint) -> tuple[Bar, ...]:
 
 
 def headlines_beside(bars: Sequence[Bar], state: Checkpoint) -> tuple[Headline, ...]:
-    """Those that the model sees with these bars. Until the window is full, none is too old."""
+    """Gives the headlines that the model sees with these bars. Until the window is full, none is too old."""
     since = bars[0].time if bars and state.records >= state.profile.window else None
     return timeline.shown(state.headlines, since, state.profile)
 

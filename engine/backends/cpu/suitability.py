@@ -44,6 +44,6 @@ def compute_in_float32(network: nn.Module, files: Iterable[Path]) -> None:
 
 
 def stored_weight(module: Any) -> torch.Tensor:
-    """In bfloat16, as it was loaded."""
+    """Gives a module's weight in bfloat16, as it was loaded."""
     weight: torch.Tensor = module.parametrizations.weight.original
     return weight

@@ -60,7 +60,7 @@ class PackedWeights:
         )
 
     def _joined(self, *linears: nn.Linear) -> Matrix:
-        """Their outputs one after the other."""
+        """Packs layers as one matrix, with their outputs one after the other."""
         weights, bias = (torch.cat(parts) for parts in zip(*map(_parameters, linears), strict=True))
         return self._matrix(_in_panels(weights, 2, self._lanes), _in_panels(bias, 2, self._lanes))
 

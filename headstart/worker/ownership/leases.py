@@ -31,7 +31,7 @@ class Leases:
         self._locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
 
     def lock(self, session_id: str) -> asyncio.Lock:
-        """Held while a session is taken on or changed."""
+        """Gives the lock that is held while a session is taken on or changed."""
         return self._locks.setdefault(session_id, asyncio.Lock())
 
     async def own(self, session_id: str, *, create: bool = False) -> OwnedSession:

@@ -29,6 +29,6 @@ class Peers:
         return not self.standing_down and placement.place(tenant, state, [self.me, *self._others]) is self.me
 
     def should_hand_over(self, tenant: str, state: Checkpoint) -> bool:
-        """Only to the worker that reads its prices. Any other move would throw its cells away for nothing."""
+        """A session moves only to the worker that reads its prices. Any other move would waste its cells."""
         readers = placement.readers(tenant, state, [self.me, *self._others])
         return self.standing_down or (bool(readers) and readers[0] is not self.me)

@@ -16,7 +16,7 @@ log = logging.getLogger(__name__)
 
 
 def due(view: View, ready: PrePosition, last_audited: int) -> bool:
-    """By the count of records alone. The default spacing keeps audited windows apart, as certified ones were."""
+    """Audits go by the count of records alone. By default their windows don't overlap, as certified ones didn't."""
     profile = view.state.profile
     every = profile.window if profile.gate.audit_every is None else profile.gate.audit_every
     return ready.risk_bound is not None and 0 < every <= view.state.records - last_audited

@@ -30,11 +30,11 @@ class Watchers:
             self._until[session_id, note.listening] = now + (WATCH_SECONDS if note.listening else POLL_SECONDS)
 
     def listening(self, state: Checkpoint) -> bool:
-        """Whether every answer reaches someone."""
+        """Says whether every answer of the session reaches someone."""
         return self._noted(state.id, listening=True) or bool(self._outputs(state))
 
     def watching(self, state: Checkpoint) -> bool:
-        """Listening, or polling for the answers."""
+        """Says whether someone listens to the session's answers, or polls for them."""
         return self.listening(state) or self._noted(state.id, listening=False)
 
     async def tell(self, state: Checkpoint, events: Sequence[SessionEvent]) -> None:

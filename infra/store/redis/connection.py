@@ -97,7 +97,7 @@ class RedisConnection:
         return self.client.register_script(Path(__file__).with_name(name).read_text())
 
     async def servers(self) -> AsyncIterator[RedisNode]:
-        """Those that take writes."""
+        """Yields the servers that take writes."""
         if self.clustered:
             await self.client.initialize()
         send = self.client.execute_command

@@ -45,7 +45,7 @@ class GenerationWatch:
                     pass
 
     async def _agree(self) -> bool:
-        """False if another process wrote the generation meanwhile."""
+        """Brings the stored generation up to date. Gives False if another process wrote the generation meanwhile."""
         stored = await self._connection.client.get(self._key)
         found = restored(_Generation, stored, "the data in this Redis") if stored else None
         generation = await self._judge(found)
