@@ -40,7 +40,8 @@ SHORT_OF_MEMORY_SECONDS = 60
 class Engine:
     """Use it as a context manager. Other threads only ever leave messages; the loop alone touches the pool."""
 
-    def __init__(self, model: Model, pass_tokens: int | None = None) -> None:
+    def __init__(self, model: Model, pass_tokens: int | None = None, *, serving: bool = False) -> None:
+        self._serving = serving
         self.model = model
         self.scheduler = Scheduler(model.runner.pool.cells)
         self.pass_tokens = pass_tokens or MAX_PASS_TOKENS[model.runner.pool.device.type]
@@ -107,7 +108,10 @@ class Engine:
         return bool(groups)
 
     def _loop(self) -> None:
-        _yield_to_requests()
+        if self._serving and sys.platform == "linux":
+            # A pass fills every core. This lowers the priority of this thread and its workers below requests'.
+            with suppress(OSError):
+                os.nice(NICENESS)
         metrics.POOL_CELLS.set(self.scheduler.tree.budget.total)
         try:
             while not self._stopped:
@@ -177,10 +181,3 @@ class Engine:
         # Smaller passes are mostly fixed cost, and say little about the rate.
         if tokens >= MIN_PASS_TOKENS:
             self._tokens_per_second += 0.25 * (tokens / seconds - self._tokens_per_second)
-
-
-def _yield_to_requests() -> None:
-    """A pass fills every core. On Linux, this lowers the priority of this thread and its workers alone."""
-    if sys.platform == "linux":
-        with suppress(OSError):
-            os.nice(NICENESS)

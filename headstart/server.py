@@ -107,7 +107,7 @@ async def _working(
     model = await asyncio.wrap_future(start_loading(model_settings))
     log.info("the KV pool holds %d cells on %s", model.runner.pool.cells, model.runner.pool.device)
     applier = ConfigApplier(settings.config or Config(), workers)
-    with Engine(model) as engine:
+    with Engine(model, serving=True) as engine:
         async with Host(engine, workers, local, settings).running() as host:
             await applier.apply()
             async with in_background(repeat("applying the config", applier.apply, 1)):

@@ -15,9 +15,6 @@ DEFAULT_MODELS = {"cpu": "HuggingFaceTB/SmolLM2-135M-Instruct", "cuda": "Hugging
 DEFAULT_HOST = "127.0.0.1"
 DEFAULT_PORT = 8000
 DEFAULT_WORKER_PORT = 8001
-DEFAULT_MAX_SESSIONS = 20_000
-DEFAULT_MAX_QUERIES = 256
-DEFAULT_CONVERSATION_SECONDS = 300
 DEFAULT_URL = f"http://{DEFAULT_HOST}:{DEFAULT_PORT}"
 
 
@@ -50,6 +47,6 @@ class ServerSettings:
     api_key: str | None = field(default=None, repr=False)
     allow_unauthenticated: bool = False
     allow_host: tuple[str, ...] = ()
-    max_sessions: int = DEFAULT_MAX_SESSIONS
-    max_queries: int = DEFAULT_MAX_QUERIES
-    conversation_seconds: float = DEFAULT_CONVERSATION_SECONDS
+    max_sessions: int = 20_000
+    max_queries: int = 256
+    conversation_seconds: float = 300

@@ -18,23 +18,8 @@ CONTROL, UNFINISHED = Passed("quote or control message"), Passed("unfinished bar
 _OHLCV = {"open": "o", "high": "h", "low": "l", "close": "c", "volume": "v"}
 _BINANCE_TRADE = {"symbol": "s", "time": "T", "price": "p", "size": "q"}
 _COINBASE_TRADE = {"symbol": "product_id", "time": "time", "price": "price", "size": "size", "id": "trade_id"}
-_COINBASE_CONTROL = frozenset(
-    [
-        "subscriptions",
-        "heartbeat",
-        "status",
-        "error",
-        "ticker",
-        "snapshot",
-        "l2update",
-        "received",
-        "open",
-        "done",
-        "change",
-        "activate",
-        "auction",
-    ]
-)
+_COINBASE_BOOK = "snapshot", "l2update", "received", "open", "done", "change", "activate", "auction"
+_COINBASE_CONTROL = "subscriptions", "heartbeat", "status", "error", "ticker", *_COINBASE_BOOK
 
 
 def translate(message: Fields) -> list[Fields | Passed] | None:

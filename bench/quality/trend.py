@@ -29,11 +29,7 @@ class Plan:
 
     @property
     def windows(self) -> list[LabelledWindow]:
-        return [
-            *self.split.fit,
-            *self.split.held_out,
-            *(window for test in self.tests.values() for window in test),
-        ]
+        return [*self.split.fit, *self.split.held_out, *(window for test in self.tests.values() for window in test)]
 
 
 @dataclass(frozen=True)
@@ -53,12 +49,7 @@ class Row:
 
 
 def plan(
-    calibrate_on: Sequence[Bar],
-    test_on: Sequence[Bar],
-    profile: Profile,
-    risk: float,
-    windows: int,
-    test_windows: int,
+    calibrate_on: Sequence[Bar], test_on: Sequence[Bar], profile: Profile, risk: float, windows: int, test_windows: int
 ) -> Plan:
     labeller = partial(rules.label, "trend", profile=profile)
     split = split_to_certify(calibrate_on, profile, labeller, windows, risk)

@@ -108,8 +108,8 @@ def _measure(
     shape: Shape, device: torch.device, context: int, rounds: int, on_row: Callable[[], object]
 ) -> list[dict[str, Any]]:
     network, on_gpu = random_network(shape, device), device.type == "cuda"
-    way: Literal["graphs", "general"] = "graphs" if on_gpu else "general"
-    runner = assemble(network, tuple(range(100)), way, None if on_gpu else 16, float32=False).runner
+    backend: Literal["graphs", "general"] = "graphs" if on_gpu else "general"
+    runner, _ = assemble(network, tuple(range(100)), backend, None if on_gpu else 16, float32=False)
     runners = {"general path": Runner(GeneralDecoder(network, runner.pool), runner.pool)}
     if not isinstance(runner.decoder, GeneralDecoder):
         runners["graphs"] = runner

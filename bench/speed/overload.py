@@ -29,10 +29,10 @@ class _Crowd:
         return await asyncio.open_connection(self._address.hostname, self._address.port)
 
     async def ask(self, name: str, query: object, own: Connection | None = None) -> None:
-        reader, sampler = connection = own or (self._idle.pop() if self._idle else await self.connect())
+        reader, writer = connection = own or (self._idle.pop() if self._idle else await self.connect())
         body, started = orjson.dumps(query).decode(), time.perf_counter()
         head = f"POST /v1/sessions/{SESSION}/query HTTP/1.1\r\nHost: localhost\r\nContent-Length: {len(body)}"
-        sampler.write(f"{head}\r\n\r\n{body}".encode())
+        writer.write(f"{head}\r\n\r\n{body}".encode())
         reply = await reader.readuntil(b"\r\n\r\n")
         await reader.readexactly(int(reply.partition(b"content-length: ")[2].split()[0]))
         self.samples.record(f"{name}: {reply.split()[1].decode()}", milliseconds_since(started))
@@ -49,8 +49,8 @@ class _Crowd:
         connection[1].close()
 
     def close(self) -> None:
-        for _, sampler in self._idle:
-            sampler.close()
+        for _, writer in self._idle:
+            writer.close()
 
 
 def measure(rig: Rig, seconds: int, advance: Callable[[], object]) -> Tables:

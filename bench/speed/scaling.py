@@ -71,12 +71,7 @@ class Scaling:
                 rig.stopwatch.ask(name, Query(question=f"What of bar {bar} in run {len(resident)}?", max_tokens=2))
             resident.append(rig.resident_mb())
         short, long = resident[0], resident[-1]
-        return {
-            "bars": bars,
-            "MB": short,
-            f"MB after {LONGER * bars}": long,
-            "growth %": 100 * (long / short - 1),
-        }
+        return {"bars": bars, "MB": short, f"MB after {LONGER * bars}": long, "growth %": 100 * (long / short - 1)}
 
     def _refresh(self, sessions: Sequence[str]) -> float:
         times = []

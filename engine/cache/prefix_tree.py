@@ -9,7 +9,6 @@ The rules:
 - A held node stays the end of the same prompt, however the nodes above it are split or joined.
 """
 
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 from itertools import chain
 from typing import Self
@@ -111,12 +110,6 @@ class PrefixTree:
             node = parent
         if node.parent and not node.holders and len(node.children) == 1:
             self._join(node.parent, node)
-
-    def shared_nodes(self) -> Iterator[Node]:
-        stack = list(self._roots.values())
-        while stack:
-            yield (node := stack.pop())
-            stack += node.children.values()
 
     def _allocate(self, count: int, beside: Node) -> Cells:
         return self.budget.allocate(count, int(beside.cells[-1]) if len(beside.cells) else None)

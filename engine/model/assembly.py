@@ -1,6 +1,5 @@
 """Puts a network on a KV pool, with the fastest decoder that computes it exactly."""
 
-from dataclasses import dataclass
 from typing import Any, Literal
 
 import torch
@@ -23,14 +22,10 @@ GPU_POOL_SHARE_OF_FREE = 0.7
 Backend = Literal["compiled", "graphs", "general"]
 
 
-@dataclass(frozen=True)
-class Assembly:
-    runner: Runner
-    max_context: int
-
-
-def assemble(network: Any, sample: Tokens, backend: Backend, pool_mb: float | None, *, float32: bool) -> Assembly:
-    """Takes a plain network. `float32` says that the arithmetic is, and holds it to the tighter parity."""
+def assemble(
+    network: Any, sample: Tokens, backend: Backend, pool_mb: float | None, *, float32: bool
+) -> tuple[Runner, int]:
+    """Gives a plain network's runner and its longest context. Arithmetic in `float32` is held to tighter parity."""
     check = parity.ParityCheck(network, sample)
     if float32 and backend == "general":
         pack_linears(network)
@@ -47,7 +42,7 @@ def assemble(network: Any, sample: Tokens, backend: Backend, pool_mb: float | No
     elif backend == "graphs" and found.plain_attention:
         decoder = graphed(general, sample, max_context, GraphCapture())
     check.verify(runner := Runner(decoder, pool), float32)
-    return Assembly(runner, max_context)
+    return runner, max_context
 
 
 def _pool_cells(pool_mb: float | None, found: LayerProbe, device: torch.device) -> int:

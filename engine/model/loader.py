@@ -108,16 +108,11 @@ def _load(name: str, device: torch.device, settings: ModelSettings) -> Model:
         )
         if backend == "compiled":
             cpu.compute_in_float32(network, _weight_files(folder))
-        assembly = assemble(network, sample, backend, settings.pool_mb, float32=float32)
+        runner, max_context = assemble(network, sample, backend, settings.pool_mb, float32=float32)
         stops = network.generation_config.eos_token_id
-        return Model(
-            name=name,
-            fingerprint=digest(_file_hashes(folder), str(dtype), settings.quantize),
-            tokenizer=tokenizer,
-            runner=assembly.runner,
-            stop_tokens=frozenset(tokenizer.end_of_turn().union(stops if isinstance(stops, list) else [stops])),
-            max_context=assembly.max_context,
-        )
+        stop_tokens = frozenset(tokenizer.end_of_turn().union(stops if isinstance(stops, list) else [stops]))
+        fingerprint = digest(_file_hashes(folder), str(dtype), settings.quantize)
+        return Model(name, fingerprint, tokenizer, runner, stop_tokens, max_context)
 
     if not settings.general and device.type == "cuda":
         return load("graphs")

@@ -1,4 +1,4 @@
-"""`bench`'s commands about speed. docs/speed.md has the method."""
+"""`bench`, and its commands about speed. docs/speed.md has the method."""
 
 import math
 import tempfile
@@ -25,6 +25,12 @@ COUNT = click.IntRange(1)
 context = option("--context", type=click.IntRange(64), default=1000, help="About so many tokens in a prompt.")
 scratch_kafka = option("--kafka", metavar="HOST:PORT", required=True, help="A broker on which to make a scratch topic.")
 common = options.together(options.model, options.as_json)
+
+
+@click.group()
+def bench() -> None:
+    """Measure speed, the quality of answers, and the audit."""
+    options.need_engine()
 
 
 def show(tables: "Tables", as_json: bool) -> None:
@@ -61,7 +67,7 @@ def _named_urls(_context: click.Context, _option: click.Parameter, given: tuple[
     return urls
 
 
-@click.command()
+@bench.command()
 @option("--url", help="Time this server. By default one is started for the run.")
 @options.api_key
 @option("--redis", metavar="URL", help="Start it on this Redis, which no other worker may be using.")
@@ -101,7 +107,7 @@ def latency(
 peer_urls = option("--peer", "urls", metavar="NAME=URL", multiple=True, callback=_named_urls, help="Repeatable.")
 
 
-@click.command()
+@bench.command()
 @peer_urls
 @option("--turns", type=COUNT, multiple=True, default=(6, 6, 6, 35), help="A trace's length. Repeatable.")
 @option("--rounds", type=COUNT, default=5, help="Of each decoding task.")
@@ -118,7 +124,7 @@ def agent(urls: dict[str, str], turns: tuple[int, ...], rounds: int, as_json: bo
     show(tables, as_json)
 
 
-@click.command()
+@bench.command()
 @peer_urls
 @option("--no-transformers", is_flag=True, help="Leave out plain transformers.")
 @context
@@ -139,7 +145,7 @@ def peers(urls: dict[str, str], no_transformers: bool, context: int, rounds: int
     show(tables, as_json)
 
 
-@click.command()
+@bench.command()
 @option("--seconds", type=COUNT, default=60, help="How long the overload lasts.")
 @common
 def overload(seconds: int, as_json: bool, **model: Any) -> None:
@@ -151,7 +157,7 @@ def overload(seconds: int, as_json: bool, **model: Any) -> None:
     show(tables, as_json)
 
 
-@click.command("fast-path")
+@bench.command("fast-path")
 @context
 @option("--rounds", type=COUNT, default=500, help="Each sends 20 requests on every route.")
 @common
@@ -164,7 +170,7 @@ def fast_path(context: int, rounds: int, as_json: bool, **model: Any) -> None:
     show(tables, as_json)
 
 
-@click.command()
+@bench.command()
 @context
 @option("--hops", "count", type=COUNT, default=12, help="How many to go through.")
 @common
@@ -178,7 +184,7 @@ def hops(context: int, count: int, as_json: bool, **model: Any) -> None:
     show(tables, as_json)
 
 
-@click.command()
+@bench.command()
 @option("--sessions", type=COUNT, default=64)
 @option("--seconds", type=COUNT, default=60)
 @common
@@ -191,7 +197,7 @@ def overfed(sessions: int, seconds: int, as_json: bool, **model: Any) -> None:
     show(tables, as_json)
 
 
-@click.command()
+@bench.command()
 @scratch_kafka
 @option("--symbols", type=COUNT, default=64)
 @option("--bars", type=click.IntRange(1000), default=400_000, help="The backlog.")
@@ -205,7 +211,7 @@ def ingest(kafka: str, symbols: int, bars: int, as_json: bool, **model: Any) -> 
     show(tables, as_json)
 
 
-@click.command()
+@bench.command()
 @scratch_kafka
 @option("--symbols", type=COUNT, default=300)
 @option("--sweeps", type=COUNT, default=5)
@@ -219,7 +225,7 @@ def sweep(kafka: str, symbols: int, sweeps: int, as_json: bool, **model: Any) ->
     show(tables, as_json)
 
 
-@click.command()
+@bench.command()
 @option("--max-context", type=click.IntRange(256), default=8000, help="Go up to so many tokens.")
 @option("--max-sessions", type=COUNT, default=64)
 @option("--max-standing", type=COUNT, default=32)
@@ -236,7 +242,7 @@ def scaling(max_context: int, max_sessions: int, max_standing: int, rounds: int,
     show(tables, as_json)
 
 
-@click.command()
+@bench.command()
 @option("--figures", type=click.Path(dir_okay=False, path_type=Path), default="paper.png", help="PNG, SVG or PDF.")
 @option("--rounds", type=COUNT, default=30, help="Each adds a bar, and times every path.")
 @option("--updates", type=COUNT, default=128, help="Bars in each Poisson trace.")
@@ -276,7 +282,7 @@ def paper(figures: Path, rounds: int, updates: int, data_dir: Path, as_json: boo
     note(f"\nThe figures are in {figures}")
 
 
-@click.command()
+@bench.command()
 @option("--shape", "names", type=click.Choice(["8B", "70B"]), multiple=True, default=["8B", "70B"], help="Repeatable.")
 @context
 @option("--rounds", type=COUNT, default=30)
@@ -297,6 +303,3 @@ def gpu(names: tuple[str, ...], context: int, rounds: int, as_json: bool) -> Non
     except torch.OutOfMemoryError:
         raise Unavailable("the model does not fit this GPU's free memory: try --shape 8B") from None
     show(tables, as_json)
-
-
-COMMANDS = latency, agent, overload, peers, fast_path, hops, overfed, ingest, sweep, scaling, paper, gpu

@@ -87,28 +87,20 @@ def calibrate(
 
     from headstart.engine.engine import Engine
     from headstart.engine.model.loader import load_model
-    from headstart.engine.teaching import report
-    from headstart.engine.teaching.calibration import (
-        Calibrator,
-        Split,
-        check_classes,
-        split_to_certify,
-        split_to_fit,
-        with_quiet_copies,
-    )
+    from headstart.engine.teaching import calibration, report
     from headstart.engine.teaching.readings import read_all
 
     if risk is None:
-        split = split_to_fit(bars, profile, labeller, windows)
+        split = calibration.split_to_fit(bars, profile, labeller, windows)
     else:
-        split = split_to_certify(bars, profile, labeller, windows, risk)
-    check_classes(split, answers)
+        split = calibration.split_to_certify(bars, profile, labeller, windows, risk)
+    calibration.check_classes(split, answers)
     if rule == "trend" and not label_file:
-        split = with_quiet_copies(split, labeller)
-    split = Split(news.added_to(split.fit), news.added_to(split.held_out))
+        split = calibration.with_quiet_copies(split, labeller)
+    split = calibration.Split(news.added_to(split.fit), news.added_to(split.held_out))
     note("Loading the model")
     with Engine(load_model(ModelSettings(**model))) as engine:
-        calibrator = Calibrator(engine.model, profile, asked)
+        calibrator = calibration.Calibrator(engine.model, profile, asked)
         prompts = calibrator.prompts(split.fit + split.held_out)
         with progress("Calibrating", len(prompts), "windows") as advance:
             readings = read_all(engine, prompts, data_dir, advance)
@@ -122,11 +114,7 @@ def calibrate(
 
 
 def _question(
-    profile: "Profile",
-    question: str | None,
-    choices: list[str] | None,
-    rule: "Rule | None",
-    label_file: Path | None,
+    profile: "Profile", question: str | None, choices: list[str] | None, rule: "Rule | None", label_file: Path | None
 ) -> "Question | None":
     """Gives the question to calibrate, or None for the trend, however it is worded."""
     from headstart.schemas.base import validated

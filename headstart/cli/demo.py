@@ -111,12 +111,7 @@ def _stream(client: "Client", stopwatch: "Stopwatch", bars: "Sequence[Bar]", day
                 tally.update(["asked", answer.path, truth, *(["right"] if answer.answer == truth else [])])
                 stopwatch.record(answer.path, milliseconds)
                 if to_come % SHOW_EVERY == 0 and (change := figures.measure("change", seen, profile)):
-                    prices = (
-                        str(seen[-1].time.date()),
-                        symbol,
-                        f"{seen[-1].close:.2f}",
-                        f"{change.value:+.2f}%",
-                    )
+                    prices = (str(seen[-1].time.date()), symbol, f"{seen[-1].close:.2f}", f"{change.value:+.2f}%")
                     said = answer.answer, answer.path, f"{answer.gap:.1f}", f"{milliseconds:.2f}"
                     tqdm.write(ROW.format(*prices, *said) + ("" if answer.answer == truth else "  wrong"))
                     for slower in (Query(mode="exact"), Query(mode="cold")):

@@ -6,25 +6,20 @@ import sys
 
 import click
 
-from headstart.cli import bench, calibrate, demo, doctor, files, queries, servers, subscriptions
+from headstart.cli import bench_quality, calibrate, demo, doctor, files, queries, servers, subscriptions
 from headstart.schemas.errors import HeadstartError
 
+SERVING = servers.serve, servers.worker, servers.gateway, subscriptions.subscribe, subscriptions.unsubscribe
+ASKING = queries.sessions, queries.ask, queries.standing, queries.watch
 COMMANDS = (
-    demo.demo,
-    servers.serve,
-    servers.worker,
-    servers.gateway,
-    subscriptions.subscribe,
-    subscriptions.unsubscribe,
+    *SERVING,
+    *ASKING,
     files.replay,
     files.read,
-    queries.sessions,
-    queries.ask,
-    queries.standing,
-    queries.watch,
+    demo.demo,
     calibrate.calibrate,
     doctor.doctor,
-    bench.bench,
+    bench_quality.bench,
 )
 
 

@@ -158,9 +158,7 @@ precision = together(
         help="The size of the KV pool.",
     ),
     option(
-        "--general",
-        is_flag=True,
-        help="Run transformers' own model code, without the compiled decoder or CUDA graphs.",
+        "--general", is_flag=True, help="Run transformers' own model code, without the compiled decoder or CUDA graphs."
     ),
 )
 model = together(

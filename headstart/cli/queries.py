@@ -37,12 +37,7 @@ def sessions(as_json: bool, server: options.Server) -> None:
 @click.argument("question", required=False)
 @options.choices
 @options.max_tokens
-@option(
-    "--mode",
-    type=click.Choice(["auto", "exact", "ready", "cold"]),
-    default="auto",
-    help="Which paths may answer.",
-)
+@option("--mode", type=click.Choice(["auto", "exact", "ready", "cold"]), default="auto", help="Which paths may answer.")
 @option("--min-version", type=int, help="Wait until the session has this version.")
 @option("--min-as-of", metavar="TIME", help="Wait until the session has a bar this new.")
 @option("--max-lag", type=int, help="Accept an answer that is this many versions behind.")

@@ -7,16 +7,7 @@ import click
 
 from headstart.cli import options
 from headstart.cli.options import option
-from headstart.infra.settings import (
-    DEFAULT_CONVERSATION_SECONDS,
-    DEFAULT_HOST,
-    DEFAULT_MAX_QUERIES,
-    DEFAULT_MAX_SESSIONS,
-    DEFAULT_PORT,
-    DEFAULT_WORKER_PORT,
-    ModelSettings,
-    ServerSettings,
-)
+from headstart.infra.settings import DEFAULT_HOST, DEFAULT_PORT, DEFAULT_WORKER_PORT, ModelSettings, ServerSettings
 
 
 def _listening(default_port: int) -> Callable[[options.Command], options.Command]:
@@ -37,17 +28,17 @@ _working = options.together(
     options.data_dir,
     options.broker,
     option("--advertise", metavar="URL", help="Where gateways reach this worker, if not at its host and port."),
-    option("--max-sessions", type=click.IntRange(1), default=DEFAULT_MAX_SESSIONS, help="For each tenant."),
+    option("--max-sessions", type=click.IntRange(1), default=ServerSettings.max_sessions, help="For each tenant."),
     option(
         "--max-queries",
         type=click.IntRange(1),
-        default=DEFAULT_MAX_QUERIES,
+        default=ServerSettings.max_queries,
         help="How many of a tenant's queries may wait for the model. More get 429.",
     ),
     option(
         "--conversation-seconds",
         type=click.FloatRange(0),
-        default=DEFAULT_CONVERSATION_SECONDS,
+        default=ServerSettings.conversation_seconds,
         help="How long a silent chat keeps its cells.",
     ),
 )

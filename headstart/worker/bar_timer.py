@@ -5,10 +5,10 @@ live feed and a replay alike. But a symbol also looks quiet when its trades are 
 closes only once the consumer has read all that the partition held when the bar fell due.
 """
 
-import time
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+from headstart.infra import clock
 from headstart.infra.subscriptions import Subscriptions
 from headstart.schemas.mutations import CloseBars, Owner
 from headstart.schemas.sessions import Trading
@@ -43,13 +43,13 @@ class BarTimer:
         for session in self._sessions.values():
             if (trading := session.view.state.trading) and trading.open_bars:
                 unchanged = session in before and before[session].trading == trading
-                self._quiet[session] = before[session] if unchanged else _Quiet(trading, time.monotonic(), set())
+                self._quiet[session] = before[session] if unchanged else _Quiet(trading, clock.now(), set())
 
 
 def _is_due(session: OwnedSession, quiet: _Quiet) -> bool:
     last = quiet.trading.open_bars[-1]
     wait = (last.end - last.last_at).total_seconds() + session.view.state.profile.lateness_s + GRACE_SECONDS
-    return time.monotonic() - quiet.since >= wait
+    return clock.now() - quiet.since >= wait
 
 
 def _caught_up(quiet: _Quiet, marks: Mapping[str, Mapping[str, str]]) -> bool:

@@ -1,13 +1,13 @@
 """Answers a query that the gateway could not serve from the store: the fall-through."""
 
 import asyncio
-import time
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
 from headstart.engine.jobs import Job, Priority
 from headstart.engine.model.loader import Model
+from headstart.infra import clock
 from headstart.infra.ready_answers import ready_answer
 from headstart.schemas.answers import Answer, Path
 from headstart.schemas.errors import NotReady, Unavailable
@@ -84,7 +84,7 @@ async def _remember(session: OwnedSession, view: View, query: Query, result: Ans
         field, question = precomputed.TREND_FIELD, Question()
     else:
         field, question = precomputed.asked_field(query), query
-    session.demand.asked(field, question, time.monotonic())
+    session.demand.asked(field, question, clock.now())
     if view.state.profile.speculation.cache and len(session.cached) < MAX_CACHED_PER_VERSION:
         session.cached.add(field)
         stored = result.model_copy(update={"path": "standing"}).model_dump_json()
@@ -128,11 +128,9 @@ class _TextStream:
     """Passes on text as it settles, without the white space around it."""
 
     def __init__(self, model: Model, on_text: OnText) -> None:
-        self._detokenizer, self._stop_tokens, self._on_text = (
-            Detokenizer(model.tokenizer.decode),
-            model.stop_tokens,
-            on_text,
-        )
+        self._detokenizer = Detokenizer(model.tokenizer.decode)
+        self._stop_tokens = model.stop_tokens
+        self._on_text = on_text
         self._text, self._sent = "", 0
 
     def add(self, sample: Sample) -> None:

@@ -1,13 +1,12 @@
 """A session in the hands of the worker that owns it."""
 
 import asyncio
-import time
 from dataclasses import dataclass
 from enum import Flag, auto
 from functools import cached_property
 
 from headstart.engine.jobs import Pin
-from headstart.infra import metrics
+from headstart.infra import clock, metrics
 from headstart.infra.store.base import Lease
 from headstart.schemas.errors import HeadstartError
 from headstart.schemas.sessions import Checkpoint
@@ -46,7 +45,7 @@ class OwnedSession:
         self.lease = lease
         self._view = view
         self._ended: HeadstartError | None = None
-        self.demand = Demand(time.monotonic())
+        self.demand = Demand(clock.now())
         self.published = 0
         """The newest version that was pre-positioned. A session that exists is past 0."""
         self.cached: set[str] = set()
@@ -84,8 +83,8 @@ class OwnedSession:
 
     def want(self) -> None:
         """Notes demand, which resumes a session whose speculation was paused."""
-        paused = self.demand.paused(self._view.state.profile.speculation, time.monotonic())
-        self.demand.wanted(time.monotonic())
+        paused = self.demand.paused(self._view.state.profile.speculation, clock.now())
+        self.demand.wanted(clock.now())
         if paused:
             self.notify(Change.DEMAND)
 
@@ -93,7 +92,7 @@ class OwnedSession:
         """Notes answers that came from the store."""
         self.consume(version)
         self.want()
-        self.demand.asked_again(field, count, time.monotonic())
+        self.demand.asked_again(field, count, clock.now())
 
     def end(self, reason: HeadstartError) -> None:
         self._ended = reason

@@ -123,12 +123,7 @@ class Store(ABC):
 
     @abstractmethod
     async def commit(
-        self,
-        lease: Lease,
-        checkpoint: Checkpoint,
-        *,
-        keep_latest: bool = True,
-        receipt: Receipt | None = None,
+        self, lease: Lease, checkpoint: Checkpoint, *, keep_latest: bool = True, receipt: Receipt | None = None
     ) -> None:
         """Stores a checkpoint durably, or raises `NotOwner`.
 

@@ -86,26 +86,13 @@ class EmbeddedStore(Store):
         return held.lease if (held := self._live_lease(session)) else None
 
     async def commit(
-        self,
-        lease: Lease,
-        checkpoint: Checkpoint,
-        *,
-        keep_latest: bool = True,
-        receipt: Receipt | None = None,
+        self, lease: Lease, checkpoint: Checkpoint, *, keep_latest: bool = True, receipt: Receipt | None = None
     ) -> None:
-        row = (
-            lease.session,
-            checkpoint.version,
-            checkpoint.exists,
-            checkpoint.model_dump_json(exclude_none=True),
-        )
+        row = (lease.session, checkpoint.version, checkpoint.exists, checkpoint.model_dump_json(exclude_none=True))
         statements: list[Statement] = [("REPLACE INTO sessions VALUES (?, ?, ?, ?)", row)]
         if receipt:
             statements += [
-                (
-                    "INSERT OR IGNORE INTO receipts VALUES (?, ?, ?)",
-                    (lease.session, receipt.key, receipt.reply),
-                ),
+                ("INSERT OR IGNORE INTO receipts VALUES (?, ?, ?)", (lease.session, receipt.key, receipt.reply)),
                 (TRIM_RECEIPTS, (lease.session, RECEIPTS_KEPT)),
             ]
         async with self._locks[lease.session]:

@@ -24,10 +24,7 @@ class EventFilter:
         if seen := self._seen.get(key):
             last = seen.event
             # A worker that takes a session on computes its version again, perhaps with another model.
-            if event.version < last.version or (event.version, event.fingerprint) == (
-                last.version,
-                last.fingerprint,
-            ):
+            if event.version < last.version or (event.version, event.fingerprint) == (last.version, last.fingerprint):
                 return None
             skipped = seen.unreported_skips + max(0, event.version - last.version - 1)
             event = event.model_copy(update={"skipped": skipped, "changed": event.answer != last.answer})

@@ -7,12 +7,7 @@ from headstart.schemas.profile import Figure, Profile
 from headstart.schemas.records import Bar
 from headstart.sessions.prompt.figures import measure
 
-FIGURES: dict[Rule, Figure] = {
-    "trend": "change",
-    "volatility": "volatility",
-    "volume": "volume",
-    "range": "range",
-}
+FIGURES: dict[Rule, Figure] = {"trend": "change", "volatility": "volatility", "volume": "volume", "range": "range"}
 _CLASSES: dict[Rule, tuple[str, ...]] = {
     "trend": ("up", "down"),
     "volatility": ("rising", "falling"),

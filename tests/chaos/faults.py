@@ -112,11 +112,11 @@ class Nemesis:
     async def hang_up(self):
         async def one(session, route, body, share):
             port = int(self._draws.choice(self._cluster.gateways).url.rpartition(":")[2])
-            _, sampler = await asyncio.open_connection("127.0.0.1", port)
+            _, writer = await asyncio.open_connection("127.0.0.1", port)
             head = f"POST /v1/sessions/{session}/{route} HTTP/1.1\r\nHost: localhost\r\nContent-Length: {len(body)}\r\n"
-            sampler.write(f"{head}\r\n{body[: round(len(body) * share)]}".encode())
+            writer.write(f"{head}\r\n{body[: round(len(body) * share)]}".encode())
             await asyncio.sleep(self._draws.uniform(0, 0.2))
-            sampler.transport.abort()
+            writer.transport.abort()
 
         text = {"question": "Why?", "max_tokens": 500}
         requests = [

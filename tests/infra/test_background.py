@@ -7,7 +7,7 @@ from headstart.infra import background
 
 
 @pytest.mark.parametrize("endless", [False, True])
-async def test_a_chore_that_swallows_its_cancellation_is_still_stopped(monkeypatch, endless):
+async def test_a_task_that_swallows_its_cancellation_is_still_stopped(monkeypatch, endless):
     monkeypatch.setattr(background, "CANCEL_AGAIN_SECONDS", 0.01 if endless else 1000)
 
     async def work():

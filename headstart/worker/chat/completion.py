@@ -21,12 +21,10 @@ ROUND_TOKENS = 128
 
 class Completion:
     def __init__(self, request: chat.ChatRequest, prompt: ChatPrompt, services: Services) -> None:
-        self._request, self._prompt, self._services, self._model = (
-            request,
-            prompt.tokens,
-            services,
-            services.engine.model,
-        )
+        self._request = request
+        self._prompt = prompt.tokens
+        self._services = services
+        self._model = services.engine.model
         # The last token is only read, so it needs no place in the context.
         room = self._model.max_context - len(prompt.tokens) + 1
         self._limit = room if request.limit is None else min(room, request.limit)
@@ -91,7 +89,7 @@ class Completion:
             async for sample in self._received():
                 yield sample
             # So that this token is on its way before a pass takes the cores.
-            await asyncio.sleep(0.001 * (len(self._written) < self._limit))
+            await asyncio.sleep(0.001 if len(self._written) < self._limit else 0)
         while len(self._written) < self._limit and self._model.stop_tokens.isdisjoint(self._written[-1:]):
             *trunk, last = self._prompt + self._written
             branch = Branch((last,), max_tokens=min(ROUND_TOKENS, self._limit - len(self._written)))

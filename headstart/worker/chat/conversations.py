@@ -1,12 +1,12 @@
 """The conversations whose cells a worker keeps. Clients send their whole history, so none holds any state of record."""
 
-import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
 from headstart.engine.engine import Engine
 from headstart.engine.jobs import Job, Pin
+from headstart.infra import clock
 from headstart.sessions.chat.sampling import Logits
 from headstart.sessions.prompt.branches import Tokens
 
@@ -77,12 +77,12 @@ class Conversations:
                 self._free(conversation)
 
     async def expire(self) -> None:
-        for conversation in [each for each in self._held if time.monotonic() - each.used_at > self._lifetime]:
+        for conversation in [each for each in self._held if clock.now() - each.used_at > self._lifetime]:
             self._let_go_if_quiet(conversation)
 
     def _touch(self, conversation: Conversation) -> None:
         self._held.pop(conversation, None)
-        self._held[conversation], conversation.used_at = None, time.monotonic()
+        self._held[conversation], conversation.used_at = None, clock.now()
 
     def _let_go_if_quiet(self, conversation: Conversation) -> None:
         if not conversation.turns_under_way:

@@ -2,11 +2,10 @@
 
 import asyncio
 import logging
-import time
 from contextlib import suppress
 from weakref import WeakValueDictionary
 
-from headstart.infra import calibrations
+from headstart.infra import calibrations, clock
 from headstart.infra.background import stop
 from headstart.schemas.errors import HeadstartError, LimitReached, NotFound, NotOwner, Unavailable
 from headstart.schemas.profile import Profile
@@ -129,9 +128,9 @@ class Leases:
     async def _check_room(self) -> None:
         """Counting is slow once the store is full, so that is remembered for a moment."""
         limit = self._services.settings.max_sessions
-        if time.monotonic() > self._full_until and await self._store.holds_at_least(limit):
-            self._full_until = time.monotonic() + FULL_SECONDS
-        if time.monotonic() <= self._full_until:
+        if clock.now() > self._full_until and await self._store.holds_at_least(limit):
+            self._full_until = clock.now() + FULL_SECONDS
+        if clock.now() <= self._full_until:
             raise LimitReached(f"there are {limit} sessions already: delete some, or raise --max-sessions")
 
     def _log(self, what: str, session_id: str) -> None:

@@ -44,8 +44,4 @@ async def audit(services: Services, view: View, ready: PrePosition) -> None:
                 f"answers, {evidence.errors} were wrong and {evidence.disagreements} disagreed with the fall-through"
             )
             await calibrations.shut_gate(calibration, reason, services.store)
-            log.error(
-                "shutting the gate of calibration %s until it is calibrated again: %s",
-                calibration.key,
-                reason,
-            )
+            log.error("shutting the gate of calibration %s until it is calibrated again: %s", calibration.key, reason)

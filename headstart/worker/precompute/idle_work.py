@@ -1,10 +1,10 @@
 """What a session does with the engine's idle time, once its answers are published."""
 
 import asyncio
-import time
 from contextlib import suppress
 
 from headstart.engine.jobs import Job, Pin, Priority, Skipped
+from headstart.infra import clock
 from headstart.schemas.answers import PrePosition
 from headstart.schemas.errors import HeadstartError
 from headstart.schemas.queries import Question
@@ -30,7 +30,7 @@ class IdleWork:
             self._audit = asyncio.create_task(auditor.audit(self._services, view, ready))
         if state.version != self._session.view.state.version:
             return
-        for field, question in self._session.demand.promoted(state.profile.speculation, time.monotonic()).items():
+        for field, question in self._session.demand.promoted(state.profile.speculation, clock.now()).items():
             if not (field == TREND_FIELD and has_trend):
                 self._for_one_version.append(asyncio.create_task(self._answer_ahead(view, field, question)))
         self._build_next_window(view)

@@ -2,13 +2,12 @@
 
 import asyncio
 import logging
-import time
 from collections.abc import Mapping
 from concurrent.futures import Future
 from enum import Enum, auto
 
 from headstart.engine.jobs import Job, Priority, Skipped
-from headstart.infra import metrics
+from headstart.infra import clock, metrics
 from headstart.infra.background import repeat
 from headstart.schemas.errors import TooLong
 from headstart.schemas.queries import Question
@@ -87,8 +86,8 @@ class PrePositioner:
     def _state(self, view: View) -> State:
         checkpoint, demand = view.state, self._session.demand
         if watched := self._services.watchers.watching(checkpoint):
-            demand.wanted(time.monotonic())
-        if not checkpoint.exists or demand.paused(checkpoint.profile.speculation, time.monotonic()):
+            demand.wanted(clock.now())
+        if not checkpoint.exists or demand.paused(checkpoint.profile.speculation, clock.now()):
             return State.PAUSED
         if checkpoint.version != self._session.published:
             return State.UNANSWERED
@@ -100,7 +99,7 @@ class PrePositioner:
         session = self._session
         if session.view.state.version != session.published:
             self._idle_work.outdate()
-        wanted = self._services.watchers.watching(session.view.state) or session.demand.asked_lately(time.monotonic())
+        wanted = self._services.watchers.watching(session.view.state) or session.demand.asked_lately(clock.now())
         async with self._services.refresh_queue.take(wanted=wanted) as slot:
             if self._state(view := session.view) in (State.UNANSWERED, State.TEXT_DUE):
                 await self.pre_position(view, slot)

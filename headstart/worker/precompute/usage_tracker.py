@@ -1,7 +1,6 @@
 """Takes in gateways' notes of usage, and publishes each session's hit rate."""
 
-import time
-
+from headstart.infra import clock
 from headstart.schemas.usage import UsageNote
 from headstart.worker.ownership.leases import Leases
 from headstart.worker.services import Services
@@ -24,7 +23,7 @@ class UsageTracker:
             state = session.view.state
             if self._services.watchers.watching(state):
                 session.want()
-            usage = session.demand.usage(state.profile.speculation, time.monotonic())
+            usage = session.demand.usage(state.profile.speculation, clock.now())
             reports[session] = state.version, usage.model_dump_json()
         for session, report in reports.items():
             if self._reported.get(session) != report:

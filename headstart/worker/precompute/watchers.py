@@ -1,9 +1,9 @@
 """Who is watching this worker's sessions, and getting events to them."""
 
 import math
-import time
 from collections.abc import Callable, Sequence
 
+from headstart.infra import clock
 from headstart.infra.store.bus import Bus
 from headstart.schemas.events import SessionEvent
 from headstart.schemas.sessions import Checkpoint
@@ -24,7 +24,7 @@ class Watchers:
         self._until: dict[tuple[str | None, bool], float] = {}  # by session, or None for all, and by `listening`
 
     def take(self, note: UsageNote) -> None:
-        now = time.monotonic()
+        now = clock.now()
         self._until = {key: until for key, until in self._until.items() if until > now}
         for session_id in [None] if note.all_watched else note.watched:
             self._until[session_id, note.listening] = now + (WATCH_SECONDS if note.listening else POLL_SECONDS)
@@ -45,7 +45,7 @@ class Watchers:
             await self._bus.append_events([event.model_dump_json() for event in events])
 
     def _noted(self, session_id: str, *, listening: bool) -> bool:
-        return any(self._until.get((key, listening), -math.inf) > time.monotonic() for key in (session_id, None))
+        return any(self._until.get((key, listening), -math.inf) > clock.now() for key in (session_id, None))
 
     def _outputs(self, state: Checkpoint) -> list[Output]:
         return [output for name in state.templates if (output := self._output_of(name))]

@@ -80,12 +80,7 @@ class RedisStore(Store):
         return Lease(session, owner, int(epoch)) if owner else None
 
     async def commit(
-        self,
-        lease: Lease,
-        checkpoint: Checkpoint,
-        *,
-        keep_latest: bool = True,
-        receipt: Receipt | None = None,
+        self, lease: Lease, checkpoint: Checkpoint, *, keep_latest: bool = True, receipt: Receipt | None = None
     ) -> None:
         state = checkpoint.version, int(checkpoint.exists), checkpoint.model_dump_json(exclude_none=True)
         kept = (receipt.key, receipt.reply, RECEIPTS_KEPT) if receipt else ("",)

@@ -51,6 +51,10 @@ sessions = st.sampled_from(SESSIONS)
 closes = st.integers(1, 999)
 
 
+def shared_nodes(nodes):
+    return [each for node in nodes for each in (node, *shared_nodes(node.children.values()))]
+
+
 class Log:
     """All of a session's bars, kept the naive way."""
 
@@ -245,7 +249,9 @@ class Promises(RuleBasedStateMachine):
         """Promise 5."""
         scheduler = self.engine.scheduler
         private = [node for running in scheduler._running.values() for node, reader in running.nodes() if reader]
-        held = [cell for node in (*scheduler.tree.shared_nodes(), *private) for cell in node.cells.tolist()]
+        held = [
+            cell for node in (*shared_nodes(scheduler.tree._roots.values()), *private) for cell in node.cells.tolist()
+        ]
         assert len(set(held)) == len(held) == scheduler.tree.budget.total - scheduler.tree.budget.free
 
 

@@ -83,7 +83,7 @@ async def test_a_redis_that_does_not_reply_is_unavailable(redis_url, monkeypatch
 
 
 @pytest.mark.parametrize("kind", ["redis", "cluster"])
-async def test_a_flush_starts_an_era_above_every_earlier_epoch_whoever_comes_first(request, kind):
+async def test_a_flush_starts_a_generation_above_every_earlier_epoch_whoever_comes_first(request, kind):
     url = request.getfixturevalue(f"{kind}_url")
     witness = await RedisStore.open(url)
     assert (witness.generation, (await witness.acquire("SPY", "a", 60)).epoch) == (0, 1)

@@ -47,12 +47,12 @@ async def test_a_subscription_outlives_its_broker_and_nothing_hangs_on_a_dead_on
         await feed(api, 3)
 
 
-async def test_a_stray_cancellation_does_not_end_a_chore():
+async def test_a_stray_cancellation_does_not_end_a_repeating_task():
     rounds = []
 
     async def work():
         rounds.append(None)
         raise asyncio.CancelledError
 
-    async with in_background(repeat("a chore", work, 0)):
+    async with in_background(repeat("a task", work, 0)):
         await eventually(lambda: len(rounds) > 1)

@@ -21,16 +21,16 @@ QUERY, RECORDS = path("SPY", "query"), path("SPY", "records")
 
 
 async def begin(api, route, body, length=None):
-    reader, sampler = await asyncio.open_connection("127.0.0.1", api.http.base_url.port)
+    reader, writer = await asyncio.open_connection("127.0.0.1", api.http.base_url.port)
     head = f"POST {route} HTTP/1.1\r\nHost: localhost\r\nContent-Length: {length or len(body)}\r\n\r\n"
-    sampler.write(f"{head}{body}".encode())
-    return reader, sampler
+    writer.write(f"{head}{body}".encode())
+    return reader, writer
 
 
 async def status_of(connection):
-    reader, sampler = connection
+    reader, writer = connection
     line = await reader.readline()
-    sampler.close()
+    writer.close()
     return int(line.split()[1])
 
 
@@ -66,9 +66,9 @@ async def test_a_client_that_hangs_up_or_times_out_gives_back_its_place_and_its_
         with stall():
             assert (await api.error("POST", QUERY, long | {"timeout_ms": 100}))[0] == 504
             await api.until_metric("headstart_queries_waiting", 0)
-            _, sampler = await begin(api, QUERY, json.dumps(long))
+            _, writer = await begin(api, QUERY, json.dumps(long))
             await api.until_metric("headstart_queries_waiting", 1)
-            sampler.transport.abort()
+            writer.transport.abort()
             await api.until_metric("headstart_queries_waiting", 0)
         await api.ask(mode="exact")
         await api.until_metric("headstart_free_cells", free)
@@ -161,9 +161,9 @@ async def test_a_thousand_connections_a_full_disk_and_a_drain_on_sigterm(tmp_pat
 
 
 async def test_endless_headers_are_cut_off(api):
-    reader, sampler = await asyncio.open_connection("127.0.0.1", api.http.base_url.port)
-    sampler.write(b"GET /healthz HTTP/1.1\r\nX-Long: " + b"x" * MAX_HEAD_BYTES)
-    assert await status_of((reader, sampler)) == 400
+    reader, writer = await asyncio.open_connection("127.0.0.1", api.http.base_url.port)
+    writer.write(b"GET /healthz HTTP/1.1\r\nX-Long: " + b"x" * MAX_HEAD_BYTES)
+    assert await status_of((reader, writer)) == 400
 
 
 async def test_a_query_that_waits_for_the_model_is_not_stirred_by_those_that_follow(api, stall, monkeypatch):

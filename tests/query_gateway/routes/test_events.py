@@ -40,7 +40,7 @@ async def test_a_listener_gets_the_current_answers_and_then_each_new_one(either_
     assert (await api.ask("A,B", **STANDING)).items() <= standing.items()
 
 
-async def test_where_the_gate_stays_shut_a_listener_gets_the_full_paths_trend(either_api):
+async def test_where_the_gate_stays_shut_a_listener_gets_the_fall_throughs_trend(either_api):
     await either_api.create(profile=NEVER_FIRES)
     async with either_api.listen() as next_event:
         assert (await next_event())["version"] == 2
@@ -112,13 +112,13 @@ async def test_a_listener_that_reads_nothing_holds_nothing_up_and_is_told_what_i
             slow.sendall(b"GET /v1/events HTTP/1.0\r\n\r\n")
             for minute in range(6, 160):
                 version = (await api.push("SPY", [record(minute)]))["version"]
-            reader, sampler = await asyncio.open_connection(sock=slow)
+            reader, writer = await asyncio.open_connection(sock=slow)
             events = []
             async with asyncio.timeout(60):
                 while not events or (events[-1].get("version"), events[-1].get("name", 0)) != (version, None):
                     if (line := await reader.readline()).startswith(b"data: "):
                         events.append(json.loads(line[6:]))
-            sampler.close()
+            writer.close()
     trends = [event for event in events if event.get("name", 0) is None]
     assert "gap" in {event["kind"] for event in events}
     assert len(trends) < 150

@@ -6,7 +6,7 @@ from headstart.bench.quality.audit import simulate
 from headstart.sessions.answers.audit import FALSE_ALARM, Evidence
 
 
-def test_at_the_certified_risk_the_bets_win_nothing_on_average():
+def test_at_the_certified_risk_the_e_value_gains_nothing_on_average():
     """Which is all that Ville's inequality needs."""
     risk, audits, expected = 0.1, 8, 0.0
     for outcomes in itertools.product([False, True], repeat=audits):

@@ -34,7 +34,7 @@ async def test_wanted_sessions_go_first_and_starve_nobody():
     assert await order_of(RefreshQueue(256), "abcABCDEFGHI") == "ABCDaEFGHbIc"
 
 
-async def test_light_turns_make_room_for_more_and_a_cancelled_one_frees_its_place():
+async def test_light_refreshes_make_room_for_more_and_a_cancelled_one_frees_its_place():
     refresh_queue, started = RefreshQueue(100), []
 
     async def hold(number):

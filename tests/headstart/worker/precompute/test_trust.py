@@ -158,7 +158,7 @@ async def test_an_injected_drift_trips_the_audit_until_the_next_calibration(tmp_
         assert (await api.ask())["path"] == "fast"
 
 
-async def test_disagreement_with_the_full_path_trips_it_too(api, tmp_path, calibration):
+async def test_disagreement_with_the_fall_through_trips_it_too(api, tmp_path, calibration):
     calibrations.save_to_folder(calibration().model_copy(update={"question": SECOND}), tmp_path)
     await api.ok("PUT", path("SPY"), PROFILE)
     for minute in range(0, 16, 4):

@@ -1,11 +1,12 @@
-"""`bench`: the group, and its commands about the quality of answers."""
+"""`bench`'s commands about the quality of answers."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from headstart.cli import bench_speed, options
+from headstart.cli import options
+from headstart.cli.bench_speed import bench as bench
 from headstart.cli.calibrate import RISK
 from headstart.cli.display import note, print_json, progress, table
 from headstart.cli.options import option
@@ -18,23 +19,8 @@ TASKS = "trend", "headlines"
 QUALITY_MODELS = tuple(f"HuggingFaceTB/SmolLM2-{size}-Instruct" for size in ("135M", "360M", "1.7B"))
 
 
-@click.group()
-def bench() -> None:
-    """Measure speed, the quality of answers, and the audit."""
-    options.need_engine()
-
-
-for command in bench_speed.COMMANDS:
-    bench.add_command(command)
-
-
 @bench.command()
-@option(
-    "--calibrate-on",
-    type=options.FILE,
-    multiple=True,
-    help="Repeatable. By default the demo's earlier years.",
-)
+@option("--calibrate-on", type=options.FILE, multiple=True, help="Repeatable. By default the demo's earlier years.")
 @option("--test-on", type=options.FILE, multiple=True, help="Repeatable. By default the demo's later years.")
 @option("--model", "models", metavar="ID_OR_DIR", multiple=True, default=QUALITY_MODELS, help="Repeatable.")
 @option("--task", "tasks", type=click.Choice(TASKS), multiple=True, default=TASKS, help="Repeatable.")

@@ -1,0 +1,5 @@
+"""The steady clock by which a worker times demand, watchers, quiet bars and chats. Tests replace it."""
+
+import time
+
+now = time.monotonic
