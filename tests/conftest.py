@@ -1,7 +1,9 @@
 import os
 import threading
+import time
 import uuid
 from contextlib import contextmanager
+from types import SimpleNamespace
 
 import hypothesis
 import pytest
@@ -18,9 +20,8 @@ hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, 
 hypothesis.settings.load_profile("seeded")
 # The tiny models gain nothing from more, and the servers under test need the other cores.
 torch.set_num_threads(1)
-# Servers in other processes too: threads that spin for a core that another test has are many times slower.
-if "PYTEST_XDIST_WORKER" in os.environ:
-    os.environ["OMP_NUM_THREADS"] = "1"
+# Servers in other processes too: threads that spin for a core that other work has are many times slower.
+os.environ["OMP_NUM_THREADS"] = "1"
 
 
 @pytest.fixture(autouse=True)
@@ -109,17 +110,26 @@ def either_api(request):
 
 @pytest.fixture
 def stall(monkeypatch):
-    """Inside `with stall():`, no pass of any model in this process can start."""
-    turnstile, run = threading.Event(), Runner.run
-    turnstile.set()
-    monkeypatch.setattr(Runner, "run", lambda *arguments: turnstile.wait() and run(*arguments))
+    """Inside `with stall():`, no pass of any model in this process can start. `after` lets so many through first."""
+    released, run, allowed = threading.Event(), Runner.run, []
+    released.set()
+    monkeypatch.setattr(Runner, "run", lambda *given: (allowed.pop() if allowed else released.wait()) and run(*given))
 
     @contextmanager
-    def stalled():
-        turnstile.clear()
+    def stalled(after=0):
+        allowed[:] = [True] * after
+        released.clear()
         try:
-            yield
+            yield allowed
         finally:
-            turnstile.set()
+            released.set()
 
     return stalled
+
+
+@pytest.fixture
+def clock(monkeypatch):
+    """Stops the workers' clock. It moves when a test adds to `clock.seconds`."""
+    stopped = SimpleNamespace(seconds=time.monotonic())
+    monkeypatch.setattr("headstart.infra.clock.now", lambda: stopped.seconds)
+    return stopped

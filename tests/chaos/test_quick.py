@@ -5,6 +5,7 @@ import asyncio
 from tests.chaos import checker
 from tests.chaos.node import BUGS
 from tests.chaos.suite import Suite
+from tests.support.api import PATIENCE_SECONDS
 from tests.support.servers import require
 
 
@@ -22,6 +23,6 @@ async def test_faults_break_no_promise_and_a_planted_bug_is_caught(tmp_path):
         assert {"fast", "resume"} <= {call.get("path") for call in suite.history}
 
         suite.cluster.plant(BUGS["late-invalidation"])
-        async with asyncio.timeout(60):
+        async with asyncio.timeout(PATIENCE_SECONDS):
             while not any(violation.startswith("stale") for violation in found_in(suite.history)):
                 await suite.nemesis.settle("the bug")

@@ -16,6 +16,8 @@ from tests.support.api import FIRES, calling, path
 from tests.support.data import record, records, write_bars
 from tests.support.models import REAL_MODEL, assert_equals_fresh, reference
 
+# The demo calibrates the real model, which takes many minutes on a share of one core.
+pytestmark = pytest.mark.timeout(3600)
 POOL_MB = 256
 MODEL = "--model", REAL_MODEL, "--pool-mb", POOL_MB
 

@@ -3,6 +3,8 @@
 import asyncio
 import hashlib
 import inspect
+import threading
+from concurrent.futures import Future
 from contextlib import asynccontextmanager
 from urllib.parse import quote
 
@@ -30,14 +32,45 @@ CONFIG = Config(
 )
 
 
-async def eventually(check, seconds=60):
-    """Returns the check's first true result. The limit only keeps a failure from hanging."""
+# It only keeps a failure from hanging, and is long enough for a machine that is busy with other work.
+PATIENCE_SECONDS = 240
+
+
+async def eventually(check, seconds=PATIENCE_SECONDS):
+    """Returns the check's first true result."""
     async with asyncio.timeout(seconds):
         while True:
             result = check()
             if result := await result if inspect.isawaitable(result) else result:
                 return result
             await asyncio.sleep(0.02)
+
+
+async def engines_idle():
+    """Waits until no engine in this process has a job, counting all that were submitted before the call."""
+
+    async def idle(engine):
+        # The engine's thread reads its inbox in order.
+        found = Future()
+        engine._inbox.put(lambda: found.set_result(not engine.scheduler.jobs))
+        return await asyncio.wrap_future(found)
+
+    for thread in threading.enumerate():
+        if thread.name == "engine":
+            await eventually(lambda thread=thread: idle(thread._target.__self__))
+
+
+async def until_closed(port):
+    """Waits until a server that is stopping takes no more connections."""
+
+    async def refused():
+        try:
+            (await asyncio.open_connection("127.0.0.1", port))[1].close()
+        except ConnectionError:
+            return True
+        return False
+
+    await eventually(refused)
 
 
 class Api:
@@ -104,7 +137,7 @@ class Api:
             events = aiter(httpx2.EventSource(response))
 
             async def next_event():
-                async with asyncio.timeout(60):
+                async with asyncio.timeout(PATIENCE_SECONDS):
                     while not (event := await anext(events)).data:
                         pass
                 return event.json() | {"id": event.id}
@@ -119,7 +152,7 @@ def path(session_id, *rest):
 @asynccontextmanager
 async def calling(url, key=None):
     headers = {"Authorization": f"Bearer {key}"} if key else {}
-    async with httpx2.AsyncClient(base_url=url, headers=headers, timeout=120, trust_env=False) as http:
+    async with httpx2.AsyncClient(base_url=url, headers=headers, timeout=PATIENCE_SECONDS, trust_env=False) as http:
         yield Api(http)
 
 

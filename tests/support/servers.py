@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import signal
 import sys
 import time
 from contextlib import ExitStack, asynccontextmanager, contextmanager
@@ -47,6 +48,18 @@ def redis_cluster(folder):
         while any(client.execute_command("CLUSTER INFO")["cluster_state"] != "ok" for client in clients):
             time.sleep(0.05)
         yield url
+
+
+@contextmanager
+def frozen_redis(url):
+    """Keeps one of the tests' own Redis servers from replying until the block ends."""
+    with redis.Redis.from_url(url) as client:
+        process = client.info("server")["process_id"]
+    os.kill(process, signal.SIGSTOP)
+    try:
+        yield
+    finally:
+        os.kill(process, signal.SIGCONT)
 
 
 @contextmanager

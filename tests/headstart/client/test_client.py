@@ -15,7 +15,7 @@ from headstart.infra.store.embedded import EmbeddedStore
 from headstart.local.processes import free_port
 from headstart.schemas.errors import Unavailable
 from headstart.schemas.queries import QueryOptions
-from tests.support.api import FIRES, serving
+from tests.support.api import FIRES, PATIENCE_SECONDS, serving
 from tests.support.data import record, records
 
 DAYS = pd.date_range("2024-03-01 09:30", periods=3, tz="America/New_York")
@@ -115,7 +115,7 @@ async def test_events_go_on_across_a_restart_but_a_wrong_url_or_key_is_an_error(
             await api.create()
             assert (await anext(events)).version == 2
         waiting = asyncio.ensure_future(anext(events))
-        async with serving(tmp_path, tiny, port=port, api_key="root") as api, asyncio.timeout(60):
+        async with serving(tmp_path, tiny, port=port, api_key="root") as api, asyncio.timeout(PATIENCE_SECONDS):
             await api.push("SPY", records(6, 7))
             event = await waiting
             while getattr(event, "version", 0) < 3:

@@ -11,7 +11,7 @@ from aiokafka import AIOKafkaProducer
 from headstart.engine.engine import Engine
 from headstart.infra.store.redis.store import RedisStore
 from headstart.schemas.errors import Unavailable
-from tests.support.api import FIRES, eventually, path, serving
+from tests.support.api import FIRES, eventually, path, serving, until_closed
 from tests.support.data import START, record, records
 from tests.support.servers import create_topics
 
@@ -139,7 +139,7 @@ async def test_a_draining_worker_holds_no_session_back_for_a_slow_request(tmp_pa
         slow.write(b"POST /v1/sessions/SPY/query HTTP/1.1\r\nContent-Length: 2\r\n\r\n{")
         await leaving.ask()
         draining = asyncio.create_task(stack.aclose())
-        await asyncio.sleep(0.5)
+        await until_closed(leaving.http.base_url.port)
         await staying.push("SPY", [record(6)])
         assert ((await waiting)["version"], draining.done()) == (3, False)
         slow.close()

@@ -109,10 +109,16 @@ async def test_answers_die_with_the_lease(store):
 
 
 async def test_renewing_keeps_the_answers(store):
-    lease = await owned(store, seconds=1)
-    assert await store.renew([lease], LONG) == [True]
+    seconds = 0.1
+    while await store.renew([lease := await owned(store, seconds=seconds)], LONG) != [True]:
+        seconds *= 2
     await store.report_usage(lease, "{}")
-    await asyncio.sleep(1.1)
+    await store.acquire("as short, and later", "a", seconds)
+
+    async def first_term_over():
+        return await store.lease("as short, and later") is None
+
+    await eventually(first_term_over)
     assert (await header(store), (await store.snapshot("SPY")).latest[USAGE_FIELD]) == ("one", "{}")
 
 

@@ -10,6 +10,7 @@ from headstart.infra.store.embedded import EmbeddedStore
 from headstart.infra.store.redis.store import RedisStore
 from headstart.local.processes import free_port, local_redis
 from headstart.schemas.errors import InvalidInput, Unavailable, UnreadableState
+from tests.support.servers import frozen_redis
 
 
 async def test_one_server_at_a_time_uses_a_data_folder(tmp_path):
@@ -55,11 +56,10 @@ async def two_sessions(redis_url):
     await client.aclose()
 
 
-async def test_a_read_that_was_given_up_never_answers_the_next(two_sessions):
-    store, client = two_sessions
+async def test_a_read_that_was_given_up_never_answers_the_next(two_sessions, redis_url):
+    store, _ = two_sessions
     await store.ready("A", ["field"])
-    await client.client_pause(300)
-    with pytest.raises(TimeoutError):
+    with frozen_redis(redis_url), pytest.raises(TimeoutError):
         await asyncio.wait_for(store.ready("A", ["field"]), 0.05)
     assert await store.ready("B", ["field"]) == ["B"]
 
@@ -69,15 +69,13 @@ async def test_reads_outlast_lost_connections_and_outnumber_them(two_sessions):
     for _ in range(2):
         assert await asyncio.gather(*(store.ready(each, ["field"]) for each in "AB" * 20)) == [["A"], ["B"]] * 20
         await client.client_kill_filter(_type="normal", skipme=True)
-        await asyncio.sleep(0.05)
+        await client.ping()  # its reply comes after the ends of the other connections
 
 
 async def test_a_redis_that_does_not_reply_is_unavailable(redis_url, monkeypatch):
-    monkeypatch.setattr("headstart.infra.store.redis.connection.TIMEOUT_SECONDS", 0.3)
     store = await RedisStore.open(redis_url)
-    with redis.Redis.from_url(redis_url) as client:
-        client.client_pause(1000)
-    with pytest.raises(Unavailable, match="did not reply"):
+    monkeypatch.setattr(store.connection._reader, "_seconds", 0.1)
+    with frozen_redis(redis_url), pytest.raises(Unavailable, match="did not reply"):
         await store.ready("A", ["field"])
     await store.close()
 

@@ -8,7 +8,7 @@ from headstart.infra.broker import Broker
 from headstart.ingest.kafka.producer import KafkaMessage, producer
 from headstart.local.processes import free_port
 from headstart.schemas.errors import Unavailable
-from tests.support.api import FIRES, eventually, serving
+from tests.support.api import FIRES, PATIENCE_SECONDS, eventually, serving
 from tests.support.data import bar, record
 from tests.support.servers import kafka_broker
 
@@ -28,7 +28,7 @@ async def test_a_subscription_outlives_its_broker_and_nothing_hangs_on_a_dead_on
 
     with ExitStack() as broker:
         await start(broker)
-        async with asyncio.timeout(180), serving(tmp_path, tiny, kafka=kafka) as api:
+        async with asyncio.timeout(3 * PATIENCE_SECONDS), serving(tmp_path, tiny, kafka=kafka) as api:
             subscription = {"topics": ["bars"], "profile": FIRES, "output": {"topic": "answers"}}
             await api.ok("PUT", "/v1/subscriptions/bars", subscription)
             await feed(api, 0)

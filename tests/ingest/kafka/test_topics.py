@@ -16,6 +16,7 @@ from headstart.ingest.kafka.consumer import Consumer
 from headstart.ingest.kafka.producer import KafkaMessage, producer
 from headstart.local.processes import free_port
 from headstart.schemas.errors import Unavailable
+from headstart.worker import bar_timer
 from tests.ingest.kafka.test_consumer import holding, subscribe
 from tests.support.api import FIRES, eventually, serving
 from tests.support.data import START, record, records
@@ -131,9 +132,11 @@ async def test_an_open_bar_survives_a_restart_and_the_timer_waits_for_zero_lag(
         await lagging.wait()
         await commit(*given)
 
+    looks, caught_up = [], bar_timer._caught_up
+    monkeypatch.setattr(bar_timer, "_caught_up", lambda *given: looks.append(None) or caught_up(*given))
     monkeypatch.setattr(Consumer, "_commit", held_up)
     async with serving(tmp_path, tiny, kafka=kafka) as api:
-        await asyncio.sleep(4)
+        await eventually(lambda: len(looks) > 4)
         assert ((info := await api.session())["records"], info["version"], info["open_bar"]["close"]) == (0, 1, 5)
         lagging.set()
         assert ((info := await holding(api, "SPY", 1))["version"], info["open_bar"]) == (2, None)

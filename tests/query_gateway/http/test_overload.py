@@ -14,7 +14,7 @@ from headstart.local.processes import local_server
 from headstart.query_gateway.http import bodies
 from headstart.query_gateway.http.server import MAX_HEAD_BYTES
 from headstart.schemas.records import MAX_BATCH
-from tests.support.api import FIRES, NO_REUSE, calling, eventually, path, serving
+from tests.support.api import FIRES, NO_REUSE, calling, engines_idle, eventually, path, serving, until_closed
 from tests.support.data import record, records
 
 QUERY, RECORDS = path("SPY", "query"), path("SPY", "records")
@@ -61,7 +61,7 @@ async def test_a_client_that_hangs_up_or_times_out_gives_back_its_place_and_its_
     ):
         await api.create(profile=FIRES | NO_REUSE | {"hop": 1})
         await api.ask(mode="exact")
-        await asyncio.sleep(0.2)
+        await engines_idle()
         free, long = await api.metric("headstart_free_cells"), {"question": "Why?", "max_tokens": 800}
         with stall():
             assert (await api.error("POST", QUERY, long | {"timeout_ms": 100}))[0] == 504
@@ -102,13 +102,15 @@ async def test_a_body_is_refused_before_it_is_sent_if_it_is_too_large_or_never_c
 async def test_large_bodies_together_are_bounded_and_queries_get_past_them(api, monkeypatch):
     await api.create()
     monkeypatch.setattr(bodies, "MAX_HELD", 150_000)
+    sizes, check = [], bodies._check_size
+    monkeypatch.setattr(bodies, "_check_size", lambda size, limit: sizes.append(size) or check(size, limit))
     padded = " " * 100_000 + '{"records": []}'
     slow = await begin(api, RECORDS, padded[:-1], len(padded))
 
     async def gets(status):
         return (await api.send("POST", RECORDS, content=padded)).status_code == status
 
-    await asyncio.sleep(0.1)
+    await eventually(lambda: len(padded) - 1 in sizes)
     await eventually(lambda: gets(429))
     assert (await api.ask())["path"] == "fast"
     slow[1].transport.abort()
@@ -153,7 +155,7 @@ async def test_a_thousand_connections_a_full_disk_and_a_drain_on_sigterm(tmp_pat
             unfinished = await begin(api, QUERY, body[:5], len(body))
             await api.ask()
             server.process.send_signal(signal.SIGTERM)
-            await asyncio.sleep(0.5)
+            await until_closed(api.http.base_url.port)
             unfinished[1].write(body[5:].encode())
             assert await status_of(unfinished) == 200
         assert await asyncio.to_thread(server.process.wait, 60) == 0

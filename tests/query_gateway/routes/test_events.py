@@ -8,7 +8,7 @@ from headstart.infra.store.bus import EVENTS_KEPT, InProcessBus
 from headstart.query_gateway.event_hub import EventHub
 from headstart.schemas.errors import Unavailable
 from headstart.schemas.events import Gap
-from tests.support.api import NEVER_FIRES, eventually, path, serving
+from tests.support.api import NEVER_FIRES, PATIENCE_SECONDS, eventually, path, serving
 from tests.support.data import record
 
 STANDING = {"question": "Is it high?", "choices": ["yes", "no"]}
@@ -114,7 +114,7 @@ async def test_a_listener_that_reads_nothing_holds_nothing_up_and_is_told_what_i
                 version = (await api.push("SPY", [record(minute)]))["version"]
             reader, writer = await asyncio.open_connection(sock=slow)
             events = []
-            async with asyncio.timeout(60):
+            async with asyncio.timeout(PATIENCE_SECONDS):
                 while not events or (events[-1].get("version"), events[-1].get("name", 0)) != (version, None):
                     if (line := await reader.readline()).startswith(b"data: "):
                         events.append(json.loads(line[6:]))

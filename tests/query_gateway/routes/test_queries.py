@@ -6,10 +6,12 @@ import httpx2
 import pytest
 import redis.asyncio
 
+from headstart.engine.batch import Interrupted
 from headstart.engine.runner import Runner
-from tests.support.api import FIRES, NEVER_FIRES, NO_REUSE, eventually, path, serving
+from tests.support.api import FIRES, NEVER_FIRES, NO_REUSE, engines_idle, eventually, path, serving
 from tests.support.data import record, records
 from tests.support.models import assert_equals_fresh
+from tests.support.servers import frozen_redis
 
 QUERY = path("SPY", "query")
 CHOICE = {"question": "Is it high?", "choices": ["yes", "no", "hard to say"]}
@@ -94,11 +96,17 @@ async def test_a_long_standing_answer_holds_up_no_later_header_and_still_finishe
     api, run = either_api, Runner.run
     await api.create(profile=FIRES | NO_REUSE | {"gate": {"threshold": 0, "any_question": True}})
     story = {"question": "Go on.", "max_tokens": 400}
+
+    def only_beside_a_header(runner, groups, interrupt):
+        """Gives up the passes that have only the story in them, so that it outlasts the next few commits."""
+        if all(span.wanted.logits for group in groups for span in group):
+            raise Interrupted
+        return run(runner, groups, interrupt)
+
     async with api.listen() as next_event:
         await next_event()
         with monkeypatch.context() as patch:
-            # Slow enough for the story to outlast the next few commits.
-            patch.setattr(Runner, "run", lambda *given: time.sleep(0.1) or run(*given))
+            patch.setattr(Runner, "run", only_beside_a_header)
             await api.ok("PUT", path("SPY", "standing", "story"), story)
             for version in (3, 4, 5):
                 event = await next_event()
@@ -119,9 +127,8 @@ async def test_a_long_standing_answer_holds_up_no_later_header_and_still_finishe
 
 async def test_timeout_ms_bounds_the_wait_for_the_store_too(split_api, redis_url):
     await split_api.create()
-    async with redis.asyncio.from_url(redis_url) as client:
-        await client.client_pause(1000)
-    assert (await split_api.error("POST", QUERY, {"timeout_ms": 50}))[:2] == (504, "timeout")
+    with frozen_redis(redis_url):
+        assert (await split_api.error("POST", QUERY, {"timeout_ms": 50}))[:2] == (504, "timeout")
 
 
 async def test_a_profile_brings_its_own_phrasings_answers_or_the_papers_any_question_rule(api):
@@ -196,28 +203,25 @@ async def test_streamed_text_adds_up_to_the_answer(either_api):
 
 
 @pytest.mark.parametrize("stream", [True, False])
-async def test_a_client_that_hangs_up_cancels_its_query(either_api, monkeypatch, stream):
-    api, passes, run = either_api, [], Runner.run
+async def test_a_client_that_hangs_up_cancels_its_query(either_api, stall, stream):
+    api, query = either_api, {"question": "Go on.", "max_tokens": 800, "stream": stream}
     await api.create()
-
-    def slow_run(runner, groups, interrupt):
-        passes.append(groups)
-        time.sleep(0.02)
-        return run(runner, groups, interrupt)
+    await engines_idle()
 
     async def cells_held():
         return await api.metric("headstart_pool_cells") - await api.metric("headstart_free_cells")
 
-    async def freed():
-        return await cells_held() < 800
-
-    monkeypatch.setattr(Runner, "run", slow_run)
-    asking = asyncio.create_task(api.send("POST", QUERY, {"question": "Go on.", "max_tokens": 800, "stream": stream}))
-    await eventually(lambda: len(passes) > 5)
-    assert not await freed()
-    asking.cancel()
-    await eventually(freed)
-    assert len(passes) < 400
+    before = await api.metric("headstart_pass_seconds_count")
+    with stall(after=6) as allowed:
+        asking = asyncio.create_task(api.send("POST", QUERY, query))
+        await eventually(lambda: not allowed)
+        assert await cells_held() >= 800
+        asking.cancel()
+        await api.until_metric("headstart_queries_waiting", 0)
+    await engines_idle()
+    await engines_idle()  # by now the step that retired the job has set the gauge
+    assert await cells_held() < 800
+    assert await api.metric("headstart_pass_seconds_count") - before <= 7
 
 
 async def test_a_headline_stays_one_line_of_plain_text_within_its_limit(either_api, tiny):

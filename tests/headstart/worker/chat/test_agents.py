@@ -2,13 +2,11 @@
 
 import asyncio
 import json
-import time
 
 import pytest
 
-from headstart.engine.runner import Runner
 from headstart.worker.chat import chats, completion
-from tests.support.api import CONFIG, calling, eventually, serving
+from tests.support.api import CONFIG, PATIENCE_SECONDS, calling, engines_idle, eventually, serving
 from tests.support.chat import TOOLS, script, user
 from tests.support.data import record
 from tests.support.models import CHAT_ML, save_tiny_model, tiny_tokenizer
@@ -36,11 +34,10 @@ async def say(api, messages, conversation=None, reuse="ahead", lookup=True, **re
 
 async def idle_tokens_past(api, before):
     async def done():
-        count = await api.metric("headstart_tokens_total", priority="idle")
-        await asyncio.sleep(0.1)
-        return before < count == await api.metric("headstart_tokens_total", priority="idle")
+        return before < await api.metric("headstart_tokens_total", priority="idle")
 
     await eventually(done)
+    await engines_idle()
 
 
 @pytest.mark.parametrize("conversation", [None, "agent"])
@@ -83,7 +80,7 @@ async def test_after_a_warm_up_the_first_token_needs_no_pass_until_anything_else
     expected = [(await say(api, messages, reuse="none", max_tokens=count))[0] for count in (1, 8)]
     assert (await say(api, messages, conversation, max_tokens=0))[0]["content"] == ""
     with stall():
-        reply, _, computed = await asyncio.wait_for(say(api, messages, conversation, max_tokens=1), 30)
+        reply, _, computed = await asyncio.wait_for(say(api, messages, conversation, max_tokens=1), PATIENCE_SECONDS)
     assert (reply, computed) == (expected[0], 0)
     await say(api, messages, conversation, max_tokens=0)
     assert (await say(api, messages, conversation))[::2] == (expected[1], 0)
@@ -150,19 +147,21 @@ async def test_eight_agents_and_a_live_stream_say_what_each_says_alone_and_give_
         await api.until_metric("headstart_free_cells", cells)
 
 
-async def test_a_reply_that_is_abandoned_stops_and_leaves_its_conversations_cells(split_api, tiny_model, monkeypatch):
+async def test_a_reply_that_is_abandoned_stops_and_leaves_its_conversations_cells(
+    split_api, tiny_model, stall, monkeypatch
+):
     script(monkeypatch, tiny_model, " up down" * 450)
-    run = Runner.run
-    monkeypatch.setattr(Runner, "run", lambda *arguments: time.sleep(0.05) or run(*arguments))
     body = {
         "messages": [user("A question that is worth keeping")],
         "stream": True,
         "headstart": {"prompt_lookup": False},
     }
     before = await split_api.metric("headstart_tokens_total", priority="query")
-    async with split_api.http.stream("POST", CHAT, json=body, headers={"X-Session-Id": "agent"}) as response:
-        await anext(response.aiter_lines())
-    await split_api.until_metric("headstart_queries_waiting", 0)
+    with stall(after=3):
+        async with split_api.http.stream("POST", CHAT, json=body, headers={"X-Session-Id": "agent"}) as response:
+            await anext(response.aiter_lines())
+        await split_api.until_metric("headstart_queries_waiting", 0)
+    await engines_idle()
     assert await split_api.metric("headstart_tokens_total", priority="query") - before < 900
     assert (await say(split_api, body["messages"], "agent"))[2] == 1
 

@@ -44,11 +44,11 @@ async def test_light_refreshes_make_room_for_more_and_a_cancelled_one_frees_its_
             await asyncio.Event().wait()
 
     tasks = [asyncio.create_task(hold(number)) for number in range(20)]
-    await asyncio.sleep(0.01)
+    await eventually(lambda: len(started) >= 10)
     assert started == list(range(10))
     tasks[10].cancel()
     tasks[0].cancel()
-    await asyncio.sleep(0.01)
+    await eventually(lambda: started[10:])
     assert started[10:] == [11]
     for task in tasks:
         task.cancel()
@@ -56,12 +56,14 @@ async def test_light_refreshes_make_room_for_more_and_a_cancelled_one_frees_its_
     assert await order_of(refresh_queue, "a") == "a"
 
 
-async def test_in_a_backlog_an_asked_session_goes_first_and_each_takes_its_newest_version(api, stall, monkeypatch):
+async def test_in_a_backlog_an_asked_session_goes_first_and_each_takes_its_newest_version(
+    api, stall, clock, monkeypatch
+):
     names = [f"S{number}" for number in range(60)]
     for name in names:
         await api.create(name)
     await api.ask(names[-1])
-    await asyncio.sleep(0.5)
+    await api.until(names[-1], lambda info: info["usage"] and info["usage"]["consumed"])
     published, publish = [], EmbeddedStore.publish
 
     async def noting(store, lease, version, *rest, **options):

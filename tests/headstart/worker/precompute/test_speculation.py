@@ -1,9 +1,8 @@
-import asyncio
-
 import pytest
 
 from headstart.engine.runner import Runner
-from tests.support.api import FIRES, NEVER_FIRES, eventually, path, serving
+from headstart.sessions.answers.demand import HALF_LIFE_SECONDS
+from tests.support.api import FIRES, NEVER_FIRES, engines_idle, eventually, path, serving
 from tests.support.data import record
 
 QUESTION = {"question": "Is it high?", "choices": ["yes", "no"]}
@@ -32,7 +31,7 @@ async def test_a_cached_trend_serves_every_wording_but_never_displaces_the_gate(
     assert [(await api.ask(each, question="Up or down?"))["path"] for each in ("SHUT", "FIRES")] == ["standing", "fast"]
 
 
-async def test_a_frequent_question_is_promoted_and_demoted_when_it_cools(either_api, monkeypatch):
+async def test_a_frequent_question_is_promoted_and_demoted_when_it_cools(either_api, clock):
     api = either_api
     await api.create()
     for _ in range(3):
@@ -42,8 +41,12 @@ async def test_a_frequent_question_is_promoted_and_demoted_when_it_cools(either_
     ahead, exact = await eventually(lambda: computed_ahead(api, **QUESTION)), await api.ask(**QUESTION, explain=True)
     assert (ahead["path"], ahead["version"]) == ("standing", 3)
     assert ahead["probabilities"] == pytest.approx(exact["probabilities"], abs=1e-3)
-    monkeypatch.setattr("headstart.sessions.answers.demand.HALF_LIFE_SECONDS", 0.01)
-    await api.until("SPY", lambda info: info["usage"]["promoted"] == [])
+
+    def cooled(info):
+        clock.seconds += HALF_LIFE_SECONDS
+        return info["usage"]["promoted"] == []
+
+    await api.until("SPY", cooled)
     await api.push("SPY", [record(7)])
     assert (await api.ask(**QUESTION))["path"] == "resume"
 
@@ -59,26 +62,28 @@ async def test_the_hit_rate_counts_what_the_gateway_served(either_api):
     assert (usage["pre_positions"], usage["hit_rate"], usage["wasted"]) == (4, 0.5, 0.5)
 
 
-async def pause(api):
+async def pause(api, clock):
     await api.create(profile=FIRES | {"speculation": {"pause_after_s": 1}})
+    clock.seconds += 2
     await api.until("SPY", lambda info: info["usage"] and info["usage"]["paused"])
+    await engines_idle()
+    tokens = await api.metric("headstart_tokens_total")
     await api.push("SPY", [record(6)], wait=False)
-    await api.until("SPY", lambda info: info["usage"] and info["usage"]["paused"])
-    await asyncio.sleep(0.3)
-    assert (await api.session())["ready_version"] == 2
+    await engines_idle()
+    assert (await api.metric("headstart_tokens_total"), (await api.session())["ready_version"]) == (tokens, 2)
 
 
-async def test_speculation_pauses_when_nobody_asks_and_resumes_at_the_next_query(either_api):
-    await pause(either_api)
+async def test_speculation_pauses_when_nobody_asks_and_resumes_at_the_next_query(either_api, clock):
+    await pause(either_api, clock)
     assert (await either_api.ask())["version"] == 3
     await either_api.ready()
 
 
-async def test_a_listener_wakes_a_session_and_keeps_it_awake(either_api):
-    await pause(either_api)
+async def test_a_listener_wakes_a_session_and_keeps_it_awake(either_api, clock):
+    await pause(either_api, clock)
     async with either_api.listen("sessions=SPY") as next_event:
         assert (await next_event())["version"] == 3
-        await asyncio.sleep(1.5)
+        clock.seconds += 2
         await either_api.push("SPY", [record(7)], wait=False)
         assert (await next_event())["version"] == 4
 
@@ -88,13 +93,13 @@ async def test_a_hop_finds_its_window_built_ahead(api, monkeypatch):
 
     def counting(runner, groups, interrupt):
         spans = [span for group in groups for span in group]
-        passes.append((sum(len(span.tokens) for span in spans), any(span.logits for span in spans)))
+        passes.append((sum(len(span.tokens) for span in spans), any(span.wanted.rows for span in spans)))
         return run(runner, groups, interrupt)
 
     await api.create(profile=FIRES | {"window": 24, "hop": 4}, bars=30)
     monkeypatch.setattr(Runner, "run", counting)
     for minute in range(30, 39):
-        await asyncio.sleep(0.2)
+        await engines_idle()
         await api.push("SPY", [record(minute)])
     one_bar, whole_window = 4, 24 * 4
     assert sum(tokens for tokens, answers in passes if not answers) > 2 * (whole_window - 4 * one_bar)

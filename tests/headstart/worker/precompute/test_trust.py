@@ -1,6 +1,5 @@
 """Calibrations, certificates and audits in a running server."""
 
-import asyncio
 from datetime import UTC, datetime
 
 import pytest
@@ -11,7 +10,7 @@ from headstart.schemas.calibration import Calibration, Certificate, ReadOut
 from headstart.schemas.profile import Profile
 from headstart.schemas.queries import Question
 from headstart.sessions.prompt.layout import Layout
-from tests.support.api import eventually, path, serving
+from tests.support.api import engines_idle, eventually, path, serving
 from tests.support.data import record
 
 PROFILE = {"window": 4}
@@ -174,5 +173,5 @@ async def test_audited_windows_do_not_overlap(api, tmp_path, calibration):
         for early in range(minute, minute + 3):
             await api.push("SPY", [record(early)])
         await audited(api, minute + 3, [100 + minute + 3])
-    await asyncio.sleep(0.1)
+    await engines_idle()
     assert await api.metric("headstart_audits_total") - before == 3
