@@ -38,3 +38,11 @@ def test_links():
             headings = re.findall(r"^#+ (.*)", file.read_text(), re.MULTILINE) if anchor else []
             slugs = [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]
             assert not anchor or anchor in slugs, (page.name, anchor)
+
+
+def test_the_files_that_the_docs_name_exist():
+    text = "".join(page.read_text() for page in [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
+    folders = "bench|engine|headstart|infra|ingest|query_gateway|schemas|sessions|tests"
+    named = re.findall(rf"(?<![\w/.])((?:{folders})/[\w/]*(?:\.(?:py|lua)|/))(?![\w{{])", text)
+    assert len(named) > 40
+    assert [name for name in named if not (ROOT / name).exists()] == []
