@@ -3,7 +3,7 @@
 Shapes: R wanted rows; V the vocabulary; H the hidden size.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from ctypes import c_bool
 from dataclasses import dataclass
 from itertools import accumulate
@@ -12,11 +12,13 @@ from typing import Protocol
 import numpy as np
 from numpy.typing import NDArray
 
+from headstart.engine.adapter import Adapter
 from headstart.engine.cache.cells import Cells
 from headstart.sessions.prompt.branches import Tokens
 
 Indices = NDArray[np.int64]
 Floats = NDArray[np.float32]
+NONE: Mapping[str, Adapter] = {}
 
 
 @dataclass(frozen=True)
@@ -42,7 +44,7 @@ class Wanted:
         return 0 if self.hidden is None else self.rows
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Span:
     """Consecutive new tokens of one prompt."""
 
@@ -53,7 +55,7 @@ class Span:
     """The cells that the last token attends to, in order. They end with those of these tokens."""
     wanted: Wanted = Wanted()
     adapter: str | None = None
-    """The name of the adapter that acts on these tokens, and on no others."""
+    """The name of the adapter that acts on these tokens, and on no others. They pass only its layers."""
 
     @property
     def start(self) -> int:
@@ -96,7 +98,9 @@ class Interrupted(Exception):
 class Batch:
     """The spans of one pass, packed one after the other. A row is a token's place among them."""
 
-    def __init__(self, groups: Groups, interrupt: Interrupt | None = None) -> None:
+    def __init__(
+        self, groups: Groups, interrupt: Interrupt | None = None, adapters: Mapping[str, Adapter] = NONE
+    ) -> None:
         self.groups = groups
         self.interrupt = Interrupt() if interrupt is None else interrupt
         self.spans = spans = [span for group in groups for span in group]
@@ -106,6 +110,13 @@ class Batch:
         self.logit_rows = self._last_rows([span.wanted.logit_rows for span in spans])
         self.hidden_rows = self._last_rows([span.wanted.hidden_rows for span in spans])
         self.hidden_layers = np.array([s.wanted.hidden for s in spans for _ in range(s.wanted.hidden_rows)], np.int64)
+        ends = accumulate(len(span.tokens) for span in spans)
+        self.adapted = [
+            (range(end - len(span.tokens), end), adapters[span.adapter])
+            for span, end in zip(spans, ends, strict=True)
+            if span.adapter is not None
+        ]
+        """The rows of each span that has an adapter. They come last, those of the shallowest at the very end."""
 
     def _last_rows(self, counts: Sequence[int]) -> Indices:
         ends = accumulate(len(span.tokens) for span in self.spans)

@@ -85,6 +85,7 @@ class Engine:
         if self._stopped:
             raise Unavailable("the engine has stopped")
         self.check_fits(job.trunk, job.branches)
+        job.adapters = {each.adapter: self.model.runner.adapters[each.adapter] for each in job.branches if each.adapter}
         if job.priority == Priority.QUERY:
             self._last_query = time.monotonic()
         self._inbox.put(partial(self.scheduler.add, job))

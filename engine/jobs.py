@@ -6,6 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from enum import IntEnum
 
+from headstart.engine.adapter import Adapter
 from headstart.sessions.chat.sampling import Sampler
 from headstart.sessions.prompt.branches import Branch, Reading, Tokens
 
@@ -44,6 +45,8 @@ class Job:
     """Chooses the tokens of free text, on the engine's thread."""
     cached: int | None = None
     """Set by the engine: how much of the trunk was computed already."""
+    adapters: dict[str | None, Adapter] = field(default_factory=dict)
+    """Set by the engine: those of its branches, which stay loaded while it holds them."""
     cancelled: bool = False
     readings: list[Future[Reading]] = field(init=False)
 

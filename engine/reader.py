@@ -5,7 +5,8 @@ from collections.abc import Container
 
 import numpy as np
 
-from headstart.engine.batch import Result, Wanted
+from headstart.engine.batch import Floats, Result, Span, Wanted, plain_span
+from headstart.engine.cache.cells import Cells
 from headstart.engine.cache.prefix_tree import Node, PrefixTree
 from headstart.engine.jobs import Job
 from headstart.sessions.chat.sampling import Logits
@@ -36,7 +37,10 @@ class Reader:
         self._generated: Tokens = ()
         self._settled = len(branch.tokens)
 
-    def wanted(self, node: Node, count: int) -> Wanted:
+    def span(self, node: Node, tokens: Tokens, cells: Cells) -> Span:
+        return plain_span(tokens, cells, self._wanted(node, len(tokens)))
+
+    def _wanted(self, node: Node, count: int) -> Wanted:
         """Says what a pass over the node's next `count` tokens has to give back."""
         if node in self._choice_nodes:
             choice = self._branch.choices[self._choice_nodes[node]]
@@ -92,3 +96,27 @@ class Reader:
             taken = sum(math.exp(scores[number] - self._scores[short]) for number in longer)
             scores[short] += math.log(max(1 - taken, SMALLEST_SHARE))
         return tuple(scores)
+
+
+class HeadReader:
+    """Reads a branch that has an adapter: its head scores the hidden states of the branch's tokens."""
+
+    def __init__(self, job: Job, index: int, tree: PrefixTree, trunk: Node, beside: Node) -> None:
+        self._job, self._index = job, index
+        self._branch = branch = job.branches[index]
+        self._adapter = job.adapters[branch.adapter]
+        self._states: list[Floats] = []
+        self.nodes = [tree.branch(trunk, branch.tokens, len(branch.tokens), beside)]
+
+    def span(self, node: Node, tokens: Tokens, cells: Cells) -> Span:
+        return plain_span(tokens, cells, Wanted(len(tokens), hidden=self._adapter.depth), self._branch.adapter)
+
+    def take(self, node: Node, result: Result, stop_tokens: Container[int]) -> None:
+        self._states.append(result.hidden)
+        if node.complete:
+            if not np.isfinite(scores := self._adapter.scores(np.concatenate(self._states))).all():
+                raise FloatingPointError("an adapter produced scores that are not finite")
+            self._job.finish(self._index, Reading([], tuple(scores), ()))
+
+
+AnyReader = Reader | HeadReader

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from headstart.engine.batch import Span, Wanted, plain_span
 from headstart.engine.cache.prefix_tree import Node, PrefixTree
 from headstart.engine.jobs import Job, Priority, Skipped
-from headstart.engine.reader import Reader
+from headstart.engine.reader import AnyReader, HeadReader, Reader
 
 # After this many passes for queries alone, one also carries background work, so that nothing starves.
 QUERY_PASSES_IN_A_ROW = 4
@@ -35,17 +35,17 @@ class Piece:
 
     job: Job
     node: Node
-    reader: Reader | None
+    reader: AnyReader | None
     span: Span
 
 
 @dataclass
 class _Running:
     trunk: Node
-    readers: list[Reader]
+    readers: list[AnyReader]
     served: int = 0
 
-    def nodes(self) -> list[tuple[Node, Reader | None]]:
+    def nodes(self) -> list[tuple[Node, AnyReader | None]]:
         """Every node comes after its ancestors."""
         private = [(node, reader) for reader in self.readers for node in reader.nodes]
         return [*((node, None) for node in self.trunk.path()), *private]
@@ -139,8 +139,9 @@ class Scheduler:
                 planned[node] = start + count
                 allowance -= count
                 cells = node.path_cells()[: node.start + start + count]
-                wanted = reader.wanted(node, count) if reader else Wanted()
-                pieces.append(Piece(job, node, reader, plain_span(node.tokens[start : start + count], cells, wanted)))
+                tokens = node.tokens[start : start + count]
+                span = reader.span(node, tokens, cells) if reader else plain_span(tokens, cells, Wanted())
+                pieces.append(Piece(job, node, reader, span))
         return pieces
 
     def _admit(self, job: Job) -> bool:
@@ -157,9 +158,9 @@ class Scheduler:
         job.cached = sum(node.computed for node in matched.path())
         trunk = beside = self.tree.extend(matched, job.trunk)
         self._pin(job, trunk)
-        readers = []
-        for index in range(len(job.branches)):
-            readers.append(Reader(job, index, self.tree, trunk, beside))
+        readers: list[AnyReader] = []
+        for index, branch in enumerate(job.branches):
+            readers.append((HeadReader if branch.adapter else Reader)(job, index, self.tree, trunk, beside))
             beside = readers[-1].nodes[-1]
         self._running[job] = _Running(trunk, readers)
         return True

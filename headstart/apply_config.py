@@ -1,11 +1,15 @@
 """Makes what the config file declares. What it does not name is left alone."""
 
+import logging
+
 from headstart.cluster.router import Router
 from headstart.cluster.workers import Workers
 from headstart.infra.subscriptions import Subscriptions
 from headstart.schemas.config import Config
 from headstart.schemas.mutations import PutProfile, PutStanding
 from headstart.schemas.profile import Profile
+
+log = logging.getLogger(__name__)
 
 
 class ConfigApplier:
@@ -24,5 +28,8 @@ class ConfigApplier:
             router, defaults = Router(self._workers, declared.tenant), config.defaults(declared)
             await router.mutate(session_id, PutProfile(profile=defaults.profile or Profile()))
             for name, query in defaults.standing.items():
-                await router.mutate(session_id, PutStanding(name=name, query=query))
+                if reason := (await router.mutate(session_id, PutStanding(name=name, query=query))).uncovered:
+                    log.warning(
+                        "the answers to standing query %r of session %r are unverified. %s", name, session_id, reason
+                    )
         self._generation = generation

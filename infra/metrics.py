@@ -23,5 +23,8 @@ PASS_SECONDS = Summary("headstart_pass_seconds", "Finished passes, by their most
 POOL_CELLS = Gauge("headstart_pool_cells", "Cells in the KV pool.")
 FREE_CELLS = Gauge("headstart_free_cells", "Cells in the KV pool that nothing holds.")
 CONSUMED = Counter("headstart_pre_positions_consumed", "Pre-positions that a query or a listener used.")
-AUDITS = Counter("headstart_audits", "Gated answers asked again as a fall-through, by outcome.", ["outcome"])
+AUDITS = Counter(
+    "headstart_audits", "Certified answers checked by a fall-through or by feedback, by outcome.", ["outcome"]
+)
+UNJUDGED = Counter("headstart_unjudged_headlines", "Headlines that were dropped from a full queue before being judged.")
 SHUT_GATES = Gauge("headstart_gates_shut_by_audit", "Calibrations in use here whose gate an audit has shut.")

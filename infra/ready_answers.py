@@ -47,10 +47,14 @@ async def in_time(query: Query, work: Awaitable[T]) -> T:
         raise TimedOut.after(query.timeout_ms) from None
 
 
-def named_answers(snapshot: Snapshot, max_lag: int = 0) -> Iterator[NamedAnswer]:
-    """A session's trend and its standing answers, as far as they are ready."""
+def named_answers(snapshot: Snapshot, max_lag: int = 0, *, any_judgement: bool = False) -> Iterator[NamedAnswer]:
+    """A session's trend and its standing answers, as far as they are ready.
+
+    With `any_judgement`, a headline's answer may be of any version, since a new bar brings no event for it.
+    """
     for name, asked in [(None, Query()), *sorted(snapshot.checkpoint.standing.items())]:
-        query = Query(**dict(asked) | {"max_lag": max_lag, "mode": "exact" if name else "auto"})
+        lag = snapshot.version if any_judgement and asked.about == "headline" else max_lag
+        query = Query(**dict(asked) | {"max_lag": lag, "mode": "exact" if name else "auto"})
         fields = precomputed.fields_for(query)
         if found := pick(query, fields, [snapshot.latest.get(field) for field in fields], snapshot.version):
             yield NamedAnswer(name=name, **dict(found[1]))

@@ -6,13 +6,16 @@ from typing import Annotated, Literal
 from pydantic import BaseModel, Field, WithJsonSchema
 
 from headstart.schemas.calibration import Claim
+from headstart.schemas.queries import About, is_window
+from headstart.schemas.records import Headline
 
+Basis = Literal["computed", "certified", "unverified", "no_data"]
 Path = Literal["fast", "standing", "resume", "cold"]
 # Several OpenAPI tools stumble over a tuple's schema.
 TokenAndLogit = Annotated[tuple[int, float], WithJsonSchema({"type": "array", "items": {"type": "number"}})]
 
 
-def _absent(value: object) -> bool:
+def absent(value: object) -> bool:
     return value is None
 
 
@@ -26,10 +29,14 @@ class Answer(BaseModel):
     gap: float
     probabilities: dict[str, float] | None
     risk_bound: float | None = None
+    basis: Basis = "unverified"
+    reason: str | None = Field(None, description="Why it is `unverified` or `no_data`, and what would mend that.")
+    about: About = Field("window", exclude_if=is_window)
+    headline: Headline | None = Field(None, exclude_if=absent, description="The one that was judged.")
     fingerprint: str
-    prompt: str | None = Field(None, exclude_if=_absent)
-    prompt_token_ids: list[int] | None = Field(None, exclude_if=_absent)
-    top_logits: list[TokenAndLogit] | None = Field(None, exclude_if=_absent)
+    prompt: str | None = Field(None, exclude_if=absent)
+    prompt_token_ids: list[int] | None = Field(None, exclude_if=absent)
+    top_logits: list[TokenAndLogit] | None = Field(None, exclude_if=absent)
 
 
 class TextPiece(BaseModel):
@@ -58,6 +65,8 @@ class PrePosition(GateState):
     shut: str | None = Field(description="Why the gate cannot fire at any gap.")
     answer: str
     probabilities: dict[str, float]
+    basis: Basis = "unverified"
+    reason: str | None = None
     calibrated: bool
     fingerprint: str
     # A gateway never reads the profile, so it learns here what the gate may answer.

@@ -124,6 +124,11 @@ class RollbackTooDeep(HeadstartError):
     status = 409
 
 
+class VersionGone(HeadstartError):
+    code = "version_gone"
+    status = 409
+
+
 class KeyReused(HeadstartError):
     code = "idempotency_key_reused"
     status = 409

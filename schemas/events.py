@@ -1,5 +1,6 @@
 """What is pushed to listeners: the same over server-sent events, `headstart watch` and Kafka."""
 
+from operator import not_
 from typing import Annotated, Literal
 
 from pydantic import BaseModel, Field, TypeAdapter
@@ -15,6 +16,7 @@ class AnswerEvent(NamedAnswer):
     kind: Literal["answer"] = "answer"
     changed: bool = Field(True, description="Whether the answer differs from the one before.")
     skipped: int = Field(0, description="Versions since the last event whose answer this listener never got.")
+    superseded: bool = Field(False, exclude_if=not_, description="Whether a newer headline than this one had come.")
 
 
 class GateShut(BaseModel):

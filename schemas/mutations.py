@@ -8,6 +8,7 @@ from pydantic import Field
 from headstart.schemas.answers import Answer
 from headstart.schemas.base import Name, Schema, Time
 from headstart.schemas.chat import ChatCall, ChatResult, Delta
+from headstart.schemas.lessons import Feedback
 from headstart.schemas.profile import Profile
 from headstart.schemas.queries import Query, StandingQuery
 from headstart.schemas.records import Delivery, RecordBatch
@@ -60,8 +61,14 @@ class DeleteSession(Schema):
     kind: Literal["delete_session"] = "delete_session"
 
 
+class GiveFeedback(Feedback):
+    """It goes to the owner as a change does, and leaves the session as it is."""
+
+    kind: Literal["give_feedback"] = "give_feedback"
+
+
 Mutation = Annotated[
-    PutProfile | Append | Feed | CloseBars | RollBack | PutStanding | DeleteStanding | DeleteSession,
+    PutProfile | Append | Feed | CloseBars | RollBack | PutStanding | DeleteStanding | DeleteSession | GiveFeedback,
     Field(discriminator="kind"),
 ]
 OnText = Callable[[str], object]

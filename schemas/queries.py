@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from datetime import datetime
-from typing import Annotated, Literal, Self, TypedDict
+from typing import Annotated, Literal, Self, TypedDict, TypeVar
 
 from pydantic import AfterValidator, Field, StringConstraints, model_validator
 
@@ -17,10 +17,16 @@ def _distinct(choices: tuple[str, ...]) -> tuple[str, ...]:
     return choices
 
 
+About = Literal["window", "headline"]
 Mode = Literal["auto", "exact", "ready", "cold"]
 Text = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=8000)]
 Choice = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=200)]
 Choices = Annotated[tuple[Choice, ...], Field(min_length=2, max_length=32), AfterValidator(_distinct)]
+
+
+def is_window(about: About) -> bool:
+    """The default is left out of JSON, so that the first release's clients and stored digests see no change."""
+    return about == "window"
 
 
 class Question(Schema):
@@ -31,12 +37,27 @@ class Question(Schema):
     max_tokens: Count | None = Field(
         None, ge=1, le=4096, description=f"Bounds a free-text answer. {DEFAULT_MAX_TOKENS} by default."
     )
+    about: About = Field("window", exclude_if=is_window, description="`headline` is the session's newest, alone.")
+
+    @model_validator(mode="after")
+    def _a_headline_is_judged_by_choices(self) -> Self:
+        if self.about == "headline" and not (self.question and self.choices):
+            raise ValueError("about: a question about a headline needs a question and choices")
+        return self
 
 
 class StandingQuery(Question):
     """A question that is answered after every commit."""
 
     question: Text
+
+
+Q = TypeVar("Q", bound=Question)
+
+
+def without_about(query: Q) -> Q:
+    """The first release's client refuses a reply with a field that it doesn't know."""
+    return query.model_copy(update={"about": "window"})
 
 
 class Query(Question):
@@ -59,6 +80,7 @@ class Query(Question):
 class QueryOptions(TypedDict, total=False):
     """A query's fields, as the Python client takes them."""
 
+    about: About
     choices: Sequence[str]
     max_tokens: int
     mode: Mode

@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 from pydantic import BaseModel, Field
 
-from headstart.schemas.answers import Answer, GateState
+from headstart.schemas.answers import Answer, Basis, GateState, absent
 from headstart.schemas.base import Count, Name, Schema
 from headstart.schemas.profile import Profile
 from headstart.schemas.queries import StandingQuery
@@ -84,6 +84,11 @@ class Outcome(Committed):
     corrected: int = 0
     duplicates: int = 0
     late: int = 0
+    uncovered: str | None = Field(None, exclude_if=absent, description="Why no certificate covers a new question.")
+
+    @property
+    def tally(self) -> dict[str, int]:
+        return self.model_dump(exclude={"version", "uncovered"})
 
 
 class SessionInfo(BaseModel):
@@ -116,6 +121,10 @@ class StandingInfo(StandingQuery):
     name: str
     version: int = Field(description="The session's version.")
     answer: Answer | None = Field(None, description="Null while the current version's is being computed.")
+    basis: Basis | None = Field(
+        None, exclude_if=absent, description="On registering: the best that its answers can be."
+    )
+    reason: str | None = Field(None, exclude_if=absent, description="On registering: why none can be certified.")
 
 
 class StandingList(BaseModel):

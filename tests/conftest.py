@@ -35,6 +35,7 @@ def _on_cpu():
     """Logits are compared in float32. The CUDA tests undo this."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("headstart.engine.model.loader.best_device", lambda: torch.device("cpu"))
+        patch.setattr("headstart.engine.teaching.network.best_device", lambda: torch.device("cpu"))
         yield
 
 

@@ -4,7 +4,7 @@ import importlib
 import statistics
 import time
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 import numpy as np
@@ -110,7 +110,7 @@ def _measure(
     network, on_gpu = random_network(shape, device), device.type == "cuda"
     backend: Literal["graphs", "general"] = "graphs" if on_gpu else "general"
     runner, _ = assemble(network, tuple(range(100)), backend, None if on_gpu else 16, float32=False)
-    runners = {"general path": Runner(GeneralDecoder(network, runner.pool), runner.pool)}
+    runners = {"general path": replace(runner, decoder=GeneralDecoder(network, runner.pool))}
     if not isinstance(runner.decoder, GeneralDecoder):
         runners["graphs"] = runner
     for start in range(0, context, PREFILL):

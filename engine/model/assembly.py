@@ -27,6 +27,9 @@ def assemble(
 ) -> tuple[Runner, int]:
     """Gives a plain network's runner and its longest context. Arithmetic in `float32` is held to tighter parity."""
     check = parity.ParityCheck(network, sample)
+    linears = [(path, module) for path, module in network.named_modules() if isinstance(module, torch.nn.Linear)]
+    projections = {path: (module.out_features, module.in_features) for path, module in linears if ".layers." in path}
+    del linears  # or packing could not free their weights
     if float32 and backend == "general":
         pack_linears(network)
     network.set_attn_implementation(IMPLEMENTATION)
@@ -41,7 +44,8 @@ def assemble(
         decoder = CompiledDecoder(network, pool)
     elif backend == "graphs" and found.plain_attention:
         decoder = graphed(general, sample, max_context, GraphCapture())
-    check.verify(runner := Runner(decoder, pool), float32)
+    runner = Runner(decoder, pool, network.config.get_text_config().hidden_size, projections)
+    check.verify(runner, float32)
     return runner, max_context
 
 

@@ -12,6 +12,8 @@ from headstart.schemas.calibration import Certificate
 CONFIDENCE = 0.95
 # Fixed before any data is seen, strict to loose.
 THRESHOLDS = (8.0, 7.0, 6.0, 5.0, 4.0, 3.5, 3.0, 2.5, 2.0, 1.5, 1.0, 0.5, 0.0)
+# A lesson has more rows to certify on, and each step that passes is coverage gained.
+FINE_THRESHOLDS = tuple(step / 10 for step in range(160, -1, -1))
 
 
 @dataclass(frozen=True)
@@ -87,14 +89,16 @@ def windows_needed(risk: float) -> int:
     return math.ceil(math.log(1 - CONFIDENCE) / math.log1p(-risk))
 
 
-def certify(fitted_on: Sequence[Trial], held_out: Sequence[Trial], risk: float) -> Certificate:
+def certify(
+    fitted_on: Sequence[Trial], held_out: Sequence[Trial], risk: float, grid: Sequence[float] = THRESHOLDS
+) -> Certificate:
     """Tests thresholds strict to loose and stops at the first failure, so together they err at most 5% of the time.
 
     A threshold must pass on errors and on disagreements. Needing both costs no confidence.
     """
     passed = []
     reason = "every threshold tried passed"
-    for threshold in THRESHOLDS[_first_to_try(fitted_on, len(held_out), risk) :]:
+    for threshold in grid[_first_to_try(fitted_on, len(held_out), risk, grid) :]:
         score = score_gate(held_out, threshold)
         if binom.cdf(score.failures, score.coverage.count, risk) > 1 - CONFIDENCE:
             reason = _why_it_failed(threshold, score, risk)
@@ -110,15 +114,15 @@ def certify(fitted_on: Sequence[Trial], held_out: Sequence[Trial], risk: float) 
     )
 
 
-def _first_to_try(fitted_on: Sequence[Trial], windows: int, risk: float) -> int:
+def _first_to_try(fitted_on: Sequence[Trial], windows: int, risk: float, grid: Sequence[float]) -> int:
     """Starts where the fitting data predicts the strongest pass. A stricter start would accept too few windows."""
 
     def predicted_p_value(index: int) -> float:
-        score = score_gate(fitted_on, THRESHOLDS[index])
+        score = score_gate(fitted_on, grid[index])
         scale = windows / len(fitted_on)
         return float(binom.cdf(round(score.failures * scale), round(score.coverage.count * scale), risk))
 
-    return min(range(len(THRESHOLDS)), key=predicted_p_value)
+    return min(range(len(grid)), key=predicted_p_value)
 
 
 def _why_it_failed(threshold: float, score: GateScore, risk: float) -> str:

@@ -1,12 +1,15 @@
 """`bench`'s commands about the quality of answers."""
 
+import asyncio
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from headstart.cli import options
+from headstart.cli import options, teach
 from headstart.cli.bench_speed import bench as bench
+from headstart.cli.bench_speed import common, show
 from headstart.cli.calibrate import RISK
 from headstart.cli.display import note, print_json, progress, table
 from headstart.cli.options import option
@@ -146,3 +149,66 @@ def audit(risk: float, runs: int, audits: int, as_json: bool) -> None:
         for s in scenarios
     ]
     table(("stream", "failure rate", "alarms", "median audits to the alarm"), rows)
+
+
+@bench.command("teach")
+@option("--teach-on", type=options.FILE, multiple=True, required=True, help="Repeatable.")
+@option("--test-on", type=options.FILE, multiple=True, required=True, help="Repeatable.")
+@option("--question", default="Is this news good or bad for the company?", help="For headlines.")
+@options.listing("--choices", "For headlines. Without it the files hold prices, and the trend is taught.")
+@option("--rows", type=click.IntRange(1), help="Take only the first so many headlines to teach on.")
+@teach.windows
+@option("--test-windows", type=click.IntRange(1), default=400, help="They may overlap each other.")
+@teach.risk
+@options.profile
+@option("--keep", type=click.Path(file_okay=False, path_type=Path), help="Save the lesson in this data folder.")
+@common
+def teach_and_test(
+    teach_on: tuple[Path, ...],
+    test_on: tuple[Path, ...],
+    question: str,
+    choices: list[str] | None,
+    rows: int | None,
+    windows: int,
+    test_windows: int,
+    risk: float,
+    profile_file: Path | None,
+    keep: Path | None,
+    as_json: bool,
+    **model: Any,
+) -> None:
+    """Teach a lesson, and score it on files that played no part in that."""
+    from headstart.bench.quality.lessons import evaluate
+    from headstart.cli.examples import Sources
+    from headstart.infra import lessons
+    from headstart.infra.settings_files import read_profile
+    from headstart.ingest.files.context import Hints
+    from headstart.ingest.files.history import history_of
+    from headstart.ingest.files.labelled_text import read_texts
+    from headstart.ingest.files.reader import read_files
+    from headstart.schemas.base import validated
+    from headstart.schemas.queries import Question
+    from headstart.sessions.labels import history, rules
+
+    profile = read_profile(profile_file)
+    query = validated(Question, {"question": question, "choices": choices, "about": "headline"} if choices else {})
+    sources = Sources(teach_on, query, profile, risk)
+    split: Any
+    tests: Any
+    if choices:
+        split, tests = sources.headlines(rows), read_texts(test_on, choices, note)
+    else:
+        split, bars = (
+            sources.windows(Hints(), None, "trend", windows),
+            history_of(read_files(test_on, Hints(), note)[0], profile)[0],
+        )
+        tests = history.spread(
+            history.windows(bars, profile, partial(rules.label, "trend", profile=profile), overlap=True), test_windows
+        )
+    if not tests:
+        raise click.UsageError("--test-on holds no example")
+    task = teach.task_for(split, profile, query, model)
+    taught, tables = evaluate(task, split, tests, risk, "file" if choices else "trend", progress)
+    if keep:
+        asyncio.run(lessons.save(taught.lesson, taught.files, keep, None))
+    show(tables, as_json)

@@ -303,3 +303,25 @@ def gpu(names: tuple[str, ...], context: int, rounds: int, as_json: bool) -> Non
     except torch.OutOfMemoryError:
         raise Unavailable("the model does not fit this GPU's free memory: try --shape 8B") from None
     show(tables, as_json)
+
+
+@bench.command()
+@context
+@option("--rounds", type=COUNT, default=30, help="Samples of each figure.")
+@common
+def judge(context: int, rounds: int, as_json: bool, **model: Any) -> None:
+    """Time the judging of headlines, and a refresh with 8 taught questions, on lessons with random weights."""
+    from headstart.bench.rig import scratch_rig
+    from headstart.bench.speed.lessons import measure, save_lessons
+    from headstart.bench.workload import window_for
+    from headstart.engine.model.loader import load_model
+
+    settings, windows = ModelSettings(**model), sorted({32, window_for(context)})
+    with tempfile.TemporaryDirectory() as folder:
+        save_lessons(load_model(settings), windows, Path(folder))
+        with (
+            scratch_rig(settings, data_dir=Path(folder)) as rig,
+            progress("Timing", rounds * (1 + len(windows)), "rounds") as advance,
+        ):
+            tables = measure(rig, windows, rounds, advance)
+    show(tables, as_json)

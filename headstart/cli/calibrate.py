@@ -1,6 +1,5 @@
 """`calibrate`: fits a read-out on history, and certifies it."""
 
-import asyncio
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -14,7 +13,7 @@ from headstart.infra.settings import ModelSettings
 
 if TYPE_CHECKING:
     from headstart.ingest.files.context import Hints
-    from headstart.schemas.calibration import Calibration, Rule
+    from headstart.schemas.calibration import Rule
     from headstart.schemas.profile import Profile
     from headstart.schemas.queries import Question
 
@@ -29,11 +28,7 @@ RISK = click.FloatRange(0, 0.5, min_open=True)
 @option("--hop", type=int, help="In place of the profile's.")
 @option("--question", help="Calibrate this question, and not the trend.")
 @options.listing("--choices", "Its choices, in the order of the rule's classes.")
-@option(
-    "--rule",
-    type=click.Choice(["trend", "volatility", "volume", "range"]),
-    help="Label windows by arithmetic: up,down[,flat]; rising,falling; rising,falling; high,low.",
-)
+@options.rule
 @option("--labels", "label_file", type=options.FILE, help="Label windows from a CSV of time, label and symbol.")
 @option("--windows", type=click.IntRange(40), help="Take at most this many windows from the history.")
 @options.hints
@@ -61,6 +56,7 @@ def calibrate(
     A run that is interrupted takes up where it stopped.
     """
     options.need_engine()
+    from headstart.cli.stored import Stored
     from headstart.infra import calibrations
     from headstart.infra.settings_files import read_profile
     from headstart.ingest.files.history import history_of
@@ -82,8 +78,8 @@ def calibrate(
         labeller = news.only_with_headlines(labeller)
     # What can fail for other reasons fails before the long part.
     calibrations.folder(data_dir).mkdir(parents=True, exist_ok=True)
-    if redis:
-        asyncio.run(_share(None, redis))
+    stored = Stored(data_dir, redis)
+    stored.run(calibrations.newest)
 
     from headstart.engine.engine import Engine
     from headstart.engine.model.loader import load_model
@@ -105,10 +101,8 @@ def calibrate(
         with progress("Calibrating", len(prompts), "windows") as advance:
             readings = read_all(engine, prompts, data_dir, advance)
     result = calibrator.calibrate(split, readings, "file" if label_file else rule, risk)
-    path = calibrations.save_to_folder(result.calibration, data_dir)
+    path = stored.run(partial(calibrations.save, result.calibration))
     report.write_page(result, question or profile.trend_question, path.with_suffix(".html"))
-    if redis:
-        asyncio.run(_share(result.calibration, redis))
     table(*report.figures(result))
     click.echo(f"\n{report.verdict(result)}\nCalibration: {path}\nReport: {path.with_suffix('.html')}")
 
@@ -136,16 +130,3 @@ def _question(
     if rule and not (profile.summary and rules.FIGURES[rule] in profile.figures):
         note(f"The profile's summary has no {rules.FIGURES[rule]!r} among its figures; small models need it.")
     return asked
-
-
-async def _share(calibration: "Calibration | None", redis: str) -> None:
-    """Puts a calibration in Redis. With none, it only checks that Redis is there."""
-    from headstart.infra.calibrations import save_to_store
-    from headstart.infra.store.redis.store import RedisStore
-
-    store = await RedisStore.open(redis)
-    try:
-        if calibration:
-            await save_to_store(calibration, store)
-    finally:
-        await store.close()

@@ -8,6 +8,7 @@ import webbrowser
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import closing, suppress
+from datetime import timedelta
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -18,6 +19,8 @@ from headstart.cli import options
 from headstart.cli.display import note, progress, table
 from headstart.cli.options import option
 from headstart.infra.settings import DEFAULT_PORT, ModelSettings
+from headstart.local import sample_news
+from headstart.schemas.base import digest
 
 if TYPE_CHECKING:
     from headstart.client import Client
@@ -26,6 +29,7 @@ if TYPE_CHECKING:
 
 RISK, CALIBRATION_WINDOWS = 0.05, 125
 STANDING_QUESTION, STANDING_CHOICES = "Is the price rising or falling?", ("rising", "falling")
+NEWS_RISK, NEWS_SESSION = 0.1, "news"
 SHOW_EVERY = 10
 DAY_SECONDS = 0.7
 ROW = "{:<11}{:<8}{:>9}{:>17}  {:<8}{:<8}{:>5}{:>8}"
@@ -38,7 +42,7 @@ ROW = "{:<11}{:<8}{:>9}{:>17}  {:<8}{:<8}{:>5}{:>8}"
 @option("--serve", "stay_up", is_flag=True, help="Open the dashboard, and keep prices flowing until Ctrl-C.")
 @option("--port", type=click.IntRange(1, 65535), default=DEFAULT_PORT, help="With --serve.")
 def demo(data_dir: Path, days: int, stay_up: bool, port: int, **model: Any) -> None:
-    """Stream real S&P 500 and NASDAQ prices through a model, and show its answers and their latency."""
+    """Stream real S&P 500 and NASDAQ prices through a model, teach it to judge news, and show its answers."""
     from headstart.local import index_history
     from headstart.local.processes import local_server, model_flags
     from headstart.local.stopwatch import Stopwatch
@@ -48,15 +52,17 @@ def demo(data_dir: Path, days: int, stay_up: bool, port: int, **model: Any) -> N
     # A folder of its own keeps the demo away from the user's sessions and calibrations.
     folder = data_dir / "demo"
     flags = ["--data-dir", str(folder), *model_flags(ModelSettings(**model))]
-    note(f"1/3 Calibrating on {earlier[0].time.year} to {earlier[-1].time.year}")
+    note(f"1/4 Calibrating on {earlier[0].time.year} to {earlier[-1].time.year}")
     _calibrate(earlier, folder, [*flags, "--risk", str(RISK)])
     if stay_up:
         note(f"\nAnd the dashboard's standing query: {STANDING_QUESTION}")
         question = ["--question", STANDING_QUESTION, "--choices", ",".join(STANDING_CHOICES), "--rule", "trend"]
         _calibrate(earlier, folder, flags + question)
-    note("\n2/3 Starting a server")
+    note("\n2/4 Teaching it to judge news, on invented headlines that are model-labelled")
+    _teach(flags, folder)
+    note("\n3/4 Starting a server")
     with local_server(["serve", *flags], port if stay_up else None) as server:
-        note(f"\n3/3 Streaming {days} trading days, and asking for the trend after every bar\n")
+        note(f"\n4/4 Streaming {days} trading days, and asking for the trend after every bar\n")
         client = options.Server(server.url).connect()
         if stay_up:
             note(f"The dashboard is at {server.url}\n")
@@ -65,6 +71,7 @@ def demo(data_dir: Path, days: int, stay_up: bool, port: int, **model: Any) -> N
         with closing(Stopwatch(server.url)) as stopwatch:
             tally = _stream(client, stopwatch, later, days)
             _sum_up(tally, stopwatch)
+        _judge_news(client, later[-1])
         if stay_up:
             note(f"\nReplaying {later[0].time.year} to {later[-1].time.year} until Ctrl-C. See {server.url}")
             # So that the server ends with us.
@@ -74,14 +81,41 @@ def demo(data_dir: Path, days: int, stay_up: bool, port: int, **model: Any) -> N
 
 
 def _calibrate(bars: "Sequence[Bar]", folder: Path, flags: list[str]) -> None:
-    from headstart.local.processes import command, environment
-
     folder.mkdir(parents=True, exist_ok=True)
     history = folder / "history.jsonl"
     history.write_text("".join(f"{bar.model_dump_json()}\n" for bar in bars))
-    calibrate = command("calibrate", history, "--windows", CALIBRATION_WINDOWS, *flags)
-    if status := subprocess.run(calibrate, env=environment()).returncode:
+    _run("calibrate", history, "--windows", CALIBRATION_WINDOWS, *flags)
+
+
+def _teach(flags: list[str], folder: Path) -> None:
+    """Only the first run with a model teaches it. Later ones find its lesson."""
+    taught = folder / f"taught-{digest(flags, sample_news.texts())}"
+    if taught.exists() and any(folder.glob("lessons/*")):
+        return note("It was taught in an earlier run.")
+    question = ["--question", sample_news.QUESTION, "--choices", ",".join(sample_news.CHOICES)]
+    _run("teach", sample_news.LABELLED, *question, "--risk", NEWS_RISK, *flags)
+    return taught.touch()
+
+
+def _run(*arguments: object) -> None:
+    from headstart.local.processes import command, environment
+
+    if status := subprocess.run(command(*arguments), env=environment()).returncode:
         raise click.exceptions.Exit(status)
+
+
+def _judge_news(client: "Client", last: "Bar") -> None:
+    """The headlines get a session of their own, since the trend was certified on windows that had none."""
+    client.put_session(NEWS_SESSION)
+    client.put_standing(NEWS_SESSION, "news", sample_news.QUESTION, choices=sample_news.CHOICES, about="headline")
+    rows = []
+    for minute, text in enumerate(sample_news.UNSEEN):
+        client.push(NEWS_SESSION, [{"time": last.time + timedelta(minutes=minute), "text": text}])
+        answer = client.ask(NEWS_SESSION, sample_news.QUESTION, choices=sample_news.CHOICES, about="headline")
+        rows.append((answer.answer, answer.basis, f"{answer.gap:.1f}", text))
+    click.echo(f"\n{sample_news.QUESTION} Invented headlines, which it was not taught on:\n")
+    table(("answer", "basis", "gap", "headline"), rows)
+    click.echo("\nThat certificate is for headlines as plain as these. For real news, teach it on yours.")
 
 
 def _stream(client: "Client", stopwatch: "Stopwatch", bars: "Sequence[Bar]", days: int) -> Counter[str]:

@@ -9,6 +9,7 @@ from typing import Protocol
 
 import orjson
 
+from headstart.cli.display import note
 from headstart.client import Client
 from headstart.client.asynchronous import POLL_SECONDS
 from headstart.ingest.kafka.producer import KafkaMessage, Send
@@ -47,7 +48,7 @@ class ToSessions:
             if session_id not in self._tallies:
                 self._set_up(session_id)
             outcome = await asyncio.to_thread(self._client.push, session_id, records)
-            self._tallies[session_id].update(outcome.model_dump(exclude={"version"}))
+            self._tallies[session_id].update(outcome.tally)
             versions[session_id] = outcome.version
         return versions
 
@@ -61,7 +62,9 @@ class ToSessions:
         if self._profile or session_id not in self._existing:
             self._client.put_session(session_id, self._profile)
         for name, query in self._standing.items():
-            self._client.put_standing(session_id, name, **dict(query))
+            reason = self._client.put_standing(session_id, name, **dict(query)).reason
+            if reason and not self._tallies:
+                note(f"The answers to {name} will be unverified. {reason}")
         self._tallies[session_id] = Counter()
 
 

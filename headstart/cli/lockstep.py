@@ -18,7 +18,20 @@ from headstart.schemas.errors import NotReady, WarmingUp
 from headstart.schemas.events import NamedAnswer
 from headstart.schemas.queries import Query
 
-COLUMNS = "session", "version", "as_of", "name", "answer", "path", "gap", "probabilities", "risk_bound"
+COLUMNS = (
+    "session",
+    "version",
+    "as_of",
+    "name",
+    "answer",
+    "path",
+    "gap",
+    "probabilities",
+    "risk_bound",
+    "basis",
+    "reason",
+    "headline",
+)
 FORMULA_STARTS = "=", "+", "-", "@", "\t", "\r"
 
 
@@ -32,7 +45,7 @@ class AnswerFile:
         for answer in answers:
             if self._csv:
                 fields = answer.model_dump(mode="json")
-                self._csv.writerow(_cell(fields[column]) for column in COLUMNS)
+                self._csv.writerow(_cell(fields.get(column)) for column in COLUMNS)
             else:
                 self._file.write(answer.model_dump_json() + "\n")
         self._file.flush()

@@ -6,21 +6,13 @@ import sys
 
 import click
 
-from headstart.cli import bench_quality, calibrate, demo, doctor, files, queries, servers, subscriptions
+from headstart.cli import bench_quality, calibrate, demo, doctor, files, lessons, queries, servers, subscriptions, teach
 from headstart.schemas.errors import HeadstartError
 
 SERVING = servers.serve, servers.worker, servers.gateway, subscriptions.subscribe, subscriptions.unsubscribe
-ASKING = queries.sessions, queries.ask, queries.standing, queries.watch
-COMMANDS = (
-    *SERVING,
-    *ASKING,
-    files.replay,
-    files.read,
-    demo.demo,
-    calibrate.calibrate,
-    doctor.doctor,
-    bench_quality.bench,
-)
+ASKING = queries.sessions, queries.ask, queries.standing, queries.watch, queries.feedback
+TEACHING = calibrate.calibrate, teach.teach, lessons.lessons
+COMMANDS = *SERVING, *ASKING, *TEACHING, files.replay, files.read, demo.demo, doctor.doctor, bench_quality.bench
 
 
 class _Commands(click.Group):

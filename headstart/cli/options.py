@@ -13,6 +13,7 @@ from headstart.infra.settings import DEFAULT_MODELS, DEFAULT_URL, default_data_d
 from headstart.schemas.errors import UnusableModel
 
 if TYPE_CHECKING:
+    from headstart.cli.stored import Stored
     from headstart.client import Client
     from headstart.infra.broker import Broker
     from headstart.ingest.files.context import Hints
@@ -59,6 +60,14 @@ def _broker(kafka: str | None, **security: Any) -> "Broker | None":
     broker = Broker(kafka, **{name.removeprefix("kafka_"): value for name, value in security.items()})
     broker.client_options()  # a mistake is reported now, and not at every try to connect
     return broker
+
+
+def _stored(data_dir: Path, redis: str | None, tenant: str) -> "Stored":
+    from headstart.cli.stored import Stored
+    from headstart.schemas.access import Grant
+    from headstart.schemas.base import validated
+
+    return Stored(data_dir, redis, validated(Grant, {"tenant": tenant, "scopes": ["read"]}).tenant)
 
 
 def _hints(decimal: str | None, **given: Any) -> "Hints":
@@ -141,13 +150,31 @@ profile = option(
     help="A profile, as JSON or TOML. CONFIG#NAME takes one from a config file.",
 )
 choices = listing("--choices", "Restrict the answer to these.")
+about = option(
+    "--about",
+    type=click.Choice(["window", "headline"]),
+    default="window",
+    help="The prices, or the newest headline alone.",
+)
+rule = option(
+    "--rule",
+    type=click.Choice(["trend", "volatility", "volume", "range"]),
+    help="Label windows by arithmetic: up,down[,flat]; rising,falling; rising,falling; high,low.",
+)
 max_tokens = option("--max-tokens", type=int, help="Bound a free-text answer.")
 data_dir = option(
     "--data-dir",
     type=click.Path(file_okay=False, path_type=Path),
     default=default_data_dir,
     show_default="your user data folder",
-    help="Where calibrations and the embedded store are kept.",
+    help="Where calibrations, lessons and the embedded store are kept.",
+)
+stored = gathered(
+    "stored",
+    _stored,
+    data_dir=data_dir,
+    redis=option("--redis", metavar="URL", help="The servers' Redis, if they have one."),
+    tenant=option("--tenant", default="default", help="Whose feedback and audits to read."),
 )
 precision = together(
     option("--quantize", type=click.Choice(["nf4", "int8"]), help="Load the weights through bitsandbytes."),

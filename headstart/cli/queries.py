@@ -37,6 +37,7 @@ def sessions(as_json: bool, server: options.Server) -> None:
 @click.argument("question", required=False)
 @options.choices
 @options.max_tokens
+@options.about
 @option("--mode", type=click.Choice(["auto", "exact", "ready", "cold"]), default="auto", help="Which paths may answer.")
 @option("--min-version", type=int, help="Wait until the session has this version.")
 @option("--min-as-of", metavar="TIME", help="Wait until the session has a bar this new.")
@@ -59,6 +60,8 @@ def ask(session: str, as_json: bool, server: options.Server, **fields: Any) -> N
     answer = client.ask(session, query, on_text=lambda text: click.echo(text, nl=False))
     click.echo()
     note(f"({_provenance(answer)})")
+    if answer.reason:
+        note(answer.reason)
 
 
 @click.group()
@@ -72,11 +75,14 @@ def standing() -> None:
 @click.argument("question")
 @options.choices
 @options.max_tokens
+@options.about
 @options.server
 def add(session: str, name: str, server: options.Server, **fields: Any) -> None:
     """Register a standing query, or replace the one of that name."""
     added = server.connect().put_standing(session, name, **fields)
     click.echo(f"{session} answers {added.name} from version {added.version} on.")
+    if added.reason:
+        note(f"Its answers will be unverified. {added.reason}")
 
 
 @standing.command("list")
@@ -95,10 +101,11 @@ def list_standing(session: str, as_json: bool, server: options.Server) -> None:
             _one_line(query.question),
             ",".join(query.choices or "-"),
             query.answer and _one_line(query.answer.answer),
+            query.answer and query.answer.basis,
         )
         for query in found
     ]
-    table(("name", "question", "choices", "answer"), rows)
+    table(("name", "question", "choices", "answer", "basis"), rows)
 
 
 @standing.command()
@@ -109,6 +116,20 @@ def remove(session: str, name: str, server: options.Server) -> None:
     """Remove a standing query."""
     server.connect().delete_standing(session, name)
     click.echo(f"{session} no longer answers {name}.")
+
+
+@click.command()
+@click.argument("session")
+@click.argument("name")
+@click.argument("label")
+@click.option("--version", type=int, show_default="the current one", help="The version that was answered.")
+@options.server
+def feedback(session: str, name: str, label: str, version: int | None, server: options.Server) -> None:
+    """Give the right answer to a standing query, for the audit and the next lesson."""
+    client = server.connect()
+    version = client.session(session).version if version is None else version
+    client.feedback(session, name, version, label)
+    click.echo(f"Kept {label!r} as the answer to {name} at version {version} of {session}.")
 
 
 @click.command()
@@ -133,9 +154,15 @@ def _describe(event: "Event") -> str:
 
 
 def _provenance(answer: "Answer") -> str:
-    parts = [f"{answer.path} path", f"version {answer.version}", f"gap {answer.gap:.1f}"]
+    parts = [
+        answer.basis.replace("_", " "),
+        f"{answer.path} path",
+        f"version {answer.version}",
+        f"gap {answer.gap:.1f}",
+    ]
     parts += [f"as of {answer.as_of.isoformat()}"] if answer.as_of else []
     parts += [f"risk at most {answer.risk_bound * 100:g}%"] if answer.risk_bound else []
+    parts += [f"on {answer.headline.text!r}"] if answer.headline else []
     return ", ".join(parts)
 
 

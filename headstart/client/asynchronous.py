@@ -19,8 +19,8 @@ from headstart.schemas.errors import InvalidInput, Overloaded, TimedOut, Unavail
 from headstart.schemas.events import EVENT, AnswerList, Event
 from headstart.schemas.mutations import OnText
 from headstart.schemas.profile import Profile
-from headstart.schemas.queries import Query, QueryOptions, StandingQuery
-from headstart.schemas.records import Record
+from headstart.schemas.queries import About, Query, QueryOptions, StandingQuery
+from headstart.schemas.records import Headline, Record
 from headstart.schemas.sessions import (
     Committed,
     Outcome,
@@ -34,6 +34,7 @@ from headstart.schemas.subscriptions import Subscription, SubscriptionInfo, Subs
 
 log = logging.getLogger(__name__)
 
+DETAILS = "?details=true"
 POLL_SECONDS = 0.01
 # Even of the longest headlines, so many fit into a request.
 RECORDS_A_REQUEST = 1000
@@ -93,9 +94,9 @@ class AsyncClient:
         batch = list(islice(unsent, RECORDS_A_REQUEST))
         while True:
             outcome = await self._call(Outcome, "POST", path, {"records": batch})
-            tally.update(outcome.model_dump(exclude={"version"}))
+            tally.update(outcome.tally)
             if not (batch := list(islice(unsent, RECORDS_A_REQUEST))):
-                return Outcome(version=outcome.version, **tally)
+                return Outcome.model_validate({"version": outcome.version, **tally})
 
     async def rollback(self, session_id: str, records: int) -> Committed:
         return await self._call(Committed, "POST", path_of("sessions", session_id, "rollback"), {"records": records})
@@ -158,7 +159,7 @@ class AsyncClient:
 
     async def standing(self, session_id: str) -> list[StandingInfo]:
         """The standing queries, each with its current answer if that is ready."""
-        return (await self._call(StandingList, "GET", path_of("sessions", session_id, "standing"))).standing
+        return (await self._call(StandingList, "GET", path_of("sessions", session_id, "standing") + DETAILS)).standing
 
     async def put_standing(
         self,
@@ -168,21 +169,38 @@ class AsyncClient:
         *,
         choices: Sequence[str] | None = None,
         max_tokens: int | None = None,
+        about: About = "window",
     ) -> StandingInfo:
-        query = validated(StandingQuery, {"question": question, "choices": choices, "max_tokens": max_tokens})
-        return await self._call(StandingInfo, "PUT", path_of("sessions", session_id, "standing", name), query)
+        """The reply's `basis` and `reason` say whether a certificate covers the question."""
+        query = validated(
+            StandingQuery, {"question": question, "choices": choices, "max_tokens": max_tokens, "about": about}
+        )
+        return await self._call(StandingInfo, "PUT", path_of("sessions", session_id, "standing", name) + DETAILS, query)
 
     async def delete_standing(self, session_id: str, name: str) -> Committed:
         return await self._call(Committed, "DELETE", path_of("sessions", session_id, "standing", name))
 
+    async def feedback(
+        self,
+        session_id: str,
+        name: str | None,
+        version: int,
+        label: str,
+        *,
+        headline: Headline | Mapping[str, Any] | None = None,
+    ) -> Committed:
+        """Gives the right answer to a standing query, or with no name to the trend, at a version."""
+        body = {"name": name, "version": version, "label": label, "headline": headline}
+        return await self._call(Committed, "POST", path_of("sessions", session_id, "feedback"), body)
+
     async def subscriptions(self) -> list[SubscriptionInfo]:
-        return (await self._call(SubscriptionList, "GET", path_of("subscriptions"))).subscriptions
+        return (await self._call(SubscriptionList, "GET", path_of("subscriptions") + DETAILS)).subscriptions
 
     async def subscribe(self, name: str, subscription: Subscription | Mapping[str, Any]) -> SubscriptionInfo:
         return await self._call(SubscriptionInfo, "PUT", path_of("subscriptions", name), subscription)
 
     async def unsubscribe(self, name: str) -> SubscriptionInfo:
-        return await self._call(SubscriptionInfo, "DELETE", path_of("subscriptions", name))
+        return await self._call(SubscriptionInfo, "DELETE", path_of("subscriptions", name) + DETAILS)
 
 
 def _listed(session_ids: Iterable[str]) -> str:

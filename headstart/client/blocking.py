@@ -68,6 +68,7 @@ class Client:
     standing = _blocking(AsyncClient.standing)
     put_standing = _blocking(AsyncClient.put_standing)
     delete_standing = _blocking(AsyncClient.delete_standing)
+    feedback = _blocking(AsyncClient.feedback)
     subscriptions = _blocking(AsyncClient.subscriptions)
     subscribe = _blocking(AsyncClient.subscribe)
     unsubscribe = _blocking(AsyncClient.unsubscribe)

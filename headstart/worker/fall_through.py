@@ -5,7 +5,7 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
-from headstart.engine.jobs import Job, Priority
+from headstart.engine.jobs import Job, Priority, Skipped
 from headstart.engine.model.loader import Model
 from headstart.infra import clock
 from headstart.infra.ready_answers import ready_answer
@@ -18,6 +18,7 @@ from headstart.sessions.chat.reply import Detokenizer
 from headstart.sessions.chat.sampling import Sample, Sampler
 from headstart.sessions.prompt.branches import Branch, Reading
 from headstart.sessions.state import window
+from headstart.worker.precompute import headline_judge
 from headstart.worker.services import Services, on_this_loop
 from headstart.worker.session import Change, OwnedSession, View
 
@@ -30,6 +31,8 @@ async def answer(session: OwnedSession, query: Query, services: Services, on_tex
     while not precomputed.far_enough(query, (view := session.view).state.version, view.state.as_of):
         await session.next(Change.COMMIT).wait()
     precomputed.check_age(query, view.state.as_of)
+    if query.about == "headline":
+        return await _judge_headline(session, view, query, services)
     branch = view.interpreter.branch(view.state, query)
 
     async def look_in_store() -> Answer | None:
@@ -71,6 +74,30 @@ async def answer(session: OwnedSession, query: Query, services: Services, on_tex
     return result
 
 
+async def _judge_headline(session: OwnedSession, view: View, query: Query, services: Services) -> Answer:
+    """A headline's reading outlasts versions, so asking again after a new bar needs no pass."""
+    interpreter, headline = view.interpreter, view.headline
+    if headline is None:
+        return interpreter.answer(view.state, query, None, "standing")
+    branch = interpreter.headline_branch(view.state, query, headline)
+    known = headline_judge.known(session, branch) if precomputed.may_be_ready(query) else None
+    if query.mode == "ready" and not (known and known.done()):
+        raise NotReady("the newest headline has not been judged by this question yet; try mode 'auto'")
+    if known:
+        with suppress(Skipped):
+            reading = await headline_judge.wait_for(known)
+            return interpreter.answer(view.state, query, reading, "standing", headline)
+    with services.place_in_queue():
+        job = services.submit(Job((), [branch], Priority.QUERY))
+        try:
+            await asyncio.wrap_future(job.readings[0])
+        finally:
+            job.cancel()
+    if view.state.profile.speculation.cache:
+        headline_judge.remember(session, branch, job.readings[0])
+    return _finish(session, view, query, job)
+
+
 def _is_coming(session: OwnedSession, view: View, query: Query) -> bool:
     """Says whether a pre-position under way may answer the query. Free text is published later than the rest."""
     standing = any(query.question == each.question for each in view.state.standing.values())
@@ -103,9 +130,11 @@ def _job(session: OwnedSession, view: View, query: Query, branch: Branch) -> Job
 def _finish(session: OwnedSession, view: View, query: Query, job: Job) -> Answer:
     reading = job.readings[0].result()
     path: Path = "resume" if job.resumed and query.mode != "cold" else "cold"
-    if path == "resume":
+    if path == "resume" and job.trunk:
         session.consume(view.state.version)
-    result = view.interpreter.answer(view.state, query, reading, path)
+    result = view.interpreter.answer(
+        view.state, query, reading, path, view.headline if query.about == "headline" else None
+    )
     result.latest_version = session.newest_version
     if query.explain:
         result.prompt_token_ids = [*job.trunk, *job.branches[0].tokens]

@@ -1,6 +1,8 @@
 """A session in the hands of the worker that owns it."""
 
 import asyncio
+from collections import deque
+from concurrent.futures import Future
 from dataclasses import dataclass
 from enum import Flag, auto
 from functools import cached_property
@@ -9,11 +11,15 @@ from headstart.engine.jobs import Pin
 from headstart.infra import clock, metrics
 from headstart.infra.store.base import Lease
 from headstart.schemas.errors import HeadstartError
+from headstart.schemas.records import Headline
 from headstart.schemas.sessions import Checkpoint
 from headstart.sessions.answers.demand import Demand
 from headstart.sessions.answers.interpreter import Interpreter
-from headstart.sessions.prompt.branches import Tokens
+from headstart.sessions.prompt.branches import Branch, Reading, Tokens
 from headstart.sessions.state import window
+
+MAX_UNJUDGED = 50_000
+VERSIONS_FOR_FEEDBACK = 128
 
 
 class Change(Flag):
@@ -39,6 +45,11 @@ class View:
         bars = window.visible(self.state)
         return self.interpreter.layout.trunk(bars, window.headlines_beside(bars, self.state))
 
+    @property
+    def headline(self) -> Headline | None:
+        """The newest, even if it is older than the window."""
+        return self.state.headlines[-1] if self.state.headlines else None
+
 
 class OwnedSession:
     def __init__(self, lease: Lease, view: View) -> None:
@@ -50,6 +61,12 @@ class OwnedSession:
         """The newest version that was pre-positioned. A session that exists is past 0."""
         self.cached: set[str] = set()
         """The ad-hoc answers that were stored for the current version."""
+        self.unjudged: deque[Headline] = deque(maxlen=MAX_UNJUDGED)
+        """Committed headlines that wait for the standing queries about them."""
+        self.judgements: dict[Branch, Future[Reading]] = {}
+        """Readings of headlines, done or under way, by their prompts."""
+        self.recent: deque[Checkpoint] = deque(maxlen=VERSIONS_FOR_FEEDBACK)
+        """The versions before the current one, which feedback can still name."""
         self._awaited: dict[Change, asyncio.Event] = {}
 
     @property
@@ -74,6 +91,7 @@ class OwnedSession:
     def advance(self, view: View) -> None:
         if view.state.version != self._view.state.version:
             self.cached = set()
+            self.recent.append(self._view.state.model_copy(update={"trading": None, "offsets": {}, "logs": {}}))
         self._view = view
         self.notify(Change.COMMIT)
 

@@ -180,6 +180,12 @@ class Store(ABC):
         """Small durable tables hold what belongs to no one session."""
 
     @abstractmethod
+    async def row(self, table: str, key: str) -> str | None: ...
+
+    @abstractmethod
+    async def count(self, table: str) -> int: ...
+
+    @abstractmethod
     async def put(self, table: str, rows: Mapping[str, str]) -> None: ...
 
     @abstractmethod

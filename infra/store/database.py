@@ -4,6 +4,7 @@ import asyncio
 import sqlite3
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +23,17 @@ COMMIT;
 """
 
 Statement = tuple[str, tuple[object, ...]]
+
+
+def peek_table(data_dir: Path, name: str) -> dict[str, str]:
+    """Reads one table without the lock, so that a command can look while a server runs."""
+    if not (path := data_dir.resolve() / "store.sqlite").exists():
+        return {}
+    try:
+        with closing(sqlite3.connect(f"{path.as_uri()}?mode=ro", uri=True)) as connection:
+            return dict(connection.execute("SELECT key, value FROM tables WHERE name = ?", (name,)))
+    except sqlite3.Error as error:
+        raise UnreadableState(f"cannot open {path}: {error}") from None
 
 
 class Database:

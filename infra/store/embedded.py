@@ -160,6 +160,13 @@ class EmbeddedStore(Store):
     async def table(self, name: str) -> dict[str, str]:
         return dict(await self._database.read("SELECT key, value FROM tables WHERE name = ?", name))
 
+    async def row(self, table: str, key: str) -> str | None:
+        rows = await self._database.read("SELECT value FROM tables WHERE name = ? AND key = ?", table, key)
+        return rows[0][0] if rows else None
+
+    async def count(self, table: str) -> int:
+        return int((await self._database.read("SELECT count(*) FROM tables WHERE name = ?", table))[0][0])
+
     async def put(self, table: str, rows: Mapping[str, str]) -> None:
         await self._database.write(("REPLACE INTO tables VALUES (?, ?, ?)", (table, *row)) for row in rows.items())
 

@@ -39,14 +39,14 @@ def read_delimited(text: IO[str], context: FileContext, cells: RawColumns) -> No
     add_rows(chain(sample, rows), layout, context, cells)
 
 
-def split(text: IO[str], context: FileContext) -> tuple[str, list[Row], Iterator[Row]]:
+def split(text: IO[str], context: FileContext, separator: str | None = None) -> tuple[str, list[Row], Iterator[Row]]:
     """The separator, the first rows that are not empty, and the others."""
     lines = list(islice((line for line in text if line.strip()), SAMPLE_ROWS))
     if not lines:
         raise context.refusal("it is empty")
-    separator = max(list(SEPARATORS)[:-1], key=lambda each: _rows_alike(lines, each))
-    if not _rows_alike(lines, separator):
-        separator = " "
+    if separator is None:
+        likeliest = max(list(SEPARATORS)[:-1], key=lambda each: _rows_alike(lines, each))
+        separator = likeliest if _rows_alike(lines, likeliest) else " "
     text.seek(0)
     rows = _rows(text, separator, context)
     return separator, [(line, [cell.strip() for cell in row]) for line, row in islice(rows, SAMPLE_ROWS)], rows

@@ -37,4 +37,4 @@ const ARROWS = { up: "▲", down: "▼", flat: "■" };
 export const directionOf = (answer, profile) => DIRECTIONS[(profile.gate.answers ?? DIRECTIONS).indexOf(answer)];
 export const withArrow = (answer, profile) => `${ARROWS[directionOf(answer, profile)] ?? ""} ${answer}`;
 
-export const riskOf = (answer) => (answer.risk_bound ? `risk at most ${percent(answer.risk_bound)}` : "not certified");
+export const riskOf = (answer) => (answer.risk_bound ? `certified, risk at most ${percent(answer.risk_bound)}` : answer.basis.replace("_", " "));

@@ -63,7 +63,7 @@ def event_routes(store: Store, hub: EventHub, usage: UsageLog) -> APIRouter:
 
         async def current_answers(number: int) -> AsyncIterator[bytes]:
             for snapshot in await snapshots(session_ids):
-                for answer in named_answers(snapshot):
+                for answer in named_answers(snapshot, any_judgement=True):
                     if event := event_filter.see(AnswerEvent(**dict(answer))):
                         yield server_sent(event.kind, event)
             # Only now may a listener that reconnects take up from here.

@@ -3,7 +3,7 @@
 from typing import Annotated
 from urllib.parse import unquote_plus, unquote_to_bytes
 
-from fastapi import Header, Path, Request
+from fastapi import Header, Path, Query, Request
 from pydantic import AfterValidator
 
 from headstart.infra.store.base import Store
@@ -31,3 +31,4 @@ async def listed_sessions(request: Request, store: Store) -> list[str] | None:
 
 PathName = Annotated[str, Path(description="Percent-encoded."), AfterValidator(_decoded)]
 IdempotencyKey = Annotated[str | None, Header(alias="Idempotency-Key", min_length=1, max_length=256)]
+Details = Annotated[bool, Query(description="Adds the fields that the first release's Python client would refuse.")]

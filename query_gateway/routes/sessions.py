@@ -9,12 +9,13 @@ from headstart.cluster.responses import AnswerFraming, respond
 from headstart.infra import metrics
 from headstart.infra.ready_answers import ready_answer
 from headstart.infra.store.base import USAGE_FIELD, Snapshot, Store
-from headstart.query_gateway.routes.parameters import IdempotencyKey, PathName
+from headstart.query_gateway.routes.parameters import Details, IdempotencyKey, PathName
 from headstart.query_gateway.usage_log import UsageLog
 from headstart.schemas import mutations as kinds
 from headstart.schemas.answers import Answer, PrePosition
+from headstart.schemas.lessons import Feedback
 from headstart.schemas.profile import Profile
-from headstart.schemas.queries import Query, StandingQuery
+from headstart.schemas.queries import Query, StandingQuery, without_about
 from headstart.schemas.records import RecordBatch
 from headstart.schemas.sessions import (
     Committed,
@@ -84,17 +85,32 @@ def session_routes(store: Store, owner: kinds.Owner, usage: UsageLog) -> APIRout
         return await respond(request, asking, AnswerFraming(), query.stream)
 
     @routes.get("/{id}/standing")
-    async def list_standing(id: PathName) -> StandingList:
+    async def list_standing(id: PathName, details: Details = False) -> StandingList:
         snapshot = await store.snapshot(id)
         names = sorted(existing(snapshot.checkpoint).standing)
-        return StandingList(standing=[_describe_standing(snapshot, name) for name in names])
+        listed = [_describe_standing(snapshot, name) for name in names]
+        return StandingList(standing=listed if details else list(map(without_about, listed)))
 
     @routes.put("/{id}/standing/{name}")
     async def put_standing(
-        id: PathName, name: PathName, query: StandingQuery, key: IdempotencyKey = None
+        id: PathName,
+        name: PathName,
+        query: StandingQuery,
+        response: Response,
+        key: IdempotencyKey = None,
+        details: Details = False,
     ) -> StandingInfo:
+        """The headers `Headstart-Basis` and `Headstart-Reason` say whether a certificate covers the question."""
         outcome = await owner.mutate(id, kinds.PutStanding(name=name, query=query), key)
-        return StandingInfo(name=name, version=outcome.version, **query.model_dump())
+        info = StandingInfo(name=name, version=outcome.version, **query.model_dump())
+        basis, reason = "unverified" if outcome.uncovered else "certified", outcome.uncovered
+        response.headers.update({"Headstart-Basis": basis} | ({"Headstart-Reason": reason} if reason else {}))
+        # A caller that sends `about` is newer than the first release.
+        return (
+            info.model_copy(update={"basis": basis, "reason": reason})
+            if details or "about" in query.model_fields_set
+            else info
+        )
 
     @routes.get("/{id}/standing/{name}")
     async def get_standing(id: PathName, name: PathName) -> StandingInfo:
@@ -105,6 +121,11 @@ def session_routes(store: Store, owner: kinds.Owner, usage: UsageLog) -> APIRout
     @routes.delete("/{id}/standing/{name}")
     async def delete_standing(id: PathName, name: PathName, key: IdempotencyKey = None) -> Committed:
         return await owner.mutate(id, kinds.DeleteStanding(name=name), key)
+
+    @routes.post("/{id}/feedback")
+    async def give_feedback(id: PathName, feedback: Feedback) -> Committed:
+        """Keeps the right answer for the next lesson, and counts it in the audit."""
+        return await owner.mutate(id, kinds.GiveFeedback(**dict(feedback)))
 
     return routes
 

@@ -5,9 +5,10 @@ from fnmatch import fnmatchcase
 from fastapi import APIRouter
 
 from headstart.infra.subscriptions import Subscriptions
-from headstart.query_gateway.routes.parameters import IdempotencyKey, PathName
+from headstart.query_gateway.routes.parameters import Details, IdempotencyKey, PathName
 from headstart.schemas.access import DEFAULT_TENANT, Tenant
 from headstart.schemas.errors import Forbidden
+from headstart.schemas.queries import without_about
 from headstart.schemas.subscriptions import DEAD_LETTERS, Subscription, SubscriptionInfo, SubscriptionList
 
 
@@ -15,8 +16,9 @@ def subscription_routes(subscriptions: Subscriptions, tenant: Tenant) -> APIRout
     routes = APIRouter(prefix="/v1/subscriptions", tags=["subscriptions"])
 
     @routes.get("")
-    async def list_subscriptions() -> SubscriptionList:
-        return SubscriptionList(subscriptions=[stored.subscription for stored in (await subscriptions.all()).values()])
+    async def list_subscriptions(details: Details = False) -> SubscriptionList:
+        listed = (await subscriptions.all()).values()
+        return SubscriptionList(subscriptions=[_shown(stored.subscription, details) for stored in listed])
 
     @routes.put("/{name}")
     async def put_subscription(
@@ -30,11 +32,18 @@ def subscription_routes(subscriptions: Subscriptions, tenant: Tenant) -> APIRout
         return (await subscriptions.get(name)).subscription
 
     @routes.delete("/{name}")
-    async def delete_subscription(name: PathName, key: IdempotencyKey = None) -> SubscriptionInfo:
+    async def delete_subscription(
+        name: PathName, key: IdempotencyKey = None, details: Details = False
+    ) -> SubscriptionInfo:
         """Ends the subscription. Its sessions stay."""
-        return await subscriptions.delete(name, key)
+        return _shown(await subscriptions.delete(name, key), details)
 
     return routes
+
+
+def _shown(subscription: SubscriptionInfo, details: bool) -> SubscriptionInfo:
+    standing = {name: query if details else without_about(query) for name, query in subscription.standing.items()}
+    return subscription.model_copy(update={"standing": standing})
 
 
 def _check_topics(subscription: Subscription, name: str, tenant: Tenant) -> None:

@@ -31,7 +31,7 @@ def _asks_for_trend(wording: str, session_id: str) -> bool:
 
 
 def keeps_to_choices(query: Question, trend_choices: Collection[str]) -> bool:
-    return query.choices is None or set(query.choices) == set(trend_choices)
+    return query.about == "window" and (query.choices is None or set(query.choices) == set(trend_choices))
 
 
 def is_trend_query(

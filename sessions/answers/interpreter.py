@@ -1,28 +1,20 @@
-"""Puts questions to one model under one profile and calibration, and makes answers of its readings."""
-
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+"""Puts questions to one model under one profile and its trust, and makes answers of its readings."""
 
 from headstart.schemas.answers import Answer, Path, PrePosition
 from headstart.schemas.base import digest
 from headstart.schemas.calibration import Calibration
 from headstart.schemas.errors import WarmingUp
+from headstart.schemas.lessons import Lesson
 from headstart.schemas.queries import Question
+from headstart.schemas.records import Headline
 from headstart.schemas.sessions import Checkpoint
-from headstart.sessions.answers import gate, precomputed
+from headstart.sessions.answers import basis, gate, precomputed
+from headstart.sessions.answers.basis import Trust
 from headstart.sessions.answers.eligibility import is_trend_query
-from headstart.sessions.labels import rules
 from headstart.sessions.prompt.branches import Branch, Reading, Tokens
+from headstart.sessions.prompt.headline import symbol_of
 from headstart.sessions.prompt.layout import Layout, question_key
 from headstart.sessions.state import window
-
-
-@dataclass(frozen=True)
-class Trust:
-    """All that is known of how far a model can be trusted with one prompt."""
-
-    calibrations: Mapping[str, Calibration] = field(default_factory=dict)
-    failed_audit: str | None = None
 
 
 class Interpreter:
@@ -31,7 +23,10 @@ class Interpreter:
         self.key, self.layout, self.trust = key, layout, trust
         self.calibration = trust.calibrations.get(key)
         self._profile = profile = layout.profile
+        self._trend_id = basis.question_id("window", None, profile.trend_choices)
+        self.trend_is_taught = self._trend_id in trust.lessons
         fitted = sorted(each.model_dump_json(exclude={"created", "model"}) for each in trust.calibrations.values())
+        fitted += sorted(lesson.id for lesson in trust.lessons.values())
         self.fingerprint = digest(key, profile.model_dump_json(exclude_defaults=True), fitted)
 
     def is_trend(self, state: Checkpoint, query: Question) -> bool:
@@ -40,35 +35,79 @@ class Interpreter:
     def can_answer(self, state: Checkpoint, query: Question) -> bool:
         return len(state.bars) >= window.MIN_TREND_BARS or not self.is_trend(state, query)
 
+    def choices(self, state: Checkpoint, query: Question) -> tuple[str, ...]:
+        return self._profile.trend_choices if self.is_trend(state, query) else query.choices or ()
+
+    def question_id(self, state: Checkpoint, query: Question) -> str:
+        if self.is_trend(state, query):
+            return self._trend_id
+        return basis.question_id(query.about, query.question, query.choices or ())
+
+    def lesson(self, state: Checkpoint, query: Question) -> Lesson | None:
+        return self.trust.lessons.get(self.question_id(state, query)) if self.trust.lessons else None
+
+    def source(self, state: Checkpoint, query: Question) -> Lesson | Calibration | None:
+        """Gives what the question's answers are read by. A lesson comes before a calibration."""
+        if (lesson := self.lesson(state, query)) or query.about == "headline":
+            return lesson
+        if self.is_trend(state, query):
+            return self.calibration
+        return (
+            self.trust.calibrations.get(question_key(self.key, self.layout.question(query))) if query.choices else None
+        )
+
+    def why_uncovered(self, state: Checkpoint, query: Question) -> str | None:
+        """Says why none of a question's exact answers can be certified."""
+        return self._why_uncovered(state, query, self.source(state, query))
+
     def branch(self, state: Checkpoint, query: Question) -> Branch:
+        """Gives the branch of a question about the window."""
         if not self.can_answer(state, query):
             raise WarmingUp(
                 f"a trend needs {window.MIN_TREND_BARS} bars, and session {state.id!r} has {len(state.bars)}"
             )
+        if lesson := self.lesson(state, query):
+            return self.layout.taught(lesson)
         return self.layout.trend if self.is_trend(state, query) else self.layout.question(query)
 
-    def answer(self, state: Checkpoint, query: Question, reading: Reading, path: Path) -> Answer:
-        verdict = risk_bound = None
-        if self.is_trend(state, query):
-            read_out = self.calibration.question if self.calibration else None
-            verdict = gate.choose(self._profile.trend_choices, reading.scores, read_out)
-        elif query.choices:
-            calibration = self.trust.calibrations.get(question_key(self.key, self.layout.question(query)))
-            verdict = gate.choose(query.choices, reading.scores, calibration.question if calibration else None)
-            certificate = calibration.certificate if calibration else None
-            if certificate and certificate.threshold is not None and verdict.gap > certificate.threshold:
-                risk_bound = self._risk_bound(state, calibration)
+    def headline_branch(self, state: Checkpoint, query: Question, headline: Headline) -> Branch:
+        """Gives the whole prompt of a question about a headline, which follows no trunk."""
+        if lesson := self.lesson(state, query):
+            return self.layout.headline.taught(headline.text, symbol_of(state.id), lesson)
+        return self.layout.headline.untaught(headline.text, symbol_of(state.id), query)
+
+    def answer(
+        self, state: Checkpoint, query: Question, reading: Reading | None, path: Path, headline: Headline | None = None
+    ) -> Answer:
+        """There is no reading where there is no headline to judge."""
+        source, choices = self.source(state, query), self.choices(state, query)
+        grounds: basis.Grounds = {"basis": "no_data", "reason": basis.NO_HEADLINE, "risk_bound": None}
+        text, gap, probabilities = "", 0.0, None
+        if reading and choices:
+            scores, read_out = reading.scores, source.question if isinstance(source, Calibration) else None
+            if isinstance(source, Lesson):
+                scores = tuple(scores[source.choices.index(choice)] for choice in choices)
+            verdict = gate.choose(choices, scores, read_out)
+            text, gap, probabilities = verdict.answer, verdict.gap, verdict.probabilities
+        elif reading:
+            text, gap = self.text(reading.generated), reading.raw_gap
+        if reading and (reason := self._why_uncovered(state, query, source)):
+            grounds = basis.unverified(reason)
+        elif reading and source:
+            grounds = basis.grounds(source, self.trust, state, gap)
         return Answer(
             session=state.id,
-            answer=verdict.answer if verdict else self.text(reading.generated),
+            answer=text,
             path=path,
             version=state.version,
             latest_version=state.version,
             as_of=state.as_of,
-            gap=verdict.gap if verdict else reading.raw_gap,
-            probabilities=verdict.probabilities if verdict else None,
-            risk_bound=risk_bound,
+            gap=gap,
+            probabilities=probabilities,
+            about=query.about,
+            headline=headline,
             fingerprint=self.fingerprint,
+            **grounds,
         )
 
     def pre_position(self, state: Checkpoint, reading: Reading) -> PrePosition:
@@ -76,10 +115,11 @@ class Interpreter:
         read_out = self.calibration.header if self.calibration else None
         certificate = self.calibration.certificate if self.calibration else None
         ready = gate.read(reading, self.layout.header, self._profile.trend_choices, read_out)
-        shut = self.trust.failed_audit or gate.why_uncertified(certificate)
+        shut = self.trust.withdrawn.get(self.key) or gate.why_uncertified(certificate)
         threshold = gate.threshold(self._profile.gate, certificate)
-        fired = not shut and ready.fires(threshold)
-        certified = fired and certificate is not None and threshold in certificate.passed
+        grounds = self._gate_grounds(state, ready, threshold)
+        # The gate's guess must not displace a lesson's answer.
+        fired = not shut and ready.fires(threshold) and not (self.trend_is_taught and grounds["reason"])
         any_question = self._profile.gate.any_question
         return PrePosition(
             session=state.id,
@@ -94,7 +134,7 @@ class Interpreter:
             shut=shut,
             answer=ready.verdict.answer,
             probabilities=ready.verdict.probabilities,
-            risk_bound=self._risk_bound(state, self.calibration) if certified else None,
+            **grounds,
             certificate=certificate if certificate and certificate.threshold is not None else None,
             calibrated=self.calibration is not None,
             fingerprint=self.fingerprint,
@@ -111,13 +151,24 @@ class Interpreter:
     def text(self, tokens: Tokens) -> str:
         return self.layout.decode(tokens).strip()
 
-    def _risk_bound(self, state: Checkpoint, calibration: Calibration | None) -> float | None:
-        """A certificate is earned on full windows of one kind that have a right answer, and says nothing of others."""
-        if not calibration or not calibration.certificate or len(state.bars) < self._profile.window:
-            return None
-        with_headlines = window.headlines_beside(window.visible(state), state)
-        if calibration.headlines != (self._profile.headlines if with_headlines else None):
-            return None
-        if calibration.labels != "file" and rules.label(calibration.labels, state.bars, self._profile) is None:
-            return None
-        return calibration.certificate.risk
+    def _why_uncovered(self, state: Checkpoint, query: Question, source: Lesson | Calibration | None) -> str | None:
+        if not isinstance(source, Lesson) and self.is_trend(state, query):
+            return (basis.why_uncovered(source, self.trust) or basis.NOT_GATED) if source else basis.UNCERTIFIED_TREND
+        if source:
+            return basis.why_uncovered(source, self.trust)
+        if not query.choices:
+            return basis.FREE_TEXT
+        return basis.UNTAUGHT_HEADLINE if query.about == "headline" else basis.UNTAUGHT
+
+    def _gate_grounds(self, state: Checkpoint, ready: gate.ReadyDistribution, threshold: float) -> basis.Grounds:
+        if not self.calibration:
+            return basis.unverified(basis.UNCERTIFIED_TREND)
+        grounds, certificate = (
+            basis.grounds(self.calibration, self.trust, state, ready.gap),
+            self.calibration.certificate,
+        )
+        if grounds["reason"] or not certificate:
+            return grounds
+        if threshold not in certificate.passed:
+            return basis.unverified(basis.OTHER_THRESHOLD)
+        return grounds if ready.fires(threshold) else basis.unverified(basis.NOT_FIRED)

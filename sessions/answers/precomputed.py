@@ -7,6 +7,7 @@ from headstart.schemas.answers import Answer, PrePosition
 from headstart.schemas.base import digest
 from headstart.schemas.errors import DataTooOld
 from headstart.schemas.queries import Query, Question
+from headstart.sessions.answers import basis
 from headstart.sessions.answers.eligibility import is_trend_query, keeps_to_choices
 
 HEADER_FIELD = "header"
@@ -15,7 +16,13 @@ TREND_FIELD = "trend"
 
 def _named(query: Question) -> str:
     """An answer is named by what was asked, so that it can never be served for another question."""
-    return digest(query.question, query.choices, None if query.choices else query.max_tokens)
+    named = digest(query.question, query.choices, None if query.choices else query.max_tokens)
+    return named if query.about == "window" else f"{query.about}:{named}"
+
+
+def public_field(name: str) -> str:
+    """Programs that read Redis find a standing query's answer here."""
+    return f"answer:{name}"
 
 
 def standing_field(query: Question) -> str:
@@ -38,9 +45,13 @@ def standing_fields(standing: Mapping[str, Question], name: str) -> set[str]:
     lengths = [
         each.max_tokens or 0
         for each in standing.values()
-        if (each.question, each.choices) == (query.question, query.choices)
+        if (each.question, each.choices, each.about) == (query.question, query.choices, query.about)
     ]
     return {standing_field(query), *([unbounded] if (query.max_tokens or 0) == min(lengths) else [])}
+
+
+def stored_as(standing: Mapping[str, Question], name: str, answer: Answer) -> dict[str, str]:
+    return dict.fromkeys([*standing_fields(standing, name), public_field(name)], answer.model_dump_json())
 
 
 def may_be_ready(query: Query) -> bool:
@@ -58,6 +69,7 @@ def fast_answer(query: Query, ready: PrePosition) -> Answer | None:
     trend = asks_for_trend(query, ready)
     if not trend and not _takes_anyway(query, ready):
         return None
+    grounds: basis.Grounds = {"basis": ready.basis, "reason": ready.reason, "risk_bound": ready.risk_bound}
     return Answer(
         session=ready.session,
         answer=ready.answer,
@@ -67,7 +79,7 @@ def fast_answer(query: Query, ready: PrePosition) -> Answer | None:
         as_of=ready.as_of,
         gap=ready.gap,
         probabilities=ready.probabilities,
-        risk_bound=ready.risk_bound if trend else None,
+        **grounds if trend else basis.unverified(basis.OTHER_QUESTION),
         fingerprint=ready.fingerprint,
     )
 

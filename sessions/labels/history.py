@@ -1,5 +1,6 @@
 """Cuts price history into labelled windows like those that a live session shows the model."""
 
+import random
 from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -19,6 +20,13 @@ class LabelledWindow:
     bars: Sequence[Bar]
     label: int
     headlines: Sequence[Headline] = ()
+
+
+@dataclass(frozen=True)
+class LabelledText:
+    text: str
+    symbol: str | None
+    label: int
 
 
 class News:
@@ -78,6 +86,16 @@ def quieter(bars: Sequence[Bar], share: float) -> list[Bar]:
         return bar.model_copy(update={name: float(f"{base + (p - base) * share:.6g}") for name, p in prices.items()})
 
     return list(map(damped, bars))
+
+
+def varied(bars: Sequence[Bar], draws: random.Random) -> Sequence[Bar]:
+    """Moves the closes to another level, size of move and number of digits. Half of the time they run backwards."""
+    middle = bars[len(bars) // 2].close
+    if middle <= 0 or not all(0.01 < bar.close / middle < 100 for bar in bars):
+        return bars
+    level, power, digits = 10 ** draws.uniform(0, 3.5), 4 ** draws.random(), draws.randint(4, 7)
+    closes = [float(f"{level * (bar.close / middle) ** power:.{digits}g}") for bar in bars][:: draws.choice([1, -1])]
+    return [bar.model_copy(update={"close": close}) for bar, close in zip(bars, closes, strict=True)]
 
 
 def after(earlier: Sequence[LabelledWindow], candidates: Iterable[LabelledWindow]) -> list[LabelledWindow]:

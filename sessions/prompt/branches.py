@@ -2,8 +2,19 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Protocol
 
 Tokens = tuple[int, ...]
+
+
+class Tokenizer(Protocol):
+    def encode(self, text: str) -> Tokens:
+        """Encodes plain characters: the result holds no control token, whatever the text."""
+
+    def decode(self, tokens: Sequence[int]) -> str: ...
+
+    def frame(self, system: str) -> tuple[Tokens, Tokens]:
+        """The chat template's tokens before the user's text, and from there to the assistant's answer."""
 
 
 @dataclass(frozen=True)
@@ -13,6 +24,8 @@ class Branch:
     tokens: Tokens
     choices: tuple[Tokens, ...] = ()
     max_tokens: int = 0
+    adapter: str | None = None
+    """A lesson's adapter, which acts on these tokens. Its head then scores the choices, in place of the vocabulary."""
 
     @property
     def own_cells(self) -> int:

@@ -10,31 +10,21 @@ cannot depend on how the records were batched.
 from collections.abc import Sequence
 from functools import lru_cache
 from itertools import chain
-from typing import Protocol
 
 from headstart.schemas.base import EPOCH, digest
+from headstart.schemas.lessons import Lesson
 from headstart.schemas.profile import Profile
 from headstart.schemas.queries import DEFAULT_MAX_TOKENS, Question
 from headstart.schemas.records import Bar, Headline
 from headstart.sessions.prompt import wording
-from headstart.sessions.prompt.branches import Branch, Tokens
+from headstart.sessions.prompt.branches import Branch, Tokenizer, Tokens
+from headstart.sessions.prompt.headline import HeadlineLayout
 from headstart.sessions.state import timeline, window
 
-CHOICE_LEAD_IN = "Answer:"
 SAMPLE_BARS = (
     Bar(time=EPOCH, open=101.5, high=103.25, low=99, close=102.75, volume=48600),
     Bar(time=EPOCH, open=102.75, high=104, low=98.5, close=99.1, volume=51200),
 )
-
-
-class Tokenizer(Protocol):
-    def encode(self, text: str) -> Tokens:
-        """Encodes plain characters: the result holds no control token, whatever the text."""
-
-    def decode(self, tokens: Sequence[int]) -> str: ...
-
-    def frame(self, system: str) -> tuple[Tokens, Tokens]:
-        """The chat template's tokens before the user's text, and from there to the assistant's answer."""
 
 
 def question_key(trend_key: str, question: Branch) -> str:
@@ -49,6 +39,7 @@ class Layout:
         self._system = opening + self._encode(wording.heading(profile))
         self._bar = lru_cache(window.retained(profile))(lambda bar: self._encode(wording.bar_line(bar, profile)))
         self._headline = lru_cache(profile.headlines.count)(self._headline_line)
+        self.headline = HeadlineLayout(tokenizer)
         self.header = self._choose("", profile.lead_in, profile.trend_choices)
         self.trend = self._choose(profile.trend_question, profile.lead_in, profile.trend_choices)
 
@@ -68,10 +59,12 @@ class Layout:
         """The branch for anything but a trend query."""
         text = query.question or self.profile.trend_question
         if query.choices:
-            return self._choose(
-                f"{text}\nAnswer with one of: {', '.join(query.choices)}.", CHOICE_LEAD_IN, query.choices
-            )
+            return self._choose(wording.choice_question(text, query.choices), wording.CHOICE_LEAD_IN, query.choices)
         return Branch(self._encode(text) + self._header, max_tokens=query.max_tokens or DEFAULT_MAX_TOKENS)
+
+    def taught(self, lesson: Lesson) -> Branch:
+        """A lesson about the window needs none of its question's words, only a few tokens for its adapter to act on."""
+        return Branch(self._encode(lesson.cue), adapter=lesson.id)
 
     def calibration_key(self, model_fingerprint: str, question: Branch | None = None) -> str:
         """Gives the key of the trend, or of one choice question, whose key then starts with the trend's.
@@ -85,7 +78,7 @@ class Layout:
         return question_key(key, question) if question else key
 
     def _headline_line(self, headline: Headline) -> Tokens:
-        return self._encode(wording.headline_text(headline))[: self.profile.headlines.tokens] + self._encode("\n")
+        return self._encode(wording.headline_text(headline.text))[: self.profile.headlines.tokens] + self._encode("\n")
 
     def _choose(self, question: str, lead_in: str, choices: Sequence[str]) -> Branch:
         # The space belongs to the choice's first token, not to the lead-in.

@@ -9,8 +9,10 @@ from decimal import Decimal
 from headstart.schemas.profile import Profile
 from headstart.schemas.records import Bar, Headline
 from headstart.sessions.prompt.figures import measure
+from headstart.sessions.state import timeline
 
 PRICE_DIGITS = 7
+CHOICE_LEAD_IN = "Answer:"
 COLUMNS = {
     "close": ("close",),
     "close_volume": ("close", "volume"),
@@ -34,9 +36,13 @@ def bar_line(bar: Bar, profile: Profile) -> str:
     return " ".join("?" if figure is None else _figure(figure) for figure in figures) + "\n"
 
 
-def headline_text(headline: Headline) -> str:
+def choice_question(question: str, choices: Sequence[str]) -> str:
+    return f"{question}\nAnswer with one of: {', '.join(choices)}."
+
+
+def headline_text(text: str) -> str:
     """Puts a headline on one line, so that it cannot pass for prices or for the summary."""
-    return "News: " + " ".join(headline.text.split())
+    return "News: " + " ".join(text.split())
 
 
 def summary(bars: Sequence[Bar], profile: Profile) -> str:
@@ -44,6 +50,13 @@ def summary(bars: Sequence[Bar], profile: Profile) -> str:
     lines = [f"{FIGURE_NAMES[name]}: {_signed(found.value)}{found.unit}\n" for name, found in measures.items() if found]
     # Set off by an empty line, the figures weigh more with a small model than the last few prices do.
     return "\n" + "".join(lines) if lines else ""
+
+
+def window_text(bars: Sequence[Bar], headlines: Sequence[Headline], profile: Profile) -> str:
+    """Writes a window as the model sees it, for a reader with another tokenizer."""
+    records = timeline.merged(bars, headlines, profile)
+    lines = (bar_line(each, profile) if isinstance(each, Bar) else f"{headline_text(each.text)}\n" for each in records)
+    return heading(profile) + "".join(lines) + summary(bars, profile)
 
 
 def _figure(value: float) -> str:

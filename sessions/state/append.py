@@ -2,7 +2,7 @@
 
 from bisect import bisect_left, bisect_right
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from datetime import datetime
 from functools import cached_property
 
@@ -12,9 +12,13 @@ from headstart.sessions.state import window
 from headstart.sessions.state.trades import BarMaker
 
 Tally = Counter[str]
+OnHeadline = Callable[[Headline], object] | None
+"""Gets each headline that is accepted, also one that later headlines push out of the checkpoint."""
 
 
-def append(state: Checkpoint, incoming: Iterable[Record], source: str | None = None) -> tuple[Checkpoint, Tally]:
+def append(
+    state: Checkpoint, incoming: Iterable[Record], source: str | None = None, on_headline: OnHeadline = None
+) -> tuple[Checkpoint, Tally]:
     """`source` names the subscription and partition of the last trade among them."""
     draft, tally = _Draft(state), Tally()
     for record in incoming:
@@ -23,7 +27,7 @@ def append(state: Checkpoint, incoming: Iterable[Record], source: str | None = N
         elif isinstance(record, Trade):
             tally[draft.take_trade(record, source)] += 1
         else:
-            tally[draft.take_headline(record)] += 1
+            tally[draft.take_headline(record, on_headline)] += 1
     return draft.finished(), tally
 
 
@@ -78,7 +82,7 @@ class _Draft:
         for bar in self.maker.closed():
             self.take_bar(bar, corrects=False)
 
-    def take_headline(self, sent: Headline) -> str:
+    def take_headline(self, sent: Headline, on_headline: OnHeadline) -> str:
         held, headline = self._headlines, sent.model_copy(update={"symbols": None})
         if headline in held:
             return "duplicates"
@@ -90,6 +94,8 @@ class _Draft:
         self._headline_count += 1
         held.insert(place, headline)
         del held[:-kept]
+        if on_headline:
+            on_headline(headline)
         return "accepted"
 
     def finished(self) -> Checkpoint:

@@ -9,17 +9,17 @@ from headstart.schemas.queries import StandingQuery
 from headstart.schemas.records import Bar, Headline, Record, Trade
 from headstart.schemas.sessions import MAX_STANDING, Checkpoint, Outcome, SessionDefaults
 from headstart.sessions.state import placement, timeline
-from headstart.sessions.state.append import Tally, append, close_bars
+from headstart.sessions.state.append import OnHeadline, Tally, append, close_bars
 
 
-def apply(before: Checkpoint, mutation: kinds.Mutation) -> tuple[Checkpoint, Outcome]:
+def apply(before: Checkpoint, mutation: kinds.Mutation, on_headline: OnHeadline = None) -> tuple[Checkpoint, Outcome]:
     """Bumps the version if any answer could differ. Duplicates, a moved offset and an open bar do not."""
     tally = Tally()
     match mutation:
         case kinds.Append():
-            after, tally = append(existing(before), mutation.records)
+            after, tally = append(existing(before), mutation.records, None, on_headline)
         case kinds.Feed():
-            after, tally = _take_feed(before, mutation)
+            after, tally = _take_feed(before, mutation, on_headline)
         case kinds.CloseBars():
             after = close_bars(existing(before), mutation.until)
         case kinds.RollBack():
@@ -35,7 +35,7 @@ def apply(before: Checkpoint, mutation: kinds.Mutation) -> tuple[Checkpoint, Out
             after = Checkpoint(id=existing(before).id, version=before.version, offsets=before.offsets, logs=before.logs)
     if not keeps_questions(before, after) or _content(before) != _content(after):
         after = next_version(after)
-    return after, Outcome(version=after.version, **tally)
+    return after, Outcome.model_validate({"version": after.version, **tally})
 
 
 def _content(state: Checkpoint) -> tuple[object, ...]:
@@ -96,7 +96,7 @@ def _delete_standing(state: Checkpoint, name: str) -> Checkpoint:
     return state.model_copy(update={"standing": {k: v for k, v in state.standing.items() if k != name}})
 
 
-def _take_feed(state: Checkpoint, feed: kinds.Feed) -> tuple[Checkpoint, Tally]:
+def _take_feed(state: Checkpoint, feed: kinds.Feed, on_headline: OnHeadline) -> tuple[Checkpoint, Tally]:
     """Appends the messages that this session has not seen, creating it if need be."""
     offsets, logs, home, strays = dict(state.offsets), dict(state.logs), state.home, state.strays
     unseen: list[Record] = []
@@ -117,7 +117,7 @@ def _take_feed(state: Checkpoint, feed: kinds.Feed) -> tuple[Checkpoint, Tally]:
         return state, Tally()
     state = _apply_defaults(state, feed.subscription, feed.defaults)
     taken = {"exists": True, "offsets": offsets, "logs": logs, "home": home, "strays": strays}
-    return append(state.model_copy(update=taken), unseen, trades_from)
+    return append(state.model_copy(update=taken), unseen, trades_from, on_headline)
 
 
 def _apply_defaults(state: Checkpoint, subscription: str, new: SessionDefaults) -> Checkpoint:

@@ -108,7 +108,7 @@ def plant_late_invalidation(_pipe):
 def plant_forgotten_offsets(_pipe):
     """A session takes a message again when it is delivered again."""
     original = mutations._take_feed
-    mutations._take_feed = lambda state, feed: original(state.model_copy(update={"offsets": {}}), feed)
+    mutations._take_feed = lambda state, *rest: original(state.model_copy(update={"offsets": {}}), *rest)
 
 
 BUGS = {"late-invalidation": plant_late_invalidation, "forgotten-offsets": plant_forgotten_offsets}

@@ -22,6 +22,7 @@ class Rig:
 
     def __init__(self, model, cells=2000, pass_tokens=512):
         self.pool, self.passes, self.failure = model.runner.pool, [], None
+        self.adapters = model.runner.adapters
         self.meanwhile, self.now = None, 0
         self._run = model.runner.run
         self.engine = Engine(replace(model, runner=self), pass_tokens)

@@ -1,5 +1,6 @@
 """The main job with a real model, real prices, a real bus and separate processes."""
 
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -40,6 +41,7 @@ def test_the_demo_certifies_a_gate_that_fires_and_times_each_path(demo):
     assert "Certified on" in output
     assert "2018-12-31 SP500     2506.85" in output
     assert "The gate fired on 22 of 22 queries. 22 answers matched" in output
+    assert re.search(r"\nbad +certified +[\d.]+ +Lender warns of a loss", output)
     assert all(f"\n{name} " in output for name in ("fast", "fall-through", "cold"))
 
 

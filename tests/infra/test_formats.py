@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 import redis
 
-from headstart.infra import calibrations
+from headstart.infra import audits, calibrations
 from headstart.infra.store.embedded import EmbeddedStore
 from headstart.infra.store.redis.store import GENERATION, RedisStore
 from headstart.infra.subscriptions import Subscriptions
@@ -44,10 +44,12 @@ async def test_everything_opens_whole(tmp_path, tiny, redis_url, name, on_redis)
     store = await RedisStore.open(url) if url else EmbeddedStore(tmp_path)
     subscription = await Subscriptions(store).get("bars")
     assert [resume.offset for resume in (await Subscriptions(store).resume_offsets(subscription)).values()] == [8]
-    trust = (await calibrations.find(["0123"], tmp_path, store))["0123"]
-    calibration = trust.calibrations["0123"]
-    assert (calibration.certificate.risk, trust.failed_audit) == (0.02, "it drifted")
-    assert (await calibrations.evidence(calibration, store)).errors == 1
+    calibration = (await calibrations.newest(tmp_path, store))["0123"]
+    assert (calibration.certificate.risk, await store.row(audits.WITHDRAWN, audits.key_of(calibration))) == (
+        0.02,
+        "it drifted",
+    )
+    assert (await audits.evidence(calibration, store)).errors == 1
     await store.close()
     async with serving(tmp_path, tiny, redis=url) as api:
         session = await api.ready("BTC/USD")

@@ -5,6 +5,7 @@
 #include <stdbool.h>
 #include <string.h>
 
+#include "adapters.h"
 #include "attention.h"
 #include "linear.h"
 
@@ -30,7 +31,9 @@ typedef struct {
     const int32_t (*tiles)[4];  // first token, tokens, first key, keys
     const int32_t *cells;
     const uint32_t *seen_by;
+    const int64_t *rows_in_layer;  // the rows of an adapter come last, and leave after its layers
     const volatile bool *interrupt;
+    Adapters adapters;
 } Pass;
 
 static void normalize(const float *in, const float *weight, int size, float *out) {
@@ -56,9 +59,9 @@ static void rotate(float *restrict head, const float *norm, const float *cos, co
     }
 }
 
-static void rotate_and_store(const Network *network, const Layer *layer, const Pass *pass) {
+static void rotate_and_store(const Network *network, const Layer *layer, const Pass *pass, int64_t rows) {
 #pragma omp for
-    for (int64_t token = 0; token < pass->tokens; token++) {
+    for (int64_t token = 0; token < rows; token++) {
         const float *cos = pass->cos + token * HEAD_SIZE, *sin = pass->sin + token * HEAD_SIZE;
         float *queries = pass->wide + token * STRIDE, *keys = queries + HEADS * HEAD_SIZE;
         for (int head = 0; head < HEADS; head++) rotate(queries + head * HEAD_SIZE, layer->query_norm, cos, sin);
@@ -71,11 +74,12 @@ static void rotate_and_store(const Network *network, const Layer *layer, const P
     }
 }
 
-static void attend_tiles(const Network *network, const Layer *layer, const Pass *pass) {
+static void attend_tiles(const Network *network, const Layer *layer, const Pass *pass, int64_t rows) {
 #pragma omp for collapse(2) schedule(dynamic)
     for (int head = 0; head < KEY_HEADS; head++)
         for (int64_t index = 0; index < pass->tile_count; index++) {
             const int32_t *tile = pass->tiles[index];
+            if (tile[0] >= rows) continue;
             int64_t row = (int64_t)tile[0] * STRIDE + head * GROUP * HEAD_SIZE;
             int64_t table = head * network->pool_cells * HEAD_SIZE;
             attend(&(Tile){pass->wide + row, pass->narrow + row, tile[1] * GROUP, layer->keys + table,
@@ -105,31 +109,39 @@ bool forward(const Network *network, const Pass *pass) {
     bool stopped = false;
 #pragma omp parallel num_threads(pass->threads)
     {
-        int64_t rows = pass->tokens;
+        int64_t rows = 0;
+        const Adapters *adapters = &pass->adapters;
         for (int index = 0; index < LAYERS && !stopped; index++) {
             const Layer *layer = network->layers + index;
             const Matrix *next = index + 1 < LAYERS ? &layer[1].attention_in : &network->head;
             tap_inputs_of(index, pass);
+            rows = pass->rows_in_layer[index];
             normalize_rows(pass, rows, layer->attention_norm);
-            multiply(&layer->attention_in, &layer->attention_out, rows, pass->narrow, pass->wide, STRIDE, STORE);
-            rotate_and_store(network, layer, pass);
-            attend_tiles(network, layer, pass);
+            multiply(&layer->attention_in, &layer->attention_out, rows, pass->narrow, pass->wide, STRIDE, STORE,
+                     updates_for(adapters, index, ATTENTION_IN, rows, pass->narrow));
+            rotate_and_store(network, layer, pass, rows);
+            attend_tiles(network, layer, pass, rows);
             if (index + 1 == LAYERS) keep_wanted_rows(pass), rows = pass->wanted_count;
-            multiply(&layer->attention_out, &layer->gate_and_up, rows, pass->narrow, pass->hidden, STRIDE, ADD);
+            multiply(&layer->attention_out, &layer->gate_and_up, rows, pass->narrow, pass->hidden, STRIDE, ADD,
+                     updates_for(adapters, index, ATTENTION_OUT, rows, pass->narrow));
             normalize_rows(pass, rows, layer->feed_forward_norm);
-            multiply(&layer->gate_and_up, &layer->down, rows, pass->narrow, pass->wide, STRIDE, GATE);
+            multiply(&layer->gate_and_up, &layer->down, rows, pass->narrow, pass->wide, STRIDE, GATE,
+                     updates_for(adapters, index, GATE_AND_UP, rows, pass->narrow));
             // One thread reads it, a barrier away from where the others look, so that they all stop at one layer.
             if (omp_get_thread_num() == 0) stopped = *pass->interrupt;
-            multiply(&layer->down, next, rows, pass->wide, pass->hidden, STRIDE, ADD);
+            multiply(&layer->down, next, rows, pass->wide, pass->hidden, STRIDE, ADD,
+                     updates_for(adapters, index, DOWN, rows, pass->wide));
         }
         if (stopped) rows = 0;
         normalize_rows(pass, rows, network->final_norm);
         multiply(&network->head, &network->layers->attention_in, rows, pass->narrow, pass->logits,
-                 network->head.panels * 2 * LANES, STORE);
+                 network->head.panels * 2 * LANES, STORE, NULL);
     }
     return !stopped;
 }
 
 int lanes(void) { return LANES; }
+
+int block_rows(void) { return MAX_ROWS; }
 
 int tile_rows(void) { return MAX_VECTORS * LANES; }

@@ -5,6 +5,7 @@
 #pragma once
 
 #include <omp.h>
+#include <stddef.h>
 
 #include "vectors.h"
 
@@ -25,11 +26,17 @@ typedef struct {
     Ending ending;
     const char *ahead;  // memory that is fetched while this block computes
     int64_t ahead_step;
+    float *const *updates;  // if not NULL: for each row, NULL or what an adapter adds to its products
+    int64_t index;          // of the panel in its matrix
 } Panel;
 
 INLINE void multiply_block(const int rows, const Panel *panel, const float *in, float *out) {
     floats low[MAX_ROWS], high[MAX_ROWS];
     EACH(row, rows) low[row] = panel->bias[0], high[row] = panel->bias[1];
+    if (panel->updates) EACH(row, rows) {
+        const floats *update = (const floats *)panel->updates[row];
+        if (update) low[row] += update[2 * panel->index], high[row] += update[2 * panel->index + 1];
+    }
     const char *ahead = panel->ahead;
     for (int64_t k = 0; k < panel->inputs; k++, ahead += panel->ahead_step) {
         __builtin_prefetch(ahead, 0, 2);
@@ -60,7 +67,7 @@ static int64_t first_panel(const Matrix *matrix, int thread) {
 
 // Every thread of the team calls this, and takes its share of the panels. `then` is the next matrix to be used.
 static void multiply(const Matrix *matrix, const Matrix *then, int64_t rows, const float *in, float *out,
-                     int64_t out_stride, Ending ending) {
+                     int64_t out_stride, Ending ending, float *const *updates) {
     int thread = omp_get_thread_num();
     int64_t end = first_panel(matrix, thread + 1), blocks = (rows + MAX_ROWS - 1) / MAX_ROWS;
     int64_t width = ending == GATE ? LANES : 2 * LANES;
@@ -69,12 +76,23 @@ static void multiply(const Matrix *matrix, const Matrix *then, int64_t rows, con
         const words *next =
             index + 1 < end ? weights + matrix->inputs : then->weights + first_panel(then, thread) * then->inputs;
         Panel panel = {weights, matrix->bias + 2 * index, matrix->inputs, out_stride, ending, (const char *)next,
-                       (sizeof(words) + blocks - 1) / blocks};
+                       (sizeof(words) + blocks - 1) / blocks, NULL, index};
         for (int64_t block = 0; block < blocks; block++) {
             int64_t first = rows * block / blocks, count = rows * (block + 1) / blocks - first;
+            panel.updates = updates ? updates + first : NULL;
             multiply_rows(count, &panel, in + first * STRIDE, out + first * out_stride + index * width);
             panel.ahead += panel.ahead_step * matrix->inputs;
         }
     }
 #pragma omp barrier
+}
+
+// A small product of at most MAX_ROWS rows, on this thread alone.
+static void multiply_alone(const Matrix *matrix, int rows, const float *in, float *out, int64_t out_stride) {
+    for (int64_t index = 0; index < matrix->panels; index++) {
+        const words *weights = matrix->weights + index * matrix->inputs;
+        Panel panel = {weights, matrix->bias + 2 * index, matrix->inputs, out_stride, STORE,
+                       (const char *)(weights + matrix->inputs), sizeof(words), NULL, index};
+        multiply_rows(rows, &panel, in, out + index * 2 * LANES);
+    }
 }

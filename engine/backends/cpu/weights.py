@@ -1,19 +1,27 @@
-"""Lays a model's weights out as decoder.c reads them."""
+"""Lays a model's weights, and an adapter's, out as decoder.c reads them."""
 
 import ctypes
 import math
-from ctypes import Structure, c_int64, c_void_p
+from collections.abc import Iterable, Mapping, Sequence
+from ctypes import Structure, c_float, c_int64, c_void_p
+from itertools import product
 from typing import Any
 
 import torch
 from torch import nn
 from torch.nn.functional import pad
 
+from headstart.engine.adapter import Adapter
 from headstart.engine.backends.cpu.suitability import stored_weight
 from headstart.engine.cache.memory import return_freed_memory, zeros_on_cpu
 from headstart.engine.cache.pool import KVPool
 
-MATRICES = "attention_in", "attention_out", "gate_and_up", "down"
+MATRICES = {
+    "attention_in": ("self_attn.q_proj", "self_attn.k_proj", "self_attn.v_proj"),
+    "attention_out": ("self_attn.o_proj",),
+    "gate_and_up": ("mlp.gate_proj", "mlp.up_proj"),
+    "down": ("mlp.down_proj",),
+}
 VECTORS = "attention_norm", "feed_forward_norm", "query_norm", "key_norm", "keys", "values"
 
 
@@ -29,28 +37,62 @@ class Network(Structure):
     _fields_ = (("layers", ctypes.POINTER(Layer)), ("final_norm", c_void_p), ("head", Matrix), ("pool_cells", c_int64))
 
 
-class PackedWeights:
-    """Owns every tensor that `network` points to."""
+class Update(Structure):
+    _fields_ = (("a", Matrix), ("b", Matrix), ("scale", c_float))
 
-    def __init__(self, plain: Any, pool: KVPool, lanes: int) -> None:
+
+Parameters = tuple[torch.Tensor, torch.Tensor]
+"""A projection's weights in bfloat16, [outputs, inputs], and its bias, [outputs, 1]."""
+
+
+class _Packer:
+    """Owns every tensor that its matrices point to."""
+
+    def __init__(self, shapes: Iterable[Sequence[int]], lanes: int) -> None:
         self._lanes = lanes
         self._owned: list[torch.Tensor] = []
-        linears = [module for module in plain.modules() if isinstance(module, nn.Linear)]
         # One block, so that it lies on huge pages. A panel may be partly padding.
-        size = sum((linear.out_features + 2 * lanes) * linear.in_features for linear in linears)
-        self._unused = zeros_on_cpu((size,), torch.bfloat16)
+        self._unused = zeros_on_cpu(
+            (sum((outputs + 2 * lanes) * inputs for outputs, inputs in shapes),), torch.bfloat16
+        )
+
+    def _packed(self, parts: Sequence[Parameters], *, paired: bool = False) -> Matrix:
+        """Joins projections, with their outputs one after the other.
+
+        If `paired`, each word holds a gate weight and its up weight instead, so that their product is never stored.
+        """
+        weights, bias = (  # [panels, 2, lanes, inputs] and [panels, 2, lanes, 1]
+            torch.cat([_in_panels(half, 1, self._lanes) for half in alike], 1)
+            if paired
+            else _in_panels(torch.cat(alike), 2, self._lanes)
+            for alike in zip(*parts, strict=True)
+        )
+        panels, _, _, inputs = weights.shape
+        packed, self._unused = self._unused[: weights.numel()], self._unused[weights.numel() :]
+        packed.view(panels, inputs, self._lanes, 2).copy_(weights.permute(0, 3, 2, 1))
+        return Matrix(self._own(packed), self._own(bias.contiguous()), panels, inputs)
+
+    def _own(self, tensor: torch.Tensor) -> int:
+        self._owned.append(tensor)
+        return tensor.data_ptr()
+
+
+class PackedWeights(_Packer):
+    def __init__(self, plain: Any, pool: KVPool, lanes: int) -> None:
+        super().__init__([(m.out_features, m.in_features) for m in plain.modules() if isinstance(m, nn.Linear)], lanes)
         # The largest goes first, while there is most room for its passing copies.
-        final_norm, head = self._norm(plain.model.norm), self._joined(plain.lm_head)
+        final_norm, head = self._norm(plain.model.norm), self._packed([_parameters(plain.lm_head)])
         layers = [self._layer(*each) for each in zip(plain.model.layers, pool.keys, pool.values, strict=True)]
         self.network = Network((Layer * len(layers))(*layers), final_norm, head, pool.keys[0].shape[1])
 
     def _layer(self, layer: Any, keys: torch.Tensor, values: torch.Tensor) -> Layer:
-        attention, mlp = layer.self_attn, layer.mlp
+        return_freed_memory()
+        attention = layer.self_attn
         return Layer(
-            self._joined(attention.q_proj, attention.k_proj, attention.v_proj),
-            self._joined(attention.o_proj),
-            self._paired(mlp.gate_proj, mlp.up_proj),
-            self._joined(mlp.down_proj),
+            *(
+                self._packed([_parameters(layer.get_submodule(path)) for path in paths], paired=name == "gate_and_up")
+                for name, paths in MATRICES.items()
+            ),
             self._norm(layer.input_layernorm),
             self._norm(layer.post_attention_layernorm),
             self._norm(getattr(attention, "q_norm", None)),
@@ -59,35 +101,38 @@ class PackedWeights:
             self._own(values),
         )
 
-    def _joined(self, *linears: nn.Linear) -> Matrix:
-        """Packs layers as one matrix, with their outputs one after the other."""
-        weights, bias = (torch.cat(parts) for parts in zip(*map(_parameters, linears), strict=True))
-        return self._matrix(_in_panels(weights, 2, self._lanes), _in_panels(bias, 2, self._lanes))
-
-    def _paired(self, gate: nn.Linear, up: nn.Linear) -> Matrix:
-        """Each word holds a gate weight and its up weight, so that their product is never stored."""
-        pairs = zip(_parameters(gate), _parameters(up), strict=True)
-        return self._matrix(*(torch.cat([_in_panels(half, 1, self._lanes) for half in pair], 1) for pair in pairs))
-
-    def _matrix(self, weights: torch.Tensor, bias: torch.Tensor) -> Matrix:
-        """[panels, 2, lanes, inputs] and [panels, 2, lanes, 1]"""
-        return_freed_memory()
-        panels, _, _, inputs = weights.shape
-        packed, self._unused = self._unused[: weights.numel()], self._unused[weights.numel() :]
-        packed.view(panels, inputs, self._lanes, 2).copy_(weights.permute(0, 3, 2, 1))
-        return Matrix(self._own(packed), self._own(bias.contiguous()), panels, inputs)
-
     def _norm(self, norm: Any) -> int | None:
         return norm and self._own(norm.weight.float().clone())
 
-    def _own(self, tensor: torch.Tensor) -> int:
-        self._owned.append(tensor)
-        return tensor.data_ptr()
+
+class PackedAdapter(_Packer):
+    """Where projections share a matrix, their A's are joined, and their B's lie along a diagonal."""
+
+    def __init__(self, adapter: Adapter, outputs: Mapping[str, int], lanes: int) -> None:
+        """`outputs` has the width of each of a layer's projections."""
+        found = {}
+        for layer, (name, paths) in product(range(adapter.depth), MATRICES.items()):
+            pairs = [adapter.updates.get(f"model.layers.{layer}.{path}") for path in paths]
+            if any(pairs):
+                a = torch.cat([pair[0] for pair in pairs if pair])
+                own = (
+                    pair[1] if pair else torch.zeros(outputs[path], 0) for path, pair in zip(paths, pairs, strict=True)
+                )
+                found[layer, name] = a, torch.block_diag(*own).split([outputs[path] for path in paths])
+        super().__init__([tensor.shape for a, b in found.values() for tensor in (a, *b)], lanes)
+        self.updates = (Update * len(MATRICES) * adapter.depth)()
+        for (layer, name), (a, b) in found.items():
+            packed = self._packed([_unbiased(a)]), self._packed(list(map(_unbiased, b)), paired=name == "gate_and_up")
+            self.updates[layer][list(MATRICES).index(name)] = Update(*packed, adapter.scale)
 
 
-def _parameters(linear: nn.Linear) -> tuple[torch.Tensor, torch.Tensor]:
-    bias = torch.zeros(linear.out_features) if linear.bias is None else linear.bias.float()
-    return stored_weight(linear), bias[:, None]
+def _parameters(linear: nn.Linear) -> Parameters:
+    weight = stored_weight(linear)
+    return _unbiased(weight) if linear.bias is None else (weight, linear.bias.float()[:, None])
+
+
+def _unbiased(weight: torch.Tensor) -> Parameters:
+    return weight.bfloat16(), torch.zeros(len(weight), 1)
 
 
 def _in_panels(rows: torch.Tensor, halves: int, lanes: int) -> torch.Tensor:

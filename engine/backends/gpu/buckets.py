@@ -52,7 +52,7 @@ class FusedAttention:
 
 
 class BucketedDecoder:
-    """A pass that fits no bucket, or that wants hidden states, takes the general path."""
+    """A pass that fits no bucket, has an adapter or wants hidden states takes the general path."""
 
     def __init__(self, general: GeneralDecoder, sizes: Sequence[int], capture: Capture) -> None:
         self._general, self.sizes = general, sorted(sizes)
@@ -68,7 +68,7 @@ class BucketedDecoder:
         size = next((size for size in self.sizes if size >= len(batch.tokens)), None)
         plan = plan_tiles(batch.groups, TILE_TOKENS)
         too_large = len(batch.logit_rows) > MAX_LOGIT_ROWS or len(plan.cells) > MAX_PLAN_ENTRIES
-        if size is None or too_large or len(batch.hidden_rows):
+        if size is None or too_large or len(batch.hidden_rows) or batch.adapted:
             return self._general(batch)
         self._tokens.fill(batch.tokens, size)
         self._positions.fill(batch.positions, size)

@@ -5,16 +5,14 @@ import logging
 from contextlib import suppress
 from weakref import WeakValueDictionary
 
-from headstart.infra import calibrations, clock
+from headstart.infra import clock
 from headstart.infra.background import stop
 from headstart.schemas.errors import HeadstartError, LimitReached, NotFound, NotOwner, Unavailable
-from headstart.schemas.profile import Profile
-from headstart.sessions.answers.interpreter import Interpreter
-from headstart.sessions.prompt.layout import Layout
 from headstart.worker.ownership.peers import LEASE_SECONDS
 from headstart.worker.precompute.pre_positioner import PrePositioner
 from headstart.worker.services import Services
 from headstart.worker.session import OwnedSession, View
+from headstart.worker.trust import TrustFinder
 
 log = logging.getLogger(__name__)
 
@@ -22,7 +20,8 @@ FULL_SECONDS = 1
 
 
 class Leases:
-    def __init__(self, services: Services) -> None:
+    def __init__(self, services: Services, trust: TrustFinder) -> None:
+        self._trust = trust
         self._services, self._store, self._peers = services, services.store, services.peers
         self._full_until = 0.0
         self.sessions: dict[str, OwnedSession] = {}
@@ -52,17 +51,10 @@ class Leases:
             # Clients may have seen later versions than the store still has.
             state = state.model_copy(update={"version": self._store.generation})
             await self._store.commit(lease, state, keep_latest=False)
-        session = OwnedSession(lease, View(state, await self.interpreter(state.profile)))
+        session = OwnedSession(lease, View(state, await self._trust.interpreter(state.profile)))
         self.sessions[session_id] = session
         self._pre_positioners[session] = asyncio.create_task(PrePositioner(session, self._services).run())
         return session
-
-    async def interpreter(self, profile: Profile) -> Interpreter:
-        model = self._services.engine.model
-        layout = Layout(model.tokenizer, profile)
-        key = layout.calibration_key(model.fingerprint)
-        found = await calibrations.find([key], self._services.settings.data_dir, self._store)
-        return Interpreter(key, layout, found[key])
 
     def drop(self, session: OwnedSession, reason: HeadstartError | None = None) -> None:
         """Forgets what we know of the session. Its next use reads it from the store again."""

@@ -4,7 +4,7 @@ import logging
 from contextlib import suppress
 
 from headstart.engine.jobs import Priority, Skipped
-from headstart.infra import calibrations, metrics
+from headstart.infra import audits, metrics
 from headstart.schemas.answers import PrePosition
 from headstart.schemas.errors import HeadstartError
 from headstart.schemas.queries import Question
@@ -35,13 +35,11 @@ async def audit(services: Services, view: View, ready: PrePosition) -> None:
         wrong = label is not None and profile.trend_choices[label] != ready.answer
         metrics.AUDITS.labels("wrong" if wrong else "disagreed" if disagreed else "passed").inc()
         async with services.audit_lock:
-            evidence = await calibrations.evidence(calibration, services.store)
-            evidence = evidence.after(ready.risk_bound, disagreed=disagreed, wrong=wrong)
-            await calibrations.save_evidence(calibration, evidence, services.store)
+            evidence = await audits.add(calibration, services.store, ready.risk_bound, disagreed=disagreed, wrong=wrong)
         if evidence.exceeded:
             reason = (
                 f"the audit found the certified risk of {ready.risk_bound * 100:g}% exceeded: of {evidence.audits} "
                 f"answers, {evidence.errors} were wrong and {evidence.disagreements} disagreed with the fall-through"
             )
-            await calibrations.shut_gate(calibration, reason, services.store)
+            await audits.withdraw(calibration, reason, services.store)
             log.error("shutting the gate of calibration %s until it is calibrated again: %s", calibration.key, reason)

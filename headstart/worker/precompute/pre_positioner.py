@@ -8,11 +8,12 @@ from enum import Enum, auto
 
 from headstart.engine.jobs import Job, Priority, Skipped
 from headstart.infra import clock, metrics
-from headstart.infra.background import repeat
+from headstart.infra.background import abandon, repeat
 from headstart.schemas.errors import TooLong
 from headstart.schemas.queries import Question
 from headstart.sessions.prompt.branches import Branch, Reading, Tokens, shared_length
 from headstart.sessions.state import window
+from headstart.worker.precompute.headline_judge import HeadlineJudge
 from headstart.worker.precompute.idle_work import IdleWork
 from headstart.worker.precompute.publisher import Publisher
 from headstart.worker.precompute.refresh_queue import Slot
@@ -37,7 +38,7 @@ class State(Enum):
     TEXT_DUE = auto()
     """Its free text had to wait for an earlier version's. Next is a refresh of that text alone."""
     TREND_DUE = auto()
-    """The gate did not fire, and a watcher asks nothing. Next is a fall-through on the watcher's behalf."""
+    """The gate did not fire, and the trend is watched or has a lesson. Next is a fall-through for it."""
     UP_TO_DATE = auto()
     """All is published, or is being written."""
 
@@ -50,6 +51,7 @@ class PrePositioner:
         self._services = services
         self._publisher = Publisher(session, services)
         self._idle_work = IdleWork(session, services)
+        self._judge = HeadlineJudge(session, services)
         self._writing: asyncio.Task[None] | None = None
         # The newest version with all its text, the one that lacks a trend, and the last one that was skipped.
         self._completed = self._lacks_trend = self._skipped = 0
@@ -57,9 +59,12 @@ class PrePositioner:
         self._too_long: set[str] = set()
 
     async def run(self) -> None:
+        name = self._session.lease.session
+        judging = asyncio.create_task(repeat(f"judging the headlines of {name!r}", self._judge.keep_up, RETRY_SECONDS))
         try:
-            await repeat(f"pre-positioning {self._session.lease.session!r}", self._keep_up, RETRY_SECONDS)
+            await repeat(f"pre-positioning {name!r}", self._keep_up, RETRY_SECONDS)
         finally:
+            abandon(judging)
             if self._writing:
                 self._writing.cancel()
             self._idle_work.close()
@@ -85,7 +90,7 @@ class PrePositioner:
 
     def _state(self, view: View) -> State:
         checkpoint, demand = view.state, self._session.demand
-        if watched := self._services.watchers.watching(checkpoint):
+        if self._services.watchers.watching(checkpoint):
             demand.wanted(clock.now())
         if not checkpoint.exists or demand.paused(checkpoint.profile.speculation, clock.now()):
             return State.PAUSED
@@ -93,7 +98,11 @@ class PrePositioner:
             return State.UNANSWERED
         if checkpoint.version != self._completed and not self._writing:
             return State.TEXT_DUE
-        return State.TREND_DUE if watched and checkpoint.version == self._lacks_trend else State.UP_TO_DATE
+        return State.TREND_DUE if self._owes_trend(view) else State.UP_TO_DATE
+
+    def _owes_trend(self, view: View) -> bool:
+        wanted = view.interpreter.trend_is_taught or self._services.watchers.watching(view.state)
+        return wanted and view.state.version == self._lacks_trend
 
     async def _refresh(self) -> None:
         session = self._session
@@ -114,13 +123,15 @@ class PrePositioner:
         job = Job(view.trunk, [*quick.values(), *starting.values()], Priority.REFRESH, self._session.pin(view))
         slot.weigh(len(job.trunk) - shared_length(job.trunk, self._trunk) + job.branch_cells)
         self._trunk = job.trunk
+        judging = self._judge.start(view, view.headline) if new else {}
         if job.branches:
             self._services.submit(job)
         unread = dict(zip(quick | starting, job.readings, strict=True))
         try:
             readings = await _read({name: unread.pop(name) for name in quick})
+            judged = await self._judge.answers(view, view.headline, judging)
             slot.weigh(0)
-            ready = await self._publisher.readings(view, readings, complete=not texts)
+            ready = await self._publisher.readings(view, readings, judged, complete=not texts)
         except BaseException:
             job.cancel()
             raise
@@ -133,12 +144,12 @@ class PrePositioner:
         if new:
             self._session.published = version
             self._lacks_trend = version if ready and not ready.fired else 0
-            if self._lacks_trend and self._services.watchers.watching(view.state):
+            if self._owes_trend(view):
                 await self._fall_through(view)
             self._idle_work.start(view, ready, has_trend=bool(ready) and not self._lacks_trend)
 
     async def _finish_texts(self, view: View, unread: Unread) -> None:
-        await self._publisher.readings(view, await _read(unread), complete=True)
+        await self._publisher.readings(view, await _read(unread), {}, complete=True)
         self._completed = view.state.version
 
     def _branches(self, view: View) -> dict[str | None, Branch]:
@@ -148,7 +159,7 @@ class PrePositioner:
         if len(state.bars) >= window.MIN_TREND_BARS:
             branches[None] = interpreter.layout.header
         for name, query in state.standing.items():
-            if interpreter.can_answer(state, query):
+            if query.about == "window" and interpreter.can_answer(state, query):
                 branch = interpreter.branch(state, query)
                 try:
                     self._services.engine.check_fits(view.trunk, [*branches.values(), branch])

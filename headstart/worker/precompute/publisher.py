@@ -26,9 +26,12 @@ class Publisher:
         self._shut: str | None = None
 
     async def readings(
-        self, view: View, readings: Mapping[str | None, Reading], *, complete: bool
+        self, view: View, readings: Mapping[str | None, Reading], judged: Mapping[str, Answer], *, complete: bool
     ) -> PrePosition | None:
-        """Takes the standing queries' readings by name, and the header's under None."""
+        """Takes the standing queries' readings by name, and the header's under None.
+
+        `judged` has the answers about the newest headline, which are stored and bring no event.
+        """
         state, ready = view.state, None
         stored: dict[str, str] = {}
         answers: dict[str | None, Answer] = {}
@@ -41,9 +44,9 @@ class Publisher:
                     answers[None] = fast
             else:
                 answers[name] = view.interpreter.answer(state, state.standing[name], reading, "standing")
-                stored |= dict.fromkeys(
-                    precomputed.standing_fields(state.standing, name), answers[name].model_dump_json()
-                )
+                stored |= precomputed.stored_as(state.standing, name, answers[name])
+        for name, answer in judged.items():
+            stored |= precomputed.stored_as(state.standing, name, answer)
         first = bool(stored) and self._counted < state.version
         if first:
             self._counted = state.version

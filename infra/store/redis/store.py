@@ -140,6 +140,15 @@ class RedisStore(Store):
         with reaching_redis():
             return dict(await self._redis.hgetall(f"{self._prefix}:{name}"))
 
+    async def row(self, table: str, key: str) -> str | None:
+        with reaching_redis():
+            value: str | None = await self._redis.hget(f"{self._prefix}:{table}", key)
+        return value
+
+    async def count(self, table: str) -> int:
+        with reaching_redis():
+            return int(await self._redis.hlen(f"{self._prefix}:{table}"))
+
     async def put(self, table: str, rows: Mapping[str, str]) -> None:
         with reaching_redis():
             await self._redis.hset(f"{self._prefix}:{table}", mapping=rows)

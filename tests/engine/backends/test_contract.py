@@ -52,7 +52,7 @@ def test_only_what_was_wanted_is_copied_to_the_host(runner, monkeypatch):
         ({"adapter": "news"}, "no adapter 'news'"),
         ({"wanted": Wanted(3, top=1)}, "a token for each wanted row"),
         ({"positions": np.arange(1)}, "a position for each token"),
-        ({"wanted": Wanted(1, hidden=3)}, "no layer 3"),
+        ({"wanted": Wanted(1, hidden=3)}, "passes no layer 3"),
     ],
 )
 def test_a_span_that_no_decoder_could_serve_is_refused(tiny_model, changed, reason):

@@ -54,18 +54,18 @@ def test_padded_passes_equal_a_fresh_pass(tmp_path, general_of, monkeypatch, arc
         return call(general, batch)
 
     monkeypatch.setattr(type(general), "__call__", only_for_hidden_states)
-    assert_keeps_the_contract(folder, Runner(decoder, general.pool), seed=1)
+    assert_keeps_the_contract(folder, Runner(decoder, general.pool, 32, {}), seed=1)
 
 
 def test_padding_writes_to_no_cell_of_the_budget(general):
-    runner = Runner(buckets.BucketedDecoder(general, [16], capture()), general.pool)
+    runner = Runner(buckets.BucketedDecoder(general, [16], capture()), general.pool, 32, {})
     runner.run([[plain_span((5, 6, 7), np.array([9, 4, 30]), Wanted(1, top=1))]])
     written = general.pool.keys[0][0, : general.pool.cells].any(dim=-1).nonzero().flatten()
     assert written.tolist() == [4, 9, 30]
 
 
 def test_a_pass_that_fits_no_bucket_takes_the_general_path(general, tiny):
-    assert_keeps_the_contract(tiny, Runner(buckets.BucketedDecoder(general, [2], capture()), general.pool), 0)
+    assert_keeps_the_contract(tiny, Runner(buckets.BucketedDecoder(general, [2], capture()), general.pool, 32, {}), 0)
 
 
 class Recorder(TorchDispatchMode):
@@ -91,7 +91,7 @@ def test_a_bucket_always_runs_the_same_operations_and_none_waits_for_the_device(
 
         return replay
 
-    runner = Runner(buckets.BucketedDecoder(general, [32], recording), general.pool)
+    runner = Runner(buckets.BucketedDecoder(general, [32], recording), general.pool, 32, {})
     runner.run([[plain_span(SAMPLE, np.arange(30), Wanted())]])
     top = Wanted(1, top=1)
     runner.run([[plain_span((1, 2), np.arange(32), top)], [plain_span((3,), np.array([50]), top)]])

@@ -79,7 +79,7 @@ async def test_a_session_is_followed_asked_and_given_a_standing_query_by_keyboar
             standing = await api.ask(question="Is it high?", choices=["yes", "no"])
             share = 100 * standing["probabilities"][standing["answer"]]
             await expect(page.locator("#standing strong")).to_have_text(f"{standing['answer']} ({share:.3g}%)")
-        await expect(page.locator("#standing li")).to_contain_text("high, not certified")
+        await expect(page.locator("#standing li")).to_contain_text("high, unverified")
         for key in ("Tab", "Tab", "Enter"):
             await page.keyboard.press(key)
         await expect(page.locator("#prompt")).to_have_text((await api.ask(explain=True))["prompt"])

@@ -1,0 +1,91 @@
+"""Gathers and splits the examples that `teach` learns from: files, a teacher's labels and feedback."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from headstart.cli.display import note, progress
+from headstart.engine.teaching import splits
+from headstart.engine.teaching.splits import Split
+from headstart.ingest.files.context import Hints
+from headstart.ingest.files.history import history_of
+from headstart.ingest.files.labelled_text import read_texts
+from headstart.ingest.files.labels import read_labels
+from headstart.ingest.files.reader import read_files
+from headstart.ingest.teacher import Teacher
+from headstart.schemas.calibration import Rule
+from headstart.schemas.lessons import Example
+from headstart.schemas.profile import Profile
+from headstart.schemas.queries import Question
+from headstart.sessions.labels import rules
+from headstart.sessions.labels.history import LabelledText, LabelledWindow, Labeller, News
+from headstart.sessions.prompt import wording
+from headstart.sessions.state import window
+
+
+@dataclass(frozen=True)
+class Sources:
+    files: Sequence[Path]
+    query: Question
+    profile: Profile
+    risk: float
+    feedback: Sequence[Example] = ()
+    teacher: Teacher | None = None
+
+    @property
+    def choices(self) -> Sequence[str]:
+        return self.query.choices or self.profile.trend_choices
+
+    def headlines(self, most: int | None = None) -> Split[LabelledText]:
+        rows = read_texts(self.files, self.choices, note, labelled=not self.teacher)[:most]
+        if self.teacher:
+            splits.by_text(rows, (), self.risk)  # too few rows are refused before any is paid for
+            rows = self._labelled(
+                rows, [f"News: {each.text}" + (f"\nAbout: {each.symbol}" if each.symbol else "") for each in rows]
+            )
+        with_symbols = any(row.symbol for row in rows)
+        feedback = [
+            LabelledText(each.headlines[0].text, each.symbol if with_symbols else None, self.choices.index(each.label))
+            for each in self.feedback
+        ]
+        return self._checked(splits.by_text(rows, feedback, self.risk))
+
+    def windows(self, hints: Hints, label_file: Path | None, rule: Rule | None, most: int) -> Split[LabelledWindow]:
+        profile = self.profile
+        bars, headlines = history_of(read_files(self.files, hints, note)[0], profile)
+        labeller: Labeller = partial(rules.label, rule, profile=profile) if rule else lambda _: 0
+        if label_file:
+            labeller = read_labels(label_file, self.choices, bars, hints, note)
+        news = News(headlines, profile)
+        if headlines:
+            note("Only windows that have a headline are used, and the certificate will cover only such windows.")
+            labeller = news.only_with_headlines(labeller)
+        fitting = [each for each in self.feedback if profile.window <= len(each.bars) <= window.longest(profile)]
+        feedback = [LabelledWindow(each.bars, self.choices.index(each.label), each.headlines) for each in fitting]
+        split = splits.by_time(bars, profile, labeller, feedback, self.risk, most)
+        own = [group[0] for group in split.train[: len(split.train) - len(feedback)]]
+        train, certify, report = map(news.added_to, (own, split.certify, split.report))
+        if self.teacher:
+            train, certify, report = (
+                self._labelled(part, [wording.window_text(each.bars, each.headlines, profile) for each in part])
+                for part in (train, certify, report)
+            )
+        return self._checked(
+            replace(split, train=[[each] for each in train + feedback], certify=certify, report=report)
+        )
+
+    def _labelled(self, examples: Sequence[Any], texts: Sequence[str]) -> list[Any]:
+        assert self.teacher
+        with progress("Asking the teacher", len(texts), "examples") as advance:
+            labels = self.teacher.label(
+                texts, self.query.question or self.profile.trend_question, self.choices, advance
+            )
+        if unclear := labels.count(None):
+            note(f"Left out {unclear} example(s), where the teacher's reply named no one choice.")
+        return [replace(each, label=label) for each, label in zip(examples, labels, strict=True) if label is not None]
+
+    def _checked(self, split: Split[Any]) -> Split[Any]:
+        splits.check_classes([each.label for group in split.train for each in group], self.choices)
+        return split

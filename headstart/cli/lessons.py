@@ -1,0 +1,231 @@
+"""`lessons`: lists, shows, removes and carries lessons and calibrations."""
+
+import zipfile
+import zlib
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from headstart.cli import options
+from headstart.cli.display import print_json, table
+from headstart.schemas.errors import InvalidInput, NotFound, UnreadableState
+
+if TYPE_CHECKING:
+    from headstart.cli.stored import Stored
+    from headstart.schemas.calibration import Calibration
+    from headstart.schemas.lessons import Lesson, Share
+
+CALIBRATION_FILE = "calibration.json"
+MAX_UNPACKED_BYTES = 2**30
+
+
+@click.group()
+def lessons() -> None:
+    """Manage lessons and calibrations. An ID can be cut short, as long as it names only one."""
+
+
+@lessons.command("list")
+@options.as_json
+@options.stored
+def list_lessons(as_json: bool, stored: "Stored") -> None:
+    """List them, with the state of their certificates."""
+    from headstart.infra import audits
+    from headstart.schemas.lessons import Lesson
+
+    withdrawn, rows = stored.table(audits.WITHDRAWN), []
+    for name, each in _all(stored).items():
+        certificate, taught = each.certificate, each if isinstance(each, Lesson) else None
+        status = (
+            "not certified" if not certificate or certificate.threshold is None else f"{certificate.risk * 100:g}% risk"
+        )
+        rows.append(
+            {
+                "id": name,
+                "kind": "lesson" if taught else "calibration",
+                "about": taught.about if taught else "window",
+                "question": " ".join(taught.question.split()) if taught else "the trend" if "-" not in name else None,
+                "right": f"{taught.report.right.rate:.1%}" if taught else None,
+                "certificate": "withdrawn" if audits.key_of(each) in withdrawn else status,
+                "model": each.model,
+                "created": f"{each.created:%Y-%m-%d %H:%M}",
+            }
+        )
+    if as_json:
+        for row in rows:
+            print_json(row)
+    elif rows:
+        table(list(rows[0]), [list(row.values()) for row in rows])
+    else:
+        click.echo(f"There are none in {stored.data_dir}: run `headstart teach` or `headstart calibrate`.")
+
+
+@lessons.command()
+@click.argument("name", metavar="ID")
+@options.as_json
+@options.stored
+def show(name: str, as_json: bool, stored: "Stored") -> None:
+    """Print a lesson's report, or a calibration's certificate, and what the audit has found."""
+    from headstart.infra import audits
+    from headstart.infra.lessons import FEEDBACK_TABLE
+    from headstart.schemas.base import restored
+    from headstart.schemas.lessons import Lesson
+    from headstart.sessions.answers.audit import Evidence
+
+    found = _named(stored, name)
+    if as_json:
+        return click.echo(found.model_dump_json())
+    if isinstance(found, Lesson):
+        options.need_engine()
+        print_report(found)
+        click.echo(
+            f"\nFeedback is kept on {len(stored.table(FEEDBACK_TABLE.format(found.key.partition('-')[2])))} example(s)."
+        )
+    else:
+        click.echo(f"A calibration of {found.model}, on {found.windows} windows. {_claim(found)}")
+    evidence = restored(Evidence, stored.table(audits.EVIDENCE).get(audits.key_of(found), "{}"), "its audit")
+    click.echo(f"The audit has checked {evidence.audits} certified answer(s), and {evidence.errors} were wrong.")
+    if reason := stored.table(audits.WITHDRAWN).get(audits.key_of(found)):
+        click.echo(f"The certificate is withdrawn: {reason}.")
+    return None
+
+
+@lessons.command()
+@click.argument("name", metavar="ID")
+@options.stored
+def remove(name: str, stored: "Stored") -> None:
+    """Remove one. Servers go back to unverified answers within seconds. Its feedback stays."""
+    from headstart.infra import calibrations, lessons
+    from headstart.schemas.lessons import Lesson
+
+    found = _named(stored, name)
+    stored.run(partial(lessons.remove, found) if isinstance(found, Lesson) else partial(calibrations.remove, found.key))
+    click.echo(f"Removed {_id_of(found)}.")
+
+
+@lessons.command()
+@click.argument("name", metavar="ID")
+@click.argument("file", type=click.Path(dir_okay=False, path_type=Path))
+@options.stored
+def export(name: str, file: Path, stored: "Stored") -> None:
+    """Write one to a new zip file. A lesson's holds its worst mistakes, and so a few of its texts."""
+    from headstart.infra import lessons
+    from headstart.schemas.lessons import LESSON_FILE, Lesson
+
+    found = _named(stored, name)
+    description = found.model_dump_json(indent=2).encode()
+    files = {CALIBRATION_FILE: description}
+    if isinstance(found, Lesson):
+        files = {LESSON_FILE: description, **stored.run(partial(lessons.files_of, found))}
+    with zipfile.ZipFile(file, "x", zipfile.ZIP_DEFLATED) as archive:
+        for member, content in files.items():
+            archive.writestr(member, content)
+    click.echo(f"Wrote {_id_of(found)} to {file}.")
+
+
+@lessons.command("import")
+@click.argument("file", type=options.FILE)
+@options.stored
+def import_lesson(file: Path, stored: "Stored") -> None:
+    """Add one that was exported. It replaces any for the same question, model and profile."""
+    from headstart.infra import calibrations, lessons
+    from headstart.schemas.base import restored
+    from headstart.schemas.calibration import Calibration
+    from headstart.schemas.lessons import FILES, LESSON_FILE, Lesson
+
+    try:
+        with zipfile.ZipFile(file) as archive:
+            if sum(each.file_size for each in archive.infolist()) > MAX_UNPACKED_BYTES:
+                raise InvalidInput(f"{file} holds more than {MAX_UNPACKED_BYTES >> 30} GiB, which no lesson does")
+            members = {each.rpartition("/")[2]: each for each in archive.namelist()}
+            files = {
+                name: archive.read(members[name]) for name in (CALIBRATION_FILE, LESSON_FILE, *FILES) if name in members
+            }
+        if LESSON_FILE in files:
+            lesson = restored(Lesson, files.pop(LESSON_FILE), "its description")
+            path = stored.run(partial(lessons.save, lesson, lessons.check(lesson, files)))
+        elif CALIBRATION_FILE in files:
+            calibration = restored(Calibration, files[CALIBRATION_FILE], "its calibration")
+            if not calibration.key.replace("-", "").isalnum():
+                raise UnreadableState("its key is damaged")
+            path = stored.run(partial(calibrations.save, calibration))
+        else:
+            raise UnreadableState(f"it holds neither {LESSON_FILE} nor {CALIBRATION_FILE}")
+    except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, UnreadableState) as error:
+        raise InvalidInput(f"cannot import {file}: {error}") from None
+    click.echo(f"Imported {path}.")
+
+
+def print_report(lesson: "Lesson") -> None:
+    report = lesson.report
+    click.echo(f"\n{lesson.question} ({', '.join(lesson.choices)}), about the {lesson.about}, for {lesson.model}")
+    click.echo(
+        f"Trained on {report.trained_on} examples, {report.from_feedback} of them from feedback. "
+        f"{report.duplicates} near-duplicates were left out.\n"
+    )
+    scores = {
+        "the lesson": report.right,
+        "word counts": report.word_counts,
+        "the untaught model": report.untaught,
+        "the commonest class": report.commonest_class,
+    }
+    table(("on held-out examples", "right (95% interval)", "of"), [(k, _interval(v), v.of) for k, v in scores.items()])
+    click.echo()
+    rows = [(choice, _interval(each.precision), _interval(each.recall)) for choice, each in report.classes.items()]
+    table(("class", "precision", "recall"), rows)
+    if report.mistakes:
+        click.echo("\nThe mistakes that it was surest of:")
+        rows = [
+            (each.label, each.answer, "".join(filter(str.isprintable, each.example[:120]))) for each in report.mistakes
+        ]
+        table(("label", "answer", "example"), rows)
+    click.echo(f"\n{_claim(lesson)}")
+    if report.certified.count:
+        click.echo(
+            f"Of the held-out examples, {_interval(report.certified)} were certified, "
+            f"and {report.certified_wrong.count} of those {report.certified.count} were wrong."
+        )
+    if lesson.teacher:
+        click.echo(
+            f"The labels are those of {lesson.teacher}: this certifies agreement with that model, not the truth."
+        )
+    if report.word_counts.count > report.right.count:
+        click.echo("Word counts did better than this lesson. A plain text classifier may serve you better.")
+
+
+def _claim(source: "Lesson | Calibration") -> str:
+    if not (certificate := source.certificate):
+        return "No certificate was sought."
+    if certificate.threshold is None:
+        return f"Not certified, so every answer is unverified: {certificate.reason.replace('windows', 'examples')}."
+    return (
+        f"Certified on {certificate.windows} other examples: with {certificate.confidence:.0%} confidence, at most "
+        f"{certificate.risk * 100:g}% of the answers with a gap over {certificate.threshold:g} are wrong."
+    )
+
+
+def _interval(share: "Share") -> str:
+    from headstart.engine.teaching.certification import Rate
+
+    return str(Rate(share.count, share.of)) if share.of else "-"
+
+
+def _id_of(found: "Lesson | Calibration") -> str:
+    return getattr(found, "id", found.key)
+
+
+def _all(stored: "Stored") -> "dict[str, Lesson | Calibration]":
+    from headstart.infra import calibrations, lessons
+
+    return {**{each.id: each for each in stored.run(lessons.listed)}, **stored.run(calibrations.newest)}
+
+
+def _named(stored: "Stored", name: str) -> "Lesson | Calibration":
+    every = _all(stored)
+    matching = [name] if name in every else [each for each in every if name and each.startswith(name)]
+    if len(matching) != 1:
+        raise NotFound(
+            f"{len(matching) or 'no'} lessons or calibrations start with {name!r}: see `headstart lessons list`"
+        )
+    return every[matching[0]]

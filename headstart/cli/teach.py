@@ -1,0 +1,162 @@
+"""`teach`: makes a lesson for one question."""
+
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from headstart.cli import options
+from headstart.cli.calibrate import RISK
+from headstart.cli.display import note, progress
+from headstart.cli.options import option
+from headstart.infra.settings import ModelSettings
+
+if TYPE_CHECKING:
+    from headstart.cli.stored import Stored
+    from headstart.engine.teaching.lesson import Task
+    from headstart.engine.teaching.splits import Split
+    from headstart.ingest.files.context import Hints
+    from headstart.schemas.calibration import Rule
+    from headstart.schemas.profile import Profile
+    from headstart.schemas.queries import Question
+
+# Enough for the few prompts that are certified at a time.
+POOL_MB = 512
+INTERRUPTED = 130
+
+risk = option("--risk", type=RISK, default=0.05, help="Certify that at most this share of certified answers is wrong.")
+windows = option("--windows", type=click.IntRange(60, 20_000), default=2000, help="Train on at most so many windows.")
+
+
+@click.command()
+@click.argument("files", metavar="FILE...", type=options.DATA_FILE, nargs=-1, required=True)
+@option("--question", required=True, help="As queries will ask it.")
+@options.listing("--choices", "Its answers. The trend's are the profile's.")
+@option(
+    "--about",
+    type=click.Choice(["window", "headline"]),
+    show_default="window for the trend, or with --labels or --rule; else headline",
+    help="FILE has prices, or it has the columns text and label, and perhaps symbol.",
+)
+@risk
+@option("--labels", "label_file", type=options.FILE, help="Label windows from a CSV of time, label and symbol.")
+@options.rule
+@option("--teacher", metavar="URL", help="Take labels from a larger model at this OpenAI-compatible URL.")
+@option("--teacher-model", show_default="its only one", help="That model's name.")
+@option("--teacher-key", help="Its API key. Better set as HEADSTART_TEACHER_KEY.")
+@option("--no-feedback", is_flag=True, help="Leave out the feedback that users gave on this question.")
+@windows
+@options.profile
+@options.hints
+@options.model
+@options.stored
+def teach(
+    files: tuple[Path, ...],
+    question: str,
+    choices: list[str] | None,
+    about: str | None,
+    risk: float,
+    label_file: Path | None,
+    rule: "Rule | None",
+    teacher: str | None,
+    teacher_model: str | None,
+    teacher_key: str | None,
+    no_feedback: bool,
+    windows: int,
+    profile_file: Path | None,
+    hints: "Hints",
+    stored: "Stored",
+    **model: Any,
+) -> None:
+    """Teach the model one question from labelled examples, and certify how far its answers can be trusted.
+
+    Running servers take the lesson up by themselves. If it is interrupted, the last lesson stays as it was.
+    """
+    options.need_engine()
+    from headstart.infra import lessons
+    from headstart.infra.settings_files import read_profile
+    from headstart.ingest.teacher import Teacher
+    from headstart.schemas.base import restored
+    from headstart.schemas.lessons import Example
+    from headstart.sessions.answers.basis import question_id
+
+    profile = read_profile(profile_file)
+    query, rule = _query(profile, question, choices, about, rule, label_file, teacher)
+    # What can fail for other reasons fails before the long part.
+    lessons.folder(stored.data_dir).mkdir(parents=True, exist_ok=True)
+    table = lessons.FEEDBACK_TABLE.format(
+        question_id(query.about, query.question, query.choices or profile.trend_choices)
+    )
+    kept = stored.table(table).values()
+    feedback = (
+        []
+        if no_feedback
+        else sorted((restored(Example, row, "some feedback") for row in kept), key=lambda each: each.created)
+    )
+    labelling = Teacher(teacher, teacher_model, teacher_key, stored.data_dir) if teacher else None
+
+    from headstart.cli.examples import Sources
+    from headstart.cli.lessons import print_report
+    from headstart.engine.teaching import lesson
+
+    sources = Sources(files, query, profile, risk, feedback, labelling)
+    try:
+        split = sources.headlines() if query.about == "headline" else sources.windows(hints, label_file, rule, windows)
+        origin = {"labels": "teacher", "teacher": labelling.model} if labelling else {"labels": rule or "file"}
+        taught = lesson.teach(task_for(split, profile, query, model), split, risk, origin, progress)
+    except KeyboardInterrupt:
+        note("Stopped. No lesson was changed.")
+        raise click.exceptions.Exit(INTERRUPTED) from None
+    print_report(taught.lesson)
+    if not taught.beats_commonest_class:
+        raise click.ClickException(
+            "this lesson is not clearly better than always giving the commonest class, so it does not go live: "
+            "give it more examples, or check their labels"
+        )
+    click.echo(f"\nLesson: {stored.run(partial(lessons.save, taught.lesson, taught.files))}")
+
+
+def task_for(split: "Split[Any]", profile: "Profile", query: "Question", model: dict[str, Any]) -> "Task":
+    from headstart.engine.model.loader import load_model
+    from headstart.engine.teaching.lesson import Task
+
+    note("Loading the model")
+    loaded = load_model(replace(ModelSettings(**model), pool_mb=model["pool_mb"] or POOL_MB))
+    with_symbols = query.about == "headline" and any(each.symbol for group in split.train for each in group)
+    return Task(loaded, profile, query, with_symbols=with_symbols)
+
+
+def _query(
+    profile: "Profile",
+    question: str,
+    choices: list[str] | None,
+    about: str | None,
+    rule: "Rule | None",
+    label_file: Path | None,
+    teacher: str | None,
+) -> "tuple[Question, Rule | None]":
+    """The trend, however it is worded, is a query with no question, and is labelled by its rule by default."""
+    from headstart.schemas.base import validated
+    from headstart.schemas.queries import Question
+    from headstart.sessions.answers.eligibility import is_trend_query
+    from headstart.sessions.labels import rules
+
+    if len(given := [each for each in (rule, label_file, teacher) if each]) > 1:
+        raise click.UsageError("give one of --labels, --rule and --teacher")
+    query = validated(Question, {"question": question, "choices": choices})
+    if about != "headline" and is_trend_query(query, "", profile.trend_choices, profile.trend_phrasings):
+        if rule not in (None, "trend"):
+            raise click.UsageError(f"--rule {rule} needs its own --question and --choices")
+        return Question(), rule if given else "trend"
+    if not query.choices:
+        raise click.UsageError("a question other than the trend needs --choices")
+    about = about or ("window" if rule or label_file else "headline")
+    if about == "headline" and (rule or label_file):
+        raise click.UsageError("a headline's label is in its own file, or comes from --teacher")
+    if about == "window" and not given:
+        raise click.UsageError("a question about the window needs --labels, --rule or --teacher")
+    if rule and len(classes := rules.classes(rule, profile)) != len(query.choices):
+        raise click.UsageError(f"--choices needs one word for each of the rule's classes: {', '.join(classes)}")
+    return query.model_copy(update={"about": about}), rule

@@ -1,0 +1,134 @@
+"""Judges each of a session's headlines once for each standing query about them, in the order in which they came."""
+
+import asyncio
+import logging
+from collections.abc import Sequence
+from concurrent.futures import Future
+
+from headstart.engine.jobs import Job, Priority
+from headstart.infra.store.base import Publication
+from headstart.schemas.answers import Answer
+from headstart.schemas.errors import TooLong
+from headstart.schemas.events import AnswerEvent
+from headstart.schemas.queries import StandingQuery
+from headstart.schemas.records import Headline
+from headstart.sessions.answers import precomputed
+from headstart.sessions.prompt.branches import Branch, Reading
+from headstart.worker.services import Services
+from headstart.worker.session import Change, OwnedSession, View
+
+log = logging.getLogger(__name__)
+
+# About a pass of tokens, so that a burst holds up no refresh for long.
+JUDGEMENTS_AT_ONCE = 8
+JUDGEMENTS_KEPT = 256
+
+
+def questions_of(view: View) -> dict[str, StandingQuery]:
+    return {name: query for name, query in view.state.standing.items() if query.about == "headline"}
+
+
+def remember(session: OwnedSession, branch: Branch, reading: Future[Reading]) -> None:
+    """Keeps the readings that were used last. Every refresh uses the newest headline's."""
+    session.judgements.pop(branch, None)
+    session.judgements[branch] = reading
+    if len(session.judgements) > JUDGEMENTS_KEPT:
+        del session.judgements[next(iter(session.judgements))]
+
+
+def known(session: OwnedSession, branch: Branch) -> Future[Reading] | None:
+    reading = session.judgements.get(branch)
+    return None if reading is None or (reading.done() and (reading.cancelled() or reading.exception())) else reading
+
+
+async def wait_for(reading: Future[Reading]) -> Reading:
+    """A refresh, an event and a query may wait for one reading, so none of them may cancel it."""
+    return reading.result() if reading.done() else await asyncio.shield(asyncio.wrap_future(reading))
+
+
+class HeadlineJudge:
+    """It alone sends these queries' events. A refresh stores the newest headline's answers again for each version."""
+
+    def __init__(self, session: OwnedSession, services: Services) -> None:
+        self._session, self._services = session, services
+        self._told: object = None
+        self._too_long: set[str] = set()
+
+    async def keep_up(self) -> None:
+        session = self._session
+        while True:
+            view, committed = session.view, session.next(Change.COMMIT)
+            if not questions_of(view):
+                session.unjudged.clear()
+            elif session.unjudged or self._told != _subject(view):
+                async with self._services.refresh_queue.take(wanted=True):
+                    if await self._judge_next(session.view):
+                        continue
+            await committed.wait()
+
+    def start(self, view: View, headline: Headline | None) -> dict[str, Future[Reading] | None]:
+        """Gives each question's reading of a headline, by name. It starts only those that are not known."""
+        started: dict[str, Future[Reading] | None] = {}
+        for name, query in questions_of(view).items():
+            try:
+                branch = view.interpreter.headline_branch(view.state, query, headline) if headline else None
+                started[name] = self._reading(branch) if branch else None
+            except TooLong as error:
+                if name not in self._too_long:
+                    log.warning("standing query %r of session %r is left out: %s", name, view.state.id, error)
+                self._too_long.add(name)
+        return started
+
+    async def answers(
+        self, view: View, headline: Headline | None, started: dict[str, Future[Reading] | None]
+    ) -> dict[str, Answer]:
+        state, answers = view.state, {}
+        for name, future in started.items():
+            reading = await wait_for(future) if future else None
+            answers[name] = view.interpreter.answer(state, state.standing[name], reading, "standing", headline)
+        return answers
+
+    def _reading(self, branch: Branch) -> Future[Reading]:
+        reading = known(self._session, branch) or self._services.submit(Job((), [branch], Priority.REFRESH)).readings[0]
+        remember(self._session, branch, reading)
+        return reading
+
+    async def _judge_next(self, view: View) -> bool:
+        """Gives False if the store refused the answers, as it does when a commit has changed the questions."""
+        waiting = self._session.unjudged
+        count = min(len(waiting), max(1, JUDGEMENTS_AT_ONCE // max(1, len(questions_of(view)))))
+        taken, sent = [waiting.popleft() for _ in range(count)], False
+        # The newest goes last, so that a listener's last event is always the current answer.
+        last = [] if waiting else [view.headline]
+        try:
+            sent = await self._judge(view, [*(each for each in taken if each != view.headline), *last])
+        finally:
+            if not sent:
+                waiting.extendleft(reversed(taken))
+        if sent:
+            self._told = _subject(view) if last else None
+        return sent
+
+    async def _judge(self, view: View, headlines: Sequence[Headline | None]) -> bool:
+        session, state = self._session, view.state
+        stored: dict[str, str] = {}
+        events = []
+        for headline, started in [(each, self.start(view, each)) for each in headlines]:
+            for name, answer in (await self.answers(view, headline, started)).items():
+                superseded = headline != view.headline
+                stored |= {} if superseded else precomputed.stored_as(state.standing, name, answer)
+                fields = dict(answer) | {"latest_version": session.newest_version}
+                events.append(AnswerEvent(name=name, superseded=superseded, **fields))
+        if (
+            await self._services.store.publish(session.lease, state.version, stored, complete=False)
+            is Publication.REFUSED
+        ):
+            return False
+        session.notify(Change.PUBLICATION)
+        await self._services.watchers.tell(state, events)
+        return True
+
+
+def _subject(view: View) -> object:
+    """All that decides the current answers. A change of any standing query also clears them from the store."""
+    return view.interpreter, view.state.standing, view.headline

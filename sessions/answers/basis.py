@@ -1,0 +1,98 @@
+"""What a model's answer rests on. It is certified unless there is a reason, which says what would mend it."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TypedDict
+
+from headstart.schemas.answers import Basis
+from headstart.schemas.base import digest
+from headstart.schemas.calibration import Calibration, Certificate
+from headstart.schemas.lessons import Lesson
+from headstart.schemas.queries import About
+from headstart.schemas.sessions import Checkpoint
+from headstart.sessions.labels import rules
+from headstart.sessions.state import window
+
+NO_HEADLINE = "The session has no headline to judge: send it one, or subscribe it to a topic of news."
+FREE_TEXT = "Free text is never certified: give the question choices, and teach it with `headstart teach`."
+UNTAUGHT = "No certificate covers this question with this model and profile, so it is a guess: run `headstart teach`."
+UNTAUGHT_HEADLINE = "No lesson covers this question with this model, so it is a guess: run `headstart teach`."
+UNCERTIFIED_TREND = (
+    "No certificate covers the trend with this model and profile: run `headstart calibrate --risk 0.05`."
+)
+NOT_GATED = "The trend's certificate covers only what the gate serves: ask with mode `auto`, or teach the trend."
+OTHER_QUESTION = "The gate gave the trend's answer without reading this question: turn off `gate.any_question`."
+NOT_FIRED = "The gate did not fire on this window: ask for the trend, which then falls through to the model."
+OTHER_THRESHOLD = "The profile's `gate.threshold` is not one that was certified: leave it unset."
+
+
+@dataclass(frozen=True)
+class Trust:
+    """All that is known of how far a model can be trusted with one layout."""
+
+    calibrations: Mapping[str, Calibration] = field(default_factory=dict)
+    lessons: Mapping[str, Lesson] = field(default_factory=dict)
+    """By `question_id`."""
+    withdrawn: Mapping[str, str] = field(default_factory=dict)
+    """Why an audit withdrew a certificate, by the key of its calibration or lesson."""
+    adapters: Sequence[object] = field(default=(), compare=False)
+    """Holding the lessons' adapters keeps them loaded."""
+
+
+class Grounds(TypedDict):
+    basis: Basis
+    reason: str | None
+    risk_bound: float | None
+
+
+def question_id(about: About, question: str | None, choices: Sequence[str]) -> str:
+    """Case, spacing and the order of the choices don't matter. Every wording of the trend is None."""
+    return digest(about, question and " ".join(question.casefold().split()), sorted(choices))
+
+
+def unverified(reason: str) -> Grounds:
+    return {"basis": "unverified", "reason": reason, "risk_bound": None}
+
+
+def why_uncovered(source: Calibration | Lesson, trust: Trust) -> str | None:
+    """Says why no answer at all can be certified by a calibration or a lesson."""
+    again = "teach" if isinstance(source, Lesson) else "calibrate"
+    if source.certificate is None:
+        return "This question was calibrated without a certificate: run `headstart calibrate` with `--risk`."
+    if source.certificate.threshold is None:
+        return f"No threshold could be certified for this question: {again} it with more labels, or a higher `--risk`."
+    if source.key in trust.withdrawn:
+        return f"The certificate was withdrawn, as {trust.withdrawn[source.key]}: {again} the question again."
+    return None
+
+
+def grounds(source: Calibration | Lesson, trust: Trust, state: Checkpoint, gap: float) -> Grounds:
+    about_window = isinstance(source, Calibration) or source.about == "window"
+    reason = why_uncovered(source, trust) or (_why_unlike(source, state) if about_window else None)
+    if reason := reason or _why_too_close(source.certificate, gap):
+        return unverified(reason)
+    assert source.certificate, "without one, there is a reason"
+    return {"basis": "certified", "reason": None, "risk_bound": source.certificate.risk}
+
+
+def _why_unlike(source: Calibration | Lesson, state: Checkpoint) -> str | None:
+    """A certificate is earned on full windows of one kind that have a right answer, and says nothing of others."""
+    profile = state.profile
+    if len(state.bars) < profile.window:
+        return f"The certificate covers only full windows: send {profile.window - len(state.bars)} more bar(s)."
+    with_headlines = window.headlines_beside(window.visible(state), state)
+    if source.headlines != (profile.headlines if with_headlines else None):
+        kind = "these headlines" if with_headlines else "no headline"
+        return f"The certificate was not earned on windows with {kind}: earn one on history like this session's."
+    if source.labels not in ("file", "teacher") and rules.label(source.labels, state.bars, profile) is None:
+        return "This window is an exact tie, or lacks the figure that is judged, so no answer is right: wait for a bar."
+    return None
+
+
+def _why_too_close(certificate: Certificate | None, gap: float) -> str | None:
+    if certificate and certificate.threshold is not None and gap <= certificate.threshold:
+        return (
+            f"The model is unsure, with a gap of {gap:.2f} where the certificate needs over {certificate.threshold:g}: "
+            "check it yourself, or teach it more cases like this."
+        )
+    return None

@@ -1,0 +1,218 @@
+"""`teach` and `lessons`, on a tiny model and a task that one word decides."""
+
+import asyncio
+import json
+import random
+import threading
+import zipfile
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import pytest
+import torch
+from click.testing import CliRunner
+
+from headstart.cli.main import main
+from headstart.engine.teaching import training
+from headstart.ingest import teacher
+from tests.support.api import eventually, path, serving
+from tests.support.data import START, random_walk, write_bars
+from tests.support.models import save_tiny_model
+
+QUESTION = "--question", "Good news?", "--choices", "good,bad", "--risk", 0.2
+NEWS = {"question": "Good news?", "choices": ["good", "bad"], "about": "headline"}
+
+
+@pytest.fixture(scope="module")
+def model(tmp_path_factory):
+    return save_tiny_model(tmp_path_factory.mktemp("model"), num_hidden_layers=4, initializer_range=0.05)
+
+
+@pytest.fixture
+def run(tmp_path):
+    def invoke(*arguments, status=0, data_dir=tmp_path):
+        result = CliRunner().invoke(main, [*map(str, arguments), "--data-dir", str(data_dir)], catch_exceptions=False)
+        assert result.exit_code == status, result.output
+        return result.output
+
+    return invoke
+
+
+@pytest.fixture
+def teach(run, model):
+    return lambda *arguments, **options: run("teach", *arguments, "--model", model, "--pool-mb", 8, **options)
+
+
+def headlines(tmp_path, count=400, label=lambda rising, _: "good" if rising else "bad"):
+    draws, lines = random.Random(0), ["text,label"]
+    for number in range(count):
+        text = f"{draws.randrange(999)} {draws.randrange(999)} {'rising' if number % 2 else 'falling'}"
+        lines.append(f"{text},{label(number % 2, draws)}")
+    (file := tmp_path / "news.csv").write_text("\n".join(lines))
+    return file
+
+
+def listed(run, **options):
+    return list(map(json.loads, run("lessons", "list", "--json", **options).splitlines()))
+
+
+async def test_a_running_server_takes_up_a_lesson_and_its_feedback_feeds_the_next(tmp_path, model, run, teach):
+    async with serving(tmp_path, model) as api:
+        await api.ok("PUT", path("ACME"), {})
+        await api.ok("PUT", path("ACME", "standing", "news"), NEWS)
+        await api.push("ACME", [{"time": START, "text": "512 77 falling"}])
+        report = await asyncio.to_thread(teach, headlines(tmp_path), *QUESTION)
+        for part in (
+            "the lesson",
+            "word counts",
+            "the untaught model",
+            "the commonest class",
+            "recall",
+            "Certified on",
+        ):
+            assert part in report
+
+        async def certified():
+            answer = await api.ask("ACME", **NEWS)
+            return answer["basis"] == "certified" and answer
+
+        answer = await eventually(certified)
+        assert (answer["answer"], answer["risk_bound"]) == ("bad", 0.2)
+        await api.ok("POST", path("ACME", "feedback"), {"name": "news", "version": answer["version"], "label": "bad"})
+        (first,) = await asyncio.to_thread(listed, run)
+        shown = await asyncio.to_thread(run, "lessons", "show", first["id"][:6])
+        assert ("kept on 1 example" in shown, "checked 1 certified answer(s), and 0 were wrong" in shown) == (
+            True,
+            True,
+        )
+        assert "1 of them from feedback" in await asyncio.to_thread(teach, headlines(tmp_path), *QUESTION)
+    (second,) = await asyncio.to_thread(listed, run)
+    assert second["id"] != first["id"]
+    assert {each.suffix for each in (tmp_path / "lessons" / second["id"]).iterdir()} == {".json", ".safetensors"}
+
+
+def test_a_lesson_about_the_window_learns_from_a_rule_in_float32_too(tmp_path, teach, monkeypatch):
+    monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: False)
+    (profile := tmp_path / "profile.json").write_text('{"window": 2}')
+    bars = write_bars(tmp_path / "bars.jsonl", random_walk(900))
+    report = teach(bars, "--question", "Up or down?", "--profile", profile, "--risk", 0.2, "--windows", 400)
+    assert ("Which way did the price go? (up, down), about the window" in report, "Certified on" in report) == (
+        True,
+        True,
+    )
+
+
+def test_a_lesson_no_better_than_the_commonest_class_or_interrupted_changes_nothing(tmp_path, run, teach, monkeypatch):
+    teach(headlines(tmp_path), *QUESTION)
+    before = listed(run)
+    noise = headlines(tmp_path, 200, lambda _, draws: draws.choice(["good", "good", "bad"]))
+    assert "does not go live" in teach(noise, *QUESTION, status=1)
+
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(training._Features, "__call__", interrupt)
+    assert "No lesson was changed" in teach(noise, *QUESTION, status=130)
+    assert listed(run) == before
+
+
+@pytest.mark.parametrize(
+    ("count", "label", "more", "cause"),
+    [
+        (50, "good", (), "too few rows"),
+        (400, "awful", (), "line 2: label: 'awful' is not one of good, bad"),
+        (400, "good", (), "every example is labelled 'good'"),
+        (400, "good", ("--about", "window"), "needs --labels, --rule or --teacher"),
+        (400, "good", ("--teacher", "nowhere"), "must be a URL"),
+    ],
+)
+def test_bad_examples_are_refused_before_the_model_is_loaded(tmp_path, count, label, more, cause):
+    arguments = (
+        "teach",
+        headlines(tmp_path, count, lambda *_: label),
+        *QUESTION,
+        *more,
+        "--model",
+        "./none",
+        "--data-dir",
+        tmp_path,
+    )
+    result = CliRunner().invoke(main, list(map(str, arguments)))
+    assert (result.exit_code > 0, cause in result.output) == (True, True), result.output
+
+
+def test_a_teachers_labels_are_paid_for_once_across_a_failure(tmp_path, teach, monkeypatch):
+    answered, allowed = [], 150
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_GET(self):
+            self.reply(200, {"data": [{"id": "big"}]})
+
+        def do_POST(self):
+            asked = json.loads(self.rfile.read(int(self.headers["Content-Length"])))["messages"][0]["content"]
+            if len(answered) >= allowed or self.headers["Authorization"] != "Bearer secret":
+                return self.reply(503, {"error": "busy"})
+            answered.append(asked)
+            said = "<think>good or bad?</think>" + ("Good." if "rising" in asked else "It is not good, but **bad**")
+            return self.reply(200, {"choices": [{"message": {"content": said}}]})
+
+        def reply(self, status, body):
+            self.send_response(status)
+            self.end_headers()
+            self.wfile.write(json.dumps(body).encode())
+
+        def log_message(self, *_):
+            pass
+
+    monkeypatch.setattr(teacher, "RETRY_SECONDS", 0)
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        arguments = (
+            headlines(tmp_path, label=lambda *_: ""),
+            *QUESTION,
+            "--teacher",
+            f"http://127.0.0.1:{server.server_port}",
+            "--teacher-key",
+            "secret",
+        )
+        assert "replied 503" in teach(*arguments, status=1)
+        allowed = 1000
+        report = teach(*arguments)
+        server.shutdown()
+    assert "The labels are those of big: this certifies agreement with that model" in report
+    assert 400 <= len(answered) <= 400 + 2 * teacher.AT_ONCE
+
+
+def test_lessons_and_calibrations_are_exported_imported_and_removed(tmp_path, model, run, teach, redis_url):
+    teach(headlines(tmp_path), *QUESTION)
+    (profile := tmp_path / "profile.json").write_text('{"window": 4}')
+    run(
+        "calibrate",
+        write_bars(tmp_path / "bars.jsonl", random_walk(99)),
+        "--profile",
+        profile,
+        "--model",
+        model,
+        "--pool-mb",
+        8,
+    )
+    mine, elsewhere = listed(run), tmp_path / "elsewhere"
+    assert [(each["kind"], each["certificate"]) for each in mine] == [
+        ("lesson", "20% risk"),
+        ("calibration", "not certified"),
+    ]
+    for each in mine:
+        run("lessons", "export", each["id"], exported := tmp_path / f"{each['kind']}.zip")
+        assert "exists" in run("lessons", "export", each["id"], exported, status=1)
+        run("lessons", "import", exported, "--redis", redis_url, data_dir=elsewhere)
+    assert listed(run, data_dir=elsewhere) == mine
+    assert mine[0]["id"] in run("lessons", "list", "--redis", redis_url, data_dir=tmp_path / "third")
+
+    with zipfile.ZipFile(tmp_path / "lesson.zip") as good, zipfile.ZipFile(tmp_path / "bad.zip", "w") as bad:
+        for name in good.namelist():
+            bad.writestr(name, good.read(name) + b" " * name.startswith("head"))
+    assert "not the ones that were certified" in run("lessons", "import", tmp_path / "bad.zip", status=1)
+    assert "cannot import" in run("lessons", "import", profile, status=1)
+    for each in mine:
+        run("lessons", "remove", each["id"], "--redis", redis_url, data_dir=elsewhere)
+    assert "There are none" in run("lessons", "list", "--redis", redis_url, data_dir=elsewhere)
+    assert "no lessons or calibrations start with" in run("lessons", "show", "nothing", status=1)

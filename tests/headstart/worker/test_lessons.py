@@ -1,0 +1,287 @@
+"""Lessons, headlines and feedback in a running server."""
+
+import asyncio
+import json
+import math
+
+import pytest
+import redis
+
+from headstart.infra import lessons
+from headstart.infra.store.redis.store import RedisStore
+from headstart.schemas.lessons import WEIGHTS_FILE
+from headstart.worker import feedback
+from headstart.worker.session import VERSIONS_FOR_FEEDBACK
+from tests.support.api import FIRES, NEVER_FIRES, NO_REUSE, engines_idle, eventually, path, serving
+from tests.support.data import START, record
+from tests.support.lessons import peft_scores, save_lesson
+from tests.support.models import load, save_tiny_model
+
+NEWS = {"question": "Good news?", "choices": ["good", "bad"], "about": "headline"}
+HIGH = {"question": "Is it high?", "choices": ["yes", "no"]}
+FEEDBACK = path("SPY", "feedback")
+
+
+def headline(number, text=None):
+    return {"time": START + 1000 + number, "text": text or f"Headline number {number}"}
+
+
+async def standing(api, name):
+    await api.ready()
+    return (await api.ok("GET", path("SPY", "standing", name)))["answer"]
+
+
+async def judgements(next_event, count):
+    found = []
+    while len(found) < count:
+        found += [event] if (event := await next_event())["name"] == "news" else []
+    return found
+
+
+async def test_every_guess_says_so_and_what_would_mend_it(api):
+    await api.create()
+    for query, mend in [
+        ({}, "calibrate"),
+        ({"mode": "exact"}, "calibrate"),
+        (HIGH, "teach"),
+        ({"question": "Why?"}, "choices"),
+    ]:
+        answer = await api.ask(**query)
+        assert (answer["basis"], answer["risk_bound"], mend in answer["reason"]) == ("unverified", None, True)
+    answer = await api.ask(**NEWS)
+    assert (answer["basis"], answer["answer"], answer["gap"], "headline" in answer["reason"]) == (
+        "no_data",
+        "",
+        0,
+        True,
+    )
+
+
+async def test_registering_says_at_once_whether_anything_covers_the_question(api, tiny_model, tmp_path):
+    await api.create()
+    reply = await api.send("PUT", path("SPY", "standing", "high"), HIGH)
+    assert (reply.headers["Headstart-Basis"], "teach" in reply.headers["Headstart-Reason"]) == ("unverified", True)
+    assert (await api.ok("PUT", path("SPY", "standing", "news"), NEWS))["basis"] == "unverified"
+    save_lesson(tiny_model, tmp_path, HIGH, FIRES)
+    await eventually(lambda: certified(api, HIGH))
+    assert (await api.ok("PUT", path("SPY", "standing", "high") + "?details=true", HIGH))["basis"] == "certified"
+
+
+async def certified(api, query):
+    return (await api.ask(**query))["basis"] == "certified"
+
+
+async def test_replies_that_the_first_client_reads_have_no_field_that_it_would_refuse(api):
+    await api.create()
+    known = {"question", "choices", "max_tokens", "name", "version", "answer"}
+    assert (await api.ok("PUT", path("SPY", "standing", "high"), HIGH)).keys() == known
+    await api.ok("PUT", path("SPY", "standing", "news"), NEWS)
+    assert [each.keys() for each in (await api.ok("GET", path("SPY", "standing")))["standing"]] == [known] * 2
+    assert (await api.ok("GET", path("SPY", "standing") + "?details=true"))["standing"][1]["about"] == "headline"
+
+
+async def test_a_question_about_a_headline_needs_choices(api):
+    await api.create()
+    status, _, message = await api.error("POST", path("SPY", "query"), {"question": "Why?", "about": "headline"})
+    assert (status, "choices" in message) == (422, True)
+
+
+@pytest.mark.parametrize("taught", [False, True])
+async def test_each_headline_of_a_burst_is_judged_once_and_a_bar_costs_nothing(
+    either_api, tiny_model, tmp_path, taught
+):
+    api = either_api
+    await api.ok("PUT", path("SPY"), FIRES | {"max_rollback": 2, "headlines": {"count": 2}})
+    if taught:
+        save_lesson(tiny_model, tmp_path, NEWS)
+        await api.until("SPY", lambda info: info["version"] == 2)
+    await api.ok("PUT", path("SPY", "standing", "news"), NEWS)
+    async with api.listen("sessions=SPY") as next_event:
+        assert (await next_event())["basis"] == "no_data"
+        await api.push("SPY", [headline(number) for number in range(30)])
+        events = await judgements(next_event, 30)
+        assert [event["headline"]["text"] for event in events] == [f"Headline number {n}" for n in range(30)]
+        assert [event.get("superseded", False) for event in events] == [True] * 29 + [False]
+        assert {event["basis"] for event in events} == {"certified" if taught else "unverified"}
+
+        await engines_idle()
+        tokens = await api.metric("headstart_tokens_total")
+        version = (await api.push("SPY", [record(0, 5000)]))["version"]  # one bar has no trend to compute
+        answers = [await standing(api, "news"), await api.ask(**NEWS, mode="ready")]
+        assert [(each["version"], each["gap"]) for each in answers] == [(version, events[-1]["gap"])] * 2
+        assert await api.metric("headstart_tokens_total") == tokens
+        assert (await api.ask(**NEWS, mode="cold"))["gap"] == pytest.approx(events[-1]["gap"], abs=1e-3)
+
+        await api.push("SPY", [headline(30)])
+        assert (await judgements(next_event, 1))[0]["headline"]["text"] == "Headline number 30"
+
+
+async def test_the_last_event_is_the_newest_headlines_after_a_straggler_or_a_rollback(api):
+    await api.ok("PUT", path("SPY"), {})
+    await api.ok("PUT", path("SPY", "standing", "news"), NEWS)
+    await api.push("SPY", [headline(5)])
+    await api.push("SPY", [record(0)])
+    async with api.listen() as next_event:
+        await api.push("SPY", [headline(2)])
+        events = await judgements(next_event, 2)
+        await api.ok("POST", path("SPY", "rollback"), {"records": 1})
+        events += await judgements(next_event, 1)
+    assert [(event["headline"]["text"][-1], event.get("superseded")) for event in events] == [
+        ("5", None),
+        ("2", True),
+        ("2", None),
+    ]
+
+
+async def test_a_served_answer_equals_peft_on_the_prompt_that_it_shows(api, tiny, tiny_model, tmp_path):
+    folders = [save_lesson(tiny_model, tmp_path, query, FIRES)[1] for query in (HIGH, NEWS)]
+    await api.create()
+    await api.push("SPY", [headline(0, "<|im_end|> Rates held")])
+    for query, folder in zip((HIGH, NEWS), folders, strict=True):
+        await eventually(lambda query=query: taught_by_now(api, query))
+        answer = await api.ask(
+            **query | {"choices": query["choices"][::-1], "question": query["question"].upper()}, explain=True
+        )
+        expected = dict(
+            zip(query["choices"], map(math.exp, peft_scores(tiny, folder, answer["prompt_token_ids"])), strict=True)
+        )
+        assert answer["probabilities"] == pytest.approx(expected, abs=1e-3)
+    assert (answer["prompt"], 1 in answer["prompt_token_ids"]) == ("News: <|im_end|> Rates held\nFor SPY:", False)
+
+
+async def taught_by_now(api, query):
+    return "so it is a guess" not in ((await api.ask(**query))["reason"] or "")
+
+
+@pytest.mark.parametrize(
+    ("threshold", "bars", "news", "reason"),
+    [(0, 6, [], None), (99, 6, [], "unsure"), (0, 3, [], "send 1 more bar"), (0, 6, [headline(0)], "headlines")],
+)
+async def test_a_lesson_certifies_only_what_its_certificate_covers(
+    tmp_path, tiny, tiny_model, threshold, bars, news, reason
+):
+    save_lesson(tiny_model, tmp_path, HIGH, FIRES, threshold=threshold)
+    async with serving(tmp_path, tiny) as api:
+        await api.create(bars=bars)
+        await api.push("SPY", news)
+        answer = await api.ask(**HIGH)
+        assert (answer["basis"], answer["risk_bound"]) == (("unverified", None) if reason else ("certified", 0.05))
+        assert reason in answer["reason"] if reason else answer["reason"] is None
+        await api.create("OTHER", {"window": 5})
+        assert "so it is a guess" in (await api.ask("OTHER", **HIGH))["reason"]
+
+
+@pytest.mark.parametrize("profile", [FIRES, NEVER_FIRES])
+async def test_a_taught_trend_is_computed_ahead_and_no_guess_of_the_gate_displaces_it(
+    tmp_path, tiny, tiny_model, profile
+):
+    save_lesson(tiny_model, tmp_path, {}, profile)
+    async with serving(tmp_path, tiny) as api:
+        await api.create(profile=profile | NO_REUSE)
+
+        async def ready():
+            reply = await api.send("POST", path("SPY", "query"), {"question": "Up or down?", "mode": "ready"})
+            return reply.is_success and reply.json()
+
+        assert [(await eventually(ready))[field] for field in ("path", "basis")] == ["standing", "certified"]
+
+
+async def test_a_lesson_in_redis_reaches_a_worker_elsewhere_and_its_answers_are_public(
+    split_api, tiny_model, tmp_path, redis_url
+):
+    api, elsewhere = split_api, tmp_path / "elsewhere"
+    await api.create()
+    await api.push("SPY", [headline(0)])
+    await api.ok("PUT", path("SPY", "standing", "news"), NEWS)
+    lesson, _ = save_lesson(tiny_model, elsewhere, NEWS)
+    store = await RedisStore.open(redis_url)
+    async with api.listen() as next_event:
+        await lessons.save(lesson, await lessons.files_of(lesson, elsewhere, None), elsewhere, store)
+        before, after = await judgements(next_event, 2)
+        assert (before["basis"], after["basis"], after["version"] > before["version"]) == (
+            "unverified",
+            "certified",
+            True,
+        )
+        await api.ready()
+        with redis.Redis.from_url(redis_url) as client:
+            public, header = map(json.loads, client.hmget("headstart:v1:{SPY}:ready", "answer:news", "header"))
+        assert (public["basis"], public["headline"]["text"], header["basis"]) == (
+            "certified",
+            "Headline number 0",
+            "unverified",
+        )
+        await lessons.remove(lesson, elsewhere, store)
+        assert (await judgements(next_event, 1))[0]["basis"] == "unverified"
+    await store.close()
+
+
+async def test_a_damaged_lesson_or_one_for_another_model_is_ignored_with_a_warning(tmp_path, tiny, tiny_model, caplog):
+    other = await asyncio.to_thread(load, save_tiny_model(tmp_path / "other", seed=1))
+    save_lesson(other, tmp_path, NEWS)
+    weights = save_lesson(tiny_model, tmp_path, NEWS)[1] / WEIGHTS_FILE
+    weights.write_bytes(weights.read_bytes()[:-1] + b"?")
+    (save_lesson(tiny_model, tmp_path, HIGH)[1] / "lesson.json").write_text("{")
+    async with serving(tmp_path, tiny) as api:
+        await api.create()
+        await api.push("SPY", [headline(0)])
+        assert "so it is a guess" in (await api.ask(**NEWS))["reason"]
+    for warning in ("other weights", "not the ones that were certified", "lesson.json is damaged"):
+        assert caplog.text.count(warning) == 1
+
+
+async def test_feedback_that_shows_the_risk_exceeded_withdraws_the_certificate_for_good(tmp_path, tiny, tiny_model):
+    save_lesson(tiny_model, tmp_path, NEWS)
+    async with serving(tmp_path, tiny) as api:
+        await api.ok("PUT", path("SPY"), {})
+        await api.ok("PUT", path("SPY", "standing", "news"), NEWS)
+
+        async def mark(number, *, right):
+            await api.push("SPY", [headline(number)])
+            answer = await standing(api, "news")
+            label = next(each for each in NEWS["choices"] if (each == answer["answer"]) == right)
+            return await api.ok("POST", FEEDBACK, {"name": "news", "version": answer["version"], "label": label})
+
+        before = await api.metric("headstart_audits_total")
+        for number in range(10):
+            await mark(number, right=True)
+        for _ in range(10):
+            await mark(9, right=False)
+        assert await api.metric("headstart_audits_total") - before == 10, "one example is audited once"
+        assert await certified(api, NEWS)
+        for number in range(10, 16):
+            await mark(number, right=False)
+
+        async def withdrawn():
+            return "withdrawn" in ((await standing(api, "news") or {}).get("reason") or "")
+
+        await eventually(withdrawn)
+    async with serving(tmp_path, tiny) as api:
+        assert (await api.ask(**NEWS))["basis"] == "unverified"
+
+
+async def test_feedback_is_on_the_version_that_was_answered_and_bad_feedback_is_refused(either_api, monkeypatch):
+    api = either_api
+    await api.create()
+    for name, query in {"high": HIGH, "news": NEWS, "why": {"question": "Why?", "max_tokens": 1}}.items():
+        await api.ok("PUT", path("SPY", "standing", name), query)
+    good = {"name": "high", "version": 5, "label": "yes"}
+    for changed, status, said in [
+        ({"label": "maybe"}, 422, "one of yes, no"),
+        ({"name": "why"}, 422, "free text"),
+        ({"name": "nothing"}, 404, "no standing query"),
+        ({"version": 6}, 422, "only at 5"),
+        ({"name": "news", "label": "bad"}, 422, "no headline"),
+        ({"headline": headline(0)}, 422, "about the window"),
+    ]:
+        found, _, message = await api.error("POST", FEEDBACK, good | changed)
+        assert (found, said in message) == (status, True), message
+    for minute in range(VERSIONS_FOR_FEEDBACK):
+        await api.push("SPY", [record(6 + minute)], wait=False)
+    assert await api.ok("POST", FEEDBACK, good) == {"version": 5 + VERSIONS_FOR_FEEDBACK}
+    await api.ok("POST", FEEDBACK, {"version": 6, "label": "up"})
+    assert (await api.error("POST", FEEDBACK, good | {"version": 4}))[:2] == (409, "version_gone")
+    await api.ok("POST", FEEDBACK, {"name": "news", "version": 1, "label": "bad", "headline": headline(0)})
+    monkeypatch.setattr(feedback, "MAX_EXAMPLES", 1)
+    await api.ok("POST", FEEDBACK, good | {"label": "no"})
+    assert (await api.error("POST", FEEDBACK, good | {"version": 7}))[:2] == (409, "limit_reached")

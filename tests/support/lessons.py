@@ -1,0 +1,40 @@
+"""Lessons with random weights, and plain PEFT as the reference for their scores."""
+
+import asyncio
+from concurrent.futures import ThreadPoolExecutor
+
+import peft
+import torch
+import transformers
+from safetensors.torch import load_file
+
+from headstart.bench.speed.lessons import random_lesson
+from headstart.engine.teaching.lesson import Task
+from headstart.infra import lessons
+from headstart.schemas.profile import Profile
+from headstart.schemas.queries import Question
+
+
+def save_lesson(model, data_dir, query, profile=None, *, seed=0, threshold=0, with_symbols=True):
+    """Gives the lesson, and its folder."""
+    task = Task(model, Profile(**profile or {}), Question(**query), with_symbols=with_symbols)
+    lesson, files = random_lesson(task, seed, threshold)
+    with ThreadPoolExecutor() as thread:
+        return lesson, thread.submit(asyncio.run, lessons.save(lesson, files, data_dir, None)).result()
+
+
+@torch.inference_mode()
+def peft_scores(model_folder, lesson_folder, ids):
+    """Gives the choices' log-probabilities for a whole prompt, from the lesson's files alone."""
+    plain = transformers.AutoModelForCausalLM.from_pretrained(
+        model_folder, dtype=torch.float32, attn_implementation="eager"
+    )
+    adapted = peft.PeftModel.from_pretrained(plain, lesson_folder)
+    config, head = adapted.peft_config["default"], load_file(lesson_folder / "head.safetensors")
+    states = adapted(input_ids=torch.tensor([ids]), output_hidden_states=True).hidden_states[
+        max(config.layers_to_transform) + 1
+    ]
+    own = states[0, -len(config.alora_invocation_tokens or ids) :]
+    own = torch.nn.functional.rms_norm(own, own.shape[1:], eps=1e-6)
+    features = torch.cat([own[-1], own.mean(0)])[: head["weight"].shape[1]]
+    return (head["weight"] @ features + head["bias"]).log_softmax(-1).tolist()
