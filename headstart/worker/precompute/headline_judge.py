@@ -52,6 +52,7 @@ class HeadlineJudge:
     def __init__(self, session: OwnedSession, services: Services) -> None:
         self._session, self._services = session, services
         self._told: object = None
+        self._in_burst = False
         self._too_long: set[str] = set()
 
     async def keep_up(self) -> None:
@@ -72,7 +73,7 @@ class HeadlineJudge:
         for name, query in questions_of(view).items():
             try:
                 branch = view.interpreter.headline_branch(view.state, query, headline) if headline else None
-                started[name] = self._reading(branch) if branch else None
+                started[name] = self._reading(view, branch) if branch else None
             except TooLong as error:
                 if name not in self._too_long:
                     log.warning("standing query %r of session %r is left out: %s", name, view.state.id, error)
@@ -88,8 +89,12 @@ class HeadlineJudge:
             answers[name] = view.interpreter.answer(state, state.standing[name], reading, "standing", headline)
         return answers
 
-    def _reading(self, branch: Branch) -> Future[Reading]:
-        reading = known(self._session, branch) or self._services.submit(Job((), [branch], Priority.REFRESH)).readings[0]
+    def _reading(self, view: View, branch: Branch) -> Future[Reading]:
+        if not (reading := known(self._session, branch)):
+            # A listener waits for a lone headline as for a query, so it does not share the refresh's longer pass.
+            awaited = len(self._session.unjudged) <= 1 and self._services.watchers.listening(view.state)
+            priority = Priority.QUERY if awaited and not self._in_burst else Priority.REFRESH
+            reading = self._services.submit(Job((), [branch], priority)).readings[0]
         remember(self._session, branch, reading)
         return reading
 
@@ -97,12 +102,14 @@ class HeadlineJudge:
         """Gives False if the store refused the answers, as it does when a commit has changed the questions."""
         waiting = self._session.unjudged
         count = min(len(waiting), max(1, JUDGEMENTS_AT_ONCE // max(1, len(questions_of(view)))))
+        self._in_burst = len(waiting) > 1
         taken, sent = [waiting.popleft() for _ in range(count)], False
         # The newest goes last, so that a listener's last event is always the current answer.
         last = [] if waiting else [view.headline]
         try:
             sent = await self._judge(view, [*(each for each in taken if each != view.headline), *last])
         finally:
+            self._in_burst = False
             if not sent:
                 waiting.extendleft(reversed(taken))
         if sent:
