@@ -84,7 +84,8 @@ def _calibrate(bars: "Sequence[Bar]", folder: Path, flags: list[str]) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     history = folder / "history.jsonl"
     history.write_text("".join(f"{bar.model_dump_json()}\n" for bar in bars))
-    _run("calibrate", history, "--windows", CALIBRATION_WINDOWS, *flags)
+    if status := _run("calibrate", history, "--windows", CALIBRATION_WINDOWS, *flags):
+        raise click.exceptions.Exit(status)
 
 
 def _teach(flags: list[str], folder: Path) -> None:
@@ -93,15 +94,15 @@ def _teach(flags: list[str], folder: Path) -> None:
     if taught.exists() and any(folder.glob("lessons/*")):
         return note("It was taught in an earlier run.")
     question = ["--question", sample_news.QUESTION, "--choices", ",".join(sample_news.CHOICES)]
-    _run("teach", sample_news.LABELLED, *question, "--risk", NEWS_RISK, *flags)
+    if _run("teach", sample_news.LABELLED, *question, "--risk", NEWS_RISK, *flags):
+        return note("This model was not taught, so its answers about news will be unverified.")
     return taught.touch()
 
 
-def _run(*arguments: object) -> None:
+def _run(*arguments: object) -> int:
     from headstart.local.processes import command, environment
 
-    if status := subprocess.run(command(*arguments), env=environment()).returncode:
-        raise click.exceptions.Exit(status)
+    return subprocess.run(command(*arguments), env=environment()).returncode
 
 
 def _judge_news(client: "Client", last: "Bar") -> None:
@@ -115,7 +116,7 @@ def _judge_news(client: "Client", last: "Bar") -> None:
         rows.append((answer.answer, answer.basis, f"{answer.gap:.1f}", text))
     click.echo(f"\n{sample_news.QUESTION} Invented headlines, which it was not taught on:\n")
     table(("answer", "basis", "gap", "headline"), rows)
-    click.echo("\nThat certificate is for headlines as plain as these. For real news, teach it on yours.")
+    click.echo("\nA certificate from this demo is for headlines as plain as these. For real news, teach it on yours.")
 
 
 def _stream(client: "Client", stopwatch: "Stopwatch", bars: "Sequence[Bar]", days: int) -> Counter[str]:

@@ -60,12 +60,12 @@ def _view_at(session: OwnedSession, feedback: Feedback) -> View:
         raise InvalidInput(f"version: the session is only at {now.state.version}")
     if feedback.headline or feedback.version == now.state.version:
         return now
-    for state in session.recent:
-        if state.version == feedback.version and state.profile == now.state.profile:
-            return View(state, now.interpreter)
+    for seen in session.recent:
+        if seen["version"] == feedback.version and seen["profile"] == now.state.profile:
+            return View(now.state.model_copy(update=seen), now.interpreter)
     raise VersionGone(
-        f"version: a worker holds a session's last {VERSIONS_FOR_FEEDBACK} versions, since it took the session on and "
-        f"its profile was set, and {feedback.version} is not among them. For a headline, give it in `headline`"
+        f"version: {feedback.version} is no longer held. A worker holds at most the last {VERSIONS_FOR_FEEDBACK} of a "
+        "session with standing queries. Feedback on a headline can be given at any time, with the answer's `headline`"
     )
 
 

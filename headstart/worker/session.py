@@ -6,6 +6,7 @@ from concurrent.futures import Future
 from dataclasses import dataclass
 from enum import Flag, auto
 from functools import cached_property
+from typing import Any
 
 from headstart.engine.jobs import Pin
 from headstart.infra import clock, metrics
@@ -20,6 +21,9 @@ from headstart.sessions.state import window
 
 MAX_UNJUDGED = 50_000
 VERSIONS_FOR_FEEDBACK = 128
+# A version that brings many bars shares none with the last, so these are bounded too.
+BARS_FOR_FEEDBACK = 256
+_SEEN = "version", "records", "bars", "headlines", "standing", "profile"
 
 
 class Change(Flag):
@@ -65,8 +69,8 @@ class OwnedSession:
         """Committed headlines that wait for the standing queries about them."""
         self.judgements: dict[Branch, Future[Reading]] = {}
         """Readings of headlines, done or under way, by their prompts."""
-        self.recent: deque[Checkpoint] = deque(maxlen=VERSIONS_FOR_FEEDBACK)
-        """The versions before the current one, which feedback can still name."""
+        self.recent: deque[dict[str, Any]] = deque(maxlen=VERSIONS_FOR_FEEDBACK)
+        """What the model saw of the versions before the current one, which feedback can still name."""
         self._awaited: dict[Change, asyncio.Event] = {}
 
     @property
@@ -91,9 +95,15 @@ class OwnedSession:
     def advance(self, view: View) -> None:
         if view.state.version != self._view.state.version:
             self.cached = set()
-            self.recent.append(self._view.state.model_copy(update={"trading": None, "offsets": {}, "logs": {}}))
+            self._keep_for_feedback(view.state.records)
         self._view = view
         self.notify(Change.COMMIT)
+
+    def _keep_for_feedback(self, records: int) -> None:
+        if (state := self._view.state).standing or self._view.interpreter.trend_is_taught:
+            self.recent.append({name: getattr(state, name) for name in _SEEN})
+        while self.recent and records - self.recent[0]["records"] > BARS_FOR_FEEDBACK:
+            self.recent.popleft()
 
     def consume(self, version: int) -> None:
         if self.demand.consume(version):

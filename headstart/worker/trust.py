@@ -10,7 +10,7 @@ from headstart.schemas.calibration import Calibration
 from headstart.schemas.errors import UnreadableState
 from headstart.schemas.lessons import Lesson
 from headstart.schemas.profile import Profile
-from headstart.sessions.answers.basis import Trust
+from headstart.sessions.answers.basis import Trust, question_id
 from headstart.sessions.answers.interpreter import Interpreter
 from headstart.sessions.prompt.headline import HeadlineLayout
 from headstart.sessions.prompt.layout import Layout
@@ -60,8 +60,9 @@ class TrustFinder:
             if not (adapter := runner.adapters.get(lesson.id)):
                 files = await lessons.files_of(lesson, self._data_dir, self._store)
                 adapter = await asyncio.to_thread(Adapter.from_files, files, runner.pool.device)
-                if adapter.bias.shape != (len(lesson.choices),) or not self._model.tokenizer.encode(lesson.cue):
-                    raise ValueError("its description does not fit its head")
+                ids = tuple(question_id(lesson.about, asked, lesson.choices) for asked in (lesson.question, None))
+                if not (lesson.key.endswith(ids) and lesson.cue and adapter.bias.shape == (len(lesson.choices),)):
+                    raise ValueError("its description does not fit its key or its head")
                 runner.add_adapter(lesson.id, adapter := runner.adapters.get(lesson.id, adapter))
                 log.info("loaded lesson %s, for %r", lesson.id, lesson.question)
         except (ValueError, UnreadableState) as error:

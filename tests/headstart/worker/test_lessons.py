@@ -8,8 +8,10 @@ import pytest
 import redis
 
 from headstart.infra import lessons
+from headstart.infra.store.database import peek_table
 from headstart.infra.store.redis.store import RedisStore
 from headstart.schemas.lessons import WEIGHTS_FILE
+from headstart.sessions.answers.basis import question_id
 from headstart.worker import feedback
 from headstart.worker.session import VERSIONS_FOR_FEEDBACK
 from tests.support.api import FIRES, NEVER_FIRES, NO_REUSE, engines_idle, eventually, path, serving
@@ -285,3 +287,16 @@ async def test_feedback_is_on_the_version_that_was_answered_and_bad_feedback_is_
     monkeypatch.setattr(feedback, "MAX_EXAMPLES", 1)
     await api.ok("POST", FEEDBACK, good | {"label": "no"})
     assert (await api.error("POST", FEEDBACK, good | {"version": 7}))[:2] == (409, "limit_reached")
+
+
+async def test_feedback_on_an_old_version_keeps_that_versions_window(api, tmp_path):
+    await api.create()
+    version = (await api.ok("PUT", path("SPY", "standing", "high"), HIGH))["version"]
+    seen = (await api.ok("GET", path("SPY", "window")))["bars"]
+    await api.push("SPY", [record(minute) for minute in range(6, 60)])
+    await api.ok("POST", FEEDBACK, {"name": "high", "version": version, "label": "no"})
+    table = lessons.FEEDBACK_TABLE.format(question_id("window", HIGH["question"], HIGH["choices"]))
+    (kept,) = map(json.loads, peek_table(tmp_path, table).values())
+    assert ([bar["time"] for bar in kept["bars"]], kept["label"]) == ([bar["time"] for bar in seen], "no")
+    await api.push("SPY", [record(minute) for minute in range(60, 400)])
+    assert (await api.error("POST", FEEDBACK, {"name": "high", "version": version, "label": "no"}))[0] == 409
