@@ -44,6 +44,8 @@ def _words(text: str) -> list[str]:
 
 def near_duplicates(texts: Sequence[str]) -> list[int]:
     """Numbers the texts so that those which are nearly the same share a number."""
+    if not texts:
+        return []
     counts = TfidfVectorizer(analyzer=_words).fit_transform(texts)
     with config_context(working_memory=128):
         near = radius_neighbors_graph(counts, 1 - NEAR, metric="cosine")

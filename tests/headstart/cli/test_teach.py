@@ -118,6 +118,7 @@ def test_a_lesson_no_better_than_the_commonest_class_or_interrupted_changes_noth
 @pytest.mark.parametrize(
     ("count", "label", "more", "cause"),
     [
+        (0, "good", (), "too few rows"),
         (50, "good", (), "too few rows"),
         (400, "awful", (), "line 2: label: 'awful' is not one of good, bad"),
         (400, "good", (), "every example is labelled 'good'"),
