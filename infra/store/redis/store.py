@@ -58,10 +58,15 @@ class RedisStore(Store):
 
     async def acquire(self, session: str, owner: str, seconds: float) -> Lease | None:
         await self.check_generation()
-        # The index is in another hash slot, so it is written first and may name more than exists.
-        with reaching_redis():
-            await self._redis.sadd(self._index, session)
-        epoch = await self._step("acquire", session, owner, round(seconds * 1000), self.generation)
+        generation = None
+        # After a loss just before the step, the lease would let an old poll into the emptied session.
+        while generation != self.generation:
+            generation = self.generation
+            # The index is in another hash slot, so it is written first and may name more than exists.
+            with reaching_redis():
+                await self._redis.sadd(self._index, session)
+            epoch = await self._step("acquire", session, owner, round(seconds * 1000), generation)
+            await self.check_generation()
         return Lease(session, owner, epoch) if epoch else None
 
     async def renew(self, leases: Sequence[Lease], seconds: float) -> list[bool]:

@@ -128,3 +128,18 @@ async def test_a_cancellation_is_never_swallowed_at_whatever_step_of_a_call_it_c
         task.cancel()
         assert (await asyncio.wait([task], timeout=10))[0], f"it was swallowed after {steps} steps"
     await store.close()
+
+
+async def test_a_flush_in_the_middle_of_taking_a_lease_is_noticed_before_the_lease_is_used(redis_url, monkeypatch):
+    store = await RedisStore.open(redis_url)
+    step = store._step
+
+    async def flushing_first(*arguments):
+        monkeypatch.setattr(store, "_step", step)
+        await store.connection.client.flushall()
+        return await step(*arguments)
+
+    monkeypatch.setattr(store, "_step", flushing_first)
+    lease = await store.acquire("SPY", "a", 60)
+    assert lease.epoch > store.generation > 0
+    await store.close()
