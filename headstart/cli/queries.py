@@ -122,7 +122,7 @@ def remove(session: str, name: str, server: options.Server) -> None:
 @click.argument("session")
 @click.argument("name")
 @click.argument("label")
-@click.option("--version", type=int, show_default="the current one", help="The version that was answered.")
+@option("--at-version", "version", type=int, show_default="the current one", help="The version that was answered.")
 @options.server
 def feedback(session: str, name: str, label: str, version: int | None, server: options.Server) -> None:
     """Give the right answer to a standing query, for the audit and the next lesson."""

@@ -107,7 +107,7 @@ class HeadlineJudge:
         # The newest goes last, so that a listener's last event is always the current answer.
         last = [] if waiting else [view.headline]
         try:
-            sent = await self._judge(view, [*(each for each in taken if each != view.headline), *last])
+            sent = await self._judge(view, [*(each for each in taken if each not in last), *last])
         finally:
             self._in_burst = False
             if not sent:
@@ -126,10 +126,8 @@ class HeadlineJudge:
                 stored |= {} if superseded else precomputed.stored_as(state.standing, name, answer)
                 fields = dict(answer) | {"latest_version": session.newest_version}
                 events.append(AnswerEvent(name=name, superseded=superseded, **fields))
-        if (
-            await self._services.store.publish(session.lease, state.version, stored, complete=False)
-            is Publication.REFUSED
-        ):
+        outcome = await self._services.store.publish(session.lease, state.version, stored, complete=False)
+        if outcome is Publication.REFUSED:
             return False
         session.notify(Change.PUBLICATION)
         await self._services.watchers.tell(state, events)

@@ -51,7 +51,11 @@ def test_replay_ask_and_standing(url, prices, tmp_path):
     assert (trend.stdout in ("up\n", "down\n"), "fast path, version 3" in trend.stderr) == (True, True)
     answer = json.loads(run("ask", "a/WALK", "Is it high?", "--choices", "yes,no", "--json", "--url", url).stdout)
     assert answer["path"] == "standing"
-    assert run("standing", "list", "a/WALK", "--url", url).stdout.split()[-2:] == ["yes,no", answer["answer"]]
+    assert run("standing", "list", "a/WALK", "--url", url).stdout.split()[-3:] == [
+        "yes,no",
+        answer["answer"],
+        "unverified",
+    ]
     assert run("sessions", "--url", url).stdout.splitlines()[1].split()[:2] == ["a/WALK", "900"]
     run("standing", "remove", "a/WALK", "high", "--url", url)
     assert run("standing", "list", "a/WALK", "--json", "--url", url).stdout == ""

@@ -300,3 +300,17 @@ async def test_feedback_on_an_old_version_keeps_that_versions_window(api, tmp_pa
     assert ([bar["time"] for bar in kept["bars"]], kept["label"]) == ([bar["time"] for bar in seen], "no")
     await api.push("SPY", [record(minute) for minute in range(60, 400)])
     assert (await api.error("POST", FEEDBACK, {"name": "high", "version": version, "label": "no"}))[0] == 409
+
+
+async def test_a_headline_that_came_before_older_ones_is_not_lost_when_a_newer_one_comes(api, stall):
+    await api.ok("PUT", path("SPY"), {})
+    await api.ok("PUT", path("SPY", "standing", "news"), NEWS)
+    async with api.listen() as next_event:
+        await next_event()
+        with stall():
+            await api.push("SPY", [headline(number) for number in (50, *range(20))], wait=False)
+            await api.push("SPY", [headline(60)], wait=False)
+        texts = []
+        while "Headline number 60" not in texts:
+            texts.append((await next_event())["headline"]["text"])
+    assert texts == [f"Headline number {number}" for number in (50, *range(20), 60)]
