@@ -20,7 +20,10 @@ UNTAUGHT_HEADLINE = "No lesson covers this question with this model, so it is a 
 UNCERTIFIED_TREND = (
     "No certificate covers the trend with this model and profile: run `headstart calibrate --risk 0.05`."
 )
-NOT_GATED = "The trend's certificate covers only what the gate serves: ask with mode `auto`, or teach the trend."
+NOT_GATED = (
+    "The trend's certificate covers only what the gate serves, and this answer fell through to the model: "
+    "ask in mode `auto` once the version is ready, or teach the trend."
+)
 OTHER_QUESTION = "The gate gave the trend's answer without reading this question: turn off `gate.any_question`."
 NOT_FIRED = "The gate did not fire on this window: ask for the trend, which then falls through to the model."
 OTHER_THRESHOLD = "The profile's `gate.threshold` is not one that was certified: leave it unset."
