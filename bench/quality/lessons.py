@@ -46,7 +46,12 @@ def evaluate(
         unseen = [trial for trial, number in zip(found, numbers[len(train) :], strict=True) if number not in seen]
         shares["the lesson is right, without near-duplicates of its rows"] = lesson.share_right(unseen)
     rows = [
-        {"on the test file": name, "count": each.count, "of": each.of, "share": str(Rate(each.count, each.of))}
+        {
+            "on the test file": name,
+            "count": each.count,
+            "of": each.of,
+            "share": str(Rate(each.count, each.of)) if each.of else None,
+        }
         for name, each in shares.items()
     ]
     return taught, {"Scores, with 95% intervals": rows, "Teaching": [cost]}

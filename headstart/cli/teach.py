@@ -10,6 +10,7 @@ import click
 from headstart.cli import options
 from headstart.cli.calibrate import RISK
 from headstart.cli.display import note, progress
+from headstart.cli.lesson_report import print_report
 from headstart.cli.options import option
 from headstart.infra.settings import ModelSettings
 
@@ -98,7 +99,6 @@ def teach(
     labelling = Teacher(teacher, teacher_model, teacher_key, stored.data_dir) if teacher else None
 
     from headstart.cli.examples import Sources
-    from headstart.cli.lessons import print_report
     from headstart.engine.teaching import lesson
 
     sources = Sources(files, query, profile, risk, feedback, labelling)

@@ -1,0 +1,65 @@
+"""A lesson's report, for the terminal."""
+
+from typing import TYPE_CHECKING
+
+import click
+
+from headstart.cli.display import table
+
+if TYPE_CHECKING:
+    from headstart.schemas.calibration import Calibration
+    from headstart.schemas.lessons import Lesson, Share
+
+
+def print_report(lesson: "Lesson") -> None:
+    report = lesson.report
+    click.echo(f"\n{lesson.question} ({', '.join(lesson.choices)}), about the {lesson.about}, for {lesson.model}")
+    click.echo(
+        f"Trained on {report.trained_on} examples, {report.from_feedback} of them from feedback. "
+        f"{report.duplicates} near-duplicates were left out.\n"
+    )
+    scores = {
+        "the lesson": report.right,
+        "word counts": report.word_counts,
+        "the untaught model": report.untaught,
+        "the commonest class": report.commonest_class,
+    }
+    table(("on held-out examples", "right (95% interval)", "of"), [(k, _interval(v), v.of) for k, v in scores.items()])
+    click.echo()
+    rows = [(choice, _interval(each.precision), _interval(each.recall)) for choice, each in report.classes.items()]
+    table(("class", "precision", "recall"), rows)
+    if report.mistakes:
+        click.echo("\nThe mistakes that it was surest of:")
+        rows = [
+            (each.label, each.answer, "".join(filter(str.isprintable, each.example[:120]))) for each in report.mistakes
+        ]
+        table(("label", "answer", "example"), rows)
+    click.echo(f"\n{claim(lesson)}")
+    if report.certified.count:
+        click.echo(
+            f"Of the held-out examples, {_interval(report.certified)} were certified, "
+            f"and {report.certified_wrong.count} of those {report.certified.count} were wrong."
+        )
+    if lesson.teacher:
+        click.echo(
+            f"The labels are those of {lesson.teacher}: this certifies agreement with that model, not the truth."
+        )
+    if report.word_counts.count > report.right.count:
+        click.echo("Word counts did better than this lesson. A plain text classifier may serve you better.")
+
+
+def claim(source: "Lesson | Calibration") -> str:
+    if not (certificate := source.certificate):
+        return "No certificate was sought."
+    if certificate.threshold is None:
+        return f"Not certified, so every answer is unverified: {certificate.reason.replace('windows', 'examples')}."
+    return (
+        f"Certified on {certificate.windows} other examples: with {certificate.confidence:.0%} confidence, at most "
+        f"{certificate.risk * 100:g}% of the answers with a gap over {certificate.threshold:g} are wrong."
+    )
+
+
+def _interval(share: "Share") -> str:
+    from headstart.engine.teaching.certification import Rate
+
+    return str(Rate(share.count, share.of)) if share.of else "-"
