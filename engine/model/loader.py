@@ -1,29 +1,26 @@
 """Loads a Hugging Face causal model, and readies it to run on the KV pool."""
 
-import hashlib
 import importlib.util
 import logging
-import re
 import sys
 import threading
 from concurrent.futures import Future
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import torch
 import transformers
-from transformers.utils.hub import cached_file
 
 from headstart.engine.backends.cpu import suitability as cpu
 from headstart.engine.backends.cpu.compiler import NotCompiled
 from headstart.engine.cache.memory import free_dropped_models
 from headstart.engine.model import parity
 from headstart.engine.model.assembly import Backend, assemble
+from headstart.engine.model.files import folder_of, weight_files
+from headstart.engine.model.fingerprint import fingerprints
 from headstart.engine.model.tokenizer import ChatTokenizer
 from headstart.engine.runner import Runner
 from headstart.infra.settings import DEFAULT_MODELS, ModelSettings
-from headstart.schemas.base import digest
 from headstart.schemas.errors import UnusableModel
 
 log = logging.getLogger(__name__)
@@ -33,11 +30,12 @@ log = logging.getLogger(__name__)
 class Model:
     name: str
     fingerprint: str
-    """Names the weights, by content, and their precision."""
+    """Names the weights and the tokenizer, by content, and the precision."""
     tokenizer: ChatTokenizer
     runner: Runner
     stop_tokens: frozenset[int]
     max_context: int
+    format_1_fingerprint: str
 
 
 def load_model(settings: ModelSettings) -> Model:
@@ -91,8 +89,9 @@ def best_dtype(device: torch.device) -> torch.dtype:
 
 def _load(name: str, device: torch.device, settings: ModelSettings) -> Model:
     dtype = best_dtype(device)
-    folder = _folder(name)
-    tokenizer = ChatTokenizer(transformers.AutoTokenizer.from_pretrained(name, trust_remote_code=False))
+    folder = folder_of(name)
+    plain_tokenizer = transformers.AutoTokenizer.from_pretrained(name, trust_remote_code=False)
+    tokenizer = ChatTokenizer(plain_tokenizer)
     sample = tokenizer.encode(parity.SAMPLE_TEXT)
     float32 = dtype == torch.float32 and not settings.quantize
 
@@ -107,12 +106,12 @@ def _load(name: str, device: torch.device, settings: ModelSettings) -> Model:
             **quantization(settings.quantize, dtype),
         )
         if backend == "compiled":
-            cpu.compute_in_float32(network, _weight_files(folder))
+            cpu.compute_in_float32(network, weight_files(name))
         runner, max_context = assemble(network, sample, backend, settings.pool_mb, float32=float32)
         stops = network.generation_config.eos_token_id
         stop_tokens = frozenset(tokenizer.end_of_turn().union(stops if isinstance(stops, list) else [stops]))
-        fingerprint = digest(_file_hashes(folder), str(dtype), settings.quantize)
-        return Model(name, fingerprint, tokenizer, runner, stop_tokens, max_context)
+        names = fingerprints(name, plain_tokenizer, str(dtype), settings.quantize)
+        return Model(name, names.current, tokenizer, runner, stop_tokens, max_context, names.format_1)
 
     if not settings.general and device.type == "cuda":
         return load("graphs")
@@ -123,16 +122,6 @@ def _load(name: str, device: torch.device, settings: ModelSettings) -> Model:
         except (NotCompiled, parity.Mismatch) as error:
             log.warning("the compiled decoder is off, and passes will be slower: %s", error)
     return load("general")
-
-
-def _folder(model: str) -> Path:
-    if Path(model).is_dir():
-        if not Path(model, "config.json").is_file():
-            raise UnusableModel("that folder has no config.json")
-        return Path(model)
-    if model.startswith((".", "/", "~")):
-        raise UnusableModel("there is no such folder")
-    return Path(str(cached_file(model, "config.json"))).parent
 
 
 def quantization(kind: str | None, dtype: torch.dtype) -> dict[str, Any]:
@@ -162,19 +151,3 @@ def _import_bitsandbytes() -> None:
         finally:
             del modules["kernels"]
             modules.update({"kernels": kernels} if kernels else {})
-
-
-def _weight_files(folder: Path) -> list[Path]:
-    return sorted(folder.glob("model*.safetensors"))
-
-
-def _file_hashes(folder: Path) -> list[str]:
-    hashes = []
-    for file in [folder / "config.json", *_weight_files(folder)]:
-        # The hub's cache names large files by their SHA-256, which spares reading them again.
-        if file.is_symlink() and re.fullmatch("[0-9a-f]{64}", name := file.readlink().name):
-            hashes.append(name)
-            continue
-        with file.open("rb") as content:
-            hashes.append(hashlib.file_digest(content, "sha256").hexdigest())
-    return hashes

@@ -177,7 +177,11 @@ stored = gathered(
     tenant=option("--tenant", default="default", help="Whose feedback and audits to read."),
 )
 precision = together(
-    option("--quantize", type=click.Choice(["nf4", "int8"]), help="Load the weights through bitsandbytes."),
+    option(
+        "--quantize",
+        type=click.Choice(["int4", "nf4", "int8"]),
+        help="Quantize the weights on loading: int4 for the fused GPU kernel, or nf4 and int8 through bitsandbytes.",
+    ),
     option(
         "--pool-mb",
         type=click.FloatRange(0, min_open=True),
