@@ -50,3 +50,5 @@ class ServerSettings:
     max_sessions: int = 20_000
     max_queries: int = 256
     conversation_seconds: float = 300
+    max_future_seconds: float = 86_400
+    """How far ahead of the worker's clock a record's time may be."""

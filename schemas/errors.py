@@ -168,3 +168,10 @@ class UnusableModel(HeadstartError):
 
 class UnreadableState(HeadstartError):
     code = "unreadable_state"
+
+
+class SessionDamaged(UnreadableState):
+    """One session's checkpoint cannot be loaded. It can be deleted or rebuilt, and no other session is affected."""
+
+    code = "session_damaged"
+    status = 409
