@@ -4,7 +4,8 @@ import asyncio
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from typing import TypeVar
 
-from headstart.infra.store.base import Snapshot, Store
+from headstart.infra.store.base import Store
+from headstart.infra.store.snapshot import Snapshot, parsed
 from headstart.schemas.answers import Answer, PrePosition
 from headstart.schemas.errors import TimedOut
 from headstart.schemas.events import NamedAnswer
@@ -52,6 +53,8 @@ def named_answers(snapshot: Snapshot, max_lag: int = 0, *, any_judgement: bool =
 
     With `any_judgement`, a headline's answer may be of any version, since a new bar brings no event for it.
     """
+    if snapshot.damaged:
+        return
     for name, asked in [(None, Query()), *sorted(snapshot.checkpoint.standing.items())]:
         lag = snapshot.version if any_judgement and asked.about == "headline" else max_lag
         query = Query(**dict(asked) | {"max_lag": lag, "mode": "exact" if name else "auto"})
@@ -73,13 +76,12 @@ def pick(
 def _candidates(query: Query, fields: Sequence[str], stored: Sequence[str | None]) -> Iterator[tuple[str, Answer]]:
     """A registered question's answer is exact, so it comes before the gate's."""
     standing, header, trend, asked = stored
-    if standing:
-        yield fields[0], Answer.model_validate_json(standing)
-    if header:
-        ready = PrePosition.model_validate_json(header)
+    if answer := parsed(Answer, standing):
+        yield fields[0], answer
+    if ready := parsed(PrePosition, header):
         if fast := precomputed.fast_answer(query, ready):
             yield precomputed.HEADER_FIELD, fast
-        if trend and precomputed.asks_for_trend(query, ready):
-            yield precomputed.TREND_FIELD, Answer.model_validate_json(trend)
-    if asked:
-        yield fields[-1], Answer.model_validate_json(asked)
+        if trend and precomputed.asks_for_trend(query, ready) and (answer := parsed(Answer, trend)):
+            yield precomputed.TREND_FIELD, answer
+    if answer := parsed(Answer, asked):
+        yield fields[-1], answer

@@ -1,17 +1,21 @@
 """A session as it is stored, and as the API shows it."""
 
+import operator
 from datetime import datetime
 from typing import Annotated, Literal
 
-from pydantic import BaseModel, Field
+from pydantic import AfterValidator, BaseModel, Field
 
 from headstart.schemas.answers import Answer, Basis, GateState, absent
 from headstart.schemas.base import Count, Name, Schema
+from headstart.schemas.errors import ErrorDetail
 from headstart.schemas.profile import Profile
+from headstart.schemas.progress import Progress
 from headstart.schemas.queries import StandingQuery
 from headstart.schemas.records import Bar, Headline
 from headstart.schemas.usage import Usage
 
+FORMAT = 2
 MAX_STANDING = 64
 
 StandingQueries = Annotated[dict[Name, StandingQuery], Field(max_length=MAX_STANDING)]
@@ -36,10 +40,13 @@ class OpenBar(BaseModel):
     low: float
     close: float
     volume: float | None = None
+    first_id: str | None = Field(None, exclude_if=absent)
+    last_id: str | None = Field(None, exclude_if=absent)
 
 
 class Trading(Schema):
     open_bars: tuple[OpenBar, ...] = ()
+    backfill: OpenBar | None = Field(None, description="The last bar that trades began behind the watermark.")
     watermark: datetime | None = Field(None, description="Bars that end by this time are closed.")
     ids: tuple[str, ...] = Field((), description="Those of the newest trades.")
     source: str | None = Field(None, description="subscription/topic:partition, if the last trade came from Kafka.")
@@ -48,7 +55,7 @@ class Trading(Schema):
 class Checkpoint(Schema):
     """All that a session is. KV cells and answers are caches of it."""
 
-    format: Literal[1] = 1
+    format: Annotated[Literal[1, 2], AfterValidator(lambda _: FORMAT)] = 2
     id: str
     version: int = 0
     exists: bool = False
@@ -62,6 +69,7 @@ class Checkpoint(Schema):
     standing: dict[str, StandingQuery] = Field(default_factory=dict)
     offsets: dict[str, int] = Field(default_factory=dict, description="The last one taken, by topic:partition.")
     logs: dict[str, str] = Field(default_factory=dict, description="The log in which each of those counts.")
+    progress: dict[str, Progress] = Field(default_factory=dict, description="By subscription. Format 1 has none.")
     home: str | None = Field(None, description="The subscription/topic:partition whose consumer should own it.")
     strays: int = Field(0, description="Messages with prices that have come from elsewhere since home's last.")
     templates: dict[str, SessionDefaults] = Field(default_factory=dict, description="As last applied, by subscription.")
@@ -84,11 +92,14 @@ class Outcome(Committed):
     corrected: int = 0
     duplicates: int = 0
     late: int = 0
+    refused: int = Field(0, exclude_if=operator.not_, description="Records dated too far ahead. The others were taken.")
+    reasons: list[str] = Field(default_factory=list, exclude_if=operator.not_, description="Names the first of those.")
+    removed: int | None = Field(None, exclude_if=absent, description="Bars, open bars and headlines that were removed.")
     uncovered: str | None = Field(None, exclude_if=absent, description="Why no certificate covers a new question.")
 
     @property
     def tally(self) -> dict[str, int]:
-        return self.model_dump(exclude={"version", "uncovered"})
+        return self.model_dump(exclude={"version", "uncovered", "reasons", "removed"})
 
 
 class SessionInfo(BaseModel):
@@ -105,6 +116,7 @@ class SessionInfo(BaseModel):
     offsets: dict[str, int] = Field(description="The last Kafka offset taken, by topic:partition.")
     standing: list[str]
     profile: Profile
+    error: ErrorDetail | None = Field(None, exclude_if=absent, description="Why it cannot be loaded or computed.")
 
 
 class SessionWindow(BaseModel):

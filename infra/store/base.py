@@ -5,27 +5,33 @@
 - A commit that moves the version clears the ready answers in the same atomic step.
 - A publication becomes ready only if its version is still the current one.
 - Answers last no longer than the lease under which they were published.
+- Of a deleted session only its version, its offsets and the delete's receipt stay, and those only for the last
+  `DELETED_KEPT` deletes. The version floor then stands in for it.
 - Each tenant has a store of its own. They have only the list of workers and the generation in common.
 """
 
+import asyncio
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence, Set
+from collections.abc import AsyncIterator, Mapping, Sequence, Set
 from dataclasses import dataclass
 from enum import IntEnum
-from functools import cached_property
 from typing import Self
 
 from headstart.infra.store.bus import Bus
+from headstart.infra.store.snapshot import READY_VERSION_FIELD as READY_VERSION_FIELD
+from headstart.infra.store.snapshot import USAGE_FIELD as USAGE_FIELD
+from headstart.infra.store.snapshot import Snapshot as Snapshot
 from headstart.schemas.access import DEFAULT_TENANT
-from headstart.schemas.base import restored
-from headstart.schemas.errors import NotOwner
+from headstart.schemas.errors import LimitReached, NotOwner
 from headstart.schemas.sessions import Checkpoint
 from headstart.schemas.workers import WorkerInfo
 
 RECEIPTS_KEPT = 1000
-READY_VERSION_FIELD = "ready_version"
-USAGE_FIELD = "usage"
+DELETED_KEPT = 1000
 TENANTS_TABLE = "tenants"
+FORMATS_TABLE, UPGRADED_FROM = "formats", "upgraded-from"
+# Reads of many sessions go in batches, a few at a time, so that they take neither the loop nor the pool.
+SNAPSHOT_BATCH, BATCHES_AT_ONCE = 32, 4
 
 
 class Publication(IntEnum):
@@ -52,24 +58,8 @@ class Receipt:
     reply: str
 
 
-@dataclass(frozen=True)
-class Snapshot:
-    """A session and its last finished answers, read in one step. Those may be behind its version."""
-
-    session: str
-    version: int
-    stored: str | None
-    latest: Mapping[str, str]
-
-    @cached_property
-    def checkpoint(self) -> Checkpoint:
-        if self.stored is None:
-            return Checkpoint(id=self.session)
-        return restored(Checkpoint, self.stored, f"the checkpoint of session {self.session!r}")
-
-    @property
-    def ready_version(self) -> int | None:
-        return int(self.latest[READY_VERSION_FIELD]) if READY_VERSION_FIELD in self.latest else None
+def no_room(limit: int) -> LimitReached:
+    return LimitReached(f"there are {limit} sessions already: delete some, or raise --max-sessions")
 
 
 class Store(ABC):
@@ -80,6 +70,7 @@ class Store(ABC):
     def __init__(self, root: Self | None, tenant: str) -> None:
         self.root, self.tenant = root or self, tenant
         self._tenants: dict[str, Self] = root._tenants if root else {DEFAULT_TENANT: self}
+        self._batches = asyncio.Semaphore(BATCHES_AT_ONCE)
 
     def of_tenant(self, tenant: str) -> Self:
         """Gives a tenant's store. It is closed with the root, which is the default tenant's."""
@@ -95,6 +86,26 @@ class Store(ABC):
     async def tenants(self) -> set[str]:
         return {DEFAULT_TENANT, *await self.root.table(TENANTS_TABLE)}
 
+    async def snapshots(self, sessions: Sequence[str]) -> AsyncIterator[Snapshot]:
+        """Reads many sessions. Other tasks run between any two, since the caller has each to parse."""
+        for start in range(0, len(sessions), SNAPSHOT_BATCH):
+            async with self._batches:
+                batch = await self._snapshots(sessions[start : start + SNAPSHOT_BATCH])
+            for snapshot in batch:
+                yield snapshot
+                await asyncio.sleep(0)
+
+    async def was_upgraded(self) -> bool:
+        """Says whether a release that wrote format 1 has used this store."""
+        return await self.root.row(FORMATS_TABLE, UPGRADED_FROM) is not None
+
+    @abstractmethod
+    async def upgrade(self) -> None:
+        """Marks the store as being of today's format, in one step. Older releases then refuse it."""
+
+    @abstractmethod
+    async def _snapshots(self, sessions: Sequence[str]) -> list[Snapshot]: ...
+
     @abstractmethod
     def _open_tenant(self, tenant: str) -> Self: ...
 
@@ -108,12 +119,19 @@ class Store(ABC):
         """Looks for signs of a loss. `acquire` does so too, and gives an epoch above the generation."""
 
     @abstractmethod
-    async def acquire(self, session: str, owner: str, seconds: float) -> Lease | None:
-        """Clears the answers. None if another owner holds the lease; a restarted owner may take over its own."""
+    async def acquire(self, session: str, owner: str, seconds: float, limit: int | None = None) -> Lease | None:
+        """Clears the answers. None if another owner holds the lease; a restarted owner may take over its own.
+
+        A new session counts from here on. If there are `limit` without it, this raises `LimitReached`.
+        """
+
+    @abstractmethod
+    async def version_floor(self) -> int:
+        """No deleted session of which nothing is left had a higher version. A new session starts from it."""
 
     @abstractmethod
     async def renew(self, leases: Sequence[Lease], seconds: float) -> list[bool]:
-        """Extends leases, and says of each whether it was still held."""
+        """Extends leases, and says of each whether it may still be held: False only if it is known to be lost."""
 
     @abstractmethod
     async def release(self, lease: Lease) -> None: ...
@@ -166,14 +184,15 @@ class Store(ABC):
 
     @abstractmethod
     async def holds_at_least(self, count: int) -> bool:
-        """Says whether this many sessions exist."""
+        """Says whether this many sessions exist, or are being made."""
 
     @abstractmethod
     async def announce(self, worker: WorkerInfo, seconds: float) -> None:
         """Lists a worker as alive for that long. 0 withdraws it."""
 
     @abstractmethod
-    async def workers(self) -> list[WorkerInfo]: ...
+    async def workers(self, *, heartbeat: bool = False) -> list[WorkerInfo]:
+        """With `heartbeat`, the read does not wait behind requests. Nor do `renew` and `announce`."""
 
     @abstractmethod
     async def table(self, name: str) -> dict[str, str]:
@@ -187,6 +206,10 @@ class Store(ABC):
 
     @abstractmethod
     async def put(self, table: str, rows: Mapping[str, str]) -> None: ...
+
+    @abstractmethod
+    async def swap(self, table: str, key: str, expected: str | None, value: str, max_rows: int | None = None) -> bool:
+        """Writes a row if it is still as expected, where None is absent. A new row must also fit in `max_rows`."""
 
     @abstractmethod
     async def delete(self, table: str, keys: Sequence[str]) -> None: ...

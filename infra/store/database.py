@@ -10,19 +10,26 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
+from headstart.infra.store.base import FORMATS_TABLE, UPGRADED_FROM
 from headstart.schemas.errors import Unavailable, UnreadableState
 
-FORMAT = 1
-SCHEMA = f"""
-BEGIN;
+# Each takes a database to the next format, in one transaction.
+UPGRADES = (
+    """
 CREATE TABLE sessions (id TEXT PRIMARY KEY, version INTEGER NOT NULL, live INTEGER NOT NULL, checkpoint TEXT NOT NULL);
 CREATE TABLE receipts (session TEXT NOT NULL, key TEXT NOT NULL, reply TEXT NOT NULL, PRIMARY KEY (session, key));
 CREATE TABLE tables (name TEXT NOT NULL, key TEXT NOT NULL, value TEXT NOT NULL, PRIMARY KEY (name, key));
-PRAGMA user_version = {FORMAT};
-COMMIT;
-"""
+""",
+    "CREATE INDEX deleted_sessions ON sessions (live) WHERE NOT live;",
+)
+FORMAT = len(UPGRADES)
 
 Statement = tuple[str, tuple[object, ...]]
+
+
+def _text(stored: bytes) -> str:
+    """A value whose bytes are damaged must still be read, so that it fails only what it belongs to."""
+    return stored.decode(errors="replace")
 
 
 def peek_table(data_dir: Path, name: str) -> dict[str, str]:
@@ -31,7 +38,8 @@ def peek_table(data_dir: Path, name: str) -> dict[str, str]:
         return {}
     try:
         with closing(sqlite3.connect(f"{path.as_uri()}?mode=ro", uri=True)) as connection:
-            return dict(connection.execute("SELECT key, value FROM tables WHERE name = ?", (name,)))
+            connection.text_factory = _text
+            return dict(connection.execute("SELECT key, CAST(value AS TEXT) FROM tables WHERE name = ?", (name,)))
     except sqlite3.Error as error:
         raise UnreadableState(f"cannot open {path}: {error}") from None
 
@@ -59,6 +67,10 @@ class Database:
     async def read(self, query: str, *parameters: object) -> list[Any]:
         return await self.write([(query, parameters)])
 
+    def read_now(self, query: str) -> list[Any]:
+        """Blocks, and so is only for the moment of opening."""
+        return self._thread.submit(self._transact, [(query, ())]).result()
+
     async def write(self, statements: Iterable[Statement]) -> list[Any]:
         """One transaction, on disk when this returns."""
         return await asyncio.wrap_future(self._thread.submit(self._transact, list(statements)))
@@ -70,14 +82,17 @@ class Database:
 
     def _connect(self) -> sqlite3.Connection:
         connection = sqlite3.connect(self._path, check_same_thread=False)
+        connection.text_factory = _text
         (found,) = connection.execute("PRAGMA user_version").fetchone()
         if found > FORMAT:
             connection.close()
             raise sqlite3.NotSupportedError(f"it has format {found}, from a newer release; this one reads {FORMAT}")
         connection.execute("PRAGMA journal_mode = WAL")
         connection.execute("PRAGMA synchronous = FULL")
-        if not found:
-            connection.executescript(SCHEMA)
+        if found < FORMAT:
+            noted = f"REPLACE INTO tables VALUES ('{FORMATS_TABLE}', '{UPGRADED_FROM}', '{found}');" if found else ""
+            steps = "".join(UPGRADES[found:])
+            connection.executescript(f"BEGIN; {steps} {noted} PRAGMA user_version = {FORMAT}; COMMIT;")
         return connection
 
     def _transact(self, statements: list[Statement]) -> list[Any]:

@@ -2,13 +2,14 @@
 
 import asyncio
 import time
-from collections import defaultdict
 from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass, field
 from itertools import count
 from pathlib import Path
 from typing import Self
+from weakref import WeakValueDictionary
 
+from headstart.infra.store import base
 from headstart.infra.store.base import (
     READY_VERSION_FIELD,
     RECEIPTS_KEPT,
@@ -29,6 +30,22 @@ TRIM_RECEIPTS = """
 DELETE FROM receipts WHERE rowid IN
     (SELECT rowid FROM receipts WHERE session = ? ORDER BY rowid DESC LIMIT -1 OFFSET ?)
 """
+# A commit replaces the row, so the order of the rowids is that of the deletes.
+OLDEST_DELETED = "(SELECT id FROM sessions WHERE NOT live ORDER BY rowid DESC LIMIT -1 OFFSET ?)"
+FLOOR = "'version-floor', ''"
+READ_FLOOR = f"SELECT CAST(value AS INTEGER) FROM tables WHERE (name, key) = ({FLOOR})"
+PURGE = (
+    f"""REPLACE INTO tables SELECT {FLOOR}, max(coalesce(max(version), 0), coalesce(({READ_FLOOR}), 0))
+        FROM sessions WHERE id IN {OLDEST_DELETED}""",
+    f"DELETE FROM receipts WHERE session IN {OLDEST_DELETED}",
+    f"DELETE FROM sessions WHERE id IN {OLDEST_DELETED}",
+)
+SWAP = """
+REPLACE INTO tables SELECT ?1, ?2, ?4
+WHERE (SELECT CAST(value AS TEXT) FROM tables WHERE name = ?1 AND key = ?2) IS ?3
+    AND (?3 IS NOT NULL OR ?5 IS NULL OR (SELECT count(*) FROM tables WHERE name = ?1) < ?5)
+"""
+SNAPSHOTS = "SELECT id, CAST(version AS INTEGER), CAST(checkpoint AS TEXT), live FROM sessions WHERE id IN ({})"
 
 
 @dataclass
@@ -51,7 +68,9 @@ class EmbeddedStore(Store):
         self._epochs = count(1)
         self._leases: dict[str, _HeldLease] = {}
         self._workers: dict[str, tuple[WorkerInfo, float]] = root._workers if root else {}
-        self._locks: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
+        self._locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
+        self._existing: set[str] = {each for (each,) in self._database.read_now("SELECT id FROM sessions WHERE live")}
+        self._being_made: set[str] = set()
 
     def _open_tenant(self, tenant: str) -> Self:
         return type(self)(self._data_dir, self.root, tenant)
@@ -63,24 +82,36 @@ class EmbeddedStore(Store):
     async def check_generation(self) -> None:
         """SQLite acknowledges only what is on disk."""
 
-    async def acquire(self, session: str, owner: str, seconds: float) -> Lease | None:
-        async with self._locks[session]:
+    async def upgrade(self) -> None:
+        """Opening the database has done it, since no other process can be using that."""
+
+    async def acquire(self, session: str, owner: str, seconds: float, limit: int | None = None) -> Lease | None:
+        async with self._lock(session):
             if (held := self._live_lease(session)) and held.lease.owner != owner:
                 return None
             version = (await self.snapshot(session)).version
+            if session not in self._existing:
+                if limit and session not in self._being_made and self._count() >= limit:
+                    raise base.no_room(limit)
+                self._being_made.add(session)
             lease = Lease(session, owner, next(self._epochs))
             self._leases[session] = _HeldLease(lease, time.monotonic() + seconds, version)
             return lease
 
+    async def version_floor(self) -> int:
+        rows = await self._database.read(READ_FLOOR)
+        return int(rows[0][0]) if rows else 0
+
     async def renew(self, leases: Sequence[Lease], seconds: float) -> list[bool]:
-        held_leases = [self._held(lease) for lease in leases]
+        held_leases, until = [self._held(lease) for lease in leases], time.monotonic() + seconds
         for held in filter(None, held_leases):
-            held.until = time.monotonic() + seconds
+            held.until = until
         return [held is not None for held in held_leases]
 
     async def release(self, lease: Lease) -> None:
         if self._held(lease):
             del self._leases[lease.session]
+            self._being_made.discard(lease.session)
 
     async def lease(self, session: str) -> Lease | None:
         return held.lease if (held := self._live_lease(session)) else None
@@ -90,12 +121,15 @@ class EmbeddedStore(Store):
     ) -> None:
         row = (lease.session, checkpoint.version, checkpoint.exists, checkpoint.model_dump_json(exclude_none=True))
         statements: list[Statement] = [("REPLACE INTO sessions VALUES (?, ?, ?, ?)", row)]
+        if not checkpoint.exists:
+            statements += [("DELETE FROM receipts WHERE session = ?", (lease.session,))]
+            statements += [(statement, (base.DELETED_KEPT,)) for statement in PURGE]
         if receipt:
             statements += [
                 ("INSERT OR IGNORE INTO receipts VALUES (?, ?, ?)", (lease.session, receipt.key, receipt.reply)),
                 (TRIM_RECEIPTS, (lease.session, RECEIPTS_KEPT)),
             ]
-        async with self._locks[lease.session]:
+        async with self._lock(lease.session):
             held = self._held(lease)
             if held is None or checkpoint.version < held.version:
                 raise lease.lost()
@@ -104,10 +138,13 @@ class EmbeddedStore(Store):
                 held.version, held.ready = checkpoint.version, {}
             if not keep_latest:
                 held.oldest_publishable, held.latest = checkpoint.version, {}
-            await self._database.write(statements)
+            # A write goes on if its caller is cancelled, and the count of sessions has to follow it.
+            await asyncio.shield(self._write_session(checkpoint, statements))
 
     async def receipt(self, session: str, key: str) -> str | None:
-        rows = await self._database.read("SELECT reply FROM receipts WHERE session = ? AND key = ?", session, key)
+        rows = await self._database.read(
+            "SELECT CAST(reply AS TEXT) FROM receipts WHERE session = ? AND key = ?", session, key
+        )
         return rows[0][0] if rows else None
 
     async def publish(self, lease: Lease, version: int, answers: Mapping[str, str], *, complete: bool) -> Publication:
@@ -135,33 +172,40 @@ class EmbeddedStore(Store):
         return [held.ready.get(name) if held else None for name in fields]
 
     async def snapshot(self, session: str) -> Snapshot:
+        return (await self._snapshots([session]))[0]
+
+    async def _snapshots(self, sessions: Sequence[str]) -> list[Snapshot]:
         # Taken before the read is queued, and so behind any commit that the read will see.
-        latest = dict(held.latest) if (held := self._live_lease(session)) else {}
-        rows = await self._database.read("SELECT version, checkpoint FROM sessions WHERE id = ?", session)
-        version, stored = rows[0] if rows else (0, None)
-        return Snapshot(session, version, stored, latest)
+        latest = {each: dict(held.latest) if (held := self._live_lease(each)) else {} for each in sessions}
+        rows = await self._database.read(SNAPSHOTS.format(",".join("?" * len(sessions))), *sessions)
+        found = {
+            each: Snapshot(each, version, stored, latest[each], bool(live)) for each, version, stored, live in rows
+        }
+        return [found.get(each) or Snapshot(each, 0, None, latest[each]) for each in sessions]
 
     async def sessions(self) -> list[str]:
-        return sorted(session for (session,) in await self._database.read("SELECT id FROM sessions WHERE live"))
+        return sorted(self._existing)
 
     async def orphans(self, owner: str, known: Set[str] = frozenset()) -> list[str]:
-        unknown = (each for each in await self.sessions() if each not in known)
+        unknown = sorted(self._existing.difference(known))
         return [each for each in unknown if not (held := self._live_lease(each)) or held.lease.owner == owner]
 
     async def holds_at_least(self, count: int) -> bool:
-        return bool(await self._database.read("SELECT 1 FROM sessions WHERE live LIMIT 1 OFFSET ?", count - 1))
+        return self._count() >= count
 
     async def announce(self, worker: WorkerInfo, seconds: float) -> None:
         self._workers[worker.address] = worker, time.monotonic() + seconds
 
-    async def workers(self) -> list[WorkerInfo]:
+    async def workers(self, *, heartbeat: bool = False) -> list[WorkerInfo]:
         return [worker for worker, until in self._workers.values() if until > time.monotonic()]
 
     async def table(self, name: str) -> dict[str, str]:
-        return dict(await self._database.read("SELECT key, value FROM tables WHERE name = ?", name))
+        return dict(await self._database.read("SELECT key, CAST(value AS TEXT) FROM tables WHERE name = ?", name))
 
     async def row(self, table: str, key: str) -> str | None:
-        rows = await self._database.read("SELECT value FROM tables WHERE name = ? AND key = ?", table, key)
+        rows = await self._database.read(
+            "SELECT CAST(value AS TEXT) FROM tables WHERE name = ? AND key = ?", table, key
+        )
         return rows[0][0] if rows else None
 
     async def count(self, table: str) -> int:
@@ -170,6 +214,10 @@ class EmbeddedStore(Store):
     async def put(self, table: str, rows: Mapping[str, str]) -> None:
         await self._database.write(("REPLACE INTO tables VALUES (?, ?, ?)", (table, *row)) for row in rows.items())
 
+    async def swap(self, table: str, key: str, expected: str | None, value: str, max_rows: int | None = None) -> bool:
+        rows = await self._database.write([(SWAP, (table, key, expected, value, max_rows)), ("SELECT changes()", ())])
+        return bool(rows[0][0])
+
     async def delete(self, table: str, keys: Sequence[str]) -> None:
         await self._database.write(("DELETE FROM tables WHERE name = ? AND key = ?", (table, key)) for key in keys)
 
@@ -177,10 +225,25 @@ class EmbeddedStore(Store):
         for store in self._tenants.values():
             store._database.close()
 
+    async def _write_session(self, checkpoint: Checkpoint, statements: list[Statement]) -> None:
+        await self._database.write(statements)
+        if checkpoint.exists:
+            self._existing.add(checkpoint.id)
+            self._being_made.discard(checkpoint.id)
+        else:
+            self._existing.discard(checkpoint.id)
+
+    def _count(self) -> int:
+        self._being_made = set(filter(self._live_lease, self._being_made))
+        return len(self._existing) + len(self._being_made)
+
+    def _lock(self, session: str) -> asyncio.Lock:
+        return self._locks.setdefault(session, asyncio.Lock())
+
     def _live_lease(self, session: str) -> _HeldLease | None:
         held = self._leases.get(session)
         return held if held and held.until > time.monotonic() else None
 
     def _held(self, lease: Lease) -> _HeldLease | None:
         held = self._live_lease(lease.session)
-        return held if held and held.lease == lease else None
+        return held if held and held.lease.epoch == lease.epoch else None

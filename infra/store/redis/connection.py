@@ -1,6 +1,7 @@
-"""The connections to one Redis server or to a Redis Cluster, and what those servers say of themselves."""
+"""The connections to one Redis server, to a Cluster or to Sentinel's primary, and what those say of themselves."""
 
 import asyncio
+import logging
 from collections.abc import AsyncIterator, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -13,11 +14,19 @@ from redis.asyncio.retry import Retry
 from redis.backoff import NoBackoff
 from redis.exceptions import RedisClusterException, RedisError, ResponseError
 
+from headstart.infra.background import repeat, stop
+from headstart.infra.store.redis import sentinel
 from headstart.infra.store.redis.hash_reader import HashReader
 from headstart.schemas.errors import InvalidInput, Unavailable
 
+log = logging.getLogger(__name__)
+
 TIMEOUT_SECONDS = 5
 CONNECTIONS = 256
+UPKEEP_CONNECTIONS = 8
+# How long a command waits for a free connection. Only a Redis that hangs keeps all of them busy for that long.
+QUEUE_SECONDS = 60
+FOLLOW_SECONDS = 0.5
 OLDEST_VERSION = 7
 LOSSLESS = {"appendonly": "yes", "appendfsync": "always", "maxmemory-policy": "noeviction"}
 
@@ -38,9 +47,14 @@ def reaching_redis() -> Iterator[None]:
 @dataclass(frozen=True)
 class RedisNode:
     run_id: str
-    promoted: bool
-    """Whether it has been a replica."""
+    promotion: str | None
+    """Names its last change from replica to primary, if there was one."""
     call: Any
+
+    @property
+    def ids(self) -> frozenset[str]:
+        """A server that was a replica for a while is primary again under the same `run_id`, but not the same data."""
+        return frozenset({self.run_id, f"{self.run_id}/{self.promotion}"} if self.promotion else {self.run_id})
 
     async def risky_settings(self) -> list[str] | None:
         """The settings that it lacks to lose no write. None if it will not say, like most managed services."""
@@ -59,52 +73,64 @@ class _QueueingCluster(RedisCluster):
         # A command can send another to find its keys, and that one must not wait for a place.
         if str(arguments[0]).startswith("COMMAND"):
             return await super().execute_command(*arguments, **options)
-        async with asyncio.timeout(2 * TIMEOUT_SECONDS), self.room:
+        async with asyncio.timeout(QUEUE_SECONDS), self.room:
             return await super().execute_command(*arguments, **options)
 
 
 class RedisConnection:
-    def __init__(self, client: Any) -> None:
+    def __init__(self, client: Any, upkeep: Any, sentinels: sentinel.Sentinels | None = None) -> None:
         self.client, self.clustered = client, isinstance(client, RedisCluster)
+        self.upkeep = upkeep
+        """A client for leases and heartbeats alone, so that they never wait behind requests."""
         self._reader = None if self.clustered else HashReader(client, TIMEOUT_SECONDS)
         self.read_fields = self._reader.read if self._reader else client.hmget
+        self._sentinels = sentinels
+        self._primary: tuple[str, int] | None = None
+        self._following: list[asyncio.Task[None]] = []
 
     @classmethod
     async def open(cls, url: str) -> Self:
         """Any one node's URL leads to its whole cluster."""
-        options: dict[str, Any] = dict.fromkeys(("socket_timeout", "socket_connect_timeout"), TIMEOUT_SECONDS)
-        options["decode_responses"] = True
+        sentinels = sentinel.Sentinels(url) if url.startswith(sentinel.SCHEMES) else None
+        sizes = CONNECTIONS, UPKEEP_CONNECTIONS
         try:
-            pool = BlockingConnectionPool.from_url(url, max_connections=CONNECTIONS, timeout=TIMEOUT_SECONDS, **options)
-        except ValueError:
-            raise InvalidInput("--redis must be a URL such as redis://127.0.0.1:6379") from None
-        client = Redis.from_pool(pool)
-        with reaching_redis():
-            about = await client.info()
-            if int(str(about["redis_version"]).split(".")[0]) < OLDEST_VERSION:
-                raise Unavailable(f"this Redis is version {about['redis_version']}: upgrade it to {OLDEST_VERSION}")
-            if not about.get("cluster_enabled"):
-                return cls(client)
-            await client.aclose()
-            # A commit whose reply was lost must not be sent again behind our back.
-            cluster: Any = _QueueingCluster.from_url(
-                url, max_connections=2 * CONNECTIONS, retry=Retry(NoBackoff(), 0), **options
-            )
-            cluster.room = asyncio.Semaphore(CONNECTIONS)
-            return cls(await cluster.initialize())
+            connection = cls(_client(url, sentinels, CONNECTIONS), _client(url, sentinels, sizes[1]), sentinels)
+        except (ValueError, TypeError):
+            raise InvalidInput(f"--redis must be a URL such as redis://127.0.0.1:6379, or {sentinel.FORM}") from None
+        try:
+            await connection._follow_primary()
+            with reaching_redis():
+                about = await connection.client.info()
+                if int(str(about["redis_version"]).split(".")[0]) < OLDEST_VERSION:
+                    raise Unavailable(f"this Redis is version {about['redis_version']}: upgrade it to {OLDEST_VERSION}")
+                if about.get("redis_mode") == "sentinel":
+                    raise InvalidInput(f"--redis names a Sentinel: write it as {sentinel.FORM}")
+                if about.get("cluster_enabled"):
+                    await connection.close()
+                    connection = cls(*(_cluster_client(url, size) for size in sizes))
+                    await connection.client.initialize()
+                    await connection.upkeep.initialize()
+        except BaseException:
+            await connection.close()
+            raise
+        if sentinels:
+            following = repeat("asking Sentinel for the primary", connection._follow_primary, FOLLOW_SECONDS)
+            connection._following.append(asyncio.create_task(following))
+        return connection
 
-    def script(self, name: str) -> Any:
-        return self.client.register_script(Path(__file__).with_name(name).read_text())
+    def script(self, name: str, *, upkeep: bool = False) -> Any:
+        return (self.upkeep if upkeep else self.client).register_script(Path(__file__).with_name(name).read_text())
 
     async def servers(self) -> AsyncIterator[RedisNode]:
         """Yields the servers that take writes."""
         if self.clustered:
-            await self.client.initialize()
-        send = self.client.execute_command
-        for call in [partial(send, target_nodes=n) for n in self.client.get_primaries()] if self.clustered else [send]:
+            await self.upkeep.initialize()
+        send = self.upkeep.execute_command
+        for call in [partial(send, target_nodes=n) for n in self.upkeep.get_primaries()] if self.clustered else [send]:
             about = await call("INFO", "server", "replication")
             if about["role"] == "master":
-                yield RedisNode(str(about["run_id"]), about.get("second_repl_offset", -1) >= 0, call)
+                promotion = str(about["master_replid2"]) if about.get("second_repl_offset", -1) >= 0 else None
+                yield RedisNode(str(about["run_id"]), promotion, call)
 
     async def warnings(self) -> list[str]:
         with reaching_redis():
@@ -116,6 +142,42 @@ class RedisConnection:
         return [f"Redis can lose acknowledged records unless it is set to: {', '.join(lacking)}"] if lacking else []
 
     async def close(self) -> None:
-        if self._reader:
-            await self._reader.close()
+        await stop(*self._following)
+        for part in (self._reader, self._sentinels):
+            if part:
+                await part.close()
         await self.client.aclose()
+        await self.upkeep.aclose()
+
+    async def _follow_primary(self) -> None:
+        """A former primary can go on taking writes, and showing old answers, until Sentinel reaches it."""
+        if not self._sentinels or not self._reader:
+            return
+        with reaching_redis():
+            primary = await self._sentinels.primary()
+        former, self._primary = self._primary, primary
+        if former and former != primary:
+            log.warning("Sentinel has made %s:%d the primary", *primary)
+            await self._reader.close()
+            closing = (client.connection_pool.disconnect() for client in (self.upkeep, self.client))
+            await asyncio.gather(*closing, return_exceptions=True)
+
+
+def _options() -> dict[str, Any]:
+    """A value whose bytes are damaged must still be read, so that it fails only what it belongs to."""
+    timeouts = dict.fromkeys(("socket_timeout", "socket_connect_timeout"), TIMEOUT_SECONDS)
+    return {"decode_responses": True, "encoding_errors": "replace", **timeouts}
+
+
+def _client(url: str, sentinels: sentinel.Sentinels | None, connections: int) -> Redis:
+    make = sentinels.pool if sentinels else partial(BlockingConnectionPool.from_url, url)
+    return Redis.from_pool(make(max_connections=connections, timeout=QUEUE_SECONDS, **_options()))
+
+
+def _cluster_client(url: str, connections: int) -> Any:
+    # A commit whose reply was lost must not be sent again behind our back.
+    cluster: Any = _QueueingCluster.from_url(
+        url, max_connections=2 * connections, retry=Retry(NoBackoff(), 0), **_options()
+    )
+    cluster.room = asyncio.Semaphore(connections)
+    return cluster

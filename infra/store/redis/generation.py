@@ -12,6 +12,7 @@ from typing import Literal
 
 from headstart.infra.store.redis.connection import RedisConnection, reaching_redis
 from headstart.schemas.base import Schema, restored
+from headstart.schemas.sessions import FORMAT
 
 log = logging.getLogger(__name__)
 
@@ -20,7 +21,7 @@ LEAST_STEP = 10**9
 
 
 class _Generation(Schema):
-    format: Literal[1] = 1
+    format: Literal[1, 2] = 2
     """That of all of headstart's keys."""
     id: str
     floor: int
@@ -30,25 +31,44 @@ class _Generation(Schema):
 
 class GenerationWatch:
     def __init__(self, connection: RedisConnection, key: str) -> None:
-        self._connection, self._key, self._shared = connection, key, connection.script("shared.lua")
+        self._connection, self._key = connection, key
+        self._shared = connection.script("shared.lua", upkeep=True)
         self._known: _Generation | None = None
         self._lock = asyncio.Lock()
+        self._begun = self._passed = 0
+        self._upgraded = False
 
     @property
     def number(self) -> int:
         return self._known.floor if self._known else 0
 
+    @property
+    def format(self) -> int:
+        return self._known.format if self._known else FORMAT
+
     async def check(self) -> None:
+        """Callers that wait together share a check, as long as it began after they came."""
+        begun = self._begun
         async with self._lock:
-            with reaching_redis():
-                while not await self._agree():
-                    pass
+            if self._passed <= begun:
+                self._begun += 1
+                with reaching_redis():
+                    while not await self._agree():
+                        pass
+                self._passed = self._begun
+
+    async def upgrade(self) -> None:
+        self._upgraded = True
+        await self.check()
 
     async def _agree(self) -> bool:
         """Brings the stored generation up to date. Gives False if another process wrote the generation meanwhile."""
-        stored = await self._connection.client.get(self._key)
+        stored = await self._connection.upkeep.get(self._key)
         found = restored(_Generation, stored, "the data in this Redis") if stored else None
         generation = await self._judge(found)
+        # Only a worker raises the format: a command of this release must not lock older servers out.
+        older = found if found and not self._upgraded else None
+        generation = generation.model_copy(update={"format": older.format if older else FORMAT})
         if generation != found and not await self._shared(
             [self._key], ["swap", stored or "", generation.model_dump_json()]
         ):
@@ -60,15 +80,14 @@ class GenerationWatch:
 
     async def _judge(self, found: _Generation | None) -> _Generation:
         known, servers = self._known, [server async for server in self._connection.servers()]
-        run_ids = frozenset(server.run_id for server in servers)
+        ids = frozenset(each for server in servers for each in server.ids)
         lost = bool(known and (not found or (found.id != known.id and found.floor <= known.floor)))
         if found and not lost:
-            new = [server for server in servers if server.run_id not in found.servers]
-            if not new:
-                return found
-            if not any([server.promoted or await server.risky_settings() != [] for server in new]):
-                return found.model_copy(update={"servers": run_ids})
+            # Format 1 knew a server by its run id alone.
+            new = [each for each in servers if not ({each.run_id} if found.format == 1 else each.ids) <= found.servers]
+            if not any([server.promotion or await server.risky_settings() != [] for server in new]):
+                return found if ids <= found.servers else found.model_copy(update={"servers": ids})
         before = [generation.floor + LEAST_STEP for generation in (known, found) if generation]
         # In microseconds, which JavaScript and Lua still count exactly.
         number = max(time.time_ns() // 1000, *before) if before else 0
-        return _Generation(id=uuid.uuid4().hex, floor=number, servers=run_ids)
+        return _Generation(id=uuid.uuid4().hex, floor=number, servers=ids)

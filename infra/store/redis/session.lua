@@ -8,7 +8,17 @@ local function holds(epoch)
 end
 
 local function number(key, field)
-  return tonumber(redis.call('HGET', key, field) or 0)
+  return tonumber(redis.call('HGET', key, field) or 0) or 0
+end
+
+-- Something else than a hash under the state's name counts as a session whose checkpoint is damaged.
+local function overwritten()
+  local kind = redis.call('TYPE', state).ok
+  return kind ~= 'hash' and kind ~= 'none'
+end
+
+local function exists()
+  return overwritten() or (redis.call('HGET', state, 'exists') or '0') ~= '0'
 end
 
 -- The lease and the answers expire in the same millisecond.
@@ -29,6 +39,10 @@ end
 function steps.acquire(owner, milliseconds, generation)
   local holder = redis.call('HGET', lease, 'owner')
   if holder and holder ~= owner then return 0 end
+  if overwritten() then
+    redis.call('DEL', state)
+    redis.call('HSET', state, 'exists', 1)
+  end
   local epoch = string.format('%d', math.max(number(state, 'epoch'), tonumber(generation)) + 1)
   redis.call('HSET', state, 'epoch', epoch)
   redis.call('DEL', ready, latest)
@@ -43,16 +57,35 @@ function steps.renew(epoch, milliseconds)
   return 1
 end
 
+-- Gives 1 if this leaves a session that does not exist.
 function steps.release(epoch)
-  if holds(epoch) then redis.call('DEL', lease, ready, latest) end
+  if not holds(epoch) then return 0 end
+  redis.call('DEL', lease, ready, latest)
+  return exists() and 0 or 1
+end
+
+-- Adds up 1 if the session exists, 2 if this owner holds it, and 4 if another does.
+function steps.status(owner)
+  local holder = redis.call('HGET', lease, 'owner')
+  return (exists() and 1 or 0) + (holder and (holder == owner and 2 or 4) or 0)
+end
+
+-- Removes what is left of a deleted session, if `floor` covers it. If not, this gives the floor that would.
+function steps.purge(floor)
+  if exists() or redis.call('EXISTS', lease) == 1 then return 0 end
+  local highest = math.max(number(state, 'version'), number(state, 'epoch'))
+  if highest > tonumber(floor) then return highest end
+  redis.call('DEL', state, receipts, receipt_order)
   return 0
 end
 
 -- The invalidation rule: the mutation and the clearing of the ready answers are one step.
-function steps.commit(epoch, version, exists, checkpoint, keep_latest, key, reply, receipts_kept)
-  local before = number(state, 'version')
-  if not holds(epoch) or tonumber(version) < before then return 0 end
-  redis.call('HSET', state, 'version', version, 'exists', exists, 'checkpoint', checkpoint)
+function steps.commit(epoch, version, live, checkpoint, keep_latest, key, reply, receipts_kept)
+  if holds(epoch) and overwritten() then redis.call('DEL', state) end
+  local before = holds(epoch) and number(state, 'version')
+  if not before or tonumber(version) < before then return 0 end
+  redis.call('HSET', state, 'version', version, 'exists', live, 'checkpoint', checkpoint, 'epoch', epoch)
+  if live == '0' then redis.call('DEL', receipts, receipt_order) end
   if tonumber(version) > before then redis.call('DEL', ready) end
   if keep_latest == '0' then
     redis.call('DEL', latest)
@@ -99,7 +132,10 @@ function steps.report_usage(epoch, usage)
 end
 
 function steps.snapshot()
-  return { number(state, 'version'), redis.call('HGET', state, 'checkpoint'), redis.call('HGETALL', latest) }
+  if overwritten() then return { 0, '', {}, 1 } end
+  local live = exists()
+  local checkpoint = redis.call('HGET', state, 'checkpoint') or (live and '')
+  return { number(state, 'version'), checkpoint, redis.call('HGETALL', latest), live and 1 or 0 }
 end
 
 return steps[ARGV[1]](unpack(ARGV, 2))

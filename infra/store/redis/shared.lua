@@ -15,6 +15,33 @@ function steps.swap(expected, value)
   return 1
 end
 
+function steps.swap_row(field, present, expected, value, max_rows)
+  local found = redis.call('HGET', key, field)
+  if found ~= (present == '1' and expected) then return 0 end
+  if not found and max_rows ~= '' and redis.call('HLEN', key) >= tonumber(max_rows) then return 0 end
+  redis.call('HSET', key, field, value)
+  return 1
+end
+
+function steps.add_within(member, limit)
+  if redis.call('SISMEMBER', key, member) == 1 then return 1 end
+  if redis.call('SCARD', key) >= tonumber(limit) then return 0 end
+  return redis.call('SADD', key, member)
+end
+
+function steps.raise(value)
+  if tonumber(value) > (tonumber(redis.call('GET', key) or 0) or 0) then redis.call('SET', key, value) end
+  return 0
+end
+
+-- Lists a member as the newest, and gives a few of those that are older than the newest `kept`.
+function steps.enqueue(member, kept)
+  local newest = redis.call('ZRANGE', key, -1, -1, 'WITHSCORES')[2] or 0
+  redis.call('ZADD', key, newest + 1, member)
+  local over = math.min(redis.call('ZCARD', key) - kept, 8)
+  return over > 0 and redis.call('ZRANGE', key, 0, over - 1) or {}
+end
+
 function steps.announce(address, milliseconds, worker)
   return redis.call('HSET', key, address, string.format('%d %s', now() + milliseconds, worker))
 end
@@ -23,7 +50,7 @@ function steps.workers()
   local entries, alive = redis.call('HGETALL', key), {}
   for index = 1, #entries, 2 do
     local deadline, worker = string.match(entries[index + 1], '^(%d+) (.*)$')
-    if tonumber(deadline) > now() then
+    if deadline and tonumber(deadline) > now() then
       table.insert(alive, worker)
     else
       redis.call('HDEL', key, entries[index])

@@ -2,34 +2,56 @@
 
 import asyncio
 from collections.abc import Mapping, Sequence, Set
+from enum import IntEnum
 from itertools import chain
 from typing import Any, Self
-from urllib.parse import quote
 
-from headstart.infra.store.base import RECEIPTS_KEPT, Lease, Publication, Receipt, Snapshot, Store
+from headstart.infra.store import base
+from headstart.infra.store.base import RECEIPTS_KEPT, Lease, Publication, Receipt, Store
 from headstart.infra.store.redis.bus import RedisBus
 from headstart.infra.store.redis.connection import RedisConnection, reaching_redis
 from headstart.infra.store.redis.generation import GenerationWatch
+from headstart.infra.store.redis.scripts import SessionScripts, stem_of
+from headstart.infra.store.snapshot import Snapshot, parsed
 from headstart.schemas.access import DEFAULT_TENANT
-from headstart.schemas.sessions import Checkpoint
+from headstart.schemas.errors import Unavailable
+from headstart.schemas.sessions import FORMAT, Checkpoint
 from headstart.schemas.workers import WorkerInfo
 from headstart.sessions.answers.precomputed import HEADER_FIELD
 
 PREFIX = "headstart:v1"
 WORKERS, GENERATION = f"{PREFIX}:workers", f"{PREFIX}:era"
-SCRIPT_KEYS = ("state", "lease", "ready", "latest", "receipts", "receipt-order")
-# Work on every session goes in batches, so that requests are served between them.
-BATCH = 128
+# Of the sessions that were deleted and are still in the index, as format 1 left them.
+RETIRED_AT_ONCE = 100
+
+
+class _Status(IntEnum):
+    """The bits of the `status` step's reply."""
+
+    EXISTS = 1
+    OURS = 2
+    THEIRS = 4
 
 
 class RedisStore(Store):
+    """The index lists the sessions that exist or are being made. It is in another hash slot than they are.
+
+    So a session is added once its lease is held, and whoever removes one looks afterwards whether that was right.
+    """
+
     def __init__(self, connection: RedisConnection, root: Self | None = None, tenant: str = DEFAULT_TENANT) -> None:
         super().__init__(root, tenant)
         self.connection, self._redis = connection, connection.client
         self._prefix = f"{PREFIX}@{tenant}" if root else PREFIX
-        self._index = f"{self._prefix}:sessions"
+        self._index, self._deleted = f"{self._prefix}:sessions", f"{self._prefix}:deleted"
+        self._floor, self._known_floor = f"{self._prefix}:version-floor", 0
         self._generation: GenerationWatch = root._generation if root else GenerationWatch(connection, GENERATION)
-        self._script, self._shared = connection.script("session.lua"), connection.script("shared.lua")
+        self._scripts = SessionScripts(connection, self._prefix, upkeep=False)
+        self._upkeep_scripts = SessionScripts(connection, self._prefix, upkeep=True)
+        self._shared, self._upkeep_shared = (
+            connection.script("shared.lua"),
+            connection.script("shared.lua", upkeep=True),
+        )
         self.bus = RedisBus(connection, self._prefix)
 
     @classmethod
@@ -46,8 +68,7 @@ class RedisStore(Store):
         return type(self)(self.connection, self.root, tenant)
 
     def key(self, session: str, part: str) -> str:
-        """Percent-encoding keeps an id's braces and colons from changing the hash tag or naming another key."""
-        return f"{self._prefix}:{{{quote(session, safe='')}}}:{part}"
+        return stem_of(self._prefix, session) + part
 
     @property
     def generation(self) -> int:
@@ -56,28 +77,49 @@ class RedisStore(Store):
     async def check_generation(self) -> None:
         await self._generation.check()
 
-    async def acquire(self, session: str, owner: str, seconds: float) -> Lease | None:
+    async def upgrade(self) -> None:
         await self.check_generation()
-        generation = None
+        if (found := self._generation.format) < FORMAT:
+            await self.root.put(base.FORMATS_TABLE, {base.UPGRADED_FROM: str(found)})
+        await self._generation.upgrade()
+
+    async def acquire(self, session: str, owner: str, seconds: float, limit: int | None = None) -> Lease | None:
+        await self.check_generation()
+        generation, epoch = None, 0
         # After a loss just before the step, the lease would let an old poll into the emptied session.
-        while generation != self.generation:
+        while generation != self.generation or epoch <= self._known_floor:
             generation = self.generation
-            # The index is in another hash slot, so it is written first and may name more than exists.
-            with reaching_redis():
-                await self._redis.sadd(self._index, session)
-            epoch = await self._step("acquire", session, owner, round(seconds * 1000), generation)
+            epoch = await self._step(
+                "acquire", session, owner, round(seconds * 1000), max(generation, self._known_floor)
+            )
             await self.check_generation()
-        return Lease(session, owner, epoch) if epoch else None
+            if not epoch:
+                return None
+            await self.version_floor()
+        lease = Lease(session, owner, epoch)
+        with reaching_redis():
+            admitted = await self._shared([self._index], ["add_within", session, limit or 2**53])
+        if not admitted:
+            await self.release(lease)
+            raise base.no_room(limit or 0)
+        return lease
+
+    async def version_floor(self) -> int:
+        with reaching_redis():
+            stored = await self._redis.get(self._floor) or ""
+        self._known_floor = max(self._known_floor, int(stored) if stored.isdecimal() else 0)
+        return self._known_floor
 
     async def renew(self, leases: Sequence[Lease], seconds: float) -> list[bool]:
-        steps = [(lease.session, lease.epoch, round(seconds * 1000)) for lease in leases]
-        replies: list[Any] = []
-        for start in range(0, len(steps), BATCH):
-            replies += await self._steps("renew", steps[start : start + BATCH])
-        return list(map(bool, replies))
+        sessions, epochs = [lease.session for lease in leases], [str(lease.epoch) for lease in leases]
+        replies = await self._upkeep_scripts.for_many("renew", sessions, round(seconds * 1000), epochs)
+        if replies and isinstance(replies[0], Unavailable) and not any(isinstance(each, int) for each in replies):
+            raise replies[0]
+        return [reply != 0 for reply in replies]
 
     async def release(self, lease: Lease) -> None:
-        await self._step("release", lease.session, lease.epoch)
+        if await self._step("release", lease.session, lease.epoch):
+            await self._retire(lease.session)
 
     async def lease(self, session: str) -> Lease | None:
         with reaching_redis():
@@ -113,33 +155,44 @@ class RedisStore(Store):
             return list(await self.connection.read_fields(self.key(session, "ready"), tuple(fields)))
 
     async def snapshot(self, session: str) -> Snapshot:
-        version, stored, latest = await self._step("snapshot", session)
-        return Snapshot(session, version, stored, dict(zip(latest[::2], latest[1::2], strict=True)))
+        return _snapshot(session, await self._step("snapshot", session))
+
+    async def _snapshots(self, sessions: Sequence[str]) -> list[Snapshot]:
+        return list(map(_snapshot, sessions, await self._scripts.steps("snapshot", sessions)))
 
     async def sessions(self) -> list[str]:
-        with reaching_redis():
-            flags = await self._of_each(sorted(await self._redis.smembers(self._index)), "state", "exists")
-        return [session for session, exists in flags.items() if exists == "1"]
+        listed, found = await self._statuses("", frozenset())
+        existing = []
+        for session, status in zip(listed, found, strict=True):
+            if isinstance(status, Unavailable):
+                raise status
+            if status & _Status.EXISTS:
+                existing.append(session)
+        return existing
 
     async def orphans(self, owner: str, known: Set[str] = frozenset()) -> list[str]:
         with reaching_redis():
-            unknown = (each for each in await self._redis.smembers(self._index) if each not in known)
-            owners = await self._of_each(sorted(unknown), "lease", "owner")
-            free = [session for session, holder in owners.items() if holder in (None, owner)]
-            flags = await self._of_each(free, "state", "exists")
-        return [session for session, exists in flags.items() if exists == "1"]
+            if await self._redis.scard(self._index) == len(known):
+                return []
+        statuses = dict(zip(*await self._statuses(owner, known), strict=True))
+        for session in [session for session, status in statuses.items() if status == 0][:RETIRED_AT_ONCE]:
+            await self._retire(session)
+        free = int(_Status.EXISTS), _Status.EXISTS | _Status.OURS
+        return [session for session, status in statuses.items() if status in free]
 
     async def holds_at_least(self, count: int) -> bool:
         with reaching_redis():
-            return await self._redis.scard(self._index) >= count and len(await self.sessions()) >= count
+            return bool(await self._redis.scard(self._index) >= count)
 
     async def announce(self, worker: WorkerInfo, seconds: float) -> None:
+        arguments = ["announce", worker.address, round(seconds * 1000), worker.model_dump_json()]
         with reaching_redis():
-            await self._shared([WORKERS], ["announce", worker.address, round(seconds * 1000), worker.model_dump_json()])
+            await self._upkeep_shared([WORKERS], arguments)
 
-    async def workers(self) -> list[WorkerInfo]:
+    async def workers(self, *, heartbeat: bool = False) -> list[WorkerInfo]:
         with reaching_redis():
-            return [WorkerInfo.model_validate_json(worker) for worker in await self._shared([WORKERS], ["workers"])]
+            rows = await (self._upkeep_shared if heartbeat else self._shared)([WORKERS], ["workers"])
+        return [worker for row in rows if (worker := parsed(WorkerInfo, row))]
 
     async def table(self, name: str) -> dict[str, str]:
         with reaching_redis():
@@ -158,6 +211,11 @@ class RedisStore(Store):
         with reaching_redis():
             await self._redis.hset(f"{self._prefix}:{table}", mapping=rows)
 
+    async def swap(self, table: str, key: str, expected: str | None, value: str, max_rows: int | None = None) -> bool:
+        arguments = key, int(expected is not None), expected or "", value, "" if max_rows is None else max_rows
+        with reaching_redis():
+            return bool(await self._shared([f"{self._prefix}:{table}"], ["swap_row", *arguments]))
+
     async def delete(self, table: str, keys: Sequence[str]) -> None:
         if keys:
             with reaching_redis():
@@ -166,29 +224,33 @@ class RedisStore(Store):
     async def close(self) -> None:
         await self.connection.close()
 
-    async def _of_each(self, sessions: Sequence[str], part: str, field: str) -> dict[str, str | None]:
-        values: list[str | None] = []
-        for start in range(0, len(sessions), BATCH):
-            pipeline = self._redis.pipeline(transaction=False)
-            for session in sessions[start : start + BATCH]:
-                pipeline.hget(self.key(session, part), field)
-            values += await pipeline.execute()
-        return dict(zip(sessions, values, strict=True))
-
-    async def _steps(self, name: str, calls: Sequence[Sequence[Any]]) -> list[Any]:
-        """Each call is a session and its arguments. Only one server's pipeline loads a script that it lacks."""
-        if self.connection.clustered:
-            return await asyncio.gather(*(self._step(name, *call) for call in calls))
+    async def _statuses(self, owner: str, known: Set[str]) -> tuple[list[str], list[int | Unavailable]]:
+        """Gives the sessions in the index that are not known, sorted, and the status of each."""
         with reaching_redis():
-            pipeline = self._redis.pipeline(transaction=False)
-            for session, *arguments in calls:
-                await self._script(self._script_keys(session), [name, *arguments], pipeline)
-            return list(await pipeline.execute())
+            listed = sorted(each for each in await self._redis.smembers(self._index) if each not in known)
+        return listed, await self._scripts.for_many("status", listed, owner)
+
+    async def _retire(self, session: str) -> None:
+        """Moves a session that does not exist from the index to the deleted, and purges the oldest of those."""
+        with reaching_redis():
+            oldest = await self._shared([self._deleted], ["enqueue", session, base.DELETED_KEPT])
+            # A cancellation between its two steps could leave a session that exists out of the index.
+            await asyncio.shield(self._unlist(session))
+            for each in oldest:
+                floor = 0
+                while floor := await self._step("purge", each, floor):
+                    await self._shared([self._floor], ["raise", floor])
+                await self._redis.zrem(self._deleted, each)
+
+    async def _unlist(self, session: str) -> None:
+        await self._redis.srem(self._index, session)
+        if await self._step("status", session, ""):
+            await self._redis.sadd(self._index, session)
 
     async def _step(self, name: str, session: str, *arguments: Any) -> Any:
-        with reaching_redis():
-            return await self._script(self._script_keys(session), [name, *arguments])
+        return await self._scripts.step(name, session, *arguments)
 
-    def _script_keys(self, session: str) -> list[str]:
-        stem = self.key(session, "")
-        return [stem + part for part in SCRIPT_KEYS]
+
+def _snapshot(session: str, reply: Sequence[Any]) -> Snapshot:
+    version, stored, latest, live = reply
+    return Snapshot(session, version, stored, dict(zip(latest[::2], latest[1::2], strict=True)), bool(live))

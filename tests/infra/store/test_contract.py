@@ -6,7 +6,7 @@ import pytest
 
 from headstart.infra.store.base import RECEIPTS_KEPT, USAGE_FIELD, Publication, Receipt
 from headstart.infra.store.bus import EVENTS_KEPT
-from headstart.infra.store.redis.store import BATCH
+from headstart.infra.store.redis.scripts import BATCH
 from headstart.schemas.errors import NotOwner
 from headstart.schemas.sessions import Checkpoint
 from headstart.schemas.workers import WorkerInfo

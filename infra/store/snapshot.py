@@ -1,0 +1,102 @@
+"""A session as one read of the store found it. Any part of it may be damaged, and that spoils only that part."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+
+from pydantic import ValidationError
+
+from headstart.schemas.answers import Answer, PrePosition
+from headstart.schemas.base import M, restored
+from headstart.schemas.errors import ErrorDetail, SessionDamaged, UnreadableState
+from headstart.schemas.sessions import Checkpoint
+from headstart.schemas.usage import Usage
+from headstart.sessions.answers.precomputed import HEADER_FIELD
+
+READY_VERSION_FIELD = "ready_version"
+USAGE_FIELD = "usage"
+FAILURE_FIELD = "failure"
+NEWER = "from a newer release"
+
+
+def parsed(kind: type[M], stored: str | None) -> M | None:
+    """Reads a row that is only a cache, and that its writer will replace. A damaged one counts as absent."""
+    try:
+        return kind.model_validate_json(stored) if stored else None
+    except ValidationError:
+        return None
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    """A session and its last finished answers, read in one step. Those may be behind its version."""
+
+    session: str
+    version: int
+    stored: str | None
+    latest: Mapping[str, str]
+    live: bool = True
+    """What the store says beside the checkpoint of whether the session exists."""
+
+    @property
+    def checkpoint(self) -> Checkpoint:
+        if isinstance(self._read, str):
+            raise SessionDamaged(self._read)
+        return self._read
+
+    @property
+    def damaged(self) -> bool:
+        return isinstance(self._read, str)
+
+    @property
+    def too_new(self) -> bool:
+        """Whether the checkpoint is of a later format, so that an upgrade would mend the session."""
+        return isinstance(self._read, str) and f"{NEWER}: upgrade headstart" in self._read
+
+    @property
+    def checkpoint_or_blank(self) -> Checkpoint:
+        """A damaged session stands here as one that exists and holds nothing."""
+        return Checkpoint(id=self.session, version=self.version, exists=True) if self.damaged else self.checkpoint
+
+    @property
+    def exists(self) -> bool:
+        return self.damaged or self.checkpoint.exists
+
+    @property
+    def error(self) -> ErrorDetail | None:
+        """Why the session cannot be loaded, or why its answers cannot be computed."""
+        if isinstance(self._read, str):
+            return SessionDamaged(self._read).reply().error
+        return parsed(ErrorDetail, self.latest.get(FAILURE_FIELD))
+
+    @property
+    def ready_version(self) -> int | None:
+        stored = self.latest.get(READY_VERSION_FIELD, "")
+        return int(stored) if stored.isdecimal() else None
+
+    @property
+    def usage(self) -> Usage | None:
+        return parsed(Usage, self.latest.get(USAGE_FIELD))
+
+    @property
+    def pre_position(self) -> PrePosition | None:
+        return parsed(PrePosition, self.latest.get(HEADER_FIELD))
+
+    def answer(self, field: str) -> Answer | None:
+        return parsed(Answer, self.latest.get(field))
+
+    @cached_property
+    def _read(self) -> Checkpoint | str:
+        """The checkpoint, or why there is none."""
+        if self.stored is None:
+            return Checkpoint(id=self.session)
+        what = f"the checkpoint of session {self.session!r}"
+        try:
+            state = restored(Checkpoint, self.stored, what)
+            if state.id != self.session or state.version < self.version:
+                raise UnreadableState(f"{what} is damaged: it is that of {state.id!r} at version {state.version}")
+        except UnreadableState as error:
+            if not self.live:
+                return Checkpoint(id=self.session, version=self.version)
+            return str(error) if NEWER in str(error) else f"{error}. Delete the session, or replace or rebuild it"
+        return state
