@@ -76,6 +76,12 @@ def cluster_url(_redis_cluster):
     return _redis_cluster
 
 
+@pytest.fixture
+def sentinel_url(tmp_path_factory):
+    with servers.redis_sentinel(tmp_path_factory.mktemp("sentinel")) as url:
+        yield url
+
+
 @pytest.fixture(scope="session")
 def kafka(tmp_path_factory):
     with servers.kafka_broker(tmp_path_factory.mktemp("kafka")) as address:

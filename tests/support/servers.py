@@ -51,6 +51,25 @@ def redis_cluster(folder):
 
 
 @contextmanager
+def redis_sentinel(folder):
+    """A primary, its replica and one Sentinel, whose service is `main`. Yields the URL."""
+    require("redis-server", "redis-server")
+    with ExitStack() as stack:
+        for name in ("primary", "replica"):
+            (folder / name).mkdir()
+        primary = stack.enter_context(local_redis(folder / "primary", "--repl-diskless-sync-delay", 0))
+        primary_port, port = primary.rpartition(":")[2], free_port()
+        replica = stack.enter_context(local_redis(folder / "replica", "--replicaof", "127.0.0.1", primary_port))
+        with redis.Redis.from_url(replica) as client:
+            while client.info("replication")["master_link_status"] != "up":
+                time.sleep(0.05)
+        (config := folder / "sentinel.conf").write_text(f"sentinel monitor main 127.0.0.1 {primary_port} 1\n")
+        place = "--bind", "127.0.0.1", "--port", port, "--dir", folder
+        stack.enter_context(listening(["redis-server", config, "--sentinel", *place], port))
+        yield f"redis+sentinel://127.0.0.1:{port}/main"
+
+
+@contextmanager
 def frozen_redis(url):
     """Keeps one of the tests' own Redis servers from replying until the block ends."""
     with redis.Redis.from_url(url) as client:
