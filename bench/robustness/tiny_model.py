@@ -1,0 +1,59 @@
+"""A random model so small that the time measured is the service's own."""
+
+from pathlib import Path
+
+import tokenizers
+import torch
+import transformers
+
+from headstart.schemas.profile import Profile
+
+CHAT_TEMPLATE = (
+    "{% if tools %}<|im_start|>system\n{{ tools | tojson }}<|im_end|>\n{% endif %}"
+    "{% for message in messages %}<|im_start|>{{ message.role }}\n{{ message.content }}<|im_end|>\n{% endfor %}"
+    "{% if add_generation_prompt %}<|im_start|>assistant\n{% endif %}"
+)
+# Enough for the longest window that a profile may have.
+CONTEXT = 2**17
+
+
+def save_tiny_model(folder: Path) -> Path:
+    """After "went" it says " up" or " down", so that the gate can fire."""
+    tokenizer = _tokenizer()
+    config = transformers.AutoConfig.for_model(
+        "llama",
+        vocab_size=len(tokenizer),
+        hidden_size=32,
+        intermediate_size=64,
+        num_hidden_layers=1,
+        num_attention_heads=2,
+        num_key_value_heads=1,
+        max_position_embeddings=CONTEXT,
+        bos_token_id=0,
+        eos_token_id=1,
+    )
+    torch.manual_seed(0)
+    network = transformers.AutoModelForCausalLM.from_config(config)
+    went, up, down = tokenizer.encode(" went up down")
+    with torch.no_grad():
+        network.get_input_embeddings().weight[went, 0] = 30
+        network.get_output_embeddings().weight[[up, down], 0] = 3
+    network.to(torch.bfloat16).save_pretrained(folder)
+    tokenizer.save_pretrained(folder)
+    return folder
+
+
+def _tokenizer() -> transformers.PreTrainedTokenizerFast:
+    backend = tokenizers.Tokenizer(tokenizers.models.BPE())
+    backend.pre_tokenizer = tokenizers.pre_tokenizers.ByteLevel(add_prefix_space=False)
+    backend.decoder = tokenizers.decoders.ByteLevel()
+    trainer = tokenizers.trainers.BpeTrainer(
+        special_tokens=["<|im_start|>", "<|im_end|>"],
+        initial_alphabet=tokenizers.pre_tokenizers.ByteLevel.alphabet(),
+        show_progress=False,
+    )
+    profile = Profile()
+    backend.train_from_iterator([f"{profile.system} {profile.trend_question} {profile.lead_in} up down"], trainer)
+    return transformers.PreTrainedTokenizerFast(
+        tokenizer_object=backend, eos_token="<|im_end|>", chat_template=CHAT_TEMPLATE
+    )
