@@ -4,54 +4,90 @@ import logging
 import statistics
 import tempfile
 import time
+import traceback
 from collections import Counter
 from pathlib import Path
 
 import click
 
 from tests.chaos import checker
+from tests.chaos.load import PAUSE_SECONDS
 from tests.chaos.node import BUGS
+from tests.chaos.redis_setups import SETUPS
 from tests.chaos.suite import Suite
 
+CHECKOUT = click.Path(exists=True, file_okay=False, path_type=Path)
 
-@click.command()
-@click.option("--faults", default=200, show_default=True)
-@click.option("--seed", default=0, show_default=True)
-@click.option("--only", default="", help="Only faults whose name holds this.")
+
+@click.command(context_settings={"show_default": True})
+@click.option("--faults", type=click.IntRange(1), default=300, help="In all, shared between the set-ups.")
+@click.option("--redis", "setups", type=click.Choice(list(SETUPS)), multiple=True, default=list(SETUPS))
+@click.option("--seed", default=0)
+@click.option("--only", default="", help="Only faults in whose name this regular expression is found.")
 @click.option("--plant", type=click.Choice(list(BUGS)), help="Put this bug into the workers, to see the checker fail.")
-def main(faults, seed, only, plant):
-    """Injects faults into real workers, Kafka and Redis, and checks what the clients saw."""
+@click.option("--checkout", type=CHECKOUT, help="Run this other checkout's servers.")
+def main(faults, setups, seed, only, plant, checkout):
+    """Injects faults into real workers, Kafka and Redis, and checks what the clients saw.
+
+    Each set-up of Redis has its own broker, workers and clients. They run side by side, and share one steady load.
+    """
+    if plant and checkout:
+        raise click.UsageError("no bug can be planted in another checkout's code")
     logging.getLogger("aiokafka").setLevel(logging.CRITICAL)
-    folder = Path(tempfile.mkdtemp(prefix="headstart-chaos-"))
-    click.echo(f"The logs and the history go to {folder}")
-    suite = Suite(folder, seed)
+    folder, setups, schedules = Path(tempfile.mkdtemp(prefix="headstart-chaos-")), list(dict.fromkeys(setups)), {}
+    click.echo(f"The logs and the histories go to {folder}")
+    for number, setup in enumerate(setups):
+        (folder / setup).mkdir()
+        suite = Suite(folder / setup, seed, setup, checkout, PAUSE_SECONDS * len(setups))
+        if schedule := suite.schedule(len(range(number, faults, len(setups))), only):
+            schedules[suite] = schedule
+    if not schedules:
+        raise click.UsageError("no such fault can happen in these set-ups")
+
+    async def run_all():
+        await asyncio.gather(*(_run(suite, schedule, plant) for suite, schedule in schedules.items()))
+
     try:
-        asyncio.run(_run(suite, suite.schedule(faults, only), plant))
+        asyncio.run(run_all())
     finally:
-        (folder / "history.jsonl").write_text("".join(f"{json.dumps(entry)}\n" for entry in suite.history))
-        found = _report(suite.history)
+        found = [violation for suite in schedules for violation in _report(suite)]
+        injected = sum(entry.get("note") == "fault" for suite in schedules for entry in suite.history)
+        click.echo(f"\nIn all: {injected} faults, {len(found)} violations")
     raise SystemExit(bool(found))
 
 
 async def _run(suite, schedule, plant):
-    async with suite.running():
-        if plant:
-            suite.cluster.plant(BUGS[plant])
-        for number, name in enumerate(schedule, 1):
-            started = time.monotonic()
-            await suite.inject(name)
-            click.echo(f"{number:4} {name}: {time.monotonic() - started:.1f} s")
-        await suite.nemesis.finish()
+    """A fault that cannot be carried through ends its own set-up's run, as a violation."""
+    try:
+        async with suite.running():
+            if plant:
+                suite.cluster.plant(BUGS[plant])
+            for number, name in enumerate(schedule, 1):
+                started = time.monotonic()
+                await suite.inject(name)
+                click.echo(f"{suite.cluster.setup:8} {number:4} {name}: {time.monotonic() - started:.1f} s")
+            await suite.stage.finish()
+    except Exception as error:
+        traceback.print_exc()
+        suite.stage.note("aborted", error=repr(error))
 
 
-def _report(history):
+def _report(suite):
+    history = suite.history
+    (suite.cluster.folder / "history.jsonl").write_text("".join(f"{json.dumps(entry)}\n" for entry in history))
     found, waits = checker.violations(history), [each["seconds"] for each in checker.recoveries(history)]
     statuses = Counter(call["status"] for call in history if "status" in call)
-    click.echo(f"{sum(entry.get('note') == 'fault' for entry in history)} faults. Calls by status: {dict(statuses)}")
+    faults = sum(entry.get("note") == "fault" for entry in history)
+    click.echo(f"\n{suite.cluster.setup}: {faults} faults. {statuses.total()} calls, by status: {dict(statuses)}")
     if waits:
         median, worst = statistics.median(waits), max(waits)
         click.echo(f"After {len(waits)} deaths, all sessions answered within {median:.1f} s, at worst {worst:.1f} s.")
-    click.echo("\n".join([*found[:20], f"{len(found)} violations {dict(Counter(v.split(':')[0] for v in found))}"]))
+    by_rule = Counter()
+    for violation in found:
+        by_rule[rule := violation.split(":")[0]] += 1
+        if by_rule[rule] <= 5:
+            click.echo(violation[:700])
+    click.echo(f"{len(found)} violations {dict(by_rule)}")
     return found
 
 

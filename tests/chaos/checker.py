@@ -5,7 +5,11 @@ A history holds calls, each with the times at which it was `invoked` and `done`,
 - `loss`: from `at` until `back`, Redis lost writes. `forgets` is what Kafka no longer holds, if all was lost;
 - `unread`: Kafka deleted these records before anyone had read them;
 - `stuck`: the sessions did not catch up after a fault;
-- `end`: how many bars and headlines a session was `sent`, and `held` at last.
+- `end`: how many bars and headlines a session was `sent`, and `held` at last;
+- `future`: records dated far ahead were sent, and a session that took the bar would show it as record `last`;
+- `calm`: from `at` `until` then, a fault was under way that must not touch the steady load.
+
+The notes that are judged each by itself are in `NOTE_RULES`.
 """
 
 import math
@@ -17,6 +21,9 @@ from itertools import accumulate
 RECOVERY_SECONDS = 15
 # Once Redis is back, it takes at most a lease for the weaker promise to end.
 DETECTION_SECONDS = 6
+# By how much sessions that are made at one moment may pass the limit.
+OVERSHOOT = 0.1
+OUTCOMES = "applied", "duplicate", "filtered", "late", "dead_lettered"
 READS = "auto", "exact", "look"
 STATUSES = 200, 404, 409, 429, 503, 504, "unreachable"
 
@@ -33,14 +40,18 @@ def _total(last):
 
 def violations(history):
     losses = [(note["at"], note["back"] + DETECTION_SECONDS) for note in _notes(history, "loss")]
-    found = [f"hang: the sessions did not catch up after {note['after']}" for note in _notes(history, "stuck")]
+    found = [each for note in history if note.get("note") in NOTE_RULES for each in NOTE_RULES[note["note"]](note)]
+    found += _disturbed(history)
+    future = min((note["last"] for note in _notes(history, "future")), default=math.inf)
     by_session = defaultdict(list)
     for call in history:
         if "status" not in call:
             continue
         if call["status"] not in STATUSES:
             found.append(f"{'hang' if call['status'] == 'hung' else 'error'}: {call}")
-        if call["status"] == 200:
+        if call.get("last", 0) >= future:
+            found.append(f"corrupt: a record from the future shows in {call}")
+        elif call["status"] == 200:
             # The generation counts the losses before a call. One that overlaps a loss belongs to none.
             blurred = any(start < call["done"] and call["invoked"] < end for start, end in losses)
             generation = None if blurred else sum(end <= call["invoked"] for _, end in losses)
@@ -63,6 +74,63 @@ def recoveries(history):
             if call["status"] == 200 and call["invoked"] > death["at"]:
                 first[call["session"]] = min(first[call["session"]], call["done"] - death["at"])
         yield death | {"seconds": max(first.values(), default=math.inf)}
+
+
+def _counts(note):
+    """Every record read has one outcome, and a subscription has read each of its records once."""
+    counted = note["counted"]
+    if counted["read"] != sum(counted[outcome] for outcome in OUTCOMES):
+        yield f"miscounted: the outcomes do not add up in {note}"
+    if wrong := [name for name, due in note["due"].items() if counted[name] != due]:
+        yield f"miscounted: {', '.join(wrong)} in {note}"
+
+
+def _held(note):
+    if note["held"] != note["sent"]:
+        yield f"{'lost' if note['held'] < note['sent'] else 'doubled'}: {note}"
+
+
+def _letters(note):
+    if set(note["copied"]) != set(note["bad"]):
+        yield f"letters: the dead letters are not the bad messages in {note}"
+
+
+def _reply(note):
+    """A request that the suite knows the right reply to. A refusal `names` its cause."""
+    if note["got"] != note["due"] or note["names"] not in note["text"]:
+        yield f"reply: {note}"
+
+
+def _limit(note):
+    if note["sessions"] > note["limit"] * (1 + OVERSHOOT):
+        yield f"unbounded: {note}"
+
+
+def _served(note):
+    if note["served"] < note["asked"]:
+        yield f"starved: {note}"
+
+
+NOTE_RULES = {
+    "stuck": lambda note: [f"hang: the sessions did not catch up after {note['after']}"],
+    "aborted": lambda note: [f"aborted: the run ended in {note['error']}"],
+    "counts": _counts,
+    "held": _held,
+    "letters": _letters,
+    "reply": _reply,
+    "limit": _limit,
+    "served": _served,
+}
+
+
+def _disturbed(history):
+    failed = [call for call in history if call.get("status", 200) != 200]
+    for calm in _notes(history, "calm"):
+        if calm["before"] != calm["after"]:
+            yield f"disturbed: a lease changed hands in {calm}"
+        for call in failed:
+            if calm["at"] < call["invoked"] and call["done"] < calm["until"]:
+                yield f"disturbed: {calm['during']} made this fail: {call}"
 
 
 def _notes(history, kind):

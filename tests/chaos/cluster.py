@@ -4,42 +4,49 @@ import asyncio
 import multiprocessing
 import os
 import signal
-import subprocess
 from contextlib import ExitStack, suppress
 
 import httpx2
-import redis
 
-from headstart.infra.broker import Broker
-from headstart.infra.settings import ModelSettings, ServerSettings
-from headstart.infra.store.redis.connection import LOSSLESS
+from headstart.bench.robustness.scratch_server import CONFIG
 from headstart.local.processes import free_port
 from tests.chaos import node
+from tests.chaos.redis_setups import SETUPS
 from tests.support.api import eventually
 from tests.support.models import pool_mb, save_tiny_model
 from tests.support.servers import kafka_broker
 
 WORKERS, GATEWAYS = ("w1", "w2", "w3"), ("g1", "g2")
+MAX_SESSIONS = 100
+FOLDERS = "bench", "engine", "infra", "ingest", "query_gateway", "schemas", "sessions"
 FORKS = multiprocessing.get_context("forkserver")
 FORKS.set_forkserver_preload(["tests.chaos.node"])
+
+
+def key_of(session, part):
+    return f"headstart:v1:{{{session}}}:{part}"
 
 
 class Node:
     def __init__(self, name, cluster):
         self.name, self._cluster, port = name, cluster, free_port()
         self.url, self.log, self.process = f"http://127.0.0.1:{port}", cluster.folder / f"{name}.log", None
-        works = name in WORKERS
-        self._settings = ServerSettings(
-            port=port,
-            data_dir=cluster.folder,
-            redis=f"redis://{name}:any-password@127.0.0.1:{cluster.redis.port}",
-            kafka=Broker(cluster.kafka) if works else None,
-            model=ModelSettings(cluster.model, pool_mb=pool_mb(8000)) if works else None,
-        )
+        # One worker is a gateway too, so that clients can crowd a process that holds leases.
+        role = "serve" if name == WORKERS[0] else "worker" if name in WORKERS else "gateway"
+        options = {"port": port, "redis": cluster.redis.url(name), "config": cluster.config}
+        if name in WORKERS:
+            options |= {"kafka": cluster.kafka, "model": cluster.model, "pool-mb": pool_mb(8000)}
+            options |= {"data-dir": cluster.folder, "max-sessions": MAX_SESSIONS}
+        self._command = [role, *(f"--{option}={value}" for option, value in options.items())]
 
     async def start(self):
         self._pipe, theirs = FORKS.Pipe()
-        self.process = FORKS.Process(target=node.run, args=(self._settings, self.name in GATEWAYS, theirs, self.log))
+        if self._cluster.other_code:
+            self.process = FORKS.Process(
+                target=node.run_other, args=(self._command, self._cluster.other_code, self.log)
+            )
+        else:
+            self.process = FORKS.Process(target=node.run, args=(self._command, theirs, self.log))
         await asyncio.to_thread(self.process.start)
         if self._cluster.bug:
             self.tell(self._cluster.bug)
@@ -74,46 +81,14 @@ class Node:
             self.process.join()
 
 
-class RedisServer:
-    def __init__(self, folder):
-        self.folder, self.port, self.process = folder, free_port(), None
-        folder.mkdir()
-
-    def call(self, *command):
-        with redis.Redis(port=self.port, host="127.0.0.1", decode_responses=True, retry=None) as client:
-            return client.execute_command(*command)
-
-    async def start(self):
-        def ready():
-            with suppress(redis.RedisError):
-                return self.call("PING")
-
-        self._spawn()
-        await eventually(ready)
-
-    def _spawn(self):
-        settings = [part for name, value in LOSSLESS.items() for part in (f"--{name}", value)]
-        # Each process has a user of its own, so that one alone can be cut off.
-        for name in (*WORKERS, *GATEWAYS):
-            settings += ["--user", name, "on", "nopass", "~*", "&*", "+@all"]
-        place = ["--bind", "127.0.0.1", "--port", str(self.port), "--dir", self.folder, "--logfile", "redis.log"]
-        # Python ignores SIGXFSZ. Passed on, that makes a write past the file size limit fail as on a full disk.
-        self.process = subprocess.Popen(
-            ["redis-server", *place, "--save", "", "--repl-diskless-sync-delay", "0", *settings], restore_signals=False
-        )
-
-    def close(self):
-        if self.process:
-            self.process.kill()
-            self.process.wait()
-
-
 class Cluster:
-    def __init__(self, folder):
-        self.folder, self.bug, self._broker, self._stack = folder, None, ExitStack(), ExitStack()
-        self._kafka_port, self._redis_count = free_port(), 0
+    def __init__(self, folder, redis="single", checkout=None):
+        self.folder, self.bug, self._broker, self._kafka_port = folder, None, ExitStack(), free_port()
         self.kafka, self.model = f"127.0.0.1:{self._kafka_port}", save_tiny_model(folder / "model")
-        self.redis = self.new_redis()
+        self.setup, self.redis = redis, SETUPS[redis](folder, (*WORKERS, *GATEWAYS))
+        self.other_code = checkout and _as_installed(checkout, folder / "code")
+        self.config = folder / "headstart.toml"
+        self.config.write_text(CONFIG)
         self.workers, self.gateways = ([Node(name, self) for name in names] for names in (WORKERS, GATEWAYS))
 
     async def start(self):
@@ -130,14 +105,8 @@ class Cluster:
     def kill_kafka(self):
         self._broker.close()
 
-    def new_redis(self):
-        self._redis_count += 1
-        server = RedisServer(self.folder / f"redis{self._redis_count}")
-        self._stack.callback(server.close)
-        return server
-
     def owner_of(self, session):
-        address = self.redis.call("HGET", f"headstart:v1:{{{session}}}:lease", "owner")
+        address = self.redis.call("HGET", key_of(session, "lease"), "owner")
         return next((worker for worker in self.workers if worker.url == address), None)
 
     def plant(self, bug):
@@ -146,5 +115,13 @@ class Cluster:
             worker.tell(bug)
 
     def close(self):
-        for each in (*self.workers, *self.gateways, self._broker, self._stack):
+        for each in (*self.workers, *self.gateways, self._broker, self.redis):
             each.close()
+
+
+def _as_installed(checkout, folder):
+    """Links a checkout's folders into one package, and gives the entry for PYTHONPATH."""
+    (package := folder / "headstart").mkdir(parents=True)
+    for part in (*(checkout / "headstart").iterdir(), *(checkout / name for name in FOLDERS)):
+        (package / part.name).symlink_to(part.resolve())
+    return folder

@@ -10,15 +10,16 @@ import json
 import random
 import time
 from collections import Counter
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from datetime import datetime
 
 import httpx2
 from aiokafka import AIOKafkaProducer
 
+from headstart.bench.robustness.scratch_server import KEY
 from headstart.infra.background import stop
 from tests.chaos.checker import size_of
-from tests.support.api import FIRES, NO_REUSE, path
+from tests.support.api import FIRES, NO_REUSE, eventually, path
 from tests.support.data import START, record
 
 PARTITIONS = {"bars": 4, "news": 3}
@@ -30,25 +31,28 @@ TIMEOUT_MS, HANG_SECONDS, PAUSE_SECONDS = 20_000, 30, 0.25
 
 
 def records_of(number):
-    return [record(number, 100 + number * 37 % 11), {"time": 60 * YEAR, "price": 1, "size": size_of(number)}]
+    return [record(number, 100 + number * 37 % 11), {"time": 54 * YEAR, "price": 1, "size": size_of(number)}]
 
 
-def _number(as_of):
+def number_at(as_of):
     return round((datetime.fromisoformat(as_of).timestamp() - START) / 60) if as_of else 0
 
 
 class Load:
-    def __init__(self, cluster, history, seed):
+    def __init__(self, cluster, history, seed, pause=PAUSE_SECONDS):
         self._cluster, self._history, self._draws = cluster, history, random.Random(seed)
-        self._http = httpx2.AsyncClient(trust_env=False, timeout=HANG_SECONDS)
+        self._http = httpx2.AsyncClient(
+            trust_env=False, timeout=HANG_SECONDS, headers={"Authorization": f"Bearer {KEY}"}
+        )
+        self._pause_seconds = pause
+        self.due, self.in_topic = Counter(), {topic: Counter() for topic in PARTITIONS}
+        """What the subscription should have counted, and would count if it read each topic again."""
         self.sent, self.headlines = Counter(), Counter()
         self._producing, self._producer, self._tasks = asyncio.Lock(), None, []
 
     async def start(self):
         subscription = {"topics": list(PARTITIONS), "profile": PROFILE, "dead_letters": False}
-        (
-            await self._http.put(f"{self._cluster.gateways[0].url}/v1/subscriptions/s", json=subscription)
-        ).raise_for_status()
+        (await self.request("PUT", "/v1/subscriptions/s", subscription)).raise_for_status()
         await self.connect_producer()
         clients = [self._produce(), *map(self._push, HTTP_FED)]
         for session in SESSIONS:
@@ -82,23 +86,44 @@ class Load:
         sending = []
         for index, session in enumerate(KAFKA_FED):
             number = self.sent[session] + 1
-            sending.append(await self._send("bars", index, session, records_of(number)))
+            sending.append(await self.feed("bars", index, session, records_of(number), read=2))
             if number % 5 == 0:
                 self.headlines[session] += 1
-                headline = {"time": 61 * YEAR + number, "text": "news"}
-                sending.append(await self._send("news", (index + 1) % PARTITIONS["news"], session, headline))
+                headline = {"time": 55 * YEAR + number, "text": "news"}
+                sending.append(await self.feed("news", (index + 1) % PARTITIONS["news"], session, headline, read=1))
         await asyncio.gather(*sending)
         self.sent.update(KAFKA_FED)
 
     async def look(self, session):
         def seen(info):
             volume = info["open_bar"]["volume"] if info["open_bar"] else 0
-            return {"last": _number(info["as_of"]), "volume": volume, "records": info["records"]}
+            return {"last": number_at(info["as_of"]), "volume": volume, "records": info["records"]}
 
         return await self._call("look", session, "GET", path(session), None, seen)
 
-    async def _send(self, topic, partition, session, value):
-        return await self._producer.send(topic, json.dumps(value).encode(), session.encode(), partition)
+    async def request(self, method, route, body=None):
+        """Makes a call that is not part of the history, again and again while the service is unavailable."""
+
+        async def attempt():
+            with suppress(httpx2.TransportError):
+                response = await self._http.request(method, self._cluster.gateways[0].url + route, json=body)
+                if response.status_code != 503:
+                    return response
+            await asyncio.sleep(0.2)
+            return None
+
+        return await eventually(attempt, 2 * HANG_SECONDS)
+
+    async def feed(self, topic, partition, session, value, **counts):
+        """Sends to one of the main subscription's topics."""
+        self.due.update(counts)
+        self.in_topic[topic].update(counts)
+        return await self.send(topic, partition, session, value)
+
+    async def send(self, topic, partition, key, value):
+        """Gives a future of the acknowledgement. Bytes and None are sent as they are."""
+        encoded = value if isinstance(value, bytes | None) else json.dumps(value).encode()
+        return await self._producer.send(topic, encoded, key.encode(), partition)
 
     async def _produce(self):
         while True:
@@ -120,7 +145,7 @@ class Load:
 
     async def _ask(self, session, mode):
         def seen(answer):
-            return {"last": _number(answer["as_of"]), "path": answer["path"]}
+            return {"last": number_at(answer["as_of"]), "path": answer["path"]}
 
         while True:
             await self._call(
@@ -134,7 +159,7 @@ class Load:
             await self._pause(3)
 
     async def _pause(self, length=1):
-        await asyncio.sleep(self._draws.uniform(0, 2 * length * PAUSE_SECONDS))
+        await asyncio.sleep(self._draws.uniform(0, 2 * length * self._pause_seconds))
 
     async def _call(self, kind, session, method, route, body, seen, key=None):
         call = {"kind": kind, "session": session, "invoked": time.monotonic()}

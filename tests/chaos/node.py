@@ -1,8 +1,9 @@
 """A real worker or gateway, with a pipe through which faults are put into it. The product has no such hooks."""
 
 import asyncio
-import logging
 import os
+import signal
+import sys
 import threading
 import time
 
@@ -10,12 +11,13 @@ import torch
 import transformers.models.llama.modeling_llama  # so that the fork server has it, and a start is quick
 from aiokafka import AIOKafkaConsumer
 
-import headstart.host  # noqa: F401
-from headstart import server
+import headstart.host
+import headstart.server  # noqa: F401
+from headstart.cli.main import main
 from headstart.engine.runner import Runner
 from headstart.infra.store.redis.store import RedisStore
 from headstart.infra.subscriptions import Subscriptions
-from headstart.sessions.state import mutations
+from headstart.sessions.state import feed
 
 # A commit's steps, in order. A session's id says whether it is fed by Kafka or over HTTP.
 STEPS = {
@@ -27,12 +29,24 @@ STEPS = {
 }
 
 
-def run(settings, gateway, pipe, log):
+def _prepare(log):
     with log.open("ab") as output:
         os.dup2(output.fileno(), 2)
+    for name in [name for name in os.environ if name.startswith("HEADSTART_")]:
+        del os.environ[name]
+
+
+def run_other(command, code, log):
+    """Becomes another checkout's server, into which no fault can be put."""
+    _prepare(log)
+    os.chdir(code)
+    os.execve(sys.executable, [sys.executable, "-m", "headstart", *command], os.environ | {"OMP_NUM_THREADS": "1"})
+
+
+def run(command, pipe, log):
+    _prepare(log)
     torch.set_num_threads(1)
     transformers.logging.disable_progress_bar()
-    logging.getLogger("aiokafka").setLevel(logging.CRITICAL)
 
     def obey():
         try:
@@ -43,12 +57,24 @@ def run(settings, gateway, pipe, log):
             os._exit(1)  # the suite has gone
 
     threading.Thread(target=obey, daemon=True).start()
-    server.run(settings, gateway=gateway)
+    main(command)
 
 
 def signal_at(pipe, step, when, number):
     """Signals itself once, just before or just after a step."""
-    owner, name, applies = STEPS[step]
+    _hook(pipe, *STEPS[step], when, number)
+
+
+def die_before_counting(pipe, subscription):
+    """Dies once a poll of this subscription is committed, before its resume offsets and counts are."""
+
+    def applies(stored, *_):
+        return stored.subscription.name == subscription
+
+    _hook(pipe, Subscriptions, "set_resume_offsets", applies, "before", signal.SIGKILL)
+
+
+def _hook(pipe, owner, name, applies, when, number):
     original = getattr(owner, name)
 
     def strike():
@@ -107,8 +133,8 @@ def plant_late_invalidation(_pipe):
 
 def plant_forgotten_offsets(_pipe):
     """A session takes a message again when it is delivered again."""
-    original = mutations._take_feed
-    mutations._take_feed = lambda state, *rest: original(state.model_copy(update={"offsets": {}}), *rest)
+    original, forgotten = feed.take_feed, {"offsets": {}, "progress": {}}
+    feed.take_feed = lambda state, *rest: original(state.model_copy(update=forgotten), *rest)
 
 
 BUGS = {"late-invalidation": plant_late_invalidation, "forgotten-offsets": plant_forgotten_offsets}

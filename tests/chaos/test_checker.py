@@ -1,4 +1,4 @@
-"""The checker on histories that are written by hand, each with one thing wrong."""
+"""The checker on small made-up histories, each with one thing wrong."""
 
 import pytest
 
@@ -20,6 +20,14 @@ def call(kind, at, version, last, session="H0", status=200, off=0):
 
 LOSS = {"note": "loss", "at": 3, "back": 4, "forgets": {}}
 PUSH = call("push", 0, 5, 4)
+COUNTED = {"read": 15, "applied": 5, "duplicate": 4, "filtered": 3, "late": 2, "dead_lettered": 1}
+CALM = {"note": "calm", "at": 1, "until": 9, "during": "a burst", "before": {"K0": "1"}, "after": {"K0": "1"}}
+REFUSAL = {"note": "reply", "got": 422, "due": 422, "text": "records.0.time: too far ahead", "names": "records.0.time"}
+FUTURE = {"note": "future", "last": 900}
+
+
+def counts(due, **counted):
+    return {"note": "counts", "due": due, "counted": COUNTED | counted}
 
 
 @pytest.mark.parametrize(
@@ -43,6 +51,32 @@ PUSH = call("push", 0, 5, 4)
         ([LOSS, call("look", 11, 99, 3, "K0", off=-size_of(2))], {"lost"}),
         ([LOSS, call("look", 11, 99, 3, off=size_of(2))], {"doubled"}),
         ([LOSS, call("look", 11, 99, 3), call("look", 13, 100, 5, off=-size_of(4))], {"lost"}),
+        # Records that vanish from the counts, or are in them twice.
+        ([counts(COUNTED)], set()),
+        ([counts({"read": 15}, late=1)], {"miscounted"}),
+        ([counts({"read": 15}, read=16, duplicate=5)], {"miscounted"}),
+        ([counts({"read": 15}, read=14, applied=4)], {"miscounted"}),
+        ([counts(COUNTED, applied=4, late=3)], {"miscounted"}),
+        ([{"note": "held", "sent": 11, "held": 11}], set()),
+        ([{"note": "held", "sent": 11, "held": 1}], {"lost"}),
+        ([{"note": "held", "sent": 11, "held": 12}], {"doubled"}),
+        ([{"note": "letters", "bad": [3, 5], "copied": [3, 5]}], set()),
+        ([{"note": "letters", "bad": [3, 5], "copied": [3]}], {"letters"}),
+        ([{"note": "letters", "bad": [3, 5], "copied": [3, 4, 5]}], {"letters"}),
+        # A record from the future must be refused by name, and never show.
+        ([FUTURE, REFUSAL, call("auto", 2, 5, 4)], set()),
+        ([FUTURE, call("auto", 2, 5, 900)], {"corrupt"}),
+        ([REFUSAL | {"got": 200}], {"reply"}),
+        ([REFUSAL | {"text": "invalid"}], {"reply"}),
+        # A burst harms nobody else.
+        ([CALM, call("auto", 2, 5, 4), call("auto", 0.5, 5, 4, status=503), call("auto", 9, 5, 4, status=503)], set()),
+        ([CALM, call("auto", 2, 5, 4, status=429)], {"disturbed"}),
+        ([CALM | {"after": {"K0": "2"}}], {"disturbed"}),
+        ([{"note": "limit", "limit": 100, "sessions": 110}], set()),
+        ([{"note": "limit", "limit": 100, "sessions": 111}], {"unbounded"}),
+        ([{"note": "served", "asked": 40, "served": 40}], set()),
+        ([{"note": "served", "asked": 40, "served": 39}], {"starved"}),
+        ([{"note": "aborted", "error": "TimeoutError()"}], {"aborted"}),
     ],
 )
 def test_what_is_wrong_is_named(history, expected):
