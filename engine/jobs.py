@@ -48,6 +48,8 @@ class Job:
     adapters: dict[str | None, Adapter] = field(default_factory=dict)
     """Set by the engine: those of its branches, which stay loaded while it holds them."""
     cancelled: bool = False
+    tenant: str = ""
+    """Tenants get equal shares of the engine's time, however many jobs each has."""
     readings: list[Future[Reading]] = field(init=False)
 
     def __post_init__(self) -> None:

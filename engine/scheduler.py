@@ -4,6 +4,7 @@ There are no prefill or decode phases: every job lacks some tokens, and a pass h
 """
 
 import time
+from collections import Counter
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 
@@ -11,6 +12,7 @@ from headstart.engine.batch import Span, Wanted, plain_span
 from headstart.engine.cache.prefix_tree import Node, PrefixTree
 from headstart.engine.jobs import Job, Priority, Skipped
 from headstart.engine.reader import AnyReader, HeadReader, Reader
+from headstart.engine.shares import Shares
 
 # After this many passes for queries alone, one also carries background work, so that nothing starves.
 QUERY_PASSES_IN_A_ROW = 4
@@ -58,6 +60,7 @@ class _Pinned:
     ahead: bool
     spare: bool
     used_at: float
+    tenant: str
 
 
 class Scheduler:
@@ -68,6 +71,7 @@ class Scheduler:
         self._running: dict[Job, _Running] = {}
         self._pinned: dict[Hashable, _Pinned] = {}  # least recently used first
         self._query_passes = 0
+        self._shares = Shares(total_cells)
 
     def add(self, job: Job) -> None:
         self.jobs.append(job)
@@ -88,7 +92,10 @@ class Scheduler:
         self.retire()
         sharing = self._query_passes >= QUERY_PASSES_IN_A_ROW
         reserved = budgets.total // 2 if sharing and any(job.priority == Priority.REFRESH for job in self.jobs) else 0
-        chosen = self._choose(Priority.QUERY, budgets.total - reserved)
+        # A reply takes a pass for each token, so passes that another tenant's flood fills are kept short.
+        contended = len({job.tenant for job in self.jobs if job.priority == Priority.QUERY}) > 1
+        for_queries = min(budgets.total - reserved, budgets.refresh if contended else budgets.total)
+        chosen = self._choose(Priority.QUERY, for_queries)
         self._query_passes += 1
         if not chosen or sharing:
             self._query_passes = 0
@@ -106,19 +113,35 @@ class Scheduler:
                 self._remove(job)
 
     def _choose(self, priority: Priority, budget: int) -> dict[Job, int]:
-        """Shares the budget out, first come first served. A job takes cells only when its turn has come."""
-        chosen, admitting = {}, True
-        for job in [job for job in self.jobs if job.priority == priority]:
-            if not budget:
-                break
-            if job not in self._running and not (admitting and self._admit(job)):
-                admitting = priority != Priority.QUERY  # or small queries could starve a large one
-                continue
-            if allowance := min(budget, self._lacking(job)):
-                chosen[job] = allowance
-                budget -= allowance
-                self._charge(job, allowance)
+        """Shares the budget out equally among tenants. What one leaves goes to those that want more."""
+        chosen: dict[Job, int] = {}
+        queues = self._shares.queues(self.jobs, priority)
+        while queues and budget:
+            share, wanting = max(1, budget // len(queues)), []
+            for queue in queues:
+                given = self._serve(queue, min(share, budget), chosen)
+                budget -= given
+                if given == share:
+                    wanting.append(queue)
+            queues = wanting
         return chosen
+
+    def _serve(self, queue: list[Job], budget: int, chosen: dict[Job, int]) -> int:
+        """Adds one tenant's jobs to `chosen`, first come first served. A job takes cells only in its turn."""
+        left, admitting = budget, True
+        for job in queue:
+            if not left:
+                break
+            if job.cancelled:
+                continue
+            if job not in self._running and not (admitting and self._admit(job)):
+                admitting = job.priority != Priority.QUERY  # or small queries could starve a large one
+                continue
+            if allowance := min(left, self._lacking(job) - chosen.get(job, 0)):
+                chosen[job] = chosen.get(job, 0) + allowance
+                left -= allowance
+                self._charge(job, allowance)
+        return budget - left
 
     def _charge(self, job: Job, tokens: int) -> None:
         running = self._running[job]
@@ -145,12 +168,15 @@ class Scheduler:
         return pieces
 
     def _admit(self, job: Job) -> bool:
+        if self._shares.must_wait(job):
+            return False
         matched = self.tree.match(job.trunk, job.namespace)
         # Letting go of the outdated end of the session's last trunk first lets the new tokens take its place.
         self._pin(job, matched)
         needed = len(job.trunk) - matched.end + job.branch_cells
         if not self._make_room(job, needed):
             self.tree.release(matched)
+            self._shares.refused(job)
             # The cells that other jobs hold will come back. Failing that, it is Algorithm 1's skip.
             if not any(other.priority <= job.priority for other in self._running):
                 self._skip(job)
@@ -163,6 +189,7 @@ class Scheduler:
             readers.append((HeadReader if branch.adapter else Reader)(job, index, self.tree, trunk, beside))
             beside = readers[-1].nodes[-1]
         self._running[job] = _Running(trunk, readers)
+        self._shares.admitted(job, len(job.trunk) + job.branch_cells)
         return True
 
     def _make_room(self, job: Job, needed: int) -> bool:
@@ -171,9 +198,9 @@ class Scheduler:
         def short() -> bool:
             return needed > self.tree.budget.free
 
-        def skip(priority: Priority) -> None:
+        def skip(priority: Priority, tenant: str | None = None) -> None:
             for other in [other for other in self._running if other.priority == priority]:
-                if short():
+                if short() and tenant in (None, other.tenant):
                     self._skip(other)
 
         def evict(may: Callable[[_Pinned], bool]) -> None:
@@ -191,9 +218,18 @@ class Scheduler:
             evict(lambda pinned: pinned.ahead or pinned.spare)
             evict(idle)
         if short() and job.priority == Priority.QUERY:
-            skip(Priority.REFRESH)
-            evict(lambda _: True)
+            # Past its share, a tenant waits for the cells of its own queries, and leaves other tenants theirs.
+            for tenant in [job.tenant] if self._shares.exceeds_share(job, needed) else self._tenants_by_cells():
+                skip(Priority.REFRESH, tenant)
+                evict(lambda pinned, tenant=tenant: pinned.tenant == tenant)  # type: ignore[misc]
         return not short()
+
+    def _tenants_by_cells(self) -> list[str]:
+        """Lists the tenants that have live state, from the one that pins the most."""
+        cells = Counter({job.tenant: 0 for job in self._running})
+        for pinned in self._pinned.values():
+            cells[pinned.tenant] += pinned.node.end
+        return [tenant for tenant, _ in cells.most_common()]
 
     def _pin(self, job: Job, node: Node) -> None:
         if job.pin is None:
@@ -203,7 +239,7 @@ class Scheduler:
             self.tree.hold(node)
             self.forget(job.pin.key)
             ahead = job.priority == Priority.IDLE
-            self._pinned[job.pin.key] = _Pinned(node, job.pin.version, ahead, job.pin.spare, self._clock())
+            self._pinned[job.pin.key] = _Pinned(node, job.pin.version, ahead, job.pin.spare, self._clock(), job.tenant)
 
     def _skip(self, job: Job) -> None:
         job.fail(Skipped())
@@ -211,6 +247,7 @@ class Scheduler:
 
     def _remove(self, job: Job) -> None:
         self.jobs.remove(job)
+        self._shares.removed(job)
         if running := self._running.pop(job, None):
             if job.pin and job.pin.with_text and (node := running.readers[0].nodes[0]).computed:
                 self._pin(job, shared := self.tree.share(node, job.namespace))
