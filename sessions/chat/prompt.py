@@ -22,6 +22,10 @@ Turn = dict[str, Any]
 # Stands where text that we do not know yet will go. No client can know it.
 MARK = f"m{uuid.uuid4().hex}"
 LONGEST_TOKEN = 32
+# Tokenizing takes hundreds of bytes for each character, so a text that may well be too long is first counted in parts.
+USUAL_TOKEN, PART_CHARACTERS = 4, 16_384
+# No cut between two parts adds more tokens than this.
+TOKENS_A_CUT = 64
 # SmolLM2 writes <tool_response> in place of <tool_call> if this names both.
 TOOLS_PROMPT = """You can call these tools:
 <tools>{tools}</tools>
@@ -62,6 +66,8 @@ class Prompter:
             text, opening = self._begin_call(request, text, within)
         if len(text) > LONGEST_TOKEN * self._max_context:
             raise _too_long(f"{len(text)} characters", self._max_context)
+        if len(text) > max(PART_CHARACTERS, USUAL_TOKEN * self._max_context):
+            self._refuse_early(text)
         tokens = (trunk or ()) + self._template.encode_rendered(text)
         if not 0 < len(tokens) <= self._max_context:
             raise _too_long(f"{len(tokens)} tokens", self._max_context)
@@ -76,6 +82,13 @@ class Prompter:
         following = Message(role="tool" if calls else "user", content=MARK, tool_call_id=calls[0].id if calls else None)
         rendered = self._render([*request.messages, reply, following], request.offered, within=False)
         return self._template.encode_rendered(rendered.partition(MARK)[0])
+
+    def _refuse_early(self, text: str) -> None:
+        at_least = 0
+        for start in range(0, len(text), PART_CHARACTERS):
+            at_least += len(self._template.encode_rendered(text[start : start + PART_CHARACTERS])) - TOKENS_A_CUT
+            if at_least > self._max_context:
+                raise _too_long(f"at least {at_least} tokens", self._max_context)
 
     def _begin_call(self, request: ChatRequest, plain: str, within: bool) -> tuple[str, str]:
         named = request.tool_choice.function.name if isinstance(request.tool_choice, NamedTool) else None

@@ -1,7 +1,10 @@
 """Chats, on the same engine as the streams. Between two turns it pre-positions: the paper's section 3.5."""
 
 import asyncio
+from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
+from typing import TypeVar
 
 from headstart.engine.jobs import Job, Priority, Skipped
 from headstart.engine.model.chat_template import ChatTemplate
@@ -11,7 +14,7 @@ from headstart.schemas.errors import HeadstartError
 from headstart.schemas.mutations import OnDelta
 from headstart.sessions.chat.prompt import ChatPrompt, Prompter
 from headstart.sessions.chat.sampling import FirstLogits
-from headstart.sessions.prompt.branches import Branch
+from headstart.sessions.prompt.branches import Branch, Tokens
 from headstart.worker.chat.completion import Completion
 from headstart.worker.chat.conversations import Conversation, Conversations
 from headstart.worker.services import Services, on_this_loop
@@ -19,6 +22,10 @@ from headstart.worker.session import View
 
 # Long enough for a reply to go out first.
 AFTER_REPLY_SECONDS = 0.001
+# A request with more JSON than this is rendered and tokenized on a thread.
+LARGE_REQUEST = 2**16
+
+T = TypeVar("T")
 
 
 class Chats:
@@ -26,15 +33,18 @@ class Chats:
         self._services, model = services, services.engine.model
         self._prompter = Prompter(ChatTemplate(model.tokenizer), model.max_context)
         self.conversations = Conversations(services.engine, services.settings.conversation_seconds)
-        self._replied: list[tuple[Conversation, ChatRequest, ChatResult]] = []
+        self._replied: list[tuple[Conversation, ChatRequest, Callable[[], Tokens]]] = []
+        self._thread = asyncio.Lock()
 
     async def reply(self, call: ChatCall, view: View | None, on_delta: OnDelta | None) -> ChatResult:
         """`view` is the stream session that the chat is about, if any."""
         request = call.request
-        # So that a client's speed cannot change which conversation its request continues.
-        self._follow_replies()
         with self._services.place_in_queue():
-            prompt = self._prompter.prompt(request, view.trunk if view else None)
+            large = len(request.model_dump_json()) > LARGE_REQUEST
+            render = partial(self._prompter.prompt, request, view.trunk if view else None)
+            prompt = await self._on_thread(render) if large else render()
+            # So that a client's speed cannot change which conversation its request continues.
+            self._follow_replies()
             lasting = not view and request.headstart.reuse != "none"
             conversation = (
                 self.conversations.find(call.conversation_id, prompt.tokens) if lasting else Conversation(None, ())
@@ -55,20 +65,29 @@ class Chats:
         metrics.CHAT_TOKENS.labels("cached").inc(completion.cached or 0)
         metrics.CHAT_TOKENS.labels("prompt").inc(len(prompt.tokens))
         if lasting and request.limit != 0:
-            self._replied.append((conversation, request, result))
-            asyncio.get_running_loop().call_later(AFTER_REPLY_SECONDS, self._follow_replies)
+            envelope: Callable[[], Tokens] = partial(self._prompter.envelope, request, result.text, result.tool_calls)
+            with suppress(HeadstartError):
+                if large:
+                    envelope = partial(tuple, await self._on_thread(envelope))
+                self._replied.append((conversation, request, envelope))
+                asyncio.get_running_loop().call_later(AFTER_REPLY_SECONDS, self._follow_replies)
         return result
+
+    async def _on_thread(self, work: Callable[[], T]) -> T:
+        """A tenant gets one thread at a time, which bounds its memory too."""
+        async with self._thread:
+            return await asyncio.to_thread(work)
 
     def _follow_replies(self) -> None:
         while self._replied:
             self._pre_position(*self._replied.pop(0))
 
-    def _pre_position(self, conversation: Conversation, request: ChatRequest, result: ChatResult) -> None:
+    def _pre_position(self, conversation: Conversation, request: ChatRequest, render: Callable[[], Tokens]) -> None:
         """While the tool runs, computes the tokens that close this turn and open the next."""
         if conversation.turns_under_way or conversation.ahead or conversation not in self.conversations:
             return
         with suppress(HeadstartError):
-            envelope = self._prompter.envelope(request, result.text, result.tool_calls)
+            envelope = render()
             stops = self._services.engine.model.stop_tokens
             turn_ends = (length for length in range(len(envelope), 0, -1) if envelope[length - 1] in stops)
             conversation.history = envelope[: next(turn_ends, len(envelope))]
