@@ -28,3 +28,6 @@ AUDITS = Counter(
 )
 UNJUDGED = Counter("headstart_unjudged_headlines", "Headlines that were dropped from a full queue before being judged.")
 SHUT_GATES = Gauge("headstart_gates_shut_by_audit", "Calibrations in use here whose gate an audit has shut.")
+RECORDS_READ = Counter("headstart_records_read", "Records read, once for each session that they are for.")
+UNACCOUNTED = Counter("headstart_records_unaccounted", "Records of a poll that had no outcome, or two.")
+UNGRAPHED_PASSES = Counter("headstart_ungraphed_passes", "Passes on a GPU that no CUDA graph could take.")

@@ -15,6 +15,8 @@ DEFAULT_MODELS = {"cpu": "HuggingFaceTB/SmolLM2-135M-Instruct", "cuda": "Hugging
 DEFAULT_HOST = "127.0.0.1"
 DEFAULT_PORT = 8000
 DEFAULT_WORKER_PORT = 8001
+# As in schemas/records.py, which the command line does not import before it has to.
+MAX_FUTURE_SECONDS = 86_400
 DEFAULT_URL = f"http://{DEFAULT_HOST}:{DEFAULT_PORT}"
 
 
@@ -50,5 +52,5 @@ class ServerSettings:
     max_sessions: int = 20_000
     max_queries: int = 256
     conversation_seconds: float = 300
-    max_future_seconds: float = 86_400
+    max_future_seconds: float = MAX_FUTURE_SECONDS
     """How far ahead of the worker's clock a record's time may be."""

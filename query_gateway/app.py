@@ -10,16 +10,20 @@ from fastapi.exceptions import RequestValidationError
 from fastapi.security import HTTPBearer
 from starlette.exceptions import HTTPException
 
+from headstart.cluster.checked_route import CheckedRoute
 from headstart.cluster.internal_api import worker_routes
 from headstart.cluster.router import Router
 from headstart.cluster.workers import Workers
 from headstart.infra.background import repeat
+from headstart.infra.pacing import Pacers
 from headstart.infra.subscriptions import Subscriptions
 from headstart.query_gateway.event_hub import EventHub
+from headstart.query_gateway.event_stream import EventStreams
 from headstart.query_gateway.fast_path import FastPath
 from headstart.query_gateway.http.access import AccessControl
 from headstart.query_gateway.http.errors import handle_exception
 from headstart.query_gateway.http.middleware import Middleware, TenantApp
+from headstart.query_gateway.listings import Listings
 from headstart.query_gateway.routes.chat import chat_routes
 from headstart.query_gateway.routes.dashboard import dashboard_routes
 from headstart.query_gateway.routes.events import event_routes
@@ -40,12 +44,14 @@ class Application:
     def __init__(self, workers: Workers, access: AccessControl, config: Config, *, gateway: bool) -> None:
         self._workers, self._config = workers, config
         self._feeds: list[tuple[EventHub, UsageLog]] = []
+        self._pacers = Pacers()
         bare = TenantApp(self._with_operations())
         sites = {name: self._public(name) if gateway else bare for name in config.tenant_names}
         internal = _app()
         if workers.local:
             internal.include_router(worker_routes(workers.local.of_tenant))
-        self.middleware = Middleware(access, sites, TenantApp(internal), workers.local.token if workers.local else "")
+        token = workers.local.token if workers.local else ""
+        self.middleware = Middleware(access, sites, TenantApp(internal), token, self._pacers)
 
     def tasks(self) -> list[Coroutine[Any, Any, None]]:
         reports = [repeat("reporting hits", usage.flush, FLUSH_SECONDS) for _, usage in self._feeds]
@@ -58,20 +64,22 @@ class Application:
     def _public(self, tenant: str) -> TenantApp:
         app, router = self._with_operations(), Router(self._workers, tenant)
         store = router.store
-        events, usage = EventHub(store.bus), UsageLog(store.bus)
+        pacer = self._pacers[tenant]
+        events, usage = EventHub(store.bus, pacer), UsageLog(store.bus)
+        listings = Listings(store, usage)
         self._feeds.append((events, usage))
         for routes in (
-            session_routes(store, router, usage),
-            event_routes(store, events, usage),
+            session_routes(store, router, usage, listings),
+            event_routes(store, listings, EventStreams(events, usage, listings, pacer), usage),
             chat_routes(store, router),
-            subscription_routes(Subscriptions(store), self._config.tenants.get(tenant, Tenant())),
+            subscription_routes(Subscriptions(store), self._config.tenants.get(tenant, Tenant()), router),
         ):
             app.include_router(routes, dependencies=_KEYED)
         app.include_router(dashboard_routes())
         return TenantApp(app, FastPath(store, usage, router.shedder))
 
     def _with_operations(self) -> FastAPI:
-        app, routes = _app(), APIRouter(tags=["operations"])
+        app, routes = _app(), APIRouter(tags=["operations"], route_class=CheckedRoute)
 
         @routes.get("/healthz")
         async def health() -> dict[str, str]:

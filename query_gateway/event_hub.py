@@ -1,23 +1,35 @@
 """Follows the event log once for all of this gateway's listeners. Each reads at its own pace."""
 
 import asyncio
+import logging
 from collections import deque
+from collections.abc import Collection, Iterable
 from contextlib import suppress
 from itertools import islice
 
+from pydantic import ValidationError
+
 from headstart.infra.background import repeat
+from headstart.infra.pacing import Pacer
+from headstart.infra.shared_calls import SharedCalls
 from headstart.infra.store.bus import EVENTS_KEPT, Bus
-from headstart.schemas.events import EVENT, Event
+from headstart.schemas.events import EVENT, Event, Gap
+
+log = logging.getLogger(__name__)
 
 RETRY_SECONDS = 1
+# A listener to more sessions than this is woken by every event.
+FEW_SESSIONS = 16
 
 
 class EventHub:
-    def __init__(self, bus: Bus) -> None:
-        self._bus = bus
+    def __init__(self, bus: Bus, pacer: Pacer | None = None) -> None:
+        self._bus, self._pacer = bus, pacer or Pacer()
         self._events: deque[tuple[int, Event]] = deque(maxlen=EVENTS_KEPT)
-        self._arrived = asyncio.Event()
+        self._waiting: dict[str | None, set[asyncio.Event]] = {}  # by session, or None for any
+        self._all_woken_at = 0
         self._needed = asyncio.Event()
+        self._shared_read = SharedCalls(self._read)
         self.closed = False
 
     @property
@@ -31,7 +43,7 @@ class EventHub:
 
     async def catch_up(self) -> None:
         self._needed.set()
-        await self._read(wait=False)
+        await self._shared_read(False)
 
     def after(self, number: int) -> tuple[list[tuple[int, Event]], bool]:
         """The events after that number, and whether any were missed. If so, there is no point in the rest."""
@@ -42,30 +54,62 @@ class EventHub:
             return (list(self._events), False) if whole_log else ([], True)
         return list(islice(reversed(self._events), behind))[::-1], False
 
-    async def wait(self, number: int, seconds: float) -> None:
-        if number == self.newest and not self.closed:
+    async def wait(self, number: int, seconds: float, session_ids: Collection[str] | None = None) -> None:
+        """Waits for an event after that number. Those of other sessions seldom end the wait."""
+        if number != self.newest or self.closed:
+            return
+        woken = asyncio.Event()
+        keys: Collection[str | None] = session_ids if session_ids and len(session_ids) <= FEW_SESSIONS else [None]
+        for key in keys:
+            self._waiting.setdefault(key, set()).add(woken)
+        try:
             with suppress(TimeoutError):
                 async with asyncio.timeout(seconds):
-                    await self._arrived.wait()
+                    await woken.wait()
+        finally:
+            for key in keys:
+                self._waiting[key].remove(woken)
+                if not self._waiting[key]:
+                    del self._waiting[key]
 
     def close(self) -> None:
         """Ends every stream, or they would hold up the server's shutdown."""
         self.closed = True
-        self._arrived.set()
+        self._wake(self._waiting)
 
     async def _follow(self) -> None:
         while True:
             await self._read(wait=True)
 
-    async def _read(self, *, wait: bool) -> None:
+    async def _read(self, wait: bool) -> None:
         start = self.newest
-        entries = await self._bus.events_after(start, wait=wait)
+        logged = await self._bus.events_after(start, wait=wait)
+        entries = [(number, _parsed(number, event)) async for number, event in self._pacer.sliced(logged)]
         if self.newest != start:
             # Another read got there first.
             entries = [entry for entry in entries if entry[0] > self.newest]
-        if entries:
-            if entries[0][0] != self.newest + 1:
-                self._events.clear()
-            self._events.extend((number, EVENT.validate_json(event)) for number, event in entries)
-            self._arrived.set()
-            self._arrived = asyncio.Event()
+        if not entries:
+            return
+        if broken := entries[0][0] != self.newest + 1:
+            self._events.clear()
+        self._events.extend(entries)
+        # Listeners to quiet sessions must move on too, or they would fall off the log.
+        if broken or self.newest - self._all_woken_at > EVENTS_KEPT // 10:
+            self._all_woken_at = self.newest
+            self._wake(self._waiting)
+        else:
+            self._wake({None, *(event.session for _, event in entries if not isinstance(event, Gap))})
+
+    def _wake(self, keys: Iterable[str | None]) -> None:
+        for key in keys:
+            for woken in self._waiting.get(key, ()):
+                woken.set()
+
+
+def _parsed(number: int, event: str) -> Event:
+    """A damaged entry keeps its number, as a gap, and holds up none after it."""
+    try:
+        return EVENT.validate_json(event)
+    except ValidationError:
+        log.warning("event %d in the store's log is damaged, and is skipped", number)
+        return Gap()

@@ -61,7 +61,7 @@ class FastPath:
                 request, *await ready_answers.in_time(query, self._store.ready(session_id, request.fields))
             )
         if not reply:
-            self._shedder.check(session_id, query)
+            await self._shedder.check(session_id, query)
             return None
         self._usage.hit(session_id, reply.version, reply.field)
         reply.observe(time.perf_counter() - started)

@@ -42,12 +42,12 @@ class InvalidInput(HeadstartError):
     status = 422
 
     @classmethod
-    def naming(cls, problems: Iterable[Mapping[str, Any]], source: str = "") -> "InvalidInput":
-        """Turns pydantic's problems into one message that names each field."""
-        named = [_name(problem) for problem in problems if problem["type"] != "default_factory_not_called"]
-        message = "; ".join(named[:MAX_PROBLEMS_NAMED])
-        if len(named) > MAX_PROBLEMS_NAMED:
-            message += f"; and {len(named) - MAX_PROBLEMS_NAMED} more"
+    def naming(cls, problems: Iterable[Mapping[str, Any]], source: str = "", *, unnamed: int = 0) -> "InvalidInput":
+        """Turns pydantic's problems into one message that names the first few fields. `unnamed` counts further ones."""
+        found = [problem for problem in problems if problem["type"] != "default_factory_not_called"]
+        message = "; ".join(map(_name, found[:MAX_PROBLEMS_NAMED]))
+        if more := unnamed + len(found[MAX_PROBLEMS_NAMED:]):
+            message += f"; and {more} more"
         return cls(f"{source}: {message}" if source else message)
 
 

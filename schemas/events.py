@@ -6,6 +6,7 @@ from typing import Annotated, Literal
 from pydantic import BaseModel, Field, TypeAdapter
 
 from headstart.schemas.answers import Answer
+from headstart.schemas.errors import ErrorDetail
 
 
 class NamedAnswer(Answer):
@@ -41,3 +42,6 @@ EVENT: TypeAdapter[Event] = TypeAdapter(Event)
 class AnswerList(BaseModel):
     answers: list[NamedAnswer]
     pending: list[str] = Field(description="Sessions that have answers still to come.")
+    errors: dict[str, ErrorDetail] = Field(
+        default_factory=dict, exclude_if=not_, description="Why a session cannot be loaded or computed."
+    )

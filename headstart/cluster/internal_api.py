@@ -8,6 +8,7 @@ from functools import partial
 
 from fastapi import APIRouter, Request, Response
 
+from headstart.cluster.checked_route import CheckedRoute
 from headstart.cluster.responses import AnswerFraming, Framing, respond
 from headstart.schemas.access import TenantName
 from headstart.schemas.base import Name, Schema
@@ -17,6 +18,8 @@ from headstart.schemas.queries import Query
 from headstart.schemas.sessions import Outcome
 
 MUTATE_PATH, QUERY_PATH, CHAT_PATH = "/internal/mutate", "/internal/query", "/internal/chat"
+# The worker counts a call against its tenant's shares before it reads the body.
+TENANT_HEADER = "Headstart-Tenant"
 
 
 class _Body(Schema):
@@ -39,7 +42,7 @@ class ChatBody(_Body):
 
 
 def worker_routes(worker_of: Callable[[str], Awaitable[Owner]]) -> APIRouter:
-    routes = APIRouter(include_in_schema=False)
+    routes = APIRouter(include_in_schema=False, route_class=CheckedRoute)
 
     @routes.post(MUTATE_PATH)
     async def mutate(call: MutateBody) -> Outcome:

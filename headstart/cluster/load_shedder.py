@@ -2,26 +2,48 @@
 
 import time
 
+from headstart.infra.store.base import Store
 from headstart.schemas.errors import Overloaded
 from headstart.schemas.queries import Query
+from headstart.schemas.sessions import Checkpoint
+from headstart.sessions.answers import precomputed
+from headstart.sessions.answers.eligibility import is_trend_query
 
 FULL_SECONDS = 0.25
+SESSIONS_REMEMBERED = 4096
 
 
 class LoadShedder:
-    def __init__(self) -> None:
+    """Each tenant has its own, as it has its own queue at each worker."""
+
+    def __init__(self, store: Store) -> None:
+        self._store = store
         self._full: dict[str, tuple[float, str]] = {}
         self._worker_of: dict[str, str] = {}
+        self._last_read: Checkpoint | None = None
 
     def refused(self, address: str, session_id: str, error: Overloaded) -> None:
+        if len(self._worker_of) >= SESSIONS_REMEMBERED:
+            self._worker_of.clear()
         self._full[address], self._worker_of[session_id] = (time.monotonic() + FULL_SECONDS, str(error)), address
 
     def has_room(self, address: str) -> None:
         self._full.pop(address, None)
 
-    def check(self, session_id: str, query: Query) -> None:
+    async def check(self, session_id: str, query: Query) -> None:
         """Refuses a query that needs a full worker's model, but never one that may only wait for a pre-position."""
         until, reason = self._full.get(self._worker_of.get(session_id, ""), (0, ""))
-        needs_the_model = query.mode == "exact" or (query.mode == "auto" and query.question is not None)
-        if needs_the_model and not query.min_version and time.monotonic() < until:
+        if time.monotonic() < until and await self._needs_the_model(session_id, query):
             raise Overloaded(reason)
+
+    async def _needs_the_model(self, session_id: str, query: Query) -> bool:
+        if query.mode == "ready" or query.min_version or query.min_as_of or query.about == "headline":
+            return False
+        if query.question is None:
+            return query.mode == "exact"
+        snapshot, state = await self._store.snapshot(session_id), self._last_read
+        if state is None or (state.id, state.version) != (session_id, snapshot.version):
+            state = self._last_read = snapshot.checkpoint_or_blank
+        profile = state.profile
+        trend = is_trend_query(query, session_id, profile.trend_choices, profile.trend_phrasings)
+        return not precomputed.is_pre_positioned(query, state, trend=trend)

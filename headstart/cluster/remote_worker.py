@@ -1,25 +1,36 @@
 """A worker in another process, called over its internal routes."""
 
+import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
 import httpx2
 
-from headstart.cluster.internal_api import CHAT_PATH, MUTATE_PATH, QUERY_PATH, ChatBody, MutateBody, QueryBody
+from headstart.cluster.internal_api import (
+    CHAT_PATH,
+    MUTATE_PATH,
+    QUERY_PATH,
+    TENANT_HEADER,
+    ChatBody,
+    MutateBody,
+    QueryBody,
+)
 from headstart.cluster.response_reader import checked, raise_if_error, take_event
 from headstart.schemas.answers import Answer
 from headstart.schemas.base import Schema
 from headstart.schemas.chat import ChatCall, ChatResult, Delta
 from headstart.schemas.errors import NotOwner, Unauthorized
-from headstart.schemas.mutations import Mutation, OnDelta, OnText
+from headstart.schemas.mutations import Append, Feed, Mutation, OnDelta, OnText
 from headstart.schemas.queries import Query
 from headstart.schemas.sessions import Outcome
+
+MANY_RECORDS = 2000
 
 
 class RemoteWorker:
     def __init__(self, http: httpx2.AsyncClient, address: str, token: str, tenant: str) -> None:
         self._http, self._address, self._tenant = http, address, tenant
-        self._headers = {"Authorization": f"Bearer {token}"}
+        self._headers = {"Authorization": f"Bearer {token}", TENANT_HEADER: tenant}
 
     async def mutate(self, session_id: str, mutation: Mutation, key: str | None = None) -> Outcome:
         call = MutateBody(tenant=self._tenant, session=session_id, mutation=mutation, key=key)
@@ -50,7 +61,7 @@ class RemoteWorker:
 
     @asynccontextmanager
     async def _call(self, path: str, call: Schema) -> AsyncIterator[httpx2.Response]:
-        body = call.model_dump_json(exclude_none=True)
+        body = await _encoded(call)
         try:
             async with self._http.stream("POST", self._address + path, content=body, headers=self._headers) as response:
                 if not response.is_success:
@@ -59,3 +70,16 @@ class RemoteWorker:
                 yield response
         except (httpx2.TransportError, Unauthorized) as error:
             raise NotOwner(f"the worker at {self._address} cannot be reached: {error!r}") from error
+
+
+async def _encoded(call: Schema) -> str:
+    """Serializing calls into Python for each record, so a thread that does it lets the event loop run between them."""
+    if isinstance(call, MutateBody) and _records_in(call.mutation) > MANY_RECORDS:
+        return await asyncio.to_thread(call.model_dump_json, exclude_none=True)
+    return call.model_dump_json(exclude_none=True)
+
+
+def _records_in(mutation: Mutation) -> int:
+    if isinstance(mutation, Feed):
+        return sum(len(delivery.records) for delivery in mutation.deliveries)
+    return len(mutation.records) if isinstance(mutation, Append) else 0

@@ -33,7 +33,7 @@ WATCH_SECONDS = 1
 class Router:
     def __init__(self, workers: Workers, tenant: str) -> None:
         self._workers, self._local, self.store = workers, workers.local, workers.store.of_tenant(tenant)
-        self.shedder = LoadShedder()
+        self.shedder = LoadShedder(self.store)
 
     async def mutate(self, session_id: str, mutation: Mutation, key: str | None = None) -> Outcome:
         async def send(owner: Owner) -> Outcome:
@@ -135,7 +135,8 @@ class Router:
         live = await self._live_workers()
         if fed and self._local and any(worker.address == self._local.address for worker in live):
             return self._local.address
-        return placement.place(self.store.tenant, (await self.store.snapshot(session_id)).checkpoint, live).address
+        checkpoint = (await self.store.snapshot(session_id)).checkpoint_or_blank
+        return placement.place(self.store.tenant, checkpoint, live).address
 
     async def _live_workers(self) -> list[WorkerInfo]:
         """Lists at least one worker. Our own may be missing from a store that was just flushed."""

@@ -1,6 +1,7 @@
 """Answers a query that the gateway could not serve from the store: the fall-through."""
 
 import asyncio
+import time
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
@@ -23,7 +24,8 @@ from headstart.worker.services import Services, on_this_loop
 from headstart.worker.session import Change, OwnedSession, View
 
 MAX_CACHED_PER_VERSION = 256
-CROWD_SECONDS = 2
+# A pre-position can be skipped or left out, so the wait for one is bounded.
+CROWD_SECONDS, LOOK_AGAIN_SECONDS = 30, 0.5
 
 
 async def answer(session: OwnedSession, query: Query, services: Services, on_text: OnText | None) -> Answer:
@@ -45,14 +47,15 @@ async def answer(session: OwnedSession, query: Query, services: Services, on_tex
         return found
     if query.mode == "ready":
         raise NotReady(f"no answer to this query is ready for version {view.state.version}; try mode 'auto'")
-    if coming and services.queue_is_full:
-        # A crowd that asks straight after a commit needs no place in the queue, only a moment.
+    # A crowd that asks straight after a commit needs no place in the queue, only the pre-position.
+    give_up_at = time.monotonic() + CROWD_SECONDS
+    while coming and services.queue_is_full and time.monotonic() < give_up_at:
         with suppress(TimeoutError):
-            async with asyncio.timeout(CROWD_SECONDS):
-                while not (found := await look_in_store()):
-                    await published.wait()
-                    published = session.next(Change.PUBLICATION)
-                return found
+            async with asyncio.timeout(LOOK_AGAIN_SECONDS):
+                await published.wait()
+        published, coming = session.next(Change.PUBLICATION), _is_coming(session, session.view, query)
+        if found := await look_in_store():
+            return found
     job = _job(session, view, query, branch)
     if on_text:
         job.sampler = Sampler(on_sample=on_this_loop(_TextStream(services.engine.model, on_text).add))
@@ -100,9 +103,9 @@ async def _judge_headline(session: OwnedSession, view: View, query: Query, servi
 
 def _is_coming(session: OwnedSession, view: View, query: Query) -> bool:
     """Says whether a pre-position under way may answer the query. Free text is published later than the rest."""
-    standing = any(query.question == each.question for each in view.state.standing.values())
-    trend = session.published < view.state.version and view.interpreter.is_trend(view.state, query)
-    return precomputed.may_be_ready(query) and (standing or (trend and query.mode == "auto"))
+    if session.published >= view.state.version:
+        return precomputed.may_be_ready(query) and precomputed.is_standing(query, view.state)
+    return precomputed.is_pre_positioned(query, view.state, trend=view.interpreter.is_trend(view.state, query))
 
 
 async def _remember(session: OwnedSession, view: View, query: Query, result: Answer, services: Services) -> None:

@@ -1,24 +1,21 @@
-"""Reads requests' bodies, within limits on their size, their nesting, their time and their memory together."""
+"""Reads requests' bodies, within limits on their size, their time, their number and their memory together."""
 
 import asyncio
-import re
-from itertools import accumulate
 
 from starlette.types import Receive
 
-from headstart.schemas.errors import BodyTooLarge, BodyTooSlow, InvalidInput, Overloaded
+from headstart.query_gateway.http.fair_limit import FairLimit
+from headstart.schemas.errors import BodyTooLarge, BodyTooSlow, Overloaded
 
 MIB = 2**20
 # By the end of the path.
 LARGE_BODIES = {b"/records": 16 * MIB, b"/completions": 4 * MIB}
 MAX_BODY = MIB
 MAX_HELD = 128 * MIB
-MAX_NESTING = 64
+MAX_ARRIVING = 4096
+# A query is small enough to get through whatever else is being sent.
+SMALL_BODY = 16 * 2**10
 READ_SECONDS = 30
-
-_STRING = re.compile(rb'"(?:[^"\\]++|\\.)*+"?', re.DOTALL)
-_STEPS = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")
-_NOT_BRACKETS = bytes(set(range(256)) - set(b"[{]}"))
 
 
 def limit_for(raw_path: bytes) -> int:
@@ -27,43 +24,39 @@ def limit_for(raw_path: bytes) -> int:
 
 class Bodies:
     def __init__(self) -> None:
-        self._held = 0
+        self._bytes, self._arriving = FairLimit(MAX_HELD), FairLimit(MAX_ARRIVING)
 
-    async def read(self, receive: Receive, declared: int, limit: int | None) -> bytes | None:
+    async def read(self, receive: Receive, tenant: str, declared: int, limit: int | None) -> bytes | None:
         """Gives the body, to `release` afterwards, or None if the client hung up. Only internal calls have no limit."""
-        body = bytearray()
         _check_size(declared, limit)
+        if not self._arriving.allows(tenant):
+            raise Overloaded("too many of this tenant's requests are still arriving: send fewer at a time")
+        body = bytearray()
+        self._arriving.take(tenant)
         try:
             async with asyncio.timeout(READ_SECONDS):
                 while (message := await receive())["type"] == "http.request":
-                    body += (part := message.get("body", b""))
-                    self._held += len(part)
-                    _check_size(len(body), limit)
-                    # A query is small enough to get through whatever else is being sent.
-                    if limit and self._held > MAX_HELD and len(body) > MAX_BODY // 64:
+                    part = message.get("body", b"")
+                    _check_size(size := len(body) + len(part), limit)
+                    if limit and size > SMALL_BODY and not self._bytes.allows(tenant, len(part)):
                         raise Overloaded("too many large requests are under way: send fewer at a time")
+                    body += part
+                    self._bytes.take(tenant, len(part))
                     if not message.get("more_body"):
-                        if limit:
-                            _check_nesting(body)
-                        self._held += len(body)
-                        return bytes(body)
+                        whole = bytes(body)
+                        body.clear()
+                        return whole
             return None
         except TimeoutError:
             raise BodyTooSlow(f"the request's body did not arrive within {READ_SECONDS} s") from None
         finally:
-            self._held -= len(body)
+            self._arriving.give_back(tenant)
+            self._bytes.give_back(tenant, len(body))
 
-    def release(self, body: bytes) -> None:
-        self._held -= len(body)
+    def release(self, tenant: str, body: bytes) -> None:
+        self._bytes.give_back(tenant, len(body))
 
 
 def _check_size(size: int, limit: int | None) -> None:
     if limit and size > limit:
         raise BodyTooLarge(f"this request's body can be at most {limit // MIB} MiB: send less at a time")
-
-
-def _check_nesting(body: bytearray) -> None:
-    if body.count(b"[") + body.count(b"{") > MAX_NESTING:
-        steps = memoryview(_STRING.sub(b"", body).translate(_STEPS, _NOT_BRACKETS)).cast("b")
-        if any(map(MAX_NESTING.__lt__, accumulate(steps))):
-            raise InvalidInput(f"body: nested more than {MAX_NESTING} deep")

@@ -4,28 +4,65 @@ import asyncio
 import socket
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager
+from typing import ClassVar
 
 import uvicorn
 from starlette.types import ASGIApp
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
+from headstart.query_gateway.http.fair_limit import FairLimit
 from headstart.schemas.errors import Unavailable
 
 DRAIN_SECONDS = 15
 KEEP_ALIVE_SECONDS = 75
 MAX_HEAD_BYTES = 2**20
+HEAD_SECONDS = 15
+MAX_KEPT_OPEN = 16_384
+# A request's scope has its connection under this key.
+CONNECTION = "headstart.connection"
 
 
 class _BoundedProtocol(HttpToolsProtocol):
-    """uvicorn's own would keep headers of any size, from someone who has yet to show a key."""
+    """uvicorn's own would keep headers of any size for any time, from someone who has yet to show a key."""
 
+    kept_open: ClassVar[FairLimit]
     _outside_body = 0
+    _tenant: str | None = None
+    _deadline: asyncio.TimerHandle | None = None
+
+    def count_for(self, tenant: str) -> None:
+        """Past its tenant's share, a connection is still served, but is closed after the reply."""
+        if self._tenant is not None or self.transport.is_closing():
+            return
+        if self.kept_open.allows(tenant):
+            self._tenant = tenant
+            self.kept_open.take(tenant)
+        else:
+            self.cycle.keep_alive = False
+
+    def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
+        super().connection_made(transport)
+        self._start_deadline()
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._end_deadline()
+        if self._tenant is not None:
+            self.kept_open.give_back(self._tenant)
+        super().connection_lost(exc)
 
     def data_received(self, data: bytes) -> None:
         self._outside_body += len(data)
         super().data_received(data)
         if self._outside_body > MAX_HEAD_BYTES:
             self.send_400_response("A request's headers can be at most 1 MiB.")
+        elif self.cycle is None or self.cycle.response_complete:
+            # These bytes were part of a request's headers, or of a body that was refused already.
+            self._start_deadline()
+
+    def on_headers_complete(self) -> None:
+        self._end_deadline()
+        self.scope[CONNECTION] = self  # type: ignore[literal-required]
+        super().on_headers_complete()
 
     def on_body(self, body: bytes) -> None:
         self._outside_body -= len(body)
@@ -34,6 +71,14 @@ class _BoundedProtocol(HttpToolsProtocol):
     def on_message_complete(self) -> None:
         self._outside_body = 0
         super().on_message_complete()
+
+    def _start_deadline(self) -> None:
+        self._deadline = self._deadline or self.loop.call_later(HEAD_SECONDS, self.transport.close)
+
+    def _end_deadline(self) -> None:
+        if self._deadline:
+            self._deadline.cancel()
+            self._deadline = None
 
 
 class _HttpServer(uvicorn.Server):
@@ -45,9 +90,12 @@ class _HttpServer(uvicorn.Server):
 
 @asynccontextmanager
 async def serving(app: ASGIApp, listener: socket.socket) -> AsyncIterator[None]:
+    class Protocol(_BoundedProtocol):
+        kept_open = FairLimit(MAX_KEPT_OPEN)
+
     config = uvicorn.Config(
         app,
-        http=_BoundedProtocol,
+        http=Protocol,
         lifespan="off",
         ws="none",
         log_config=None,

@@ -10,6 +10,7 @@ import orjson
 from fastapi import APIRouter, Header, Request, Response
 from fastapi.sse import format_sse_event
 
+from headstart.cluster.checked_route import CheckedRoute
 from headstart.cluster.responses import Framing, json_response, respond
 from headstart.infra.store.base import Store
 from headstart.query_gateway.http.errors import openai_error
@@ -24,22 +25,23 @@ ConversationId = Annotated[
 
 
 def chat_routes(store: Store, owner: Owner) -> APIRouter:
-    routes = APIRouter(prefix="/v1", tags=["chat"])
+    routes = APIRouter(prefix="/v1", tags=["chat"], route_class=CheckedRoute)
 
     async def models() -> list[dict[str, Any]]:
         names = sorted({worker.model for worker in await store.workers()})
         names += [STREAM_MODEL_PREFIX + session for session in await store.sessions()]
         return [{"id": name, "object": "model", "created": 0, "owned_by": "headstart"} for name in names]
 
-    @routes.get("/models")
-    async def list_models() -> dict[str, Any]:
+    @routes.get("/models", response_model=dict[str, Any])
+    async def list_models() -> Response:
         """The model, and then each stream session."""
-        return {"object": "list", "data": await models()}
+        return json_response({"object": "list", "data": await models()})
 
     @routes.get("/models/{name:path}")
     async def get_model(name: str) -> dict[str, Any]:
+        wanted = unquote_to_bytes(name.encode("latin-1"))
         for model in await models():
-            if model["id"].encode() == unquote_to_bytes(name.encode("latin-1")):
+            if model["id"].encode() == wanted:
                 return model
         raise NotFound("there is no such model: /v1/models lists them")
 
@@ -53,7 +55,7 @@ def chat_routes(store: Store, owner: Owner) -> APIRouter:
             session = check_name(named) if named != body.model else None
         except ValueError as error:
             raise InvalidInput(f"a session's id, in X-Session-Id or in model, {error}") from None
-        if conversation_id and not session and (await store.snapshot(conversation_id)).checkpoint.exists:
+        if conversation_id and not session and (await store.snapshot(conversation_id)).exists:
             session = conversation_id
         call = ChatCall(request=body, session=session, conversation_id=conversation_id)
         return await respond(request, partial(owner.chat, call), _ChatFraming(body), body.stream)

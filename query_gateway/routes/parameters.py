@@ -15,18 +15,18 @@ def _decoded(segment: str) -> str:
     return check_name(unquote_to_bytes(segment.encode("latin-1")).decode())
 
 
-async def listed_sessions(request: Request, store: Store) -> list[str] | None:
+async def listed_sessions(request: Request, store: Store) -> tuple[str, ...] | None:
     """Clients encode the commas between ids, or don't. An encoded one is part of an id only if that session exists."""
     pairs = (pair.partition("=") for pair in request.scope["query_string"].decode("latin-1").split("&"))
     listed = []
     try:
         for part in (part for name, _, value in pairs if name == "sessions" for part in value.split(",")):
             text = unquote_plus(part, errors="strict")
-            whole = "," in text and (await store.snapshot(text)).checkpoint.exists
+            whole = "," in text and (await store.snapshot(text)).exists
             listed += [check_name(each) for each in ([text] if whole else text.split(",")) if each]
     except ValueError as error:
         raise InvalidInput(f"sessions: {error}") from None
-    return list(dict.fromkeys(listed)) or None
+    return tuple(dict.fromkeys(listed)) or None
 
 
 PathName = Annotated[str, Path(description="Percent-encoded."), AfterValidator(_decoded)]

@@ -1,18 +1,21 @@
 """Routes for sessions, their records, their queries and their standing queries."""
 
-import asyncio
 import time
+from typing import Annotated
 
 from fastapi import APIRouter, Request, Response
+from fastapi import Query as InQueryString
 
+from headstart.cluster.checked_route import CheckedRoute
 from headstart.cluster.responses import AnswerFraming, respond
 from headstart.infra import metrics
 from headstart.infra.ready_answers import ready_answer
-from headstart.infra.store.base import USAGE_FIELD, Snapshot, Store
+from headstart.infra.store.base import Snapshot, Store
+from headstart.query_gateway.listings import Listings, describe
 from headstart.query_gateway.routes.parameters import Details, IdempotencyKey, PathName
 from headstart.query_gateway.usage_log import UsageLog
 from headstart.schemas import mutations as kinds
-from headstart.schemas.answers import Answer, PrePosition
+from headstart.schemas.answers import Answer
 from headstart.schemas.lessons import Feedback
 from headstart.schemas.profile import Profile
 from headstart.schemas.queries import Query, StandingQuery, without_about
@@ -27,19 +30,17 @@ from headstart.schemas.sessions import (
     StandingInfo,
     StandingList,
 )
-from headstart.schemas.usage import Usage
 from headstart.sessions.answers import precomputed
 from headstart.sessions.state import window
 from headstart.sessions.state.mutations import existing, standing_query
 
 
-def session_routes(store: Store, owner: kinds.Owner, usage: UsageLog) -> APIRouter:
-    routes = APIRouter(prefix="/v1/sessions", tags=["sessions"])
+def session_routes(store: Store, owner: kinds.Owner, usage: UsageLog, listings: Listings) -> APIRouter:
+    routes = APIRouter(prefix="/v1/sessions", tags=["sessions"], route_class=CheckedRoute)
 
-    @routes.get("")
-    async def list_sessions() -> SessionList:
-        snapshots = await asyncio.gather(*map(store.snapshot, await store.sessions()))
-        return SessionList(sessions=[_describe(snapshot) for snapshot in snapshots if snapshot.checkpoint.exists])
+    @routes.get("", response_model=SessionList)
+    async def list_sessions() -> Response:
+        return Response(await listings.sessions(None), media_type="application/json")
 
     @routes.put("/{id}")
     async def put_session(id: PathName, profile: Profile, key: IdempotencyKey = None) -> SessionInfo:
@@ -49,7 +50,7 @@ def session_routes(store: Store, owner: kinds.Owner, usage: UsageLog) -> APIRout
 
     @routes.get("/{id}")
     async def get_session(id: PathName) -> SessionInfo:
-        return _describe(await store.snapshot(id))
+        return describe(await store.snapshot(id))
 
     @routes.delete("/{id}")
     async def delete_session(id: PathName, key: IdempotencyKey = None) -> Committed:
@@ -59,6 +60,13 @@ def session_routes(store: Store, owner: kinds.Owner, usage: UsageLog) -> APIRout
     async def push_records(id: PathName, batch: RecordBatch, key: IdempotencyKey = None) -> Outcome:
         """Replies once the records are durable."""
         return await owner.mutate(id, kinds.Append(records=batch.records), key)
+
+    @routes.delete("/{id}/records")
+    async def remove_records(
+        id: PathName, removal: Annotated[kinds.Removal, InQueryString()], key: IdempotencyKey = None
+    ) -> Outcome:
+        """Removes the records of one time, or of a span of times."""
+        return await owner.mutate(id, kinds.RemoveRecords(**dict(removal)), key)
 
     @routes.get("/{id}/window")
     async def get_window(id: PathName) -> SessionWindow:
@@ -130,30 +138,8 @@ def session_routes(store: Store, owner: kinds.Owner, usage: UsageLog) -> APIRout
     return routes
 
 
-def _describe(snapshot: Snapshot) -> SessionInfo:
-    state = existing(snapshot.checkpoint)
-    header, usage = snapshot.latest.get(precomputed.HEADER_FIELD), snapshot.latest.get(USAGE_FIELD)
-    ready = PrePosition.model_validate_json(header) if header else None
-    return SessionInfo(
-        id=state.id,
-        version=state.version,
-        ready_version=snapshot.ready_version,
-        records=state.records + state.headline_count,
-        as_of=state.as_of,
-        calibrated=ready.calibrated if ready else None,
-        shut=ready.shut if ready else None,
-        gate=ready,
-        usage=Usage.model_validate_json(usage) if usage else None,
-        open_bar=state.trading.open_bars[-1] if state.trading and state.trading.open_bars else None,
-        offsets=state.offsets,
-        standing=sorted(state.standing),
-        profile=state.profile,
-    )
-
-
 def _describe_standing(snapshot: Snapshot, name: str) -> StandingInfo:
     query = standing_query(snapshot.checkpoint, name)
-    stored = snapshot.latest.get(precomputed.standing_field(query))
-    answer = Answer.model_validate_json(stored) if stored else None
+    answer = snapshot.answer(precomputed.standing_field(query))
     current = answer if answer and answer.version == snapshot.version else None
     return StandingInfo(name=name, version=snapshot.version, answer=current, **query.model_dump())

@@ -1,31 +1,76 @@
 """Routes for subscriptions. Workers notice a change in the store by themselves."""
 
 from fnmatch import fnmatchcase
+from typing import Annotated, Any
 
-from fastapi import APIRouter
+from fastapi import APIRouter, Body, Response
 
+from headstart.cluster.checked_route import CheckedRoute
+from headstart.infra import rebuilds
 from headstart.infra.subscriptions import Subscriptions
 from headstart.query_gateway.routes.parameters import Details, IdempotencyKey, PathName
 from headstart.schemas.access import DEFAULT_TENANT, Tenant
-from headstart.schemas.errors import Forbidden
+from headstart.schemas.errors import Forbidden, NotFound
+from headstart.schemas.mutations import CheckDefaults, Owner
 from headstart.schemas.queries import without_about
-from headstart.schemas.subscriptions import DEAD_LETTERS, Subscription, SubscriptionInfo, SubscriptionList
+from headstart.schemas.rebuilds import Rebuild
+from headstart.schemas.subscriptions import (
+    DEAD_LETTERS,
+    ChangedSubscription,
+    RecordCounts,
+    Subscription,
+    SubscriptionInfo,
+    SubscriptionList,
+)
 
 
-def subscription_routes(subscriptions: Subscriptions, tenant: Tenant) -> APIRouter:
-    routes = APIRouter(prefix="/v1/subscriptions", tags=["subscriptions"])
+def subscription_routes(subscriptions: Subscriptions, tenant: Tenant, owner: Owner) -> APIRouter:
+    routes = APIRouter(tags=["subscriptions"])
+    routes.include_router(_routes(subscriptions, tenant, owner))
+    routes.include_router(_rebuild_routes(subscriptions))
+    return routes
+
+
+def _routes(subscriptions: Subscriptions, tenant: Tenant, owner: Owner) -> APIRouter:
+    routes = APIRouter(prefix="/v1/subscriptions", route_class=CheckedRoute)
+
+    async def check(subscription: Subscription) -> None:
+        _check_topics(subscription, subscriptions.store.tenant, tenant)
+        # With no worker there is no model to ask. A session that then cannot be computed says so itself.
+        if await subscriptions.store.workers():
+            await owner.mutate(CheckDefaults.ANY_SESSION, CheckDefaults(defaults=subscription.defaults))
 
     @routes.get("")
     async def list_subscriptions(details: Details = False) -> SubscriptionList:
-        listed = (await subscriptions.all()).values()
-        return SubscriptionList(subscriptions=[_shown(stored.subscription, details) for stored in listed])
+        listed = [_shown(stored.subscription, details) for stored in (await subscriptions.all()).values()]
+        return SubscriptionList(subscriptions=listed, damaged=await subscriptions.damaged() or None)
 
     @routes.put("/{name}")
     async def put_subscription(
-        name: PathName, subscription: Subscription, key: IdempotencyKey = None
-    ) -> SubscriptionInfo:
-        _check_topics(subscription, subscriptions.store.tenant, tenant)
-        return await subscriptions.put(SubscriptionInfo(name=name, **dict(subscription)), key)
+        name: PathName,
+        subscription: Subscription,
+        response: Response,
+        key: IdempotencyKey = None,
+        details: Details = False,
+    ) -> ChangedSubscription:
+        """Replaces the whole subscription. The header `Headstart-Changed` names the fields that this changed."""
+        changed = await subscriptions.put(SubscriptionInfo(name=name, **dict(subscription)), key, check)
+        _name_changes(changed, response)
+        return changed if details else changed.model_copy(update={"changes": None})
+
+    @routes.patch("/{name}")
+    async def patch_subscription(
+        name: PathName, patch: Annotated[dict[str, Any], Body()], response: Response, key: IdempotencyKey = None
+    ) -> ChangedSubscription:
+        """Changes only the fields that are given, as a JSON merge patch. Null gives a field its default."""
+        changed = await subscriptions.patch(name, patch, key, check)
+        _name_changes(changed, response)
+        return changed
+
+    @routes.get("/{name}/counts")
+    async def get_counts(name: PathName) -> RecordCounts:
+        """What became of every record that the subscription has read."""
+        return await subscriptions.counts(name)
 
     @routes.get("/{name}")
     async def get_subscription(name: PathName) -> SubscriptionInfo:
@@ -39,6 +84,30 @@ def subscription_routes(subscriptions: Subscriptions, tenant: Tenant) -> APIRout
         return _shown(await subscriptions.delete(name, key), details)
 
     return routes
+
+
+def _rebuild_routes(subscriptions: Subscriptions) -> APIRouter:
+    routes = APIRouter(prefix="/v1/sessions", route_class=CheckedRoute)
+
+    @routes.post("/{id}/rebuild", status_code=202)
+    async def rebuild_session(id: PathName) -> Rebuild:
+        """Has a worker replace the session's records with those that Kafka still has."""
+        await subscriptions.require_kafka()
+        if not any(stored.subscription.may_feed(id) for stored in (await subscriptions.all()).values()):
+            raise NotFound(f"no subscription feeds session {id!r}, so it cannot be rebuilt")
+        return await rebuilds.request(subscriptions.store, id)
+
+    @routes.get("/{id}/rebuild")
+    async def get_rebuild(id: PathName) -> Rebuild:
+        return await rebuilds.get(subscriptions.store, id)
+
+    return routes
+
+
+def _name_changes(changed: ChangedSubscription, response: Response) -> None:
+    if changed.changes:
+        fields = dict.fromkeys(change.field.partition(".")[0] for change in changed.changes)
+        response.headers["Headstart-Changed"] = ", ".join(fields)
 
 
 def _shown(subscription: SubscriptionInfo, details: bool) -> SubscriptionInfo:

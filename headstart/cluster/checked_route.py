@@ -1,0 +1,148 @@
+"""The class of every route of the API. It refuses what the route would ignore, and reads large bodies in slices."""
+
+import asyncio
+import math
+from collections import Counter
+from collections.abc import Callable, Coroutine, Iterator
+from contextlib import AbstractAsyncContextManager, nullcontext
+from typing import Any
+
+from fastapi import Request, Response
+from fastapi.routing import APIRoute
+from pydantic import TypeAdapter, ValidationError
+
+from headstart.cluster import sliced_json
+from headstart.infra.pacing import Pacer
+from headstart.schemas.chat import MAX_MESSAGES, MAX_TOOLS, Message, Tool
+from headstart.schemas.errors import MAX_PROBLEMS_NAMED, InvalidInput
+from headstart.schemas.records import MAX_BATCH, Delivery, Record
+
+# The middleware leaves the tenant's pacer in the request's scope, under this key.
+PACER = "headstart.pacer"
+# By the end of the path.
+MANY_VALUES = {"records": 2_000_000, "completions": 200_000}
+MAX_VALUES = 20_000
+# Parsed records take ten times the memory of their text, and the garbage collector's pauses grow with them.
+LARGE_BATCH_BYTES, LARGE_BATCHES_AT_ONCE = 2**18, 2
+REPEATABLE = "sessions"
+# Azure's flavour of OpenAI's clients always sends it.
+HARMLESS_TO_CHAT = "api-version"
+
+# Lists whose items are validated one by one, with their greatest lengths; and the internal calls' wrappers of them.
+_LONG_LISTS: dict[str, tuple[TypeAdapter[Any], float]] = {
+    "records": (TypeAdapter(Record), MAX_BATCH),
+    "deliveries": (TypeAdapter(Delivery), math.inf),
+    "messages": (TypeAdapter(Message), MAX_MESSAGES),
+    "tools": (TypeAdapter(Tool), MAX_TOOLS),
+}
+_WRAPPERS = "mutation", "call", "request"
+
+
+class _ParsedRequest(Request):
+    def __init__(self, request: Request, body: bytes, parsed: Any) -> None:
+        super().__init__(request.scope, request.receive)
+        self._raw, self._parsed = body, parsed
+
+    async def body(self) -> bytes:
+        return self._raw
+
+    async def json(self) -> Any:
+        return self._parsed
+
+
+class CheckedRoute(APIRoute):
+    def __init__(self, *arguments: Any, **options: Any) -> None:
+        self._large_batches = asyncio.Semaphore(LARGE_BATCHES_AT_ONCE)
+        super().__init__(*arguments, **options)
+
+    def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
+        handle = super().get_route_handler()
+
+        async def checked(request: Request) -> Response:
+            self._check_parameters(request)
+            body, pacer = await request.body(), request.scope[PACER]
+            if not self.dependant.body_params:
+                await _check_no_body(body, pacer)
+                return await handle(request)
+            if len(body) <= sliced_json.PIECE_CHARACTERS:
+                sliced_json.check_nesting(body, self._levels)
+                return await handle(request)
+            async with self._turn_of(body):
+                parsed = await sliced_json.parse(body, pacer, self._max_values, self._levels)
+                if self._max_values > MAX_VALUES:
+                    await _validate_long_lists(parsed, pacer)
+                return await handle(_ParsedRequest(request, body, parsed))
+
+        return checked
+
+    @property
+    def _internal(self) -> bool:
+        """A gateway has held such a call to the limits, and has wrapped it in a few more levels."""
+        return self.path.startswith("/internal/")
+
+    @property
+    def _levels(self) -> int:
+        return sliced_json.MAX_NESTING + len(_WRAPPERS) * self._internal
+
+    @property
+    def _max_values(self) -> float:
+        return math.inf if self._internal else MANY_VALUES.get(self.path.rpartition("/")[2], MAX_VALUES)
+
+    def _turn_of(self, body: bytes) -> AbstractAsyncContextManager[None]:
+        large = self.path.endswith("/records") and len(body) > LARGE_BATCH_BYTES
+        return self._large_batches if large else nullcontext()
+
+    def _parameters(self) -> Iterator[str]:
+        """A route can take its query parameters one by one, or as a model."""
+        for parameter in self.dependant.query_params:
+            yield from getattr(parameter.field_info.annotation, "model_fields", [parameter.alias])
+
+    def _check_parameters(self, request: Request) -> None:
+        if not request.scope["query_string"]:
+            return
+        known = list(self._parameters())
+        for name, count in Counter(name for name, _ in request.query_params.multi_items()).items():
+            if name not in known and not (name == HARMLESS_TO_CHAT and "chat" in self.tags):
+                takes = ", ".join(known) or "none"
+                raise _refusal(name, f"is unknown, or not supported; of query parameters, this route takes {takes}")
+            if count > 1 and name != REPEATABLE:
+                raise _refusal(name, "is given more than once")
+
+
+def _refusal(name: str, reason: str) -> InvalidInput:
+    return InvalidInput.naming([{"type": "value_error", "loc": [name], "msg": reason}])
+
+
+async def _check_no_body(body: bytes, pacer: Pacer) -> None:
+    if body != b"{}" and body.strip() and (given := await sliced_json.parse(body, pacer, MAX_VALUES)):
+        name = next(iter(given)) if isinstance(given, dict) else "body"
+        raise _refusal(name, "is unknown, or not supported; this route takes no body")
+
+
+async def _validate_long_lists(parsed: Any, pacer: Pacer) -> None:
+    """Replaces their items by models, which the route's own validation then takes as they are."""
+    problems: list[dict[str, Any]] = []
+    unnamed = 0
+    async for name, items, index in pacer.sliced(_items_of(parsed)):
+        try:
+            items[index] = _LONG_LISTS[name][0].validate_python(items[index])
+        except ValidationError as error:
+            if len(problems) < MAX_PROBLEMS_NAMED:
+                problems += [{**problem, "loc": (name, index, *problem["loc"])} for problem in error.errors()]
+            else:
+                unnamed += error.error_count()
+    if problems:
+        raise InvalidInput.naming(problems, unnamed=unnamed)
+
+
+def _items_of(parsed: Any) -> Iterator[tuple[str, list[Any], int]]:
+    for name, value in parsed.items() if isinstance(parsed, dict) else ():
+        if name in _WRAPPERS:
+            yield from _items_of(value)
+        elif name in _LONG_LISTS and isinstance(value, list):
+            if len(value) > (most := _LONG_LISTS[name][1]):
+                raise _refusal(name, f"can have at most {most} items, not {len(value)}")
+            for index, item in enumerate(value):
+                if name == "deliveries":
+                    yield from _items_of(item)
+                yield name, value, index

@@ -1,0 +1,87 @@
+"""One listener's server-sent events: the current answers, and then each new one."""
+
+import time
+from collections.abc import AsyncIterator, Iterable, Iterator
+
+from fastapi.sse import format_sse_event
+
+from headstart.cluster.responses import server_sent
+from headstart.infra.pacing import Pacer
+from headstart.query_gateway.event_hub import EventHub
+from headstart.query_gateway.listings import Current, Listings, SessionIds
+from headstart.query_gateway.usage_log import UsageLog
+from headstart.schemas.errors import Unavailable
+from headstart.schemas.events import Event, Gap
+from headstart.sessions.answers.event_filter import EventFilter
+
+HEARTBEAT_SECONDS = 2
+EVENTS_A_WRITE = 32
+
+
+class EventStreams:
+    def __init__(self, hub: EventHub, usage: UsageLog, listings: Listings, pacer: Pacer) -> None:
+        self._hub, self._usage, self._listings, self._pacer = hub, usage, listings, pacer
+
+    async def open(self, session_ids: SessionIds, cursor: int | None, *, changes_only: bool) -> AsyncIterator[bytes]:
+        """`cursor` is the last event that the listener got. A store that is away is an error here, with a status."""
+        await self._hub.catch_up()
+        await self._usage.watch(session_ids, listening=True)
+
+        async def until_unavailable() -> AsyncIterator[bytes]:
+            try:
+                async for chunk in self._follow(session_ids, cursor, EventFilter(changes_only=changes_only)):
+                    yield chunk
+            except Unavailable as error:
+                yield server_sent("error", error.reply())
+
+        return until_unavailable()
+
+    async def _follow(self, session_ids: SessionIds, cursor: int | None, seen: EventFilter) -> AsyncIterator[bytes]:
+        hub, wanted = self._hub, frozenset(session_ids or ())
+        heartbeat = time.monotonic() + HEARTBEAT_SECONDS
+        while not hub.closed:
+            entries, missed = ([], False) if cursor is None else hub.after(cursor)
+            if missed:
+                yield server_sent("gap", Gap())
+            if missed or cursor is None:
+                cursor = hub.newest
+                events = _current(await self._listings.current(session_ids), cursor, seen)
+            else:
+                cursor = entries[-1][0] if entries else cursor
+                events = _logged(entries, wanted, seen)
+            async for chunk in self._in_chunks(events):
+                yield chunk
+            if time.monotonic() >= heartbeat:
+                heartbeat = time.monotonic() + HEARTBEAT_SECONDS
+                self._usage.keep_listening(session_ids)
+                yield format_sse_event(id=str(cursor))
+            await hub.wait(cursor, heartbeat - time.monotonic(), session_ids)
+            # One event can wake thousands of listeners.
+            await self._pacer.wait()
+
+    async def _in_chunks(self, events: Iterable[bytes]) -> AsyncIterator[bytes]:
+        unsent: list[bytes] = []
+        async for event in self._pacer.sliced(events):
+            unsent.append(event)
+            if len(unsent) == EVENTS_A_WRITE:
+                yield b"".join(unsent)
+                unsent.clear()
+        if unsent:
+            yield b"".join(unsent)
+
+
+def _current(current: Current, number: int, seen: EventFilter) -> Iterator[bytes]:
+    # A comment, because released clients refuse a kind of event that they do not know.
+    for session_id, error in current.errors.items():
+        yield format_sse_event(comment=f"{session_id}: {error.code}: {error.message}")
+    for answer in current.answers:
+        if event := seen.see(answer):
+            yield server_sent(event.kind, event)
+    # Only now may a listener that reconnects take up from here.
+    yield format_sse_event(id=str(number))
+
+
+def _logged(entries: list[tuple[int, Event]], wanted: frozenset[str], seen: EventFilter) -> Iterator[bytes]:
+    for number, logged in entries:
+        if not isinstance(logged, Gap) and (not wanted or logged.session in wanted) and (event := seen.see(logged)):
+            yield server_sent(event.kind, event, number)
