@@ -6,9 +6,8 @@ import importlib
 import logging
 import signal
 from collections.abc import AsyncIterator
-from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from contextlib import AsyncExitStack, asynccontextmanager
 from typing import TYPE_CHECKING
-from urllib.parse import unquote, urlsplit
 
 import prometheus_client
 import uvicorn
@@ -21,6 +20,7 @@ from headstart.infra.limits import allow_many_connections
 from headstart.infra.settings import ModelSettings, ServerSettings
 from headstart.infra.store.base import Store
 from headstart.infra.store.embedded import EmbeddedStore
+from headstart.infra.store.redis.sentinel import passwords
 from headstart.infra.store.redis.store import RedisStore
 from headstart.query_gateway.app import Application
 from headstart.query_gateway.http.access import AccessControl, keys_of
@@ -116,7 +116,6 @@ async def _working(
 
 def _secrets(settings: ServerSettings) -> list[str]:
     secrets = [entry.key for entry in keys_of(settings)] + [settings.kafka.password if settings.kafka else None]
-    with suppress(ValueError):
-        secrets += [password := urlsplit(settings.redis or "").password, password and unquote(password)]
+    secrets += passwords(settings.redis or "")
     # One of a few characters would hide ordinary words, and so give itself away.
     return [secret for secret in secrets if secret and len(secret) >= SHORTEST_HIDDEN]

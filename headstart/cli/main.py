@@ -6,13 +6,36 @@ import sys
 
 import click
 
-from headstart.cli import bench_quality, calibrate, demo, doctor, files, lessons, queries, servers, subscriptions, teach
+from headstart.cli import (
+    bench_robustness,
+    calibrate,
+    demo,
+    doctor,
+    files,
+    lessons,
+    queries,
+    repairs,
+    servers,
+    subscriptions,
+    teach,
+)
 from headstart.schemas.errors import HeadstartError
 
 SERVING = servers.serve, servers.worker, servers.gateway, subscriptions.subscribe, subscriptions.unsubscribe
+MENDING = repairs.remove_records, repairs.delete, subscriptions.rebuild
 ASKING = queries.sessions, queries.ask, queries.standing, queries.watch, queries.feedback
 TEACHING = calibrate.calibrate, teach.teach, lessons.lessons
-COMMANDS = *SERVING, *ASKING, *TEACHING, files.replay, files.read, demo.demo, doctor.doctor, bench_quality.bench
+COMMANDS = (
+    *SERVING,
+    *ASKING,
+    *MENDING,
+    *TEACHING,
+    files.replay,
+    files.read,
+    demo.demo,
+    doctor.doctor,
+    bench_robustness.bench,
+)
 
 
 class _Commands(click.Group):

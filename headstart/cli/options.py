@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 import click
 
-from headstart.infra.settings import DEFAULT_MODELS, DEFAULT_URL, default_data_dir
+from headstart.infra.settings import DEFAULT_MODELS, DEFAULT_URL, MAX_FUTURE_SECONDS, default_data_dir
 from headstart.schemas.errors import UnusableModel
 
 if TYPE_CHECKING:
@@ -140,6 +140,12 @@ hints = gathered(
     decimal=option("--decimal", type=click.Choice(["point", "comma", ".", ","]), help="The decimal mark."),
     price_scale=option("--price-scale", type=click.FloatRange(1e-12, 1e18), help="Divide the prices by this."),
     venue=option("--venue", help="The one to take from a file that has several venues' bars."),
+    max_future_seconds=option(
+        "--max-future-seconds",
+        type=click.FloatRange(0),
+        default=MAX_FUTURE_SECONDS,
+        help="Skip rows that are dated further ahead of this machine's clock.",
+    ),
     corrections=option("--corrections", is_flag=True, help="Of bars with one time, the later corrects the earlier."),
 )
 standing = option("--standing", type=FILE, help="Standing queries by name, for every session, as JSON or TOML.")

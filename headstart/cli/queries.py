@@ -30,6 +30,9 @@ def sessions(as_json: bool, server: options.Server) -> None:
         as_of = session.as_of and session.as_of.isoformat()
         rows.append((session.id, session.records, as_of, session.version, session.ready_version, gate, hit_rate))
     table(("session", "records", "as of", "version", "ready", "gate", "hit rate"), rows)
+    for session in found:
+        if session.error:
+            note(f"{session.id}: {session.error.message}")
 
 
 @click.command()

@@ -52,7 +52,9 @@ _working = options.together(
 
 @click.command()
 @_listening(DEFAULT_PORT)
-@option("--redis", metavar="URL", help="Keep sessions in Redis, and not in the data folder.")
+@option(
+    "--redis", metavar="URL", help="Keep sessions in Redis (redis:// or redis+sentinel://), not in the data folder."
+)
 @_working
 def serve(log_format: Any, **given: Any) -> None:
     """Run a worker and a gateway in one process."""

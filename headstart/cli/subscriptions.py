@@ -1,11 +1,21 @@
 """Commands that manage subscriptions."""
 
+import json
+import time
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import click
+from click.core import ParameterSource
 
 from headstart.cli import options
 from headstart.cli.options import option
+
+if TYPE_CHECKING:
+    from headstart.schemas.subscriptions import ChangedSubscription, SubscriptionInfo
+
+REBUILD_POLL_SECONDS = 0.2
+LONGEST_SHOWN = 100
 
 
 @click.command()
@@ -16,6 +26,7 @@ from headstart.cli.options import option
     show_default="the first topic, or the pattern",
     help="Subscribing again under a name replaces the subscription.",
 )
+@option("--update", is_flag=True, help="Change only what is given here, and keep the rest of the subscription.")
 @options.profile
 @options.standing
 @options.listing("--symbols", "Only these symbols.")
@@ -30,6 +41,7 @@ def subscribe(
     topics: tuple[str, ...],
     pattern: str | None,
     name: str | None,
+    update: bool,
     profile_file: Path | None,
     standing: Path | None,
     symbols: list[str] | None,
@@ -58,9 +70,53 @@ def subscribe(
         "standing": read_standing(standing),
         "output": {"topic": output, "changes": changes} if output else None,
     }
-    wanted, sources = validated(Subscription, fields), [*topics, *([pattern] if pattern else [])]
-    subscription = server.connect().subscribe(name or sources[0], wanted)
+    client, sources = server.connect(), [*topics, *([pattern] if pattern else [])]
+    if not update:
+        wanted = validated(Subscription, fields)
+        _show(client.subscribe(name or sources[0], wanted))
+        return
+    if not name and not sources:
+        raise click.UsageError("--update needs --name, or the topic that the subscription is named after")
+    named = name or sources[0]
+    held = next((each for each in client.subscriptions() if each.name == named), None)
+    if held is None:
+        raise click.ClickException(f"there is no subscription {named!r} to update")
+    # Without --name, a lone topic or pattern only says which subscription is meant.
+    _show(client.update_subscription(named, _patch(held, fields, with_sources=bool(name) or len(sources) > 1)))
+
+
+def _patch(held: "SubscriptionInfo", fields: dict[str, Any], *, with_sources: bool) -> dict[str, Any]:
+    """Each option that was given replaces its whole field."""
+    from pydantic_core import to_jsonable_python
+
+    from headstart.schemas.patches import replacing
+
+    context, before = click.get_current_context(), held.model_dump(mode="json")
+    given = {name for name in context.params if context.get_parameter_source(name) != ParameterSource.DEFAULT}
+    given = {name.removesuffix("_file") for name in given} - (set() if with_sources else {"topics", "pattern"})
+    patch = {name: replacing(before[name], to_jsonable_python(fields[name])) for name in given & fields.keys()}
+    if "output" in given or "changes" in given:
+        patch["output"] = {"topic": context.params["output"]} if "output" in given else {}
+        patch["output"] |= {"changes": context.params["changes"]} if "changes" in given else {}
+    return patch
+
+
+def _show(subscription: "ChangedSubscription") -> None:
+    sources = [*subscription.topics, *filter(None, [subscription.pattern])]
     click.echo(f"Subscription {subscription.name} reads {', '.join(sources)}.")
+    for change in subscription.changes or ():
+        click.echo(f"  {change.field}: {_brief(change.before)} -> {_brief(change.after)}")
+    if subscription.changes == []:
+        click.echo("  Nothing changed.")
+    elif not click.get_current_context().params["update"] and any(
+        change.after is None for change in subscription.changes or ()
+    ):
+        click.echo("  What was left out has been removed. --update changes only what is given.")
+
+
+def _brief(value: object) -> str:
+    text = "none" if value is None else json.dumps(value)
+    return text if len(text) <= LONGEST_SHOWN else f"{text[:LONGEST_SHOWN]}…"
 
 
 @click.command()
@@ -69,3 +125,18 @@ def subscribe(
 def unsubscribe(name: str, server: options.Server) -> None:
     """End a subscription. Its sessions stay."""
     click.echo(f"Subscription {server.connect().unsubscribe(name).name} has ended.")
+
+
+@click.command()
+@click.argument("session")
+@options.server
+def rebuild(session: str, server: options.Server) -> None:
+    """Replace a session's records with those that Kafka still has. It also repairs a damaged session."""
+    client = server.connect()
+    status = client.rebuild(session)
+    while not status.finished:
+        time.sleep(REBUILD_POLL_SECONDS)
+        status = client.rebuild_status(session)
+    if status.error:
+        raise click.ClickException(status.error)
+    click.echo(f"Session {session} was rebuilt from {status.records} records.")

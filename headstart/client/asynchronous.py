@@ -5,8 +5,10 @@ import logging
 import os
 from collections import Counter
 from collections.abc import AsyncGenerator, Iterable, Iterator, Mapping, Sequence
+from datetime import datetime
 from itertools import islice
-from typing import Any, Protocol, Self, Unpack
+from typing import Any, Literal, Protocol, Self, Unpack
+from urllib.parse import urlencode
 
 import httpx2
 
@@ -15,11 +17,12 @@ from headstart.cluster.response_reader import raise_if_error, take_event
 from headstart.infra.settings import DEFAULT_URL
 from headstart.schemas.answers import Answer
 from headstart.schemas.base import validated
-from headstart.schemas.errors import InvalidInput, Overloaded, TimedOut, Unavailable
+from headstart.schemas.errors import MAX_PROBLEMS_NAMED, InvalidInput, Overloaded, TimedOut, Unavailable
 from headstart.schemas.events import EVENT, AnswerList, Event
-from headstart.schemas.mutations import OnText
+from headstart.schemas.mutations import OnText, Removal
 from headstart.schemas.profile import Profile
 from headstart.schemas.queries import About, Query, QueryOptions, StandingQuery
+from headstart.schemas.rebuilds import Rebuild
 from headstart.schemas.records import Headline, Record
 from headstart.schemas.sessions import (
     Committed,
@@ -30,7 +33,7 @@ from headstart.schemas.sessions import (
     StandingInfo,
     StandingList,
 )
-from headstart.schemas.subscriptions import Subscription, SubscriptionInfo, SubscriptionList
+from headstart.schemas.subscriptions import ChangedSubscription, Subscription, SubscriptionInfo, SubscriptionList
 
 log = logging.getLogger(__name__)
 
@@ -89,14 +92,40 @@ class AsyncClient:
 
     async def push(self, session_id: str, records: Iterable[Record | Mapping[str, Any]] | DataFrame) -> Outcome:
         """Returns once all are durable. They go 1,000 at a time, and an error leaves the earlier batches in."""
-        path, tally = path_of("sessions", session_id, "records"), Counter[str]()
+        path, tally, reasons = path_of("sessions", session_id, "records"), Counter[str](), list[str]()
         unsent = await _iterated(records, session_id)
         batch = list(islice(unsent, RECORDS_A_REQUEST))
         while True:
             outcome = await self._call(Outcome, "POST", path, {"records": batch})
             tally.update(outcome.tally)
+            reasons += outcome.reasons
+            if outcome.refused:
+                log.warning("%r refused %d records: %s", session_id, outcome.refused, "; ".join(outcome.reasons))
             if not (batch := list(islice(unsent, RECORDS_A_REQUEST))):
-                return Outcome.model_validate({"version": outcome.version, **tally})
+                return Outcome.model_validate(
+                    {"version": outcome.version, "reasons": reasons[:MAX_PROBLEMS_NAMED], **tally}
+                )
+
+    async def remove_records(
+        self,
+        session_id: str,
+        *,
+        of: Literal["bars", "trades", "headlines"] | None = None,
+        time: datetime | str | None = None,
+        since: datetime | str | None = None,
+        until: datetime | str | None = None,
+    ) -> Outcome:
+        """Removes the records at one `time`, or from `since` to `until`. The reply's `removed` counts them."""
+        removal = validated(Removal, {"of": of, "time": time, "since": since, "until": until})
+        parameters = urlencode(removal.model_dump(mode="json", exclude_none=True))
+        return await self._call(Outcome, "DELETE", f"{path_of('sessions', session_id, 'records')}?{parameters}")
+
+    async def rebuild(self, session_id: str) -> Rebuild:
+        """Starts to read the session again from Kafka. `rebuild_status` says how far that has got."""
+        return await self._call(Rebuild, "POST", path_of("sessions", session_id, "rebuild"))
+
+    async def rebuild_status(self, session_id: str) -> Rebuild:
+        return await self._call(Rebuild, "GET", path_of("sessions", session_id, "rebuild"))
 
     async def rollback(self, session_id: str, records: int) -> Committed:
         return await self._call(Committed, "POST", path_of("sessions", session_id, "rollback"), {"records": records})
@@ -196,8 +225,13 @@ class AsyncClient:
     async def subscriptions(self) -> list[SubscriptionInfo]:
         return (await self._call(SubscriptionList, "GET", path_of("subscriptions") + DETAILS)).subscriptions
 
-    async def subscribe(self, name: str, subscription: Subscription | Mapping[str, Any]) -> SubscriptionInfo:
-        return await self._call(SubscriptionInfo, "PUT", path_of("subscriptions", name), subscription)
+    async def subscribe(self, name: str, subscription: Subscription | Mapping[str, Any]) -> ChangedSubscription:
+        """Makes the subscription, or replaces all of it. The reply's `changes` says what is different now."""
+        return await self._call(ChangedSubscription, "PUT", path_of("subscriptions", name) + DETAILS, subscription)
+
+    async def update_subscription(self, name: str, patch: Mapping[str, Any]) -> ChangedSubscription:
+        """Changes only the fields that are given. None clears one."""
+        return await self._call(ChangedSubscription, "PATCH", path_of("subscriptions", name), patch)
 
     async def unsubscribe(self, name: str) -> SubscriptionInfo:
         return await self._call(SubscriptionInfo, "DELETE", path_of("subscriptions", name) + DETAILS)

@@ -61,6 +61,9 @@ class Client:
     put_session = _blocking(AsyncClient.put_session)
     delete_session = _blocking(AsyncClient.delete_session)
     push = _blocking(AsyncClient.push)
+    remove_records = _blocking(AsyncClient.remove_records)
+    rebuild = _blocking(AsyncClient.rebuild)
+    rebuild_status = _blocking(AsyncClient.rebuild_status)
     rollback = _blocking(AsyncClient.rollback)
     wait_until_ready = _blocking(AsyncClient.wait_until_ready)
     ask = _blocking(AsyncClient.ask)
@@ -71,6 +74,7 @@ class Client:
     feedback = _blocking(AsyncClient.feedback)
     subscriptions = _blocking(AsyncClient.subscriptions)
     subscribe = _blocking(AsyncClient.subscribe)
+    update_subscription = _blocking(AsyncClient.update_subscription)
     unsubscribe = _blocking(AsyncClient.unsubscribe)
 
     def events(self, *session_ids: str, changes: bool = False) -> Generator[Event]:
