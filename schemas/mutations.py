@@ -1,18 +1,19 @@
 """Changes to a session, as messages to the worker that owns it."""
 
 from collections.abc import Callable
-from typing import Annotated, Literal, Protocol
+from typing import Annotated, ClassVar, Literal, Protocol, Self
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from headstart.schemas.answers import Answer
 from headstart.schemas.base import Name, Schema, Time
 from headstart.schemas.chat import ChatCall, ChatResult, Delta
 from headstart.schemas.lessons import Feedback
 from headstart.schemas.profile import Profile
+from headstart.schemas.progress import Reader
 from headstart.schemas.queries import Query, StandingQuery
-from headstart.schemas.records import Delivery, RecordBatch
-from headstart.schemas.sessions import Outcome, Rollback, SessionDefaults
+from headstart.schemas.records import Delivery, Headline, RecordBatch
+from headstart.schemas.sessions import Checkpoint, Outcome, Rollback, SessionDefaults
 
 
 class PutProfile(Schema):
@@ -33,6 +34,29 @@ class Feed(Schema):
     deliveries: list[Delivery]
     logs: dict[str, str] = Field(default_factory=dict, description="By topic:partition, the log that offsets count in.")
     generation: int = Field(0, description="The store's, when the consumer last read its resume offsets.")
+    reader: Reader = Reader()
+    broadcasts: list[Headline] = Field(
+        default_factory=list, description="Earlier headlines for `*`, which a session takes when it is first fed."
+    )
+    missed: bool = Field(False, description="The broadcasts came while the session was being made, so it takes them.")
+
+
+class Restore(Schema):
+    """Replaces a session's records with those that were read from Kafka again."""
+
+    kind: Literal["restore"] = "restore"
+    rebuilt: Checkpoint
+    read_to: dict[str, int] = Field(description="By subscription/topic:partition, the first offset that was not read.")
+    generation: int = 0
+
+
+class CheckDefaults(Schema):
+    """Asks any worker whether a subscription's profile and standing queries fit its model. It changes nothing."""
+
+    ANY_SESSION: ClassVar[str] = "subscription"
+    """The id under which it is routed. No such session is read or made."""
+    kind: Literal["check_defaults"] = "check_defaults"
+    defaults: SessionDefaults
 
 
 class CloseBars(Schema):
@@ -44,6 +68,27 @@ class CloseBars(Schema):
 
 class RollBack(Rollback):
     kind: Literal["roll_back"] = "roll_back"
+
+
+class Removal(Schema):
+    """Which of a session's records to remove: those at one `time`, or from `since` to `until`, both included."""
+
+    of: Literal["bars", "trades", "headlines"] | None = Field(None, description="All kinds by default.")
+    time: Time | None = None
+    since: Time | None = None
+    until: Time | None = None
+
+    @model_validator(mode="after")
+    def _a_time_or_a_span(self) -> Self:
+        if (self.time is None) == (self.since is None and self.until is None):
+            raise ValueError("give either time, or one or both of since and until")
+        if self.since and self.until and self.since > self.until:
+            raise ValueError("since is later than until")
+        return self
+
+
+class RemoveRecords(Removal):
+    kind: Literal["remove_records"] = "remove_records"
 
 
 class PutStanding(Schema):
@@ -68,7 +113,18 @@ class GiveFeedback(Feedback):
 
 
 Mutation = Annotated[
-    PutProfile | Append | Feed | CloseBars | RollBack | PutStanding | DeleteStanding | DeleteSession | GiveFeedback,
+    PutProfile
+    | Append
+    | Feed
+    | Restore
+    | CloseBars
+    | RollBack
+    | RemoveRecords
+    | PutStanding
+    | DeleteStanding
+    | DeleteSession
+    | GiveFeedback
+    | CheckDefaults,
     Field(discriminator="kind"),
 ]
 OnText = Callable[[str], object]

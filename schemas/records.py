@@ -9,6 +9,8 @@ from headstart.schemas.base import Count, Name, Number, Schema, Time
 EVERY_SYMBOL = "*"
 MAX_HEADLINE_LENGTH, MAX_ID_LENGTH = 2000, 128
 MAX_BATCH = 50_000
+# Enough for a clock in the wrong time zone, and for a daily bar that bears the date of its close.
+MAX_FUTURE_SECONDS = 86_400
 
 
 class _Record(Schema):

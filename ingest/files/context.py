@@ -21,6 +21,7 @@ class Hints:
     price_scale: float | None = None
     venue: str | None = None
     corrections: bool = False
+    max_future_seconds: float | None = None
 
 
 @dataclass

@@ -1,4 +1,6 @@
-"""Which of a file's records count: the symbol and the venue that were asked for, and bars that share a time."""
+"""Which of a file's records count: by symbol, venue and time, and among bars that share a time."""
+
+from datetime import timedelta
 
 import numpy as np
 from numpy.typing import NDArray
@@ -7,7 +9,9 @@ from headstart.ingest.files.context import FileContext
 from headstart.ingest.files.raw_columns import Codes, RawColumns
 from headstart.ingest.files.table import BAR, HEADLINE, SYMBOL_SEPARATOR, TRADE, Table
 from headstart.ingest.files.times import SECOND
+from headstart.schemas.base import EPOCH
 from headstart.schemas.records import EVERY_SYMBOL
+from headstart.sessions.state.horizon import Horizon
 
 # More bars than this with the time of another are no corrections, but a sign that the file was misread.
 CORRECTIONS, CORRECTED_SHARE = 3, 0.02
@@ -25,6 +29,11 @@ def choose(table: Table, cells: RawColumns, context: FileContext) -> None:
     if "close" in table.figures and (undefined := np.isnan(table.figures["close"]) & (table.kinds != HEADLINE)).any():
         context.skip("no price", map(cells.line_of, np.flatnonzero(undefined).tolist()))
         kept &= ~undefined
+    if (seconds := context.hints.max_future_seconds) is not None:
+        ahead = kept & (table.times > (Horizon.from_now(seconds).latest - EPOCH) // timedelta(microseconds=1))
+        why = f"dated more than {seconds:.10g} s ahead; --max-future-seconds says otherwise"
+        context.skip(why, map(cells.line_of, np.flatnonzero(ahead).tolist()))
+        kept &= ~ahead
     earlier, later = _sharing_a_time(table, kept)
     if venue_of is not None and (apart := venue_of[earlier] != venue_of[later]).any():
         choices = f"give --venue with one of {', '.join(names[:20])}"

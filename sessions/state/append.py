@@ -16,25 +16,16 @@ OnHeadline = Callable[[Headline], object] | None
 """Gets each headline that is accepted, also one that later headlines push out of the checkpoint."""
 
 
-def append(
-    state: Checkpoint, incoming: Iterable[Record], source: str | None = None, on_headline: OnHeadline = None
-) -> tuple[Checkpoint, Tally]:
-    """`source` names the subscription and partition of the last trade among them."""
-    draft, tally = _Draft(state), Tally()
-    for record in incoming:
-        if isinstance(record, Bar):
-            tally[draft.take_bar(record)] += 1
-        elif isinstance(record, Trade):
-            tally[draft.take_trade(record, source)] += 1
-        else:
-            tally[draft.take_headline(record, on_headline)] += 1
+def append(state: Checkpoint, incoming: Iterable[Record], on_headline: OnHeadline = None) -> tuple[Checkpoint, Tally]:
+    draft = Draft(state)
+    tally = Tally(draft.take(record, None, on_headline) for record in incoming)
     return draft.finished(), tally
 
 
 def close_bars(state: Checkpoint, until: datetime) -> Checkpoint:
     if not any(bar.end <= until for bar in (state.trading or Trading()).open_bars):
         return state
-    draft = _Draft(state)
+    draft = Draft(state)
     draft.maker.advance(until)
     draft.take_closed()
     return draft.finished()
@@ -44,7 +35,9 @@ def _time_of(record: Bar | Headline) -> datetime:
     return record.time
 
 
-class _Draft:
+class Draft:
+    """A checkpoint that is taking records."""
+
     def __init__(self, state: Checkpoint) -> None:
         self._state, self._profile = state, state.profile
         self._bars, self._records = list(state.bars), state.records
@@ -53,7 +46,28 @@ class _Draft:
 
     @cached_property
     def maker(self) -> BarMaker:
-        return BarMaker(self._profile, self._state.trading or Trading())
+        return BarMaker(self._profile, self._state.trading or Trading(), self)
+
+    @cached_property
+    def _held_headlines(self) -> set[tuple[datetime, str]]:
+        return {(headline.time, headline.text) for headline in self._headlines}
+
+    def take(self, record: Record, source: str | None, on_headline: OnHeadline) -> str:
+        """Gives the record's outcome. `source` names the subscription and partition that it came from."""
+        if isinstance(record, Bar):
+            return self.take_bar(record)
+        if isinstance(record, Trade):
+            return self.take_trade(record, source)
+        return self.take_headline(record, on_headline)
+
+    def backfill(self, bar: Bar, replaces: Bar | None) -> bool:
+        if replaces is None:
+            return self.take_bar(bar, corrects=False) == "accepted"
+        place = bisect_left(self._bars, bar.time, key=_time_of)
+        if self._bars[place : place + 1] != [replaces]:
+            return False
+        self._bars[place] = bar
+        return True
 
     def take_bar(self, sent: Bar, *, corrects: bool = True) -> str:
         bars, bar = self._bars, sent if sent.symbol is None else sent.model_copy(update={"symbol": None})
@@ -83,16 +97,19 @@ class _Draft:
             self.take_bar(bar, corrects=False)
 
     def take_headline(self, sent: Headline, on_headline: OnHeadline) -> str:
-        held, headline = self._headlines, sent.model_copy(update={"symbols": None})
-        if headline in held:
+        held = self._headlines
+        if (sent.time, sent.text) in self._held_headlines:
             return "duplicates"
         kept = self._profile.headlines.count + self._profile.max_rollback
-        place = bisect_right(held, headline.time, key=_time_of)
-        before_window = self._full and self._bars and headline.time < self._bars[self._window_start].time
+        place = bisect_right(held, sent.time, key=_time_of)
+        before_window = self._full and self._bars and sent.time < self._bars[self._window_start].time
         if before_window or len(held) - place >= kept:
             return "late"
         self._headline_count += 1
+        headline = sent if sent.symbols is None else sent.model_copy(update={"symbols": None})
         held.insert(place, headline)
+        self._held_headlines.add((headline.time, headline.text))
+        self._held_headlines.difference_update((dropped.time, dropped.text) for dropped in held[:-kept])
         del held[:-kept]
         if on_headline:
             on_headline(headline)

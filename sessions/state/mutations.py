@@ -3,23 +3,35 @@
 from itertools import accumulate
 
 from headstart.schemas import mutations as kinds
-from headstart.schemas.errors import InvalidInput, NotFound, RollbackTooDeep
-from headstart.schemas.profile import Profile
+from headstart.schemas.errors import MAX_PROBLEMS_NAMED, HeadstartError, InvalidInput, NotFound, RollbackTooDeep
 from headstart.schemas.queries import StandingQuery
-from headstart.schemas.records import Bar, Headline, Record, Trade
-from headstart.schemas.sessions import MAX_STANDING, Checkpoint, Outcome, SessionDefaults
-from headstart.sessions.state import placement, timeline
+from headstart.schemas.records import Bar, Record
+from headstart.schemas.sessions import MAX_STANDING, Checkpoint, Outcome
+from headstart.sessions.state import feed, progress, timeline
 from headstart.sessions.state.append import OnHeadline, Tally, append, close_bars
+from headstart.sessions.state.horizon import Horizon
+from headstart.sessions.state.removal import remove
 
 
-def apply(before: Checkpoint, mutation: kinds.Mutation, on_headline: OnHeadline = None) -> tuple[Checkpoint, Outcome]:
-    """Bumps the version if any answer could differ. Duplicates, a moved offset and an open bar do not."""
-    tally = Tally()
+def apply(
+    before: Checkpoint, mutation: kinds.Mutation, on_headline: OnHeadline = None, horizon: Horizon | None = None
+) -> tuple[Checkpoint, Outcome]:
+    """Bumps the version if any answer could differ. Duplicates, a moved offset and an open bar do not.
+
+    A feed has met the horizon already, in the consumer, which still had the message for the dead letters.
+    """
+    tally, details = Tally(), dict[str, object]()
     match mutation:
         case kinds.Append():
-            after, tally = append(existing(before), mutation.records, None, on_headline)
+            timely, details["reasons"] = _timely(mutation.records, horizon)
+            after, tally = append(existing(before), timely, on_headline)
+            tally["refused"] = len(mutation.records) - len(timely)
         case kinds.Feed():
-            after, tally = _take_feed(before, mutation, on_headline)
+            after, tally = feed.take_feed(before, mutation, on_headline)
+        case kinds.Restore():
+            after = feed.restore(before, mutation)
+        case kinds.RemoveRecords():
+            after, details["removed"] = remove(existing(before), mutation)
         case kinds.CloseBars():
             after = close_bars(existing(before), mutation.until)
         case kinds.RollBack():
@@ -32,10 +44,36 @@ def apply(before: Checkpoint, mutation: kinds.Mutation, on_headline: OnHeadline 
             after = _delete_standing(before, mutation.name)
         case kinds.DeleteSession():
             # The version and offsets stay, so that neither old versions nor old records can come back.
-            after = Checkpoint(id=existing(before).id, version=before.version, offsets=before.offsets, logs=before.logs)
+            kept = {"version": before.version, "offsets": before.offsets, "logs": before.logs}
+            after = Checkpoint(id=existing(before).id, progress=progress.by_subscription(before)).model_copy(
+                update=kept
+            )
     if not keeps_questions(before, after) or _content(before) != _content(after):
         after = next_version(after)
-    return after, Outcome.model_validate({"version": after.version, **tally})
+    outcome = Outcome.model_validate({"version": after.version, **tally, **details})
+    if (counted := sum(outcome.tally.values())) != size(mutation):
+        raise HeadstartError(f"{size(mutation)} records had {counted} outcomes, so none was committed")
+    return after, outcome
+
+
+def size(mutation: kinds.Mutation) -> int:
+    """Counts the records that a mutation brings, each of which gets one outcome."""
+    if isinstance(mutation, kinds.Feed):
+        return sum(len(delivery.records) for delivery in mutation.deliveries)
+    return len(mutation.records) if isinstance(mutation, kinds.Append) else 0
+
+
+def _timely(records: list[Record], horizon: Horizon | None) -> tuple[list[Record], list[str]]:
+    """Gives the records within the horizon, and names the first few others. A request with none within it fails."""
+    timely, reasons = [], list[str]()
+    for number, record in enumerate(records):
+        if not (refusal := horizon and horizon.refusal(record.time)):
+            timely.append(record)
+        elif len(reasons) < MAX_PROBLEMS_NAMED:
+            reasons.append(f"records.{number}.{refusal}")
+    if reasons and not timely:
+        raise InvalidInput("; ".join(reasons))
+    return timely, reasons
 
 
 def _content(state: Checkpoint) -> tuple[object, ...]:
@@ -94,38 +132,3 @@ def standing_query(state: Checkpoint, name: str) -> StandingQuery:
 def _delete_standing(state: Checkpoint, name: str) -> Checkpoint:
     standing_query(state, name)
     return state.model_copy(update={"standing": {k: v for k, v in state.standing.items() if k != name}})
-
-
-def _take_feed(state: Checkpoint, feed: kinds.Feed, on_headline: OnHeadline) -> tuple[Checkpoint, Tally]:
-    """Appends the messages that this session has not seen, creating it if need be."""
-    offsets, logs, home, strays = dict(state.offsets), dict(state.logs), state.home, state.strays
-    unseen: list[Record] = []
-    trades_from = None
-    for delivery in feed.deliveries:
-        source = f"{delivery.topic}:{delivery.partition}"
-        if (log := feed.logs.get(source)) and logs.setdefault(source, log) != log:
-            # The topic was made anew, and its offsets have started again.
-            offsets[source], logs[source] = -1, log
-        if delivery.offset > offsets.get(source, -1):
-            offsets[source] = delivery.offset
-            unseen += delivery.records
-            if any(isinstance(record, Trade) for record in delivery.records):
-                trades_from = f"{feed.subscription}/{source}"
-            if not all(isinstance(record, Headline) for record in delivery.records):
-                home, strays = placement.home_after(home, strays, f"{feed.subscription}/{source}")
-    if not unseen and not state.exists:
-        return state, Tally()
-    state = _apply_defaults(state, feed.subscription, feed.defaults)
-    taken = {"exists": True, "offsets": offsets, "logs": logs, "home": home, "strays": strays}
-    return append(state.model_copy(update=taken), unseen, trades_from, on_headline)
-
-
-def _apply_defaults(state: Checkpoint, subscription: str, new: SessionDefaults) -> Checkpoint:
-    """Applies only what changed in the subscription, so that changes made to the session itself stay."""
-    old = state.templates.get(subscription, SessionDefaults())
-    dropped = old.standing.keys() - new.standing.keys()
-    standing = {name: query for name, query in state.standing.items() if name not in dropped}
-    standing |= {name: query for name, query in new.standing.items() if old.standing.get(name) != query}
-    profile = state.profile if new.profile == old.profile else new.profile or Profile()
-    templates = state.templates | {subscription: new}
-    return state.model_copy(update={"profile": profile, "standing": standing, "templates": templates})

@@ -11,6 +11,7 @@ from headstart.schemas.records import Bar, Headline, Trade
 from headstart.schemas.sessions import Checkpoint
 from headstart.sessions.labels.history import News
 from headstart.sessions.state import timeline, window
+from headstart.sessions.state.append import append
 from headstart.sessions.state.mutations import apply
 from tests.support.data import session
 
@@ -50,6 +51,35 @@ def test_a_bar_is_made_by_event_time_and_only_closing_it_bumps_the_version():
 def test_a_trade_is_late_once_the_watermark_has_passed_its_bar(lateness, late, closes):
     state, outcome = push(session(lateness_s=lateness), trade(0), trade(69), trade(59, 3), trade(70), trade(59, 4))
     assert (outcome.late, seen(state)) == (late, closes)
+
+
+@pytest.mark.parametrize("lateness", [0, 70])
+@pytest.mark.parametrize("batch", [1, 5, 12])
+def test_trades_that_come_newest_first_make_the_same_bars(lateness, batch):
+    trades, state = [trade(25 * number, number) for number in range(12)], session(lateness_s=lateness)
+    expected, _ = push(state, *trades)
+    for start in range(0, 12, batch):
+        state, outcome = push(state, *trades[::-1][start : start + batch])
+        assert not outcome.late
+    assert (state.bars, state.trading.open_bars) == (expected.bars, expected.trading.open_bars)
+
+
+@given(st.permutations([8, 9, 10, 11]), st.sampled_from(["", "NYSE:"]))
+def test_trades_of_one_moment_stand_in_the_order_of_their_ids(numbers, exchange):
+    state, _ = push(session(), *(trade(5, number, id=f"{exchange}{number}") for number in numbers), trade(60))
+    assert (state.bars[0].open, state.bars[0].close) == (8, 11)
+
+
+def test_a_back_fill_never_changes_a_feeds_own_bar_or_one_that_closed_in_order():
+    state, outcome = push(session(), trade(60), trade(120), trade(5, 7), minute(0), trade(6, 8), trade(61, 9))
+    assert (seen(state), outcome.late) == ([0, 1], 2)
+
+
+def test_headlines_are_told_from_those_held_without_comparing_each(monkeypatch):
+    monkeypatch.setattr(Headline, "__eq__", lambda *_: pytest.fail("a linear scan"))
+    sent = [headline(0, str(number % 300)) for number in range(600)]
+    _, tally = append(session(max_rollback=4096), sent)
+    assert tally == {"accepted": 300, "duplicates": 300}
 
 
 def test_equal_trades_are_distinct_unless_they_share_an_id():
