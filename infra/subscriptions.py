@@ -1,32 +1,54 @@
 """Subscriptions in the store, and the resume offsets from which their consumers resume."""
 
-import asyncio
+import logging
+import time
 import uuid
-from collections.abc import Iterable, Mapping
+from collections.abc import Awaitable, Callable, Iterable, Mapping
+from contextlib import suppress
 from datetime import UTC, datetime
-from typing import Literal
+from functools import lru_cache
+from typing import Any, Literal
 
-from pydantic import Field
+from pydantic import BaseModel, Field, ValidationError
 
 from headstart.infra.store.base import Store
-from headstart.schemas.base import Schema, digest, restored
-from headstart.schemas.errors import KafkaNotConfigured, KeyReused, LimitReached, NotFound
-from headstart.schemas.subscriptions import DEAD_LETTERS, ResumeOffset, StoredSubscription, SubscriptionInfo
+from headstart.schemas.base import Schema, digest, restored, validated
+from headstart.schemas.errors import KafkaNotConfigured, KeyReused, LimitReached, NotFound, UnreadableState
+from headstart.schemas.patches import differences, patched
+from headstart.schemas.sessions import Checkpoint
+from headstart.schemas.subscriptions import (
+    DEAD_LETTERS,
+    ChangedSubscription,
+    FieldChange,
+    RecordCounts,
+    ResumeOffset,
+    StoredSubscription,
+    Subscription,
+    SubscriptionInfo,
+)
+
+log = logging.getLogger(__name__)
 
 TABLE = "subscriptions"
+FORMAT = 2
 RECEIPTS_KEPT = 16
 MAX_SUBSCRIPTIONS = 100
+
+Check = Callable[[Subscription], Awaitable[object]]
+"""Raises if a subscription may not be stored."""
 
 
 class _Receipt(Schema):
     deleted: bool
     reply: SubscriptionInfo
+    patch: str | None = Field(None, description="A digest, if the request was a patch.")
+    changes: list[FieldChange] | None = None
 
 
 class _Row(Schema):
     """One write changes a subscription and keeps its receipt, which outlasts a delete."""
 
-    format: Literal[1] = 1
+    format: Literal[1, 2] = 2
     current: StoredSubscription | None = None
     receipts: dict[str, _Receipt] = Field(default_factory=dict)
 
@@ -39,58 +61,74 @@ class Subscriptions:
     async def restore_lost(self) -> None:
         """Even a deleted subscription keeps its row. So one that an earlier call saw, and that is gone, was lost."""
         rows = await self.store.table(TABLE)
-        if lost := {name: row for name, row in self._seen.items() if name not in rows}:
-            await self.store.put(TABLE, lost)
+        for name in self._seen.keys() - rows.keys():
+            await self.store.swap(TABLE, name, None, self._seen[name])
         self._seen |= rows
 
     async def all(self) -> dict[str, StoredSubscription]:
-        return {name: row.current for name, row in sorted((await self._rows()).items()) if row.current}
+        """Leaves out those that are damaged."""
+        rows = {name: _parsed(name, text) for name, text in sorted((await self.store.table(TABLE)).items())}
+        return {name: row.current for name, row in rows.items() if isinstance(row, _Row) and row.current}
+
+    async def damaged(self) -> dict[str, str]:
+        rows = {name: _parsed(name, text) for name, text in (await self.store.table(TABLE)).items()}
+        return {name: cause for name, cause in rows.items() if isinstance(cause, str)}
 
     async def get(self, name: str) -> StoredSubscription:
-        if found := (await self.all()).get(name):
-            return found
-        raise NotFound(f"there is no subscription {name!r}")
+        return _current(name, _parsed(name, await self.store.row(TABLE, name)))
 
-    async def put(self, subscription: SubscriptionInfo, key: str | None = None) -> SubscriptionInfo:
-        if self.store is not self.store.root and subscription.dead_letters == DEAD_LETTERS:
-            subscription = subscription.model_copy(update={"dead_letters": f"{self.store.tenant}.dead-letters"})
-        row, receipt = await self._row(subscription.name), _Receipt(deleted=False, reply=subscription)
-        if key and (earlier := row.receipts.get(digest(key))):
-            if earlier != receipt:
-                raise KeyReused()
-            return subscription
-        if not row.current and len(await self.all()) >= MAX_SUBSCRIPTIONS:
-            raise LimitReached(f"there can be {MAX_SUBSCRIPTIONS} subscriptions: let one read several topics")
-        workers = await self.store.workers()
-        if workers and not any(worker.kafka for worker in workers):
-            raise KafkaNotConfigured("no worker reads Kafka: start the server with --kafka HOST:PORT")
-        first = StoredSubscription(generation=uuid.uuid4().hex, created=datetime.now(UTC), subscription=subscription)
-        await self._write(row, (row.current or first).model_copy(update={"subscription": subscription}), key, receipt)
-        return subscription
+    async def put(
+        self, subscription: SubscriptionInfo, key: str | None = None, check: Check | None = None
+    ) -> ChangedSubscription:
+        """Creates or replaces a subscription, also a damaged one."""
+        return await self._change(subscription.name, lambda _: subscription, None, key, check)
+
+    async def patch(
+        self, name: str, patch: Mapping[str, Any], key: str | None = None, check: Check | None = None
+    ) -> ChangedSubscription:
+        def wanted(row: _Row | str) -> SubscriptionInfo:
+            return SubscriptionInfo(name=name, **dict(_patched(_current(name, row).subscription, patch)))
+
+        return await self._change(name, wanted, digest(patch), key, check)
 
     async def delete(self, name: str, key: str | None = None) -> SubscriptionInfo:
-        row = await self._row(name)
-        if key and (earlier := row.receipts.get(digest(key))):
-            if not earlier.deleted:
-                raise KeyReused()
-            return earlier.reply
-        stored = await self.get(name)
-        await self._write(row, None, key, _Receipt(deleted=True, reply=stored.subscription))
-        for table in (_offsets_table(stored), _marks_table(stored)):
+        while True:
+            row = _parsed(name, text := await self.store.row(TABLE, name))
+            if earlier := _receipt_under(row, key):
+                if not earlier.deleted:
+                    raise KeyReused()
+                return earlier.reply
+            stored = None if isinstance(row, str) else _current(name, row)
+            reply = stored.subscription if stored else SubscriptionInfo(name=name, topics=["unknown"])
+            if await self._write(text, row, None, key, _Receipt(deleted=True, reply=reply)):
+                break
+        for table in [table_of(stored) for table_of in _TABLES] if stored else ():
             await self.store.delete(table, list(await self.store.table(table)))
-        return stored.subscription
+        return reply
 
     async def resume_offsets(self, stored: StoredSubscription) -> dict[str, ResumeOffset]:
-        """Gives a subscription's resume offsets, by topic:partition."""
-        rows = await self.store.table(_offsets_table(stored))
-        return {
-            source: restored(ResumeOffset, resume, f"the resume offset of {source}") for source, resume in rows.items()
-        }
+        """Gives them by topic:partition. Without a damaged one, its partition is read from the start again."""
+        found = {}
+        for source, text in (await self.store.table(_offsets_table(stored))).items():
+            try:
+                found[source] = restored(ResumeOffset, text, f"the resume offset of {source}")
+            except UnreadableState as error:
+                _raise_if_newer(text, error)
+                log.warning("%s", error)
+        return found
 
     async def set_resume_offsets(self, stored: StoredSubscription, resume_offsets: Mapping[str, ResumeOffset]) -> None:
-        await self.store.put(
-            _offsets_table(stored), {source: each.model_dump_json() for source, each in resume_offsets.items()}
-        )
+        rows = {
+            source: each.model_copy(update={"format": FORMAT}).model_dump_json()
+            for source, each in resume_offsets.items()
+        }
+        await self.store.put(_offsets_table(stored), rows)
+
+    async def counts(self, name: str) -> RecordCounts:
+        total = RecordCounts()
+        for resume in (await self.resume_offsets(await self.get(name))).values():
+            total = total.plus(dict(resume.counts))
+        return total
 
     async def mark_zero_lag(self, stored: StoredSubscription, sources: Iterable[str]) -> None:
         """Says that all is committed which these partitions held at some moment since their last mark."""
@@ -101,23 +139,132 @@ class Subscriptions:
         """Gives the newest marks by subscription, and then by topic:partition."""
         return {name: await self.store.table(_marks_table(stored)) for name, stored in (await self.all()).items()}
 
-    async def sessions_of(self, name: str) -> set[str]:
-        """The sessions that a subscription has fed."""
-        snapshots = await asyncio.gather(*map(self.store.snapshot, await self.store.sessions()))
-        return {snapshot.checkpoint.id for snapshot in snapshots if name in snapshot.checkpoint.templates}
+    async def sessions_of(self, name: str, where: Callable[[Checkpoint], bool] = bool) -> set[str]:
+        """Lists the sessions that a subscription has fed, as far as they can be read."""
+        found = set()
+        async for snapshot in self.store.snapshots(await self.store.sessions()):
+            if name in (state := snapshot.checkpoint_or_blank).templates and where(state):
+                found.add(state.id)
+        return found
 
-    async def _rows(self) -> dict[str, _Row]:
-        rows = await self.store.table(TABLE)
-        return {name: restored(_Row, row, f"subscription {name!r}") for name, row in rows.items()}
+    async def require_kafka(self) -> None:
+        workers = await self.store.workers()
+        if workers and not any(worker.kafka for worker in workers):
+            raise KafkaNotConfigured("no worker reads Kafka: start the server with --kafka HOST:PORT")
 
-    async def _row(self, name: str) -> _Row:
-        return (await self._rows()).get(name, _Row())
+    async def _change(
+        self,
+        name: str,
+        make: Callable[[_Row | str], SubscriptionInfo],
+        patch: str | None,
+        key: str | None,
+        check: Check | None,
+    ) -> ChangedSubscription:
+        """Starts again if another request has changed the row meanwhile, so that neither change is lost."""
+        while True:
+            row = _parsed(name, text := await self.store.row(TABLE, name))
+            if earlier := _receipt_under(row, key):
+                if earlier.deleted or earlier.patch != patch or not (patch or earlier.reply == self._own(make(row))):
+                    raise KeyReused()
+                return ChangedSubscription(**dict(earlier.reply), changes=earlier.changes)
+            before, asked = None if isinstance(row, str) else row.current, make(row)
+            await self.require_kafka()
+            if check:
+                await check(asked)
+            wanted = self._own(asked)
+            if not before and len(await self.all()) >= MAX_SUBSCRIPTIONS:
+                raise _too_many()
+            changes = _changes(before.subscription, wanted) if before else None
+            receipt = _Receipt(deleted=False, reply=wanted, patch=patch, changes=changes if key else None)
+            unchanged = before and before.subscription == wanted and not key
+            if unchanged or await self._write(text, row, _updated(before, wanted), key, receipt):
+                if not before:
+                    await self._withdraw_if_too_many(name, text)
+                return ChangedSubscription(**dict(wanted), changes=changes)
 
-    async def _write(self, row: _Row, current: StoredSubscription | None, key: str | None, receipt: _Receipt) -> None:
-        receipts = [*row.receipts.items(), *([(digest(key), receipt)] if key else [])]
+    async def _withdraw_if_too_many(self, name: str, earlier_row: str | None) -> None:
+        """Requests that race can all find room. Deleted subscriptions keep their rows, so the store cannot count."""
+        if len(await self.all()) > MAX_SUBSCRIPTIONS:
+            await self.store.put(TABLE, {name: earlier_row or _Row().model_dump_json()})
+            raise _too_many()
+
+    def _own(self, subscription: SubscriptionInfo) -> SubscriptionInfo:
+        """A tenant's dead letters have a topic of their own by default."""
+        if self.store is self.store.root or subscription.dead_letters != DEAD_LETTERS:
+            return subscription
+        return subscription.model_copy(update={"dead_letters": f"{self.store.tenant}.dead-letters"})
+
+    async def _write(
+        self, text: str | None, row: _Row | str, current: StoredSubscription | None, key: str | None, receipt: _Receipt
+    ) -> bool:
+        receipts = [*({} if isinstance(row, str) else row.receipts).items(), *([(digest(key), receipt)] if key else [])]
         written = _Row(current=current, receipts=dict(receipts[-RECEIPTS_KEPT:]))
         await self.store.enrol()
-        await self.store.put(TABLE, {receipt.reply.name: written.model_dump_json()})
+        return await self.store.swap(TABLE, receipt.reply.name, text, written.model_dump_json())
+
+
+@lru_cache(2 * MAX_SUBSCRIPTIONS)
+def _parsed(name: str, text: str | None) -> _Row | str:
+    """Gives the row, or says how it is damaged. Workers read every row twice a second."""
+    try:
+        return _Row() if text is None else restored(_Row, text, f"subscription {name!r}")
+    except UnreadableState as error:
+        _raise_if_newer(text or "", error)
+        log.error("%s: subscribe again, or unsubscribe", error)
+        return str(error)
+
+
+class _Stamp(BaseModel):
+    format: int
+
+
+def _raise_if_newer(text: str, error: UnreadableState) -> None:
+    """What a newer release wrote is not damaged, and must not be written over."""
+    with suppress(ValidationError):
+        if _Stamp.model_validate_json(text).format > FORMAT:
+            raise error
+
+
+def _current(name: str, row: _Row | str) -> StoredSubscription:
+    if isinstance(row, str):
+        raise UnreadableState(row)
+    if row.current is None:
+        raise NotFound(f"there is no subscription {name!r}")
+    return row.current
+
+
+def _receipt_under(row: _Row | str, key: str | None) -> _Receipt | None:
+    return row.receipts.get(digest(key)) if key and isinstance(row, _Row) else None
+
+
+def _too_many() -> LimitReached:
+    return LimitReached(f"there can be {MAX_SUBSCRIPTIONS} subscriptions: let one read several topics")
+
+
+def _updated(before: StoredSubscription | None, wanted: SubscriptionInfo) -> StoredSubscription:
+    if before is None:
+        return StoredSubscription(
+            generation=uuid.uuid4().hex, created=datetime.now(UTC), subscription=wanted, own_offsets=True
+        )
+    if before.subscription == wanted:
+        return before
+    # By the clock, so that it still rises after the store has lost an update.
+    revision = max(before.revision + 1, time.time_ns() // 1000)
+    return before.model_copy(update={"subscription": wanted, "revision": revision})
+
+
+def _patched(subscription: SubscriptionInfo, patch: Mapping[str, Any]) -> Subscription:
+    fields, profile = subscription.model_dump(mode="json", exclude={"name"}), subscription.profile
+    if profile and profile.hop == profile.window // 2:
+        del fields["profile"]["hop"]  # the default, which follows the window
+    # A null would otherwise hide a misspelt name.
+    unknown = {name: None for name in patch if name not in Subscription.model_fields}
+    return validated(Subscription, patched(fields, patch) | unknown)
+
+
+def _changes(before: SubscriptionInfo, after: SubscriptionInfo) -> list[FieldChange]:
+    found = differences(before.model_dump(mode="json"), after.model_dump(mode="json"))
+    return [FieldChange(field=field, before=old, after=new) for field, old, new in found]
 
 
 def _offsets_table(stored: StoredSubscription) -> str:
@@ -126,3 +273,14 @@ def _offsets_table(stored: StoredSubscription) -> str:
 
 def _marks_table(stored: StoredSubscription) -> str:
     return f"zero-lag:{stored.generation}"
+
+
+def broadcasts_table(stored: StoredSubscription) -> str:
+    return f"broadcasts:{stored.generation}"
+
+
+def followed_table(stored: StoredSubscription) -> str:
+    return f"followed:{stored.generation}"
+
+
+_TABLES = _offsets_table, _marks_table, broadcasts_table, followed_table

@@ -1,11 +1,14 @@
 """Kafka topics that feed sessions."""
 
 import re
-from typing import Annotated, Literal, Self
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, Field, field_validator, model_validator
 
-from headstart.schemas.base import EPOCH, Name, Schema, Time, check_name
+from headstart.schemas.answers import absent
+from headstart.schemas.base import EPOCH, Name, Schema, Time, check_name, digest
+from headstart.schemas.progress import Reader
 from headstart.schemas.sessions import SessionDefaults
 
 DEAD_LETTERS = "headstart.dead-letters"
@@ -95,28 +98,71 @@ class Source(Schema):
     def session_for(self, symbol: str) -> str:
         return check_name(self.session_id.replace("{symbol}", symbol))
 
+    def may_feed(self, session_id: str) -> bool:
+        before, *rest = map(re.escape, self.session_id.split("{symbol}"))
+        found = re.fullmatch(f"{before}(?P<symbol>.+){'(?P=symbol)'.join(rest)}", session_id)
+        return found is not None and (not self.symbols or found["symbol"] in self.symbols)
+
 
 class Subscription(Source, SessionDefaults):
-    pass
+    @property
+    def defaults(self) -> SessionDefaults:
+        return SessionDefaults(profile=self.profile, standing=self.standing)
 
 
 class SubscriptionInfo(Subscription):
     name: str
 
 
+class FieldChange(BaseModel):
+    field: str = Field(description="Its path, such as `profile.window`.")
+    before: Any
+    after: Any
+
+
+class ChangedSubscription(SubscriptionInfo):
+    changes: list[FieldChange] | None = Field(None, exclude_if=absent, description="Absent if the subscription is new.")
+
+
 class SubscriptionList(BaseModel):
     subscriptions: list[SubscriptionInfo]
+    damaged: dict[str, str] | None = Field(None, exclude_if=absent, description="Those that cannot be read, and why.")
+
+
+class RecordCounts(Schema):
+    """What became of a subscription's records. One that is for several sessions counts once for each."""
+
+    read: int = Field(0, description="The sum of the others.")
+    applied: int = Field(0, description="Accepted, or taken as a correction.")
+    duplicate: int = 0
+    filtered: int = 0
+    late: int = 0
+    dead_lettered: int = 0
+
+    def plus(self, more: Mapping[str, int]) -> "RecordCounts":
+        return RecordCounts(**{name: count + more.get(name, 0) for name, count in self})
 
 
 class StoredSubscription(Schema):
     generation: str = Field(description="Names its resume offsets. An update keeps it, and a delete ends it.")
     created: Time = EPOCH
     subscription: SubscriptionInfo
+    revision: int = Field(0, description="Rises with each update.")
+    own_offsets: bool = Field(False, description="False if format 1 stored it, when subscriptions shared offsets.")
+
+    @property
+    def reader(self) -> Reader:
+        mapping = self.subscription.mapping
+        parts = mapping and [sorted(mapping.fields.items()), mapping.records, sorted(mapping.where.items())]
+        decoding = digest(parts, self.subscription.session_id)
+        return Reader(id=self.generation if self.own_offsets else "", revision=self.revision, decoding=decoding)
 
 
 class ResumeOffset(Schema):
     """The offset in a partition below which every session has committed."""
 
+    format: Literal[1, 2] = 2
     offset: int
     log: str = Field(description="Kafka's id of the topic, and after a `+` the offset that a truncation cut off.")
     era: int = Field(description="The store's generation. Sessions may have lost what was read in an earlier one.")
+    counts: RecordCounts = Field(RecordCounts(), description="Of the messages below the offset, so each counts once.")

@@ -1,0 +1,47 @@
+"""Requests to rebuild sessions from Kafka. They wait in the store, so that any worker can finish one."""
+
+from contextlib import suppress
+from datetime import UTC, datetime
+
+from pydantic import ValidationError
+
+from headstart.infra.store.base import Store
+from headstart.schemas.errors import LimitReached, NotFound
+from headstart.schemas.rebuilds import Rebuild
+
+TABLE = "rebuilds"
+MAX_WAITING = 1000
+FINISHED_KEPT = 100
+
+
+async def listed(store: Store) -> list[Rebuild]:
+    """Lists them oldest first. A row that cannot be read is left out, and the next request replaces it."""
+    found = []
+    for text in (await store.table(TABLE)).values():
+        with suppress(ValidationError):
+            found.append(Rebuild.model_validate_json(text))
+    return sorted(found, key=lambda rebuild: rebuild.requested)
+
+
+async def get(store: Store, session_id: str) -> Rebuild:
+    with suppress(ValidationError):
+        return Rebuild.model_validate_json(await store.row(TABLE, session_id) or "")
+    raise NotFound(f"no rebuild of session {session_id!r} was asked for lately")
+
+
+async def request(store: Store, session_id: str) -> Rebuild:
+    """Asking again while a rebuild is under way joins that one."""
+    rebuilds = await listed(store)
+    waiting = {each.session: each for each in rebuilds if not each.finished}
+    if session_id in waiting:
+        return waiting[session_id]
+    if len(waiting) >= MAX_WAITING:
+        raise LimitReached(f"{MAX_WAITING} rebuilds are waiting already")
+    if old := [each.session for each in rebuilds if each.finished][:-FINISHED_KEPT]:
+        await store.delete(TABLE, old)
+    await save(store, rebuild := Rebuild(session=session_id, requested=datetime.now(UTC)))
+    return rebuild
+
+
+async def save(store: Store, rebuild: Rebuild) -> None:
+    await store.put(TABLE, {rebuild.session: rebuild.model_dump_json()})
