@@ -2,11 +2,10 @@
 
 A poll is committed in this order, and a crash between any two steps repeats work but loses and doubles nothing:
 1. each session's records, in one atomic step with their offsets;
-2. each partition's resume offset, in the store, from which consumers resume;
+2. each partition's resume offset, with its counts, in the store, from which consumers resume;
 3. Kafka's own offsets, which serve only to monitor lag.
 """
 
-import asyncio
 import logging
 import time
 from collections.abc import Collection
@@ -17,14 +16,18 @@ from urllib.parse import quote
 from aiokafka import AIOKafkaConsumer, ConsumerRebalanceListener, ConsumerRecord, TopicPartition
 from aiokafka.errors import IllegalStateError, KafkaError
 
+from headstart.infra import metrics
 from headstart.infra.background import in_background, repeat
 from headstart.infra.broker import Broker
 from headstart.infra.subscriptions import Subscriptions
-from headstart.ingest.kafka.dead_letters import DeadLetters
-from headstart.ingest.kafka.dispatch import Dispatcher, source_of
-from headstart.ingest.kafka.resume_offsets import ResumeOffsets
+from headstart.ingest.kafka.dead_letters import DeadLetters, report
+from headstart.ingest.kafka.dispatch import Dispatcher
+from headstart.ingest.kafka.internals import close_consumer
+from headstart.ingest.kafka.poll import Poll, empty_feed, source_of
+from headstart.ingest.kafka.poll_writer import PollWriter
+from headstart.ingest.kafka.resume_offsets import Ledger, ResumeOffsets
 from headstart.ingest.kafka.topics import REQUEST_TIMEOUT_MS, Topics
-from headstart.schemas.errors import LimitReached, Unavailable
+from headstart.schemas.errors import Unavailable
 from headstart.schemas.mutations import Owner
 from headstart.schemas.profile import Profile
 from headstart.schemas.subscriptions import ResumeOffset, StoredSubscription
@@ -36,7 +39,6 @@ POLL_MS = 500
 MESSAGES_PER_POLL = 8000
 LAG_CHECK_SECONDS = 1
 SILENCE_CHECK_SECONDS = 10
-STOP_SECONDS = 5
 # The least that a broker allows by default. It is how long a dead worker's partitions go unread.
 SESSION_TIMEOUT_MS, HEARTBEAT_MS = 6000, 1000
 # Longer than a commit may wait for its session's owner. It never waits for the model.
@@ -56,12 +58,12 @@ class Consumer(ConsumerRebalanceListener):  # type: ignore[misc]
         owner: Owner,
         dead_letters: DeadLetters | None,
         name: str,
+        max_future_seconds: float,
     ) -> None:
         """The group sorts its members by `name`, so the same members always get the same partitions."""
         self._broker, self._stored, self._subscriptions, self._owner = broker, stored, subscriptions, owner
         self._subscription, self._name = stored.subscription, name
-        its_sessions = partial(subscriptions.sessions_of, self._subscription.name)
-        self._dispatcher = Dispatcher(self._subscription, its_sessions, dead_letters)
+        self._dispatcher, self._dead_letters = Dispatcher(self._subscription, max_future_seconds), dead_letters
         self._misplaced: Exception | None = None
         self._missing_topics: set[str] = set()
         self._inspected: set[str] = set()
@@ -74,6 +76,7 @@ class Consumer(ConsumerRebalanceListener):  # type: ignore[misc]
         self._misplaced, self._lag_checked_at = None, 0.0
         self._ends: dict[TopicPartition, int] = {}
         self._consumer = self._new_consumer()
+        self._writer = PollWriter(self._stored, self._subscriptions, self._owner)
         try:
             async with Topics(self._broker) as self._topics:
                 self._offsets = ResumeOffsets(self._stored, self._subscriptions, self._consumer, self._topics)
@@ -85,7 +88,10 @@ class Consumer(ConsumerRebalanceListener):  # type: ignore[misc]
             raise self._unavailable(error) from error
         finally:
             self.partitions = set()
-            await _close(self._consumer)
+            try:
+                await self._writer.close()
+            finally:
+                await close_consumer(self._consumer)
 
     async def on_partitions_revoked(self, revoked: Collection[TopicPartition]) -> None:
         """A poll that is still being committed may finish: sessions skip what the next owner repeats.
@@ -132,17 +138,19 @@ class Consumer(ConsumerRebalanceListener):  # type: ignore[misc]
         polled = await self._consumer.getmany(timeout_ms=POLL_MS, max_records=MESSAGES_PER_POLL)
         if self._misplaced:
             raise self._misplaced
+        self._writer.check()
         # aiokafka starts to fetch before we have said from where. The seek brings those records again.
         polled = {partition: polled[partition] for partition in polled.keys() & self._offsets.placed}
+        ledgers = dict(self._offsets.ledgers)
         resume_offsets = await self._offsets.take(
             {key: (each[0].offset, each[-1].offset) for key, each in polled.items()}
         )
         if polled:
-            await self._commit(polled, resume_offsets)
+            await self._commit(polled, resume_offsets, ledgers)
         await self._check_lag()
 
     async def _check_lag(self) -> None:
-        """Between polls, all that was read is committed. A busy partition's end moves on, so it is noted first."""
+        """With no backlog, all that was read is committed. A busy partition's end moves on, so it is noted first."""
         if time.monotonic() - self._lag_checked_at < LAG_CHECK_SECONDS:
             return
         self._lag_checked_at, assigned = time.monotonic(), set(self._offsets.placed)
@@ -151,10 +159,12 @@ class Consumer(ConsumerRebalanceListener):  # type: ignore[misc]
             if unknown := [partition for partition in assigned if partition not in self._ends]:
                 self._ends |= await self._consumer.end_offsets(unknown)
             reached = [each for each in assigned if await self._consumer.position(each) >= self._ends[each]]
+            if waiting := self._writer.waiting_messages:
+                reached = []
             await self._subscriptions.mark_zero_lag(self._stored, map(source_of, reached))
             self._ends = {partition: self._ends[partition] for partition in assigned.difference(reached)}
             lags = [(self._consumer.highwater(each) or 0) - await self._consumer.position(each) for each in assigned]
-            self.lag = sum(max(0, lag) for lag in lags)
+            self.lag = waiting + sum(max(0, lag) for lag in lags)
 
     async def _inspect_topics(self) -> None:
         """A poll is just as empty when the broker is gone, or a topic is misspelt. aiokafka waits for both."""
@@ -174,30 +184,36 @@ class Consumer(ConsumerRebalanceListener):  # type: ignore[misc]
         return Unavailable(f"Kafka at {self._broker.address} is unavailable: {self._broker.unreachable(error)}")
 
     async def _commit(
-        self, polled: dict[TopicPartition, Messages], resume_offsets: dict[TopicPartition, ResumeOffset]
+        self,
+        polled: dict[TopicPartition, Messages],
+        resume_offsets: dict[TopicPartition, ResumeOffset],
+        ledgers: dict[TopicPartition, Ledger],
     ) -> None:
-        messages = [message for its_own in polled.values() for message in its_own]
+        poll = await self._dispatcher.sort([message for its_own in polled.values() for message in its_own])
         logs = {source_of(partition): resume.log for partition, resume in resume_offsets.items()}
-        feeds = await self._dispatcher.feeds(messages, logs, self._offsets.generation)
-        commits = (self._owner.mutate(session_id, feed) for session_id, feed in feeds.items())
-        for feed, result in zip(feeds.values(), await asyncio.gather(*commits, return_exceptions=True), strict=True):
-            if isinstance(result, LimitReached):
-                self._dispatcher.refuse(feed, str(result))
-            elif isinstance(result, BaseException):
-                raise result
-        await self._subscriptions.set_resume_offsets(
-            self._stored, {source_of(key): resume for key, resume in resume_offsets.items()}
-        )
+        empty = empty_feed(self._stored, self._offsets.generation).model_copy(update={"logs": logs})
+        await self._writer.write(poll, empty, partial(self._finish, poll, resume_offsets, ledgers))
+
+    async def _finish(
+        self, poll: Poll, resume_offsets: dict[TopicPartition, ResumeOffset], ledgers: dict[TopicPartition, Ledger]
+    ) -> None:
+        report(poll, self._dead_letters)
+        self._account_for(poll)
+        counted = {
+            source_of(partition): ledgers[partition].entered(resume, poll.counts[source_of(partition)])
+            for partition, resume in resume_offsets.items()
+        }
+        await self._subscriptions.set_resume_offsets(self._stored, counted)
         # It fails if the partition has just moved, and nothing depends on it.
         with suppress(KafkaError, IllegalStateError):
             await self._consumer.commit({partition: resume.offset for partition, resume in resume_offsets.items()})
 
-
-async def _close(consumer: AIOKafkaConsumer) -> None:
-    """With the broker gone, `stop` can wait long, or fail with its fetches' cancellation and leave the client open."""
-    stopping = asyncio.ensure_future(consumer.stop())
-    try:
-        await asyncio.wait([stopping], timeout=STOP_SECONDS)
-    finally:
-        stopping.cancel()
-        await consumer._client.close()
+    def _account_for(self, poll: Poll) -> None:
+        """The workers have counted the records that reached a session."""
+        for outcome in ("filtered", "dead_lettered"):
+            count = sum(counts[outcome] for counts in poll.counts.values())
+            metrics.RECORDS.labels(outcome).inc(count)
+            metrics.RECORDS_READ.inc(count)
+        if unaccounted := poll.unaccounted():
+            metrics.UNACCOUNTED.inc(unaccounted)
+            log.error("subscription %r cannot account for %d records", self._subscription.name, unaccounted)

@@ -1,13 +1,19 @@
-"""Writes messages that could not be decoded to a topic of their own, with the reason."""
+"""Writes messages that could not be taken to a topic of their own, with the reason."""
 
 import asyncio
+import logging
 from collections import deque
 
 from aiokafka import ConsumerRecord
 
+from headstart.infra import metrics
 from headstart.infra.broker import Broker
+from headstart.ingest.kafka.poll import Poll, source_of
 from headstart.ingest.kafka.producer import KafkaMessage, producer
 
+log = logging.getLogger(__name__)
+
+LOGGED_A_POLL = 10
 REASON_HEADER = "headstart-reason"
 QUEUED_BYTES = 32 * 2**20
 OVERHEAD_BYTES = 500
@@ -48,6 +54,20 @@ class DeadLetters:
                     self._size -= _size_of(self._queued.popleft())
                 if not self._queued:
                     self._arrived.clear()
+
+
+def report(poll: Poll, dead_letters: DeadLetters | None) -> None:
+    """Logs, counts and copies each message that had a bad record, once however many it had."""
+    bad = [each for each in poll.messages if (source_of(each), each.offset) in poll.problems] if poll.problems else []
+    metrics.BAD_MESSAGES.inc(len(bad))
+    for number, message in enumerate(bad):
+        reasons = poll.problems[source_of(message), message.offset]
+        if number < LOGGED_A_POLL:
+            log.warning("skipped bad record(s) in %s at offset %d: %s", source_of(message), message.offset, reasons[0])
+        if dead_letters:
+            dead_letters.offer(message, "; ".join(reasons))
+    if len(bad) > LOGGED_A_POLL:
+        log.warning("and %d more messages with bad records", len(bad) - LOGGED_A_POLL)
 
 
 def _size_of(letter: KafkaMessage) -> int:

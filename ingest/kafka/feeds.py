@@ -1,23 +1,28 @@
 """Keeps a consumer, and any output, running for each subscription in the store."""
 
 import asyncio
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
+from functools import partial
 from typing import Self
 
 from headstart.infra.background import in_background, repeat, stop
 from headstart.infra.broker import Broker
-from headstart.infra.subscriptions import Subscriptions
+from headstart.infra.subscriptions import Subscriptions, followed_table
 from headstart.ingest.kafka.consumer import Consumer
 from headstart.ingest.kafka.dead_letters import DeadLetters
 from headstart.ingest.kafka.output import OutputTopic
+from headstart.ingest.kafka.poll import empty_feed
+from headstart.ingest.kafka.poll_writer import send_to_all
+from headstart.ingest.kafka.rebuild import Rebuilder
 from headstart.schemas.events import SessionEvent
 from headstart.schemas.mutations import Owner
 from headstart.schemas.subscriptions import StoredSubscription
 
 RECONCILE_SECONDS = 0.5
 RETRY_SECONDS = 1
+STRAGGLER_SECONDS = 3
 
 
 @dataclass(frozen=True)
@@ -29,8 +34,12 @@ class _Running:
 
 
 class Feeds:
-    def __init__(self, broker: Broker, subscriptions: Subscriptions, owner: Owner, name: str) -> None:
+    def __init__(
+        self, broker: Broker, subscriptions: Subscriptions, owner: Owner, name: str, max_future_seconds: float = 86_400
+    ) -> None:
         self._broker, self._subscriptions, self._owner, self._name = broker, subscriptions, owner, name
+        self._max_future_seconds = max_future_seconds
+        self._rebuilder = Rebuilder(broker, subscriptions, owner, name, max_future_seconds)
         self._running: dict[str, _Running] = {}
 
     @property
@@ -47,7 +56,10 @@ class Feeds:
         self._consuming = consuming
         try:
             await self._reconcile()
-            async with in_background(repeat("reading the subscriptions", self._reconcile, RECONCILE_SECONDS)):
+            async with in_background(
+                repeat("reading the subscriptions", self._reconcile, RECONCILE_SECONDS),
+                repeat("rebuilding sessions", self._rebuild, RETRY_SECONDS),
+            ):
                 yield self
         finally:
             await stop(*(task for running in self._running.values() for task in running.tasks))
@@ -60,16 +72,38 @@ class Feeds:
         for name in wanted.keys() - self._running.keys():
             self._running[name] = self._start(name, wanted[name])
 
+    async def _rebuild(self) -> None:
+        await self._consuming.wait()
+        await self._rebuilder.take_requests()
+
+    async def _update_sessions(self, stored: StoredSubscription) -> None:
+        """Gives every session a changed profile and standing queries, so that none waits for its next record."""
+        await self._consuming.wait()
+        store, name, defaults = self._subscriptions.store, stored.subscription.name, stored.subscription.defaults
+        if await store.row(followed_table(stored), "revision") != str(stored.revision):
+            # The second round is for sessions that other workers made before they noticed the change.
+            for pause in (0, STRAGGLER_SECONDS):
+                await asyncio.sleep(pause)
+                behind = await self._subscriptions.sessions_of(name, lambda state: state.templates[name] != defaults)
+                await send_to_all(self._owner, behind, empty_feed(stored, store.generation))
+            await store.put(followed_table(stored), {"revision": str(stored.revision)})
+        await asyncio.Event().wait()
+
     def _start(self, name: str, stored: StoredSubscription) -> _Running:
         topic = stored.subscription.dead_letters
         dead_letters = DeadLetters(self._broker, topic) if topic else None
-        consumer = Consumer(self._broker, stored, self._subscriptions, self._owner, dead_letters, self._name)
+        consumer = Consumer(
+            self._broker, stored, self._subscriptions, self._owner, dead_letters, self._name, self._max_future_seconds
+        )
 
         async def consume() -> None:
             await self._consuming.wait()
             await consumer.run()
 
-        loops = {f"consuming {name!r}": consume}
+        loops: dict[str, Callable[[], Awaitable[None]]] = {
+            f"consuming {name!r}": consume,
+            f"updating the sessions of {name!r}": partial(self._update_sessions, stored),
+        }
         output = OutputTopic(self._broker, stored.subscription.output) if stored.subscription.output else None
         if output:
             loops[f"the output of {name!r}"] = output.run

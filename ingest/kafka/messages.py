@@ -15,20 +15,25 @@ Addressed = tuple[Sequence[str], Record]
 """A record, and the symbols that it is for."""
 
 
-def decode(key: bytes | None, value: bytes, mapping: FieldMapping | None = None) -> tuple[list[Addressed], list[str]]:
-    """The records, and what was wrong with the others. One bad record spoils no other."""
+# Parsing cannot be cut into slices. This is four times what a broker takes by default.
+MAX_MESSAGE_MIB = 4
+
+
+def entries(key: bytes | None, value: bytes, mapping: FieldMapping | None = None) -> Iterator[Addressed | Passed | str]:
+    """Yields for each thing in a message its record, or what is wrong with it. One bad record spoils no other."""
+    if len(value) > MAX_MESSAGE_MIB * 2**20:
+        yield f"a message can be at most {MAX_MESSAGE_MIB} MiB once it is decompressed"
+        return
     try:
         parsed = parse_json(value)
     except ValueError as error:
-        return [], [f"not valid JSON: {error}"]
-    records, problems = [], []
+        yield f"not valid JSON: {error}"
+        return
     for fields in _mapped(parsed, mapping) if mapping else _recognized(parsed):
         try:
-            if not isinstance(fields, Passed):
-                records.append(_addressed(fields, key))
+            yield fields if isinstance(fields, Passed) else _addressed(fields, key)
         except InvalidInput as error:
-            problems.append(str(error))
-    return records, problems
+            yield str(error)
 
 
 def _listed(parsed: Any) -> list[Any]:

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager
 from typing import NamedTuple
 
 from aiokafka import AIOKafkaProducer
@@ -10,6 +10,7 @@ from aiokafka.errors import KafkaError
 from aiokafka.structs import RecordMetadata
 
 from headstart.infra.broker import Broker
+from headstart.ingest.kafka.internals import close_producer
 from headstart.schemas.errors import Unavailable
 
 ACKNOWLEDGE_SECONDS = 60
@@ -42,7 +43,4 @@ async def producer(broker: Broker, topic: str) -> AsyncIterator[Send]:
         reason = broker.unreachable(error) or f"no acknowledgement in {ACKNOWLEDGE_SECONDS} s"
         raise Unavailable(f"cannot write to topic {topic!r} on Kafka at {broker.address}: {reason}") from error
     finally:
-        # `stop` first waits for what is unsent, for ever if the broker is gone. No caller was told that it was sent.
-        with suppress(KafkaError, asyncio.CancelledError):
-            await client._sender.close()
-        await client.stop()
+        await close_producer(client)

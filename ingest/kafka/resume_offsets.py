@@ -1,18 +1,30 @@
 """Where a consumer takes up each of its partitions, whatever has become of the log or the store meanwhile."""
 
 import logging
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
 
 from aiokafka import AIOKafkaConsumer, TopicPartition
 
 from headstart.infra import metrics
 from headstart.infra.subscriptions import Subscriptions
-from headstart.ingest.kafka.dispatch import source_of
+from headstart.ingest.kafka.poll import source_of
 from headstart.ingest.kafka.topics import Topics
 from headstart.schemas.errors import Unavailable
-from headstart.schemas.subscriptions import ResumeOffset, StoredSubscription
+from headstart.schemas.subscriptions import RecordCounts, ResumeOffset, StoredSubscription
 
 log = logging.getLogger(__name__)
+
+
+@dataclass
+class Ledger:
+    """A partition's counts from one placing on. A poll from before the next placing keeps the old ledger."""
+
+    counts: RecordCounts
+
+    def entered(self, resume: ResumeOffset, more: Mapping[str, int]) -> ResumeOffset:
+        self.counts = self.counts.plus(more)
+        return resume.model_copy(update={"counts": self.counts})
 
 
 class ResumeOffsets:
@@ -24,6 +36,7 @@ class ResumeOffsets:
         self._stored, self._subscriptions, self._consumer, self._topics = stored, subscriptions, consumer, topics
         self.generation = subscriptions.store.generation
         self.placed: dict[TopicPartition, ResumeOffset] = {}
+        self.ledgers: dict[TopicPartition, Ledger] = {}
 
     async def place(self, partitions: Collection[TopicPartition]) -> None:
         ids = await self._topics.ids({partition.topic for partition in partitions})
@@ -33,13 +46,14 @@ class ResumeOffsets:
         for partition, end in (await self._consumer.end_offsets(partitions)).items():
             held, anew = known.get(source_of(partition)), self._resume_at(starts[partition], ids[partition.topic])
             if held is None or held.era != self.generation:
-                resume = await self._first(partition, anew, end)
+                first = await first_offset(self._consumer, self._stored, partition, anew.offset, end)
+                resume = self._resume_at(first, anew.log)
             else:
-                resume = _resumed(partition, held, anew, end)
+                resume = _resumed(partition, held, anew, end).model_copy(update={"counts": held.counts})
             if resume != held:
                 await self._subscriptions.set_resume_offsets(self._stored, {source_of(partition): resume})
             self._consumer.seek(partition, resume.offset)
-            self.placed[partition] = resume
+            self.placed[partition], self.ledgers[partition] = resume, Ledger(resume.counts)
 
     async def take(self, fetched: dict[TopicPartition, tuple[int, int]]) -> dict[TopicPartition, ResumeOffset]:
         """Takes a fetch's first and last offsets, and gives those to store once its records are committed."""
@@ -51,7 +65,7 @@ class ResumeOffsets:
         # Only after the fetch does an unchanged id show that the messages are from the log that we know.
         ids = await self._topics.ids({partition.topic for partition in before}) if before else {}
         for key, resume in before.items():
-            if ids.get(key.topic) != _topic_id(resume) or (key in fetched and fetched[key][0] < resume.offset):
+            if ids.get(key.topic) != topic_id_of(resume) or (key in fetched and fetched[key][0] < resume.offset):
                 raise Unavailable(f"topic {key.topic!r} was deleted or cut short")
         # A transaction leaves a gap of one offset. A wider one may be of messages that are gone.
         if gaps := [key for key, (first, _) in fetched.items() if first > before[key].offset + 1]:
@@ -59,25 +73,28 @@ class ResumeOffsets:
                 _report_loss(key, before[key].offset, min(start, fetched[key][0]))
         return after
 
-    async def _first(self, partition: TopicPartition, earliest: ResumeOffset, end: int) -> ResumeOffset:
-        """`latest` goes by the time of subscribing, so that nothing sent since is missed."""
-        if (start := self._stored.subscription.start) == "earliest":
-            return earliest
-        since = self._stored.created if start == "latest" else start
-        found = (await self._consumer.offsets_for_times({partition: max(0, int(since.timestamp() * 1000))}))[partition]
-        return self._resume_at(found.offset if found else end, earliest.log)
-
     def _resume_at(self, offset: int, log_id: str) -> ResumeOffset:
         return ResumeOffset(offset=offset, log=log_id, era=self.generation)
 
 
-def _topic_id(resume: ResumeOffset) -> str:
+async def first_offset(
+    consumer: AIOKafkaConsumer, stored: StoredSubscription, partition: TopicPartition, earliest: int, end: int
+) -> int:
+    """`latest` goes by the time of subscribing, so that nothing sent since is missed."""
+    if (start := stored.subscription.start) == "earliest":
+        return earliest
+    since = stored.created if start == "latest" else start
+    found = (await consumer.offsets_for_times({partition: max(0, int(since.timestamp() * 1000))}))[partition]
+    return int(found.offset) if found else end
+
+
+def topic_id_of(resume: ResumeOffset) -> str:
     return resume.log.partition("+")[0]
 
 
 def _resumed(partition: TopicPartition, held: ResumeOffset, anew: ResumeOffset, end: int) -> ResumeOffset:
     """A new log makes sessions forget their offsets, and judge its records by their times alone."""
-    if _topic_id(held) != anew.log:
+    if topic_id_of(held) != anew.log:
         log.warning("%s was made anew, and is read from its start", source_of(partition))
         return anew
     if held.offset > end:

@@ -1,11 +1,11 @@
 """What a broker says of its topics: their ids, and how long they keep messages."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from contextlib import suppress
 from io import BytesIO
 from typing import Any, Self
 
-from aiokafka import AIOKafkaClient
+from aiokafka import AIOKafkaClient, TopicPartition
 from aiokafka.admin.config_resource import ConfigResourceType
 from aiokafka.protocol.admin import DescribeConfigsRequest
 from aiokafka.protocol.api import Request, RequestStruct, Response
@@ -90,6 +90,11 @@ class Topics:
 
     async def names(self) -> set[str]:
         return set((await self._client.fetch_all_metadata()).topics())
+
+    async def partitions(self, wanted: Callable[[str], bool]) -> list[TopicPartition]:
+        cluster = await self._client.fetch_all_metadata()
+        topics = sorted(filter(wanted, cluster.topics()))
+        return [TopicPartition(topic, number) for topic in topics for number in cluster.partitions_for_topic(topic)]
 
     async def ids(self, topics: Collection[str]) -> dict[str, str]:
         """Gives the ids of the topics that exist. One made anew has a new id. Before Kafka 2.8, ids are empty."""

@@ -1,6 +1,7 @@
 """Subscriptions against a real broker."""
 
 import json
+from collections import Counter
 
 import pytest
 from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, TopicPartition
@@ -8,10 +9,13 @@ from aiokafka.admin import RecordsToDelete
 
 from headstart.infra.store.embedded import EmbeddedStore
 from headstart.infra.subscriptions import Subscriptions
+from headstart.ingest.kafka.poll import empty_feed
 from headstart.schemas.errors import Unavailable
+from headstart.schemas.records import Delivery
 from headstart.schemas.subscriptions import ResumeOffset
+from headstart.sessions.state import mutations
 from tests.support.api import FIRES, NEVER_FIRES, eventually, path, serving
-from tests.support.data import record, records
+from tests.support.data import bar, record, records
 from tests.support.servers import create_topics, kafka_admin
 
 STANDING = {"high": {"question": "Is it high?", "choices": ["yes", "no"]}}
@@ -35,6 +39,18 @@ async def subscribe(api, topic, **fields):
 
 async def holding(api, session_id, count):
     return await api.until(session_id, lambda info: info["records"] == count)
+
+
+async def counted(api, name, read):
+    """Gives a subscription's counts, once it has read this many records."""
+
+    async def check():
+        counts = await api.ok("GET", f"/v1/subscriptions/{name}/counts")
+        return counts if counts["read"] >= read else None
+
+    counts = await eventually(check)
+    assert counts.pop("read") == read == sum(counts.values())
+    return Counter(counts)
 
 
 async def test_each_symbol_gets_a_session_with_the_subscriptions_profile_and_standing_queries(
@@ -102,12 +118,20 @@ async def test_a_failure_at_any_step_of_a_commit_loses_and_doubles_nothing(
     # If these were taken twice, the first would undo the correction for a moment, and bump the version.
     await send("SPY", [record(0, 1), record(1), record(0, 2)])
     async with serving(tmp_path, tiny, kafka=kafka) as api:
-        before = await api.metric("headstart_records_total")
+
+        async def applied():
+            return sum(
+                [await api.metric("headstart_records_total", outcome=each) for each in ("accepted", "corrected")]
+            )
+
+        before = await applied()
         await subscribe(api, topic)
         await holding(api, "SPY", 2)
         await send("SPY", record(2))
         assert (await holding(api, "SPY", 3))["version"] == 2
-        assert (len(failures), await api.metric("headstart_records_total") - before) == (1, 4)
+        assert (len(failures), await applied() - before) == (1, 4)
+        counts = await counted(api, topic, 4)
+        assert counts["applied"] + counts["duplicate"] == 4
 
 
 async def test_reading_a_topic_again_does_not_undo_a_rollback_or_a_delete(tmp_path, tiny, kafka, topic, send):
@@ -171,7 +195,9 @@ async def test_a_log_that_was_cut_short_is_read_again_and_new_records_are_not_ta
     stored, state = await Subscriptions(store).get(topic), (await store.snapshot("SPY")).checkpoint
     resume = ResumeOffset(offset=500, log=state.logs[source], era=0)
     await Subscriptions(store).set_resume_offsets(stored, {source: resume})
-    await store.commit(await store.acquire("SPY", "a", 60), state.model_copy(update={"offsets": {source: 499}}))
+    far = Delivery(topic=topic, partition=int(source.rpartition(":")[2]), offset=499, records=[bar(2)])
+    state, _ = mutations.apply(state, empty_feed(stored, 0).model_copy(update={"deliveries": [far]}))
+    await store.commit(await store.acquire("SPY", "a", 60), state)
     await store.close()
     await send("SPY", record(3))
     async with serving(tmp_path, tiny, kafka=kafka) as api:

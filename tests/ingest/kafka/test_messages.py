@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from headstart.ingest.kafka.messages import decode
+from headstart.ingest.kafka.messages import entries
 from headstart.schemas.records import Bar, Headline, Trade
 from headstart.schemas.subscriptions import FieldMapping
 
@@ -12,6 +12,11 @@ TRADE = Trade(time=AT, price=1.5, size=3, id="7")
 SHORT = {"o": "1", "h": "4", "l": "0.5", "c": "2", "v": "9"}
 BINANCE = {"E": AT + 5, "s": "X", "p": "1.5", "q": "3", "T": AT}
 COINBASE = {"trade_id": 7, "size": "3", "price": "1.5", "product_id": "X", "time": ISO}
+
+
+def decode(key, value, mapping=None):
+    found = list(entries(key, value, mapping))
+    return [each for each in found if isinstance(each, tuple)], [each for each in found if isinstance(each, str)]
 
 
 def decoded(message, key=None, **mapping):
@@ -116,8 +121,9 @@ def test_one_bad_record_in_a_message_spoils_no_other():
         (b"A", b'{"e":"kline","E":1,"k":7}'),
         (b"A", b"\xff"),
         (b"A", b"[" * 100_000),
+        (b"A", b'{"time":1,"close":2}' + b" " * 2**22),
     ],
-    ids=["no symbol", "binary key", "numeric symbol", "hollow kline", "binary value", "nested"],
+    ids=["no symbol", "binary key", "numeric symbol", "hollow kline", "binary value", "nested", "too large"],
 )
 def test_a_bad_message_is_a_problem_and_never_an_exception(key, value):
     records, problems = decode(key, value)

@@ -1,0 +1,91 @@
+"""One poll's records by session, and what has become of each."""
+
+import heapq
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from itertools import groupby
+from operator import itemgetter
+
+from aiokafka import ConsumerRecord, TopicPartition
+
+from headstart.schemas.errors import MAX_PROBLEMS_NAMED
+from headstart.schemas.mutations import Feed
+from headstart.schemas.records import Delivery, Headline, Record
+from headstart.schemas.sessions import Outcome
+from headstart.schemas.subscriptions import StoredSubscription
+
+# A feed ends with the message that takes it past this many.
+RECORDS_A_FEED = 5000
+
+Entry = tuple[int, int, Record]
+"""The number of a message in the poll, that of a record in the message, and the record."""
+
+
+def source_of(place: TopicPartition | ConsumerRecord | Delivery) -> str:
+    return f"{place.topic}:{place.partition}"
+
+
+def empty_feed(stored: StoredSubscription, generation: int) -> Feed:
+    name, defaults = stored.subscription.name, stored.subscription.defaults
+    return Feed(subscription=name, defaults=defaults, deliveries=[], reader=stored.reader, generation=generation)
+
+
+class Poll:
+    def __init__(self, messages: Sequence[ConsumerRecord]) -> None:
+        self.messages = messages
+        self.addressed: dict[str, list[Entry]] = defaultdict(list)
+        """By session. One that only a broadcast names has no entries."""
+        self.for_all: list[Entry] = []
+        self.counts: dict[str, Counter[str]] = defaultdict(Counter)
+        """By topic:partition, under the names of `RecordCounts`."""
+        self.problems: dict[tuple[str, int], list[str]] = defaultdict(list)
+        """By topic:partition and offset, why a message goes to the dead letters."""
+
+    @property
+    def broadcasts(self) -> list[Headline]:
+        return [record for _, _, record in self.for_all if isinstance(record, Headline)]
+
+    def broadcast_to(self, members: set[str]) -> None:
+        """Adds the subscription's other sessions, and counts each headline for `*` once for every session."""
+        for session_id in members:
+            self.addressed.setdefault(session_id, [])
+        for number, _, _ in self.for_all:
+            counts = self.counts[source_of(self.messages[number])]
+            counts["read"] += len(self.addressed) or 1
+            counts["filtered"] += not self.addressed
+
+    def feeds(self, session_id: str, empty: Feed) -> Iterator[Feed]:
+        """Yields a session's records in order. A feed is of one partition, whose counts then get its outcome."""
+        own = self.addressed.get(session_id, [])
+        deliveries, size = list[Delivery](), 0
+        for number, entries in groupby(heapq.merge(own, self.for_all) if self.for_all else own, itemgetter(0)):
+            message, records = self.messages[number], [record for _, _, record in entries]
+            last = deliveries[-1] if deliveries else message
+            if size >= RECORDS_A_FEED or (last.topic, last.partition) != (message.topic, message.partition):
+                yield empty.model_copy(update={"deliveries": deliveries})
+                deliveries, size = [], 0
+            delivery = Delivery(topic=message.topic, partition=message.partition, offset=message.offset, records=[])
+            # They are valid already, and there may be very many.
+            delivery.records.extend(records)
+            deliveries.append(delivery)
+            size += len(records)
+        if deliveries:
+            yield empty.model_copy(update={"deliveries": deliveries})
+
+    def count(self, feed: Feed, outcome: Outcome) -> None:
+        counts = self.counts[source_of(feed.deliveries[0])]
+        counts.update(applied=outcome.accepted + outcome.corrected, duplicate=outcome.duplicates, late=outcome.late)
+
+    def refuse(self, feed: Feed, reason: str) -> None:
+        for delivery in feed.deliveries:
+            self.set_aside(delivery, reason, len(delivery.records))
+
+    def set_aside(self, message: ConsumerRecord | Delivery, reason: str, records: int = 1) -> None:
+        self.counts[source_of(message)]["dead_lettered"] += records
+        reasons = self.problems[source_of(message), message.offset]
+        if len(reasons) < MAX_PROBLEMS_NAMED and reason not in reasons:
+            reasons.append(reason)
+
+    def unaccounted(self) -> int:
+        """Records are counted as read when they are decoded, and by outcome later. This is how far the two differ."""
+        return sum(abs(2 * counts["read"] - counts.total()) for counts in self.counts.values())
