@@ -19,6 +19,7 @@ log = logging.getLogger(__name__)
 SYSTEM_MARK, USER_MARK = "\ue000system\ue000", "\ue000user\ue000"
 # Some templates write today's date into the prompt, which would change every session at midnight.
 FROZEN_DATE = date(2025, 1, 1)
+LONG_TEXT = 16_000
 TODAY = re.compile(r"""strftime_now\(\s*(["'])(?P<format>.*?)\1\s*\)""")
 
 
@@ -53,7 +54,7 @@ class ChatTokenizer:
 
     def encode_with_control(self, text: str) -> Tokens:
         """Lets control tokens through, so it is only for what a template wrote."""
-        return tuple(self._full.encode(text, add_special_tokens=False).ids)
+        return _ids(self._full, text)
 
     def render(self, turns: Sequence[Turn], tools: Sequence[Turn] = (), *, open_reply: bool = True) -> str:
         if not self._pretrained.chat_template:
@@ -82,7 +83,7 @@ class ChatTokenizer:
         return {*closing[:1], self._pretrained.eos_token_id} - {None}
 
     def _encode_plain(self, text: str) -> Tokens:
-        return tuple(self._plain.encode(text, add_special_tokens=False).ids)
+        return _ids(self._plain, text)
 
     def _render_with_system(self) -> str:
         """A template that refuses or drops the system role gets that text in the user's turn."""
@@ -102,6 +103,13 @@ class ChatTokenizer:
             piece, rendered = rendered.split(mark)
             pieces.append(piece)
         return list(map(self.encode_with_control, (*pieces, rendered)))
+
+
+def _ids(tokenizer: tokenizers.Tokenizer, text: str) -> Tokens:
+    if len(text) < LONG_TEXT:
+        return tuple(tokenizer.encode(text, add_special_tokens=False).ids)
+    # Unlike `encode`, this lets go of the interpreter lock, so the event loop runs while a thread calls it.
+    return tuple(tokenizer.encode_batch_fast([text], add_special_tokens=False)[0].ids)
 
 
 def _frozen_date(call: re.Match[str]) -> str:
