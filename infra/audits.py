@@ -4,8 +4,10 @@ Tenants share calibrations and lessons but not audits, or one's odd data could w
 """
 
 from headstart.infra.store.base import Store
+from headstart.infra.stored_files import warn_once
 from headstart.schemas.base import restored
 from headstart.schemas.calibration import Calibration
+from headstart.schemas.errors import UnreadableState
 from headstart.schemas.lessons import Lesson
 from headstart.sessions.answers.audit import Evidence
 
@@ -18,7 +20,15 @@ def key_of(source: Calibration | Lesson) -> str:
 
 
 async def evidence(source: Calibration | Lesson, store: Store) -> Evidence:
-    return restored(Evidence, await store.row(EVIDENCE, key_of(source)) or "{}", "a certificate's audit")
+    """A damaged audit starts again. A withdrawal is a row of its own, and stands."""
+    try:
+        found = restored(Evidence, await store.row(EVIDENCE, key_of(source)) or "{}", f"the audit of {source.key}")
+        if len(found.winnings) != len(Evidence().winnings) or found.audits < 0:
+            raise UnreadableState(f"the audit of {source.key} is damaged")
+    except UnreadableState as error:
+        warn_once(f"{error}. It starts again")
+        return Evidence()
+    return found
 
 
 async def add(source: Calibration | Lesson, store: Store, risk: float, *, disagreed: bool, wrong: bool) -> Evidence:

@@ -1,10 +1,12 @@
 """Where lessons are kept: as folders in the data folder, and in the store for workers elsewhere."""
 
+import asyncio
 import base64
 import hashlib
 import shutil
 import tempfile
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 
 from headstart.infra.store.base import Store
@@ -64,12 +66,33 @@ async def listed(data_dir: Path, store: Store | None) -> list[Lesson]:
     return sorted({copy.id: copy for copy in copies}.values(), key=lambda lesson: lesson.created)
 
 
+def stamp(lesson: Lesson, data_dir: Path) -> object:
+    """Gives something that changes when the lesson's files do, without reading them."""
+    found = {}
+    for name in FILES:
+        with suppress(OSError):
+            status = (path_of(lesson, data_dir) / name).stat()
+            found[name] = status.st_ino, status.st_size, status.st_mtime_ns
+    return found
+
+
 async def files_of(lesson: Lesson, data_dir: Path, store: Store | None) -> Files:
-    files = {name: read_or_empty(path_of(lesson, data_dir) / name) for name in FILES}
-    if store and hashes(files) != lesson.files:
-        rows = await store.root.table(FILES_TABLE.format(lesson.id))
-        files = {name: base64.b64decode(row) for name, row in rows.items()}
-    return check(lesson, files)
+    """Reads and hashes on a thread, since the files can have many megabytes."""
+    path = path_of(lesson, data_dir)
+    try:
+        return await asyncio.to_thread(lambda: check(lesson, {name: read_or_empty(path / name) for name in FILES}))
+    except UnreadableState:
+        if not store:
+            raise
+    rows = await store.root.table(FILES_TABLE.format(lesson.id))
+    return await asyncio.to_thread(lambda: check(lesson, {name: _decoded(row) for name, row in rows.items()}))
+
+
+def _decoded(row: str) -> bytes:
+    try:
+        return base64.b64decode(row)
+    except ValueError:
+        return b""  # reported as damaged
 
 
 def _write_whole(path: Path, files: Files) -> None:

@@ -1,8 +1,8 @@
 """The fitted correction of a model's read-out, and the certificate that says how far it can be trusted."""
 
-from typing import Literal
+from typing import Literal, Self
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from headstart.schemas.base import Schema, Time
 from headstart.schemas.profile import HeadlineLimits
@@ -18,13 +18,19 @@ class ReadOut(Schema):
     """
 
     scale: tuple[tuple[float, ...], ...]
-    bias: tuple[float, ...]
+    bias: tuple[float, ...] = Field(min_length=1)
+
+    @model_validator(mode="after")
+    def _square(self) -> Self:
+        if {len(self.scale), *map(len, self.scale)} != {len(self.bias)}:
+            raise ValueError("scale must have a row and a column for each bias")
+        return self
 
 
 class Claim(Schema):
     """With this confidence, at most `risk` of the answers whose gap clears a passed threshold are wrong."""
 
-    risk: float
+    risk: float = Field(gt=0, lt=1)
     confidence: float
     windows: int
 

@@ -78,8 +78,8 @@ def teach(
     options.need_engine()
     from headstart.infra import lessons
     from headstart.infra.settings_files import read_profile
+    from headstart.infra.stored_files import readable
     from headstart.ingest.teacher import Teacher
-    from headstart.schemas.base import restored
     from headstart.schemas.lessons import Example
     from headstart.sessions.answers.basis import question_id
 
@@ -90,12 +90,8 @@ def teach(
     table = lessons.FEEDBACK_TABLE.format(
         question_id(query.about, query.question, query.choices or profile.trend_choices)
     )
-    kept = stored.table(table).values()
-    feedback = (
-        []
-        if no_feedback
-        else sorted((restored(Example, row, "some feedback") for row in kept), key=lambda each: each.created)
-    )
+    kept = stored.table(table)
+    feedback = [] if no_feedback else sorted(readable(Example, kept, ()), key=lambda each: each.created)
     labelling = Teacher(teacher, teacher_model, teacher_key, stored.data_dir) if teacher else None
 
     from headstart.cli.examples import Sources

@@ -52,9 +52,11 @@ class Interpreter:
             return lesson
         if self.is_trend(state, query):
             return self.calibration
-        return (
-            self.trust.calibrations.get(question_key(self.key, self.layout.question(query))) if query.choices else None
-        )
+        if not query.choices:
+            return None
+        fitted = self.trust.calibrations.get(question_key(self.key, self.layout.question(query)))
+        # A file that was edited can have a bias for too few choices, or for too many.
+        return fitted if fitted and len(fitted.question.bias) == len(query.choices) - 1 else None
 
     def why_uncovered(self, state: Checkpoint, query: Question) -> str | None:
         """Says why none of a question's exact answers can be certified."""

@@ -7,6 +7,7 @@ from headstart.schemas.answers import Answer, PrePosition
 from headstart.schemas.base import digest
 from headstart.schemas.errors import DataTooOld
 from headstart.schemas.queries import Query, Question
+from headstart.schemas.sessions import Checkpoint
 from headstart.sessions.answers import basis
 from headstart.sessions.answers.eligibility import is_trend_query, keeps_to_choices
 
@@ -56,6 +57,18 @@ def stored_as(standing: Mapping[str, Question], name: str, answer: Answer) -> di
 
 def may_be_ready(query: Query) -> bool:
     return query.mode != "cold" and not query.explain
+
+
+def is_standing(query: Question, state: Checkpoint) -> bool:
+    """Says whether a standing query's answer would be served for this one."""
+    names = [name for name, each in state.standing.items() if each.question == query.question]
+    return any(standing_field(query) in standing_fields(state.standing, name) for name in names)
+
+
+def is_pre_positioned(query: Query, state: Checkpoint, *, trend: bool) -> bool:
+    """Says whether the refresh of a version may answer the query. `trend` is whether it asks for the trend."""
+    gated = query.mode == "auto" and (trend or state.profile.gate.any_question)
+    return may_be_ready(query) and (is_standing(query, state) or gated)
 
 
 def asks_for_trend(query: Question, ready: PrePosition) -> bool:
