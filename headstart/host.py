@@ -1,6 +1,7 @@
 """One engine, and on it a worker for each tenant, with that tenant's feeds."""
 
 import asyncio
+import logging
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from typing import Self
@@ -21,6 +22,8 @@ from headstart.worker.precompute.watchers import Watchers
 from headstart.worker.services import Services
 from headstart.worker.worker import UPKEEP_SECONDS, Worker
 
+log = logging.getLogger(__name__)
+
 
 class Host:
     def __init__(self, engine: Engine, workers: Workers, local: LocalWorker, settings: ServerSettings) -> None:
@@ -37,6 +40,7 @@ class Host:
     async def running(self) -> AsyncIterator[Self]:
         """The worker withdraws before it lets its sessions go, so that none is sent back to it."""
         async with self._stack, AsyncExitStack() as stack:
+            await self._upgrade_store()
             stack.push_async_callback(self._withdraw)
             await self._heartbeat()
             await stack.enter_async_context(in_background(repeat("the heartbeat", self._heartbeat, UPKEEP_SECONDS)))
@@ -67,6 +71,16 @@ class Host:
     def check_alive(self) -> None:
         self._engine.check_alive()
 
+    async def _upgrade_store(self) -> None:
+        """Workers of two formats never run together: the older could not read what the newer commits."""
+        waiting = False
+        while older := await self._store.upgrade():
+            if not waiting:
+                addresses = ", ".join(worker.address for worker in older)
+                log.warning("waiting for the workers of an older release to be stopped: %s", addresses)
+            waiting = True
+            await asyncio.sleep(UPKEEP_SECONDS / 4)
+
     async def _start_tenants(self) -> None:
         listed = await self._store.tenants()
         configured = self._settings.config.tenant_names if self._settings.config else set()
@@ -80,7 +94,8 @@ class Host:
         settings, store, feeds = self._settings, self._store.of_tenant(tenant), None
         async with AsyncExitStack() as stack:
             if settings.kafka:
-                feeds = Feeds(settings.kafka, Subscriptions(store), Router(self._workers, tenant), self._local.address)
+                router, address = Router(self._workers, tenant), self._local.address
+                feeds = Feeds(settings.kafka, Subscriptions(store), router, address, settings.max_future_seconds)
                 self._feeds[tenant] = await stack.enter_async_context(feeds.running(self._open))
             watchers = Watchers(store.bus, lambda name: feeds.output_of(name) if feeds else None)
             worker = Worker(Services(self._engine, store, watchers, settings, self._peers, self._refresh_queue))

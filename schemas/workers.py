@@ -6,7 +6,6 @@ from pydantic import BaseModel, Field
 class WorkerInfo(BaseModel):
     address: str
     kafka: bool
-    format: int = Field(1, description="What it writes. The first release did not say.")
     model: str = ""
     token: str = Field("", repr=False, description="Callers show it, and so prove that they can read the store.")
     partitions: frozenset[str] = Field(frozenset(), description="As tenant/subscription/topic:partition.")

@@ -12,6 +12,7 @@ from headstart.infra import clock
 from headstart.infra.subscriptions import Subscriptions
 from headstart.schemas.mutations import CloseBars, Owner
 from headstart.schemas.sessions import Trading
+from headstart.worker.ownership.leases import Activity
 from headstart.worker.session import OwnedSession
 
 # For trades that are still on their way.
@@ -23,33 +24,32 @@ class _Quiet:
     trading: Trading
     since: float
     marks: set[str | None]
+    due: float = 0
 
 
 class BarTimer:
-    def __init__(self, sessions: Mapping[str, OwnedSession], subscriptions: Subscriptions, owner: Owner) -> None:
-        self._sessions, self._subscriptions, self._owner = sessions, subscriptions, owner
+    def __init__(self, active: Activity, subscriptions: Subscriptions, owner: Owner) -> None:
+        self._active, self._subscriptions, self._owner = active, subscriptions, owner
         self._quiet: dict[OwnedSession, _Quiet] = {}
 
     async def tick(self) -> None:
-        self._note_quiet()
-        due = [(session, quiet) for session, quiet in self._quiet.items() if _is_due(session, quiet)]
+        for session in self._active.take():
+            self._note(session)
+        now = clock.now()
+        due = [(session, quiet) for session, quiet in self._quiet.items() if quiet.due <= now]
         marks = await self._subscriptions.zero_lag_marks() if due else {}
         for session, quiet in due:
             if _caught_up(quiet, marks) and not session.ended and session.view.state.trading == quiet.trading:
                 await self._owner.mutate(session.lease.session, CloseBars(until=quiet.trading.open_bars[-1].end))
 
-    def _note_quiet(self) -> None:
-        before, self._quiet = self._quiet, {}
-        for session in self._sessions.values():
-            if (trading := session.view.state.trading) and trading.open_bars:
-                unchanged = session in before and before[session].trading == trading
-                self._quiet[session] = before[session] if unchanged else _Quiet(trading, clock.now(), set())
-
-
-def _is_due(session: OwnedSession, quiet: _Quiet) -> bool:
-    last = quiet.trading.open_bars[-1]
-    wait = (last.end - last.last_at).total_seconds() + session.view.state.profile.lateness_s + GRACE_SECONDS
-    return clock.now() - quiet.since >= wait
+    def _note(self, session: OwnedSession) -> None:
+        quiet = self._quiet.pop(session, None)
+        if not session.ended and (trading := session.view.state.trading) and trading.open_bars:
+            if not quiet or quiet.trading != trading:
+                quiet = _Quiet(trading, clock.now(), set())
+            last, lateness = trading.open_bars[-1], session.view.state.profile.lateness_s
+            quiet.due = quiet.since + (last.end - last.last_at).total_seconds() + lateness + GRACE_SECONDS
+            self._quiet[session] = quiet
 
 
 def _caught_up(quiet: _Quiet, marks: Mapping[str, Mapping[str, str]]) -> bool:

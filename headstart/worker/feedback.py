@@ -44,10 +44,11 @@ async def take(session: OwnedSession, feedback: Feedback, services: Services) ->
     key, store = digest(example.symbol, shown), services.store
     certified = None if await store.row(table, key) else await _certified(view, query, example, services)
     async with services.audit_lock:
-        new = not await store.row(table, key)
-        if new and await store.count(table) >= MAX_EXAMPLES:
-            raise LimitReached(f"a question can have feedback on {MAX_EXAMPLES} examples, and this one has")
-        await store.put(table, {key: example.model_dump_json(exclude_none=True)})
+        row = example.model_dump_json(exclude_none=True)
+        if not (new := await store.swap(table, key, None, row, MAX_EXAMPLES)):
+            if await store.row(table, key) is None:
+                raise LimitReached(f"a question can have feedback on {MAX_EXAMPLES} examples, and this one has")
+            await store.put(table, {key: row})
         if new and certified:
             source, answer, risk = certified
             await _audit(source, risk, answer != feedback.label, services)

@@ -34,6 +34,7 @@ class Services:
     audit_lock: asyncio.Lock = field(default_factory=asyncio.Lock)
 
     def submit(self, job: Job) -> Job:
+        job.tenant = self.store.tenant
         job.namespace = f"{self.store.tenant}/{job.namespace}"
         return self.engine.submit(job)
 

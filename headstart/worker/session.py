@@ -2,10 +2,10 @@
 
 import asyncio
 from collections import deque
+from collections.abc import Callable
 from concurrent.futures import Future
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import Flag, auto
-from functools import cached_property
 from typing import Any
 
 from headstart.engine.jobs import Pin
@@ -20,6 +20,7 @@ from headstart.sessions.prompt.branches import Branch, Reading, Tokens
 from headstart.sessions.state import window
 
 MAX_UNJUDGED = 50_000
+BARS_ON_THE_LOOP = 256
 VERSIONS_FOR_FEEDBACK = 128
 # A version that brings many bars shares none with the last, so these are bounded too.
 BARS_FOR_FEEDBACK = 256
@@ -43,11 +44,20 @@ class View:
 
     state: Checkpoint
     interpreter: Interpreter
+    # Not a `cached_property`: on Python 3.11 all views would share its lock, also with a thread that holds it.
+    _trunk: list[Tokens] = field(default_factory=list, init=False, compare=False, repr=False)
 
-    @cached_property
+    @property
     def trunk(self) -> Tokens:
-        bars = window.visible(self.state)
-        return self.interpreter.layout.trunk(bars, window.headlines_beside(bars, self.state))
+        if not self._trunk:
+            bars = window.visible(self.state)
+            self._trunk.append(self.interpreter.layout.trunk(bars, window.headlines_beside(bars, self.state)))
+        return self._trunk[0]
+
+    async def tokenize(self) -> None:
+        """Makes `trunk` quick to read. A long window takes a thread, since it would hold up the event loop."""
+        if not self._trunk and len(self.state.bars) > BARS_ON_THE_LOOP:
+            await asyncio.to_thread(lambda: self.trunk)
 
     @property
     def headline(self) -> Headline | None:
@@ -56,8 +66,12 @@ class View:
 
 
 class OwnedSession:
-    def __init__(self, lease: Lease, view: View) -> None:
+    def __init__(self, lease: Lease, view: View, on_activity: Callable[["OwnedSession"], None]) -> None:
+        """`on_activity` hears of every commit, publication and use, and of the session's end."""
         self.lease = lease
+        self._on_activity = on_activity
+        self.damaged = False
+        """Whether the view is a blank, which stands in for a damaged checkpoint until the next commit."""
         self._view = view
         self._ended: HeadstartError | None = None
         self.demand = Demand(clock.now())
@@ -96,7 +110,7 @@ class OwnedSession:
         if view.state.version != self._view.state.version:
             self.cached = set()
             self._keep_for_feedback(view.state.records)
-        self._view = view
+        self._view, self.damaged = view, False
         self.notify(Change.COMMIT)
 
     def _keep_for_feedback(self, records: int) -> None:
@@ -108,11 +122,13 @@ class OwnedSession:
     def consume(self, version: int) -> None:
         if self.demand.consume(version):
             metrics.CONSUMED.inc()
+            self._on_activity(self)
 
     def want(self) -> None:
         """Notes demand, which resumes a session whose speculation was paused."""
         paused = self.demand.paused(self._view.state.profile.speculation, clock.now())
         self.demand.wanted(clock.now())
+        self._on_activity(self)
         if paused:
             self.notify(Change.DEMAND)
 
@@ -131,5 +147,6 @@ class OwnedSession:
         return self._awaited.setdefault(changes, asyncio.Event())
 
     def notify(self, change: Change) -> None:
+        self._on_activity(self)
         for changes in [changes for changes in self._awaited if changes & change]:
             self._awaited.pop(changes).set()

@@ -1,73 +1,92 @@
-"""Finds the calibrations and lessons that apply to this worker's model, and loads the lessons' adapters."""
+"""Keeps sessions up with calibrations, lessons and withdrawn certificates, and warns of answers that none covers."""
 
 import asyncio
 import logging
-from collections.abc import Iterable
 
-from headstart.engine.adapter import Adapter
-from headstart.infra import audits, calibrations, lessons
-from headstart.schemas.calibration import Calibration
-from headstart.schemas.errors import UnreadableState
-from headstart.schemas.lessons import Lesson
-from headstart.schemas.profile import Profile
-from headstart.sessions.answers.basis import Trust, question_id
-from headstart.sessions.answers.interpreter import Interpreter
-from headstart.sessions.prompt.headline import HeadlineLayout
-from headstart.sessions.prompt.layout import Layout
-from headstart.worker.services import Services
+from headstart.infra import metrics
+from headstart.schemas.errors import NotOwner
+from headstart.sessions.answers.basis import Trust
+from headstart.sessions.state.mutations import next_version
+from headstart.worker.ownership.leases import Leases
+from headstart.worker.session import OwnedSession, View
+from headstart.worker.trust_finder import Sources, TrustFinder
 
 log = logging.getLogger(__name__)
 
+SESSIONS_A_TURN = 64
+WARNINGS_KEPT = 4096
 
-class TrustFinder:
-    def __init__(self, services: Services) -> None:
-        self._model, self._store = services.engine.model, services.store
-        self._data_dir = services.settings.data_dir
-        self._headline_key = HeadlineLayout(self._model.tokenizer).key(self._model.fingerprint)
-        self._loaded: dict[str, tuple[Lesson, Adapter]] = {}
-        self._ignored: set[str] = set()
 
-    async def load_lessons(self) -> None:
-        """Of two lessons for one question, the newer one that can be loaded counts."""
-        listed = await lessons.listed(self._data_dir, self._store)
-        self._loaded = {each.key: (each, adapter) for each in listed if (adapter := await self._adapter(each))}
+class TrustPoller:
+    def __init__(self, finder: TrustFinder, leases: Leases) -> None:
+        self._finder, self._leases = finder, leases
+        self._active = leases.follow()
+        self._applied: Sources | None = None
+        self._shut: dict[OwnedSession, str] = {}
+        self._warned: set[object] = set()
 
-    async def find(self, layout_keys: Iterable[str]) -> dict[str, Trust]:
-        calibrated = await calibrations.newest(self._data_dir, self._store)
-        withdrawn, found = await self._store.table(audits.WITHDRAWN), {}
-        for layout_key in layout_keys:
-            fitted = {key: each for key, each in calibrated.items() if key.startswith(layout_key)}
-            taught = [each for key, each in self._loaded.items() if key.startswith((layout_key, self._headline_key))]
-            sources: list[Calibration | Lesson] = [*fitted.values(), *(lesson for lesson, _ in taught)]
-            found[layout_key] = Trust(
-                fitted,
-                {lesson.key.partition("-")[2]: lesson for lesson, _ in taught},
-                {each.key: reason for each in sources if (reason := withdrawn.get(audits.key_of(each)))},
-                [adapter for _, adapter in taught],
+    async def poll(self) -> None:
+        """Looks at every session only when the sources have changed, and otherwise at those that were active."""
+        await self._finder.load_lessons()
+        sources, sessions = await self._finder.sources(), self._active.take()
+        if sources != self._applied:
+            sessions.update(self._leases.sessions.values())
+            self._shut = {}
+        # If this round fails, the next looks at all of them.
+        self._applied = None
+        found: dict[str, Trust] = {}
+        for count, session in enumerate(sessions, 1):
+            self._shut.pop(session, None)
+            if not session.ended and session.view.state.exists:
+                interpreter = session.view.interpreter
+                if interpreter.key not in found:
+                    found[interpreter.key] = self._finder.trust(sources, interpreter.layout.profile)
+                await self._bring_up_to_date(session, found[interpreter.key])
+            if not count % SESSIONS_A_TURN:
+                await asyncio.sleep(0)
+        self._applied = sources
+        metrics.SHUT_GATES.set(len(set(self._shut.values())))
+
+    async def _bring_up_to_date(self, session: OwnedSession, trust: Trust) -> None:
+        """A new calibration or lesson, or a withdrawn certificate, is a mutation like any other: it invalidates."""
+        view = session.view
+        if (calibration := trust.calibrations.get(view.interpreter.key)) and calibration.key in trust.withdrawn:
+            self._shut[session] = calibration.key
+        if trust == view.interpreter.trust:
+            self._warn_if_uncalibrated(view)
+            self._warn_of_guesses(view)
+            return
+        async with self._leases.lock(view.state.id):
+            if not session.ended:
+                state = session.view.state
+                interpreter = await self._finder.interpreter(state.profile)
+                try:
+                    await self._leases.commit(session, View(next_version(state), interpreter))
+                except NotOwner:
+                    return  # its next owner starts from the new sources
+
+    def _warn_if_uncalibrated(self, view: View) -> None:
+        """Warns once for each prompt, however many sessions share it."""
+        interpreter = view.interpreter
+        if not (interpreter.calibration or interpreter.trend_is_taught) and self._is_new(interpreter.key):
+            log.warning(
+                "no calibration fits this model and the profile of session %r, so its gate reads raw logits, "
+                "and on a small model will hardly ever fire: run `headstart calibrate` with the same profile",
+                view.state.id,
             )
-        return found
 
-    async def interpreter(self, profile: Profile) -> Interpreter:
-        layout = Layout(self._model.tokenizer, profile)
-        key = layout.calibration_key(self._model.fingerprint)
-        return Interpreter(key, layout, (await self.find([key]))[key])
+    def _warn_of_guesses(self, view: View) -> None:
+        """A subscription registers questions with no reply to say that nothing covers them."""
+        for defaults in view.state.templates.values():
+            for name, query in defaults.standing.items():
+                new = self._is_new((view.interpreter.key, query))
+                if new and (reason := view.interpreter.why_uncovered(view.state, query)):
+                    log.warning("the answers to standing query %r are unverified. %s", name, reason)
 
-    async def _adapter(self, lesson: Lesson) -> Adapter | None:
-        runner = self._model.runner
-        try:
-            if lesson.model_fingerprint != self._model.fingerprint:
-                raise ValueError(f"it was taught to other weights or at another precision ({lesson.model})")
-            if not (adapter := runner.adapters.get(lesson.id)):
-                files = await lessons.files_of(lesson, self._data_dir, self._store)
-                adapter = await asyncio.to_thread(Adapter.from_files, files, runner.pool.device)
-                ids = tuple(question_id(lesson.about, asked, lesson.choices) for asked in (lesson.question, None))
-                if not (lesson.key.endswith(ids) and lesson.cue and adapter.bias.shape == (len(lesson.choices),)):
-                    raise ValueError("its description does not fit its key or its head")
-                runner.add_adapter(lesson.id, adapter := runner.adapters.get(lesson.id, adapter))
-                log.info("loaded lesson %s, for %r", lesson.id, lesson.question)
-        except (ValueError, UnreadableState) as error:
-            if lesson.id not in self._ignored:
-                log.warning("ignoring lesson %s, for %r: %s", lesson.id, lesson.question, error)
-            self._ignored.add(lesson.id)
-            return None
-        return adapter
+    def _is_new(self, subject: object) -> bool:
+        if subject in self._warned:
+            return False
+        if len(self._warned) >= WARNINGS_KEPT:
+            self._warned.clear()
+        self._warned.add(subject)
+        return True

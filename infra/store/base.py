@@ -100,8 +100,11 @@ class Store(ABC):
         return await self.root.row(FORMATS_TABLE, UPGRADED_FROM) is not None
 
     @abstractmethod
-    async def upgrade(self) -> None:
-        """Marks the store as being of today's format, in one step. Older releases then refuse it."""
+    async def upgrade(self) -> list[WorkerInfo]:
+        """Marks the store as being of today's format, in one step, after which older releases refuse it.
+
+        While workers of an older release are running, this changes nothing and lists them.
+        """
 
     @abstractmethod
     async def _snapshots(self, sessions: Sequence[str]) -> list[Snapshot]: ...

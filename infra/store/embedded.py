@@ -82,8 +82,9 @@ class EmbeddedStore(Store):
     async def check_generation(self) -> None:
         """SQLite acknowledges only what is on disk."""
 
-    async def upgrade(self) -> None:
+    async def upgrade(self) -> list[WorkerInfo]:
         """Opening the database has done it, since no other process can be using that."""
+        return []
 
     async def acquire(self, session: str, owner: str, seconds: float, limit: int | None = None) -> Lease | None:
         async with self._lock(session):

@@ -2,59 +2,103 @@
 
 import asyncio
 import logging
+import time
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
+from typing import TypeVar
 from weakref import WeakValueDictionary
 
 from headstart.infra import clock
 from headstart.infra.background import stop
-from headstart.schemas.errors import HeadstartError, LimitReached, NotFound, NotOwner, Unavailable
+from headstart.infra.store.base import Lease, Receipt, no_room
+from headstart.infra.store.snapshot import Snapshot
+from headstart.schemas.errors import HeadstartError, NotFound, NotOwner, SessionDamaged, Unavailable
+from headstart.schemas.sessions import Checkpoint
+from headstart.sessions.state.mutations import keeps_questions
 from headstart.worker.ownership.peers import LEASE_SECONDS
 from headstart.worker.precompute.pre_positioner import PrePositioner
 from headstart.worker.services import Services
 from headstart.worker.session import OwnedSession, View
-from headstart.worker.trust import TrustFinder
+from headstart.worker.trust_finder import TrustFinder
 
 log = logging.getLogger(__name__)
 
-FULL_SECONDS = 1
+T = TypeVar("T")
+
+# Sessions that are taken on or let go together. The rest of a burst waits, and the event loop stays free.
+AT_ONCE = 8
+# A request reads a damaged checkpoint again at once. Unasked, the worker does so only this often.
+DAMAGED_SECONDS = 60
+
+
+class Activity:
+    """The sessions to which something has happened. Upkeep looks only at these, so an idle session costs nothing."""
+
+    def __init__(self) -> None:
+        self.sessions: set[OwnedSession] = set()
+
+    def take(self) -> set[OwnedSession]:
+        taken, self.sessions = self.sessions, set()
+        return taken
 
 
 class Leases:
     def __init__(self, services: Services, trust: TrustFinder) -> None:
         self._trust = trust
         self._services, self._store, self._peers = services, services.store, services.peers
-        self._full_until = 0.0
         self.sessions: dict[str, OwnedSession] = {}
         self._pre_positioners: dict[OwnedSession, asyncio.Task[None]] = {}
         self._locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
+        self._taking_on = asyncio.Semaphore(AT_ONCE)
+        self._activities: list[Activity] = []
+        self._unbalanced = self.follow()
+        self._balanced_for: object = None
+        self._damaged_until: dict[str, float] = {}
+
+    def follow(self) -> Activity:
+        """Gives a record of activity from now on. It includes sessions that are taken on, and those that end."""
+        self._activities.append(activity := Activity())
+        return activity
 
     def lock(self, session_id: str) -> asyncio.Lock:
         """Gives the lock that is held while a session is taken on or changed."""
         return self._locks.setdefault(session_id, asyncio.Lock())
 
-    async def own(self, session_id: str, *, create: bool = False) -> OwnedSession:
-        """Call it under the session's lock. The checkpoint may be that of a session that doesn't exist."""
+    async def own(
+        self, session_id: str, *, create: bool = False, replace: Callable[[Snapshot], bool] = lambda _: False
+    ) -> OwnedSession:
+        """Call it under the session's lock. The checkpoint may be that of a session that doesn't exist.
+
+        `replace` says whether a damaged checkpoint may give way to a blank one.
+        """
         if session := self.sessions.get(session_id):
             return session
-        # A mistyped id must leave nothing behind in the store.
-        if not (await self._store.snapshot(session_id)).checkpoint.exists:
-            if not create:
-                raise NotFound.session(session_id)
-            await self._check_room()
-        if self._peers.standing_down:
-            raise NotOwner("this worker is standing down")
-        lease = await self._store.acquire(session_id, self._peers.me.address, LEASE_SECONDS)
-        if lease is None:
-            raise NotOwner(f"another worker owns session {session_id!r}")
-        state = (await self._store.snapshot(session_id)).checkpoint
-        if state.version < self._store.generation:
-            # Clients may have seen later versions than the store still has.
-            state = state.model_copy(update={"version": self._store.generation})
-            await self._store.commit(lease, state, keep_latest=False)
-        session = OwnedSession(lease, View(state, await self._trust.interpreter(state.profile)))
-        self.sessions[session_id] = session
+        async with self._taking_on:
+            lease = await self._acquire(await self._store.snapshot(session_id), create, replace)
+            try:
+                snapshot = await self._store.snapshot(session_id)
+                state = await self._resume(lease, snapshot, replace)
+                view = View(state, await self._trust.interpreter(state.profile))
+            except SessionDamaged:
+                await self._store.release(lease)
+                raise
+        session = self.sessions[session_id] = OwnedSession(lease, view, self._note_activity)
+        session.damaged = snapshot.damaged
         self._pre_positioners[session] = asyncio.create_task(PrePositioner(session, self._services).run())
+        self._note_activity(session)
         return session
+
+    async def commit(self, session: OwnedSession, after: View, receipt: Receipt | None = None) -> None:
+        """Stores and invalidates in one step. Only then do queries and the pre-positioner see the new version."""
+        before = session.view
+        keep_latest = after.interpreter is before.interpreter and keeps_questions(before.state, after.state)
+        try:
+            await self._store.commit(session.lease, after.state, keep_latest=keep_latest, receipt=receipt)
+        except BaseException:
+            # The commit may or may not have landed, and only the store knows.
+            self.drop(session)
+            raise
+        session.advance(after)
 
     def drop(self, session: OwnedSession, reason: HeadstartError | None = None) -> None:
         """Forgets what we know of the session. Its next use reads it from the store again."""
@@ -62,7 +106,6 @@ class Leases:
             del self.sessions[session.lease.session]
             self._pre_positioners.pop(session).cancel()
             session.end(reason or session.lease.lost())
-            self._full_until = 0.0
 
     async def release(self, session: OwnedSession, reason: HeadstartError | None = None) -> None:
         """A lease that cannot be released runs out by itself."""
@@ -73,33 +116,66 @@ class Leases:
     async def renew_leases(self) -> None:
         sessions = list(self.sessions.values())
         held = await self._store.renew([session.lease for session in sessions], LEASE_SECONDS)
-        for session, still in zip(sessions, held, strict=True):
-            if not still:
+        lost = [session for session, still in zip(sessions, held, strict=True) if not still and not session.ended]
+        if lost:
+            log.warning("the leases of %d session(s) ran out, such as %r", len(lost), lost[0].lease.session)
+        for start in range(0, len(lost), 32 * AT_ONCE):
+            for session in lost[start : start + 32 * AT_ONCE]:
                 self.drop(session)
+            await asyncio.sleep(0)
 
     async def balance(self) -> None:
         """Sessions follow their partitions. And after a worker's death, answers become ready again unasked."""
-        for session_id, session in list(self.sessions.items()):
-            if self._must_go(session):
-                async with self.lock(session_id):
-                    if self._must_go(session):
-                        await self.release(session)
-                        self._log("let go of", session_id)
-        failure = None
-        for session_id in await self._store.orphans(self._peers.me.address, self.sessions.keys()):
-            try:
-                await self._adopt(session_id)
-            except (NotOwner, NotFound):
-                continue
-            except HeadstartError as error:
-                failure = error  # one damaged session must not keep the others out
-        if failure:
-            raise failure
+        situation, in_question = (self._store.generation, self._peers.situation), self._unbalanced.take()
+        if situation != self._balanced_for:
+            in_question = set(self.sessions.values())
+        self._balanced_for = None
+        await _in_groups(self._let_go, list(filter(self._must_go, in_question)))
+        self._balanced_for = situation
+        orphans = await self._store.orphans(self._peers.me.address, self.sessions.keys())
+        until = self._damaged_until = {each: self._damaged_until[each] for each in self._damaged_until.keys() & orphans}
+        await _in_groups(self._adopt, [each for each in orphans if each not in until or clock.now() >= until[each]])
 
     async def close(self) -> None:
-        tasks = list(self._pre_positioners.values())
-        await asyncio.gather(*map(self.release, list(self.sessions.values())))
+        tasks, sessions = list(self._pre_positioners.values()), list(self.sessions.values())
+        for session in sessions:
+            self.drop(session)
+        with suppress(Unavailable):
+            await _in_groups(self._store.release, [session.lease for session in sessions], 8 * AT_ONCE)
         await stop(*tasks)
+
+    def _note_activity(self, session: OwnedSession) -> None:
+        for activity in self._activities:
+            activity.sessions.add(session)
+
+    async def _acquire(self, snapshot: Snapshot, create: bool, replace: Callable[[Snapshot], bool]) -> Lease:
+        """Refuses all that it can before it takes the lease, so that a refusal leaves nothing in the store."""
+        limit = None
+        if not (snapshot.damaged and replace(snapshot)) and not snapshot.checkpoint.exists:
+            if not create:
+                raise NotFound.session(snapshot.session)
+            limit = self._services.settings.max_sessions
+            if await self._store.holds_at_least(limit) and not await self._store.lease(snapshot.session):
+                raise no_room(limit)
+        if self._peers.standing_down:
+            raise NotOwner("this worker is standing down")
+        if lease := await self._store.acquire(snapshot.session, self._peers.me.address, LEASE_SECONDS, limit):
+            return lease
+        raise NotOwner(f"another worker owns session {snapshot.session!r}")
+
+    async def _resume(self, lease: Lease, snapshot: Snapshot, replace: Callable[[Snapshot], bool]) -> Checkpoint:
+        """Gives the state to go on from. Clients may have seen later versions than the store still has."""
+        least = self._store.generation
+        if snapshot.damaged and replace(snapshot):
+            # If the version is lost too, the time in microseconds is above it, as after a loss of writes.
+            return Checkpoint(id=lease.session, version=max(least, snapshot.version or time.time_ns() // 1000))
+        state = snapshot.checkpoint
+        if snapshot.stored is None:
+            return state.model_copy(update={"version": max(least, await self._store.version_floor())})
+        if state.version < least or state.version != snapshot.version:
+            state = state.model_copy(update={"version": max(least, state.version)})
+            await self._store.commit(lease, state, keep_latest=False)
+        return state
 
     def _must_go(self, session: OwnedSession) -> bool:
         if session.ended:
@@ -107,23 +183,45 @@ class Leases:
         outdated = session.lease.epoch <= self._store.generation
         return outdated or self._peers.should_hand_over(self._store.tenant, session.view.state)
 
+    async def _let_go(self, session: OwnedSession) -> None:
+        async with self.lock(session.lease.session):
+            if self._must_go(session):
+                await self.release(session)
+                self._log("let go of", session.lease.session)
+
     async def _adopt(self, session_id: str) -> None:
         """A lease in our own name is an earlier run's, or was dropped in doubt. Only we can take it over."""
         if session_id in self.sessions:
             return
-        state = (await self._store.snapshot(session_id)).checkpoint
-        if self._peers.should_adopt(self._store.tenant, state) or await self._store.lease(session_id):
+        try:
+            state = (await self._store.snapshot(session_id)).checkpoint
+            if self._peers.should_adopt(self._store.tenant, state) or await self._store.lease(session_id):
+                async with self.lock(session_id):
+                    await self.own(session_id)
+                self._log("took on", session_id)
+        except (NotOwner, NotFound):
+            return
+        except SessionDamaged as error:
+            if session_id not in self._damaged_until:
+                log.error("%s", error, extra={"tenant": self._store.tenant, "session": session_id})
             async with self.lock(session_id):
-                await self.own(session_id)
-            self._log("took on", session_id)
-
-    async def _check_room(self) -> None:
-        """Counting is slow once the store is full, so that is remembered for a moment."""
-        limit = self._services.settings.max_sessions
-        if clock.now() > self._full_until and await self._store.holds_at_least(limit):
-            self._full_until = clock.now() + FULL_SECONDS
-        if clock.now() <= self._full_until:
-            raise LimitReached(f"there are {limit} sessions already: delete some, or raise --max-sessions")
+                # An earlier run's answers must not outlast it.
+                lease = await self._store.lease(session_id)
+                if lease and lease.owner == self._peers.me.address and session_id not in self.sessions:
+                    await self._store.release(lease)
+            self._damaged_until[session_id] = clock.now() + DAMAGED_SECONDS
 
     def _log(self, what: str, session_id: str) -> None:
         log.info("%s session %r", what, session_id, extra={"tenant": self._store.tenant, "session": session_id})
+
+
+async def _in_groups(work: Callable[[T], Awaitable[None]], items: Sequence[T], size: int = AT_ONCE) -> None:
+    """One item's failure keeps no other from its turn, unless a whole group finds the store away."""
+    failure = None
+    for start in range(0, len(items), size):
+        results = await asyncio.gather(*map(work, items[start : start + size]), return_exceptions=True)
+        failure = next(filter(None, results), failure)
+        if all(isinstance(result, Unavailable) for result in results):
+            break
+    if failure:
+        raise failure

@@ -15,10 +15,16 @@ class Peers:
         self.standing_down = False
         self._others: list[WorkerInfo] = []
 
+    @property
+    def situation(self) -> object:
+        """All that `should_hand_over` depends on, but for the session."""
+        return self.standing_down, {worker.address: worker.partitions for worker in (self.me, *self._others)}
+
     async def report(self, partitions: frozenset[str], *, alive: bool) -> None:
         """A worker that is stopping, or whose engine is stuck, stands down, if another can take its sessions."""
         self.me = self.me.model_copy(update={"partitions": partitions})
-        self._others = [worker for worker in await self._store.workers() if worker.address != self.me.address]
+        listed = await self._store.workers(heartbeat=True)
+        self._others = [worker for worker in listed if worker.address != self.me.address]
         self.standing_down = not alive and bool(self._others)
         await self._store.announce(self.me, 0 if self.standing_down else LEASE_SECONDS)
 

@@ -62,7 +62,7 @@ class HeadlineJudge:
             if not questions_of(view):
                 session.unjudged.clear()
             elif session.unjudged or self._told != _subject(view):
-                async with self._services.refresh_queue.take(wanted=True):
+                async with self._services.refresh_queue.take(wanted=True, tenant=self._services.store.tenant):
                     if await self._judge_next(session.view):
                         continue
             await committed.wait()

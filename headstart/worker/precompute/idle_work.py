@@ -6,7 +6,7 @@ from contextlib import suppress
 from headstart.engine.jobs import Job, Pin, Priority, Skipped
 from headstart.infra import clock
 from headstart.schemas.answers import PrePosition
-from headstart.schemas.errors import HeadstartError
+from headstart.schemas.errors import HeadstartError, TooLong
 from headstart.schemas.queries import Question
 from headstart.sessions.answers.precomputed import TREND_FIELD
 from headstart.sessions.state import window
@@ -61,4 +61,6 @@ class IdleWork:
                 Priority.IDLE,
                 Pin(self._ahead_key, view.state.version),
             )
-            self._for_one_version.append(self._services.submit(job))
+            # A window that does not fit is reported when it comes.
+            with suppress(TooLong):
+                self._for_one_version.append(self._services.submit(job))

@@ -9,7 +9,7 @@ from enum import Enum, auto
 from headstart.engine.jobs import Job, Priority, Skipped
 from headstart.infra import clock, metrics
 from headstart.infra.background import abandon, repeat
-from headstart.schemas.errors import TooLong
+from headstart.schemas.errors import HeadstartError, Overloaded, TooLong, Unavailable
 from headstart.schemas.queries import Question
 from headstart.sessions.prompt.branches import Branch, Reading, Tokens, shared_length
 from headstart.sessions.state import window
@@ -33,6 +33,8 @@ class State(Enum):
 
     PAUSED = auto()
     """The session doesn't exist, or nobody has wanted it for `pause_after_s`."""
+    TOO_LONG = auto()
+    """Its prompt does not fit the model or the pool. The session says so, and waits for a commit."""
     UNANSWERED = auto()
     """Nothing is published for the version. Next is a refresh of the header and every standing query."""
     TEXT_DUE = auto()
@@ -56,7 +58,9 @@ class PrePositioner:
         # The newest version with all its text, the one that lacks a trend, and the last one that was skipped.
         self._completed = self._lacks_trend = self._skipped = 0
         self._trunk: Tokens = ()
-        self._too_long: set[str] = set()
+        self._unfit = 0
+        """The last version that was too long."""
+        self._left_out: dict[str, TooLong] = {}
 
     async def run(self) -> None:
         name = self._session.lease.session
@@ -83,10 +87,17 @@ class PrePositioner:
                         await self._refresh()
                     case State.TREND_DUE:
                         await self._fall_through(view)
-                    case State.PAUSED | State.UP_TO_DATE:
+                    case State.PAUSED | State.TOO_LONG | State.UP_TO_DATE:
                         await self._session.next(Change.COMMIT | Change.DEMAND | Change.TEXT_FINISHED).wait()
             except Skipped:
-                return self._note_skip(view)
+                return await self._note_skip(view)
+            except TooLong as error:
+                await self._note_too_long(view, error)
+            except Exception as error:
+                # The store's or the engine's being away is not about this session.
+                if not isinstance(error, Unavailable) and not self._session.ended:
+                    await self._publisher.failure(view, HeadstartError("a pass failed: the worker's log says why"))
+                raise
 
     def _state(self, view: View) -> State:
         checkpoint, demand = view.state, self._session.demand
@@ -94,6 +105,8 @@ class PrePositioner:
             demand.wanted(clock.now())
         if not checkpoint.exists or demand.paused(checkpoint.profile.speculation, clock.now()):
             return State.PAUSED
+        if checkpoint.version == self._unfit:
+            return State.TOO_LONG
         if checkpoint.version != self._session.published:
             return State.UNANSWERED
         if checkpoint.version != self._completed and not self._writing:
@@ -109,12 +122,13 @@ class PrePositioner:
         if session.view.state.version != session.published:
             self._idle_work.outdate()
         wanted = self._services.watchers.watching(session.view.state) or session.demand.asked_lately(clock.now())
-        async with self._services.refresh_queue.take(wanted=wanted) as slot:
+        async with self._services.refresh_queue.take(wanted=wanted, tenant=self._services.store.tenant) as slot:
             if self._state(view := session.view) in (State.UNANSWERED, State.TEXT_DUE):
                 await self.pre_position(view, slot)
 
     async def pre_position(self, view: View, slot: Slot) -> None:
         """One job holds the new records, the summary, the header and every standing query."""
+        await view.tokenize()
         version, branches = view.state.version, self._branches(view)
         new = version != self._session.published
         quick = {name: branch for name, branch in branches.items() if not branch.max_tokens and new}
@@ -131,6 +145,7 @@ class PrePositioner:
             readings = await _read({name: unread.pop(name) for name in quick})
             judged = await self._judge.answers(view, view.headline, judging)
             slot.weigh(0)
+            await self._publisher.failure(view, next(iter(self._left_out.values()), None))
             ready = await self._publisher.readings(view, readings, judged, complete=not texts)
         except BaseException:
             job.cancel()
@@ -156,6 +171,7 @@ class PrePositioner:
         """A standing query that has outgrown the context or the pool is left out, and spoils no other answer."""
         state, interpreter = view.state, view.interpreter
         branches: dict[str | None, Branch] = {}
+        left_out, self._left_out = self._left_out, {}
         if len(state.bars) >= window.MIN_TREND_BARS:
             branches[None] = interpreter.layout.header
         for name, query in state.standing.items():
@@ -165,9 +181,9 @@ class PrePositioner:
                     self._services.engine.check_fits(view.trunk, [*branches.values(), branch])
                     branches[name] = branch
                 except TooLong as error:
-                    if name not in self._too_long:
+                    if name not in left_out:
                         log.warning("standing query %r of session %r is left out: %s", name, state.id, error)
-                    self._too_long.add(name)
+                    self._left_out[name] = TooLong(f"standing query {name!r} is left out: {error}")
         return branches
 
     async def _fall_through(self, view: View) -> None:
@@ -175,12 +191,22 @@ class PrePositioner:
         await self._publisher.trend(view, answer)
         self._lacks_trend = 0
 
-    def _note_skip(self, view: View) -> None:
+    async def _note_too_long(self, view: View, error: TooLong) -> None:
+        """A later version than `view` may be the one that failed. It then gets a turn of its own."""
+        if not self._unfit:
+            log.warning("session %r cannot be computed: %s", view.state.id, error)
+        await self._publisher.failure(view, TooLong(f"the session cannot be computed: {error}"))
+        self._unfit = view.state.version
+
+    async def _note_skip(self, view: View) -> None:
         if not self._skipped:
             log.warning("cells are short, so session %r is not pre-positioned: raise --pool-mb", view.state.id)
         if view.state.version != self._skipped:
             metrics.PRE_POSITIONS.labels("skipped").inc()
         self._skipped = view.state.version
+        await self._publisher.failure(
+            view, Overloaded("KV cells are short, so it is not pre-positioned: raise --pool-mb")
+        )
 
 
 async def _read(unread: Unread) -> dict[str | None, Reading]:

@@ -5,7 +5,9 @@ from collections.abc import Mapping
 
 from headstart.infra import metrics
 from headstart.infra.store.base import Publication
+from headstart.infra.store.snapshot import FAILURE_FIELD
 from headstart.schemas.answers import Answer, PrePosition
+from headstart.schemas.errors import HeadstartError
 from headstart.schemas.events import AnswerEvent, GateShut, SessionEvent
 from headstart.schemas.queries import Query
 from headstart.sessions.answers import precomputed
@@ -24,6 +26,7 @@ class Publisher:
         self._untold: list[SessionEvent] = []
         self._counted = 0
         self._shut: str | None = None
+        self._failure: tuple[int, str] | None = None
 
     async def readings(
         self, view: View, readings: Mapping[str | None, Reading], judged: Mapping[str, Answer], *, complete: bool
@@ -55,6 +58,14 @@ class Publisher:
         if first:
             metrics.PRE_POSITIONS.labels(outcome.name.lower()).inc()
         return ready
+
+    async def failure(self, view: View, error: HeadstartError | None) -> None:
+        """Stores why the session's answers, or some of them, cannot be computed. None takes that back."""
+        failure = (view.state.version, error.reply().error.model_dump_json()) if error else None
+        if failure != self._failure:
+            stored = {FAILURE_FIELD: failure[1] if failure else ""}
+            await self._services.store.publish(self._session.lease, view.state.version, stored, complete=False)
+            self._failure = failure
 
     async def trend(self, view: View, answer: Answer) -> None:
         await self._publish(view, {precomputed.TREND_FIELD: answer.model_dump_json()}, {None: answer}, complete=False)

@@ -4,7 +4,7 @@ Sessions wait here and not in the engine, so that each takes its newest version 
 """
 
 import asyncio
-from collections import deque
+from collections import OrderedDict
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 
@@ -26,31 +26,50 @@ class Slot:
         self._on_lighter()
 
 
-class RefreshQueue:
-    def __init__(self, pass_tokens: int) -> None:
-        self._budget, self._heaviest = PASSES_AHEAD * pass_tokens, pass_tokens // 2
-        self._wanted: deque[Slot] = deque()
-        self._others: deque[Slot] = deque()
-        self._granted: set[Slot] = set()
+class _Waiting:
+    """One tenant's slots that have yet to be granted."""
+
+    def __init__(self) -> None:
+        # Ordered dictionaries, so that a session that is deleted leaves in constant time.
+        self.wanted: OrderedDict[Slot, None] = OrderedDict()
+        self.others: OrderedDict[Slot, None] = OrderedDict()
         self._wanted_in_a_row = 0
 
+    def __bool__(self) -> bool:
+        return bool(self.wanted or self.others)
+
+    def pop(self) -> Slot:
+        wanted = self.wanted and (not self.others or self._wanted_in_a_row < WANTED_IN_A_ROW)
+        self._wanted_in_a_row = self._wanted_in_a_row + 1 if wanted else 0
+        return (self.wanted if wanted else self.others).popitem(last=False)[0]
+
+
+class RefreshQueue:
+    """Tenants take turns, so one with many sessions does not keep another's few waiting."""
+
+    def __init__(self, pass_tokens: int) -> None:
+        self._budget, self._heaviest = PASSES_AHEAD * pass_tokens, pass_tokens // 2
+        self._waiting: dict[str, _Waiting] = {}  # least recently served first
+        self._granted: set[Slot] = set()
+
     @asynccontextmanager
-    async def take(self, *, wanted: bool) -> AsyncIterator[Slot]:
+    async def take(self, *, wanted: bool, tenant: str = "") -> AsyncIterator[Slot]:
         """`wanted` is for a session that someone watches, or has lately asked."""
-        slot, queue = Slot(self._heaviest, self._grant), self._wanted if wanted else self._others
-        queue.append(slot)
+        waiting = self._waiting.setdefault(tenant, _Waiting())
+        slot, queue = Slot(self._heaviest, self._grant), waiting.wanted if wanted else waiting.others
+        queue[slot] = None
         try:
             self._grant()
             await slot.granted.wait()
             yield slot
         finally:
-            (self._granted if slot.granted.is_set() else queue).remove(slot)
+            queue.pop(slot, None)
+            self._granted.discard(slot)
             self._grant()
 
     def _grant(self) -> None:
-        while (self._wanted or self._others) and sum(slot.tokens for slot in self._granted) < self._budget:
-            wanted = self._wanted and (not self._others or self._wanted_in_a_row < WANTED_IN_A_ROW)
-            self._wanted_in_a_row = self._wanted_in_a_row + 1 if wanted else 0
-            slot = (self._wanted if wanted else self._others).popleft()
-            self._granted.add(slot)
+        while any(self._waiting.values()) and sum(slot.tokens for slot in self._granted) < self._budget:
+            tenant = next(tenant for tenant, waiting in self._waiting.items() if waiting)
+            self._waiting[tenant] = waiting = self._waiting.pop(tenant)
+            self._granted.add(slot := waiting.pop())
             slot.granted.set()

@@ -22,12 +22,21 @@ class Watchers:
     def __init__(self, bus: Bus, output_of: OutputOf) -> None:
         self._bus, self._output_of = bus, output_of
         self._until: dict[tuple[str | None, bool], float] = {}  # by session, or None for all, and by `listening`
+        self._next_sweep = -math.inf
 
-    def take(self, note: UsageNote) -> None:
+    def take(self, note: UsageNote) -> set[str | None]:
+        """Gives the sessions that nobody watched until now. None stands for all of them."""
         now = clock.now()
-        self._until = {key: until for key, until in self._until.items() if until > now}
-        for session_id in [None] if note.all_watched else note.watched:
+        if now >= self._next_sweep:
+            self._until = {key: until for key, until in self._until.items() if until > now}
+            self._next_sweep = now + WATCH_SECONDS
+        named: list[str | None] = [None] if note.all_watched else list(note.watched)
+        newly = {
+            each for each in named if not (self._noted(each, listening=True) or self._noted(each, listening=False))
+        }
+        for session_id in named:
             self._until[session_id, note.listening] = now + (WATCH_SECONDS if note.listening else POLL_SECONDS)
+        return newly
 
     def listening(self, state: Checkpoint) -> bool:
         """Says whether every answer of the session reaches someone."""
@@ -44,7 +53,7 @@ class Watchers:
         if events:
             await self._bus.append_events([event.model_dump_json() for event in events])
 
-    def _noted(self, session_id: str, *, listening: bool) -> bool:
+    def _noted(self, session_id: str | None, *, listening: bool) -> bool:
         return any(self._until.get((key, listening), -math.inf) > clock.now() for key in (session_id, None))
 
     def _outputs(self, state: Checkpoint) -> list[Output]:

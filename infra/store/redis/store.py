@@ -77,11 +77,16 @@ class RedisStore(Store):
     async def check_generation(self) -> None:
         await self._generation.check()
 
-    async def upgrade(self) -> None:
+    async def upgrade(self) -> list[WorkerInfo]:
+        # Listed first: a worker of this release announces itself only after an upgrade, which the check then shows.
+        workers = await self.workers()
         await self.check_generation()
         if (found := self._generation.format) < FORMAT:
+            if workers:
+                return workers
             await self.root.put(base.FORMATS_TABLE, {base.UPGRADED_FROM: str(found)})
         await self._generation.upgrade()
+        return []
 
     async def acquire(self, session: str, owner: str, seconds: float, limit: int | None = None) -> Lease | None:
         await self.check_generation()

@@ -1,0 +1,123 @@
+"""Finds the calibrations and lessons that apply to this worker's model, and loads the lessons' adapters."""
+
+import asyncio
+import logging
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import lru_cache
+
+from headstart.engine.adapter import Adapter
+from headstart.infra import audits, calibrations, clock, lessons, model_names
+from headstart.infra.stored_files import warn_once
+from headstart.schemas.calibration import Calibration
+from headstart.schemas.errors import UnreadableState
+from headstart.schemas.lessons import Lesson
+from headstart.schemas.profile import Profile
+from headstart.sessions.answers.basis import Trust, question_id
+from headstart.sessions.answers.interpreter import Interpreter
+from headstart.sessions.prompt.headline import HeadlineLayout
+from headstart.sessions.prompt.layout import Layout
+from headstart.worker.services import Services
+
+log = logging.getLogger(__name__)
+
+# A lesson that could not be loaded is tried again as soon as its folder changes, and otherwise this often.
+RETRY_SECONDS = 60
+PROFILES_KEPT = 256
+
+
+@dataclass(frozen=True)
+class Sources:
+    """All that there is to trust a model by, at one moment."""
+
+    calibrations: Mapping[str, Calibration]
+    lessons: list[tuple[Lesson, Adapter]]
+    withdrawn: Mapping[str, str]
+
+
+class TrustFinder:
+    def __init__(self, services: Services) -> None:
+        self._model, self._store = services.engine.model, services.store
+        self._data_dir = services.settings.data_dir
+        self._names = [self._model.fingerprint]
+        """The model's fingerprints. Answers name it by the first."""
+        self._headline_keys: tuple[str, ...] = ()
+        self._keys = lru_cache(PROFILES_KEPT)(self._layout_keys)
+        self._loaded: list[tuple[Lesson, Adapter]] = []
+        self._failed: dict[str, tuple[object, float]] = {}
+
+    async def start(self) -> None:
+        current, former = self._model.fingerprint, self._model.format_1_fingerprint
+        if await model_names.claim(current, former, self._data_dir, self._store):
+            # An upgrade alone does not change the fingerprint in answers, which clients may have kept.
+            self._names = [former, current] if await self._store.was_upgraded() else [current, former]
+        self._headline_keys = tuple(map(HeadlineLayout(self._model.tokenizer).key, self._names))
+        await self.load_lessons()
+
+    async def load_lessons(self) -> None:
+        """Of two lessons for one question, the newer one that can be loaded counts."""
+        listed = await lessons.listed(self._data_dir, self._store)
+        self._failed = {each.id: self._failed[each.id] for each in listed if each.id in self._failed}
+        loaded = {each.key: (each, adapter) for each in listed if (adapter := await self._adapter(each))}
+        self._loaded = sorted(loaded.values(), key=lambda pair: pair[0].created)
+
+    async def sources(self) -> Sources:
+        calibrated = await calibrations.newest(self._data_dir, self._store)
+        return Sources(calibrated, self._loaded, await self._store.table(audits.WITHDRAWN))
+
+    def trust(self, sources: Sources, profile: Profile) -> Trust:
+        """What is stored under any of the model's names is listed under the first. The newest of each counts."""
+        keys = self._keys(profile)
+        ours = (each for each in sources.calibrations.values() if each.key.startswith(keys) and _fits(each, profile))
+        fitted = {keys[0] + each.key[len(keys[0]) :]: each for each in sorted(ours, key=lambda each: each.created)}
+        taught = [pair for pair in sources.lessons if pair[0].key.startswith(keys + self._headline_keys)]
+        used: list[Calibration | Lesson] = [*fitted.values(), *(by_question := _by_question(taught)).values()]
+        withdrawn = {each.key: reason for each in used if (reason := sources.withdrawn.get(audits.key_of(each)))}
+        return Trust(fitted, by_question, withdrawn, [adapter for _, adapter in taught])
+
+    async def interpreter(self, profile: Profile) -> Interpreter:
+        trust = self.trust(await self.sources(), profile)
+        return Interpreter(self._keys(profile)[0], Layout(self._model.tokenizer, profile), trust)
+
+    def _layout_keys(self, profile: Profile) -> tuple[str, ...]:
+        return tuple(map(Layout(self._model.tokenizer, profile).calibration_key, self._names))
+
+    async def _adapter(self, lesson: Lesson) -> Adapter | None:
+        if adapter := self._model.runner.adapters.get(lesson.id):
+            return adapter if lesson.model_fingerprint in self._names else None
+        stamp, failed = lessons.stamp(lesson, self._data_dir), self._failed.get(lesson.id)
+        if failed and failed[0] == stamp and clock.now() < failed[1]:
+            return None
+        try:
+            return await self._load(lesson)
+        except (ValueError, UnreadableState) as error:
+            if not failed:
+                log.warning("ignoring lesson %s, for %r: %s", lesson.id, lesson.question, error)
+            self._failed[lesson.id] = stamp, clock.now() + RETRY_SECONDS
+            return None
+
+    async def _load(self, lesson: Lesson) -> Adapter:
+        runner = self._model.runner
+        if lesson.model_fingerprint not in self._names:
+            raise ValueError(f"it was taught to other weights, another tokenizer or another precision ({lesson.model})")
+        files = await lessons.files_of(lesson, self._data_dir, self._store)
+        adapter = await asyncio.to_thread(Adapter.from_files, files, runner.pool.device)
+        ids = tuple(question_id(lesson.about, asked, lesson.choices) for asked in (lesson.question, None))
+        if not (lesson.key.endswith(ids) and lesson.cue and adapter.bias.shape == (len(lesson.choices),)):
+            raise ValueError("its description does not fit its key or its head")
+        runner.add_adapter(lesson.id, adapter := runner.adapters.get(lesson.id, adapter))
+        log.info("loaded lesson %s, for %r", lesson.id, lesson.question)
+        return adapter
+
+
+def _by_question(taught: list[tuple[Lesson, Adapter]]) -> dict[str, Lesson]:
+    return {lesson.key.partition("-")[2]: lesson for lesson, _ in taught}
+
+
+def _fits(calibration: Calibration, profile: Profile) -> bool:
+    """The trend's read-outs must be of the size of its choices. Another question's choices are not known here."""
+    sizes = {len(read_out.bias) + 1 for read_out in (calibration.question, calibration.header) if read_out}
+    if "-" in calibration.key or sizes == {len(profile.trend_choices)}:
+        return True
+    warn_once(f"ignoring calibration {calibration.key}: its read-out is not for {len(profile.trend_choices)} choices")
+    return False
