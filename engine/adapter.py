@@ -42,6 +42,16 @@ class Adapter:
         """How many layers its tokens pass. The head reads the last of them, so none above is computed."""
         return 1 + max(map(layer_of, self.updates))
 
+    def joined(self, layer: int, outputs: Mapping[str, int]) -> tuple[torch.Tensor, torch.Tensor] | None:
+        """Gives one A and one B for projections that share a matrix, of these widths: the B's lie along a diagonal."""
+        pairs = {path: self.updates.get(f"model.layers.{layer}.{path}") for path in outputs}
+        if not any(pairs.values()):
+            return None
+        a = torch.cat([pair[0] for pair in pairs.values() if pair])
+        return a, torch.block_diag(
+            *(pair[1] if pair else a.new_zeros(outputs[path], 0) for path, pair in pairs.items())
+        )
+
     def scores(self, states: NDArray[np.float32]) -> list[float]:
         """Gives each choice's log-probability, from the hidden states of all the adapter's tokens."""
         normal = states / np.sqrt((states**2).mean(axis=1, keepdims=True) + EPSILON)

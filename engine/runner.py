@@ -1,6 +1,6 @@
 """Runs one packed pass of the model over the KV pool."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, MutableMapping
 from dataclasses import dataclass, field
 from itertools import chain
 from weakref import WeakValueDictionary
@@ -19,8 +19,12 @@ class Runner:
     hidden_size: int
     projections: Mapping[str, tuple[int, int]]
     """The outputs and inputs of each module that an adapter can update, by its path."""
-    adapters: WeakValueDictionary[str, Adapter] = field(default_factory=WeakValueDictionary)
+    adapters: MutableMapping[str, Adapter] = field(default_factory=WeakValueDictionary)
     """An adapter stays loaded for as long as a session or a job holds it."""
+    choice: str = ""
+    """Which decoder this is, and why."""
+    gap_noise: float = 0.0
+    """How far a gap was seen to move with the shape of its pass. In float32 that is too little to count."""
 
     def add_adapter(self, name: str, adapter: Adapter) -> None:
         ranks = {a.shape[:1] for a, _ in adapter.updates.values()}

@@ -19,14 +19,18 @@ def collect(batch: Batch, logits: torch.Tensor, hidden: torch.Tensor | None = No
     whole = [own if want.logits else range(0) for want, own in zip(wants, rows, strict=True)]
 
     def pick(ranges: Sequence[range]) -> torch.Tensor:
-        return logits[[row for own in ranges for row in own]].float()
+        picked = [row for own in ranges for row in own]
+        if len(picked) in (0, len(logits)):
+            return logits[: len(picked)].float()
+        return logits[_index(picked, logits.device)].float()
 
     top = pick(tops).topk(max(want.top for want in wants))
     tokens = [want.scores for want, own in zip(wants, scored, strict=True) for _ in own]
-    places = [row for row, own in enumerate(tokens) for _ in own], [token for own in tokens for token in own]
+    places = [row * logits.shape[1] + token for row, own in enumerate(tokens) for token in own]
+    chosen = pick(scored).log_softmax(-1).take(_index(places, logits.device))
     states = logits[:0, :0] if hidden is None else hidden
     top_tokens, top_logits, scores, whole_rows, hidden_rows = to_host(
-        top.indices, top.values, pick(scored).log_softmax(-1)[places], pick(whole), states.float()
+        top.indices, top.values, chosen, pick(whole), states.float()
     )
     parts = zip(
         wants,
@@ -41,6 +45,11 @@ def collect(batch: Batch, logits: torch.Tensor, hidden: torch.Tensor | None = No
         Result(tokens[:, : want.top], values[:, : want.top], flat.reshape(want.rows, len(want.scores)), *rest)
         for want, tokens, values, flat, *rest in parts
     ]
+
+
+def _index(places: list[int], device: torch.device) -> torch.Tensor:
+    # Indexing by a list would wait for the device.
+    return torch.tensor(places, dtype=torch.int64).to(device, non_blocking=True)
 
 
 def to_host(*tensors: torch.Tensor) -> list[NDArray[Any]]:

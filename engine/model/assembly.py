@@ -1,5 +1,6 @@
 """Puts a network on a KV pool, with the fastest decoder that computes it exactly."""
 
+from dataclasses import replace
 from typing import Any, Literal
 
 import torch
@@ -7,17 +8,21 @@ import torch
 from headstart.engine.backends.attention import IMPLEMENTATION, LayerProbe
 from headstart.engine.backends.cpu.decoder import CompiledDecoder
 from headstart.engine.backends.general import GeneralDecoder, probe_layers
-from headstart.engine.backends.gpu.graphs import GraphCapture, graphed
+from headstart.engine.backends.gpu.graphs import GraphCapture
+from headstart.engine.backends.gpu.selection import select
+from headstart.engine.backends.int4 import Int4Linear
 from headstart.engine.backends.packed_linear import pack_linears
 from headstart.engine.batch import Decoder
 from headstart.engine.cache.pool import KVPool
 from headstart.engine.model import parity
+from headstart.engine.model.gap_noise import gap_noise
 from headstart.engine.runner import Runner
 from headstart.schemas.errors import UnusableModel
 from headstart.sessions.prompt.branches import Tokens
 
 CPU_POOL_BYTES = 2**30
 GPU_POOL_SHARE_OF_FREE = 0.7
+LINEARS = torch.nn.Linear, Int4Linear
 
 Backend = Literal["compiled", "graphs", "general"]
 
@@ -27,7 +32,7 @@ def assemble(
 ) -> tuple[Runner, int]:
     """Gives a plain network's runner and its longest context. Arithmetic in `float32` is held to tighter parity."""
     check = parity.ParityCheck(network, sample)
-    linears = [(path, module) for path, module in network.named_modules() if isinstance(module, torch.nn.Linear)]
+    linears = [(path, module) for path, module in network.named_modules() if isinstance(module, LINEARS)]
     projections = {path: (module.out_features, module.in_features) for path, module in linears if ".layers." in path}
     del linears  # or packing could not free their weights
     if float32 and backend == "general":
@@ -40,12 +45,15 @@ def assemble(
     max_context = min([pool.cells, *_context_limits(network.config.get_text_config(), found)])
     general = GeneralDecoder(network, pool)
     decoder: Decoder = general
+    choice = "the general path"
     if backend == "compiled":
-        decoder = CompiledDecoder(network, pool)
-    elif backend == "graphs" and found.plain_attention:
-        decoder = graphed(general, sample, max_context, GraphCapture())
-    runner = Runner(decoder, pool, network.config.get_text_config().hidden_size, projections)
+        decoder, choice = CompiledDecoder(network, pool), "the compiled decoder"
+    elif backend == "graphs" and found.plain_attention and len(set(found.layers)) == 1:
+        decoder, choice = select(general, sample, max_context, GraphCapture)
+    runner = Runner(decoder, pool, network.config.get_text_config().hidden_size, projections, choice=choice)
     check.verify(runner, float32)
+    if found.layers[0].dtype != torch.float32:
+        runner = replace(runner, gap_noise=gap_noise(runner, sample, max_context))
     return runner, max_context
 
 
@@ -53,6 +61,7 @@ def _pool_cells(pool_mb: float | None, found: LayerProbe, device: torch.device) 
     if pool_mb is not None:
         size = pool_mb * 2**20
     elif device.type == "cuda":
+        torch.cuda.empty_cache()
         size = torch.cuda.mem_get_info(device)[0] * GPU_POOL_SHARE_OF_FREE
     else:
         size = CPU_POOL_BYTES

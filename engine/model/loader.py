@@ -18,6 +18,7 @@ from headstart.engine.model import parity
 from headstart.engine.model.assembly import Backend, assemble
 from headstart.engine.model.files import folder_of, weight_files
 from headstart.engine.model.fingerprint import fingerprints
+from headstart.engine.model.int4_loading import is_repacked, load_in_4_bits
 from headstart.engine.model.tokenizer import ChatTokenizer
 from headstart.engine.runner import Runner
 from headstart.infra.settings import DEFAULT_MODELS, ModelSettings
@@ -60,6 +61,7 @@ def start_loading(settings: ModelSettings) -> Future[Model]:
             # What loading needed is freed first, so that it never stands beside a full pool.
             free_dropped_models()
             model.runner.pool.claim()
+            log.info("it runs on %s", model.runner.choice)
             loading.set_result(model)
         except Exception as error:
             # transformers reports a missing, broken or unsupported model by many kinds of exception.
@@ -93,10 +95,16 @@ def _load(name: str, device: torch.device, settings: ModelSettings) -> Model:
     plain_tokenizer = transformers.AutoTokenizer.from_pretrained(name, trust_remote_code=False)
     tokenizer = ChatTokenizer(plain_tokenizer)
     sample = tokenizer.encode(parity.SAMPLE_TEXT)
-    float32 = dtype == torch.float32 and not settings.quantize
+    config = transformers.AutoConfig.from_pretrained(folder, trust_remote_code=False)
+    in_4_bits = settings.quantize == "int4" or is_repacked(config)
+    if in_4_bits and settings.quantize and getattr(config, "quantization_config", None):
+        raise UnusableModel("it is quantized already: leave --quantize out")
+    float32 = dtype == torch.float32 and not settings.quantize and not in_4_bits
 
-    def load(backend: Backend) -> Model:
-        network: Any = transformers.AutoModelForCausalLM.from_pretrained(
+    def load_network(backend: Backend) -> Any:
+        if in_4_bits:
+            return load_in_4_bits(name, config, dtype, device)
+        return transformers.AutoModelForCausalLM.from_pretrained(
             name,
             dtype=torch.bfloat16 if backend == "compiled" else dtype,
             device_map=device,
@@ -105,6 +113,9 @@ def _load(name: str, device: torch.device, settings: ModelSettings) -> Model:
             trust_remote_code=False,
             **quantization(settings.quantize, dtype),
         )
+
+    def load(backend: Backend) -> Model:
+        network = load_network(backend)
         if backend == "compiled":
             cpu.compute_in_float32(network, weight_files(name))
         runner, max_context = assemble(network, sample, backend, settings.pool_mb, float32=float32)
@@ -115,7 +126,6 @@ def _load(name: str, device: torch.device, settings: ModelSettings) -> Model:
 
     if not settings.general and device.type == "cuda":
         return load("graphs")
-    config = transformers.AutoConfig.from_pretrained(folder, trust_remote_code=False)
     if not settings.general and float32 and cpu.suits(config):
         try:
             return load("compiled")

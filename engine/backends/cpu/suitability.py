@@ -10,21 +10,16 @@ from torch import nn
 from torch.nn.utils.parametrize import register_parametrization
 
 from headstart.engine.backends.cpu.compiler import NotCompiled
+from headstart.engine.backends.llama import has_llama_layers
 
-ARCHITECTURES = "llama", "mistral", "qwen2", "qwen3"
 HEAD_SIZE_STEP = 8
 
 
 def suits(config: Any) -> bool:
-    if config.model_type not in ARCHITECTURES or getattr(config, "quantization_config", None):
+    if not has_llama_layers(config) or getattr(config, "quantization_config", None):
         return False
     head_size = getattr(config, "head_dim", None) or config.hidden_size // config.num_attention_heads
-    return (
-        config.dtype == torch.bfloat16
-        and config.hidden_act == "silu"
-        and not getattr(config, "sliding_window", None)
-        and head_size % HEAD_SIZE_STEP == 0
-    )
+    return bool(config.dtype == torch.bfloat16 and head_size % HEAD_SIZE_STEP == 0)
 
 
 class _Widen(nn.Module):

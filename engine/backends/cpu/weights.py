@@ -13,15 +13,10 @@ from torch.nn.functional import pad
 
 from headstart.engine.adapter import Adapter
 from headstart.engine.backends.cpu.suitability import stored_weight
+from headstart.engine.backends.llama import MATRICES
 from headstart.engine.cache.memory import return_freed_memory, zeros_on_cpu
 from headstart.engine.cache.pool import KVPool
 
-MATRICES = {
-    "attention_in": ("self_attn.q_proj", "self_attn.k_proj", "self_attn.v_proj"),
-    "attention_out": ("self_attn.o_proj",),
-    "gate_and_up": ("mlp.gate_proj", "mlp.up_proj"),
-    "down": ("mlp.down_proj",),
-}
 VECTORS = "attention_norm", "feed_forward_norm", "query_norm", "key_norm", "keys", "values"
 
 
@@ -106,19 +101,13 @@ class PackedWeights(_Packer):
 
 
 class PackedAdapter(_Packer):
-    """Where projections share a matrix, their A's are joined, and their B's lie along a diagonal."""
-
     def __init__(self, adapter: Adapter, outputs: Mapping[str, int], lanes: int) -> None:
         """`outputs` has the width of each of a layer's projections."""
         found = {}
         for layer, (name, paths) in product(range(adapter.depth), MATRICES.items()):
-            pairs = [adapter.updates.get(f"model.layers.{layer}.{path}") for path in paths]
-            if any(pairs):
-                a = torch.cat([pair[0] for pair in pairs if pair])
-                own = (
-                    pair[1] if pair else torch.zeros(outputs[path], 0) for path, pair in zip(paths, pairs, strict=True)
-                )
-                found[layer, name] = a, torch.block_diag(*own).split([outputs[path] for path in paths])
+            widths = {path: outputs[path] for path in paths}
+            if joined := adapter.joined(layer, widths):
+                found[layer, name] = joined[0], joined[1].split(list(widths.values()))
         super().__init__([tensor.shape for a, b in found.values() for tensor in (a, *b)], lanes)
         self.updates = (Update * len(MATRICES) * adapter.depth)()
         for (layer, name), (a, b) in found.items():

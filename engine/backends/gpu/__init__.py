@@ -1,1 +1,1 @@
-"""Passes of fixed sizes on a CUDA GPU: fused attention over the pool, replayed as CUDA graphs."""
+"""Passes of fixed sizes on a CUDA GPU: Triton kernels over the pool, replayed as CUDA graphs."""

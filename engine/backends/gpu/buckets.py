@@ -1,91 +1,57 @@
-"""Pads every pass to one of a few sizes, with its inputs always at the same addresses."""
+"""Pads every pass to one of a few sizes, and replays that size's CUDA graph."""
 
-from collections.abc import Callable, Sequence
+import logging
+from collections.abc import Sequence
 from functools import partial
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 
-from headstart.engine.backends.attention import LayerOptions
-from headstart.engine.backends.general import GeneralDecoder, forward
-from headstart.engine.backends.gpu.fused_attention import TILE_TOKENS, fused_attention
+from headstart.engine.backends.general import GeneralDecoder
+from headstart.engine.backends.gpu.fused import FusedPass
+from headstart.engine.backends.gpu.graphs import Capture
+from headstart.engine.backends.gpu.inputs import MAX_PLAN_ENTRIES
+from headstart.engine.backends.gpu.modules import ModulePass
 from headstart.engine.backends.results import collect
 from headstart.engine.backends.tiles import plan_tiles
 from headstart.engine.batch import Batch, Result
-from headstart.engine.cache.pool import KVPool
+from headstart.infra import metrics
 
-MAX_LOGIT_ROWS = 64
-MAX_PLAN_ENTRIES = 2**21
-
-Replay = Callable[[], torch.Tensor]
-Capture = Callable[[Replay], Replay]
-
-
-class Input:
-    """Filled without waiting for the device. The wait for a pass's result makes it safe to fill again."""
-
-    def __init__(self, shape: tuple[int, ...], dtype: torch.dtype, device: torch.device, padding: int = 0) -> None:
-        self._padding = padding
-        self._host = torch.full(shape, padding, dtype=dtype, pin_memory=device.type == "cuda")
-        self.tensor = self._host.to(device, copy=True)
-
-    def fill(self, values: NDArray[np.integer], padded_length: int) -> None:
-        host = self._host.numpy()
-        host[: len(values)], host[len(values) : padded_length] = values, self._padding
-        self.tensor[:padded_length].copy_(self._host[:padded_length], non_blocking=True)
-
-
-class FusedAttention:
-    def __init__(self, pool: KVPool, written: torch.Tensor, plan: tuple[torch.Tensor, torch.Tensor, torch.Tensor]):
-        self._layers = zip(pool.keys, pool.values, strict=True)
-        self._written, self._plan = written, plan
-
-    def attend(
-        self, query: torch.Tensor, key: torch.Tensor, value: torch.Tensor, options: LayerOptions
-    ) -> torch.Tensor:
-        keys, values = next(self._layers)
-        keys.index_copy_(1, self._written, key.to(keys.dtype))
-        values.index_copy_(1, self._written, value)
-        by_token = query.transpose(0, 1).to(keys.dtype).contiguous()
-        return fused_attention(by_token, keys, values, self._plan, options.scaling)
+log = logging.getLogger(__name__)
 
 
 class BucketedDecoder:
-    """A pass that fits no bucket, has an adapter or wants hidden states takes the general path."""
+    """A pass that no graph can take is counted and logged, and takes the general path."""
 
-    def __init__(self, general: GeneralDecoder, sizes: Sequence[int], capture: Capture) -> None:
-        self._general, self.sizes = general, sorted(sizes)
-        pool, largest = general.pool, self.sizes[-1]
-        self._tokens, self._positions, self._wanted = (Input((largest,), torch.int64, pool.device) for _ in range(3))
-        self._written = Input((largest,), torch.int64, pool.device, padding=pool.spare_cell)
-        self._tiles = Input((largest, 4), torch.int32, pool.device)
-        self._cells, self._seen_by = (Input((MAX_PLAN_ENTRIES,), torch.int32, pool.device) for _ in range(2))
+    def __init__(
+        self, kind: FusedPass | ModulePass, general: GeneralDecoder, sizes: Sequence[int], capture: Capture
+    ) -> None:
+        self.kind, self._general, self.sizes = kind, general, sorted(sizes)
+        self._reasons_logged: set[str] = set()
         # Largest first, so that the smaller graphs fit into the memory that it took.
-        self._replays = {size: capture(partial(self._step, size)) for size in reversed(self.sizes)}
+        self._replays = {
+            (size, adapted): capture(partial(kind.step, size, adapted))
+            for size in reversed(self.sizes)
+            for adapted in ((True, False) if kind.adapters else (False,))
+        }
 
+    @torch.inference_mode()
     def __call__(self, batch: Batch) -> list[Result]:
-        size = next((size for size in self.sizes if size >= len(batch.tokens)), None)
-        plan = plan_tiles(batch.groups, TILE_TOKENS)
-        too_large = len(batch.logit_rows) > MAX_LOGIT_ROWS or len(plan.cells) > MAX_PLAN_ENTRIES
-        if size is None or too_large or len(batch.hidden_rows) or batch.adapted:
-            return self._general(batch)
-        self._tokens.fill(batch.tokens, size)
-        self._positions.fill(batch.positions, size)
-        self._wanted.fill(batch.logit_rows, size)
-        self._written.fill(batch.written, size)
-        self._tiles.fill(plan.tiles, size)
-        self._cells.fill(plan.cells, len(plan.cells))
-        self._seen_by.fill(plan.seen_by.view(np.int32), len(plan.cells))
-        return collect(batch, self._replays[size]())
+        kind, size = self.kind, next((size for size in self.sizes if size >= len(batch.tokens)), None)
+        if size is None:
+            return self._ungraphed(batch, f"it has over {self.sizes[-1]} tokens")
+        if reason := kind.cannot_take(batch):
+            return self._ungraphed(batch, reason)
+        plan = plan_tiles(batch.groups, kind.attention.tile_tokens)
+        if len(plan.cells) > MAX_PLAN_ENTRIES:
+            return self._ungraphed(batch, f"its tiles attend to over {MAX_PLAN_ENTRIES} keys in all")
+        adapter_tiles = kind.adapters.tiles(batch.adapted) if kind.adapters else np.zeros((0, 3), np.int64)
+        kind.inputs.fill(batch, size, plan, kind.attention.splits(len(plan.tiles), size), adapter_tiles)
+        return collect(batch, *kind.read_out(batch, self._replays[size, bool(batch.adapted)]()))
 
-    def _step(self, size: int) -> torch.Tensor:
-        plan = self._tiles.tensor[:size], self._cells.tensor, self._seen_by.tensor
-        logits: torch.Tensor = forward(
-            self._general.network,
-            FusedAttention(self._general.pool, self._written.tensor[:size], plan),
-            self._tokens.tensor[:size],
-            self._positions.tensor[:size],
-            self._wanted.tensor[: min(size, MAX_LOGIT_ROWS)],
-        ).logits[0]
-        return logits
+    def _ungraphed(self, batch: Batch, reason: str) -> list[Result]:
+        metrics.UNGRAPHED_PASSES.inc()
+        if reason not in self._reasons_logged:
+            self._reasons_logged.add(reason)
+            log.warning("a pass ran outside the CUDA graphs, and more slowly: %s", reason)
+        return self._general(batch)

@@ -7,6 +7,7 @@ import torch
 from headstart.engine.backends import results
 from headstart.engine.backends.cpu.decoder import CompiledDecoder
 from headstart.engine.backends.general import GeneralDecoder
+from headstart.engine.backends.gpu import selection
 from headstart.engine.batch import Wanted, plain_span
 from tests.engine.backends.contract import assert_keeps_the_contract
 from tests.support.models import load, save_tiny_model
@@ -29,10 +30,10 @@ def runner(request, folder):
     assert isinstance(runner.decoder, GeneralDecoder)
     if request.param == "general":
         return runner
-    buckets = pytest.importorskip("headstart.engine.backends.gpu.buckets", reason="needs Triton", exc_type=ImportError)
+    pytest.importorskip("triton")
     if torch.cuda.is_available():
-        pytest.skip("with a GPU, Triton does not interpret; test_graphs.py holds the graphs to the contract")
-    return replace(runner, decoder=buckets.BucketedDecoder(runner.decoder, [2, 128, 192], lambda step: step))
+        pytest.skip("with a GPU, Triton does not interpret; gpu/test_decoders.py holds the graphs to the contract")
+    return replace(runner, decoder=selection.build(selection.MODULES, runner.decoder, [2, 128, 192], lambda step: step))
 
 
 def test_every_decoder_gives_what_plain_transformers_does(runner, folder):

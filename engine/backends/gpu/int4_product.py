@@ -1,0 +1,133 @@
+"""The matrix product with 4-bit weights. They are unpacked in registers at every token count, and never written out."""
+
+from dataclasses import dataclass
+from functools import cache
+
+import torch
+import triton
+import triton.language as tl
+
+from headstart.engine.backends.int4 import BLOCK, Int4Linear
+
+
+@triton.jit
+def unpack(
+    words: tl.tensor, pair: tl.tensor, PLANE: tl.constexpr, HALF: tl.constexpr, TYPE: tl.constexpr, PTX: tl.constexpr
+) -> tl.tensor:
+    zero, scale = pair.to(tl.int16), (pair >> 16).to(tl.int16)
+    SHIFT: tl.constexpr = 4 * PLANE
+    OFFSET_BITS: tl.constexpr = 0x4300 if tl.bfloat16 == HALF else 0x6400
+    if PTX:
+        # Two weights an instruction. Before sm_90, bfloat16 has no other arithmetic than fma.
+        OFFSETS: tl.constexpr = OFFSET_BITS * 0x10001
+        MINUS_ONES: tl.constexpr = 0xBF80BF80 if tl.bfloat16 == HALF else 0xBC00BC00
+        FMA: tl.constexpr = "fma.rn.bf16x2" if tl.bfloat16 == HALF else "fma.rn.f16x2"
+        weights = tl.inline_asm_elementwise(
+            f"{{ .reg .b32 t, c; shr.u32 t, $1, {SHIFT}; lop3.b32 t, t, 0x000f000f, {OFFSETS}, 0xea; "
+            f"mov.b32 c, {MINUS_ONES}; {FMA} t, $2, c, t; mov.b32 c, 0x80008000; {FMA} $0, t, $3, c; }}",
+            "=r,r,r,r",
+            [words, zero, scale],
+            tl.int16,
+            True,
+            2,
+        ).to(HALF, bitcast=True)
+    else:
+        levels = (((words >> SHIFT) & 15) | OFFSET_BITS).to(tl.int16).to(HALF, bitcast=True).to(TYPE)
+        weights = (levels - zero.to(HALF, bitcast=True).to(TYPE)) * scale.to(HALF, bitcast=True).to(TYPE)
+    return weights
+
+
+@triton.jit
+def times_rows(weights: tl.tensor, rows: tl.tensor, inputs: tl.tensor, total: tl.tensor, K: tl.constexpr) -> tl.tensor:
+    places = rows[None, :] + inputs[:, None]
+    x = tl.load(places) if K % 128 == 0 else tl.load(places, mask=inputs[:, None] < K, other=0.0)
+    return tl.dot(weights, x, total, input_precision="ieee")
+
+
+@triton.jit(do_not_specialize=["tokens", "share"])
+def int4_product(
+    x: tl.tensor,
+    words: tl.tensor,
+    pairs: tl.tensor,
+    bias: tl.tensor,
+    out: tl.tensor,
+    tokens: int,
+    share: int,
+    N: tl.constexpr,
+    K: tl.constexpr,
+    STRIDE: tl.constexpr,
+    GROUP: tl.constexpr,
+    ROWS: tl.constexpr,
+    MORE_ROWS: tl.constexpr,
+    COLUMNS: tl.constexpr,
+    HALF: tl.constexpr,
+    PTX: tl.constexpr,
+) -> None:
+    """out[split] = x W^T over `share` blocks of K.
+
+    The weights are the left operand, which Hopper's matrix units take from registers. A tile's sides are powers of
+    two, so a tile of 48, 96 or 192 tokens is two that share the unpacked weights.
+    """
+    TYPE: tl.constexpr = x.dtype.element_ty
+    first_row, split = tl.program_id(0) * (ROWS + MORE_ROWS), tl.program_id(2)
+    columns, lanes = tl.program_id(1) * COLUMNS + tl.arange(0, COLUMNS), tl.arange(0, 32)
+    read = columns if N % COLUMNS == 0 else tl.minimum(columns, N - 1)
+    rows, total = first_row + tl.arange(0, ROWS), tl.zeros([COLUMNS, ROWS], tl.float32)
+    starts = x + tl.minimum(rows, tokens - 1) * K
+    if MORE_ROWS:
+        more_rows, more = first_row + ROWS + tl.arange(0, MORE_ROWS), tl.zeros([COLUMNS, MORE_ROWS], tl.float32)
+        more_starts = x + tl.minimum(more_rows, tokens - 1) * K
+    for block in range(split * share, tl.minimum(split * share + share, (K + 127) // 128)):
+        word = tl.load(words + (block * STRIDE + read[:, None]) * 32 + lanes[None, :])
+        for plane in tl.static_range(4):
+            if plane * 32 % GROUP == 0:
+                pair = tl.load(pairs + (block * (128 // GROUP) + plane * 32 // GROUP) * STRIDE + read)[:, None]
+            weights, inputs = unpack(word, pair, plane, HALF, TYPE, PTX), block * 128 + plane * 32 + lanes
+            total = times_rows(weights, starts, inputs, total, K)
+            if MORE_ROWS:
+                more = times_rows(weights, more_starts, inputs, more, K)
+    added = 0.0 if bias is None else tl.where(split == 0, tl.load(bias + read), 0.0)[:, None]
+    targets, inside = out + split * tokens * N + columns[:, None], columns[:, None] < N
+    tl.store(targets + rows[None, :] * N, total + added, mask=inside & (rows[None, :] < tokens))
+    if MORE_ROWS:
+        tl.store(targets + more_rows[None, :] * N, more + added, mask=inside & (more_rows[None, :] < tokens))
+
+
+@dataclass(frozen=True)
+class Tiling:
+    rows: int
+    columns: int
+    splits: int
+    warps: int
+    stages: int
+
+
+@cache
+def tiling(tokens: int, outputs: int, inputs: int, device: torch.device) -> Tiling:
+    rows = next((rows for rows in (16, 32, 48, 64, 96, 128) if rows >= tokens), 128)
+    programs = triton.cdiv(tokens, rows) * triton.cdiv(outputs, 128)
+    return Tiling(rows, 128, max(1, min(8, 400 // programs, inputs // 512)), 4, 3)
+
+
+def multiply(layer: Int4Linear, x: torch.Tensor, tile: Tiling | None = None) -> torch.Tensor:
+    """[tokens, K] -> [splits, tokens, N]. The next kernel adds the splits up: atomics would not repeat exactly."""
+    x = x.contiguous() if layer.order is None else x.index_select(1, layer.order)
+    tokens, outputs = len(x), layer.out_features
+    tile = tile or tiling(tokens, outputs, layer.in_features, x.device)
+    out = x.new_empty(tile.splits, tokens, outputs, dtype=torch.float32 if tile.splits > 1 else x.dtype)
+    rows = 1 << tile.rows.bit_length() - 1
+    int4_product[triton.cdiv(tokens, tile.rows), triton.cdiv(outputs, tile.columns), tile.splits](
+        *(x, layer.words, layer.pairs, layer.bias, out, tokens, triton.cdiv(len(layer.words), tile.splits)),
+        N=outputs,
+        K=layer.in_features,
+        STRIDE=layer.pairs.stride(0),
+        GROUP=min(layer.group, BLOCK),
+        ROWS=rows,
+        MORE_ROWS=tile.rows - rows,
+        COLUMNS=tile.columns,
+        HALF=tl.bfloat16 if layer.half_type == torch.bfloat16 else tl.float16,
+        PTX=x.dtype == layer.half_type and not triton.knobs.runtime.interpret,
+        num_warps=tile.warps,
+        num_stages=tile.stages,
+    )
+    return out
