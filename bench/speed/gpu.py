@@ -1,9 +1,11 @@
 """Passes of large models on random weights, which cost what real ones do. It needs no download, Kafka or Redis."""
 
 import importlib
+import importlib.util
 import statistics
 import time
-from collections.abc import Callable, Mapping, Sequence
+import timeit
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
@@ -13,25 +15,32 @@ import transformers
 from torch import nn
 
 from headstart.bench.rig import Tables
+from headstart.bench.speed.lessons import random_adapter
+from headstart.bench.speed.peaks import Peaks
 from headstart.engine.backends.general import GeneralDecoder
+from headstart.engine.backends.int4 import Int4Linear, quantize
 from headstart.engine.batch import Groups, Span, Wanted, plain_span
 from headstart.engine.cache.memory import free_dropped_models
 from headstart.engine.model.assembly import assemble
 from headstart.engine.model.loader import best_dtype, quantization
 from headstart.engine.reader import TOP_LOGITS
 from headstart.engine.runner import Runner
+from headstart.engine.teaching import recipes
 from headstart.infra.gpu import energy_meter
 
 LLAMA_3 = {"vocab_size": 128_256, "num_key_value_heads": 8, "max_position_embeddings": 131_072}
 # The paper's entry is 18 tokens.
-ENTRY, BAR_AND_SUMMARY, STANDING, PREFILL = 18, 20, 8, 256
+ENTRY, BAR_AND_SUMMARY, STANDING, CUE, PREFILL = 18, 20, 8, 3, 256
 DECODE, FALL_THROUGH = "decode", "fall-through"
+POOL_MB_A_TOKEN = 0.4
+# NVML's counter moves about ten times a second.
+ENERGY_SECONDS = 1.5
 
 
 @dataclass(frozen=True)
 class Shape:
     sizes: Mapping[str, int]
-    quantize: Literal["nf4"] | None
+    quantize: Literal["int4", "nf4"] | None
     paper_ms: Mapping[str, float]
 
 
@@ -42,14 +51,14 @@ def _llama_3(hidden: int, inner: int, layers: int, heads: int) -> dict[str, int]
 
 SHAPES = {
     "8B": Shape(_llama_3(4096, 14336, 32, 32), None, {}),
-    "70B": Shape(_llama_3(8192, 28672, 80, 64), "nf4", {DECODE: 39.12, FALL_THROUGH: 53.0}),
+    "70B": Shape(_llama_3(8192, 28672, 80, 64), "int4", {DECODE: 39.12, FALL_THROUGH: 53.0}),
 }
 
 
 @torch.no_grad()
-def random_network(shape: Shape, device: torch.device) -> Any:
+def random_network(shape: Shape, device: torch.device, dtype: torch.dtype) -> Any:
     """Each weight is made on the device and quantized at once, so a 70B model never exists in 16 bits."""
-    dtype, config = best_dtype(device), transformers.AutoConfig.for_model("llama", **shape.sizes)
+    config = transformers.AutoConfig.for_model("llama", **shape.sizes)
     with torch.device("meta"):
         network: Any = transformers.AutoModelForCausalLM.from_config(config, dtype=dtype, attn_implementation="eager")
     for name, module in list(network.named_modules()):
@@ -60,14 +69,18 @@ def random_network(shape: Shape, device: torch.device) -> Any:
             # Small, as trained layers are beside their input. Larger ones would blow rounding errors up.
             weight.normal_(std=1 if isinstance(module, nn.Embedding) else 0.2 * weight.shape[1] ** -0.5)
         if shape.quantize and isinstance(module, nn.Linear) and module is not network.lm_head:
-            network.set_submodule(name, _in_four_bits(weight))
+            network.set_submodule(name, _in_int4(weight) if shape.quantize == "int4" else _in_nf4(weight))
         else:
             module.weight = nn.Parameter(weight, requires_grad=False)
     network.model.rotary_emb = type(network.model.rotary_emb)(config).to(device)
     return network.eval()
 
 
-def _in_four_bits(weight: torch.Tensor) -> Any:
+def _in_int4(weight: torch.Tensor) -> Int4Linear:
+    return Int4Linear.packed(quantize(weight, weight.dtype), None, weight.dtype)
+
+
+def _in_nf4(weight: torch.Tensor) -> Any:
     quantization("nf4", weight.dtype)  # refuses clearly if bitsandbytes is missing
     layers = importlib.import_module("bitsandbytes.nn")
     options = {"quant_type": "nf4", "compress_statistics": False}
@@ -79,64 +92,82 @@ def _in_four_bits(weight: torch.Tensor) -> Any:
 def measure(
     shapes: Mapping[str, Shape], device: torch.device, context: int, rounds: int, on_row: Callable[[], object]
 ) -> Tables:
-    tables = {}
+    """A 4-bit shape is loaded a second time for bitsandbytes, since no card holds both."""
+    tables, peaks, choices = {}, Peaks.of(device, best_dtype(device)), []
     for name, shape in shapes.items():
-        title = f"{name}, {shape.quantize or str(best_dtype(device)).removeprefix('torch.')}, {context} tokens"
-        tables[title] = _measure(shape, device, context, rounds, on_row)
+        rows, choice = _ours(shape, device, context, rounds, peaks, on_row)
         free_dropped_models()
-    return tables
+        if shape.quantize and importlib.util.find_spec("bitsandbytes"):
+            for row, taken in zip(rows, _bitsandbytes_ms(shape, device, context, rounds), strict=True):
+                row["bitsandbytes ms"] = taken
+            free_dropped_models()
+        title = f"{name}, {shape.quantize or str(best_dtype(device)).removeprefix('torch.')}, {context} tokens"
+        tables[title] = rows
+        choices.append({"shape": name, **choice})
+    card = {"TB/s read": peaks.bytes_a_second / 1e12, "TFLOP/s": peaks.operations_a_second / 1e12}
+    return tables | {"What start-up found": choices, "The card, as measured for the limits": [card]}
 
 
 def works(context: int) -> dict[str, Groups]:
-    def span(start: int, count: int, first_cell: int, logits: int = 1) -> Span:
-        cells = np.r_[:start, first_cell : first_cell + count]
-        return plain_span(tuple(range(count)), cells, Wanted(logits, TOP_LOGITS))
+    def span(start: int, count: int, first_cell: int, wanted: Wanted, adapter: str | None = None) -> Span:
+        return plain_span(tuple(range(count)), np.r_[:start, first_cell : first_cell + count], wanted, adapter)
 
-    end = context + BAR_AND_SUMMARY
-    records = span(context, BAR_AND_SUMMARY, context, logits=0)
-    branches = [span(end, ENTRY, end + ENTRY * number) for number in range(1 + STANDING)]
+    end, top = context + BAR_AND_SUMMARY, Wanted(1, TOP_LOGITS)
+    records = span(context, BAR_AND_SUMMARY, context, Wanted())
+    header, *standing = (span(end, ENTRY, end + ENTRY * number, top) for number in range(1 + STANDING))
+    taught = [span(end, CUE, end + ENTRY + CUE * each, Wanted(1, hidden=1), str(each)) for each in range(STANDING)]
     return {
-        DECODE: [[span(context, 1, context)]],
-        FALL_THROUGH: [[span(context, ENTRY, context)]],
-        "pre-position": [[records, branches[0]]],
-        f"the same with {STANDING} standing queries": [[records, *branches]],
-        f"prefill of {PREFILL}": [[span(context, PREFILL, context)]],
+        DECODE: [[span(context, 1, context, top)]],
+        FALL_THROUGH: [[span(context, ENTRY, context, top)]],
+        "pre-position": [[records, header]],
+        f"the same with {STANDING} standing queries": [[records, header, *standing]],
+        f"or with {STANDING} taught ones": [[records, header, *taught]],
+        f"prefill of {PREFILL}": [[span(context, PREFILL, context, top)]],
     }
 
 
-def _measure(
-    shape: Shape, device: torch.device, context: int, rounds: int, on_row: Callable[[], object]
-) -> list[dict[str, Any]]:
-    network, on_gpu = random_network(shape, device), device.type == "cuda"
-    backend: Literal["graphs", "general"] = "graphs" if on_gpu else "general"
-    runner, _ = assemble(network, tuple(range(100)), backend, None if on_gpu else 16, float32=False)
-    runners = {"general path": replace(runner, decoder=GeneralDecoder(network, runner.pool))}
-    if not isinstance(runner.decoder, GeneralDecoder):
-        runners["graphs"] = runner
+def _loaded(shape: Shape, device: torch.device, context: int) -> tuple[Any, Runner]:
+    """Gives the network, and the runner that a server would have, with the context in its pool and lessons loaded."""
+    network, on_gpu = random_network(shape, device, best_dtype(device)), device.type == "cuda"
+    pool_mb = POOL_MB_A_TOKEN * (context + 4 * PREFILL) if on_gpu else 16
+    runner, _ = assemble(network, tuple(range(100)), "graphs" if on_gpu else "general", pool_mb, float32=False)
     for start in range(0, context, PREFILL):
         runner.run([[plain_span(tuple(range(PREFILL)), np.arange(start + PREFILL), Wanted())]])
-    rows = []
+    lessons = {str(each): random_adapter(runner, recipes.WINDOW, 2, each) for each in range(STANDING)}
+    # The runner's own mapping would not keep them alive.
+    return network, replace(runner, adapters=lessons)
+
+
+def _ours(
+    shape: Shape, device: torch.device, context: int, rounds: int, peaks: Peaks, on_row: Callable[[], object]
+) -> tuple[list[dict[str, Any]], dict[str, Any]]:
+    network, runner = _loaded(shape, device, context)
+    general, rows = replace(runner, decoder=GeneralDecoder(network, runner.pool)), []
     for work, groups in works(context).items():
-        row: dict[str, Any] = {"work": work, **_median_ms(runners, groups, rounds)}
-        rows.append(row | {"paper ms": shape.paper_ms.get(work), "board J": _joules(runner, groups, rounds)})
+        row = {"work": work, "ms": _median_ms(runner, groups, rounds), "paper ms": shape.paper_ms.get(work)}
+        row |= peaks.limits_ms(network, runner.pool, groups) | {"board J": _joules(runner, groups)}
+        rows.append(row | {"general path ms": _median_ms(general, groups, min(rounds, 3))})
         on_row()
-    return rows
+    return rows, {"gap noise": runner.gap_noise, "decoder": runner.choice}
 
 
-def _median_ms(runners: Mapping[str, Runner], groups: Groups, rounds: int) -> dict[str, float]:
-    times: dict[str, list[float]] = {name: [] for name in runners}
-    for _ in range(1 + rounds):
-        for name, runner in runners.items():
-            started = time.perf_counter()
-            runner.run(groups)
-            times[name].append((time.perf_counter() - started) * 1000)
-    return {f"{name} ms": statistics.median(each[1:]) for name, each in times.items()}
+def _bitsandbytes_ms(shape: Shape, device: torch.device, context: int, rounds: int) -> list[float]:
+    """Times what `--quantize nf4` gives: our graphs and layers, around bitsandbytes' products."""
+    runner = _loaded(replace(shape, quantize="nf4"), device, context)[1]
+    return [_median_ms(runner, groups, rounds) for groups in works(context).values()]
 
 
-def _joules(runner: Runner, groups: Sequence[Sequence[Span]], rounds: int) -> float | str:
+def _median_ms(runner: Runner, groups: Groups, rounds: int) -> float:
+    """Times from the spans to their results on the host."""
+    runner.run(groups)
+    return statistics.median(timeit.repeat(lambda: runner.run(groups), number=1, repeat=rounds)) * 1000
+
+
+def _joules(runner: Runner, groups: Groups) -> float | str:
     if not (joules := energy_meter()):
         return "not measured"
-    before = joules()
-    for _ in range(rounds):
+    before, deadline, passes = joules(), time.perf_counter() + ENERGY_SECONDS, 0
+    while time.perf_counter() < deadline:
         runner.run(groups)
-    return (joules() - before) / rounds
+        passes += 1
+    return (joules() - before) / passes

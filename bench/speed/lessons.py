@@ -15,7 +15,9 @@ from headstart.bench.rig import Rig, Tables
 from headstart.bench.workload import STANDING, profile_of
 from headstart.engine.adapter import Adapter, layer_of
 from headstart.engine.model.loader import Model
+from headstart.engine.runner import Runner
 from headstart.engine.teaching.lesson import Task
+from headstart.engine.teaching.recipes import Recipe
 from headstart.infra import lessons
 from headstart.infra.lessons import Files
 from headstart.local import sample_news
@@ -31,20 +33,25 @@ BURST = 250
 START = 1_700_000_000
 
 
-def random_lesson(task: Task, seed: int = 0, threshold: float = 0) -> tuple[Lesson, Files]:
-    """Makes a lesson of the recipe's shape with no training. Its certificate and report are made up."""
-    runner, recipe, draws = task.model.runner, task.recipe, torch.Generator().manual_seed(seed)
+def random_adapter(runner: Runner, recipe: Recipe, choices: int, seed: int) -> Adapter:
+    draws = torch.Generator().manual_seed(seed)
 
     def drawn(outputs: int, inputs: int) -> torch.Tensor:
-        return torch.randn(outputs, inputs, generator=draws).div(inputs**0.5)
+        return torch.randn(outputs, inputs, generator=draws).div(inputs**0.5).to(runner.pool.device)
 
     updates = {
         path: (drawn(recipe.rank, inputs), drawn(outputs, recipe.rank))
         for path, (outputs, inputs) in runner.projections.items()
         if layer_of(path) in recipe.layers(len(runner.pool.keys)) and path.endswith(recipe.projections)
     }
-    head = drawn(len(task.choices), runner.hidden_size * (2 if recipe.mean else 1)).numpy()
-    files = Adapter(updates, 1, head, np.zeros(len(head), np.float32)).files(task.model.name, task.invocation())
+    head = drawn(choices, runner.hidden_size * (2 if recipe.mean else 1)).numpy(force=True)
+    return Adapter(updates, 1, head, np.zeros(choices, np.float32))
+
+
+def random_lesson(task: Task, seed: int = 0, threshold: float = 0) -> tuple[Lesson, Files]:
+    """Makes a lesson of the recipe's shape with no training. Its certificate and report are made up."""
+    adapter = random_adapter(task.model.runner, task.recipe, len(task.choices), seed)
+    files = adapter.files(task.model.name, task.invocation())
     shares = {name: Share(count=0, of=0) for name, field in Report.model_fields.items() if field.annotation is Share}
     return Lesson(
         **task.description(),

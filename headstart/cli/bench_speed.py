@@ -288,7 +288,7 @@ def paper(figures: Path, rounds: int, updates: int, data_dir: Path, as_json: boo
 @option("--rounds", type=COUNT, default=30)
 @options.as_json
 def gpu(names: tuple[str, ...], context: int, rounds: int, as_json: bool) -> None:
-    """Time passes on random weights: 8B in bfloat16, and 70B in NF4, which needs about 50 GB."""
+    """Time passes on random weights: 8B in bfloat16, and 70B in 4 bits, which needs about 50 GB."""
     import torch
 
     from headstart.bench.speed.gpu import SHAPES, measure, works

@@ -112,19 +112,23 @@ def test_scaling_has_a_row_for_each_size(rig):
     assert memory[0]["MB after 80"] > 100
 
 
-@pytest.mark.parametrize("quantize", [None, "nf4"])
+@pytest.mark.parametrize("quantize", [None, "int4"])
 def test_the_gpu_benchmark_runs_on_a_small_shape(quantize):
     sizes = SIZES | {"hidden_size": 64, "head_dim": 16, "vocab_size": 300}
     shape, device = gpu.Shape(sizes, quantize, {gpu.DECODE: 39}), torch.device("cpu")
-    kinds = {type(module).__name__ for module in gpu.random_network(shape, device).model.modules()}
-    assert kinds & {"Linear", "Linear4bit"} == {"Linear4bit" if quantize else "Linear"}
-    (rows,) = gpu.measure({"small": shape}, device, 100, 1, nothing).values()
-    assert column(rows, "paper ms") == [39, None, None, None, None]
+    kinds = {type(module).__name__ for module in gpu.random_network(shape, device, torch.float32).model.modules()}
+    assert kinds & {"Linear", "Int4Linear"} == {"Int4Linear" if quantize else "Linear"}
+    rows, (found,), _ = gpu.measure({"small": shape}, device, 100, 1, nothing).values()
+    assert column(rows, "paper ms") == [39, None, None, None, None, None]
+    assert all(("bitsandbytes ms" in row) == bool(quantize) for row in rows)
+    decode, fall_through, *_ = column(rows, "arithmetic limit ms")
+    assert fall_through == pytest.approx(gpu.ENTRY * decode)
+    assert found["decoder"] == "the general path"
 
 
 @pytest.mark.parametrize(("name", "billions"), [("8B", 8.03), ("70B", 70.55)])
 def test_the_gpu_shapes_are_real_ones(name, billions):
-    network = gpu.random_network(gpu.Shape(gpu.SHAPES[name].sizes, None, {}), torch.device("meta"))
+    network = gpu.random_network(gpu.Shape(gpu.SHAPES[name].sizes, None, {}), torch.device("meta"), torch.bfloat16)
     assert round(network.num_parameters() / 1e9, 2) == billions
 
 
