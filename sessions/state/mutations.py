@@ -3,7 +3,14 @@
 from itertools import accumulate
 
 from headstart.schemas import mutations as kinds
-from headstart.schemas.errors import MAX_PROBLEMS_NAMED, HeadstartError, InvalidInput, NotFound, RollbackTooDeep
+from headstart.schemas.errors import (
+    MAX_PROBLEMS_NAMED,
+    HeadstartError,
+    InvalidInput,
+    NotFound,
+    RollbackTooDeep,
+    SessionDamaged,
+)
 from headstart.schemas.queries import StandingQuery
 from headstart.schemas.records import Bar, Record
 from headstart.schemas.sessions import MAX_STANDING, Checkpoint, Outcome
@@ -27,7 +34,7 @@ def apply(
             after, tally = append(existing(before), timely, on_headline)
             tally["refused"] = len(mutation.records) - len(timely)
         case kinds.Feed():
-            after, tally = feed.take_feed(before, mutation, on_headline)
+            after, tally = _take_feed(before, mutation, on_headline)
         case kinds.Restore():
             after = feed.restore(before, mutation)
         case kinds.RemoveRecords():
@@ -44,9 +51,12 @@ def apply(
             after = _delete_standing(before, mutation.name)
         case kinds.DeleteSession():
             # The version and offsets stay, so that neither old versions nor old records can come back.
-            kept = {"version": before.version, "offsets": before.offsets, "logs": before.logs}
-            after = Checkpoint(id=existing(before).id, progress=progress.by_subscription(before)).model_copy(
-                update=kept
+            after = Checkpoint(
+                id=existing(before).id,
+                version=before.version,
+                offsets=before.offsets,
+                logs=before.logs,
+                progress=progress.by_subscription(before),
             )
     if not keeps_questions(before, after) or _content(before) != _content(after):
         after = next_version(after)
@@ -61,6 +71,14 @@ def size(mutation: kinds.Mutation) -> int:
     if isinstance(mutation, kinds.Feed):
         return sum(len(delivery.records) for delivery in mutation.deliveries)
     return len(mutation.records) if isinstance(mutation, kinds.Append) else 0
+
+
+def _take_feed(state: Checkpoint, mutation: kinds.Feed, on_headline: OnHeadline) -> tuple[Checkpoint, Tally]:
+    """A checkpoint can parse and still make no sense. The feed would fail on every retry, and stall its partition."""
+    try:
+        return feed.take_feed(state, mutation, on_headline)
+    except (ArithmeticError, LookupError, TypeError, ValueError) as error:
+        raise SessionDamaged(f"session {state.id!r} cannot take records ({error}). Delete or rebuild it") from error
 
 
 def _timely(records: list[Record], horizon: Horizon | None) -> tuple[list[Record], list[str]]:

@@ -14,9 +14,9 @@ def by_subscription(state: Checkpoint) -> dict[str, Progress]:
     """Format 1 has one set of offsets, which goes to each subscription that has fed the session."""
     if state.progress or not state.offsets:
         return state.progress
-    shared = len(state.templates) > 1
+    mark = "doubtful" if len(state.templates) > 1 else "last"
     positions = {
-        source: Position(log=state.logs.get(source, ""), **{"doubtful" if shared else "last": offset})  # type: ignore[arg-type]
+        source: Position.model_validate({"log": state.logs.get(source, ""), mark: offset})
         for source, offset in state.offsets.items()
     }
     return {name: Progress(positions=positions) for name in state.templates or [UNNAMED]}

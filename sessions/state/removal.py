@@ -42,6 +42,9 @@ def _remove_trades(state: Checkpoint, removal: Removal, *, lost_bars: bool) -> t
         reopened = {"bars": state.bars[:-1], "records": records, "settled": min(state.settled, records)}
         state = state.model_copy(update=reopened)
         changed |= {"open_bars": (bar,), "watermark": bar.time}
+    elif not kept:
+        # No bar is left in which a trade could count twice, so the removed ones can be sent again.
+        changed["ids"] = ()
     return state.model_copy(update={"trading": trading.model_copy(update=changed)}), len(trading.open_bars) - len(kept)
 
 

@@ -6,8 +6,9 @@ import pytest
 from pydantic import ValidationError
 
 from headstart.schemas import mutations as kinds
-from headstart.schemas.errors import HeadstartError, InvalidInput
-from headstart.schemas.records import Bar, Headline, Trade
+from headstart.schemas.errors import HeadstartError, InvalidInput, SessionDamaged
+from headstart.schemas.records import Bar, Delivery, Headline, Trade
+from headstart.schemas.sessions import SessionDefaults, Trading
 from headstart.sessions.state import mutations, window
 from headstart.sessions.state.horizon import Horizon
 from headstart.sessions.state.mutations import apply
@@ -97,3 +98,16 @@ def test_a_record_with_no_outcome_stops_the_commit(monkeypatch):
     monkeypatch.setattr(mutations, "append", lambda state, records, *rest: append(state, records[1:], *rest))
     with pytest.raises(HeadstartError, match="2 records had 1 outcomes"):
         push(state, [bar(0), bar(1)])
+
+
+def test_a_removed_trade_can_be_sent_again_under_its_id():
+    state, _ = push(session(), [Trade(time=FUTURE, price=5, id=7)])
+    state, _ = apply(state, kinds.RemoveRecords(time=FUTURE))
+    assert push(state, [Trade(time=START, price=5, id=7)])[1].accepted == 1
+
+
+def test_a_checkpoint_that_parses_but_cannot_take_a_feed_counts_as_damaged():
+    state = session().model_copy(update={"trading": Trading(watermark="2024-01-01T00:00:00")})
+    delivery = Delivery(topic="t", partition=0, offset=0, records=[SOUND["trades"](0)])
+    with pytest.raises(SessionDamaged, match="'SPY' cannot take records"):
+        apply(state, kinds.Feed(subscription="s", defaults=SessionDefaults(), deliveries=[delivery]))
