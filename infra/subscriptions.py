@@ -1,5 +1,6 @@
 """Subscriptions in the store, and the resume offsets from which their consumers resume."""
 
+import asyncio
 import logging
 import time
 import uuid
@@ -13,7 +14,14 @@ from pydantic import BaseModel, Field, ValidationError
 
 from headstart.infra.store.base import Store
 from headstart.schemas.base import Schema, digest, restored, validated
-from headstart.schemas.errors import KafkaNotConfigured, KeyReused, LimitReached, NotFound, UnreadableState
+from headstart.schemas.errors import (
+    InvalidInput,
+    KafkaNotConfigured,
+    KeyReused,
+    LimitReached,
+    NotFound,
+    UnreadableState,
+)
 from headstart.schemas.patches import differences, patched
 from headstart.schemas.sessions import Checkpoint
 from headstart.schemas.subscriptions import (
@@ -57,6 +65,7 @@ class Subscriptions:
     def __init__(self, store: Store) -> None:
         self.store = store
         self._seen: dict[str, str] = {}
+        self._creating = asyncio.Lock()
 
     async def restore_lost(self) -> None:
         """Even a deleted subscription keeps its row. So one that an earlier call saw, and that is gone, was lost."""
@@ -102,9 +111,13 @@ class Subscriptions:
             reply = stored.subscription if stored else SubscriptionInfo(name=name, topics=["unknown"])
             if await self._write(text, row, None, key, _Receipt(deleted=True, reply=reply)):
                 break
-        for table in [table_of(stored) for table_of in _TABLES] if stored else ():
-            await self.store.delete(table, list(await self.store.table(table)))
+        if stored:
+            await self.drop_tables(stored)
         return reply
+
+    async def drop_tables(self, ended: StoredSubscription) -> None:
+        for table in (table_of(ended) for table_of in _TABLES):
+            await self.store.delete(table, list(await self.store.table(table)))
 
     async def resume_offsets(self, stored: StoredSubscription) -> dict[str, ResumeOffset]:
         """Gives them by topic:partition. Without a damaged one, its partition is read from the start again."""
@@ -172,21 +185,25 @@ class Subscriptions:
             if check:
                 await check(asked)
             wanted = self._own(asked)
-            if not before and len(await self.all()) >= MAX_SUBSCRIPTIONS:
-                raise _too_many()
             changes = _changes(before.subscription, wanted) if before else None
             receipt = _Receipt(deleted=False, reply=wanted, patch=patch, changes=changes if key else None)
             unchanged = before and before.subscription == wanted and not key
-            if unchanged or await self._write(text, row, _updated(before, wanted), key, receipt):
-                if not before:
-                    await self._withdraw_if_too_many(name, text)
+            write = self._write if before else self._create
+            if unchanged or await write(text, row, _updated(before, wanted), key, receipt):
                 return ChangedSubscription(**dict(wanted), changes=changes)
 
-    async def _withdraw_if_too_many(self, name: str, earlier_row: str | None) -> None:
-        """Requests that race can all find room. Deleted subscriptions keep their rows, so the store cannot count."""
-        if len(await self.all()) > MAX_SUBSCRIPTIONS:
-            await self.store.put(TABLE, {name: earlier_row or _Row().model_dump_json()})
-            raise _too_many()
+    async def _create(
+        self, text: str | None, row: _Row | str, current: StoredSubscription | None, key: str | None, receipt: _Receipt
+    ) -> bool:
+        """Deleted subscriptions keep their rows, so the store cannot count. Processes that race both withdraw."""
+        async with self._creating:
+            if len(await self.all()) >= MAX_SUBSCRIPTIONS:
+                raise _too_many()
+            written = await self._write(text, row, current, key, receipt)
+            if written and len(await self.all()) > MAX_SUBSCRIPTIONS:
+                await self.store.put(TABLE, {receipt.reply.name: text or _Row().model_dump_json()})
+                raise _too_many()
+            return written
 
     def _own(self, subscription: SubscriptionInfo) -> SubscriptionInfo:
         """A tenant's dead letters have a topic of their own by default."""
@@ -257,9 +274,17 @@ def _patched(subscription: SubscriptionInfo, patch: Mapping[str, Any]) -> Subscr
     fields, profile = subscription.model_dump(mode="json", exclude={"name"}), subscription.profile
     if profile and profile.hop == profile.window // 2:
         del fields["profile"]["hop"]  # the default, which follows the window
-    # A null would otherwise hide a misspelt name.
-    unknown = {name: None for name in patch if name not in Subscription.model_fields}
-    return validated(Subscription, patched(fields, patch) | unknown)
+    _refuse_unknown(patch)
+    return validated(Subscription, patched(fields, patch))
+
+
+def _refuse_unknown(patch: Mapping[str, Any]) -> None:
+    """Looks at the patch itself, because a misspelt field that it sets to null leaves no trace in the result."""
+    try:
+        Subscription.model_validate(patch)
+    except ValidationError as error:
+        if unknown := [problem for problem in error.errors() if problem["type"] == "extra_forbidden"]:
+            raise InvalidInput.naming(unknown) from None
 
 
 def _changes(before: SubscriptionInfo, after: SubscriptionInfo) -> list[FieldChange]:

@@ -123,6 +123,11 @@ class FieldChange(BaseModel):
 class ChangedSubscription(SubscriptionInfo):
     changes: list[FieldChange] | None = Field(None, exclude_if=absent, description="Absent if the subscription is new.")
 
+    def __eq__(self, other: object) -> bool:
+        """It equals the subscription that it describes, as the first release's reply did."""
+        names = SubscriptionInfo.model_fields
+        return isinstance(other, SubscriptionInfo) and all(getattr(self, n) == getattr(other, n) for n in names)
+
 
 class SubscriptionList(BaseModel):
     subscriptions: list[SubscriptionInfo]
