@@ -3,6 +3,7 @@
 So a session has the same headlines whether they came in the poll of its first bar, or before, or to another worker.
 """
 
+import asyncio
 import time
 from collections.abc import Iterable
 from contextlib import suppress
@@ -54,8 +55,9 @@ class Broadcasts:
 
     async def add(self, held: list[Headline], headlines: list[Headline]) -> None:
         """`held` is what `read` last gave."""
-        wanted, now = {_key(each): each for each in newest([*held, *headlines], self._kept)}, time.time_ns()
-        before = set(map(_key, held))
+        chosen = await asyncio.to_thread(newest, [*held, *headlines], self._kept)
+        wanted = {_key(each): each for each in chosen}
+        before, now = set(map(_key, held)), time.time_ns()
         rows = {
             key: _Row(headline=headline, arrived=now + place).model_dump_json()
             for place, (key, headline) in enumerate(wanted.items())

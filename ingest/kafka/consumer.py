@@ -1,9 +1,10 @@
 """Consumes the subscribed topics.
 
-A poll is committed in this order, and a crash between any two steps repeats work but loses and doubles nothing:
+A poll is committed in this order, and a crash between any two steps repeats work, but no record is lost or doubled:
 1. each session's records, in one atomic step with their offsets;
-2. each partition's resume offset, with its counts, in the store, from which consumers resume;
-3. Kafka's own offsets, which serve only to monitor lag.
+2. the dead letters, of which a crash can leave two copies;
+3. each partition's resume offset, with its counts, in the store, from which consumers resume;
+4. Kafka's own offsets, which serve only to monitor lag.
 """
 
 import logging
@@ -197,7 +198,7 @@ class Consumer(ConsumerRebalanceListener):  # type: ignore[misc]
     async def _finish(
         self, poll: Poll, resume_offsets: dict[TopicPartition, ResumeOffset], ledgers: dict[TopicPartition, Ledger]
     ) -> None:
-        report(poll, self._dead_letters)
+        await report(poll, self._dead_letters)
         self._account_for(poll)
         counted = {
             source_of(partition): ledgers[partition].entered(resume, poll.counts[source_of(partition)])

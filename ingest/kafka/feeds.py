@@ -35,7 +35,7 @@ class _Running:
 
 class Feeds:
     def __init__(
-        self, broker: Broker, subscriptions: Subscriptions, owner: Owner, name: str, max_future_seconds: float = 86_400
+        self, broker: Broker, subscriptions: Subscriptions, owner: Owner, name: str, max_future_seconds: float
     ) -> None:
         self._broker, self._subscriptions, self._owner, self._name = broker, subscriptions, owner, name
         self._max_future_seconds = max_future_seconds
@@ -68,7 +68,11 @@ class Feeds:
         await self._subscriptions.restore_lost()
         wanted = await self._subscriptions.all()
         for name in [name for name, running in self._running.items() if wanted.get(name) != running.stored]:
-            await stop(*self._running.pop(name).tasks)
+            ended = self._running.pop(name)
+            await stop(*ended.tasks)
+            # Its consumer has gone on writing since the delete.
+            if name not in wanted or wanted[name].generation != ended.stored.generation:
+                await self._subscriptions.drop_tables(ended.stored)
         for name in wanted.keys() - self._running.keys():
             self._running[name] = self._start(name, wanted[name])
 

@@ -49,10 +49,13 @@ class Poll:
         """Adds the subscription's other sessions, and counts each headline for `*` once for every session."""
         for session_id in members:
             self.addressed.setdefault(session_id, [])
-        for number, _, _ in self.for_all:
+        for number, headlines in Counter(map(itemgetter(0), self.for_all)).items():
             counts = self.counts[source_of(self.messages[number])]
-            counts["read"] += len(self.addressed) or 1
-            counts["filtered"] += not self.addressed
+            counts["read"] += headlines * (len(self.addressed) or 1)
+            counts["filtered"] += 0 if self.addressed else headlines
+
+    def size_for(self, session_id: str) -> int:
+        return len(self.addressed[session_id]) + len(self.for_all)
 
     def feeds(self, session_id: str, empty: Feed) -> Iterator[Feed]:
         """Yields a session's records in order. A feed is of one partition, whose counts then get its outcome."""

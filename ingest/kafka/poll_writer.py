@@ -10,6 +10,7 @@ from collections import Counter, deque
 from collections.abc import Awaitable, Callable, Collection
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import groupby
 
 from headstart.infra.background import stop
 from headstart.infra.subscriptions import Subscriptions
@@ -22,6 +23,8 @@ from headstart.schemas.subscriptions import StoredSubscription
 # More new sessions than this in one poll are a burst.
 BURST = 32
 FEEDING_AT_ONCE, MAKING_AT_ONCE = 128, 8
+# Feeds that are under way together can all run in one turn of the event loop, so the larger they are, the fewer.
+RECORDS_UNDER_WAY = 4096
 # With more in the backlog, reading waits.
 BACKLOG_RECORDS, BACKLOG_BYTES = 200_000, 64 * 2**20
 # What is wrong with one session, and stays so however often its feed is sent.
@@ -125,7 +128,11 @@ class PollWriter:
                         made.append(session_id)
                     self._existing.add(session_id)
 
-        await for_each(sessions, feed_session, at_once)
+        def together(session_id: str) -> int:
+            return max(1, min(at_once, RECORDS_UNDER_WAY >> poll.size_for(session_id).bit_length()))
+
+        for count, alike in groupby(sorted(sessions, key=together, reverse=True), together):
+            await for_each(list(alike), feed_session, count)
         if made and (missed := await self._broadcasts.added_by_others(empty.broadcasts)):
             feed = empty.model_copy(update={"broadcasts": missed, "missed": True})
             await send_to_all(self._owner, set(made), feed)

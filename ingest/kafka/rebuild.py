@@ -20,7 +20,7 @@ from headstart.ingest.kafka.internals import close_consumer
 from headstart.ingest.kafka.poll import Poll, empty_feed, source_of
 from headstart.ingest.kafka.resume_offsets import first_offset, topic_id_of
 from headstart.ingest.kafka.topics import REQUEST_TIMEOUT_MS, Topics
-from headstart.schemas.errors import HeadstartError, NotFound, Unavailable
+from headstart.schemas.errors import HeadstartError, NotFound, SessionDamaged, Unavailable
 from headstart.schemas.mutations import DeleteSession, Owner, Restore
 from headstart.schemas.records import Headline
 from headstart.schemas.sessions import Checkpoint
@@ -49,13 +49,17 @@ class Rebuilder:
             await rebuilds.save(self._store, request.model_copy(update={"state": "running"}))
             try:
                 result = {"state": "done", "records": await self._rebuild(request.session)}
-            except (HeadstartError, KafkaError) as error:
-                log.warning("the rebuild of session %r failed: %s", request.session, error)
+            except Exception as error:
+                unforeseen = not isinstance(error, HeadstartError | KafkaError)
+                log.warning("the rebuild of session %r failed: %s", request.session, error, exc_info=unforeseen)
                 result = {"state": "failed", "error": str(error)}
             await rebuilds.save(self._store, request.model_copy(update=result))
 
     async def _rebuild(self, session_id: str) -> int:
-        generation, held = self._store.generation, (await self._store.snapshot(session_id)).checkpoint_or_blank
+        generation, snapshot = self._store.generation, await self._store.snapshot(session_id)
+        if snapshot.too_new:
+            raise SessionDamaged(f"session {session_id!r} was stored by a newer release: upgrade, or delete it first")
+        held = snapshot.checkpoint_or_blank
         state = Checkpoint(id=session_id, profile=held.profile, standing=held.standing, templates=held.templates)
         async with AsyncExitStack() as stack:
             readers = []

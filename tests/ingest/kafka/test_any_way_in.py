@@ -200,3 +200,23 @@ async def test_a_session_gets_a_broadcast_that_another_worker_read_while_it_was_
     await write(owner := Overtaken(store), {"symbol": "A", "time": NOON, "close": 1})
     assert [each.text for each in owner.states["A"].headlines] == ["For all"]
     await store.close()
+
+
+async def test_large_feeds_go_a_few_at_a_time_and_small_ones_together(tmp_path):
+    store, under_way, most = EmbeddedStore(tmp_path), Counter(), Counter()
+
+    class Counting(Sessions):
+        async def mutate(self, session_id, mutation, key=None):
+            under_way[size := mutations.size(mutation)] += 1
+            most[size] = max(most[size], under_way[size])
+            outcome = await super().mutate(session_id, mutation)
+            under_way[size] -= 1
+            return outcome
+
+    counts = [1000] * 8 + [1] * 20
+    sent = [{"symbol": f"S{n}", "time": NOON, "close": 1} for n, count in enumerate(counts) for _ in range(count)]
+    poll = await Dispatcher(STORED.subscription, DAY).sort(messages_of([sent]))
+    writer = PollWriter(STORED, Subscriptions(store), Counting(store))
+    await writer.write(poll, empty_feed(STORED, 0), lambda: asyncio.sleep(0))
+    assert most == {1000: 4, 1: 20}
+    await store.close()

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import subprocess
 import time
 from contextlib import asynccontextmanager
 from dataclasses import replace
@@ -12,6 +13,7 @@ from aiokafka import AIOKafkaConsumer, AIOKafkaProducer
 from cryptography.hazmat.primitives import serialization
 
 from headstart.infra.broker import Broker
+from headstart.infra.deploy import local_kafka
 from headstart.ingest.kafka.consumer import Consumer
 from headstart.ingest.kafka.producer import KafkaMessage, producer
 from headstart.local.processes import free_port
@@ -20,9 +22,11 @@ from headstart.worker import bar_timer
 from tests.ingest.kafka.test_consumer import holding, subscribe
 from tests.support.api import FIRES, eventually, serving
 from tests.support.data import START, record, records
-from tests.support.servers import kafka_broker
+from tests.support.servers import kafka_broker, require
 
 SECOND_BARS = FIRES | {"interval_s": 1}
+SCRAM = "SCRAM-SHA-256", "SCRAM-SHA-512"
+SCRAM_LOGIN = "org.apache.kafka.common.security.scram.ScramLoginModule required;"
 
 
 @pytest.fixture
@@ -143,6 +147,16 @@ async def test_an_open_bar_survives_a_restart_and_the_timer_waits_for_zero_lag(
         assert "first:\n7\n" in (await api.ask(question="Why?", max_tokens=1, explain=True))["prompt"]
 
 
+def format_with_scram_users(folder, port, config):
+    """SCRAM's passwords are in the broker's own log, and not in its settings."""
+    require("java", "default-jre-headless")
+    require("mvn", "maven")
+    java = ["java", *local_kafka.JAVA_OPTIONS, "-cp", local_kafka.fetch_jars() / "*"]
+    users = [f"--add-scram={each}=[name=salted,password=secret-{each}]" for each in SCRAM]
+    settings = "--cluster-id", "A" * 21 + "w", "--config", local_kafka.configure(folder, port, config)
+    subprocess.run([*java, "kafka.tools.StorageTool", "format", *settings, *users], check=True)
+
+
 @asynccontextmanager
 async def guarded_kafka(folder):
     """A broker with one listener for SASL over TLS, and one that asks for a client's certificate."""
@@ -161,8 +175,11 @@ async def guarded_kafka(folder):
         f"listeners={listeners},CONTROLLER://{{controller}}\nadvertised.listeners={listeners}\n"
         "listener.security.protocol.map=PLAINTEXT:PLAINTEXT,SASL_SSL:SASL_SSL,SSL:SSL,CONTROLLER:PLAINTEXT\n"
         f"ssl.keystore.type=PEM\nssl.keystore.location={keystore}\nssl.truststore.type=PEM\nssl.truststore.location={ca}\n"
-        f"ssl.client.auth=required\nsasl.enabled.mechanisms=PLAIN\nlistener.name.sasl_ssl.plain.sasl.jaas.config={login}\n"
+        f"ssl.client.auth=required\nsasl.enabled.mechanisms=PLAIN,{','.join(SCRAM)}\n"
+        f"listener.name.sasl_ssl.plain.sasl.jaas.config={login}\n"
+        + "".join(f"listener.name.sasl_ssl.{each.lower()}.sasl.jaas.config={SCRAM_LOGIN}\n" for each in SCRAM)
     )
+    await asyncio.to_thread(format_with_scram_users, folder, sasl, config)
     with kafka_broker(folder, sasl, config):
         yield (
             Broker(f"127.0.0.1:{sasl}", ca=ca, user="reader", password="secret"),
@@ -175,16 +192,16 @@ async def test_tls_and_sasl(tmp_path, tiny, caplog):
         async with producer(broker, "bars") as sending:
             await sending([KafkaMessage(b"SPY", json.dumps(record(minute)).encode())])
 
-    async with (
-        guarded_kafka(tmp_path) as (with_login, with_certificate),
-        serving(tmp_path, tiny, kafka=with_login) as api,
-    ):
-        await send(with_login, 0)
-        await send(with_certificate, 1)
-        await subscribe(api, "bars")
-        await holding(api, "SPY", 2)
+    async with guarded_kafka(tmp_path) as (with_login, with_certificate):
+        scram = [replace(with_login, sasl=each, user="salted", password=f"secret-{each}") for each in SCRAM]
+        for minute, broker in enumerate([with_login, with_certificate, *scram]):
+            await send(broker, minute)
+        async with serving(tmp_path, tiny, kafka=scram[-1]) as api:
+            await subscribe(api, "bars")
+            await holding(api, "SPY", 4)
         refused = (
             replace(with_login, password="hunter2"),
+            *(replace(each, password="hunter2") for each in scram),
             replace(with_login, ca=None, tls=True),
             replace(with_certificate, cert=None),
         )

@@ -1,0 +1,46 @@
+"""The private parts of aiokafka that we use are where we expect them, in the release series that is pinned."""
+
+import asyncio
+
+from aiokafka import AIOKafkaConsumer, AIOKafkaProducer
+
+from headstart.infra.broker import Broker
+from headstart.ingest.kafka.internals import close_consumer, close_producer
+from headstart.ingest.kafka.topics import Topics
+from tests.support.api import eventually
+from tests.support.servers import create_topics
+
+
+async def test_a_consumer_whose_stop_hangs_is_closed_all_the_same(kafka, monkeypatch):
+    monkeypatch.setattr("headstart.ingest.kafka.internals.STOP_SECONDS", 0)
+    consumer = AIOKafkaConsumer(bootstrap_servers=kafka)
+    await consumer.start()
+    await consumer.topics()
+    connections, stop = list(consumer._client._conns.values()), consumer.stop
+    assert any(each.connected() for each in connections)
+    consumer.stop = asyncio.Event().wait
+    await close_consumer(consumer)
+    assert not any(each.connected() for each in connections)
+    await stop()
+
+
+async def test_a_producers_sender_has_ended_before_stop_can_wait_for_it(kafka):
+    producer, ended = AIOKafkaProducer(bootstrap_servers=kafka), []
+    await producer.start()
+    stop = producer.stop
+    producer.stop = lambda: ended.append(producer._sender.sender_task.done()) or stop()
+    await close_producer(producer)
+    assert ended == [True]
+
+
+async def test_our_own_metadata_request_gives_each_topic_its_id(kafka, topic):
+    await create_topics(kafka, dict.fromkeys(names := [topic, f"{topic}-other"], 1))
+    async with Topics(Broker(kafka)) as topics:
+        ids = await eventually(lambda: both(topics.ids([*names, f"{topic}-absent"])))
+    assert ids.keys() == set(names)
+    assert len({bytes.fromhex(each) for each in ids.values()} - {bytes(16)}) == 2
+
+
+async def both(asking):
+    ids = await asking
+    return len(ids) >= 2 and ids

@@ -1,0 +1,112 @@
+"""Offsets go from format 1 to format 2 one session at a time, so a worker can die with any share of them done."""
+
+import asyncio
+import json
+import shutil
+from itertools import count
+
+from headstart.infra.broker import Broker
+from headstart.infra.store.embedded import EmbeddedStore
+from headstart.infra.subscriptions import Subscriptions
+from headstart.ingest.kafka.consumer import Consumer
+from headstart.ingest.kafka.topics import Topics
+from headstart.schemas.sessions import Checkpoint
+from headstart.sessions.state import mutations
+from tests.ingest.kafka.test_topics import write
+from tests.support.api import eventually
+from tests.support.data import START
+from tests.support.servers import create_topics
+
+MESSAGES, RESUME_OFFSET = 6, 2
+# The old worker was killed too, in the middle of a poll. C had a second subscription, whose offsets it shared.
+TAKEN = {"A": 4, "B": 2, "C": 4}
+PROFILE = {"interval_s": 86400}
+
+
+class Killed(Exception):
+    pass
+
+
+class DyingStore(EmbeddedStore):
+    """From its last write on, nothing more reaches the disk."""
+
+    writes_left = float("inf")
+
+    async def commit(self, *given, **options):
+        self._spend()
+        await super().commit(*given, **options)
+
+    async def put(self, *given):
+        self._spend()
+        await super().put(*given)
+
+    def _spend(self):
+        self.writes_left -= 1
+        if self.writes_left < 0:
+            raise Killed
+
+
+class Sessions:
+    def __init__(self, store):
+        self.store = store
+
+    async def mutate(self, session_id, mutation, key=None):
+        state, outcome = mutations.apply((await self.store.snapshot(session_id)).checkpoint, mutation)
+        await self.store.commit(await self.store.acquire(session_id, "me", 60), state)
+        return outcome
+
+
+async def store_in_format_1(folder, topic, log):
+    store, source = EmbeddedStore(folder), f"{topic}:0"
+    subscription = {"name": topic, "topics": [topic], "profile": PROFILE}
+    row = {"format": 1, "current": {"generation": "g", "subscription": subscription}}
+    await store.put("subscriptions", {topic: json.dumps(row)})
+    await store.put("floors:g", {source: json.dumps({"offset": RESUME_OFFSET, "log": log, "era": 0})})
+    for name, taken in TAKEN.items():
+        midnight = START - START % 86400
+        times = {"time": midnight, "end": midnight + 86400, "first_at": START, "last_at": START + taken - 1}
+        open_bar = times | dict.fromkeys(("open", "high", "low", "close"), 1) | {"volume": 2**taken - 1}
+        fields = {"format": 1, "id": name, "version": 1, "exists": True, "profile": PROFILE}
+        fields |= {"trading": {"open_bars": [open_bar]}, "offsets": {source: taken - 1}, "logs": {source: log}}
+        fields["templates"] = {topic: {"profile": PROFILE}} | ({"news": {}} if name == "C" else {})
+        await store.commit(await store.acquire(name, "me", 60), Checkpoint.model_validate(fields))
+    await store.close()
+
+
+async def consume(store, kafka, topic):
+    """Reads the topic to its end, and says whether the store died first."""
+    subscriptions = Subscriptions(store)
+    stored = await subscriptions.get(topic)
+    running = asyncio.create_task(Consumer(Broker(kafka), stored, subscriptions, Sessions(store), None, "me", 0).run())
+
+    async def over():
+        return running.done() or (await subscriptions.resume_offsets(stored))[f"{topic}:0"].offset == MESSAGES
+
+    await eventually(over)
+    running.cancel()
+    (ended,) = await asyncio.gather(running, return_exceptions=True)
+    assert isinstance(ended, Killed | asyncio.CancelledError)
+    return (await subscriptions.resume_offsets(stored))[f"{topic}:0"].offset < MESSAGES
+
+
+async def test_a_death_at_any_write_of_the_upgrade_replays_and_skips_no_record(tmp_path, kafka, topic):
+    # The trades have no ids, and each size is a bit of its own. So the volume shows any that is missing or doubled.
+    sent = [[{"symbol": name, "time": START + n, "price": 1, "size": 2**n} for name in TAKEN] for n in range(MESSAGES)]
+    await create_topics(kafka, {topic: 1})
+    await write(kafka, topic, *sent)
+    async with Topics(Broker(kafka)) as topics:
+        await store_in_format_1(tmp_path / "old", topic, (await topics.ids([topic]))[topic])
+    upgraded_at_death = set()
+    for writes in count(1):
+        store = DyingStore(shutil.copytree(tmp_path / "old", tmp_path / str(writes)))
+        store.writes_left = writes
+        if died := await consume(store, kafka, topic):
+            upgraded_at_death.add(sum([bool((await store.snapshot(name)).checkpoint.progress) for name in TAKEN]))
+            store.writes_left = float("inf")
+            await consume(store, kafka, topic)
+        for name in TAKEN:
+            assert (await store.snapshot(name)).checkpoint.trading.open_bars[0].volume == 2**MESSAGES - 1
+        await store.close()
+        if not died:
+            break
+    assert upgraded_at_death >= {1, 2, 3}
