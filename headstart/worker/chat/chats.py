@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
 from typing import TypeVar
@@ -34,7 +35,7 @@ class Chats:
         self._prompter = Prompter(ChatTemplate(model.tokenizer), model.max_context)
         self.conversations = Conversations(services.engine, services.settings.conversation_seconds)
         self._replied: list[tuple[Conversation, ChatRequest, Callable[[], Tokens]]] = []
-        self._thread = asyncio.Lock()
+        self._thread = ThreadPoolExecutor(1, "chats")
 
     async def reply(self, call: ChatCall, view: View | None, on_delta: OnDelta | None) -> ChatResult:
         """`view` is the stream session that the chat is about, if any."""
@@ -74,9 +75,8 @@ class Chats:
         return result
 
     async def _on_thread(self, work: Callable[[], T]) -> T:
-        """A tenant gets one thread at a time, which bounds its memory too."""
-        async with self._thread:
-            return await asyncio.to_thread(work)
+        """A tenant has one thread of its own, which bounds its memory, also if its clients hang up."""
+        return await asyncio.get_running_loop().run_in_executor(self._thread, work)
 
     def _follow_replies(self) -> None:
         while self._replied:
