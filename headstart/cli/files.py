@@ -134,8 +134,8 @@ def _check_flags(
         raise click.UsageError("--kafka and --topic go together")
     if topic and shapes_sessions:
         raise click.UsageError("over Kafka, --profile and --standing are the subscription's: give them to `subscribe`")
-    if output and not lockstep and source_of("output") == ParameterSource.COMMANDLINE:
-        raise click.UsageError("--output goes with --lockstep")
+    if not lockstep:
+        options.refuse_without("--lockstep", "output")
     if output and output.exists() and any(file.exists() and output.samefile(file) for file in files):
         raise click.UsageError("--output would overwrite a file that is being replayed")
 

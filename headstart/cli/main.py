@@ -21,12 +21,14 @@ from headstart.cli import (
 )
 from headstart.schemas.errors import HeadstartError
 
-SERVING = servers.serve, servers.worker, servers.gateway, subscriptions.subscribe, subscriptions.unsubscribe
+SERVING = servers.serve, servers.worker, servers.gateway
+SUBSCRIBING = subscriptions.subscribe, subscriptions.subscriptions, subscriptions.unsubscribe
 MENDING = repairs.remove_records, repairs.delete, subscriptions.rebuild
 ASKING = queries.sessions, queries.ask, queries.standing, queries.watch, queries.feedback
 TEACHING = calibrate.calibrate, teach.teach, lessons.lessons
 COMMANDS = (
     *SERVING,
+    *SUBSCRIBING,
     *ASKING,
     *MENDING,
     *TEACHING,

@@ -2,12 +2,14 @@
 
 import functools
 import importlib.util
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 import click
+from click.core import ParameterSource
 
 from headstart.infra.settings import DEFAULT_MODELS, DEFAULT_URL, MAX_FUTURE_SECONDS, default_data_dir
 from headstart.schemas.errors import UnusableModel
@@ -27,6 +29,23 @@ DATA_FILE = click.Path(exists=True, dir_okay=False, allow_dash=True, path_type=P
 def option(flag: str, *names: str, **settings: Any) -> Callable[[Command], Command]:
     variable = "HEADSTART_" + flag.split("/")[0].removeprefix("--").replace("-", "_").upper()
     return click.option(flag, *names, envvar=variable, **{"show_default": True, **settings})
+
+
+class Amount(click.FloatRange):
+    """click's own range lets `nan` through."""
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        if math.isnan(number := super().convert(value, param, ctx)):
+            self.fail(f"{value} is not a number.", param, ctx)
+        return number
+
+
+def refuse_without(needed: str, *parameters: str) -> None:
+    """Refuses flags that would do nothing. A variable is let through, since it may be set for another command."""
+    context = click.get_current_context()
+    for name in parameters:
+        if context.get_parameter_source(name) == ParameterSource.COMMANDLINE:
+            raise click.UsageError(f"--{name.replace('_', '-')} goes with {needed}")
 
 
 def together(*options: Callable[[Any], Any]) -> Callable[[Command], Command]:
@@ -56,6 +75,7 @@ def _broker(kafka: str | None, **security: Any) -> "Broker | None":
     from headstart.infra.broker import Broker
 
     if kafka is None:
+        refuse_without("--kafka", *security)
         return None
     broker = Broker(kafka, **{name.removeprefix("kafka_"): value for name, value in security.items()})
     broker.client_options()  # a mistake is reported now, and not at every try to connect
@@ -138,11 +158,11 @@ hints = gathered(
     dayfirst=option("--dayfirst/--monthfirst", default=None, help="How to read a date such as 11/5/2019."),
     timezone=option("--timezone", show_default="UTC", help="The zone of times that name none."),
     decimal=option("--decimal", type=click.Choice(["point", "comma", ".", ","]), help="The decimal mark."),
-    price_scale=option("--price-scale", type=click.FloatRange(1e-12, 1e18), help="Divide the prices by this."),
+    price_scale=option("--price-scale", type=Amount(1e-12, 1e18), help="Divide the prices by this."),
     venue=option("--venue", help="The one to take from a file that has several venues' bars."),
     max_future_seconds=option(
         "--max-future-seconds",
-        type=click.FloatRange(0),
+        type=Amount(0),
         default=MAX_FUTURE_SECONDS,
         help="Skip rows that are dated further ahead of this machine's clock.",
     ),
@@ -190,7 +210,7 @@ precision = together(
     ),
     option(
         "--pool-mb",
-        type=click.FloatRange(0, min_open=True),
+        type=Amount(0, min_open=True),
         show_default="1024 on CPU, 70% of a GPU's free memory",
         help="The size of the KV pool.",
     ),

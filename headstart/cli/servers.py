@@ -37,13 +37,13 @@ _working = options.together(
     ),
     option(
         "--conversation-seconds",
-        type=click.FloatRange(0),
+        type=options.Amount(0),
         default=ServerSettings.conversation_seconds,
         help="How long a silent chat keeps its cells.",
     ),
     option(
         "--max-future-seconds",
-        type=click.FloatRange(0),
+        type=options.Amount(0),
         default=ServerSettings.max_future_seconds,
         help="Refuse records that are dated further ahead of this machine's clock.",
     ),

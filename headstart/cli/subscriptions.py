@@ -9,6 +9,7 @@ import click
 from click.core import ParameterSource
 
 from headstart.cli import options
+from headstart.cli.display import print_json, table
 from headstart.cli.options import option
 
 if TYPE_CHECKING:
@@ -58,6 +59,8 @@ def subscribe(
     from headstart.schemas.base import validated
     from headstart.schemas.subscriptions import Subscription
 
+    if not output and not update:
+        options.refuse_without("--output", "changes")
     fields = {
         "topics": topics,
         "pattern": pattern,
@@ -73,7 +76,9 @@ def subscribe(
     client, sources = server.connect(), [*topics, *([pattern] if pattern else [])]
     if not update:
         wanted = validated(Subscription, fields)
-        _show(client.subscribe(name or sources[0], wanted))
+        _show(replaced := client.subscribe(name or sources[0], wanted))
+        if any(change.after is None for change in replaced.changes or ()):
+            click.echo("  What was left out has been removed. --update changes only what is given.")
         return
     if not name and not sources:
         raise click.UsageError("--update needs --name, or the topic that the subscription is named after")
@@ -102,21 +107,37 @@ def _patch(held: "SubscriptionInfo", fields: dict[str, Any], *, with_sources: bo
 
 
 def _show(subscription: "ChangedSubscription") -> None:
-    sources = [*subscription.topics, *filter(None, [subscription.pattern])]
-    click.echo(f"Subscription {subscription.name} reads {', '.join(sources)}.")
+    click.echo(f"Subscription {subscription.name} reads {_sources(subscription)}.")
     for change in subscription.changes or ():
         click.echo(f"  {change.field}: {_brief(change.before)} -> {_brief(change.after)}")
     if subscription.changes == []:
         click.echo("  Nothing changed.")
-    elif not click.get_current_context().params["update"] and any(
-        change.after is None for change in subscription.changes or ()
-    ):
-        click.echo("  What was left out has been removed. --update changes only what is given.")
+
+
+def _sources(subscription: "SubscriptionInfo") -> str:
+    return ", ".join([*subscription.topics, *filter(None, [subscription.pattern])])
 
 
 def _brief(value: object) -> str:
     text = "none" if value is None else json.dumps(value)
     return text if len(text) <= LONGEST_SHOWN else f"{text[:LONGEST_SHOWN]}…"
+
+
+@click.command()
+@options.as_json
+@options.server
+def subscriptions(as_json: bool, server: options.Server) -> None:
+    """List the subscriptions, and what became of the records that each has read."""
+    from headstart.schemas.subscriptions import RecordCounts
+
+    client = server.connect()
+    found = [(each, client.record_counts(each.name).model_dump()) for each in client.subscriptions()]
+    if as_json:
+        for subscription, counts in found:
+            print_json(subscription.model_dump(mode="json") | {"counts": counts})
+        return
+    header = "name", "topics", *(name.replace("_", "-") for name in RecordCounts.model_fields)
+    table(header, ((each.name, _sources(each), *counts.values()) for each, counts in found))
 
 
 @click.command()

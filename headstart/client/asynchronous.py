@@ -17,7 +17,7 @@ from headstart.cluster.response_reader import raise_if_error, take_event
 from headstart.infra.settings import DEFAULT_URL
 from headstart.schemas.answers import Answer
 from headstart.schemas.base import validated
-from headstart.schemas.errors import MAX_PROBLEMS_NAMED, InvalidInput, Overloaded, TimedOut, Unavailable
+from headstart.schemas.errors import MAX_PROBLEMS_NAMED, InvalidInput, Overloaded, SessionDamaged, TimedOut, Unavailable
 from headstart.schemas.events import EVENT, AnswerList, Event
 from headstart.schemas.mutations import OnText, Removal
 from headstart.schemas.profile import Profile
@@ -33,7 +33,13 @@ from headstart.schemas.sessions import (
     StandingInfo,
     StandingList,
 )
-from headstart.schemas.subscriptions import ChangedSubscription, Subscription, SubscriptionInfo, SubscriptionList
+from headstart.schemas.subscriptions import (
+    ChangedSubscription,
+    RecordCounts,
+    Subscription,
+    SubscriptionInfo,
+    SubscriptionList,
+)
 
 log = logging.getLogger(__name__)
 
@@ -132,14 +138,17 @@ class AsyncClient:
 
     async def wait_until_ready(self, session_id: str, version: int, seconds: float = 120) -> None:
         """Waits until that version's answers have been computed ahead. A query never needs this first."""
+        why = ""
         try:
             async with asyncio.timeout(seconds):
-                while True:
-                    if ((await self.session(session_id)).ready_version or 0) >= version:
-                        return
+                while ((session := await self.session(session_id)).ready_version or 0) < version:
+                    if session.error and session.error.code == SessionDamaged.code:
+                        raise SessionDamaged(session.error.message)
+                    why = f": {session.error.message}" if session.error else ""
                     await asyncio.sleep(POLL_SECONDS)
         except TimeoutError:
-            raise TimedOut(f"version {version} of session {session_id!r} was not ready within {seconds:g} s") from None
+            late = f"version {version} of session {session_id!r} was not ready within {seconds:g} s"
+            raise TimedOut(late + why) from None
 
     async def ask(
         self,
@@ -223,7 +232,15 @@ class AsyncClient:
         return await self._call(Committed, "POST", path_of("sessions", session_id, "feedback"), body)
 
     async def subscriptions(self) -> list[SubscriptionInfo]:
-        return (await self._call(SubscriptionList, "GET", path_of("subscriptions") + DETAILS)).subscriptions
+        """One that is damaged is left out, with a warning."""
+        listed = await self._call(SubscriptionList, "GET", path_of("subscriptions") + DETAILS)
+        for cause in (listed.damaged or {}).values():
+            log.warning("%s", cause)
+        return listed.subscriptions
+
+    async def record_counts(self, name: str) -> RecordCounts:
+        """What became of every record that a subscription has read."""
+        return await self._call(RecordCounts, "GET", path_of("subscriptions", name, "counts"))
 
     async def subscribe(self, name: str, subscription: Subscription | Mapping[str, Any]) -> ChangedSubscription:
         """Makes the subscription, or replaces all of it. The reply's `changes` says what is different now."""

@@ -73,6 +73,7 @@ class Client:
     delete_standing = _blocking(AsyncClient.delete_standing)
     feedback = _blocking(AsyncClient.feedback)
     subscriptions = _blocking(AsyncClient.subscriptions)
+    record_counts = _blocking(AsyncClient.record_counts)
     subscribe = _blocking(AsyncClient.subscribe)
     update_subscription = _blocking(AsyncClient.update_subscription)
     unsubscribe = _blocking(AsyncClient.unsubscribe)
