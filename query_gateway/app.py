@@ -66,7 +66,7 @@ class Application:
         store = router.store
         pacer = self._pacers[tenant]
         events, usage = EventHub(store.bus, pacer), UsageLog(store.bus)
-        listings = Listings(store, usage)
+        listings = Listings(store, usage, pacer)
         self._feeds.append((events, usage))
         for routes in (
             session_routes(store, router, usage, listings),

@@ -60,9 +60,11 @@ class EventStreams:
             await self._pacer.wait()
 
     async def _in_chunks(self, events: Iterable[bytes]) -> AsyncIterator[bytes]:
+        """An event that is filtered out comes as no bytes, so that a long run of those is sliced too."""
         unsent: list[bytes] = []
         async for event in self._pacer.sliced(events):
-            unsent.append(event)
+            if event:
+                unsent.append(event)
             if len(unsent) == EVENTS_A_WRITE:
                 yield b"".join(unsent)
                 unsent.clear()
@@ -75,13 +77,12 @@ def _current(current: Current, number: int, seen: EventFilter) -> Iterator[bytes
     for session_id, error in current.errors.items():
         yield format_sse_event(comment=f"{session_id}: {error.code}: {error.message}")
     for answer in current.answers:
-        if event := seen.see(answer):
-            yield server_sent(event.kind, event)
+        yield server_sent(event.kind, event) if (event := seen.see(answer)) else b""
     # Only now may a listener that reconnects take up from here.
     yield format_sse_event(id=str(number))
 
 
 def _logged(entries: list[tuple[int, Event]], wanted: frozenset[str], seen: EventFilter) -> Iterator[bytes]:
     for number, logged in entries:
-        if not isinstance(logged, Gap) and (not wanted or logged.session in wanted) and (event := seen.see(logged)):
-            yield server_sent(event.kind, event, number)
+        if not isinstance(logged, Gap) and (not wanted or logged.session in wanted):
+            yield server_sent(event.kind, event, number) if (event := seen.see(logged)) else b""

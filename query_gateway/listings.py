@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import orjson
 
+from headstart.infra.pacing import Pacer
 from headstart.infra.ready_answers import named_answers
 from headstart.infra.shared_calls import SharedCalls
 from headstart.infra.store.base import Snapshot, Store
@@ -25,8 +26,8 @@ class Current:
 
 
 class Listings:
-    def __init__(self, store: Store, usage: UsageLog) -> None:
-        self._store, self._usage = store, usage
+    def __init__(self, store: Store, usage: UsageLog, pacer: Pacer) -> None:
+        self._store, self._usage, self._pacer = store, usage, pacer
         self.sessions = SharedCalls(self._sessions)
         self.answers = SharedCalls(self._answers)
         self.current = SharedCalls(self._current)
@@ -66,6 +67,8 @@ class Listings:
 
     async def _snapshots(self, session_ids: SessionIds) -> AsyncIterator[Snapshot]:
         async for snapshot in self._store.snapshots(session_ids or await self._store.sessions()):
+            # Requests for different sessions share nothing, and a tenant can have thousands under way.
+            await self._pacer.wait()
             yield snapshot
 
 

@@ -13,14 +13,18 @@ from pydantic import TypeAdapter, ValidationError
 
 from headstart.cluster import sliced_json
 from headstart.infra.pacing import Pacer
+from headstart.schemas.base import Name
 from headstart.schemas.chat import MAX_MESSAGES, MAX_TOOLS, Message, Tool
 from headstart.schemas.errors import MAX_PROBLEMS_NAMED, InvalidInput
 from headstart.schemas.records import MAX_BATCH, Delivery, Record
 
 # The middleware leaves the tenant's pacer in the request's scope, under this key.
 PACER = "headstart.pacer"
-# By the end of the path.
-MANY_VALUES = {"records": 2_000_000, "completions": 200_000}
+MANY_VALUES = {
+    "/v1/sessions/{id}/records": 2_000_000,
+    "/v1/chat/completions": 200_000,
+    "/v1/subscriptions/{name}": 100_000,
+}
 MAX_VALUES = 20_000
 # Parsed records take ten times the memory of their text, and the garbage collector's pauses grow with them.
 LARGE_BATCH_BYTES, LARGE_BATCHES_AT_ONCE = 2**18, 2
@@ -34,6 +38,7 @@ _LONG_LISTS: dict[str, tuple[TypeAdapter[Any], float]] = {
     "deliveries": (TypeAdapter(Delivery), math.inf),
     "messages": (TypeAdapter(Message), MAX_MESSAGES),
     "tools": (TypeAdapter(Tool), MAX_TOOLS),
+    "symbols": (TypeAdapter(Name), math.inf),
 }
 _WRAPPERS = "mutation", "call", "request"
 
@@ -86,7 +91,7 @@ class CheckedRoute(APIRoute):
 
     @property
     def _max_values(self) -> float:
-        return math.inf if self._internal else MANY_VALUES.get(self.path.rpartition("/")[2], MAX_VALUES)
+        return math.inf if self._internal else MANY_VALUES.get(self.path, MAX_VALUES)
 
     def _turn_of(self, body: bytes) -> AbstractAsyncContextManager[None]:
         large = self.path.endswith("/records") and len(body) > LARGE_BATCH_BYTES

@@ -3,6 +3,7 @@
 import asyncio
 import hmac
 import re
+from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass
 
@@ -29,6 +30,8 @@ MAX_IN_FLIGHT = 4096
 NO_TENANT = ""
 # Beside other tenants, a 429 is held back this long. Or clients that try again at once would fill the event loop.
 REFUSAL_SECONDS = 0.5
+# Beside other tenants, so many of a tenant's requests begin in one turn of the event loop.
+REQUESTS_A_TURN = 2
 _TENANT_HEADER = TENANT_HEADER.lower().encode()
 
 
@@ -46,6 +49,7 @@ class Middleware:
     ) -> None:
         self._access, self._sites, self._internal, self._token = access, sites, internal, token.encode()
         self._bodies, self._in_flight, self._pacers = Bodies(), FairLimit(MAX_IN_FLIGHT), pacers
+        self._turns: dict[str, asyncio.Semaphore] = defaultdict(lambda: asyncio.Semaphore(REQUESTS_A_TURN))
         metrics.REQUESTS.set_function(lambda: self._in_flight.total)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -60,6 +64,8 @@ class Middleware:
                 return None
             if len(body) > SMALL_BODY:
                 await self._pacers[tenant].wait()
+            elif self._pacers[tenant].contended:
+                await self._take_turn(tenant)
             may_be_ready = site.fast if scope["method"] == "POST" and not scope["query_string"] else None
             if may_be_ready and (reply := await may_be_ready.reply(path, body or b"{}")):
                 length = (b"content-length", b"%d" % len(reply))
@@ -93,6 +99,11 @@ class Middleware:
             return NO_TENANT, self._sites[DEFAULT_TENANT]
         tenant = self._access.admit(authorization, scope_needed(method, path)).tenant
         return tenant, self._sites[tenant]
+
+    async def _take_turn(self, tenant: str) -> None:
+        """Unlike the pacer, this lets the first requests of a turn go on at once, and none waits behind slow work."""
+        await (turns := self._turns[tenant]).acquire()
+        asyncio.get_running_loop().call_soon(turns.release)
 
     async def _route(
         self, site: TenantApp, tenant: str, scope: Scope, body: bytes, receive: Receive, send: Send

@@ -2,6 +2,7 @@
 
 import asyncio
 import socket
+import sys
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager
 from typing import ClassVar
@@ -17,6 +18,7 @@ DRAIN_SECONDS = 15
 KEEP_ALIVE_SECONDS = 75
 MAX_HEAD_BYTES = 2**20
 HEAD_SECONDS = 15
+UNREAD_SECONDS = 300
 MAX_KEPT_OPEN = 16_384
 # A request's scope has its connection under this key.
 CONNECTION = "headstart.connection"
@@ -120,6 +122,9 @@ def listen(host: str, port: int) -> socket.socket:
     except OSError as error:
         raise Unavailable(f"cannot listen on {host}:{port}: {error.strerror}; pick another --host or --port") from None
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    if sys.platform == "linux":
+        # A client that stops reading would otherwise keep its place, and its reply in memory, for ever.
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, round(UNREAD_SECONDS * 1000))
     return listener
 
 

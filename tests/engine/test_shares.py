@@ -1,6 +1,10 @@
 """Tenants on one engine."""
 
-from headstart.engine.jobs import Job, Pin, Priority
+import random
+
+import pytest
+
+from headstart.engine.jobs import Job, Pin, Priority, Skipped
 from headstart.engine.scheduler import QUERY_PASSES_IN_A_ROW
 from headstart.sessions.prompt.branches import Branch
 from tests.engine.test_engine import ASK, Rig, check
@@ -74,3 +78,26 @@ def test_a_long_query_waits_for_no_refresh_and_shares_only_every_fifth_pass(tiny
     steps_until(rig, rig.submit([10] * 213))
     shared = [0] * QUERY_PASSES_IN_A_ROW + [8]
     assert [tokens.count(11) for tokens in rig.passes] == shared * 3
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_in_any_mix_of_tenants_every_query_is_answered_and_every_cell_comes_back(tiny_model, tiny, seed):
+    draws, rig, jobs = random.Random(seed), Rig(tiny_model, cells=100, pass_tokens=24), []
+    for number in range(60):
+        tenant, priority = draws.choice("aaabc"), draws.choice([Priority.QUERY, *Priority])
+        trunk = [10] * draws.randrange(8) + [20 + number] * draws.choice([1, 5, 30, 85])
+        jobs.append(submit(rig, tenant, trunk, priority=priority, pin=draws.choice([None, tenant])))
+        if draws.random() < 0.1:
+            draws.choice(jobs).cancel()
+        for _ in range(draws.randrange(3)):
+            rig.engine.step()
+    for tenant in "abc":
+        rig.engine.forget(tenant)
+    # A step that only skips a job runs no pass.
+    for _ in range(1000):
+        rig.engine.step()
+    assert (rig.engine.scheduler.jobs, rig.held) == ([], 0)
+    ended = [job for job in jobs if not job.readings[0].cancelled()]
+    skipped = [job for job in ended if isinstance(job.readings[0].exception(0), Skipped)]
+    assert Priority.QUERY not in {job.priority for job in skipped}
+    check(tiny, *(job for job in ended if job not in skipped))

@@ -145,6 +145,22 @@ class Api:
             yield next_event
 
 
+async def begin(api, route, body="", length=None, *, method="POST"):
+    """Sends a request on a connection of its own. A `length` above the body's leaves it unfinished."""
+    reader, writer = await asyncio.open_connection("127.0.0.1", api.http.base_url.port)
+    key = f"Authorization: {given}\r\n" if (given := api.http.headers.get("Authorization")) else ""
+    head = f"{method} {route} HTTP/1.1\r\nHost: localhost\r\n{key}Content-Length: {length or len(body)}\r\n\r\n"
+    writer.write(f"{head}{body}".encode())
+    return reader, writer
+
+
+async def status_of(connection):
+    reader, writer = connection
+    line = await reader.readline()
+    writer.close()
+    return int(line.split()[1])
+
+
 def path(session_id, *rest):
     return "/".join(["/v1/sessions", quote(session_id, safe=""), *rest])
 

@@ -4,6 +4,8 @@ import asyncio
 import json
 import resource
 import signal
+import socket
+import sys
 
 import pytest
 import torch
@@ -12,26 +14,25 @@ from headstart.engine.runner import Runner
 from headstart.infra.store.embedded import EmbeddedStore
 from headstart.local.processes import local_server
 from headstart.query_gateway.http import bodies
-from headstart.query_gateway.http.server import MAX_HEAD_BYTES
+from headstart.query_gateway.http import server as http_server
 from headstart.schemas.records import MAX_BATCH
-from tests.support.api import FIRES, NO_REUSE, calling, engines_idle, eventually, path, serving, until_closed
+from headstart.worker import fall_through
+from tests.support.api import (
+    FIRES,
+    NO_REUSE,
+    begin,
+    calling,
+    engines_idle,
+    eventually,
+    path,
+    serving,
+    status_of,
+    until_closed,
+)
+from tests.support.calls import count_calls
 from tests.support.data import record, records
 
 QUERY, RECORDS = path("SPY", "query"), path("SPY", "records")
-
-
-async def begin(api, route, body, length=None):
-    reader, writer = await asyncio.open_connection("127.0.0.1", api.http.base_url.port)
-    head = f"POST {route} HTTP/1.1\r\nHost: localhost\r\nContent-Length: {length or len(body)}\r\n\r\n"
-    writer.write(f"{head}{body}".encode())
-    return reader, writer
-
-
-async def status_of(connection):
-    reader, writer = connection
-    line = await reader.readline()
-    writer.close()
-    return int(line.split()[1])
 
 
 @pytest.mark.parametrize("split", [False, True])
@@ -99,22 +100,69 @@ async def test_a_body_is_refused_before_it_is_sent_if_it_is_too_large_or_never_c
     assert await status_of(await begin(api, RECORDS, "{", 100)) == 408
 
 
-async def test_large_bodies_together_are_bounded_and_queries_get_past_them(api, monkeypatch):
+@pytest.mark.parametrize("answered", [0, 1])
+@pytest.mark.parametrize("dribbles", [False, True])
+async def test_headers_that_never_end_time_out_but_a_slow_answer_does_not(api, monkeypatch, answered, dribbles):
     await api.create()
-    monkeypatch.setattr(bodies, "MAX_HELD", 150_000)
-    sizes, check = [], bodies._check_size
-    monkeypatch.setattr(bodies, "_check_size", lambda size, limit: sizes.append(size) or check(size, limit))
-    padded = " " * 100_000 + '{"records": []}'
-    slow = await begin(api, RECORDS, padded[:-1], len(padded))
+    monkeypatch.setattr(http_server, "HEAD_SECONDS", 0.5)
+    waiting = await begin(api, QUERY, '{"min_version": 3}')
+    reader, writer = await asyncio.open_connection("127.0.0.1", api.http.base_url.port)
+    for _ in range(answered):
+        writer.write(b"GET /healthz HTTP/1.1\r\n\r\n")
+        await reader.readuntil(b"}")
+    writer.write(b"GET /healthz HTTP/1.1\r\nX-Slow: " * (answered or dribbles))
 
-    async def gets(status):
-        return (await api.send("POST", RECORDS, content=padded)).status_code == status
+    def closed():
+        return reader.at_eof() or reader.exception() or writer.write(b"x" * dribbles)
 
-    await eventually(lambda: len(padded) - 1 in sizes)
-    await eventually(lambda: gets(429))
-    assert (await api.ask())["path"] == "fast"
-    slow[1].transport.abort()
-    await eventually(lambda: gets(200))
+    await eventually(closed, http_server.KEEP_ALIVE_SECONDS - 5)
+    writer.close()
+    monkeypatch.undo()
+    await api.push("SPY", [record(6)])
+    assert await status_of(waiting) == 200
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux has TCP_USER_TIMEOUT")
+async def test_a_client_that_stops_reading_loses_its_place(tmp_path, tiny, monkeypatch):
+    monkeypatch.setattr(http_server, "UNREAD_SECONDS", 1)
+    async with serving(tmp_path, tiny) as api:
+        for number in range(40):
+            await api.create(f"{number:😀<120}", bars=2)
+        with socket.socket() as stuck:
+            stuck.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 1024)
+            stuck.connect(("127.0.0.1", api.http.base_url.port))
+            stuck.sendall(b"GET /v1/events HTTP/1.0\r\n\r\n")
+            await api.until_metric("headstart_requests_in_flight", 2)
+            await api.until_metric("headstart_requests_in_flight", 1)
+
+
+@pytest.mark.parametrize("split", [False, True])
+async def test_while_load_is_shed_what_only_awaits_a_pre_position_is_answered(
+    tmp_path, tiny, redis_url, stall, monkeypatch, split
+):
+    monkeypatch.setattr("headstart.cluster.load_shedder.FULL_SECONDS", 1000)
+    standing = {"question": "Is it high?", "choices": ["yes", "no"]}
+    async with (
+        serving(tmp_path, tiny, redis=redis_url, max_queries=1) as worker,
+        serving(tmp_path, None, redis=redis_url) as gateway,
+    ):
+        api = gateway if split else worker
+        await api.create(profile=FIRES | NO_REUSE)
+        await api.ok("PUT", path("SPY", "standing", "high"), standing)
+        await api.ready()
+        looks = count_calls(monkeypatch, fall_through, "ready_answer")
+        with stall():
+            holding = asyncio.create_task(api.ask(question="Why?", max_tokens=50))
+            await api.until_metric("headstart_queries_waiting", 1)
+            await api.push("SPY", [record(6)], wait=False)
+            assert [(await api.error("POST", QUERY, {"question": "How?"}))[0] for _ in range(2)] == [429, 429]
+            assert len(looks) == 2, "the second refusal is the gateway's own"
+            queries = {}, {"question": "What's the trend?"}, standing, standing | {"mode": "exact"}
+            asking = [asyncio.create_task(api.ask(**query)) for query in queries]
+            await eventually(lambda: len({id(call[2]) for call in looks}) == 6 or any(each.done() for each in asking))
+        answers = [(answer["path"], answer["version"]) for answer in await asyncio.gather(*asking)]
+        assert answers == [("fast", 4), ("fast", 4), ("standing", 4), ("standing", 4)]
+        await holding
 
 
 async def test_a_pass_that_runs_out_of_memory_is_split_and_only_then_refused(api, monkeypatch):
@@ -164,7 +212,7 @@ async def test_a_thousand_connections_a_full_disk_and_a_drain_on_sigterm(tmp_pat
 
 async def test_endless_headers_are_cut_off(api):
     reader, writer = await asyncio.open_connection("127.0.0.1", api.http.base_url.port)
-    writer.write(b"GET /healthz HTTP/1.1\r\nX-Long: " + b"x" * MAX_HEAD_BYTES)
+    writer.write(b"GET /healthz HTTP/1.1\r\nX-Long: " + b"x" * http_server.MAX_HEAD_BYTES)
     assert await status_of((reader, writer)) == 400
 
 

@@ -1,11 +1,19 @@
 """OpenAI's protocol, through OpenAI's client."""
 
+import asyncio
 import json
 
 import openai
 import pytest
 import torch
 
+from headstart.engine.model.chat_template import ChatTemplate
+from headstart.schemas.chat import ChatRequest
+from headstart.schemas.errors import TooLong
+from headstart.sessions.chat.prompt import Prompter
+from headstart.worker.chat import chats
+from tests.support.api import engines_idle, serving
+from tests.support.calls import count_calls
 from tests.support.chat import TOOLS, client_of, script, user
 from tests.support.models import fresh_logits, tiny_tokenizer
 
@@ -123,3 +131,29 @@ async def test_a_chat_about_a_stream_sees_its_current_window_and_leaves_no_trace
         assert (after["prompt"], after["version"], after["path"]) == (before["prompt"], 2, "resume")
         await api.ok("POST", "/v1/sessions/BTC%2FUSD/rollback", {"records": 1})
         assert (await client.chat.completions.create(**request, **naming)).headstart["version"] == 3
+
+
+async def test_a_huge_chat_is_refused_before_most_of_it_is_tokenized(tiny_model, monkeypatch):
+    def prompt(text):
+        request = ChatRequest(messages=[user(text)])
+        return Prompter(ChatTemplate(tiny_model.tokenizer), 32_768).prompt(request)
+
+    encoded = count_calls(monkeypatch, ChatTemplate, "encode_rendered")
+    with pytest.raises(TooLong, match="at least"):
+        prompt("7" * 1_000_000)
+    assert sum(len(text) for _, text in encoded) < 2 * 32_768
+    assert 32_000 < len(prompt(" bullish" * 32_700).tokens) <= 32_768, "long tokens are no reason to refuse"
+
+
+async def test_a_large_chat_gets_the_reply_and_the_envelope_of_a_small_one(tmp_path, tiny, monkeypatch):
+    seen = []
+    for threshold in (chats.LARGE_REQUEST, 0):
+        monkeypatch.setattr(chats, "LARGE_REQUEST", threshold)
+        async with serving(tmp_path, tiny) as api, client_of(api) as client:
+            first = (await client.chat.completions.create(**ASK, temperature=0, max_tokens=5)).choices[0].message
+            await asyncio.sleep(chats.AFTER_REPLY_SECONDS)
+            await engines_idle()
+            messages = [*ASK["messages"], first, user("Why?")]
+            second = await client.chat.completions.create(model="any", messages=messages, temperature=0, max_tokens=5)
+            seen.append((first, second.choices, second.usage))
+    assert seen[0] == seen[1]

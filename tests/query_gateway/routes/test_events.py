@@ -1,14 +1,17 @@
 import asyncio
 import json
 import socket
+from contextlib import AsyncExitStack
 
 import pytest
 
 from headstart.infra.store.bus import EVENTS_KEPT, InProcessBus
+from headstart.infra.store.redis.store import RedisStore
 from headstart.query_gateway.event_hub import EventHub
 from headstart.schemas.errors import Unavailable
-from headstart.schemas.events import Gap
+from headstart.schemas.events import Gap, GateShut
 from tests.support.api import NEVER_FIRES, PATIENCE_SECONDS, eventually, path, serving
+from tests.support.calls import count_calls
 from tests.support.data import record
 
 STANDING = {"question": "Is it high?", "choices": ["yes", "no"]}
@@ -171,3 +174,35 @@ async def test_answers_shows_all_symbols_at_once_and_never_a_stale_one(either_ap
     encoded = await api.ok("GET", "/v1/answers", params={"sessions": "FIRES,SHUT", "max_lag": 1})
     assert {each["session"] for each in encoded["answers"]} == {"FIRES", "SHUT"}
     assert (await api.error("GET", "/v1/answers?sessions=TYPO"))[0] == 404
+
+
+async def test_a_burst_of_listeners_shares_its_reads_of_the_store(tmp_path, tiny, redis_url, monkeypatch):
+    sessions, listeners = [f"S{number:02}" for number in range(40)], 60
+    async with serving(tmp_path, tiny, redis=redis_url) as api, AsyncExitStack() as streams:
+        await asyncio.gather(*(api.create(session_id, bars=2) for session_id in sessions))
+
+        async def listen():
+            next_event = await streams.enter_async_context(api.listen())
+            return [(await next_event())["session"] for _ in sessions]
+
+        listings = count_calls(monkeypatch, RedisStore, "snapshots")
+        assert await asyncio.gather(*(listen() for _ in range(listeners))) == [sessions] * listeners
+        assert len(listings) < listeners / 3
+        assert await api.metric("headstart_sessions") == len(sessions)
+
+
+async def test_an_event_wakes_only_its_own_listeners_until_the_others_near_the_end_of_the_log():
+    bus = InProcessBus()
+    hub = EventHub(bus)
+
+    async def woken_by(count):
+        await bus.append_events([GateShut(session="A", version=1, message="").model_dump_json()] * count)
+        await hub.catch_up()
+        await asyncio.sleep(0)
+        return [task.done() for task in waiting]
+
+    waiting = []
+    await woken_by(1)
+    waiting = [asyncio.create_task(hub.wait(hub.newest, PATIENCE_SECONDS, ids)) for ids in (["A"], None, ["B"])]
+    assert await woken_by(1) == [True, True, False]
+    assert await woken_by(EVENTS_KEPT // 10) == [True] * 3
