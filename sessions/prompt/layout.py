@@ -8,7 +8,7 @@ cannot depend on how the records were batched.
 """
 
 from collections.abc import Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
 from itertools import chain
 
 from headstart.schemas.base import EPOCH, digest
@@ -31,14 +31,19 @@ def question_key(trend_key: str, question: Branch) -> str:
     return f"{trend_key}-{digest(question.tokens, question.choices)}"
 
 
+def _headline_line(tokenizer: Tokenizer, profile: Profile, headline: Headline) -> Tokens:
+    return tokenizer.encode(wording.headline_text(headline.text))[: profile.headlines.tokens] + tokenizer.encode("\n")
+
+
 class Layout:
     def __init__(self, tokenizer: Tokenizer, profile: Profile) -> None:
         self.profile = profile
         self._encode, self.decode = tokenizer.encode, tokenizer.decode
         opening, self._header = tokenizer.frame(profile.system)
         self._system = opening + self._encode(wording.heading(profile))
-        self._bar = lru_cache(window.retained(profile))(lambda bar: self._encode(wording.bar_line(bar, profile)))
-        self._headline = lru_cache(profile.headlines.count)(self._headline_line)
+        # The caches hold no reference to the layout, so it is freed with its session and not by a collection.
+        self._bar = lru_cache(window.retained(profile))(lambda bar: tokenizer.encode(wording.bar_line(bar, profile)))
+        self._headline = lru_cache(profile.headlines.count)(partial(_headline_line, tokenizer, profile))
         self.headline = HeadlineLayout(tokenizer)
         self.header = self._choose("", profile.lead_in, profile.trend_choices)
         self.trend = self._choose(profile.trend_question, profile.lead_in, profile.trend_choices)
@@ -76,9 +81,6 @@ class Layout:
         figures = profile.figures if profile.summary else ()
         key = digest(model_fingerprint, sample, figures, profile.window, profile.hop, float(profile.flat_band))
         return question_key(key, question) if question else key
-
-    def _headline_line(self, headline: Headline) -> Tokens:
-        return self._encode(wording.headline_text(headline.text))[: self.profile.headlines.tokens] + self._encode("\n")
 
     def _choose(self, question: str, lead_in: str, choices: Sequence[str]) -> Branch:
         # The space belongs to the choice's first token, not to the lead-in.
