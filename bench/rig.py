@@ -111,9 +111,7 @@ class Rig:
         return self.client.ask(session, query.model_copy(update={"explain": True})).prompt_token_ids or []
 
     def metric(self, name: str, **labels: str) -> float:
-        families = text_string_to_metric_families(self._http.get("/metrics").text)
-        samples = (sample for family in families for sample in family.samples if sample.name == name)
-        return float(sum(sample.value for sample in samples if labels.items() <= sample.labels.items()))
+        return read_metric(self._http, name, labels)
 
     def resident_mb(self) -> float:
         return self.metric("process_resident_memory_bytes") / 2**20
@@ -131,6 +129,13 @@ class Rig:
     def delete_sessions(self) -> None:
         for session in self.client.sessions():
             self.client.delete_session(session.id)
+
+
+def read_metric(http: httpx2.Client, name: str, labels: Mapping[str, str]) -> float:
+    """Adds up the server's samples that have these labels."""
+    families = text_string_to_metric_families(http.get("/metrics").text)
+    samples = (sample for family in families for sample in family.samples if sample.name == name)
+    return float(sum(sample.value for sample in samples if labels.items() <= sample.labels.items()))
 
 
 @contextmanager

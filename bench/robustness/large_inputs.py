@@ -49,8 +49,8 @@ def requests(scale: float) -> Iterator[Request]:
     yield push("short headlines", [_headline(number, 20) for number in batch], MOST_HEADLINES)
     longest = [_headline(number, MAX_HEADLINE_LENGTH) for number in range(size // (MAX_HEADLINE_LENGTH + 40))]
     yield push("long headlines", longest, MOST_HEADLINES)
-    symbols = {"symbols": [f"S{number:03}" for number in range(1000)]}
-    yield push("headlines of 1,000 symbols", [_headline(number, 20) | symbols for number in range(size // 7100)])
+    named = {"symbols": [f"S{number:03}" for number in range(1000)]}
+    yield push("headlines of 1,000 symbols", [_headline(number, 20) | named for number in range(size // 7100)])
     yield push("a bar with a huge unknown field", [bar(9, unknown=[[]] * (size // 3))])
     yield push("records that are all wrong", [{"time": "never", "close": "none"} for _ in batch])
     yield push("too many records", [{}] * (size // 3))
@@ -68,7 +68,7 @@ def requests(scale: float) -> Iterator[Request]:
 
 
 def backlogs(scale: float) -> Iterator[tuple[str, list[bytes]]]:
-    """Gives the messages that wait in a topic. The last backlogs leave many sessions behind."""
+    """Gives the messages that wait in a topic, all for one session."""
 
     def filled(records: list[dict[str, object]]) -> list[bytes]:
         each = max(1, round(MESSAGE_BYTES * scale) // (len(orjson.dumps(records[-1])) + 1))
@@ -80,10 +80,17 @@ def backlogs(scale: float) -> Iterator[tuple[str, list[bytes]]]:
     yield "large messages of headlines", filled([_headline(number, 40) for number in many])
     yield "large messages of wrong records", filled([{"time": "never", "close": "none"} for _ in many])
     yield "one bar to a message", [orjson.dumps(_whole_bar(minute)) for minute in many[: len(many) // 10 + 1]]
-    bars = [bar(minute, symbol=f"S{number}") for number in range(max(1, round(SYMBOLS * scale))) for minute in (0, 1)]
-    news = _headline(0, 40) | {"symbols": ["*"]}
-    new_symbols = [orjson.dumps(bars[start : start + 2000]) for start in range(0, len(bars), 2000)]
-    yield "messages of 1,000 new symbols, and a headline for all", [*new_symbols, orjson.dumps(news)]
+
+
+def symbols(scale: float) -> list[str]:
+    return [f"S{number}" for number in range(max(1, round(SYMBOLS * scale)))]
+
+
+def first_bars(symbols: list[str]) -> list[bytes]:
+    """Gives messages of 1,000 symbols each, and then a headline for all of them."""
+    bars = [bar(minute, symbol=symbol) for symbol in symbols for minute in (0, 1)]
+    messages = [orjson.dumps(bars[start : start + 2000]) for start in range(0, len(bars), 2000)]
+    return [*messages, orjson.dumps(_headline(0, 40) | {"symbols": ["*"]})]
 
 
 def _whole_bar(minute: int) -> dict[str, object]:

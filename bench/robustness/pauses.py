@@ -31,18 +31,27 @@ def measure(server: ScratchServer, scale: float) -> Tables:
         rows.append(_row(server, request.name, len(request.body), partial(_post, server, request)))
         server.call("DELETE", SESSION)
     for name, values in large_inputs.backlogs(scale):
-        topic = scratch_topic()
-        # One key keeps them in one partition, so the last one's session shows that all were read.
-        last = orjson.dumps(bar(0, symbol=topic))
-        server.produce(topic, (KafkaMessage(MESSAGE_KEY, value) for value in [*values, last]))
-        rows.append(_row(server, f"Kafka: {name}", sum(map(len, values)), partial(_read_topic, server, topic)))
+        rows.append(_backlog_row(server, topic := scratch_topic(), name, values))
         server.call("DELETE", f"/v1/subscriptions/{topic}")
         server.http.delete(SESSION)
-    sessions = round(server.metric("headstart_sessions"))
-    for path in ("/v1/sessions", "/v1/answers", "/metrics"):
-        rows.append(_row(server, f"GET {path}, {sessions:,} sessions", 0, partial(_get, server, path)))
-    rows.append(_row(server, f"GET /v1/events, {sessions:,} sessions", 0, partial(_listen, server)))
-    return {"The event loop's longest pause": rows}
+    return {"The event loop's longest pause": rows + _many_sessions_rows(server, scale)}
+
+
+def _backlog_row(server: ScratchServer, topic: str, name: str, values: list[bytes]) -> dict[str, Any]:
+    # One key keeps them in one partition, so the last one's session shows that all were read.
+    last = orjson.dumps(bar(0, symbol=topic))
+    server.produce(topic, (KafkaMessage(MESSAGE_KEY, value) for value in [*values, last]))
+    return _row(server, f"Kafka: {name}", sum(map(len, values)), partial(_read_topic, server, topic))
+
+
+def _many_sessions_rows(server: ScratchServer, scale: float) -> list[dict[str, Any]]:
+    symbols, topic = large_inputs.symbols(scale), scratch_topic()
+    name = f"{len(symbols):,} new symbols, and a headline for all"
+    rows = [_backlog_row(server, topic, name, large_inputs.first_bars(symbols))]
+    sends = {f"GET {path}": partial(_get, server, path) for path in ("/v1/sessions", "/v1/answers", "/metrics")}
+    sends["GET /v1/events"] = partial(_listen, server)
+    sends["a new standing query"] = partial(_change_subscription, server, topic, symbols)
+    return rows + [_row(server, f"{what}, {len(symbols):,} sessions", 0, send) for what, send in sends.items()]
 
 
 def _row(server: ScratchServer, name: str, size: int, send: Callable[[], int]) -> dict[str, Any]:
@@ -95,3 +104,16 @@ def _listen(server: ScratchServer) -> int:
     with server.http.stream("GET", "/v1/events") as response:
         any(line.startswith("id:") for line in response.iter_lines())
         return response.status_code
+
+
+def _change_subscription(server: ScratchServer, name: str, symbols: list[str]) -> int:
+    """Waits for a sample of the sessions to follow, since listing them all would be a load of its own."""
+    patch = {"standing": {"high": {"question": "Is it high?", "choices": ["yes", "no"]}}}
+    response = server.http.patch(f"/v1/subscriptions/{name}", json=patch)
+    for symbol in symbols[:: max(1, len(symbols) // 100)] if response.is_success else ():
+        wait_until(partial(_has_standing, server, symbol), "the sessions had followed")
+    return response.status_code
+
+
+def _has_standing(server: ScratchServer, session: str) -> bool:
+    return bool(server.call("GET", f"/v1/sessions/{session}")["standing"])

@@ -12,9 +12,8 @@ from typing import Any
 import httpx2
 import orjson
 import redis
-from prometheus_client.parser import text_string_to_metric_families
 
-from headstart.bench.rig import PATIENCE_SECONDS
+from headstart.bench.rig import PATIENCE_SECONDS, read_metric
 from headstart.bench.speed.ingestion import scratch_topic
 from headstart.infra.broker import Broker
 from headstart.ingest.kafka.producer import KafkaMessage, producer
@@ -103,9 +102,7 @@ class ScratchServer:
         wait_until(lambda: not self.metric("headstart_sessions_behind"), "all answers were published")
 
     def metric(self, name: str, **labels: str) -> float:
-        families = text_string_to_metric_families(self.http.get("/metrics").text)
-        samples = (sample for family in families for sample in family.samples if sample.name == name)
-        return float(sum(sample.value for sample in samples if labels.items() <= sample.labels.items()))
+        return read_metric(self.http, name, labels)
 
     def cpu_seconds(self) -> float:
         """Asks Linux, since a server that is busy cannot say."""

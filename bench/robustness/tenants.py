@@ -11,19 +11,18 @@ from multiprocessing.connection import Connection
 from typing import NamedTuple
 
 import numpy as np
-import orjson
 
 from headstart.bench.rig import Tables
-from headstart.bench.robustness.floods import FLOODS, Flood, chat, flooding
-from headstart.bench.robustness.scratch_server import GREEDY_KEY, KEY, ScratchServer, bar
+from headstart.bench.robustness.floods import FLOODS, Flood, chat, flooding, upload
+from headstart.bench.robustness.scratch_server import GREEDY_KEY, KEY, ScratchServer
 from headstart.infra.limits import allow_many_connections
 from headstart.local.stopwatch import Stopwatch
 
-SECONDS = 8
+SECONDS = 6
 ROUNDS = 4
 BETWEEN_QUERIES_SECONDS = 0.004
 # Above the size that a server takes whatever else it holds.
-UPLOAD = orjson.dumps({"records": [bar(minute) for minute in range(2000)]})
+UPLOAD = upload(2000)
 
 
 class _Seen(NamedTuple):
@@ -45,6 +44,7 @@ def measure(server: ScratchServer, scale: float) -> Tables:
             beside = _quiet_tenant(server, seconds)
         row = {
             "flood": f"{flood.clients:,} {name}",
+            "its successes": statuses.get(HTTPStatus.OK, 0),
             "its refusals": sum(count for status, count in statuses.items() if status != HTTPStatus.OK),
             "quiet requests": beside.requests,
             "quiet refusals": beside.refusals,

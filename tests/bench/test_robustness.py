@@ -65,7 +65,14 @@ def test_the_idle_worker_holds_its_sessions(server):
 
 def test_a_quiet_tenant_is_timed_beside_each_flood(server):
     rows = rows_of(tenants.measure(server, SCALE))
-    assert [row["flood"] for row in rows] == ["1 chats", "8 event streams", "1 slow uploads"]
+    assert [row["flood"] for row in rows] == [
+        "1 chats",
+        "8 event streams",
+        "1 slow uploads",
+        "1 large uploads",
+        "1 ready queries",
+    ]
+    assert rows[-1]["its successes"] > 1, "one client asks again and again"
     assert all(row["quiet requests"] > 3 * tenants.ROUNDS and not row["quiet refusals"] for row in rows)
 
 

@@ -3,16 +3,14 @@
 import asyncio
 from contextlib import closing, suppress
 
-import orjson
-
-from headstart.bench.robustness.connections import Connection
-from headstart.bench.robustness.floods import FLOODS, chat, flooding
+from headstart.bench.robustness.connections import Connection, status_of
+from headstart.bench.robustness.floods import FLOODS, chat, flooding, upload
 from headstart.bench.robustness.scratch_server import GREEDY_KEY, KEY
 from tests.chaos.cluster import MAX_SESSIONS
 from tests.chaos.load import HANG_SECONDS, SESSIONS
 from tests.chaos.side_feed import side_feed
 from tests.support.api import FIRES, path
-from tests.support.data import record, records
+from tests.support.data import record
 
 MESSAGES, SYMBOLS = 10, 1000
 LISTENERS, WATCHED = 100, 60
@@ -56,12 +54,12 @@ async def greedy_tenant(stage, flood):
     requests = [
         ("POST /v1/chat/completions", chat("Hello", 4)),
         ("GET /v1/events", b""),
-        (f"POST {path(session, 'records')}", orjson.dumps({"records": records(2000)})),
+        (f"POST {path(session, 'records')}", upload(2000)),
     ]
 
     async def succeeds(request, body):
-        with closing(await Connection.open(url, KEY, request, body)) as connection, suppress(TimeoutError):
-            return await asyncio.wait_for(connection.status(), HANG_SECONDS) == 200
+        with suppress(TimeoutError):
+            return await asyncio.wait_for(status_of(url, KEY, request, body), HANG_SECONDS) == 200
         return False
 
     (await stage.load.request("PUT", path(session), FIRES)).raise_for_status()
