@@ -9,6 +9,7 @@ from collections import Counter
 from pathlib import Path
 
 import click
+import transformers
 
 from tests.chaos import checker
 from tests.chaos.load import PAUSE_SECONDS
@@ -34,6 +35,7 @@ def main(faults, setups, seed, only, plant, checkout):
     if plant and checkout:
         raise click.UsageError("no bug can be planted in another checkout's code")
     logging.getLogger("aiokafka").setLevel(logging.CRITICAL)
+    transformers.logging.disable_progress_bar()
     folder, setups, schedules = Path(tempfile.mkdtemp(prefix="headstart-chaos-")), list(dict.fromkeys(setups)), {}
     click.echo(f"The logs and the histories go to {folder}")
     for number, setup in enumerate(setups):

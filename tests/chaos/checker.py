@@ -24,7 +24,8 @@ DETECTION_SECONDS = 6
 # By how much sessions that are made at one moment may pass the limit.
 OVERSHOOT = 0.1
 OUTCOMES = "applied", "duplicate", "filtered", "late", "dead_lettered"
-READS = "auto", "exact", "look"
+QUERIES = "auto", "exact"
+READS = *QUERIES, "look"
 STATUSES = 200, 404, 409, 429, 503, 504, "unreachable"
 
 
@@ -51,13 +52,15 @@ def violations(history):
             found.append(f"{'hang' if call['status'] == 'hung' else 'error'}: {call}")
         if call.get("last", 0) >= future:
             found.append(f"corrupt: a record from the future shows in {call}")
-        elif call["status"] == 200:
-            # The generation counts the losses before a call. One that overlaps a loss belongs to none.
-            blurred = any(start < call["done"] and call["invoked"] < end for start, end in losses)
-            generation = None if blurred else sum(end <= call["invoked"] for _, end in losses)
-            by_session[call["session"]].append(call | {"generation": generation})
-    for session, calls in by_session.items():
+            continue
+        # The generation counts the losses before a call. One that overlaps a loss belongs to none.
+        blurred = any(start < call["done"] and call["invoked"] < end for start, end in losses)
+        generation = None if blurred else sum(end <= call["invoked"] for _, end in losses)
+        by_session[call["session"]].append(call | {"generation": generation})
+    for session, every_call in by_session.items():
+        calls = [call for call in every_call if call["status"] == 200]
         sure = [call for call in calls if call["generation"] is not None]
+        found += _vanished(every_call, sure)
         found += [*_stale(calls, sure), *_unacknowledged(sure), *_miscounted(session, sure, history)]
     for end in _notes(history, "end"):
         if (expected := end["sent"] - len(_gone(end["session"], end["at"], history))) != end["held"]:
@@ -152,6 +155,16 @@ def _stale(calls, sure):
             yield f"stale: version {seen_by(call['invoked'])} had been seen before {call}"
         if "last" in call and meanings.setdefault(call["version"], call["last"]) != call["last"]:
             yield f"stale: this version was at record {meanings[call['version']]} before {call}"
+
+
+def _vanished(every_call, sure):
+    """Until the next loss, a session that has answered is never again unknown, or short of records."""
+    answered_at = defaultdict(lambda: math.inf)
+    for call in (call for call in sure if call["kind"] in QUERIES):
+        answered_at[call["generation"]] = min(answered_at[call["generation"]], call["done"])
+    for call in every_call:
+        if call["status"] in (404, 409) and call["invoked"] > answered_at[call["generation"]]:
+            yield f"lost: the session had answered before {call}"
 
 
 def _unacknowledged(sure):

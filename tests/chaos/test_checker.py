@@ -45,6 +45,10 @@ def counts(due, **counted):
         ([{"note": "stuck", "after": "a kill"}], {"hang"}),
         ([{"note": "death", "at": 1}, call("exact", 0.5, 5, 4), call("exact", 15.5, 5, 4)], {"slow"}),
         ([{"note": "end", "at": 1, "session": "K0", "sent": 9, "held": 8}], {"lost"}),
+        ([call("auto", 0, 0, 0, status=404), call("look", 2, 1, 0), call("auto", 4, 0, 0, status=409)], set()),
+        ([call("auto", 0, 5, 4), call("look", 2, 0, 0, status=404)], {"lost"}),
+        ([call("auto", 0, 5, 4), call("auto", 2, 0, 0, status=409)], {"lost"}),
+        ([call("auto", 0, 5, 4), LOSS, call("auto", 5, 0, 0, status=404), call("auto", 11, 0, 0, status=409)], set()),
         # A loss excuses going back until it is noticed, and records sent over HTTP. It excuses no more.
         ([PUSH, LOSS, call("auto", 5, 2, 1), call("look", 11, 99, 3, off=-size_of(2))], set()),
         ([PUSH, LOSS, call("auto", 11, 2, 1)], {"stale"}),

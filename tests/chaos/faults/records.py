@@ -85,8 +85,7 @@ async def send_every_outcome(stage, kill=False):
             counts = {outcome: counts[outcome] for outcome in ("read", "filtered", "dead_lettered")}
         await stage.note_counts(name, counts)
         await side.note_held(session, 40)
-        if not kill:  # a worker's queue of letters dies with it
-            await side.note_letters(bad)
+        await side.note_letters(bad)
 
 
 async def subscribe_twice(stage):
