@@ -115,18 +115,28 @@ class PollWriter:
                     del self._waiting[session_id]
 
     async def _feed(self, poll: Poll, empty: Feed, sessions: Collection[str], at_once: int) -> None:
-        made: list[str] = []
+        made: set[str] = set()
+        no_room, listed = "", set[str]()
 
         async def feed_session(session_id: str) -> None:
+            nonlocal no_room
+            # At the limit, asking for each of a burst's symbols would take many times as long as reading them.
+            refusal, new = "" if session_id in listed else no_room, session_id not in self._existing
             for feed in poll.feeds(session_id, empty):
+                if refusal:
+                    poll.refuse(feed, refusal)
+                    continue
                 try:
                     poll.count(feed, await self._owner.mutate(session_id, feed))
                 except REFUSALS as error:
                     poll.refuse(feed, str(error))
+                    if isinstance(error, LimitReached) and not no_room and len(sessions) > BURST:
+                        listed.update(await self._subscriptions.store.sessions())
+                        no_room = str(error)
                 else:
-                    if session_id not in self._existing:
-                        made.append(session_id)
                     self._existing.add(session_id)
+                    if new:
+                        made.add(session_id)
 
         def together(session_id: str) -> int:
             return max(1, min(at_once, RECORDS_UNDER_WAY >> poll.size_for(session_id).bit_length()))
@@ -135,7 +145,7 @@ class PollWriter:
             await for_each(list(alike), feed_session, count)
         if made and (missed := await self._broadcasts.added_by_others(empty.broadcasts)):
             feed = empty.model_copy(update={"broadcasts": missed, "missed": True})
-            await send_to_all(self._owner, set(made), feed)
+            await send_to_all(self._owner, made, feed)
 
 
 async def send_to_all(owner: Owner, sessions: Collection[str], feed: Feed) -> None:

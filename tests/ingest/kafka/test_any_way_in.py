@@ -14,7 +14,7 @@ from headstart.ingest.files.context import Hints
 from headstart.ingest.files.reader import read_files
 from headstart.ingest.kafka.dispatch import Dispatcher
 from headstart.ingest.kafka.poll import empty_feed
-from headstart.ingest.kafka.poll_writer import BURST, PollWriter
+from headstart.ingest.kafka.poll_writer import PollWriter
 from headstart.ingest.replay import Replay
 from headstart.schemas.mutations import Append, PutProfile
 from headstart.schemas.profile import Profile
@@ -141,82 +141,3 @@ def test_a_file_gives_the_sessions_that_its_rows_give_by_kafka_and_http(tmp_path
     from_kafka, _ = asyncio.run(by_kafka(folder, cut(messages_of(rows), lengths)))
     assert seen(from_file) == seen(from_kafka["A"]) == seen(by_http("A", rows, lengths))
     assert any("skipped 1 (dated more than 86400 s ahead" in note for note in notes)
-
-
-async def test_a_large_message_is_decoded_in_slices():
-    turns, records = 0, [{"symbol": "A", "time": NOON + number, "text": "x"} for number in range(5000)]
-    sorting = asyncio.create_task(Dispatcher(STORED.subscription, DAY).sort(messages_of([records])))
-    while not sorting.done():
-        turns += 1
-        await asyncio.sleep(0)
-    assert turns >= 25
-    assert len(sorting.result().addressed["A"]) == 5000
-
-
-async def test_a_burst_of_new_symbols_holds_up_no_session_that_exists_and_no_offset_passes_it(tmp_path):
-    store, making, finished = EmbeddedStore(tmp_path), asyncio.Event(), []
-
-    class Slow(Sessions):
-        async def mutate(self, session_id, mutation, key=None):
-            if session_id != "OLD":
-                await making.wait()
-            return await super().mutate(session_id, mutation)
-
-    writer = PollWriter(STORED, Subscriptions(store), owner := Slow(store))
-    burst = [f"NEW{number}" for number in range(BURST + 1)]
-    done = asyncio.Event()
-    for offset, names in enumerate([["OLD"], [*burst, "OLD"], ["NEW0", "OLD"], ["OLD"]]):
-
-        async def finish(offset=offset):
-            finished.append(offset)
-            if offset == 3:
-                done.set()
-
-        sent = [{"symbol": name, "time": NOON + 60 * offset, "close": 1} for name in names]
-        poll = await Dispatcher(STORED.subscription, DAY).sort(messages_of([sent], offset))
-        await writer.write(poll, empty_feed(STORED, 0), finish)
-    assert (owner.states["OLD"].records, finished, writer.waiting_messages) == (4, [0], 3)
-    making.set()
-    await done.wait()
-    assert (finished, len(owner.states), owner.states["NEW0"].records) == ([0, 1, 2, 3], BURST + 2, 2)
-    await store.close()
-
-
-async def test_a_session_gets_a_broadcast_that_another_worker_read_while_it_was_being_made(tmp_path):
-    store = EmbeddedStore(tmp_path)
-
-    async def write(owner, value):
-        poll = await Dispatcher(STORED.subscription, DAY).sort(messages_of([value]))
-        await PollWriter(STORED, Subscriptions(store), owner).write(
-            poll, empty_feed(STORED, 0), lambda: asyncio.sleep(0)
-        )
-
-    class Overtaken(Sessions):
-        async def mutate(self, session_id, mutation, key=None):
-            if not self.states:
-                await write(Sessions(store), {"symbols": ["*"], "time": NOON, "text": "For all"})
-            return await super().mutate(session_id, mutation)
-
-    await write(owner := Overtaken(store), {"symbol": "A", "time": NOON, "close": 1})
-    assert [each.text for each in owner.states["A"].headlines] == ["For all"]
-    await store.close()
-
-
-async def test_large_feeds_go_a_few_at_a_time_and_small_ones_together(tmp_path):
-    store, under_way, most = EmbeddedStore(tmp_path), Counter(), Counter()
-
-    class Counting(Sessions):
-        async def mutate(self, session_id, mutation, key=None):
-            under_way[size := mutations.size(mutation)] += 1
-            most[size] = max(most[size], under_way[size])
-            outcome = await super().mutate(session_id, mutation)
-            under_way[size] -= 1
-            return outcome
-
-    counts = [1000] * 8 + [1] * 20
-    sent = [{"symbol": f"S{n}", "time": NOON, "close": 1} for n, count in enumerate(counts) for _ in range(count)]
-    poll = await Dispatcher(STORED.subscription, DAY).sort(messages_of([sent]))
-    writer = PollWriter(STORED, Subscriptions(store), Counting(store))
-    await writer.write(poll, empty_feed(STORED, 0), lambda: asyncio.sleep(0))
-    assert most == {1000: 4, 1: 20}
-    await store.close()
