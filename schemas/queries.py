@@ -21,7 +21,8 @@ About = Literal["window", "headline"]
 Mode = Literal["auto", "exact", "ready", "cold"]
 Text = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=8000)]
 Choice = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=200)]
-Choices = Annotated[tuple[Choice, ...], Field(min_length=2, max_length=32), AfterValidator(_distinct)]
+# Without `fail_fast`, pydantic reports every wrong item of a tuple, however far past its greatest length.
+Choices = Annotated[tuple[Choice, ...], Field(min_length=2, max_length=32, fail_fast=True), AfterValidator(_distinct)]
 
 
 def is_window(about: About) -> bool:

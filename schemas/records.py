@@ -45,7 +45,10 @@ class Trade(_Record):
 
 
 class Headline(_Record):
-    symbols: Annotated[tuple[Name, ...], Field(max_length=1000)] | None = Field(None, description="`*` is all of them.")
+    # Without `fail_fast`, a million wrong symbols make a million errors.
+    symbols: Annotated[tuple[Name, ...], Field(max_length=1000, fail_fast=True)] | None = Field(
+        None, description="`*` is all of them."
+    )
     time: Time
     text: Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=MAX_HEADLINE_LENGTH)]
 

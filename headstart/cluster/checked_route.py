@@ -23,9 +23,12 @@ PACER = "headstart.pacer"
 MANY_VALUES = {
     "/v1/sessions/{id}/records": 2_000_000,
     "/v1/chat/completions": 200_000,
-    "/v1/subscriptions/{name}": 100_000,
+    "/v1/subscriptions/{name}": 60_000,
 }
-MAX_VALUES = 20_000
+# Outside of the long lists below. Each value can be an error, and naming those is work for one turn of the loop.
+MAX_VALUES = 10_000
+MAX_SYMBOLS = 50_000
+PARSED_AT_ONCE = 4
 # Parsed records take ten times the memory of their text, and the garbage collector's pauses grow with them.
 LARGE_BATCH_BYTES, LARGE_BATCHES_AT_ONCE = 2**18, 2
 REPEATABLE = "sessions"
@@ -38,7 +41,7 @@ _LONG_LISTS: dict[str, tuple[TypeAdapter[Any], float]] = {
     "deliveries": (TypeAdapter(Delivery), math.inf),
     "messages": (TypeAdapter(Message), MAX_MESSAGES),
     "tools": (TypeAdapter(Tool), MAX_TOOLS),
-    "symbols": (TypeAdapter(Name), math.inf),
+    "symbols": (TypeAdapter(Name), MAX_SYMBOLS),
 }
 _WRAPPERS = "mutation", "call", "request"
 
@@ -58,6 +61,7 @@ class _ParsedRequest(Request):
 class CheckedRoute(APIRoute):
     def __init__(self, *arguments: Any, **options: Any) -> None:
         self._large_batches = asyncio.Semaphore(LARGE_BATCHES_AT_ONCE)
+        self._parsing = asyncio.Semaphore(PARSED_AT_ONCE)
         super().__init__(*arguments, **options)
 
     def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
@@ -73,12 +77,18 @@ class CheckedRoute(APIRoute):
                 sliced_json.check_nesting(body, self._levels)
                 return await handle(request)
             async with self._turn_of(body):
-                parsed = await sliced_json.parse(body, pacer, self._max_values, self._levels)
-                if self._max_values > MAX_VALUES:
-                    await _validate_long_lists(parsed, pacer)
-                return await handle(_ParsedRequest(request, body, parsed))
+                return await handle(_ParsedRequest(request, body, await self._parse(body, pacer)))
 
         return checked
+
+    async def _parse(self, body: bytes, pacer: Pacer) -> Any:
+        async with self._parsing:
+            parsed = await sliced_json.parse(body, pacer, self._max_values, self._levels)
+            if self._max_values > MAX_VALUES:
+                if not self._internal:
+                    _check_the_rest(parsed)
+                await _validate_long_lists(parsed, pacer)
+            return parsed
 
     @property
     def _internal(self) -> bool:
@@ -122,6 +132,18 @@ async def _check_no_body(body: bytes, pacer: Pacer) -> None:
     if body != b"{}" and body.strip() and (given := await sliced_json.parse(body, pacer, MAX_VALUES)):
         name = next(iter(given)) if isinstance(given, dict) else "body"
         raise _refusal(name, "is unknown, or not supported; this route takes no body")
+
+
+def _check_the_rest(parsed: Any) -> None:
+    """Holds what is beside the long lists to the limit of any other body."""
+    found = [parsed]
+    if isinstance(parsed, dict):
+        found = [value for name, value in parsed.items() if name not in _LONG_LISTS or not isinstance(value, list)]
+    for value in found:
+        inner = value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()
+        if len(found) + len(inner) > MAX_VALUES:
+            raise sliced_json.too_many(MAX_VALUES)
+        found += inner
 
 
 async def _validate_long_lists(parsed: Any, pacer: Pacer) -> None:

@@ -108,7 +108,7 @@ class _Parser:
     def _count(self, values: int) -> None:
         self._values += values
         if self._values > self._max_values:
-            raise InvalidInput(f"body: it holds more than {self._max_values} values: send less at a time")
+            raise too_many(self._max_values)
 
     def _next_character(self) -> str:
         if space := _SPACE.match(self._text, self._at):
@@ -122,6 +122,10 @@ class _Parser:
 
     def _invalid(self) -> json.JSONDecodeError:
         return json.JSONDecodeError("", "", self._at)
+
+
+def too_many(max_values: float) -> InvalidInput:
+    return InvalidInput(f"body: it holds more than {max_values} values: send less at a time")
 
 
 def _too_deep() -> InvalidInput:

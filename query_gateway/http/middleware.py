@@ -30,8 +30,6 @@ MAX_IN_FLIGHT = 4096
 NO_TENANT = ""
 # Beside other tenants, a 429 is held back this long. Or clients that try again at once would fill the event loop.
 REFUSAL_SECONDS = 0.5
-# Beside other tenants, so many of a tenant's requests begin in one turn of the event loop.
-REQUESTS_A_TURN = 2
 _TENANT_HEADER = TENANT_HEADER.lower().encode()
 
 
@@ -49,7 +47,7 @@ class Middleware:
     ) -> None:
         self._access, self._sites, self._internal, self._token = access, sites, internal, token.encode()
         self._bodies, self._in_flight, self._pacers = Bodies(), FairLimit(MAX_IN_FLIGHT), pacers
-        self._turns: dict[str, asyncio.Semaphore] = defaultdict(lambda: asyncio.Semaphore(REQUESTS_A_TURN))
+        self._turns: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
         metrics.REQUESTS.set_function(lambda: self._in_flight.total)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -62,12 +60,11 @@ class Middleware:
             limit, declared = None if site is self._internal else limit_for(path), headers.get(b"content-length", 0)
             if (body := await self._bodies.read(receive, tenant, int(declared), limit)) is None:
                 return None
-            if len(body) > SMALL_BODY:
-                await self._pacers[tenant].wait()
-            elif self._pacers[tenant].contended:
+            if self._pacers[tenant].contended:
                 await self._take_turn(tenant)
-            may_be_ready = site.fast if scope["method"] == "POST" and not scope["query_string"] else None
-            if may_be_ready and (reply := await may_be_ready.reply(path, body or b"{}")):
+            # The fast path parses a body whole, and looks at no parameters.
+            plain = scope["method"] == "POST" and len(body) <= SMALL_BODY and not scope["query_string"]
+            if plain and site.fast and (reply := await site.fast.reply(path, body or b"{}")):
                 length = (b"content-length", b"%d" % len(reply))
                 await send({"type": "http.response.start", "status": 200, "headers": [JSON_CONTENT, length]})
                 return await send({"type": "http.response.body", "body": reply})
@@ -101,7 +98,7 @@ class Middleware:
         return tenant, self._sites[tenant]
 
     async def _take_turn(self, tenant: str) -> None:
-        """Unlike the pacer, this lets the first requests of a turn go on at once, and none waits behind slow work."""
+        """Lets one of a tenant's requests begin in each turn of the loop. Unlike the pacer, it delays no lone one."""
         await (turns := self._turns[tenant]).acquire()
         asyncio.get_running_loop().call_soon(turns.release)
 

@@ -84,7 +84,7 @@ def session_routes(store: Store, owner: kinds.Owner, usage: UsageLog, listings: 
     async def ask(id: PathName, query: Query, request: Request) -> Response:
         async def asking(on_text: kinds.OnText | None) -> Answer:
             started = time.perf_counter()
-            # The middleware has looked in the store already, unless the reply is to be a stream.
+            # The fast path leaves streams alone. For any other query it has looked already, or the worker will.
             answer = await ready_answer(store, id, query, usage.hit) if on_text else None
             answer = answer or await owner.query(id, query, on_text)
             metrics.ANSWER_SECONDS.labels(answer.path).observe(time.perf_counter() - started)

@@ -54,4 +54,15 @@ async def test_a_subscription_can_list_more_symbols_than_other_bodies_can_have_v
         made = await api.ok("PUT", "/v1/subscriptions/s", {"topics": ["a"], "symbols": symbols})
         assert made["symbols"] == symbols
         assert "symbols.30000: " in (await api.error("PATCH", "/v1/subscriptions/s", {"symbols": [*symbols, ""]}))[2]
-        assert "more than 20000 values" in (await api.error("PUT", path("SPY"), {"trend_phrasings": symbols}))[2]
+        for route in (path("SPY"), "/v1/subscriptions/s"):
+            assert "more than 10000 values" in (await api.error("PUT", route, {"topics": symbols}))[2]
+
+
+async def test_a_long_list_of_wrong_items_is_not_an_error_for_each(api):
+    headline = {"time": 1, "text": "News", "symbols": [0] * 9000}
+    for route, body, named in [
+        (RECORDS, {"records": [headline]}, "records.0.symbols.0: "),
+        (QUERY, {"choices": [0] * 5000}, "choices.0: "),
+    ]:
+        _, _, message = await api.error("POST", route, body)
+        assert (message.startswith(named), "more" in message) == (True, False), message

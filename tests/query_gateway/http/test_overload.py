@@ -89,7 +89,7 @@ async def test_each_limit_is_named_and_real_use_is_below_it(tmp_path, tiny):
             status, _, message = await api.error(method, route, body)
             assert (status, expected[1] in message) == (expected[0], True), message
         assert (await api.push("SPY", records(6, MAX_BATCH + 6)))["accepted"] == MAX_BATCH
-        assert (await api.push("QQQ", [{"time": 2 * 10**9, "text": '[{\\"' * 100}]))["accepted"] == 1
+        assert (await api.push("QQQ", [{"time": record(9)["time"], "text": '[{\\"' * 100}]))["accepted"] == 1
         await api.ok("DELETE", path("QQQ"))
         await api.ok("PUT", path("IWM"), {})
 
