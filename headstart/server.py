@@ -15,6 +15,7 @@ import uvicorn
 from headstart.cluster.workers import LocalWorker, Workers
 from headstart.infra import logs
 from headstart.infra.background import in_background, repeat
+from headstart.infra.garbage import short_collections
 from headstart.infra.gpu import GpuMetrics
 from headstart.infra.limits import allow_many_connections
 from headstart.infra.settings import ModelSettings, ServerSettings
@@ -51,13 +52,11 @@ def run(settings: ServerSettings, *, gateway: bool, log_format: logs.LogFormat =
             await asyncio.Event().wait()
 
     try:
-        with asyncio.Runner(loop_factory=uvicorn.Config("", log_config=None).get_loop_factory()) as runner:
+        loop_factory = uvicorn.Config("", log_config=None).get_loop_factory()
+        with short_collections(), asyncio.Runner(loop_factory=loop_factory) as runner:
             runner.run(serve())
     except (KeyboardInterrupt, asyncio.CancelledError):
         log.info("stopped")
-    finally:
-        # Or Triton, which torch imports, reports at exit what was frozen as leaked.
-        gc.unfreeze()
 
 
 @asynccontextmanager
