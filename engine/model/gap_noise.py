@@ -13,7 +13,7 @@ from headstart.engine.runner import Runner
 from headstart.sessions.prompt.branches import Tokens
 
 PROMPT_TOKENS = 32
-SHAPES = (32, 0), (8, 0), (32, 32), (16, 100), (32, 220), (32, 900)
+SHAPES = (32, 0), (1, 0), (8, 0), (32, 32), (16, 100), (32, 220), (32, 900)
 """How many of the prompt's tokens a pass has, and how many of a neighbour's."""
 
 

@@ -34,13 +34,13 @@ class ModulePass:
     def step(self, size: int, adapted: bool) -> torch.Tensor:
         """Gives the wanted rows of logits."""
         self._tables = zip(self._pool.keys, self._pool.values, strict=True)
-        given = (self.inputs[name][:size] for name in ("tokens", "positions"))
+        tokens, positions = (self.inputs[name][:size] for name in ("tokens", "positions"))
         rows = self.inputs["logit_rows"][: min(size, MAX_LOGIT_ROWS)]
         quantized = [module for module in self._network.modules() if isinstance(module, Int4Linear)]
         try:
             for module in quantized:
                 module.kernel = partial(int4_forward, module)
-            logits: torch.Tensor = forward(self._network, self, *given, rows).logits[0]
+            logits: torch.Tensor = forward(self._network, self, tokens, positions, rows).logits[0]
         finally:
             for module in quantized:
                 module.kernel = None

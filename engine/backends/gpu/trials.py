@@ -65,7 +65,7 @@ class Trials:
         network, generator, rank = self._general.network, torch.Generator().manual_seed(0), 8
 
         def random(outputs: int, inputs: int) -> torch.Tensor:
-            weight = torch.randn(outputs, inputs, generator=generator) / inputs**0.5
+            weight: torch.Tensor = torch.randn(outputs, inputs, generator=generator) / inputs**0.5
             return weight.bfloat16().to(network.device, torch.float32)
 
         paths = [f"model.layers.0.{path}" for paths in MATRICES.values() for path in paths]
