@@ -82,8 +82,12 @@ def longest_pause(url: str, cpu_seconds: Callable[[], float], done: threading.Ev
 
 
 def _post(server: ScratchServer, request: large_inputs.Request) -> int:
+    def computed() -> bool:
+        session = server.call("GET", SESSION)
+        return bool(session["ready_version"] == session["version"])
+
     status = server.http.post(request.path, content=request.body).status_code
-    server.wait_for_answers()
+    wait_until(computed, "the session had its answer")
     return status
 
 
@@ -91,7 +95,7 @@ def _read_topic(server: ScratchServer, topic: str) -> int:
     server.subscribe(topic)
     wait_until(lambda: server.http.get(f"/v1/sessions/{topic}").is_success, "the last message was committed")
     wait_until(lambda: not server.metric("headstart_kafka_lag"), "the topic was read")
-    server.wait_for_answers()
+    wait_until(lambda: not server.metric("headstart_sessions_behind"), "all answers were published")
     return server.http.get(f"/v1/sessions/{topic}").status_code
 
 

@@ -6,6 +6,7 @@ import tempfile
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -16,8 +17,10 @@ import redis
 from headstart.bench.rig import PATIENCE_SECONDS, read_metric
 from headstart.bench.speed.ingestion import scratch_topic
 from headstart.infra.broker import Broker
+from headstart.infra.store.redis.store import PREFIX
 from headstart.ingest.kafka.producer import KafkaMessage, producer
 from headstart.local.processes import LocalServer, local_redis, local_server
+from headstart.schemas.answers import PrePosition
 from headstart.schemas.errors import HeadstartError, TimedOut
 
 KEY, GREEDY_KEY = "the-default-tenant", "the-greedy-tenant"
@@ -29,7 +32,6 @@ CONFIG = f"""keys = [
 PROFILE = {"window": 4, "gate": {"threshold": 0}}
 START = 1_600_000_000
 POOL_MB = 256
-LOOK_SECONDS = 0.25
 RECORDS_IN_A_MESSAGE = 1000
 
 
@@ -45,12 +47,12 @@ def bar_messages(symbols: Iterable[str], minutes: range) -> Iterator[KafkaMessag
             yield KafkaMessage(symbol.encode(), orjson.dumps(bars))
 
 
-def wait_until(condition: Callable[[], object], what: str) -> None:
+def wait_until(condition: Callable[[], object], what: str, between_looks: float = 0.25) -> None:
     deadline = time.monotonic() + PATIENCE_SECONDS
     while not condition():
         if time.monotonic() > deadline:
             raise TimedOut(f"waited {PATIENCE_SECONDS} s until {what}")
-        time.sleep(LOOK_SECONDS)
+        time.sleep(between_looks)
 
 
 class ScratchServer:
@@ -72,7 +74,7 @@ class ScratchServer:
         """Makes a session with a full window, and waits for its answers."""
         self.call("PUT", f"/v1/sessions/{session}", PROFILE)
         self.call("POST", f"/v1/sessions/{session}/records", {"records": [bar(minute) for minute in range(4)]})
-        self.wait_for_answers()
+        self._wait_for_answers([session], 3)
 
     def produce(self, topic: str, messages: Iterable[KafkaMessage]) -> None:
         async def send_all() -> None:
@@ -93,13 +95,19 @@ class ScratchServer:
 
     def feed(self, topic: str, symbols: list[str], minutes: range) -> None:
         """Returns once the bars are committed, and their answers published."""
-        due = self.metric("headstart_records_total", outcome="accepted") + len(symbols) * len(minutes)
         self.produce(topic, bar_messages(symbols, minutes))
-        wait_until(lambda: self.metric("headstart_records_total", outcome="accepted") >= due, "all were committed")
-        self.wait_for_answers()
+        self._wait_for_answers(symbols, minutes[-1])
 
-    def wait_for_answers(self) -> None:
-        wait_until(lambda: not self.metric("headstart_sessions_behind"), "all answers were published")
+    def _wait_for_answers(self, sessions: list[str], minute: int) -> None:
+        """Asks Redis, so that looking costs the server nothing."""
+
+        def ready(session: str) -> bool:
+            header = self.redis.hget(f"{PREFIX}:{{{session}}}:ready", "header")
+            as_of = header and PrePosition.model_validate_json(header).as_of
+            return bool(as_of and as_of.timestamp() == bar(minute)["time"])
+
+        for session in sessions:
+            wait_until(partial(ready, session), f"session {session!r} had its answer", between_looks=0.02)
 
     def metric(self, name: str, **labels: str) -> float:
         return read_metric(self.http, name, labels)

@@ -38,6 +38,7 @@ def save_tiny_model(folder: Path) -> Path:
     with torch.no_grad():
         network.get_input_embeddings().weight[went, 0] = 30
         network.get_output_embeddings().weight[[up, down], 0] = 3
+    transformers.logging.disable_progress_bar()
     network.to(torch.bfloat16).save_pretrained(folder)
     tokenizer.save_pretrained(folder)
     return folder
