@@ -93,6 +93,7 @@ def _check_folder(data_dir: Path, say: Say) -> None:
 
 
 async def _check_redis(url: str | None, say: Say) -> None:
+    from headstart.infra.store.redis.sentinel import SCHEMES
     from headstart.infra.store.redis.store import RedisStore
 
     if url is None:
@@ -102,7 +103,7 @@ async def _check_redis(url: str | None, say: Say) -> None:
     except Unavailable as error:
         raise Unavailable(f"{error} Start it, or correct --redis.") from None
     try:
-        kind = "a cluster" if store.connection.clustered else "one server"
+        kind = "a cluster" if store.connection.clustered else "Sentinel" if url.startswith(SCHEMES) else "one server"
         say("ok", f"{kind}, with {len(await store.workers())} worker(s) running")
         for warning in await store.connection.warnings():
             say("warn", warning)
@@ -147,7 +148,7 @@ def _check_device(say: Say) -> None:
 def _check_model(settings: ModelSettings, profile: "Profile", data_dir: Path, say: Say) -> "Model":
     from headstart.engine.backends.general import GeneralDecoder
     from headstart.engine.model.loader import load_model
-    from headstart.infra import calibrations
+    from headstart.infra import calibrations, model_names
     from headstart.sessions.prompt.layout import Layout
 
     try:
@@ -157,7 +158,9 @@ def _check_model(settings: ModelSettings, profile: "Profile", data_dir: Path, sa
     say("ok", f"{model.name} matches transformers, and has {model.max_context} tokens of context")
     if isinstance(model.runner.decoder, GeneralDecoder) and not settings.general:
         say("warn", "it runs on the slower, general path: docs/running.md says what the fast ones need")
-    if not calibrations.path_of(Layout(model.tokenizer, profile).calibration_key(model.fingerprint), data_dir).exists():
+    names = model_names.names_in_folder(model.fingerprint, model.format_1_fingerprint, data_dir)
+    keys = map(Layout(model.tokenizer, profile).calibration_key, names)
+    if asyncio.run(calibrations.newest(data_dir, None)).keys().isdisjoint(keys):
         say("warn", "the data folder has no calibration for it and this profile: run `headstart calibrate`")
     return model
 

@@ -54,6 +54,8 @@ def _commands(client, key):
             return [["HSET", key, *pair] for pair in sorted(client.hgetall(key).items())]
         case "set":
             return [["SADD", key, *sorted(client.smembers(key))]]
+        case "zset":
+            return [["ZADD", key, score, member] for member, score in client.zrange(key, 0, -1, withscores=True)]
         case "list":
             return [["RPUSH", key, *client.lrange(key, 0, -1)]]
         case "stream":

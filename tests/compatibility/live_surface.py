@@ -82,7 +82,7 @@ def _routes(document):
                 items |= of_schema(
                     f"{name} {word}", holder["schema"], document, sent=True, required=rules.get("required")
                 )
-            for content in operation["responses"]["200"].get("content", {}).values():
+            for content in operation["responses"].get("200", {}).get("content", {}).values():
                 items |= of_schema(f"{name} reply", content["schema"], document, sent=False)
     return items
 

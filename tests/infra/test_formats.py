@@ -1,8 +1,11 @@
 """What a release stored must open in every later one. `stored/` has a folder for each format, which never changes."""
 
+import asyncio
 import json
 import shutil
+import signal
 import sqlite3
+import sys
 from contextlib import closing
 from pathlib import Path
 
@@ -11,14 +14,28 @@ import redis
 
 from headstart.infra import audits, calibrations
 from headstart.infra.store.embedded import EmbeddedStore
+from headstart.infra.store.redis.generation import GenerationWatch
 from headstart.infra.store.redis.store import GENERATION, RedisStore
 from headstart.infra.subscriptions import Subscriptions
 from headstart.schemas.errors import UnreadableState
 from headstart.schemas.sessions import Checkpoint
-from tests.support.api import path, serving
+from headstart.schemas.workers import WorkerInfo
+from tests.support.api import eventually, path, serving
 
 STORED = Path(__file__).with_name("stored")
 FORMATS = sorted(folder.name for folder in STORED.iterdir())
+KILLED_AT_A_STATEMENT = """
+import os, pathlib, signal, sqlite3, sys
+from headstart.infra.store.database import Database
+
+def connect(*arguments, connect=sqlite3.connect, **options):
+    connection = connect(*arguments, **options)
+    connection.set_trace_callback(lambda text: sys.argv[2] in text and os.kill(os.getpid(), signal.SIGKILL))
+    return connection
+
+sqlite3.connect = connect
+Database(pathlib.Path(sys.argv[1]))
+"""
 
 
 def restore(folder, data_dir, redis_url):
@@ -41,6 +58,10 @@ def test_the_current_format_has_a_fixture():
 async def test_everything_opens_whole(tmp_path, tiny, redis_url, name, on_redis):
     url = redis_url if on_redis else None
     restore(STORED / name, tmp_path, url)
+    await assert_whole(tmp_path, tiny, url)
+
+
+async def assert_whole(tmp_path, tiny, url):
     store = await RedisStore.open(url) if url else EmbeddedStore(tmp_path)
     subscription = await Subscriptions(store).get("bars")
     assert [resume.offset for resume in (await Subscriptions(store).resume_offsets(subscription)).values()] == [8]
@@ -70,13 +91,76 @@ async def test_everything_opens_whole(tmp_path, tiny, redis_url, name, on_redis)
 
 
 async def test_a_newer_format_is_refused_by_name_and_left_alone(redis_url):
-    newer = '{"format": 2, "anything": "else"}'
+    newer = '{"format": 3, "anything": "else"}'
     store = await RedisStore.open(redis_url)
     await store.put("subscriptions", {"bars": newer})
-    with pytest.raises(UnreadableState, match="'bars' has format 2, from a newer release"):
+    with pytest.raises(UnreadableState, match="'bars' has format 3, from a newer release"):
         await Subscriptions(store).all()
     await store.connection.client.set(GENERATION, newer)
-    with pytest.raises(UnreadableState, match="this Redis has format 2"):
+    with pytest.raises(UnreadableState, match="this Redis has format 3"):
         await RedisStore.open(redis_url)
     assert await store.connection.client.get(GENERATION) == newer
+    await store.close()
+
+
+@pytest.mark.parametrize("on_redis", [False, True])
+async def test_what_format_2_adds_opens_whole(tmp_path, redis_url, on_redis):
+    restore(STORED / "format-2", tmp_path, redis_url if on_redis else None)
+    store = await RedisStore.open(redis_url) if on_redis else EmbeddedStore(tmp_path)
+    progress = (await store.snapshot("BTC/USD")).checkpoint.progress
+    assert {name: each.positions["bars:0"].last for name, each in progress.items()} == {"bars": 7, "news": 3}
+    assert (await Subscriptions(store).get("news")).reader == progress["news"].reader
+    assert (await Subscriptions(store).counts("news")).filtered == 3
+    assert (await store.version_floor(), (await store.snapshot("GONE")).version) == (5, 6)
+    assert (await store.sessions(), await store.was_upgraded()) == (["BTC/USD"], True)
+    await store.close()
+
+
+async def test_a_kill_in_the_upgrade_of_the_embedded_store_leaves_format_1_whole(tmp_path, tiny):
+    def contents():
+        with closing(sqlite3.connect(tmp_path / "store.sqlite")) as database:
+            return database.execute("PRAGMA user_version").fetchone()[0], list(database.iterdump())
+
+    restore(STORED / "format-1", tmp_path, None)
+    before = contents()
+    for statement in ("REPLACE INTO", "COMMIT"):
+        killed = await asyncio.create_subprocess_exec(sys.executable, "-c", KILLED_AT_A_STATEMENT, tmp_path, statement)
+        assert (await killed.wait(), contents()) == (-signal.SIGKILL, before)
+    await assert_whole(tmp_path, tiny, None)
+    assert contents()[0] == 2
+
+
+async def stored_format(store):
+    return json.loads(await store.connection.client.get(GENERATION))["format"]
+
+
+async def test_an_upgrade_of_redis_that_stops_between_its_two_writes_is_finished_by_the_next(
+    tmp_path, tiny, redis_url, monkeypatch
+):
+    restore(STORED / "format-1", tmp_path, redis_url)
+    store = await RedisStore.open(redis_url)
+    with monkeypatch.context() as patch:
+        patch.setattr(GenerationWatch, "upgrade", lambda _: 1 / 0)
+        with pytest.raises(ZeroDivisionError):
+            await store.upgrade()
+    assert (await store.was_upgraded(), await stored_format(store)) == (True, 1)
+    await assert_whole(tmp_path, tiny, redis_url)
+    await store.check_generation()
+    assert (await stored_format(store), store.generation) == (2, 0)
+    await store.close()
+
+
+async def test_a_worker_waits_for_those_of_format_1_to_stop(tmp_path, tiny, redis_url, caplog):
+    async def serve():
+        async with serving(tmp_path, tiny, redis=redis_url) as api:
+            return (await api.ready("BTC/USD"))["records"]
+
+    restore(STORED / "format-1", tmp_path, redis_url)
+    store, older = await RedisStore.open(redis_url), WorkerInfo(address="the older one", kafka=False)
+    await store.announce(older, 600)
+    serving_later = asyncio.create_task(serve())
+    await eventually(lambda: "to be stopped: the older one" in caplog.text)
+    assert (await stored_format(store), await store.lease("BTC/USD")) == (1, None)
+    await store.announce(older, 0)
+    assert (await serving_later, await stored_format(store)) == (7, 2)
     await store.close()

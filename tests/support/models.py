@@ -1,6 +1,8 @@
 """Tiny random models, and plain transformers as the reference for their logits."""
 
 import functools
+import json
+from pathlib import Path
 
 import tokenizers
 import torch
@@ -75,6 +77,14 @@ def save_tiny_model(folder, architecture="llama", seed=0, dtype=torch.bfloat16, 
     network.to(dtype).save_pretrained(folder)
     tokenizer.save_pretrained(folder)
     return str(folder)
+
+
+def swap_two_tokens(folder):
+    """They are two that no prompt of the tests has, so only the fingerprint can tell."""
+    tokenizer = json.loads((path := Path(folder, "tokenizer.json")).read_text())
+    vocabulary = tokenizer["model"]["vocab"]
+    vocabulary["~"], vocabulary["^"] = vocabulary["^"], vocabulary["~"]
+    path.write_text(json.dumps(tokenizer))
 
 
 @functools.cache

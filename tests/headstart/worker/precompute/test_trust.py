@@ -1,10 +1,12 @@
 """Calibrations, certificates and audits in a running server."""
 
+import json
+import shutil
 from datetime import UTC, datetime
 
 import pytest
 
-from headstart.infra import calibrations
+from headstart.infra import audits, calibrations, model_names
 from headstart.infra.store.redis.store import RedisStore
 from headstart.schemas.calibration import Calibration, Certificate, ReadOut
 from headstart.schemas.profile import Profile
@@ -12,6 +14,7 @@ from headstart.schemas.queries import Question
 from headstart.sessions.prompt.layout import Layout
 from tests.support.api import engines_idle, eventually, path, serving
 from tests.support.data import record
+from tests.support.models import swap_two_tokens
 
 PROFILE = {"window": 4}
 QUESTION = {"question": "Is it high?", "choices": ["yes", "no"]}
@@ -23,9 +26,9 @@ CERTIFIED = Certificate(risk=0.02, confidence=0.95, windows=149, passed=(4, 3), 
 def calibration(tiny_model):
     """One that always says "up", which is right for as long as prices rise."""
 
-    def make(question=None, **fields):
+    def make(question=None, fingerprint=tiny_model.fingerprint, **fields):
         layout = Layout(tiny_model.tokenizer, Profile(**PROFILE))
-        key = layout.calibration_key(tiny_model.fingerprint, question and layout.question(Question(**question)))
+        key = layout.calibration_key(fingerprint, question and layout.question(Question(**question)))
         given = {
             "created": datetime.now(UTC),
             "labels": "trend",
@@ -175,3 +178,49 @@ async def test_audited_windows_do_not_overlap(api, tmp_path, calibration):
         await audited(api, minute + 3, [100 + minute + 3])
     await engines_idle()
     assert await api.metric("headstart_audits_total") - before == 3
+
+
+@pytest.mark.parametrize(
+    "read_out",
+    [{"scale": [], "bias": []}, {"scale": [[1]], "bias": [0, 0]}, {"scale": [[1, 0], [0, 1]], "bias": [0, 0]}],
+)
+async def test_a_read_out_of_the_wrong_size_is_ignored_with_a_warning(api, tmp_path, calibration, read_out, caplog):
+    for fitted in (calibration(), calibration(QUESTION)):
+        edited = fitted.model_dump(mode="json") | {"question": read_out}
+        calibrations.folder(tmp_path).mkdir(exist_ok=True)
+        calibrations.path_of(fitted.key, tmp_path).write_text(json.dumps(edited))
+    await api.create(profile=PROFILE)
+    assert [(await api.ask(**query))["basis"] for query in ({"mode": "exact"}, QUESTION)] == ["unverified"] * 2
+    assert (await api.session())["calibrated"] is False
+    assert "ignoring" in caplog.text
+
+
+async def test_what_is_under_a_fingerprint_of_format_1_applies_only_to_the_first_model_that_runs(
+    tmp_path, tiny, tiny_model, calibration, redis_url
+):
+    swap_two_tokens(changed := shutil.copytree(tiny, tmp_path / "changed"))
+    store, former = await RedisStore.open(redis_url), tiny_model.format_1_fingerprint
+    await calibrations.save_to_store(old := calibration(fingerprint=former), store)
+    seen = []
+    for model, data_dir in [(tiny, "here"), (str(changed), "elsewhere")]:
+        async with serving(tmp_path / data_dir, model, redis=redis_url) as api:
+            await api.create(profile=PROFILE)
+            seen.append(await api.ask())
+    assert [answer["risk_bound"] for answer in seen] == [0.02, None]
+    assert model_names.names_in_folder("another", former, tmp_path / "here") == ["another"]
+
+    await audits.withdraw(old, "it drifted", store)
+    async with serving(tmp_path / "here", tiny, redis=redis_url) as api:
+        assert (await api.ready())["shut"] == "it drifted"
+        await calibrations.save_to_store(calibration(header=SECOND), store)
+        await api.until("SPY", lambda info: info["calibrated"] and not info["shut"])
+        assert (await api.ask())["answer"] == "down"
+    await store.close()
+
+
+@pytest.mark.parametrize("row", ["{", '{"winnings": []}'])
+async def test_a_damaged_audit_starts_again(redis_url, calibration, row):
+    store, fitted = await RedisStore.open(redis_url), calibration()
+    await store.put(audits.EVIDENCE, {audits.key_of(fitted): row})
+    assert (await audits.add(fitted, store, 0.02, disagreed=False, wrong=False)).audits == 1
+    await store.close()
