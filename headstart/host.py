@@ -12,9 +12,10 @@ from headstart.engine.engine import Engine
 from headstart.infra import metrics
 from headstart.infra.background import in_background, repeat
 from headstart.infra.settings import ServerSettings
+from headstart.infra.stored_files import warn_once
 from headstart.infra.subscriptions import Subscriptions
 from headstart.ingest.kafka.feeds import Feeds
-from headstart.schemas.errors import HeadstartError, NotOwner, Unavailable
+from headstart.schemas.errors import HeadstartError, NotOwner, Unavailable, UnreadableState
 from headstart.schemas.workers import WorkerInfo
 from headstart.worker.ownership.peers import Peers
 from headstart.worker.precompute.refresh_queue import RefreshQueue
@@ -85,10 +86,15 @@ class Host:
         listed = await self._store.tenants()
         configured = self._settings.config.tenant_names if self._settings.config else set()
         for tenant in {*listed, *configured, *self._of_tenants}:
-            if tenant not in listed:
-                await self._store.of_tenant(tenant).enrol()
-            if tenant not in self._of_tenants:
-                await self._start(tenant)
+            try:
+                if tenant not in listed:
+                    await self._store.of_tenant(tenant).enrol()
+                if tenant not in self._of_tenants:
+                    await self._start(tenant)
+            except UnreadableState as error:
+                if tenant == self._store.tenant:
+                    raise
+                warn_once(f"tenant {tenant} is not served: {error}")
 
     async def _start(self, tenant: str) -> None:
         settings, store, feeds = self._settings, self._store.of_tenant(tenant), None
@@ -111,7 +117,8 @@ class Host:
         consumers = [(tenant, consumer) for tenant, feeds in self._feeds.items() for consumer in feeds.consumers]
         partitions = (f"{tenant}/{partition}" for tenant, consumer in consumers for partition in consumer.partitions)
         await self._store.check_generation()
-        await self._peers.report(frozenset(partitions), alive=alive)
+        held = {tenant: len(worker.leases.sessions) for tenant, worker in self._of_tenants.items()}
+        await self._peers.report(frozenset(partitions), held, alive=alive)
         sessions = [session for worker in self._of_tenants.values() for session in worker.leases.sessions.values()]
         metrics.SESSIONS.set(len(sessions))
         metrics.VERSION_LAG.set(sum(session.published < session.view.state.version for session in sessions))

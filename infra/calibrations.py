@@ -45,6 +45,13 @@ async def newest(data_dir: Path, store: Store | None) -> dict[str, Calibration]:
     return {copy.key: copy for copy in sorted(copies, key=lambda copy: copy.created)}
 
 
+async def names(data_dir: Path, store: Store | None) -> set[str]:
+    """Lists the names under which calibrations are kept, whether or not they can be read."""
+    rows = await store.root.table(TABLE) if store else {}
+    stored = (key for key in rows if key.replace("-", "").isalnum())
+    return {*stored, *(path.stem for path in folder(data_dir).glob("*.json"))}
+
+
 async def remove(key: str, data_dir: Path, store: Store | None) -> None:
     for suffix in (".json", ".html"):
         path_of(key, data_dir).with_suffix(suffix).unlink(missing_ok=True)

@@ -46,17 +46,23 @@ async def save(lesson: Lesson, files: Files, data_dir: Path, store: Store | None
         await store.root.put(TABLE, {lesson.id: description})
     for other in await listed(data_dir, store):
         if other.key == lesson.key and other.id != lesson.id:
-            await remove(other, data_dir, store)
+            await remove(other.id, data_dir, store)
     return path
 
 
-async def remove(lesson: Lesson, data_dir: Path, store: Store | None) -> None:
-    if (path := path_of(lesson, data_dir)).exists():
+async def remove(name: str, data_dir: Path, store: Store | None) -> None:
+    if (path := folder(data_dir) / name).exists():
         (path / LESSON_FILE).unlink(missing_ok=True)
         shutil.rmtree(path)
     if store:
-        await store.root.delete(TABLE, [lesson.id])
-        await store.root.delete(FILES_TABLE.format(lesson.id), FILES)
+        await store.root.delete(TABLE, [name])
+        await store.root.delete(FILES_TABLE.format(name), FILES)
+
+
+async def names(data_dir: Path, store: Store | None) -> set[str]:
+    """Lists the names under which lessons are kept, whether or not they can be read."""
+    rows = await store.root.table(TABLE) if store else {}
+    return {*filter(str.isalnum, rows), *(path.parent.name for path in folder(data_dir).glob(f"*/{LESSON_FILE}"))}
 
 
 async def listed(data_dir: Path, store: Store | None) -> list[Lesson]:

@@ -9,3 +9,4 @@ class WorkerInfo(BaseModel):
     model: str = ""
     token: str = Field("", repr=False, description="Callers show it, and so prove that they can read the store.")
     partitions: frozenset[str] = Field(frozenset(), description="As tenant/subscription/topic:partition.")
+    sessions: dict[str, int] = Field(default_factory=dict, description="How many it holds, by tenant.")

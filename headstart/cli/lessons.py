@@ -96,13 +96,17 @@ def show(name: str, as_json: bool, stored: "Stored") -> None:
 @click.argument("name", metavar="ID")
 @options.stored
 def remove(name: str, stored: "Stored") -> None:
-    """Remove one. Servers go back to unverified answers within seconds. Its feedback stays."""
-    from headstart.infra import calibrations, lessons
-    from headstart.schemas.lessons import Lesson
+    """Remove one. Servers go back to unverified answers within seconds. Its feedback stays.
 
-    found = _named(stored, name)
-    stored.run(partial(lessons.remove, found) if isinstance(found, Lesson) else partial(calibrations.remove, found.key))
-    click.echo(f"Removed {_id_of(found)}.")
+    One that is damaged needs its whole ID, which is the name in the warning about it.
+    """
+    from headstart.infra import calibrations, lessons
+
+    taught = stored.run(lessons.names)
+    if name not in taught | stored.run(calibrations.names):
+        name = _id_of(_named(stored, name))
+    stored.run(partial(lessons.remove if name in taught else calibrations.remove, name))
+    click.echo(f"Removed {name}.")
 
 
 @lessons.command()

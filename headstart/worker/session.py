@@ -1,12 +1,13 @@
 """A session in the hands of the worker that owns it."""
 
 import asyncio
+import copy
 from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Future
 from dataclasses import dataclass, field
 from enum import Flag, auto
-from typing import Any
+from typing import Any, TypeVar
 
 from headstart.engine.jobs import Pin
 from headstart.infra import clock, metrics
@@ -19,8 +20,11 @@ from headstart.sessions.answers.interpreter import Interpreter
 from headstart.sessions.prompt.branches import Branch, Reading, Tokens
 from headstart.sessions.state import window
 
+T = TypeVar("T")
+
 MAX_UNJUDGED = 50_000
 BARS_ON_THE_LOOP = 256
+CHARACTERS_ON_THE_LOOP = 16_000
 VERSIONS_FOR_FEEDBACK = 128
 # A version that brings many bars shares none with the last, so these are bounded too.
 BARS_FOR_FEEDBACK = 256
@@ -59,6 +63,12 @@ class View:
         if not self._trunk and len(self.state.bars) > BARS_ON_THE_LOOP:
             await asyncio.to_thread(lambda: self.trunk)
 
+    async def with_questions(self, work: Callable[[], T]) -> T:
+        """Runs work that tokenizes every standing query. If they are long, it takes a thread."""
+        texts = (text for query in self.state.standing.values() for text in (query.question, *(query.choices or ())))
+        long = sum(map(len, filter(None, texts))) > CHARACTERS_ON_THE_LOOP
+        return await asyncio.to_thread(work) if long else work()
+
     @property
     def headline(self) -> Headline | None:
         """The newest, even if it is older than the window."""
@@ -90,7 +100,8 @@ class OwnedSession:
     @property
     def view(self) -> View:
         if self._ended:
-            raise self._ended
+            # A copy, or its traceback would tie the session into a cycle that only a collection frees.
+            raise copy.copy(self._ended)
         return self._view
 
     @property

@@ -165,7 +165,8 @@ class Worker:
         receipt = (
             Receipt(once.key, _Remembered(mutation=once.mutation, outcome=outcome).model_dump_json()) if once else None
         )
-        if receipt or state != before.state:
+        # A profile is always written, which mends a checkpoint that was damaged while we held the session.
+        if receipt or state != before.state or isinstance(mutation, PutProfile):
             await self.leases.commit(session, after, receipt)
         if headlines and questions_of(after):
             self._queue_for_judging(session, headlines)

@@ -182,8 +182,11 @@ class Store(ABC):
         """Lists the sessions that exist, sorted."""
 
     @abstractmethod
-    async def orphans(self, owner: str, known: Set[str] = frozenset()) -> list[str]:
-        """Lists the sessions that exist, that no other owner holds, and that are not known already."""
+    async def orphans(self, owner: str, known: Set[str] = frozenset(), elsewhere: int = 0) -> list[str]:
+        """Lists the sessions that exist, that no other owner holds, and that are not known already.
+
+        `elsewhere` is how many the other workers last said they held. If that accounts for all, none may be listed.
+        """
 
     @abstractmethod
     async def holds_at_least(self, count: int) -> bool:

@@ -187,7 +187,7 @@ class EmbeddedStore(Store):
     async def sessions(self) -> list[str]:
         return sorted(self._existing)
 
-    async def orphans(self, owner: str, known: Set[str] = frozenset()) -> list[str]:
+    async def orphans(self, owner: str, known: Set[str] = frozenset(), elsewhere: int = 0) -> list[str]:
         unknown = sorted(self._existing.difference(known))
         return [each for each in unknown if not (held := self._live_lease(each)) or held.lease.owner == owner]
 

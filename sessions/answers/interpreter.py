@@ -52,7 +52,7 @@ class Interpreter:
             return lesson
         if self.is_trend(state, query):
             return self.calibration
-        if not query.choices:
+        if not query.choices or self.trust.calibrations.keys() <= {self.key}:
             return None
         fitted = self.trust.calibrations.get(question_key(self.key, self.layout.question(query)))
         # A file that was edited can have a bias for too few choices, or for too many.
@@ -117,7 +117,8 @@ class Interpreter:
         read_out = self.calibration.header if self.calibration else None
         certificate = self.calibration.certificate if self.calibration else None
         ready = gate.read(reading, self.layout.header, self._profile.trend_choices, read_out)
-        shut = self.trust.withdrawn.get(self.key) or gate.why_uncertified(certificate)
+        withdrawn = self.trust.withdrawn.get(self.calibration.key) if self.calibration else None
+        shut = withdrawn or gate.why_uncertified(certificate)
         threshold = gate.threshold(self._profile.gate, certificate)
         grounds = self._gate_grounds(state, ready, threshold)
         # The gate's guess must not displace a lesson's answer.

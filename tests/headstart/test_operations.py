@@ -16,6 +16,7 @@ import yaml
 from click.testing import CliRunner
 
 from headstart.cli.main import main
+from headstart.client import AsyncClient, HeadstartError
 from headstart.infra import gpu, logs
 from headstart.infra.settings_files import read_profile
 from headstart.local.processes import free_port, local_redis, local_server
@@ -39,6 +40,27 @@ async def test_what_the_config_declares_is_made_once_and_again_after_a_flush(tmp
         with redis.Redis.from_url(redis_url) as client:
             client.flushall()
         await api.until("BTC/USD", lambda info: info["standing"])
+
+
+async def test_a_damaged_session_stops_no_start_and_the_config_does_not_write_over_it(tmp_path, tiny, redis_url):
+    settings = {"redis": redis_url, "config": Config(sessions={"BAD": {}, "GOOD": {}})}
+    async with serving(tmp_path, tiny, **settings):
+        pass
+    with redis.Redis.from_url(redis_url) as store:
+        store.hset("headstart:v1:{BAD}:state", "checkpoint", "{")
+    async with serving(tmp_path, tiny, **settings) as api, AsyncClient(api.url) as client:
+        assert [each.error and each.error.code for each in await client.sessions()] == ["session_damaged", None]
+        with pytest.raises(HeadstartError, match="'BAD' is damaged"):
+            await client.wait_until_ready("BAD", 1)
+        listed = await asyncio.to_thread(CliRunner().invoke, main, ["sessions", "--url", api.url])
+    assert "BAD: the checkpoint of session 'BAD' is damaged" in listed.stderr
+
+
+async def test_a_declared_subscription_that_cannot_fit_the_model_is_named_at_the_start(tmp_path, tiny, kafka):
+    config = Config(profiles={"long": {"window": 1000}}, subscriptions={"big": {"topics": ["a"], "profile": "long"}})
+    with pytest.raises(HeadstartError, match=r"subscriptions\.big: with a full window"):
+        async with serving(tmp_path, tiny, kafka=kafka, config=config):
+            pass
 
 
 @pytest.mark.parametrize(

@@ -132,7 +132,8 @@ class Leases:
         self._balanced_for = None
         await _in_groups(self._let_go, list(filter(self._must_go, in_question)))
         self._balanced_for = situation
-        orphans = await self._store.orphans(self._peers.me.address, self.sessions.keys())
+        elsewhere = self._peers.held_by_others(self._store.tenant)
+        orphans = await self._store.orphans(self._peers.me.address, self.sessions.keys(), elsewhere)
         until = self._damaged_until = {each: self._damaged_until[each] for each in self._damaged_until.keys() & orphans}
         await _in_groups(self._adopt, [each for each in orphans if each not in until or clock.now() >= until[each]])
 

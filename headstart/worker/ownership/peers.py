@@ -20,9 +20,9 @@ class Peers:
         """All that `should_hand_over` depends on, but for the session."""
         return self.standing_down, {worker.address: worker.partitions for worker in (self.me, *self._others)}
 
-    async def report(self, partitions: frozenset[str], *, alive: bool) -> None:
+    async def report(self, partitions: frozenset[str], sessions: dict[str, int], *, alive: bool) -> None:
         """A worker that is stopping, or whose engine is stuck, stands down, if another can take its sessions."""
-        self.me = self.me.model_copy(update={"partitions": partitions})
+        self.me = self.me.model_copy(update={"partitions": partitions, "sessions": sessions})
         listed = await self._store.workers(heartbeat=True)
         self._others = [worker for worker in listed if worker.address != self.me.address]
         self.standing_down = not alive and bool(self._others)
@@ -30,6 +30,9 @@ class Peers:
 
     async def withdraw(self) -> None:
         await self._store.announce(self.me, 0)
+
+    def held_by_others(self, tenant: str) -> int:
+        return sum(worker.sessions.get(tenant, 0) for worker in self._others)
 
     def should_adopt(self, tenant: str, state: Checkpoint) -> bool:
         return not self.standing_down and placement.place(tenant, state, [self.me, *self._others]) is self.me

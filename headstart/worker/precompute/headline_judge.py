@@ -4,6 +4,7 @@ import asyncio
 import logging
 from collections.abc import Sequence
 from concurrent.futures import Future
+from functools import partial
 
 from headstart.engine.jobs import Job, Priority
 from headstart.infra.store.base import Publication
@@ -57,7 +58,7 @@ class HeadlineJudge:
 
     async def keep_up(self) -> None:
         session = self._session
-        while True:
+        while not session.ended:
             view, committed = session.view, session.next(Change.COMMIT)
             if not questions_of(view):
                 session.unjudged.clear()
@@ -67,13 +68,16 @@ class HeadlineJudge:
                         continue
             await committed.wait()
 
-    def start(self, view: View, headline: Headline | None) -> dict[str, Future[Reading] | None]:
+    async def start(self, view: View, headline: Headline | None) -> dict[str, Future[Reading] | None]:
         """Gives each question's reading of a headline, by name. It starts only those that are not known."""
-        started: dict[str, Future[Reading] | None] = {}
-        for name, query in questions_of(view).items():
+        questions, started = questions_of(view), dict[str, Future[Reading] | None]()
+        if headline is None:
+            return dict.fromkeys(questions)
+        prompt = partial(view.interpreter.headline_branch, view.state, headline=headline)
+        branches = await view.with_questions(lambda: {name: prompt(query) for name, query in questions.items()})
+        for name, branch in branches.items():
             try:
-                branch = view.interpreter.headline_branch(view.state, query, headline) if headline else None
-                started[name] = self._reading(view, branch) if branch else None
+                started[name] = self._reading(view, branch)
             except TooLong as error:
                 if name not in self._too_long:
                     log.warning("standing query %r of session %r is left out: %s", name, view.state.id, error)
@@ -120,7 +124,7 @@ class HeadlineJudge:
         session, state = self._session, view.state
         stored: dict[str, str] = {}
         events = []
-        for headline, started in [(each, self.start(view, each)) for each in headlines]:
+        for headline, started in [(each, await self.start(view, each)) for each in headlines]:
             for name, answer in (await self.answers(view, headline, started)).items():
                 superseded = headline != view.headline
                 stored |= {} if superseded else precomputed.stored_as(state.standing, name, answer)

@@ -5,6 +5,7 @@ import logging
 from collections.abc import Mapping
 from concurrent.futures import Future
 from enum import Enum, auto
+from functools import partial
 
 from headstart.engine.jobs import Job, Priority, Skipped
 from headstart.infra import clock, metrics
@@ -129,7 +130,7 @@ class PrePositioner:
     async def pre_position(self, view: View, slot: Slot) -> None:
         """One job holds the new records, the summary, the header and every standing query."""
         await view.tokenize()
-        version, branches = view.state.version, self._branches(view)
+        version, branches = view.state.version, await view.with_questions(partial(self._branches, view))
         new = version != self._session.published
         quick = {name: branch for name, branch in branches.items() if not branch.max_tokens and new}
         texts = {name: branch for name, branch in branches.items() if branch.max_tokens}
@@ -137,7 +138,7 @@ class PrePositioner:
         job = Job(view.trunk, [*quick.values(), *starting.values()], Priority.REFRESH, self._session.pin(view))
         slot.weigh(len(job.trunk) - shared_length(job.trunk, self._trunk) + job.branch_cells)
         self._trunk = job.trunk
-        judging = self._judge.start(view, view.headline) if new else {}
+        judging = await self._judge.start(view, view.headline) if new else {}
         if job.branches:
             self._services.submit(job)
         unread = dict(zip(quick | starting, job.readings, strict=True))

@@ -1,7 +1,7 @@
 """Notices that Redis may have lost writes, and starts a new generation above all versions and epochs from before.
 
-There are two signs. The generation's own key is gone or has gone back, as after a flush. Or a server is new, and either
-was a replica or does not write everything to disk.
+There are two signs. The generation's own key is gone, damaged or has gone back, as after a flush. Or a server is new,
+and either was a replica or does not write everything to disk.
 """
 
 import asyncio
@@ -11,7 +11,9 @@ import uuid
 from typing import Literal
 
 from headstart.infra.store.redis.connection import RedisConnection, reaching_redis
+from headstart.infra.store.snapshot import NEWER
 from headstart.schemas.base import Schema, restored
+from headstart.schemas.errors import UnreadableState
 from headstart.schemas.sessions import FORMAT
 
 log = logging.getLogger(__name__)
@@ -27,6 +29,19 @@ class _Generation(Schema):
     floor: int
     """The generation's number, under its stored name."""
     servers: frozenset[str]
+
+
+DAMAGED = _Generation(id="", floor=0, servers=frozenset())
+
+
+def _read(stored: str) -> _Generation:
+    try:
+        return restored(_Generation, stored, "the data in this Redis")
+    except UnreadableState as error:
+        if NEWER in str(error):
+            raise
+        log.error("%s. That counts as a loss of writes", error)
+        return DAMAGED
 
 
 class GenerationWatch:
@@ -64,7 +79,7 @@ class GenerationWatch:
     async def _agree(self) -> bool:
         """Brings the stored generation up to date. Gives False if another process wrote the generation meanwhile."""
         stored = await self._connection.upkeep.get(self._key)
-        found = restored(_Generation, stored, "the data in this Redis") if stored else None
+        found = _read(stored) if stored else None
         generation = await self._judge(found)
         # Only a worker raises the format: a command of this release must not lock older servers out.
         older = found if found and not self._upgraded else None
@@ -81,7 +96,7 @@ class GenerationWatch:
     async def _judge(self, found: _Generation | None) -> _Generation:
         known, servers = self._known, [server async for server in self._connection.servers()]
         ids = frozenset(each for server in servers for each in server.ids)
-        lost = bool(known and (not found or (found.id != known.id and found.floor <= known.floor)))
+        lost = found is DAMAGED or bool(known and (not found or (found.id != known.id and found.floor <= known.floor)))
         if found and not lost:
             # Format 1 knew a server by its run id alone.
             new = [each for each in servers if not ({each.run_id} if found.format == 1 else each.ids) <= found.servers]

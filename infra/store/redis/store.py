@@ -129,7 +129,7 @@ class RedisStore(Store):
     async def lease(self, session: str) -> Lease | None:
         with reaching_redis():
             owner, epoch = await self._redis.hmget(self.key(session, "lease"), "owner", "epoch")
-        return Lease(session, owner, int(epoch)) if owner else None
+        return Lease(session, owner, int(epoch)) if owner and epoch and epoch.isdecimal() else None
 
     async def commit(
         self, lease: Lease, checkpoint: Checkpoint, *, keep_latest: bool = True, receipt: Receipt | None = None
@@ -175,9 +175,9 @@ class RedisStore(Store):
                 existing.append(session)
         return existing
 
-    async def orphans(self, owner: str, known: Set[str] = frozenset()) -> list[str]:
+    async def orphans(self, owner: str, known: Set[str] = frozenset(), elsewhere: int = 0) -> list[str]:
         with reaching_redis():
-            if await self._redis.scard(self._index) == len(known):
+            if await self._redis.scard(self._index) == len(known) + elsewhere:
                 return []
         statuses = dict(zip(*await self._statuses(owner, known), strict=True))
         for session in [session for session, status in statuses.items() if status == 0][:RETIRED_AT_ONCE]:

@@ -8,6 +8,7 @@ import zipfile
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
+import redis
 import torch
 from click.testing import CliRunner
 
@@ -217,3 +218,17 @@ def test_lessons_and_calibrations_are_exported_imported_and_removed(tmp_path, mo
         run("lessons", "remove", each["id"], "--redis", redis_url, data_dir=elsewhere)
     assert "There are none" in run("lessons", "list", "--redis", redis_url, data_dir=elsewhere)
     assert "no lessons or calibrations start with" in run("lessons", "show", "nothing", status=1)
+
+
+def test_a_damaged_lesson_or_calibration_is_removed_by_its_name(tmp_path, run, redis_url):
+    files = tmp_path / "calibrations" / "0123.json", tmp_path / "lessons" / "4567" / "lesson.json"
+    for file in files:
+        file.parent.mkdir(parents=True)
+        file.write_text("{")
+    with redis.Redis.from_url(redis_url) as client:
+        client.hset("headstart:v1:calibrations", "89ab", "{")
+        for name in ("0123", "4567", "89ab"):
+            assert f"Removed {name}." in run("lessons", "remove", name, "--redis", redis_url)
+        assert not client.exists("headstart:v1:calibrations")
+    assert not any(file.exists() for file in files)
+    assert "no lessons or calibrations" in run("lessons", "remove", "..", status=1)

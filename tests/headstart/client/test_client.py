@@ -91,6 +91,13 @@ async def test_a_dataframes_gaps_are_said_and_what_is_no_records_is_refused(clie
             await client.push("SPY", wrong)
 
 
+async def test_records_from_the_future_are_counted_over_all_batches_and_logged(client, caplog):
+    wild = record(0, time="2099-01-01")
+    outcome = await client.push("SPY", [wild, *records(1500), wild])
+    assert (outcome.accepted, outcome.refused, len(outcome.reasons)) == (1500, 2, 2)
+    assert "'SPY' refused 1 records: records.0.time: 2099" in caplog.text
+
+
 async def test_a_push_whose_reply_was_lost_is_sent_again_and_counts_once(client, monkeypatch):
     commit = EmbeddedStore.commit
 

@@ -213,7 +213,7 @@ async def test_a_lesson_in_redis_reaches_a_worker_elsewhere_and_its_answers_are_
             "Headline number 0",
             "unverified",
         )
-        await lessons.remove(lesson, elsewhere, store)
+        await lessons.remove(lesson.id, elsewhere, store)
         assert (await judgements(next_event, 1))[0]["basis"] == "unverified"
     await store.close()
 

@@ -7,7 +7,7 @@ import redis.asyncio
 
 from headstart.infra.store.base import Snapshot
 from headstart.infra.store.embedded import EmbeddedStore
-from headstart.infra.store.redis.store import RedisStore
+from headstart.infra.store.redis.store import GENERATION, RedisStore
 from headstart.local.processes import free_port, local_redis
 from headstart.schemas.errors import InvalidInput, Unavailable, UnreadableState
 from tests.support.servers import frozen_redis
@@ -143,3 +143,12 @@ async def test_a_flush_in_the_middle_of_taking_a_lease_is_noticed_before_the_lea
     lease = await store.acquire("SPY", "a", 60)
     assert lease.epoch > store.generation > 0
     await store.close()
+
+
+async def test_a_damaged_generation_counts_as_a_loss_and_is_replaced(redis_url):
+    store = await RedisStore.open(redis_url)
+    await store.connection.client.set(GENERATION, '{"format":2,"id":')
+    newcomer = await RedisStore.open(redis_url)
+    await store.check_generation()
+    assert 10**15 < store.generation == newcomer.generation
+    await asyncio.gather(store.close(), newcomer.close())

@@ -78,3 +78,15 @@ async def test_in_a_backlog_an_asked_session_goes_first_and_each_takes_its_newes
     await eventually(lambda: sum(version == 4 for _, version in published) == len(names))
     assert published.index((names[-1], 4)) < published.index((names[-10], 4))
     assert (names[-10], 3) not in published
+
+
+async def test_a_tenant_with_a_long_queue_keeps_no_other_waiting():
+    refresh_queue, order = RefreshQueue(256), []
+
+    async def take(tenant):
+        async with refresh_queue.take(wanted=tenant == "a", tenant=tenant):
+            order.append(tenant)
+            await asyncio.sleep(0)
+
+    await asyncio.gather(*map(take, "a" * 20 + "bb"))
+    assert "".join(order[:8]) == "aaaaabab"
