@@ -1,4 +1,4 @@
-"""Keeps Python's full garbage collections short. One that walks through 10,000 sessions stops the process for a second."""
+"""Keeps Python's full garbage collections short. One through 10,000 sessions stops the process for a second."""
 
 import gc
 import time

@@ -24,7 +24,7 @@ def names_in_folder(current: str, former: str, data_dir: Path) -> list[str]:
 
 
 async def claim(current: str, former: str, data_dir: Path, store: Store) -> bool:
-    """Says whether the former name is this model's. Each of the two claims restores the other after a kill or a loss."""
+    """Says whether the former name is this model's. Each of two claims restores the other after a kill or a loss."""
     await store.root.swap(TABLE, former, None, _claimant(former, data_dir) or current)
     in_store = await store.root.row(TABLE, former) or current
     try:
@@ -47,5 +47,5 @@ def _write_once(path: Path, text: str) -> None:
         partial.write(text)
         partial.flush()
         os.fsync(partial.fileno())
-        os.chmod(partial.name, 0o644)
+        Path(partial.name).chmod(0o644)
         os.link(partial.name, path)

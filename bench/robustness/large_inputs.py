@@ -1,7 +1,7 @@
 """The largest inputs of each kind that the limits let through, and some that are as large and wrong."""
 
 import random
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import orjson
@@ -34,7 +34,7 @@ def requests(scale: float) -> Iterator[Request]:
     def part(count: int) -> int:
         return max(2, round(count * scale))
 
-    def push(name: str, records: list[object], profile: object = PROFILE) -> Request:
+    def push(name: str, records: Sequence[object], profile: object = PROFILE) -> Request:
         return Request(name, f"{SESSION}/records", orjson.dumps({"records": records}), profile)
 
     def completion(name: str, body: bytes) -> Request:

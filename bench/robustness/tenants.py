@@ -59,7 +59,8 @@ def measure(server: ScratchServer, scale: float) -> Tables:
 
 def _quiet_tenant(server: ScratchServer, seconds: float) -> _Seen:
     """Times ready answers. After each round of them it chats, uploads and opens a stream."""
-    statuses, waits = [], []
+    statuses: list[int] = []
+    waits: list[float] = []
     with closing(Stopwatch(server.url, KEY)) as stopwatch:
         for _ in range(ROUNDS):
             end = time.perf_counter() + seconds / ROUNDS

@@ -17,7 +17,7 @@ DEFAULT_PORT = 26379
 TIMEOUT_SECONDS = 1
 
 
-class _WaitingPool(SentinelConnectionPool, BlockingConnectionPool):
+class _WaitingPool(SentinelConnectionPool, BlockingConnectionPool):  # type: ignore[misc]
     """Sentinel's own pool fails a command once all its connections are busy. This one waits."""
 
 
