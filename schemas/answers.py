@@ -31,6 +31,7 @@ class Answer(BaseModel):
     risk_bound: float | None = None
     basis: Basis = "unverified"
     reason: str | None = Field(None, description="Why it is `unverified` or `no_data`, and what would mend that.")
+    value: bool | float | None = Field(None, exclude_if=absent, description="What an expression or a fact came to.")
     about: About = Field("window", exclude_if=is_window)
     headline: Headline | None = Field(None, exclude_if=absent, description="The one that was judged.")
     fingerprint: str

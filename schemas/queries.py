@@ -9,6 +9,7 @@ from pydantic import AfterValidator, Field, StringConstraints, model_validator
 from headstart.schemas.base import Count, Schema, Time
 
 DEFAULT_MAX_TOKENS = 48
+MAX_EXPRESSION_LENGTH = 2000
 
 
 def _distinct(choices: tuple[str, ...]) -> tuple[str, ...]:

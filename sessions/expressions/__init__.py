@@ -1,0 +1,1 @@
+"""The expression language: arithmetic on a session's bars and answers, which needs no model."""

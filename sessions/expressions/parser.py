@@ -1,0 +1,226 @@
+"""Turns an expression's text into terms, or says what is wrong with it and where.
+
+simpleeval walks the syntax tree, and can reach only the names, operators and functions of `vocabulary`.
+They make terms, so the text is read once, however often it is computed.
+"""
+
+import ast
+import difflib
+import math
+import re
+import warnings
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from functools import lru_cache
+from itertools import islice, pairwise
+from typing import Any
+
+from simpleeval import FeatureNotAvailable, OperatorNotDefined, SimpleEval
+
+from headstart.schemas.base import check_name
+from headstart.schemas.errors import InvalidInput
+from headstart.schemas.queries import MAX_EXPRESSION_LENGTH
+from headstart.sessions.expressions import vocabulary
+from headstart.sessions.expressions.terms import Constant, Figure, Kind, Reference, Source, Term
+from headstart.sessions.expressions.vocabulary import FUNCTIONS, MAX_BARS, NAMES, OPERATORS, Mistake
+
+MAX_DEPTH = 50
+MAX_TERMS = 500
+MAX_WORK = 100_000
+_REFERENCES: dict[str, Kind] = {"answer": "text", "value": "value", "certified": "condition"}
+_EXCERPT = 30
+
+
+@dataclass(frozen=True, eq=False)
+class Expression:
+    text: str
+    root: Term
+    bars: int
+    """How many of the newest bars it reads, if there are as many."""
+    needs: Mapping[int, int]
+    """By column of a series, the fewest bars from which it has a value."""
+    references: tuple[Reference, ...]
+    sources: tuple[Source, ...]
+    """The standing answers that it reads, each once."""
+    work: int
+    """How many values it computes for one case."""
+
+    def mistake(self, place: int, problem: str) -> InvalidInput:
+        return _pointing(self.text, place, problem)
+
+
+@lru_cache(4096)
+def parse(text: str) -> Expression:
+    """Raises `InvalidInput`, which names the place. Whether the answers that it reads exist is not checked here."""
+    if len(text) > MAX_EXPRESSION_LENGTH:
+        raise _pointing(text, MAX_EXPRESSION_LENGTH, f"an expression has at most {MAX_EXPRESSION_LENGTH:,} characters")
+    line = re.sub(r"[\t\r\n]", " ", text).strip()
+    root = _Builder(line).eval(line, _syntax_tree(line))
+    if root.kind == "text":
+        raise _pointing(line, 0, 'this gives text: compare it, as in answer("news") == "bad"')
+    reads, needs = list(root.reads()), dict[int, int]()
+    for term, back, width in root.reads(least=True):
+        if isinstance(term, Figure):
+            needs[term.column] = max(needs.get(term.column, 0), back + width)
+    references = tuple(dict.fromkeys(term for term, _, _ in reads if isinstance(term, Reference)))
+    sources = tuple(dict.fromkeys(reference.source for reference in references))
+    bars = max(back + width for _, back, width in reads)
+    return Expression(line, root, bars, needs, references, sources, sum(width for _, _, width in reads))
+
+
+def parse_condition(text: str) -> Expression:
+    expression = parse(text)
+    if expression.root.kind == "number":
+        raise expression.mistake(0, "this gives a number, and a condition is needed: compare it with something")
+    return expression
+
+
+def suggestion(word: str, known: Iterable[str]) -> str:
+    known = sorted(known)
+    by_lower_case = {each.lower(): each for each in known}
+    if close := difflib.get_close_matches(word.lower(), by_lower_case, 1):
+        return f"did you mean {by_lower_case[close[0]]!r}?"
+    return f"use one of {', '.join(map(repr, known[:20]))}"
+
+
+def _pointing(text: str, place: int, problem: str) -> InvalidInput:
+    excerpt = repr(text[place : place + _EXCERPT]) if place < len(text) else "the end"
+    return InvalidInput(f"expression: at character {place + 1} ({excerpt}): {problem}")
+
+
+def _syntax_tree(line: str) -> ast.expr:
+    if odd := next((place for place, character in enumerate(line, 1) if not character.isprintable()), 0):
+        raise _pointing(line, odd - 1, "this character is not printable")
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            tree = ast.parse(line, mode="eval").body
+    except SyntaxError as error:
+        place = (error.offset or len(line) + 1) - 1
+        hint = {"=": ": compare with `==`", "&": ": write `and`", "|": ": write `or`"}.get(line[place : place + 1], "")
+        raise _pointing(line, place, f"{error.msg[:100]}{hint}") from None
+    except (RecursionError, MemoryError):
+        raise _pointing(line, 0, f"an expression nests at most {MAX_DEPTH} deep") from None
+    if (comment := line.find("#", len(line.encode()[: tree.end_col_offset].decode()))) >= 0:
+        raise _pointing(line, comment, "an expression cannot have a comment")
+    return tree
+
+
+class _Builder(SimpleEval):  # type: ignore[misc]
+    def __init__(self, line: str) -> None:
+        super().__init__(operators=OPERATORS, functions={}, names={})
+        self._line, self._depth = line, 0
+        self.nodes = {kind: self.nodes[kind] for kind in (ast.UnaryOp, ast.BinOp)} | {
+            ast.Constant: self._constant,
+            ast.Name: self._name,
+            ast.BoolOp: self._logic,
+            ast.Compare: self._comparison,
+            ast.Subscript: self._subscript,
+            ast.Call: self._call,
+        }
+
+    def _eval(self, node: ast.expr) -> Term:
+        self._depth += 1
+        try:
+            if self._depth > MAX_DEPTH:
+                raise Mistake(f"an expression nests at most {MAX_DEPTH} deep")
+            term: Term = super()._eval(node)
+            self._check_limits(term)
+            return term
+        except Mistake as mistake:
+            problem = str(mistake)
+        except OperatorNotDefined:
+            problem = "the operators are + - * / // % **, the comparisons, `in`, `and`, `or` and `not`"
+        except FeatureNotAvailable:
+            problem = "this is not part of the language, which has numbers, names, operators, calls and x[1]"
+        finally:
+            self._depth -= 1
+        raise _pointing(self._line, self._place(node), problem)
+
+    def _place(self, node: ast.expr) -> int:
+        return len(self._line.encode()[: node.col_offset].decode())
+
+    def _check_limits(self, term: Term) -> None:
+        reads = list(islice(term.reads(), MAX_TERMS + 1))
+        if len(reads) > MAX_TERMS:
+            raise Mistake(f"an expression has at most {MAX_TERMS} terms, and those in a crossover count twice")
+        if (bars := max(back + width for _, back, width in reads)) > MAX_BARS:
+            raise Mistake(f"this reads {bars:,} bars, and the limit is {MAX_BARS:,}")
+        if sum(width for _, _, width in reads) > MAX_WORK:
+            raise Mistake(f"this computes over {MAX_WORK:,} values for each bar, which is the limit")
+        for read, back, width in reads:
+            if isinstance(read, Reference) and back + width > 1:
+                raise Mistake(f"only the current {read.function}(...) can be read: write its expression here instead")
+
+    def _constant(self, node: ast.Constant) -> Term:
+        match node.value:
+            case bool():
+                return NAMES["true" if node.value else "false"]
+            case str():
+                return Constant("text", node.value)
+            case int() | float() if node.value < 1e308 and math.isfinite(node.value):
+                return vocabulary.number(node.value)
+            case int() | float():
+                raise Mistake("this number is too large")
+        raise FeatureNotAvailable
+
+    def _name(self, node: ast.Name) -> Term:
+        if node.id in FUNCTIONS:
+            raise Mistake(f"{node.id} is a function: write {FUNCTIONS[node.id].example}")
+        if node.id not in NAMES:
+            raise Mistake(f"unknown name {node.id[:_EXCERPT]!r}: {suggestion(node.id, NAMES)}")
+        return NAMES[node.id]
+
+    def _logic(self, node: ast.BoolOp) -> Term:
+        combine = vocabulary.all_of if isinstance(node.op, ast.And) else vocabulary.any_of
+        return combine(*map(self._eval, node.values))
+
+    def _comparison(self, node: ast.Compare) -> Term:
+        if len(node.ops) == 1 and isinstance(node.ops[0], ast.In | ast.NotIn):
+            return self._membership(node)
+        if any(type(operator) not in OPERATORS for operator in node.ops):
+            raise OperatorNotDefined(node, self._line)
+        sides = pairwise((each, self._eval(each)) for each in (node.left, *node.comparators))
+        parts = [self._compare(type(operator), *pair) for operator, pair in zip(node.ops, sides, strict=True)]
+        return parts[0] if len(parts) == 1 else vocabulary.all_of(*parts)
+
+    def _membership(self, node: ast.Compare) -> Term:
+        options = node.comparators[0]
+        if not isinstance(options, ast.Tuple | ast.List | ast.Set) or not options.elts:
+            raise Mistake('`in` takes a list, as in answer("news") in ("bad", "neutral")')
+        left = node.left, self._eval(node.left)
+        found = vocabulary.any_of(*(self._compare(ast.Eq, left, (each, self._eval(each))) for each in options.elts))
+        return found if isinstance(node.ops[0], ast.In) else vocabulary.negation(found)
+
+    def _compare(self, operator: type[ast.AST], left: tuple[ast.expr, Term], right: tuple[ast.expr, Term]) -> Term:
+        for (_, one), (node, other) in ((left, right), (right, left)):
+            if isinstance(one, Reference) and isinstance(other, Constant) and one.kind == other.kind == "text":
+                one.compared_with.append((other.value, self._place(node)))
+        return OPERATORS[operator](left[1], right[1])
+
+    def _subscript(self, node: ast.Subscript) -> Term:
+        bars = vocabulary.whole(self._eval(node.slice), "the number of bars back", 0)
+        return vocabulary.earlier(self._eval(node.value), bars)
+
+    def _call(self, node: ast.Call) -> Term:
+        if not isinstance(node.func, ast.Name):
+            raise Mistake("only a plain name can be called, as in sma(close, 20)")
+        name = node.func.id
+        if name not in FUNCTIONS and name not in _REFERENCES:
+            raise Mistake(f"unknown function {name[:_EXCERPT]!r}: {suggestion(name, [*FUNCTIONS, *_REFERENCES])}")
+        if node.keywords:
+            raise Mistake("arguments go by position, without names")
+        arguments = [self._eval(each) for each in node.args]
+        if name in _REFERENCES:
+            return Reference(_REFERENCES[name], name, _source(name, arguments), self._place(node))
+        if len(arguments) not in FUNCTIONS[name].arguments:
+            raise Mistake(f"{name} does not take {len(arguments)} argument(s): write {FUNCTIONS[name].example}")
+        return FUNCTIONS[name].make(*arguments)
+
+
+def _source(function: str, arguments: list[Any]) -> Source:
+    if not 1 <= len(arguments) <= 2 or not all(isinstance(a, Constant) and a.kind == "text" for a in arguments):
+        raise Mistake(f'{function} takes the name of a standing query in quotes, as in {function}("news")')
+    try:
+        return Source(*(check_name(argument.value) for argument in arguments))
+    except ValueError as error:
+        raise Mistake(f"a name {error}") from None
