@@ -11,6 +11,7 @@ from headstart.schemas.mutations import CheckDefaults, PutProfile, PutStanding
 from headstart.schemas.profile import Profile
 from headstart.schemas.sessions import SessionDefaults
 from headstart.schemas.subscriptions import SubscriptionInfo
+from headstart.sessions.expressions.checks import readers_last
 
 log = logging.getLogger(__name__)
 
@@ -48,6 +49,6 @@ class ConfigApplier:
 
 async def _declare(session_id: str, defaults: SessionDefaults, router: Router) -> None:
     await router.mutate(session_id, PutProfile(profile=defaults.profile or Profile()))
-    for name, query in defaults.standing.items():
-        if reason := (await router.mutate(session_id, PutStanding(name=name, query=query))).uncovered:
+    for name in readers_last(defaults.standing):
+        if reason := (await router.mutate(session_id, PutStanding(name=name, query=defaults.standing[name]))).uncovered:
             log.warning("the answers to standing query %r of session %r are unverified. %s", name, session_id, reason)

@@ -13,6 +13,7 @@ from headstart.schemas.errors import InvalidInput
 from headstart.schemas.profile import Profile
 from headstart.schemas.queries import StandingQuery
 from headstart.schemas.sessions import SessionDefaults
+from headstart.sessions.expressions.checks import check_standing
 
 
 def read_settings(path: Path) -> Any:
@@ -45,4 +46,11 @@ def read_profile(path: Path | None, **overrides: int | None) -> Profile:
 
 
 def read_config(path: Path) -> Config:
-    return validated(Config, read_settings(path), str(path))
+    config = validated(Config, read_settings(path), str(path))
+    try:
+        check_standing(config.standing, config.standing)
+        for declared in config.sessions.values():
+            check_standing(config.defaults(declared).standing, declared.standing)
+    except InvalidInput as error:
+        raise InvalidInput(f"{path}: {error}") from None
+    return config

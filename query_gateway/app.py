@@ -27,8 +27,10 @@ from headstart.query_gateway.listings import Listings
 from headstart.query_gateway.routes.chat import chat_routes
 from headstart.query_gateway.routes.dashboard import dashboard_routes
 from headstart.query_gateway.routes.events import event_routes
+from headstart.query_gateway.routes.screens import screen_routes
 from headstart.query_gateway.routes.sessions import session_routes
 from headstart.query_gateway.routes.subscriptions import subscription_routes
+from headstart.query_gateway.screens import Screens
 from headstart.query_gateway.usage_log import FLUSH_SECONDS, UsageLog
 from headstart.schemas.access import Tenant
 from headstart.schemas.config import Config
@@ -71,6 +73,7 @@ class Application:
         for routes in (
             session_routes(store, router, usage, listings),
             event_routes(store, listings, EventStreams(events, usage, listings, pacer), usage),
+            screen_routes(store, Screens(store, usage, pacer)),
             chat_routes(store, router),
             subscription_routes(Subscriptions(store), self._config.tenants.get(tenant, Tenant()), router),
         ):

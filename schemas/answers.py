@@ -19,6 +19,14 @@ def absent(value: object) -> bool:
     return value is None
 
 
+class Span(BaseModel):
+    """The bars that a fact is about: how many, and the times of the first and the last."""
+
+    bars: int
+    first: datetime
+    last: datetime
+
+
 class Answer(BaseModel):
     session: str
     answer: str
@@ -32,6 +40,7 @@ class Answer(BaseModel):
     basis: Basis = "unverified"
     reason: str | None = Field(None, description="Why it is `unverified` or `no_data`, and what would mend that.")
     value: bool | float | None = Field(None, exclude_if=absent, description="What an expression or a fact came to.")
+    span: Span | None = Field(None, exclude_if=absent, description="Only in the answer to a factual question.")
     about: About = Field("window", exclude_if=is_window)
     headline: Headline | None = Field(None, exclude_if=absent, description="The one that was judged.")
     fingerprint: str

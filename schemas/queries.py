@@ -9,7 +9,7 @@ from pydantic import AfterValidator, Field, StringConstraints, model_validator
 from headstart.schemas.base import Count, Schema, Time
 
 DEFAULT_MAX_TOKENS = 48
-MAX_EXPRESSION_LENGTH = 2000
+MAX_EXPRESSION_LENGTH = 1000
 
 
 def _distinct(choices: tuple[str, ...]) -> tuple[str, ...]:
@@ -21,6 +21,9 @@ def _distinct(choices: tuple[str, ...]) -> tuple[str, ...]:
 About = Literal["window", "headline"]
 Mode = Literal["auto", "exact", "ready", "cold"]
 Text = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=8000)]
+ExpressionText = Annotated[
+    str, StringConstraints(strip_whitespace=True, min_length=1, max_length=MAX_EXPRESSION_LENGTH)
+]
 Choice = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=200)]
 # Without `fail_fast`, pydantic reports every wrong item of a tuple, however far past its greatest length.
 Choices = Annotated[tuple[Choice, ...], Field(min_length=2, max_length=32, fail_fast=True), AfterValidator(_distinct)]
@@ -32,7 +35,7 @@ def is_window(about: About) -> bool:
 
 
 class Question(Schema):
-    """What is asked. With no `question` it is the trend."""
+    """What is asked. With no `question` and no `expression` it is the trend."""
 
     question: Text | None = None
     choices: Choices | None = Field(None, description="Restricts the answer to one of these.")
@@ -40,6 +43,15 @@ class Question(Schema):
         None, ge=1, le=4096, description=f"Bounds a free-text answer. {DEFAULT_MAX_TOKENS} by default."
     )
     about: About = Field("window", exclude_if=is_window, description="`headline` is the session's newest, alone.")
+    expression: ExpressionText | None = Field(
+        None, exclude_if=lambda text: text is None, description="In place of a question. It is computed with no model."
+    )
+
+    @model_validator(mode="after")
+    def _an_expression_stands_alone(self) -> Self:
+        if self.expression and (self.question or self.choices or self.max_tokens or self.about != "window"):
+            raise ValueError("expression: cannot go with question, choices, max_tokens or about")
+        return self
 
     @model_validator(mode="after")
     def _a_headline_is_judged_by_choices(self) -> Self:
@@ -49,17 +61,23 @@ class Question(Schema):
 
 
 class StandingQuery(Question):
-    """A question that is answered after every commit."""
+    """A question or an expression that is answered after every commit."""
 
-    question: Text
+    @model_validator(mode="after")
+    def _asks_something(self) -> Self:
+        if not (self.question or self.expression):
+            raise ValueError("question: give a question, or an expression")
+        return self
 
 
 Q = TypeVar("Q", bound=Question)
 
 
-def without_about(query: Q) -> Q:
-    """The first release's client refuses a reply with a field that it doesn't know."""
-    return query.model_copy(update={"about": "window"})
+def for_first_release(query: Q) -> Q:
+    """The first release's client refuses a reply with a field that it doesn't know, or with no question."""
+    return query.model_copy(
+        update={"about": "window", "expression": None, "question": query.question or query.expression}
+    )
 
 
 class Query(Question):
@@ -76,12 +94,15 @@ class Query(Question):
     def _explaining_needs_the_engine(self) -> Self:
         if self.explain and self.mode == "ready":
             raise ValueError("explain needs the engine, so it cannot go with mode 'ready'")
+        if self.expression and (self.explain or self.mode == "cold"):
+            raise ValueError("explain and mode 'cold' need the engine, so they cannot go with an expression")
         return self
 
 
 class QueryOptions(TypedDict, total=False):
     """A query's fields, as the Python client takes them."""
 
+    expression: str
     about: About
     choices: Sequence[str]
     max_tokens: int

@@ -4,7 +4,7 @@ import operator
 from datetime import datetime
 from typing import Annotated, Literal
 
-from pydantic import AfterValidator, BaseModel, Field
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 
 from headstart.schemas.answers import Answer, Basis, GateState, absent
 from headstart.schemas.base import Count, Name, Schema
@@ -17,6 +17,8 @@ from headstart.schemas.usage import Usage
 
 FORMAT = 2
 MAX_STANDING = 64
+# Open, high, low, close, volume and time, each a 64-bit float.
+PACKED_BAR_BYTES = 48
 
 StandingQueries = Annotated[dict[Name, StandingQuery], Field(max_length=MAX_STANDING)]
 
@@ -52,8 +54,16 @@ class Trading(Schema):
     source: str | None = Field(None, description="subscription/topic:partition, if the last trade came from Kafka.")
 
 
+def _whole_bars(history: bytes) -> bytes:
+    if len(history) % PACKED_BAR_BYTES:
+        raise ValueError("ends in the middle of a bar")
+    return history
+
+
 class Checkpoint(Schema):
     """All that a session is. KV cells and answers are caches of it."""
+
+    model_config = ConfigDict(ser_json_bytes="base64", val_json_bytes="base64")
 
     format: Annotated[Literal[1, 2], AfterValidator(lambda _: FORMAT)] = 2
     id: str
@@ -61,6 +71,10 @@ class Checkpoint(Schema):
     exists: bool = False
     profile: Profile = Field(default_factory=Profile)
     bars: tuple[Bar, ...] = ()
+    history: Annotated[bytes, AfterValidator(_whole_bars)] = Field(
+        b"", exclude_if=operator.not_, description="Older bars that expressions read, as a packed series."
+    )
+    alert_bars: int = Field(0, exclude_if=operator.not_, description="How many bars the alerts on it read.")
     records: int = Field(0, description="Bars accepted, less those rolled back.")
     settled: int = Field(0, description="Bars that can no longer be rolled back.")
     headlines: tuple[Headline, ...] = ()
@@ -96,10 +110,11 @@ class Outcome(Committed):
     reasons: list[str] = Field(default_factory=list, exclude_if=operator.not_, description="Names the first of those.")
     removed: int | None = Field(None, exclude_if=absent, description="Bars, open bars and headlines that were removed.")
     uncovered: str | None = Field(None, exclude_if=absent, description="Why no certificate covers a new question.")
+    computed: bool = Field(False, exclude_if=operator.not_, description="Whether a new standing query needs no model.")
 
     @property
     def tally(self) -> dict[str, int]:
-        return self.model_dump(exclude={"version", "uncovered", "reasons", "removed"})
+        return self.model_dump(exclude={"version", "uncovered", "computed", "reasons", "removed"})
 
 
 class SessionInfo(BaseModel):

@@ -18,6 +18,7 @@ from headstart.schemas.errors import InvalidInput, NotFound, TimedOut
 from headstart.schemas.profile import Profile
 from headstart.schemas.queries import StandingQuery
 from headstart.schemas.records import EVERY_SYMBOL
+from headstart.sessions.expressions.checks import readers_last
 
 COMMIT_SECONDS = 120
 
@@ -61,8 +62,8 @@ class ToSessions:
     def _set_up(self, session_id: str) -> None:
         if self._profile or session_id not in self._existing:
             self._client.put_session(session_id, self._profile)
-        for name, query in self._standing.items():
-            reason = self._client.put_standing(session_id, name, **dict(query)).reason
+        for name in readers_last(self._standing):
+            reason = self._client.put_standing(session_id, name, **dict(self._standing[name])).reason
             if reason and not self._tallies:
                 note(f"The answers to {name} will be unverified. {reason}")
         self._tallies[session_id] = Counter()

@@ -13,6 +13,10 @@ if TYPE_CHECKING:
     from headstart.schemas.answers import Answer
     from headstart.schemas.events import Event
 
+UNDECIDED_SHOWN = 10
+
+expression = option("--expression", help="Compute this in place of a question, such as 'close > sma(close, 20)'.")
+
 
 @click.command()
 @options.as_json
@@ -38,6 +42,7 @@ def sessions(as_json: bool, server: options.Server) -> None:
 @click.command()
 @click.argument("session")
 @click.argument("question", required=False)
+@expression
 @options.choices
 @options.max_tokens
 @options.about
@@ -51,7 +56,7 @@ def sessions(as_json: bool, server: options.Server) -> None:
 @options.as_json
 @options.server
 def ask(session: str, as_json: bool, server: options.Server, **fields: Any) -> None:
-    """Ask a session a question. With none, ask for the trend."""
+    """Ask a session a question. With no question and no --expression, ask for the trend."""
     from headstart.schemas.base import validated
     from headstart.schemas.queries import Query
 
@@ -67,6 +72,29 @@ def ask(session: str, as_json: bool, server: options.Server, **fields: Any) -> N
         note(answer.reason)
 
 
+@click.command()
+@click.argument("where", metavar="EXPRESSION")
+@click.argument("session_ids", metavar="[SESSION...]", nargs=-1)
+@options.as_json
+@options.server
+def screen(where: str, session_ids: tuple[str, ...], as_json: bool, server: options.Server) -> None:
+    """List the sessions for which an expression is true, among these or among all."""
+    found = server.connect().screen(where, *session_ids)
+    if as_json:
+        click.echo(found.model_dump_json())
+        return
+    if found.matches:
+        rows = [
+            (each.session, each.version, each.as_of and each.as_of.isoformat(), each.basis) for each in found.matches
+        ]
+        table(("session", "version", "as of", "basis"), rows)
+    note(f"{len(found.matches)} of {found.screened} session(s) match, and {len(found.undecided)} are undecided.")
+    for each in found.undecided[:UNDECIDED_SHOWN]:
+        note(f"{each.session}: {each.reason}")
+    if len(found.undecided) > UNDECIDED_SHOWN:
+        note("--json lists the rest.")
+
+
 @click.group()
 def standing() -> None:
     """Manage questions that are answered after every commit."""
@@ -75,7 +103,8 @@ def standing() -> None:
 @standing.command()
 @click.argument("session")
 @click.argument("name")
-@click.argument("question")
+@click.argument("question", required=False)
+@expression
 @options.choices
 @options.max_tokens
 @options.about
@@ -101,7 +130,7 @@ def list_standing(session: str, as_json: bool, server: options.Server) -> None:
     rows = [
         (
             query.name,
-            _one_line(query.question),
+            _one_line(query.question or query.expression or ""),
             ",".join(query.choices or "-"),
             query.answer and _one_line(query.answer.answer),
             query.answer and query.answer.basis,
@@ -157,12 +186,9 @@ def _describe(event: "Event") -> str:
 
 
 def _provenance(answer: "Answer") -> str:
-    parts = [
-        answer.basis.replace("_", " "),
-        f"{answer.path} path",
-        f"version {answer.version}",
-        f"gap {answer.gap:.1f}",
-    ]
+    parts = [answer.basis.replace("_", " "), f"{answer.path} path", f"version {answer.version}"]
+    parts += [f"gap {answer.gap:.1f}"] if answer.value is None and answer.basis != "no_data" else []
+    parts += [f"over {answer.span.bars} bar(s) from {answer.span.first.isoformat()}"] if answer.span else []
     parts += [f"as of {answer.as_of.isoformat()}"] if answer.as_of else []
     parts += [f"risk at most {answer.risk_bound * 100:g}%"] if answer.risk_bound else []
     parts += [f"on {answer.headline.text!r}"] if answer.headline else []

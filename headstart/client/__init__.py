@@ -7,5 +7,6 @@ from headstart.schemas.errors import HeadstartError
 from headstart.schemas.events import AnswerEvent, Event
 from headstart.schemas.profile import Profile
 from headstart.schemas.queries import Query
+from headstart.schemas.screens import Screen
 
-__all__ = ["Answer", "AnswerEvent", "AsyncClient", "Client", "Event", "HeadstartError", "Profile", "Query"]
+__all__ = ["Answer", "AnswerEvent", "AsyncClient", "Client", "Event", "HeadstartError", "Profile", "Query", "Screen"]

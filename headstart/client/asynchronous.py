@@ -24,6 +24,7 @@ from headstart.schemas.profile import Profile
 from headstart.schemas.queries import About, Query, QueryOptions, StandingQuery
 from headstart.schemas.rebuilds import Rebuild
 from headstart.schemas.records import Headline, Record
+from headstart.schemas.screens import Screen
 from headstart.schemas.sessions import (
     Committed,
     Outcome,
@@ -158,7 +159,7 @@ class AsyncClient:
         on_text: OnText | None = None,
         **options: Unpack[QueryOptions],
     ) -> Answer:
-        """With no question it asks for the trend. `on_text` gets the answer piece by piece."""
+        """With no question and no `expression` it asks for the trend. `on_text` gets the answer piece by piece."""
         fields = dict(question) if isinstance(question, Query) else {"question": question}
         query = validated(Query, {**fields, **options, "stream": on_text is not None})
         path = path_of("sessions", session_id, "query")
@@ -173,6 +174,12 @@ class AsyncClient:
     async def answers(self, *session_ids: str, max_lag: int = 0) -> AnswerList:
         """The ready answers of these sessions, or of all."""
         return await self._call(AnswerList, "GET", f"/v1/answers?sessions={_listed(session_ids)}&max_lag={max_lag}")
+
+    async def screen(self, where: str, *session_ids: str) -> Screen:
+        """Finds the sessions for which an expression is true, among these or among all."""
+        return await self._call(
+            Screen, "GET", f"/v1/screen?{urlencode({'where': where})}&sessions={_listed(session_ids)}"
+        )
 
     async def events(self, *session_ids: str, changes: bool = False) -> AsyncGenerator[Event]:
         """The current answers, and then each new one, for ever. Once it has connected, it reconnects by itself."""
@@ -203,16 +210,16 @@ class AsyncClient:
         self,
         session_id: str,
         name: str,
-        question: str,
+        question: str | None = None,
         *,
+        expression: str | None = None,
         choices: Sequence[str] | None = None,
         max_tokens: int | None = None,
         about: About = "window",
     ) -> StandingInfo:
-        """The reply's `basis` and `reason` say whether a certificate covers the question."""
-        query = validated(
-            StandingQuery, {"question": question, "choices": choices, "max_tokens": max_tokens, "about": about}
-        )
+        """Takes a question or an expression. The reply's `basis` and `reason` say what its answers can rest on."""
+        fields = {"question": question, "choices": choices, "max_tokens": max_tokens, "about": about}
+        query = validated(StandingQuery, fields | {"expression": expression})
         return await self._call(StandingInfo, "PUT", path_of("sessions", session_id, "standing", name) + DETAILS, query)
 
     async def delete_standing(self, session_id: str, name: str) -> Committed:

@@ -68,6 +68,7 @@ class Client:
     wait_until_ready = _blocking(AsyncClient.wait_until_ready)
     ask = _blocking(AsyncClient.ask)
     answers = _blocking(AsyncClient.answers)
+    screen = _blocking(AsyncClient.screen)
     standing = _blocking(AsyncClient.standing)
     put_standing = _blocking(AsyncClient.put_standing)
     delete_standing = _blocking(AsyncClient.delete_standing)

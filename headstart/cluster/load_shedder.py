@@ -7,7 +7,7 @@ from headstart.schemas.errors import Overloaded
 from headstart.schemas.queries import Query
 from headstart.schemas.sessions import Checkpoint
 from headstart.sessions.answers import precomputed
-from headstart.sessions.answers.eligibility import is_trend_query
+from headstart.sessions.answers.eligibility import figure_asked, is_trend_query
 
 FULL_SECONDS = 0.25
 SESSIONS_REMEMBERED = 4096
@@ -37,7 +37,13 @@ class LoadShedder:
             raise Overloaded(reason)
 
     async def _needs_the_model(self, session_id: str, query: Query) -> bool:
-        if query.mode == "ready" or query.min_version or query.min_as_of or query.about == "headline":
+        if (
+            query.mode == "ready"
+            or query.min_version
+            or query.min_as_of
+            or query.about == "headline"
+            or query.expression
+        ):
             return False
         if query.question is None:
             return query.mode == "exact"
@@ -45,5 +51,7 @@ class LoadShedder:
         if state is None or (state.id, state.version) != (session_id, snapshot.version):
             state = self._last_read = snapshot.checkpoint_or_blank
         profile = state.profile
+        if precomputed.may_be_ready(query) and figure_asked(query, session_id, profile.trend_phrasings):
+            return False
         trend = is_trend_query(query, session_id, profile.trend_choices, profile.trend_phrasings)
         return not precomputed.is_pre_positioned(query, state, trend=trend)

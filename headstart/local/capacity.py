@@ -34,7 +34,7 @@ class Capacity:
 
 def measure(model: Model, profile: Profile, standing: Sequence[StandingQuery]) -> Capacity:
     layout = Layout(model.tokenizer, profile)
-    branches = [layout.header, *map(layout.question, standing)]
+    branches = [layout.header, *(layout.question(query) for query in standing if query.question)]
     walks = [list(islice(random_walk(seed), window.longest(profile) + BARS)) for seed in range(SYMBOLS)]
     longest = layout.trunk(walks[0][: window.longest(profile)])
     cells = len(longest) + len(layout.records(walks[0][: profile.window])) - len(layout.records(()))

@@ -17,9 +17,15 @@ from headstart.schemas.queries import Query, Question
 from headstart.sessions.answers import precomputed
 from headstart.sessions.chat.reply import Detokenizer
 from headstart.sessions.chat.sampling import Sample, Sampler
+from headstart.sessions.expressions import series
+from headstart.sessions.expressions.checks import check_references
+from headstart.sessions.expressions.evaluation import Result
+from headstart.sessions.expressions.facts import Fact
+from headstart.sessions.expressions.parser import Expression
+from headstart.sessions.expressions.standing import NO_TREND_YET, answer_of, formula_of, plan_of
 from headstart.sessions.prompt.branches import Branch, Reading
 from headstart.sessions.state import window
-from headstart.worker.precompute import headline_judge
+from headstart.worker.precompute import computed, headline_judge
 from headstart.worker.services import Services, on_this_loop
 from headstart.worker.session import Change, OwnedSession, View
 
@@ -35,6 +41,9 @@ async def answer(session: OwnedSession, query: Query, services: Services, on_tex
     precomputed.check_age(query, view.state.as_of)
     if query.about == "headline":
         return await _judge_headline(session, view, query, services)
+    if precomputed.may_be_ready(query) and (formula := formula_of(query, view.state)):
+        return await _compute(session, view, query, formula, services)
+    await view.tokenize()
     branch = view.interpreter.branch(view.state, query)
 
     async def look_in_store() -> Answer | None:
@@ -75,6 +84,40 @@ async def answer(session: OwnedSession, query: Query, services: Services, on_tex
     if precomputed.may_be_ready(query):
         await _remember(session, view, query, result, services)
     return result
+
+
+async def _compute(
+    session: OwnedSession, view: View, query: Query, formula: Expression | Fact, services: Services
+) -> Answer:
+    """An answer of the model's that this version still lacks is asked for, on this version."""
+    state, plan = view.state, plan_of(view.state)
+    if isinstance(formula, Expression):
+        check_references(formula, state.standing)
+    step, known = plan.step_for(formula), computed.known(view)
+    for name in sorted(step.model_inputs - known.keys(), key=str):
+        known[name] = await _model_input(session, view, query, name, services)
+
+    def compute() -> Result:
+        bars = series.of_session(state)
+        return step.at_each(bars, 1, plan.inputs_at_each(step, bars, 1, known))[0]
+
+    found = await asyncio.to_thread(compute) if plan.work > computed.WORK_ON_THE_LOOP else compute()
+    result = answer_of(found, state, view.interpreter.fingerprint)
+    result.latest_version = session.newest_version
+    return result
+
+
+async def _model_input(session: OwnedSession, view: View, query: Query, name: str | None, services: Services) -> Result:
+    asked = Query(**dict(Question() if name is None else view.state.standing[name]), mode=query.mode)
+    if asked.about == "headline":
+        return Result.of_answer(await _judge_headline(session, view, asked, services))
+    if not view.interpreter.can_answer(view.state, asked):
+        return NO_TREND_YET
+    if query.mode == "ready":
+        raise NotReady(f"an answer that it reads is not ready for version {view.state.version}; try mode 'auto'")
+    await view.tokenize()
+    with services.place_in_queue():
+        return Result.of_answer(await services.compute(view, asked, Priority.QUERY, session.pin(view)))
 
 
 async def _judge_headline(session: OwnedSession, view: View, query: Query, services: Services) -> Answer:

@@ -31,7 +31,7 @@ async def take(session: OwnedSession, feedback: Feedback, services: Services) ->
     state, interpreter = view.state, view.interpreter
     query = Question() if feedback.name is None else standing_query(state, feedback.name)
     if not (choices := interpreter.choices(state, query)):
-        raise InvalidInput("name: that query is answered in free text, and feedback needs one with choices")
+        raise InvalidInput("name: that query is computed or answered in free text, and feedback needs one with choices")
     if feedback.label not in choices:
         raise InvalidInput(f"label: must be one of {', '.join(choices)}")
     example = _example(view, query, feedback)

@@ -8,6 +8,7 @@ from headstart.schemas.base import EPOCH
 from headstart.schemas.errors import TooLong
 from headstart.schemas.records import Bar
 from headstart.schemas.sessions import Checkpoint
+from headstart.sessions.expressions.standing import plan_of
 from headstart.sessions.prompt.layout import Layout
 from headstart.sessions.state import window
 
@@ -27,7 +28,8 @@ async def check_fits(state: Checkpoint, engine: Engine) -> None:
 def _check_fits(state: Checkpoint, engine: Engine) -> None:
     layout, longest = Layout(engine.model.tokenizer, state.profile), window.longest(state.profile)
     trunk = layout.trunk(list(islice(cycle(WIDE_BARS), longest)))
-    about_window = (query for query in state.standing.values() if query.about == "window")
+    computed = plan_of(state).steps
+    about_window = (each for name, each in state.standing.items() if each.about == "window" and name not in computed)
     try:
         engine.check_fits(trunk, [layout.trend, *map(layout.question, about_window)])
     except TooLong as error:

@@ -17,6 +17,7 @@ from headstart.schemas.records import Headline
 from headstart.schemas.sessions import Checkpoint
 from headstart.sessions.answers.demand import Demand
 from headstart.sessions.answers.interpreter import Interpreter
+from headstart.sessions.expressions.evaluation import Result
 from headstart.sessions.prompt.branches import Branch, Reading, Tokens
 from headstart.sessions.state import window
 
@@ -48,6 +49,8 @@ class View:
 
     state: Checkpoint
     interpreter: Interpreter
+    results: dict[str | None, Result] = field(default_factory=dict, compare=False, repr=False)
+    """This version's standing answers so far, and the trend under None, for the expressions that read them."""
     # Not a `cached_property`: on Python 3.11 all views would share its lock, also with a thread that holds it.
     _trunk: list[Tokens] = field(default_factory=list, init=False, compare=False, repr=False)
 
@@ -125,7 +128,8 @@ class OwnedSession:
         self.notify(Change.COMMIT)
 
     def _keep_for_feedback(self, records: int) -> None:
-        if (state := self._view.state).standing or self._view.interpreter.trend_is_taught:
+        state = self._view.state
+        if any(query.question for query in state.standing.values()) or self._view.interpreter.trend_is_taught:
             self.recent.append({name: getattr(state, name) for name in _SEEN})
         while self.recent and records - self.recent[0]["records"] > BARS_FOR_FEEDBACK:
             self.recent.popleft()

@@ -34,6 +34,7 @@ from headstart.schemas.profile import Profile
 from headstart.schemas.queries import Query
 from headstart.schemas.records import Headline
 from headstart.schemas.sessions import Checkpoint, Outcome
+from headstart.sessions.expressions.standing import plan_of
 from headstart.sessions.state import mutations
 from headstart.sessions.state.horizon import Horizon
 from headstart.worker import fall_through, feedback
@@ -128,7 +129,6 @@ class Worker:
         try:
             async with asyncio.timeout(query.timeout_ms / 1000):
                 session = await self._current(session_id)
-                await session.view.tokenize()
                 return await fall_through.answer(session, query, self._services, on_text)
         except TimeoutError:
             raise TimedOut.after(query.timeout_ms) from None
@@ -162,14 +162,14 @@ class Worker:
             await check_fits(state, self._services.engine)
         if isinstance(mutation, PutStanding):
             outcome.uncovered = after.interpreter.why_uncovered(state, mutation.query)
+            step = plan_of(state).steps.get(mutation.name)
+            outcome.computed = step is not None and not step.model_inputs
         receipt = (
             Receipt(once.key, _Remembered(mutation=once.mutation, outcome=outcome).model_dump_json()) if once else None
         )
         # A profile is always written, which mends a checkpoint that was damaged while we held the session.
         if receipt or state != before.state or isinstance(mutation, PutProfile):
-            await self.leases.commit(session, after, receipt)
-        if headlines and questions_of(after):
-            self._queue_for_judging(session, headlines)
+            await self.leases.commit(session, after, receipt, partial(self._queue_for_judging, session, headlines))
         metrics.RECORDS_READ.inc(mutations.size(mutation))
         for name, count in outcome.tally.items():
             metrics.RECORDS.labels(name).inc(count)
@@ -177,6 +177,8 @@ class Worker:
 
     def _queue_for_judging(self, session: OwnedSession, headlines: list[Headline]) -> None:
         """Nothing is awaited between a commit and this, so the judge that the commit woke finds them."""
+        if not headlines or not questions_of(session.view):
+            return
         if (dropped := len(session.unjudged) + len(headlines) - MAX_UNJUDGED) > 0:
             metrics.UNJUDGED.inc(dropped)
             log.warning(

@@ -2,7 +2,7 @@
 
 - Only the holder of a session's lease can commit or publish. Each acquisition raises the epoch, which fences
   off every earlier holder.
-- A commit that moves the version clears the ready answers in the same atomic step.
+- A commit that moves the version clears the ready answers in the same atomic step, and brings those that it has.
 - A publication becomes ready only if its version is still the current one.
 - Answers last no longer than the lease under which they were published.
 - Of a deleted session only its version, its offsets and the delete's receipt stay, and those only for the last
@@ -18,11 +18,12 @@ from enum import IntEnum
 from typing import Self
 
 from headstart.infra.store.bus import Bus
+from headstart.infra.store.extract import Extract
 from headstart.infra.store.snapshot import READY_VERSION_FIELD as READY_VERSION_FIELD
 from headstart.infra.store.snapshot import USAGE_FIELD as USAGE_FIELD
 from headstart.infra.store.snapshot import Snapshot as Snapshot
 from headstart.schemas.access import DEFAULT_TENANT
-from headstart.schemas.errors import LimitReached, NotOwner
+from headstart.schemas.errors import HeadstartError, LimitReached, NotOwner
 from headstart.schemas.sessions import Checkpoint
 from headstart.schemas.workers import WorkerInfo
 
@@ -144,11 +145,18 @@ class Store(ABC):
 
     @abstractmethod
     async def commit(
-        self, lease: Lease, checkpoint: Checkpoint, *, keep_latest: bool = True, receipt: Receipt | None = None
+        self,
+        lease: Lease,
+        checkpoint: Checkpoint,
+        *,
+        keep_latest: bool = True,
+        receipt: Receipt | None = None,
+        answers: Mapping[str, str] | None = None,
     ) -> None:
         """Stores a checkpoint durably, or raises `NotOwner`.
 
         Without `keep_latest`, answers to earlier versions are dropped too, and none is accepted later.
+        `answers` are this version's, and become ready in the same step.
         """
 
     @abstractmethod
@@ -157,7 +165,7 @@ class Store(ABC):
 
     @abstractmethod
     async def publish(self, lease: Lease, version: int, answers: Mapping[str, str], *, complete: bool) -> Publication:
-        """Overtaken answers become the latest, but never ready. `complete` moves the ready version.
+        """Overtaken answers become the latest, unless a newer one is ready. `complete` moves the ready version.
 
         The owner publishes each field's versions in order, but a slow field may trail the others.
         """
@@ -176,6 +184,12 @@ class Store(ABC):
 
     @abstractmethod
     async def snapshot(self, session: str) -> Snapshot: ...
+
+    @abstractmethod
+    async def extracts(
+        self, sessions: Sequence[str], bars: int, fields: Sequence[str]
+    ) -> list[Extract | HeadstartError | None]:
+        """Reads each session's newest bars and some of its answers. None is a session that does not exist."""
 
     @abstractmethod
     async def sessions(self) -> list[str]:

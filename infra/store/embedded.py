@@ -22,7 +22,9 @@ from headstart.infra.store.base import (
 )
 from headstart.infra.store.bus import InProcessBus
 from headstart.infra.store.database import Database, Statement
+from headstart.infra.store.extract import Extract
 from headstart.schemas.access import DEFAULT_TENANT
+from headstart.schemas.errors import HeadstartError
 from headstart.schemas.sessions import Checkpoint
 from headstart.schemas.workers import WorkerInfo
 
@@ -58,6 +60,7 @@ class _HeldLease:
     oldest_publishable: int = 0
     ready: dict[str, str] = field(default_factory=dict)
     latest: dict[str, str] = field(default_factory=dict)
+    extract: Extract | None = None
 
 
 class EmbeddedStore(Store):
@@ -90,13 +93,14 @@ class EmbeddedStore(Store):
         async with self._lock(session):
             if (held := self._live_lease(session)) and held.lease.owner != owner:
                 return None
-            version = (await self.snapshot(session)).version
+            snapshot = await self.snapshot(session)
             if session not in self._existing:
                 if limit and session not in self._being_made and self._count() >= limit:
                     raise base.no_room(limit)
                 self._being_made.add(session)
             lease = Lease(session, owner, next(self._epochs))
-            self._leases[session] = _HeldLease(lease, time.monotonic() + seconds, version)
+            held = self._leases[session] = _HeldLease(lease, time.monotonic() + seconds, snapshot.version)
+            held.extract = extract if isinstance(extract := Extract.of_snapshot(snapshot), Extract) else None
             return lease
 
     async def version_floor(self) -> int:
@@ -118,7 +122,13 @@ class EmbeddedStore(Store):
         return held.lease if (held := self._live_lease(session)) else None
 
     async def commit(
-        self, lease: Lease, checkpoint: Checkpoint, *, keep_latest: bool = True, receipt: Receipt | None = None
+        self,
+        lease: Lease,
+        checkpoint: Checkpoint,
+        *,
+        keep_latest: bool = True,
+        receipt: Receipt | None = None,
+        answers: Mapping[str, str] | None = None,
     ) -> None:
         row = (lease.session, checkpoint.version, checkpoint.exists, checkpoint.model_dump_json(exclude_none=True))
         statements: list[Statement] = [("REPLACE INTO sessions VALUES (?, ?, ?, ?)", row)]
@@ -140,7 +150,9 @@ class EmbeddedStore(Store):
             if not keep_latest:
                 held.oldest_publishable, held.latest = checkpoint.version, {}
             # A write goes on if its caller is cancelled, and the count of sessions has to follow it.
-            await asyncio.shield(self._write_session(checkpoint, statements))
+            await asyncio.shield(self._write_session(held, checkpoint, statements))
+            held.ready |= answers or {}
+            held.latest |= answers or {}
 
     async def receipt(self, session: str, key: str) -> str | None:
         rows = await self._database.read(
@@ -152,7 +164,9 @@ class EmbeddedStore(Store):
         held = self._held(lease)
         if held is None or version < held.oldest_publishable:
             return Publication.REFUSED
-        held.latest |= answers
+        held.latest |= {
+            name: text for name, text in answers.items() if version == held.version or name not in held.ready
+        }
         if complete:
             held.latest[READY_VERSION_FIELD] = str(version)
         if version != held.version:
@@ -183,6 +197,17 @@ class EmbeddedStore(Store):
             each: Snapshot(each, version, stored, latest[each], bool(live)) for each, version, stored, live in rows
         }
         return [found.get(each) or Snapshot(each, 0, None, latest[each]) for each in sessions]
+
+    async def extracts(
+        self, sessions: Sequence[str], bars: int, fields: Sequence[str]
+    ) -> list[Extract | HeadstartError | None]:
+        found: list[Extract | HeadstartError | None] = []
+        for session in sessions:
+            held = self._live_lease(session)
+            whole = (held and held.extract) or Extract.of_snapshot(await self.snapshot(session))
+            answers = [(held.ready.get(name) or held.latest.get(name)) if held else None for name in fields]
+            found.append(whole.cut_to(bars, answers) if isinstance(whole, Extract) else whole)
+        return found
 
     async def sessions(self) -> list[str]:
         return sorted(self._existing)
@@ -226,8 +251,9 @@ class EmbeddedStore(Store):
         for store in self._tenants.values():
             store._database.close()
 
-    async def _write_session(self, checkpoint: Checkpoint, statements: list[Statement]) -> None:
+    async def _write_session(self, held: _HeldLease, checkpoint: Checkpoint, statements: list[Statement]) -> None:
         await self._database.write(statements)
+        held.extract = Extract.of_checkpoint(checkpoint) if checkpoint.exists else None
         if checkpoint.exists:
             self._existing.add(checkpoint.id)
             self._being_made.discard(checkpoint.id)

@@ -60,7 +60,8 @@ class Rebuilder:
         if snapshot.too_new:
             raise SessionDamaged(f"session {session_id!r} was stored by a newer release: upgrade, or delete it first")
         held = snapshot.checkpoint_or_blank
-        state = Checkpoint(id=session_id, profile=held.profile, standing=held.standing, templates=held.templates)
+        kept = {name: getattr(held, name) for name in ("profile", "standing", "templates", "alert_bars")}
+        state = Checkpoint(id=session_id, **kept)
         async with AsyncExitStack() as stack:
             readers = []
             for stored in (await self._subscriptions.all()).values():

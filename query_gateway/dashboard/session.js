@@ -102,6 +102,7 @@ function showStanding(queries) {
       element("button", { type: "button", ariaLabel: `Remove ${name}`, onclick: () => removeStanding(name) }, "Remove"),
     );
   syncRows($("standing"), [...byName.keys()], make, (row, name) => {
+    // Without `details`, an expression is listed as its question.
     const { question, answer } = byName.get(name);
     const [asked, said] = [row.querySelector("span"), row.querySelector("strong")];
     const share = answer?.probabilities ? ` (${percent(answer.probabilities[answer.answer])})` : "";

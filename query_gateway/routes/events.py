@@ -9,11 +9,9 @@ from headstart.cluster.responses import event_stream
 from headstart.infra.store.base import Store
 from headstart.query_gateway.event_stream import EventStreams
 from headstart.query_gateway.listings import Listings
-from headstart.query_gateway.routes.parameters import listed_sessions
+from headstart.query_gateway.routes.parameters import Sessions, listed_sessions
 from headstart.query_gateway.usage_log import UsageLog
 from headstart.schemas.events import AnswerList, Event
-
-Sessions = Annotated[str | None, Query(description="Percent-encoded ids, with commas between. All by default.")]
 
 
 def event_routes(store: Store, listings: Listings, streams: EventStreams, usage: UsageLog) -> APIRouter:

@@ -18,7 +18,7 @@ from headstart.schemas import mutations as kinds
 from headstart.schemas.answers import Answer
 from headstart.schemas.lessons import Feedback
 from headstart.schemas.profile import Profile
-from headstart.schemas.queries import Query, StandingQuery, without_about
+from headstart.schemas.queries import Query, StandingQuery, for_first_release
 from headstart.schemas.records import RecordBatch
 from headstart.schemas.sessions import (
     Committed,
@@ -31,6 +31,7 @@ from headstart.schemas.sessions import (
     StandingList,
 )
 from headstart.sessions.answers import precomputed
+from headstart.sessions.expressions.parser import parse
 from headstart.sessions.state import window
 from headstart.sessions.state.mutations import existing, standing_query
 
@@ -84,6 +85,8 @@ def session_routes(store: Store, owner: kinds.Owner, usage: UsageLog, listings: 
     async def ask(id: PathName, query: Query, request: Request) -> Response:
         async def asking(on_text: kinds.OnText | None) -> Answer:
             started = time.perf_counter()
+            if query.expression:
+                parse(query.expression)
             # The fast path leaves streams alone. For any other query it has looked already, or the worker will.
             answer = await ready_answer(store, id, query, usage.hit) if on_text else None
             answer = answer or await owner.query(id, query, on_text)
@@ -97,7 +100,7 @@ def session_routes(store: Store, owner: kinds.Owner, usage: UsageLog, listings: 
         snapshot = await store.snapshot(id)
         names = sorted(existing(snapshot.checkpoint).standing)
         listed = [_describe_standing(snapshot, name) for name in names]
-        return StandingList(standing=listed if details else list(map(without_about, listed)))
+        return StandingList(standing=listed if details else list(map(for_first_release, listed)))
 
     @routes.put("/{id}/standing/{name}")
     async def put_standing(
@@ -111,12 +114,13 @@ def session_routes(store: Store, owner: kinds.Owner, usage: UsageLog, listings: 
         """The headers `Headstart-Basis` and `Headstart-Reason` say whether a certificate covers the question."""
         outcome = await owner.mutate(id, kinds.PutStanding(name=name, query=query), key)
         info = StandingInfo(name=name, version=outcome.version, **query.model_dump())
-        basis, reason = "unverified" if outcome.uncovered else "certified", outcome.uncovered
+        basis = "computed" if outcome.computed else "unverified" if outcome.uncovered else "certified"
+        reason = outcome.uncovered
         response.headers.update({"Headstart-Basis": basis} | ({"Headstart-Reason": reason} if reason else {}))
-        # A caller that sends `about` is newer than the first release.
+        # A caller that sends `about` or `expression` is newer than the first release.
         return (
             info.model_copy(update={"basis": basis, "reason": reason})
-            if details or "about" in query.model_fields_set
+            if details or {"about", "expression"} & query.model_fields_set
             else info
         )
 

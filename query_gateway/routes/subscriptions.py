@@ -1,5 +1,6 @@
 """Routes for subscriptions. Workers notice a change in the store by themselves."""
 
+import asyncio
 from fnmatch import fnmatchcase
 from typing import Annotated, Any
 
@@ -12,7 +13,7 @@ from headstart.query_gateway.routes.parameters import Details, IdempotencyKey, P
 from headstart.schemas.access import DEFAULT_TENANT, Tenant
 from headstart.schemas.errors import Forbidden, NotFound
 from headstart.schemas.mutations import CheckDefaults, Owner
-from headstart.schemas.queries import without_about
+from headstart.schemas.queries import for_first_release
 from headstart.schemas.rebuilds import Rebuild
 from headstart.schemas.subscriptions import (
     DEAD_LETTERS,
@@ -22,6 +23,7 @@ from headstart.schemas.subscriptions import (
     SubscriptionInfo,
     SubscriptionList,
 )
+from headstart.sessions.expressions.checks import check_standing
 
 
 def subscription_routes(subscriptions: Subscriptions, tenant: Tenant, owner: Owner) -> APIRouter:
@@ -34,8 +36,9 @@ def subscription_routes(subscriptions: Subscriptions, tenant: Tenant, owner: Own
 def _routes(subscriptions: Subscriptions, tenant: Tenant, owner: Owner) -> APIRouter:
     routes = APIRouter(prefix="/v1/subscriptions", route_class=CheckedRoute)
 
-    async def check(subscription: Subscription) -> None:
+    async def check(subscription: SubscriptionInfo) -> None:
         _check_topics(subscription, subscriptions.store.tenant, tenant)
+        await _check_expressions(subscription, subscriptions)
         # With no worker there is no model to ask. A session that then cannot be computed says so itself.
         if await subscriptions.store.workers():
             await owner.mutate(CheckDefaults.ANY_SESSION, CheckDefaults(defaults=subscription.defaults))
@@ -111,8 +114,16 @@ def _name_changes(changed: ChangedSubscription, response: Response) -> None:
 
 
 def _shown(subscription: SubscriptionInfo, details: bool) -> SubscriptionInfo:
-    standing = {name: query if details else without_about(query) for name, query in subscription.standing.items()}
+    standing = {name: query if details else for_first_release(query) for name, query in subscription.standing.items()}
     return subscription.model_copy(update={"standing": standing})
+
+
+async def _check_expressions(subscription: SubscriptionInfo, subscriptions: Subscriptions) -> None:
+    """An expression may read a standing query that another subscription gives to the same sessions."""
+    if any(query.expression for query in subscription.standing.values()):
+        others = [each.subscription for name, each in (await subscriptions.all()).items() if name != subscription.name]
+        given = {name: query for each in others for name, query in each.standing.items()}
+        await asyncio.to_thread(check_standing, given | subscription.standing, subscription.standing)
 
 
 def _check_topics(subscription: Subscription, name: str, tenant: Tenant) -> None:

@@ -1,4 +1,4 @@
-"""Which queries the gate may answer.
+"""Which queries the gate may answer, and which plainly ask for a figure.
 
 The ready distribution is computed before the question is known, so it would say "up" to "Is volume rising?".
 Only a wording that the grammar matches from end to end is a trend query. In doubt, the engine answers.
@@ -10,9 +10,11 @@ from collections.abc import Collection
 from functools import lru_cache
 
 from headstart.schemas.queries import Question
+from headstart.sessions.answers.fact_grammar import ABOUT_A_SPAN, ABOUT_THE_LAST_BAR
 from headstart.sessions.answers.trend_grammar import OWN_SYMBOL, TREND_WORDING
 
 _PUNCTUATION = re.compile(r"[\s?!.,:;'\"`*_()\[\]\u00a1\u00bf\u2013\u2014\u2018\u2019\u201c\u201d-]+")
+_TICKER = re.compile(r"\b(?!OK\b)[A-Z]{2,}\b")
 _LONGEST_WORDING = 300
 
 
@@ -20,18 +22,50 @@ def _normalized(text: str) -> str:
     return _PUNCTUATION.sub(" ", unicodedata.normalize("NFKC", text).casefold()).strip()
 
 
-@lru_cache(1024)
-def _asks_for_trend(wording: str, session_id: str) -> bool:
+def _readings(wording: str, session_id: str) -> list[str]:
     # `SPY@1h` is also `SPY`, and `^GSPC` also `GSPC`.
     symbol = session_id.split("@")[0]
-    names = [re.escape(name) for name in map(_normalized, (session_id, symbol, symbol.lstrip("^"))) if name]
+    names = [
+        re.escape(name)
+        for name in map(_normalized, (session_id, symbol, symbol.lstrip("^")))
+        if name and name in wording
+    ]
     # Both readings are tried, because a ticker can be an ordinary word: IT, NOW, UP.
-    readings = [wording, *(re.sub(rf"(?<!\S)\$?{name}(?!\S)", OWN_SYMBOL, wording) for name in names)]
-    return any(map(TREND_WORDING.fullmatch, readings))
+    return [wording, *(re.sub(rf"(?<!\S)\$?{name}(?!\S)", OWN_SYMBOL, wording) for name in names)]
+
+
+@lru_cache(1024)
+def _asks_for_trend(wording: str, session_id: str) -> bool:
+    return any(map(TREND_WORDING.fullmatch, _readings(wording, session_id)))
+
+
+@lru_cache(1024)
+def _asks_for_figure(reading: str) -> tuple[str, int | None] | None:
+    for formula, grammar in ABOUT_THE_LAST_BAR.items():
+        if grammar.fullmatch(reading):
+            return formula, 1
+    for formula, grammar in ABOUT_A_SPAN.items():
+        if found := grammar.fullmatch(reading):
+            return formula, int(found["bars"]) if found["bars"] else None
+    return None
+
+
+def figure_asked(query: Question, session_id: str, phrasings: Collection[str]) -> tuple[str, int | None] | None:
+    """Gives the formula of a factual question, and how many bars it is about, where None is the window."""
+    if not query.question or query.choices or len(query.question) > _LONGEST_WORDING:
+        return None
+    # A word in capitals may be a ticker, such as Lowe's, so "the LOW price" may be about another symbol.
+    if not query.question.isupper() and set(_TICKER.findall(query.question)) - set(_TICKER.findall(session_id.upper())):
+        return None
+    wording = _normalized(query.question)
+    meanings = set(filter(None, map(_asks_for_figure, _readings(wording, session_id))))
+    return meanings.pop() if len(meanings) == 1 and wording not in map(_normalized, phrasings) else None
 
 
 def keeps_to_choices(query: Question, trend_choices: Collection[str]) -> bool:
-    return query.about == "window" and (query.choices is None or set(query.choices) == set(trend_choices))
+    if query.about != "window" or query.expression:
+        return False
+    return query.choices is None or set(query.choices) == set(trend_choices)
 
 
 def is_trend_query(

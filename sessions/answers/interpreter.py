@@ -11,6 +11,7 @@ from headstart.schemas.sessions import Checkpoint
 from headstart.sessions.answers import basis, gate, precomputed
 from headstart.sessions.answers.basis import Trust
 from headstart.sessions.answers.eligibility import is_trend_query
+from headstart.sessions.expressions.standing import formula_of, plan_of
 from headstart.sessions.prompt.branches import Branch, Reading, Tokens
 from headstart.sessions.prompt.headline import symbol_of
 from headstart.sessions.prompt.layout import Layout, question_key
@@ -59,8 +60,15 @@ class Interpreter:
         return fitted if fitted and len(fitted.question.bias) == len(query.choices) - 1 else None
 
     def why_uncovered(self, state: Checkpoint, query: Question) -> str | None:
-        """Says why none of a question's exact answers can be certified."""
-        return self._why_uncovered(state, query, self.source(state, query))
+        """Says why none of a question's exact answers can be certified. An expression's rest on those that it reads."""
+        if (formula := formula_of(query, state)) is None:
+            return self._why_uncovered(state, query, self.source(state, query))
+        for name in sorted(plan_of(state).step_for(formula).model_inputs, key=str):
+            reason = self.why_uncovered(state, Question() if name is None else state.standing[name])
+            # The trend that an expression reads is the gate's, whenever that fires.
+            if reason and (name, reason) != (None, basis.NOT_GATED):
+                return f"It reads an answer of the model's. {reason}"
+        return None
 
     def branch(self, state: Checkpoint, query: Question) -> Branch:
         """Gives the branch of a question about the window."""

@@ -9,7 +9,7 @@ from headstart.schemas.errors import DataTooOld
 from headstart.schemas.queries import Query, Question
 from headstart.schemas.sessions import Checkpoint
 from headstart.sessions.answers import basis
-from headstart.sessions.answers.eligibility import is_trend_query, keeps_to_choices
+from headstart.sessions.answers.eligibility import figure_asked, is_trend_query, keeps_to_choices
 
 HEADER_FIELD = "header"
 TREND_FIELD = "trend"
@@ -17,6 +17,8 @@ TREND_FIELD = "trend"
 
 def _named(query: Question) -> str:
     """An answer is named by what was asked, so that it can never be served for another question."""
+    if query.expression:
+        return f"expression:{digest(query.expression)}"
     named = digest(query.question, query.choices, None if query.choices else query.max_tokens)
     return named if query.about == "window" else f"{query.about}:{named}"
 
@@ -51,8 +53,9 @@ def standing_fields(standing: Mapping[str, Question], name: str) -> set[str]:
     return {standing_field(query), *([unbounded] if (query.max_tokens or 0) == min(lengths) else [])}
 
 
-def stored_as(standing: Mapping[str, Question], name: str, answer: Answer) -> dict[str, str]:
-    return dict.fromkeys([*standing_fields(standing, name), public_field(name)], answer.model_dump_json())
+def fields_of(standing: Mapping[str, Question], name: str) -> list[str]:
+    """Lists every field that a standing query's answer is stored in."""
+    return [*standing_fields(standing, name), public_field(name)]
 
 
 def may_be_ready(query: Query) -> bool:
@@ -102,6 +105,7 @@ def _takes_anyway(query: Question, ready: PrePosition) -> bool:
         ready.any_question
         and keeps_to_choices(query, ready.probabilities)
         and standing_field(query) not in ready.reserved
+        and not figure_asked(query, ready.session, ready.phrasings)
     )
 
 

@@ -7,7 +7,8 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from headstart.schemas.answers import Answer, Basis
+from headstart.schemas.answers import Answer, Basis, Span
+from headstart.schemas.sessions import PACKED_BAR_BYTES
 from headstart.sessions.expressions import series as tables
 from headstart.sessions.expressions.parser import Expression
 from headstart.sessions.expressions.series import FIGURES, TIME, Floats, Series
@@ -25,6 +26,7 @@ class Result(NamedTuple):
     value: float | bool | None = None
     basis: Basis = "computed"
     reason: str | None = None
+    span: Span | None = None
 
     @classmethod
     def of_answer(cls, answer: Answer) -> Self:
@@ -51,8 +53,8 @@ def at_newest(expression: Expression, series: Series, inputs: Inputs) -> Result:
 
 def at_each(expression: Expression, series: Series, count: int, inputs: Inputs) -> list[Result]:
     """Gives what `at_newest` would have given after each of the last `count` bars, oldest first."""
-    if not count:
-        return []
+    if count < 2:
+        return [at_newest(expression, series, inputs)] * count
     frames = sliding_window_view(tables.last(series, count + expression.bars - 1), expression.bars, axis=0)
     step, results = max(1, _VALUES_AT_ONCE // expression.work), []
     for start in range(0, count, step):
@@ -63,7 +65,7 @@ def at_each(expression: Expression, series: Series, count: int, inputs: Inputs) 
 
 def across(expression: Expression, sessions: Sequence[bytes], inputs: Inputs) -> list[Result]:
     """Gives `at_newest` of each packed series."""
-    size = expression.bars * tables.BAR_BYTES
+    size = expression.bars * PACKED_BAR_BYTES
     # A float whose bits are all ones is a NaN.
     table = tables.unpacked(b"".join([packed[-size:].rjust(size, b"\xff") for packed in sessions]))
     return _evaluate(expression, table.reshape(-1, expression.bars, tables.COLUMNS).transpose(0, 2, 1), inputs)
@@ -118,10 +120,14 @@ def _passed_on(source: Source, state: str, read: Result) -> str:
     return reason if reason.startswith("It reads ") else f"It reads {_label(source)}, which {state}. {reason}".strip()
 
 
+def too_few_bars(needed: int, held: int) -> str:
+    return f"It needs {needed:,} bar(s), and the session holds {held:,}: send more, while a standing query needs them."
+
+
 def _why_undecided(expression: Expression, frame: Floats, read: Mapping[Source, Result]) -> str:
     held = len(frame[TIME]) - int(np.isnan(frame[TIME]).sum())
     if held < (needed := max(expression.needs.values(), default=0)):
-        return f"It needs {needed:,} bar(s), and the session holds {held:,}: send more, with the expression standing."
+        return too_few_bars(needed, held)
     for column, count in expression.needs.items():
         if len(gaps := np.flatnonzero(np.isnan(frame[column, -count:]))):
             time = tables.time_of(frame[TIME, -count:][gaps[-1]]).isoformat()

@@ -12,7 +12,7 @@ import warnings
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import lru_cache
-from itertools import islice, pairwise
+from itertools import pairwise
 from typing import Any
 
 from simpleeval import FeatureNotAvailable, OperatorNotDefined, SimpleEval
@@ -25,7 +25,7 @@ from headstart.sessions.expressions.terms import Constant, Figure, Kind, Referen
 from headstart.sessions.expressions.vocabulary import FUNCTIONS, MAX_BARS, NAMES, OPERATORS, Mistake
 
 MAX_DEPTH = 50
-MAX_TERMS = 500
+MAX_TERMS = 250
 MAX_WORK = 100_000
 _REFERENCES: dict[str, Kind] = {"answer": "text", "value": "value", "certified": "condition"}
 _EXCERPT = 30
@@ -58,14 +58,13 @@ def parse(text: str) -> Expression:
     root = _Builder(line).eval(line, _syntax_tree(line))
     if root.kind == "text":
         raise _pointing(line, 0, 'this gives text: compare it, as in answer("news") == "bad"')
-    reads, needs = list(root.reads()), dict[int, int]()
-    for term, back, width in root.reads(least=True):
+    leaves, needs = list(root.leaves()), dict[int, int]()
+    for term, bars in leaves:
         if isinstance(term, Figure):
-            needs[term.column] = max(needs.get(term.column, 0), back + width)
-    references = tuple(dict.fromkeys(term for term, _, _ in reads if isinstance(term, Reference)))
+            needs[term.column] = max(needs.get(term.column, 0), bars)
+    references = tuple(dict.fromkeys(term for term, _ in leaves if isinstance(term, Reference)))
     sources = tuple(dict.fromkeys(reference.source for reference in references))
-    bars = max(back + width for _, back, width in reads)
-    return Expression(line, root, bars, needs, references, sources, sum(width for _, _, width in reads))
+    return Expression(line, root, root.size.bars, needs, references, sources, root.size.values)
 
 
 def parse_condition(text: str) -> Expression:
@@ -106,6 +105,8 @@ def _syntax_tree(line: str) -> ast.expr:
 
 
 class _Builder(SimpleEval):  # type: ignore[misc]
+    nodes: dict[type[ast.AST], Any]
+
     def __init__(self, line: str) -> None:
         super().__init__(operators=OPERATORS, functions={}, names={})
         self._line, self._depth = line, 0
@@ -124,7 +125,7 @@ class _Builder(SimpleEval):  # type: ignore[misc]
             if self._depth > MAX_DEPTH:
                 raise Mistake(f"an expression nests at most {MAX_DEPTH} deep")
             term: Term = super()._eval(node)
-            self._check_limits(term)
+            _check_limits(term)
             return term
         except Mistake as mistake:
             problem = str(mistake)
@@ -138,18 +139,6 @@ class _Builder(SimpleEval):  # type: ignore[misc]
 
     def _place(self, node: ast.expr) -> int:
         return len(self._line.encode()[: node.col_offset].decode())
-
-    def _check_limits(self, term: Term) -> None:
-        reads = list(islice(term.reads(), MAX_TERMS + 1))
-        if len(reads) > MAX_TERMS:
-            raise Mistake(f"an expression has at most {MAX_TERMS} terms, and those in a crossover count twice")
-        if (bars := max(back + width for _, back, width in reads)) > MAX_BARS:
-            raise Mistake(f"this reads {bars:,} bars, and the limit is {MAX_BARS:,}")
-        if sum(width for _, _, width in reads) > MAX_WORK:
-            raise Mistake(f"this computes over {MAX_WORK:,} values for each bar, which is the limit")
-        for read, back, width in reads:
-            if isinstance(read, Reference) and back + width > 1:
-                raise Mistake(f"only the current {read.function}(...) can be read: write its expression here instead")
 
     def _constant(self, node: ast.Constant) -> Term:
         match node.value:
@@ -215,6 +204,15 @@ class _Builder(SimpleEval):  # type: ignore[misc]
         if len(arguments) not in FUNCTIONS[name].arguments:
             raise Mistake(f"{name} does not take {len(arguments)} argument(s): write {FUNCTIONS[name].example}")
         return FUNCTIONS[name].make(*arguments)
+
+
+def _check_limits(term: Term) -> None:
+    if term.size.terms > MAX_TERMS:
+        raise Mistake(f"an expression has at most {MAX_TERMS} terms, and those in a crossover count twice")
+    if term.size.bars > MAX_BARS:
+        raise Mistake(f"this reads {term.size.bars:,} bars, and the limit is {MAX_BARS:,}")
+    if term.size.values > MAX_WORK:
+        raise Mistake(f"this computes over {MAX_WORK:,} values for each bar, which is the limit")
 
 
 def _source(function: str, arguments: list[Any]) -> Source:

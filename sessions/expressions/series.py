@@ -1,5 +1,6 @@
 """Bars as a table of floats, oldest first: a row for each bar, with NaN for a figure that it lacks."""
 
+import struct
 from collections.abc import Sequence
 from datetime import datetime, timedelta
 from itertools import chain
@@ -10,6 +11,7 @@ from numpy.typing import NDArray
 
 from headstart.schemas.base import EPOCH
 from headstart.schemas.records import Bar
+from headstart.schemas.sessions import Checkpoint
 
 Floats = NDArray[np.float64]
 Series = Floats
@@ -18,12 +20,25 @@ Series = Floats
 FIGURES = "open", "high", "low", "close", "volume"
 TIME = len(FIGURES)
 COLUMNS = TIME + 1
-BAR_BYTES = COLUMNS * 8
+_LAST_SECOND = 253_402_300_799
 
 
 def of_bars(bars: Sequence[Bar]) -> Series:
     rows = [(bar.open, bar.high, bar.low, bar.close, bar.volume, bar.time.timestamp()) for bar in bars]
     return np.array([nan if x is None else x for x in chain.from_iterable(rows)]).reshape(-1, COLUMNS)
+
+
+def of_session(state: Checkpoint) -> Series:
+    """Gives all the bars that a session holds."""
+    recent = of_bars(state.bars)
+    return joined(unpacked(state.history), recent) if state.history else recent
+
+
+def joined(older: Series, newer: Series) -> Series:
+    """The two overlap only if bars were removed and then sent again, and the newer then count."""
+    if len(older) and len(newer) and older[-1, TIME] >= newer[0, TIME]:
+        older = older[older[:, TIME] < newer[0, TIME]]
+    return np.concatenate([older, newer])
 
 
 def packed(series: Series) -> bytes:
@@ -35,7 +50,12 @@ def unpacked(data: bytes) -> Series:
 
 
 def time_of(seconds: float) -> datetime:
-    return EPOCH + timedelta(seconds=seconds)
+    # A float's rounding can take the last microseconds of the year 9999 past its end.
+    return EPOCH + timedelta(seconds=min(seconds, _LAST_SECOND))
+
+
+def newest_time(data: bytes) -> datetime | None:
+    return time_of(struct.unpack("<d", data[-8:])[0]) if data else None
 
 
 def last(series: Series, count: int) -> Series:

@@ -7,6 +7,7 @@ true and false.
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -31,17 +32,40 @@ class Cases(NamedTuple):
     """By function and source. Each has the shape [cases, 1]."""
 
 
+class Size(NamedTuple):
+    """What computing a term at one bar takes. A term that is used twice counts twice."""
+
+    terms: int = 1
+    bars: int = 1
+    values: int = 1
+    reads_answers: bool = False
+
+    @classmethod
+    def above(cls, operands: Sequence["Term"], back: int = 0, width: int = 1) -> "Size":
+        sizes = [operand.size for operand in operands]
+        return cls(
+            1 + sum(size.terms for size in sizes),
+            max(size.bars for size in sizes) + back + width - 1,
+            1 + sum(size.values + size.terms * (width - 1) for size in sizes),
+            any(size.reads_answers for size in sizes),
+        )
+
+
 @dataclass(frozen=True, eq=False)
 class Term:
     kind: Kind
+
+    @cached_property
+    def size(self) -> Size:
+        return Size()
 
     def compute(self, cases: Cases, back: int, width: int) -> Any:
         """Gives the values at `width` bars, of which the last is `back` before the newest, as [cases, width]."""
         raise NotImplementedError
 
-    def reads(self, back: int = 0, width: int = 1, *, least: bool = False) -> Iterator[tuple["Term", int, int]]:
-        """Lists each `compute` that this one leads to. With `least`, recursive indicators read the fewest bars."""
-        yield self, back, width
+    def leaves(self, bars: int = 1) -> Iterator[tuple["Term", int]]:
+        """Lists the figures, answers and constants that it reads, each with the fewest bars that give a value."""
+        yield self, bars
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,6 +98,10 @@ class Reference(Term):
     def compute(self, cases: Cases, back: int, width: int) -> Any:
         return cases.answers[self.function, self.source]
 
+    @cached_property
+    def size(self) -> Size:
+        return Size(reads_answers=True)
+
 
 @dataclass(frozen=True, eq=False)
 class Earlier(Term):
@@ -83,9 +111,12 @@ class Earlier(Term):
     def compute(self, cases: Cases, back: int, width: int) -> Any:
         return self.term.compute(cases, back + self.bars, width)
 
-    def reads(self, back: int = 0, width: int = 1, *, least: bool = False) -> Iterator[tuple[Term, int, int]]:
-        yield self, back, width
-        yield from self.term.reads(back + self.bars, width, least=least)
+    @cached_property
+    def size(self) -> Size:
+        return Size.above([self.term], back=self.bars)
+
+    def leaves(self, bars: int = 1) -> Iterator[tuple[Term, int]]:
+        return self.term.leaves(bars + self.bars)
 
 
 @dataclass(frozen=True, eq=False)
@@ -96,10 +127,13 @@ class Operation(Term):
     def compute(self, cases: Cases, back: int, width: int) -> Any:
         return self.function(*[operand.compute(cases, back, width) for operand in self.operands])
 
-    def reads(self, back: int = 0, width: int = 1, *, least: bool = False) -> Iterator[tuple[Term, int, int]]:
-        yield self, back, width
+    @cached_property
+    def size(self) -> Size:
+        return Size.above(self.operands)
+
+    def leaves(self, bars: int = 1) -> Iterator[tuple[Term, int]]:
         for operand in self.operands:
-            yield from operand.reads(back, width, least=least)
+            yield from operand.leaves(bars)
 
 
 @dataclass(frozen=True, eq=False)
@@ -128,7 +162,10 @@ class Indicator(Term):
                 values[case, start:] = function(*[each[case, start:] for each in inputs], period)
         return values[:, -width:]
 
-    def reads(self, back: int = 0, width: int = 1, *, least: bool = False) -> Iterator[tuple[Term, int, int]]:
-        yield self, back, width
+    @cached_property
+    def size(self) -> Size:
+        return Size.above(self.operands, width=self.bars)
+
+    def leaves(self, bars: int = 1) -> Iterator[tuple[Term, int]]:
         for operand in self.operands:
-            yield from operand.reads(back, width + (self.least_bars if least else self.bars) - 1, least=least)
+            yield from operand.leaves(bars + self.least_bars - 1)

@@ -111,8 +111,14 @@ def any_of(*terms: Term) -> Term:
     return _operation("condition", _any, *map(_truth, _conditions(*terms)))
 
 
+def _with_a_past(*terms: Term) -> tuple[Term, ...]:
+    if any(term.size.reads_answers for term in terms):
+        raise Mistake("only the current value of another answer can be read: write its expression here instead")
+    return terms
+
+
 def earlier(term: Term, bars: int) -> Term:
-    return term if isinstance(term, Constant) or not bars else Earlier(term.kind, term, bars)
+    return term if isinstance(term, Constant) or not bars else Earlier(term.kind, _with_a_past(term)[0], bars)
 
 
 _equal_numbers = _comparison(np.equal)
@@ -169,7 +175,7 @@ def _indicator(name: str, *terms: Term) -> Term:
     # The wrapper only converts pandas' series, and takes longer than the indicator.
     function = getattr(getattr(talib, spec.name), "__wrapped__", getattr(talib, spec.name))
     least, bars = period + spec.extra_bars, period * spec.periods + spec.extra_bars
-    return Indicator("number", function, operands, period, least, bars)
+    return Indicator("number", function, _with_a_past(*operands), period, least, bars)
 
 
 def _crossover(rising: Term, other: Term) -> Term:

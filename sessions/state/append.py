@@ -8,7 +8,7 @@ from functools import cached_property
 
 from headstart.schemas.records import Bar, Headline, Record, Trade
 from headstart.schemas.sessions import Checkpoint, Trading
-from headstart.sessions.state import window
+from headstart.sessions.state import history, window
 from headstart.sessions.state.trades import BarMaker
 
 Tally = Counter[str]
@@ -41,6 +41,8 @@ class Draft:
     def __init__(self, state: Checkpoint) -> None:
         self._state, self._profile = state, state.profile
         self._bars, self._records = list(state.bars), state.records
+        self._retained = window.retained(state.profile)
+        self._dropped: list[Bar] = []
         self._headlines, self._headline_count = list(state.headlines), state.headline_count
         self._source = state.trading.source if state.trading else None
 
@@ -82,7 +84,8 @@ class Draft:
             return "late"
         self._records += 1
         bars.insert(place, bar)
-        del bars[: -window.retained(self._profile)]
+        self._dropped += bars[: -self._retained]
+        del bars[: -self._retained]
         return "accepted"
 
     def take_trade(self, trade: Trade, source: str | None) -> str:
@@ -121,6 +124,8 @@ class Draft:
         changed |= {"headlines": tuple(self._headlines), "headline_count": self._headline_count}
         if self._records > state.records:
             changed["settled"] = max(state.settled, self._records - self._profile.max_rollback)
+        if self._dropped:
+            changed["history"] = history.extended(state, self._dropped)
         if "maker" in vars(self):
             changed["trading"] = self.maker.state().model_copy(update={"source": self._source})
         return state.model_copy(update=changed)

@@ -12,7 +12,7 @@ from headstart.sessions.state import placement, progress
 from headstart.sessions.state.append import Draft, OnHeadline, Tally
 from headstart.sessions.state.trades import open_bar_at
 
-_RECORD_FIELDS = "bars", "records", "settled", "headlines", "headline_count", "trading"
+_RECORD_FIELDS = "bars", "history", "records", "settled", "headlines", "headline_count", "trading"
 
 
 def take_feed(state: Checkpoint, feed: Feed, on_headline: OnHeadline) -> tuple[Checkpoint, Tally]:

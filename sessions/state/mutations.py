@@ -14,6 +14,7 @@ from headstart.schemas.errors import (
 from headstart.schemas.queries import StandingQuery
 from headstart.schemas.records import Bar, Record
 from headstart.schemas.sessions import MAX_STANDING, Checkpoint, Outcome
+from headstart.sessions.expressions.checks import check_standing
 from headstart.sessions.state import feed, progress, timeline
 from headstart.sessions.state.append import OnHeadline, Tally, append, close_bars
 from headstart.sessions.state.horizon import Horizon
@@ -95,7 +96,7 @@ def _timely(records: list[Record], horizon: Horizon | None) -> tuple[list[Record
 
 
 def _content(state: Checkpoint) -> tuple[object, ...]:
-    return state.records, state.bars, state.headline_count, state.headlines
+    return state.records, state.bars, state.history, state.headline_count, state.headlines
 
 
 def next_version(state: Checkpoint) -> Checkpoint:
@@ -138,6 +139,7 @@ def _put_standing(state: Checkpoint, name: str, query: StandingQuery) -> Checkpo
     standing = state.standing | {name: query}
     if name not in state.standing and len(standing) > MAX_STANDING:
         raise InvalidInput(f"a session can have at most {MAX_STANDING} standing queries: remove one first")
+    check_standing(standing, [name])
     return state.model_copy(update={"standing": standing})
 
 

@@ -4,6 +4,7 @@ from datetime import datetime, timedelta
 
 from headstart.schemas.mutations import Removal
 from headstart.schemas.sessions import Checkpoint, OpenBar
+from headstart.sessions.expressions import series
 from headstart.sessions.state.trades import closed_form, interval_of
 
 
@@ -17,7 +18,15 @@ def remove(state: Checkpoint, removal: Removal) -> tuple[Checkpoint, int]:
     changed = {"bars": bars, "records": records, "settled": min(state.settled, records)}
     changed |= {"headlines": headlines, "headline_count": state.headline_count - fewer_headlines}
     after, fewer_open = _remove_trades(state.model_copy(update=changed), removal, lost_bars=bool(fewer_bars))
-    return after, fewer_bars + fewer_headlines + fewer_open
+    after, fewer_older = _remove_history(after, removal)
+    return after, fewer_bars + fewer_headlines + fewer_open + fewer_older
+
+
+def _remove_history(state: Checkpoint, removal: Removal) -> tuple[Checkpoint, int]:
+    older = series.unpacked(state.history)
+    times = map(series.time_of, older[:, series.TIME].tolist())
+    kept = older[[not _selects(removal, "bars", time, time) for time in times]]
+    return state.model_copy(update={"history": series.packed(kept)}), len(older) - len(kept)
 
 
 def _remove_trades(state: Checkpoint, removal: Removal, *, lost_bars: bool) -> tuple[Checkpoint, int]:

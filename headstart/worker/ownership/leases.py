@@ -14,9 +14,11 @@ from headstart.infra.store.base import Lease, Receipt, no_room
 from headstart.infra.store.snapshot import Snapshot
 from headstart.schemas.errors import HeadstartError, NotFound, NotOwner, SessionDamaged, Unavailable
 from headstart.schemas.sessions import Checkpoint
+from headstart.sessions.expressions.standing import plan_of
 from headstart.sessions.state.mutations import keeps_questions
 from headstart.worker.ownership.peers import LEASE_SECONDS
 from headstart.worker.precompute.pre_positioner import PrePositioner
+from headstart.worker.precompute.publisher import Publisher
 from headstart.worker.services import Services
 from headstart.worker.session import OwnedSession, View
 from headstart.worker.trust_finder import TrustFinder
@@ -48,6 +50,7 @@ class Leases:
         self._services, self._store, self._peers = services, services.store, services.peers
         self.sessions: dict[str, OwnedSession] = {}
         self._pre_positioners: dict[OwnedSession, asyncio.Task[None]] = {}
+        self._publishers: dict[OwnedSession, Publisher] = {}
         self._locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
         self._taking_on = asyncio.Semaphore(AT_ONCE)
         self._activities: list[Activity] = []
@@ -84,26 +87,44 @@ class Leases:
                 raise
         session = self.sessions[session_id] = OwnedSession(lease, view, self._note_activity)
         session.damaged = snapshot.damaged
-        self._pre_positioners[session] = asyncio.create_task(PrePositioner(session, self._services).run())
+        publisher = self._publishers[session] = Publisher(session, self._services)
+        self._pre_positioners[session] = asyncio.create_task(PrePositioner(session, self._services, publisher).run())
         self._note_activity(session)
         return session
 
-    async def commit(self, session: OwnedSession, after: View, receipt: Receipt | None = None) -> None:
-        """Stores and invalidates in one step. Only then do queries and the pre-positioner see the new version."""
-        before = session.view
+    async def commit(
+        self,
+        session: OwnedSession,
+        after: View,
+        receipt: Receipt | None = None,
+        on_commit: Callable[[], object] = lambda: None,
+    ) -> None:
+        """Stores and invalidates in one step. Only then do queries and the pre-positioner see the new version.
+
+        `on_commit` runs before any task that the commit wakes.
+        """
+        before, publisher = session.view, self._publishers[session]
+        if after.state.version == before.state.version:
+            after = View(after.state, after.interpreter, before.results)
+        prepared = await publisher.prepare(after)
+        answers = plan_of(after.state).stored(prepared.judged | prepared.derived)
         keep_latest = after.interpreter is before.interpreter and keeps_questions(before.state, after.state)
         try:
-            await self._store.commit(session.lease, after.state, keep_latest=keep_latest, receipt=receipt)
+            await self._store.commit(
+                session.lease, after.state, keep_latest=keep_latest, receipt=receipt, answers=answers
+            )
         except BaseException:
             # The commit may or may not have landed, and only the store knows.
             self.drop(session)
             raise
         session.advance(after)
+        on_commit()
+        await publisher.committed(after, prepared)
 
     def drop(self, session: OwnedSession, reason: HeadstartError | None = None) -> None:
         """Forgets what we know of the session. Its next use reads it from the store again."""
         if not session.ended:
-            del self.sessions[session.lease.session]
+            del self.sessions[session.lease.session], self._publishers[session]
             self._pre_positioners.pop(session).cancel()
             session.end(reason or session.lease.lost())
 

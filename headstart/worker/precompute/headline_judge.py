@@ -7,14 +7,13 @@ from concurrent.futures import Future
 from functools import partial
 
 from headstart.engine.jobs import Job, Priority
-from headstart.infra.store.base import Publication
 from headstart.schemas.answers import Answer
 from headstart.schemas.errors import TooLong
 from headstart.schemas.events import AnswerEvent
 from headstart.schemas.queries import StandingQuery
 from headstart.schemas.records import Headline
-from headstart.sessions.answers import precomputed
 from headstart.sessions.prompt.branches import Branch, Reading
+from headstart.worker.precompute.publisher import Publisher
 from headstart.worker.services import Services
 from headstart.worker.session import Change, OwnedSession, View
 
@@ -48,10 +47,10 @@ async def wait_for(reading: Future[Reading]) -> Reading:
 
 
 class HeadlineJudge:
-    """It alone sends these queries' events. A refresh stores the newest headline's answers again for each version."""
+    """It alone sends these queries' events. The newest headline's answers are stored again for each version."""
 
-    def __init__(self, session: OwnedSession, services: Services) -> None:
-        self._session, self._services = session, services
+    def __init__(self, session: OwnedSession, services: Services, publisher: Publisher) -> None:
+        self._session, self._services, self._publisher = session, services, publisher
         self._told: object = None
         self._in_burst = False
         self._too_long: set[str] = set()
@@ -121,21 +120,15 @@ class HeadlineJudge:
         return sent
 
     async def _judge(self, view: View, headlines: Sequence[Headline | None]) -> bool:
-        session, state = self._session, view.state
-        stored: dict[str, str] = {}
+        judged: dict[str, Answer] = {}
         events = []
         for headline, started in [(each, await self.start(view, each)) for each in headlines]:
             for name, answer in (await self.answers(view, headline, started)).items():
                 superseded = headline != view.headline
-                stored |= {} if superseded else precomputed.stored_as(state.standing, name, answer)
-                fields = dict(answer) | {"latest_version": session.newest_version}
+                judged |= {} if superseded else {name: answer}
+                fields = dict(answer) | {"latest_version": self._session.newest_version}
                 events.append(AnswerEvent(name=name, superseded=superseded, **fields))
-        outcome = await self._services.store.publish(session.lease, state.version, stored, complete=False)
-        if outcome is Publication.REFUSED:
-            return False
-        session.notify(Change.PUBLICATION)
-        await self._services.watchers.tell(state, events)
-        return True
+        return await self._publisher.judgements(view, judged, events)
 
 
 def _subject(view: View) -> object:

@@ -12,6 +12,7 @@ from headstart.infra import clock, metrics
 from headstart.infra.background import abandon, repeat
 from headstart.schemas.errors import HeadstartError, Overloaded, TooLong, Unavailable
 from headstart.schemas.queries import Question
+from headstart.sessions.expressions.standing import plan_of
 from headstart.sessions.prompt.branches import Branch, Reading, Tokens, shared_length
 from headstart.sessions.state import window
 from headstart.worker.precompute.headline_judge import HeadlineJudge
@@ -41,7 +42,7 @@ class State(Enum):
     TEXT_DUE = auto()
     """Its free text had to wait for an earlier version's. Next is a refresh of that text alone."""
     TREND_DUE = auto()
-    """The gate did not fire, and the trend is watched or has a lesson. Next is a fall-through for it."""
+    """The gate did not fire, and the trend is watched, taught or read by an expression. Next is its fall-through."""
     UP_TO_DATE = auto()
     """All is published, or is being written."""
 
@@ -49,12 +50,12 @@ class State(Enum):
 class PrePositioner:
     """Free text takes a pass for each token. It is finished on the side, so that it holds up no later header."""
 
-    def __init__(self, session: OwnedSession, services: Services) -> None:
+    def __init__(self, session: OwnedSession, services: Services, publisher: Publisher) -> None:
         self._session = session
         self._services = services
-        self._publisher = Publisher(session, services)
+        self._publisher = publisher
         self._idle_work = IdleWork(session, services)
-        self._judge = HeadlineJudge(session, services)
+        self._judge = HeadlineJudge(session, services, publisher)
         self._writing: asyncio.Task[None] | None = None
         # The newest version with all its text, the one that lacks a trend, and the last one that was skipped.
         self._completed = self._lacks_trend = self._skipped = 0
@@ -77,6 +78,7 @@ class PrePositioner:
 
     async def _keep_up(self) -> None:
         """Always takes the newest version, so a feed that outruns the model builds up no backlog."""
+        await self._publisher.catch_up()
         while True:
             view = self._session.view
             try:
@@ -116,7 +118,7 @@ class PrePositioner:
 
     def _owes_trend(self, view: View) -> bool:
         wanted = view.interpreter.trend_is_taught or self._services.watchers.watching(view.state)
-        return wanted and view.state.version == self._lacks_trend
+        return view.state.version == self._lacks_trend and (wanted or plan_of(view.state).reads_trend)
 
     async def _refresh(self) -> None:
         session = self._session
@@ -175,8 +177,9 @@ class PrePositioner:
         left_out, self._left_out = self._left_out, {}
         if len(state.bars) >= window.MIN_TREND_BARS:
             branches[None] = interpreter.layout.header
+        computed = plan_of(state).steps
         for name, query in state.standing.items():
-            if query.about == "window" and interpreter.can_answer(state, query):
+            if query.about == "window" and name not in computed and interpreter.can_answer(state, query):
                 branch = interpreter.branch(state, query)
                 try:
                     self._services.engine.check_fits(view.trunk, [*branches.values(), branch])

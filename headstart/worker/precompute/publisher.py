@@ -1,25 +1,38 @@
 """Takes one session's finished answers to the store, and to whoever is listening."""
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from typing import NamedTuple
 
 from headstart.infra import metrics
 from headstart.infra.store.base import Publication
 from headstart.infra.store.snapshot import FAILURE_FIELD
 from headstart.schemas.answers import Answer, PrePosition
-from headstart.schemas.errors import HeadstartError
+from headstart.schemas.errors import HeadstartError, Unavailable
 from headstart.schemas.events import AnswerEvent, GateShut, SessionEvent
 from headstart.schemas.queries import Query
 from headstart.sessions.answers import precomputed
 from headstart.sessions.answers.event_filter import EventFilter
+from headstart.sessions.expressions.standing import plan_of
 from headstart.sessions.prompt.branches import Reading
+from headstart.worker.precompute import computed
 from headstart.worker.services import Services
 from headstart.worker.session import Change, OwnedSession, View
 
 log = logging.getLogger(__name__)
 
 
+class Prepared(NamedTuple):
+    """The standing answers that go to the store in a commit."""
+
+    judged: dict[str, Answer]
+    derived: dict[str, Answer]
+
+
 class Publisher:
+    """An expression's answer goes to the store in the same step as the last answer that it reads."""
+
     def __init__(self, session: OwnedSession, services: Services) -> None:
         self._session, self._services = session, services
         self._filter = EventFilter()
@@ -27,6 +40,34 @@ class Publisher:
         self._counted = 0
         self._shut: str | None = None
         self._failure: tuple[int, str] | None = None
+        self._judgements = computed.Judgements()
+
+    async def prepare(self, view: View) -> Prepared:
+        """Gives what can be answered of a version that is about to be committed."""
+        computed.note(view, judged := self._judgements.carried_to(view))
+        computed.note(view, derived := await computed.derived(view))
+        return Prepared(judged, derived)
+
+    async def committed(self, view: View, prepared: Prepared) -> None:
+        """Never fails, since the commit has not. What is left undone goes with the next publication."""
+        with suppress(HeadstartError):
+            await self._tell(view, prepared.derived.items())
+            await self.catch_up()
+
+    async def catch_up(self) -> None:
+        """Publishes what the newest version lacks and needs no pass for, as when a session has changed hands."""
+        view = self._session.view
+        judged = self._judgements.carried_to(view)
+        if judged or plan_of(view.state).can_derive(computed.known(view)):
+            await self._publish(view, {}, {}, judged, complete=False)
+
+    async def judgements(self, view: View, judged: Mapping[str, Answer], events: Sequence[AnswerEvent]) -> bool:
+        """Takes the newest headline's answers, and the events of any headlines. False is a refusal by the store."""
+        if await self._publish(view, {}, {}, judged, events, complete=False) is Publication.REFUSED:
+            return False
+        with suppress(Unavailable):
+            await self.catch_up()
+        return True
 
     async def readings(
         self, view: View, readings: Mapping[str | None, Reading], judged: Mapping[str, Answer], *, complete: bool
@@ -47,14 +88,11 @@ class Publisher:
                     answers[None] = fast
             else:
                 answers[name] = view.interpreter.answer(state, state.standing[name], reading, "standing")
-                stored |= precomputed.stored_as(state.standing, name, answers[name])
-        for name, answer in judged.items():
-            stored |= precomputed.stored_as(state.standing, name, answer)
-        first = bool(stored) and self._counted < state.version
+        first = bool(readings or judged) and self._counted < state.version
         if first:
             self._counted = state.version
             self._session.demand.pre_positioned(state.version)
-        outcome = await self._publish(view, stored, answers, complete=complete)
+        outcome = await self._publish(view, stored, answers, judged, complete=complete)
         if first:
             metrics.PRE_POSITIONS.labels(outcome.name.lower()).inc()
         return ready
@@ -68,28 +106,52 @@ class Publisher:
             self._failure = failure
 
     async def trend(self, view: View, answer: Answer) -> None:
-        await self._publish(view, {precomputed.TREND_FIELD: answer.model_dump_json()}, {None: answer}, complete=False)
+        await self._publish(
+            view, {precomputed.TREND_FIELD: answer.model_dump_json()}, {None: answer}, {}, complete=False
+        )
 
     async def _publish(
-        self, view: View, stored: Mapping[str, str], answers: Mapping[str | None, Answer], *, complete: bool
+        self,
+        view: View,
+        stored: Mapping[str, str],
+        answers: Mapping[str | None, Answer],
+        judged: Mapping[str, Answer],
+        events: Sequence[AnswerEvent] = (),
+        *,
+        complete: bool,
     ) -> Publication:
-        session, state, watchers = self._session, view.state, self._services.watchers
+        """`stored` has the trend's fields. `answers` bring events of their own, and `judged` do not."""
+        session, state = self._session, view.state
+        self._judgements.keep(view, judged)
+        computed.note(view, answers)
+        computed.note(view, judged)
+        derived = await computed.derived(view)
+        standing = {name: answer for name, answer in answers.items() if name is not None} | {**judged, **derived}
+        stored = {**stored, **plan_of(state).stored(standing)}
         outcome = await self._services.store.publish(session.lease, state.version, stored, complete=complete)
         session.notify(Change.PUBLICATION)
         if outcome is Publication.REFUSED:
             return outcome
-        latest = {"latest_version": session.view.state.version}
-        events = (AnswerEvent(name=name, **dict(answer) | latest) for name, answer in answers.items())
+        # Only now, so that a publication that failed is derived again.
+        computed.note(view, derived)
+        await self._tell(view, [*answers.items(), *derived.items()], events)
+        if answers and self._services.watchers.listening(state):
+            session.consume(state.version)
+        return outcome
+
+    async def _tell(
+        self, view: View, answers: Iterable[tuple[str | None, Answer]], judgements: Sequence[AnswerEvent] = ()
+    ) -> None:
+        """If this fails, the judge sends its own events again."""
+        latest = {"latest_version": self._session.newest_version}
+        events = (AnswerEvent(name=name, **vars(answer) | latest) for name, answer in answers)
         telling, self._untold = [*self._untold, *filter(None, map(self._filter.see, events))], []
         try:
-            await watchers.tell(state, telling)
+            await self._services.watchers.tell(view.state, [*judgements, *telling])
         except BaseException:
             # The filter will not pass these a second time.
             self._untold[:0] = telling
             raise
-        if answers and watchers.listening(state):
-            session.consume(state.version)
-        return outcome
 
     def _note_gate(self, ready: PrePosition) -> None:
         metrics.GATES.labels(str(ready.fired).lower()).inc()

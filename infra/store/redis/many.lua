@@ -25,6 +25,18 @@ function steps.status(stem)
   return ((exists and exists ~= '0') and 1 or 0) + (holder and (holder == ARGV[3] and 2 or 4) or 0)
 end
 
+-- As `steps.extract` in session.lua.
+local wanted = ARGV[1] == 'extract' and cjson.decode(ARGV[3])
+function steps.extract(stem)
+  local stored = redis.call('HMGET', stem .. 'state', 'exists', 'version', 'bars', 'standing')
+  if stored[1] ~= '1' or not stored[3] then return {} end
+  local reply = { stored[2], string.sub(stored[3], -64 * wanted[1]), stored[4] }
+  for _, field in ipairs(wanted[2]) do
+    reply[#reply + 1] = redis.call('HGET', stem .. 'ready', field) or redis.call('HGET', stem .. 'latest', field)
+  end
+  return reply
+end
+
 local replies = {}
 for index, stem in ipairs(cjson.decode(ARGV[2])) do
   local worked, reply = pcall(steps[ARGV[1]], stem, index)

@@ -50,8 +50,10 @@ class SessionScripts:
 
     async def for_many(
         self, name: str, sessions: Sequence[str], argument: object, epochs: Sequence[str] = ()
-    ) -> list[int | Unavailable]:
-        """Gives each session's reply, or why there is none. One server's failure spoils no other's replies."""
+    ) -> list[Any]:
+        """Gives each session's reply, or the `Unavailable` that says why there is none.
+
+        One server's failure spoils no other's replies."""
         replies: list[Any] = [None] * len(sessions)
 
         async def alone(place: int) -> None:

@@ -80,16 +80,23 @@ function steps.purge(floor)
 end
 
 -- The invalidation rule: the mutation and the clearing of the ready answers are one step.
-function steps.commit(epoch, version, live, checkpoint, keep_latest, key, reply, receipts_kept)
+-- The arguments after `standing` are fields and the new version's answers.
+function steps.commit(epoch, version, live, checkpoint, keep_latest, key, reply, receipts_kept, bars, standing, ...)
   if holds(epoch) and overwritten() then redis.call('DEL', state) end
   local before = holds(epoch) and number(state, 'version')
   if not before or tonumber(version) < before then return 0 end
-  redis.call('HSET', state, 'version', version, 'exists', live, 'checkpoint', checkpoint, 'epoch', epoch)
+  redis.call('HSET', state, 'version', version, 'exists', live, 'checkpoint', checkpoint, 'epoch', epoch,
+    'bars', bars, 'standing', standing)
   if live == '0' then redis.call('DEL', receipts, receipt_order) end
   if tonumber(version) > before then redis.call('DEL', ready) end
   if keep_latest == '0' then
     redis.call('DEL', latest)
     redis.call('HSET', lease, 'oldest_publishable', version)
+  end
+  if ... then
+    redis.call('HSET', ready, ...)
+    redis.call('HSET', latest, ...)
+    expire_with_lease()
   end
   if key ~= '' and redis.call('HSETNX', receipts, key, reply) == 1 then
     if redis.call('RPUSH', receipt_order, key) > tonumber(receipts_kept) then
@@ -106,7 +113,7 @@ function steps.publish(epoch, version, channel, header_field, complete, ...)
   local answers = { ... }
   for index = 1, #answers, 2 do
     local field, answer = answers[index], answers[index + 1]
-    redis.call('HSET', latest, field, answer)
+    if current or redis.call('HEXISTS', ready, field) == 0 then redis.call('HSET', latest, field, answer) end
     if current then redis.call('HSET', ready, field, answer) end
     if field == header_field then redis.call('PUBLISH', channel, answer) end
   end
@@ -129,6 +136,19 @@ function steps.report_usage(epoch, usage)
     expire_with_lease()
   end
   return 0
+end
+
+-- Takes a count of bars and a list of fields, in JSON. A bar is 64 characters.
+function steps.extract(wanted)
+  local count, fields = unpack(cjson.decode(wanted))
+  if overwritten() then return {} end
+  local live, version, bars, standing = unpack(redis.call('HMGET', state, 'exists', 'version', 'bars', 'standing'))
+  if live ~= '1' or not bars then return {} end
+  local reply = { version, string.sub(bars, -64 * count), standing }
+  for _, field in ipairs(fields) do
+    reply[#reply + 1] = redis.call('HGET', ready, field) or redis.call('HGET', latest, field)
+  end
+  return reply
 end
 
 function steps.snapshot()

@@ -1,21 +1,25 @@
 """The store on Redis. docs/redis.md describes the keys that users may read."""
 
 import asyncio
+from base64 import b64decode, b64encode
 from collections.abc import Mapping, Sequence, Set
 from enum import IntEnum
 from itertools import chain
 from typing import Any, Self
 
+import orjson
+
 from headstart.infra.store import base
 from headstart.infra.store.base import RECEIPTS_KEPT, Lease, Publication, Receipt, Store
+from headstart.infra.store.extract import Extract
 from headstart.infra.store.redis.bus import RedisBus
 from headstart.infra.store.redis.connection import RedisConnection, reaching_redis
 from headstart.infra.store.redis.generation import GenerationWatch
 from headstart.infra.store.redis.scripts import SessionScripts, stem_of
 from headstart.infra.store.snapshot import Snapshot, parsed
 from headstart.schemas.access import DEFAULT_TENANT
-from headstart.schemas.errors import Unavailable
-from headstart.schemas.sessions import FORMAT, Checkpoint
+from headstart.schemas.errors import HeadstartError, Unavailable
+from headstart.schemas.sessions import FORMAT, PACKED_BAR_BYTES, Checkpoint
 from headstart.schemas.workers import WorkerInfo
 from headstart.sessions.answers.precomputed import HEADER_FIELD
 
@@ -132,11 +136,20 @@ class RedisStore(Store):
         return Lease(session, owner, int(epoch)) if owner and epoch and epoch.isdecimal() else None
 
     async def commit(
-        self, lease: Lease, checkpoint: Checkpoint, *, keep_latest: bool = True, receipt: Receipt | None = None
+        self,
+        lease: Lease,
+        checkpoint: Checkpoint,
+        *,
+        keep_latest: bool = True,
+        receipt: Receipt | None = None,
+        answers: Mapping[str, str] | None = None,
     ) -> None:
         state = checkpoint.version, int(checkpoint.exists), checkpoint.model_dump_json(exclude_none=True)
-        kept = (receipt.key, receipt.reply, RECEIPTS_KEPT) if receipt else ("",)
-        if not await self._step("commit", lease.session, lease.epoch, *state, int(keep_latest), *kept):
+        kept = (receipt.key, receipt.reply, RECEIPTS_KEPT) if receipt else ("", "", 0)
+        extract = Extract.of_checkpoint(checkpoint)
+        # A bar is a whole number of base64's groups, so Redis can cut the text between any two bars.
+        beside = b64encode(extract.bars), "\n".join(extract.standing), *chain(*(answers or {}).items())
+        if not await self._step("commit", lease.session, lease.epoch, *state, int(keep_latest), *kept, *beside):
             raise lease.lost()
 
     async def receipt(self, session: str, key: str) -> str | None:
@@ -164,6 +177,23 @@ class RedisStore(Store):
 
     async def _snapshots(self, sessions: Sequence[str]) -> list[Snapshot]:
         return list(map(_snapshot, sessions, await self._scripts.steps("snapshot", sessions)))
+
+    async def extracts(
+        self, sessions: Sequence[str], bars: int, fields: Sequence[str]
+    ) -> list[Extract | HeadstartError | None]:
+        found: list[Extract | HeadstartError | None] = []
+        replies = await self._scripts.for_many("extract", sessions, orjson.dumps([bars, fields]))
+        for session, reply in zip(sessions, replies, strict=True):
+            if isinstance(reply, Unavailable):
+                found.append(reply)
+            elif extract := _extract(reply):
+                found.append(extract)
+            else:
+                # Format 1 stored no bars beside a checkpoint.
+                whole = Extract.of_snapshot(snapshot := await self.snapshot(session))
+                answers = list(map(snapshot.latest.get, fields))
+                found.append(whole.cut_to(bars, answers) if isinstance(whole, Extract) else whole)
+        return found
 
     async def sessions(self) -> list[str]:
         listed, found = await self._statuses("", frozenset())
@@ -259,3 +289,12 @@ class RedisStore(Store):
 def _snapshot(session: str, reply: Sequence[Any]) -> Snapshot:
     version, stored, latest, live = reply
     return Snapshot(session, version, stored, dict(zip(latest[::2], latest[1::2], strict=True)), bool(live))
+
+
+def _extract(reply: Sequence[Any]) -> Extract | None:
+    try:
+        version, bars, standing, *answers = reply
+        extract = Extract(int(version), b64decode(bars), standing.split("\n") if standing else (), answers)
+    except (ValueError, TypeError):
+        return None
+    return None if len(extract.bars) % PACKED_BAR_BYTES else extract

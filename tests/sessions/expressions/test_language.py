@@ -123,9 +123,15 @@ def test_what_cannot_be_known_is_no_data_and_never_no(text, reason):
 def test_a_result_takes_the_weakest_basis_of_what_it_reads():
     text, table = 'answer("news") == "bad" and certified("news") and value("fall")', closes(1)
     fall = Result.of_value(True)
-    assert result(text, table, news=Result("bad", None, "certified"), fall=fall) == ("yes", True, "certified", None)
+    assert result(text, table, news=Result("bad", None, "certified"), fall=fall) == (
+        "yes",
+        True,
+        "certified",
+        None,
+        None,
+    )
     guess = result(text, table, news=Result("bad", None, "unverified", "It is a guess."), fall=fall)
-    assert guess == ("no", False, "unverified", "It reads 'news', which is unverified. It is a guess.")
+    assert guess == ("no", False, "unverified", "It reads 'news', which is unverified. It is a guess.", None)
     assert result(text, table, news=Result.no_data("No headline."), fall=fall).basis == "no_data"
     assert result('value("fall")', table, fall=fall).value is True
     assert "has no value" in result('value("news") > 1', table, news=Result("bad", None, "certified")).reason
@@ -161,11 +167,11 @@ def test_a_result_takes_the_weakest_basis_of_what_it_reads():
         ("9**9**9**9", 4, "no finite value"),
         ("1" + "0" * 400, 1, "too large"),
         ("ema(close, 1000)", 1, "8,000 bars"),
-        ("-" * 1500 + "1", None, "nests at most"),
-        ("(" * 900 + "1" + ")" * 900, None, "nested"),
-        ("crossover(" * 20 + "close" + ", 1)" * 20, None, "at most 500 terms"),
+        ("-" * 990 + "1", None, "nests at most"),
+        ("(" * 490 + "1" + ")" * 490, None, "nested"),
+        ("crossover(" * 20 + "close" + ", 1)" * 20, None, "at most 250 terms"),
         ("max(" + "sma(close, 5000)," * 30 + "1)", 1, "100,000 values"),
-        ("1+" * 1001, 2001, "2,000 characters"),
+        ("1+" * 501, 1001, "1,000 characters"),
         ("close\0", 6, "not printable"),
     ],
     ids=lambda each: str(each)[:30],

@@ -1,0 +1,149 @@
+"""Runs one condition over a tenant's sessions. It reads only the store, so it needs no worker and no model."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import orjson
+
+from headstart.infra.pacing import Pacer
+from headstart.infra.ready_answers import pick
+from headstart.infra.store.base import Store
+from headstart.infra.store.extract import Extract
+from headstart.infra.store.snapshot import parsed
+from headstart.query_gateway.usage_log import UsageLog
+from headstart.schemas.answers import Answer
+from headstart.schemas.errors import HeadstartError, NotFound
+from headstart.schemas.queries import Query
+from headstart.sessions.answers import precomputed
+from headstart.sessions.expressions import evaluation, series
+from headstart.sessions.expressions.checks import TREND, unknown_answer
+from headstart.sessions.expressions.evaluation import Result
+from headstart.sessions.expressions.parser import Expression, parse_condition
+from headstart.sessions.expressions.standing import MISSING
+from headstart.sessions.expressions.terms import Source
+
+# A step takes so many sessions, or fewer if they would pass so much work. It then takes a few milliseconds.
+SESSIONS_A_STEP, WORK_A_STEP = 500, 400_000
+# For each session, a term costs about as much as this many values, and an answer as this many.
+TERM_WORK, ANSWER_WORK = 20, 300
+NOT_READY = Result.no_data("It has not been answered for this version yet: screen again in a moment.")
+_TREND_QUERY = Query()
+_TREND_QUERY_FIELDS = precomputed.fields_for(_TREND_QUERY)
+_TREND_FIELDS = precomputed.HEADER_FIELD, precomputed.TREND_FIELD
+
+
+@dataclass
+class _Findings:
+    matches: list[dict[str, Any]] = field(default_factory=list)
+    undecided: list[dict[str, Any]] = field(default_factory=list)
+    screened: int = 0
+    names: set[str] = field(default_factory=set)
+    """Of all the sessions' standing queries."""
+    waiting: set[str] = field(default_factory=set)
+    """The sessions that have an answer still to come."""
+
+
+class Screens:
+    def __init__(self, store: Store, usage: UsageLog, pacer: Pacer) -> None:
+        self._store, self._usage, self._pacer = store, usage, pacer
+
+    async def run(self, where: str, session_ids: Sequence[str] | None) -> bytes:
+        """Gives the JSON of a `Screen`."""
+        expression, found = parse_condition(where), _Findings()
+        others = {
+            each: [await self._read_other(expression, each, found)] for each in expression.sources if each.session
+        }
+        own = [each for each in expression.sources if not each.session]
+        work = expression.work + TERM_WORK * expression.root.size.terms + ANSWER_WORK * len(own)
+        step = max(1, min(SESSIONS_A_STEP, WORK_A_STEP // work))
+        sessions = sorted(session_ids) if session_ids else await self._store.sessions()
+        for start in range(0, len(sessions), step):
+            some = sessions[start : start + step]
+            extracts = await self._store.extracts(some, expression.bars, _fields(own))
+            if session_ids and None in extracts:
+                raise NotFound.session(some[extracts.index(None)])
+            await self._pacer.wait()
+            _decide(expression, own, others, dict(zip(some, extracts, strict=True)), found)
+        if found.screened and not session_ids:
+            for reference in expression.references:
+                if reference.source in own and reference.source.name not in {*found.names, TREND}:
+                    raise unknown_answer(expression, reference, found.names)
+        if found.waiting:
+            # This resumes a paused session, and has its trend computed even if the gate does not fire.
+            await self._usage.watch(tuple(found.waiting), listening=False)
+        undecided = sorted(found.undecided, key=lambda each: each["session"])
+        return orjson.dumps(
+            {"matches": found.matches, "undecided": undecided, "screened": found.screened}, option=orjson.OPT_UTC_Z
+        )
+
+    async def _read_other(self, expression: Expression, source: Source, found: _Findings) -> Result:
+        assert source.session
+        (extract,) = await self._store.extracts([source.session], 1, _fields([source]))
+        reference = next(each for each in expression.references if each.source == source)
+        if extract is None:
+            raise expression.mistake(reference.place, f"there is no session {source.session!r}")
+        if isinstance(extract, HeadstartError):
+            return Result.no_data(f"That session cannot be read: {extract}.")
+        if source.name not in {*extract.standing, TREND}:
+            raise unknown_answer(expression, reference, extract.standing)
+        return _read(source.session, extract, source.name, 0, found)
+
+
+def _fields(sources: Sequence[Source]) -> list[str]:
+    """Lists a field for each source, and after those the trend's."""
+    trend = _TREND_FIELDS if any(each.name == TREND for each in sources) else ()
+    return [*(precomputed.public_field(each.name) for each in sources), *trend]
+
+
+def _decide(
+    expression: Expression,
+    own: Sequence[Source],
+    others: evaluation.Inputs,
+    extracts: dict[str, Extract | HeadstartError | None],
+    found: _Findings,
+) -> None:
+    readable = {session: each for session, each in extracts.items() if isinstance(each, Extract)}
+    for session, each in extracts.items():
+        if isinstance(each, HeadstartError):
+            found.undecided.append(_entry(session, Extract(0, b"", ()), Result.no_data(f"It cannot be read: {each}.")))
+        found.screened += each is not None
+    if not readable:
+        return
+    inputs = dict(others)
+    for place, source in enumerate(own):
+        inputs[source] = [_read(session, each, source.name, place, found) for session, each in readable.items()]
+    results = evaluation.across(expression, [each.bars for each in readable.values()], inputs)
+    for (session, extract), result in zip(readable.items(), results, strict=True):
+        found.names.update(extract.standing)
+        if result.value is None:
+            found.undecided.append(_entry(session, extract, result))
+        elif result.value:
+            found.matches.append(_entry(session, extract, result))
+
+
+def _read(session: str, extract: Extract, name: str, place: int, found: _Findings) -> Result:
+    """Only an answer of the extract's own version counts."""
+    if name in extract.standing:
+        answer = parsed(Answer, extract.answers[place])
+    elif name == TREND:
+        header, trend = extract.answers[-2:]
+        picked = pick(_TREND_QUERY, _TREND_QUERY_FIELDS, [None, header, trend, None], extract.version)
+        answer = picked[1] if picked else None
+    else:
+        return MISSING
+    if answer and answer.version == extract.version:
+        return Result.of_answer(answer)
+    found.waiting.add(session)
+    return NOT_READY
+
+
+def _entry(session: str, extract: Extract, result: Result) -> dict[str, Any]:
+    as_of = series.newest_time(extract.bars)
+    return {
+        "session": session,
+        "version": extract.version,
+        "as_of": as_of,
+        "basis": result.basis,
+        "reason": result.reason,
+    }

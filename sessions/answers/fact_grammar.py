@@ -1,0 +1,87 @@
+"""The English wordings that plainly ask for one figure of this session's bars.
+
+Like the trend's grammar, it matches lower-case words with single spaces between them, from end to end. It has no
+word for the future, a date, a day, another symbol or "all time", and so cannot match one.
+"""
+
+import re
+
+from headstart.sessions.answers.trend_grammar import OWN_SYMBOL, any_of
+
+_IT = any_of(OWN_SYMBOL, "it", "(?:the|this) (?:stock|symbol|ticker)")
+_THE = rf"(?:{any_of('its', f'(?:the )?{OWN_SYMBOL}(?: s)?', 'the', '(?:the|this) stock s')} )?"
+_OF_IT = rf"(?: (?:of|for|on) {_IT})?"
+_OPENING = any_of(
+    "please|pls|hi|hey|hello|ok|okay|so|just|quick (?:check|question|one)",
+    "(?:can|could|would) you|do you know|i (?:d like|would like|want|need) to know",
+    "(?:tell|give|show) me|let me know|get|report|show",
+)
+_WHAT_IS = r"(?:(?:what (?:is|s|was|has been)|whats) )?"
+_CLOSING = "(?: (?:please|pls|thanks))?"
+_OVER = "(?:over|in|across|for|during|of)"
+_WINDOW = "(?:the|this) (?:current )?(?:window|data|bars)"
+_SPAN = rf"(?: {_OVER} (?:{_WINDOW}|the (?:last|past) (?P<bars>[1-9][0-9]{{0,8}}) bars))?"
+_NOW = "(?: (?:right )?now| currently| at the moment)?"
+
+_LAST = any_of("last|latest|most recent|newest|current")
+_LAST_BAR = rf"{_LAST} (?:bar|candle)"
+_CLOSE = any_of("close|closing price|close price")
+_PRICE = "(?:share |stock |traded |trade )?price"
+_HIGHEST, _LOWEST, _AVERAGE = (
+    any_of("highest|maximum|max|peak"),
+    any_of("lowest|minimum|min"),
+    any_of("average|mean|avg"),
+)
+_VOLUME = "(?:trading |traded )?volume"
+_OPEN = any_of("open|opening price|open price")
+
+
+def _of_last_bar(figure: str) -> str:
+    return any_of(rf"{_LAST_BAR}(?: s)? {figure}", rf"{figure} (?:of|on|in|for) the {_LAST_BAR}")
+
+
+def _wording(noun: str, when: str, *whole: str) -> re.Pattern[str]:
+    """Matches a question for the noun, or one of the `whole` questions, followed by `when`."""
+    named = rf"{_WHAT_IS}{_THE}(?:{noun}){_OF_IT}"
+    return re.compile(rf"(?:{_OPENING} ){{0,4}}{any_of(named, *whole)}{when}{_CLOSING}")
+
+
+ABOUT_THE_LAST_BAR = {
+    "close": _wording(
+        any_of(rf"(?:{_LAST} )?(?:{OWN_SYMBOL} )?{any_of(_PRICE, _CLOSE)}", _of_last_bar(any_of(_PRICE, _CLOSE))),
+        _NOW,
+        rf"(?:what|where) (?:is|s) {_IT} trading(?: at)?",
+        rf"(?:what|where) did {_IT} (?:last )?close(?: at)?",
+    ),
+    # Not "the last high": to a trader, that is the last peak.
+    "open": _wording(_of_last_bar(_OPEN), _NOW),
+    "high": _wording(_of_last_bar("high"), _NOW),
+    "low": _wording(_of_last_bar("low"), _NOW),
+    "volume": _wording(any_of(rf"(?:last|latest|most recent) {_VOLUME}", _of_last_bar(_VOLUME)), _NOW),
+}
+"""By the expression that answers it."""
+
+ABOUT_A_SPAN = {
+    "highest(high, {bars})": _wording(
+        rf"high(?: price)?|{_HIGHEST} {any_of(_PRICE, 'high')}",
+        _SPAN,
+        rf"how high did {any_of(_IT, 'the price')} (?:go|get)",
+    ),
+    "lowest(low, {bars})": _wording(
+        rf"low(?: price)?|{_LOWEST} {any_of(_PRICE, 'low')}",
+        _SPAN,
+        rf"how low did {any_of(_IT, 'the price')} (?:go|get)",
+    ),
+    "highest(close, {bars})": _wording(rf"{_HIGHEST} {_CLOSE}", _SPAN),
+    "lowest(close, {bars})": _wording(rf"{_LOWEST} {_CLOSE}", _SPAN),
+    "sma(close, {bars})": _wording(rf"{_AVERAGE} {any_of(_CLOSE, _PRICE)}", _SPAN),
+    "open[{before}]": _wording(rf"(?:first )?{_OPEN}", _SPAN),
+    "close[{before}]": _wording(rf"first {_CLOSE}", _SPAN),
+    "highest(high, {bars}) - lowest(low, {bars})": _wording("(?:price |trading )?range", _SPAN),
+    "(close / close[{before}] - 1) * 100": _wording("percent(?:age)? change|change in percent", _SPAN),
+    "sma(volume, {bars}) * {bars}": _wording(rf"total {_VOLUME}", _SPAN),
+    "sma(volume, {bars})": _wording(rf"{_AVERAGE} {_VOLUME}", _SPAN),
+    "highest(volume, {bars})": _wording(rf"{_HIGHEST} {_VOLUME}", _SPAN),
+    "lowest(volume, {bars})": _wording(rf"{_LOWEST} {_VOLUME}", _SPAN),
+}
+"""By the expression that answers it, where `before` is one less than `bars`."""

@@ -1,0 +1,88 @@
+"""Refuses an expression that reads an answer which does not exist, cannot be what it expects, or reads it in turn."""
+
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+
+from headstart.schemas.errors import InvalidInput
+from headstart.schemas.queries import StandingQuery
+from headstart.sessions.expressions.parser import Expression, parse, suggestion
+from headstart.sessions.expressions.terms import Reference
+
+TREND = "trend"
+"""The trend goes by this name, unless a standing query does."""
+
+Standing = Mapping[str, StandingQuery]
+
+
+def check_standing(standing: Standing, names: Iterable[str]) -> None:
+    """Checks the named queries against all of `standing`."""
+    for name in names:
+        if text := standing[name].expression:
+            try:
+                check_references(expression := parse(text), standing)
+                _check_no_cycle(name, expression, standing)
+            except InvalidInput as error:
+                raise InvalidInput(f"standing.{name}.{error}") from None
+
+
+def check_references(expression: Expression, standing: Standing) -> None:
+    for reference in expression.references:
+        name = reference.source.name
+        if reference.source.session is not None:
+            raise expression.mistake(reference.place, "only a screen can read another session's answers")
+        if name not in standing and name != TREND:
+            raise unknown_answer(expression, reference, standing)
+        query = standing.get(name)
+        if reference.function == "value" and (query is None or query.choices):
+            raise expression.mistake(reference.place, f"{name!r} has no value: read its text with answer(...)")
+        for text, place in reference.compared_with:
+            if (choices := query and _choices(query)) and text not in choices:
+                raise expression.mistake(place, f"{name!r} never answers {text!r}: {suggestion(text, choices)}")
+
+
+def unknown_answer(expression: Expression, reference: Reference, known: Iterable[str]) -> InvalidInput:
+    name = reference.source.name
+    return expression.mistake(
+        reference.place, f"no standing query is called {name!r}: {suggestion(name, {*known, TREND})}"
+    )
+
+
+def readers_last(standing: Standing) -> list[str]:
+    """Sorts the names so that each expression comes after those that it reads, as far as cycles allow."""
+    ordered: dict[str, None] = {}
+    begun: set[str] = set()
+
+    def add(name: str) -> None:
+        if name in standing and name not in begun:
+            begun.add(name)
+            for each in _read_by(standing[name]):
+                add(each)
+            ordered[name] = None
+
+    for name in standing:
+        add(name)
+    return list(ordered)
+
+
+def _choices(query: StandingQuery) -> tuple[str, ...] | None:
+    if query.expression:
+        return ("yes", "no") if parse(query.expression).root.kind == "condition" else None
+    return query.choices
+
+
+def _read_by(query: StandingQuery) -> list[str]:
+    with suppress(InvalidInput):
+        return [source.name for source in parse(query.expression).sources] if query.expression else []
+    return []
+
+
+def _check_no_cycle(name: str, expression: Expression, standing: Standing) -> None:
+    seen: set[str] = set()
+    for reference in expression.references:
+        paths = [[name, reference.source.name]]
+        for path in paths:
+            if path[-1] == name:
+                raise expression.mistake(reference.place, f"this makes a cycle: {' reads '.join(map(repr, path))}")
+            if path[-1] in standing and path[-1] not in seen:
+                seen.add(path[-1])
+                paths += [[*path, each] for each in _read_by(standing[path[-1]])]

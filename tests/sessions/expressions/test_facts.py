@@ -1,0 +1,87 @@
+from pathlib import Path
+
+import pytest
+
+from headstart.schemas.queries import Question
+from headstart.sessions.expressions import series
+from headstart.sessions.expressions.facts import asked_by
+from tests.support.data import bar, session
+
+CLOSES = 90, 10, 14, 11, 12
+BARS = [bar(n, close, open=close - 0.5, high=close + 1, low=close - 2, volume=n + 1) for n, close in enumerate(CLOSES)]
+STATE = session("SPY@1m", BARS, window=4)
+
+
+@pytest.mark.parametrize(
+    ("question", "value", "bars"),
+    [
+        ("what's the last price", 12, 1),
+        ("What is SPY's current price?", 12, 1),
+        ("Price of $SPY right now, please", 12, 1),
+        ("What was the last close?", 12, 1),
+        ("Where is it trading?", 12, 1),
+        ("What was the volume of the last bar?", 5, 1),
+        ("last bar's high", 13, 1),
+        ("What was the high?", 15, 4),
+        ("WHAT WAS THE LOW", 8, 4),
+        ("How high did SPY go?", 15, 4),
+        ("Lowest close?", 10, 4),
+        ("Can you tell me the highest closing price in the window?", 14, 4),
+        ("highest close over the last 5 bars", 90, 5),
+        ("What's the average close?", 11.75, 4),
+        ("What was the open?", 9.5, 4),
+        ("first close", 10, 4),
+        ("What was the range?", 7, 4),
+        ("What is the percent change?", 20, 4),
+        ("Total volume in the past 3 bars", 12, 3),
+        ("average volume", 3.5, 4),
+    ],
+)
+def test_a_plain_question_gets_its_figure_and_its_span(question, value, bars):
+    result = asked_by(Question(question=question), STATE).at_newest(series.of_session(STATE))
+    assert (result.value, result.answer, result.basis) == (value, f"{value:g}", "computed")
+    assert (result.span.bars, result.span.first, result.span.last) == (bars, BARS[-bars].time, BARS[-1].time)
+
+
+@pytest.mark.parametrize(
+    "question",
+    [
+        "What will the price be?",
+        "What is the next close?",
+        "What's the price target?",
+        "What is the all-time high?",
+        "52-week low",
+        "What was today's high?",
+        "What was the high yesterday?",
+        "What was the high in 2020?",
+        "highest close in the last 5 days",
+        "highest close in the last 999999 bars",
+        "What was the last high?",
+        "What's the last price of AAPL?",
+        "what is the price of gold",
+        "What is the LOW price?",
+        "What's the previous close?",
+        "What is the second highest close?",
+        "When was the high?",
+        "Why was the close so low?",
+        "Is the price high?",
+        "What is the price in euros?",
+        "What was the high and the low?",
+        "last price + 1",
+    ],
+)
+def test_a_forecast_another_symbol_or_another_span_is_left_to_the_model(question):
+    assert asked_by(Question(question=question), STATE) is None
+
+
+def test_choices_a_profiles_phrasing_and_an_ambiguous_ticker_leave_it_to_the_model():
+    assert asked_by(Question(question="Price?", choices=["high", "low"]), STATE) is None
+    assert asked_by(Question(question="Price?"), session(gate={"phrasings": ["price"]})) is None
+    assert asked_by(Question(question="What is the low price?"), session("LOW")) is None
+
+
+def test_of_the_trends_wordings_and_near_misses_only_two_are_facts():
+    files = (Path(__file__).parents[1] / "answers").glob("*phrasings.tsv")
+    questions = [line.split("\t")[1] for file in files for line in file.read_text().splitlines() if "\t" in line]
+    facts = {question for question in questions if asked_by(Question(question=question), STATE)}
+    assert facts == {"What is the current price?", "What is the price?"}
