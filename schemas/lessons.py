@@ -4,6 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
+from headstart.schemas.answers import absent
 from headstart.schemas.base import Count, Name, Schema, Time, digest
 from headstart.schemas.calibration import Certificate, Labels
 from headstart.schemas.profile import HeadlineLimits
@@ -64,8 +65,9 @@ class Lesson(Schema):
     question: Text
     choices: Choices = Field(description="In the order of the head's outputs.")
     cue: str = Field(max_length=200, description="The text at whose end the head reads. It may hold {symbol}.")
-    labels: Labels | Literal["teacher"]
+    labels: Labels | Literal["teacher", "expression"]
     teacher: str | None = None
+    when: str | None = Field(None, exclude_if=absent, description="The expression that gave the labels.")
     headlines: HeadlineLimits | None = Field(None, description="Set if every window had headlines, and else none had.")
     certificate: Certificate
     report: Report

@@ -19,7 +19,8 @@ from headstart.schemas.calibration import Rule
 from headstart.schemas.lessons import Example
 from headstart.schemas.profile import Profile
 from headstart.schemas.queries import Question
-from headstart.sessions.labels import rules
+from headstart.sessions.expressions.parser import Expression
+from headstart.sessions.labels import conditions, rules
 from headstart.sessions.labels.history import LabelledText, LabelledWindow, Labeller, News
 from headstart.sessions.prompt import wording
 from headstart.sessions.state import window
@@ -33,6 +34,7 @@ class Sources:
     risk: float
     feedback: Sequence[Example] = ()
     teacher: Teacher | None = None
+    when: Expression | None = None
 
     @property
     def choices(self) -> Sequence[str]:
@@ -58,6 +60,13 @@ class Sources:
         labeller: Labeller = partial(rules.label, rule, profile=profile) if rule else lambda _: 0
         if label_file:
             labeller = read_labels(label_file, self.choices, bars, hints, note)
+        if self.when:
+            labeller = conditions.labeller(self.when, bars, self.choices)
+            note(
+                f"A window is {self.choices[conditions.choice_for_true(self.choices)]!r} where the expression is true."
+            )
+            if (needed := max(self.when.needs.values(), default=0)) > profile.window:
+                note(f"The expression needs {needed} bars, and the model may see only {profile.window} of them.")
         news = News(headlines, profile)
         if headlines:
             note("Only windows that have a headline are used, and the certificate will cover only such windows.")

@@ -44,6 +44,8 @@ def print_report(lesson: "Lesson") -> None:
         click.echo(
             f"The labels are those of {lesson.teacher}: this certifies agreement with that model, not the truth."
         )
+    if lesson.when:
+        click.echo(f"The labels are those of `{lesson.when}`. Asked as an expression, that is exact.")
     if report.word_counts.count > report.right.count:
         click.echo("Word counts did better than this lesson. A plain text classifier may serve you better.")
 

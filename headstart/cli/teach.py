@@ -38,12 +38,13 @@ windows = option("--windows", type=click.IntRange(60, 20_000), default=2000, hel
 @option(
     "--about",
     type=click.Choice(["window", "headline"]),
-    show_default="window for the trend, or with --labels or --rule; else headline",
+    show_default="window for the trend, or with --labels, --rule or --when; else headline",
     help="FILE has prices, or it has the columns text and label, and perhaps symbol.",
 )
 @risk
 @option("--labels", "label_file", type=options.FILE, help="Label windows from a CSV of time, label and symbol.")
 @options.rule
+@option("--when", metavar="EXPRESSION", help="Label windows by this condition. The first of two choices is for true.")
 @option("--teacher", metavar="URL", help="Take labels from a larger model at this OpenAI-compatible URL.")
 @option("--teacher-model", show_default="its only one", help="That model's name.")
 @option("--teacher-key", help="Its API key. Better set as HEADSTART_TEACHER_KEY.")
@@ -61,6 +62,7 @@ def teach(
     risk: float,
     label_file: Path | None,
     rule: "Rule | None",
+    when: str | None,
     teacher: str | None,
     teacher_model: str | None,
     teacher_key: str | None,
@@ -82,9 +84,11 @@ def teach(
     from headstart.ingest.teacher import Teacher
     from headstart.schemas.lessons import Example
     from headstart.sessions.answers.basis import question_id
+    from headstart.sessions.labels.conditions import parse_when
 
     profile = read_profile(profile_file)
-    query, rule = _query(profile, question, choices, about, rule, label_file, teacher)
+    query, rule = _query(profile, question, choices, about, rule, label_file, when, teacher)
+    condition = None if when is None else parse_when(when)
     # What can fail for other reasons fails before the long part.
     lessons.folder(stored.data_dir).mkdir(parents=True, exist_ok=True)
     table = lessons.FEEDBACK_TABLE.format(
@@ -97,10 +101,11 @@ def teach(
     from headstart.cli.examples import Sources
     from headstart.engine.teaching import lesson
 
-    sources = Sources(files, query, profile, risk, feedback, labelling)
+    sources = Sources(files, query, profile, risk, feedback, labelling, condition)
     try:
         split = sources.headlines() if query.about == "headline" else sources.windows(hints, label_file, rule, windows)
         origin = {"labels": "teacher", "teacher": labelling.model} if labelling else {"labels": rule or "file"}
+        origin = {"labels": "expression", "when": condition.text} if condition else origin
         taught = lesson.teach(task_for(split, profile, query, model), split, risk, origin, progress)
     except KeyboardInterrupt:
         note("Stopped. No lesson was changed.")
@@ -131,6 +136,7 @@ def _query(
     about: str | None,
     rule: "Rule | None",
     label_file: Path | None,
+    when: str | None,
     teacher: str | None,
 ) -> "tuple[Question, Rule | None]":
     """The trend, however it is worded, is a query with no question, and is labelled by its rule by default."""
@@ -139,20 +145,22 @@ def _query(
     from headstart.sessions.answers.eligibility import is_trend_query
     from headstart.sessions.labels import rules
 
-    if len(given := [each for each in (rule, label_file, teacher) if each]) > 1:
-        raise click.UsageError("give one of --labels, --rule and --teacher")
+    if len(given := [each for each in (rule, label_file, when, teacher) if each]) > 1:
+        raise click.UsageError("give one of --labels, --rule, --when and --teacher")
     query = validated(Question, {"question": question, "choices": choices})
+    if when and len(query.choices or profile.trend_choices) != 2:
+        raise click.UsageError("--when needs two choices: one for true, and one for false")
     if about != "headline" and is_trend_query(query, "", profile.trend_choices, profile.trend_phrasings):
         if rule not in (None, "trend"):
             raise click.UsageError(f"--rule {rule} needs its own --question and --choices")
         return Question(), rule if given else "trend"
     if not query.choices:
         raise click.UsageError("a question other than the trend needs --choices")
-    about = about or ("window" if rule or label_file else "headline")
-    if about == "headline" and (rule or label_file):
+    about = about or ("window" if rule or label_file or when else "headline")
+    if about == "headline" and (rule or label_file or when):
         raise click.UsageError("a headline's label is in its own file, or comes from --teacher")
     if about == "window" and not given:
-        raise click.UsageError("a question about the window needs --labels, --rule or --teacher")
+        raise click.UsageError("a question about the window needs --labels, --rule, --when or --teacher")
     if rule and len(classes := rules.classes(rule, profile)) != len(query.choices):
         raise click.UsageError(f"--choices needs one word for each of the rule's classes: {', '.join(classes)}")
     return query.model_copy(update={"about": about}), rule

@@ -87,7 +87,10 @@ def _why_unlike(source: Calibration | Lesson, state: Checkpoint) -> str | None:
     if source.headlines != (profile.headlines if with_headlines else None):
         kind = "these headlines" if with_headlines else "no headline"
         return f"The certificate was not earned on windows with {kind}: earn one on history like this session's."
-    if source.labels not in ("file", "teacher") and rules.label(source.labels, state.bars, profile) is None:
+    if (
+        source.labels not in ("file", "teacher", "expression")
+        and rules.label(source.labels, state.bars, profile) is None
+    ):
         return "This window is an exact tie, or lacks the figure that is judged, so no answer is right: wait for a bar."
     return None
 

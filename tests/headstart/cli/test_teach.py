@@ -102,6 +102,22 @@ def test_a_lesson_about_the_window_learns_from_a_rule_in_float32_too(tmp_path, t
     )
 
 
+def test_a_lesson_takes_its_labels_from_an_expression(tmp_path, run, teach):
+    (profile := tmp_path / "profile.json").write_text('{"window": 2}')
+    asked = write_bars(tmp_path / "bars.jsonl", random_walk(900)), "--question", "Any gain?", "--profile", profile
+    for when, choices, status, cause in [
+        ("close > clos[1]", "no,yes", 1, "at character 9"),
+        ('certified("news")', "no,yes", 1, "no standing answers"),
+        ("high > 0", "no,yes", 1, "has no high"),
+        ("close > 0", "no,yes", 1, "every example is labelled 'yes'"),
+        ("close > 0", "a,b,c", 2, "two choices"),
+    ]:
+        assert cause in teach(*asked, "--when", when, "--choices", choices, "--risk", 0.2, status=status)
+    report = teach(*asked, "--when", "close > close[1]", "--choices", "gain,loss", "--risk", 0.2, "--windows", 400)
+    assert "A window is 'gain' where the expression is true" in report
+    assert [(each["labels"], each["when"]) for each in listed(run)] == [("expression", "close > close[1]")]
+
+
 def test_a_lesson_no_better_than_the_commonest_class_or_interrupted_changes_nothing(tmp_path, run, teach, monkeypatch):
     teach(headlines(tmp_path), *QUESTION)
     before = listed(run)
@@ -123,7 +139,7 @@ def test_a_lesson_no_better_than_the_commonest_class_or_interrupted_changes_noth
         (50, "good", (), "too few rows"),
         (400, "awful", (), "line 2: label: 'awful' is not one of good, bad"),
         (400, "good", (), "every example is labelled 'good'"),
-        (400, "good", ("--about", "window"), "needs --labels, --rule or --teacher"),
+        (400, "good", ("--about", "window"), "needs --labels, --rule, --when or --teacher"),
         (400, "good", ("--teacher", "nowhere"), "must be a URL"),
     ],
 )
