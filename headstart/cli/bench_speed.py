@@ -50,7 +50,9 @@ def _rounded(cell: object) -> object:
     return f"{cell:,.{min(3, max(0, 2 - math.floor(math.log10(abs(cell)))))}f}"
 
 
-def _rig(model: dict[str, Any], kafka: str | None = None, pool_mb: int | None = None) -> "AbstractContextManager[Rig]":
+def started_rig(
+    model: dict[str, Any], kafka: str | None = None, pool_mb: int | None = None
+) -> "AbstractContextManager[Rig]":
     """`pool_mb` is what the default model needs for the benchmark's sessions."""
     from headstart.bench.rig import scratch_rig
 
@@ -137,7 +139,7 @@ def peers(urls: dict[str, str], no_transformers: bool, context: int, rounds: int
 
     with ExitStack() as stack:
         rivals: dict[str, Peer] = {name: stack.enter_context(closing(ServerPeer(url))) for name, url in urls.items()}
-        rig = stack.enter_context(_rig(model))
+        rig = stack.enter_context(started_rig(model))
         if not no_transformers:
             rivals["transformers"] = TransformersPeer(model["model"])
         with progress("Timing", rounds, "rounds") as advance:
@@ -152,7 +154,7 @@ def overload(seconds: int, as_json: bool, **model: Any) -> None:
     """Offer ten times the queries that the model can answer, and time the fast path meanwhile."""
     from headstart.bench.speed.overload import measure
 
-    with _rig(model) as rig, progress("Overloading", seconds, "s") as advance:
+    with started_rig(model) as rig, progress("Overloading", seconds, "s") as advance:
         tables = measure(rig, seconds, advance)
     show(tables, as_json)
 
@@ -165,7 +167,7 @@ def fast_path(context: int, rounds: int, as_json: bool, **model: Any) -> None:
     """Time ready answers against a bare route that does one Redis GET."""
     from headstart.bench.speed.fast_path import measure
 
-    with _rig(model) as rig, progress("Timing", 2 * rounds, "rounds") as advance:
+    with started_rig(model) as rig, progress("Timing", 2 * rounds, "rounds") as advance:
         tables = measure(rig, context, rounds, advance)
     show(tables, as_json)
 
@@ -179,7 +181,7 @@ def hops(context: int, count: int, as_json: bool, **model: Any) -> None:
     from headstart.bench.speed.hops import STANDING_COUNTS, measure
     from headstart.bench.workload import HOP
 
-    with _rig(model) as rig, progress("Feeding", len(STANDING_COUNTS) * count * HOP, "bars") as advance:
+    with started_rig(model) as rig, progress("Feeding", len(STANDING_COUNTS) * count * HOP, "bars") as advance:
         tables = measure(rig, context, count, advance)
     show(tables, as_json)
 
@@ -192,7 +194,7 @@ def overfed(sessions: int, seconds: int, as_json: bool, **model: Any) -> None:
     """Feed sessions faster than the engine computes, and count their turns. The pool is 3 GB by default."""
     from headstart.bench.speed.overfed import measure
 
-    with _rig(model, pool_mb=3072) as rig, progress("Feeding", seconds, "s") as advance:
+    with started_rig(model, pool_mb=3072) as rig, progress("Feeding", seconds, "s") as advance:
         tables = measure(rig, sessions, seconds, advance)
     show(tables, as_json)
 
@@ -206,7 +208,7 @@ def ingest(kafka: str, symbols: int, bars: int, as_json: bool, **model: Any) -> 
     """Time a backlog from Kafka to committed, with the engine running. The pool is 3 GB by default."""
     from headstart.bench.speed.ingestion import measure
 
-    with _rig(model, kafka, 3072) as rig, progress("Committing", bars, "bars") as advance:
+    with started_rig(model, kafka, 3072) as rig, progress("Committing", bars, "bars") as advance:
         tables = measure(rig, kafka, symbols, bars, advance)
     show(tables, as_json)
 
@@ -220,7 +222,7 @@ def sweep(kafka: str, symbols: int, sweeps: int, as_json: bool, **model: Any) ->
     """Close every symbol's bar at once, and time the answers. The pool is 10 GB by default."""
     from headstart.bench.speed.sweep import MatrixProducts, measure
 
-    with _rig(model, kafka, 10240) as rig, progress("Sweeping", sweeps, "sweeps") as advance:
+    with started_rig(model, kafka, 10240) as rig, progress("Sweeping", sweeps, "sweeps") as advance:
         tables = measure(rig, kafka, MatrixProducts(model["model"]), symbols, sweeps, advance)
     show(tables, as_json)
 
@@ -237,7 +239,7 @@ def scaling(max_context: int, max_sessions: int, max_standing: int, rounds: int,
 
     limits = (CONTEXTS, max_context), (SESSIONS, max_sessions), (STANDING, max_standing)
     sizes = [[size for size in every if size <= limit] for every, limit in limits]
-    with _rig(model, pool_mb=3072) as rig, progress("Timing", sum(map(len, sizes)) + 1, "rows") as advance:
+    with started_rig(model, pool_mb=3072) as rig, progress("Timing", sum(map(len, sizes)) + 1, "rows") as advance:
         tables = Scaling(rig, rounds, advance).measure(*sizes)
     show(tables, as_json)
 

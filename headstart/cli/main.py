@@ -7,7 +7,7 @@ import sys
 import click
 
 from headstart.cli import (
-    bench_robustness,
+    bench_desk,
     calibrate,
     demo,
     doctor,
@@ -36,7 +36,7 @@ COMMANDS = (
     files.read,
     demo.demo,
     doctor.doctor,
-    bench_robustness.bench,
+    bench_desk.bench,
 )
 
 

@@ -1,0 +1,82 @@
+"""The standing expressions that the desk's benchmarks share, and a feed of many symbols that have them."""
+
+import asyncio
+import time
+from collections.abc import Iterator
+from itertools import count, islice
+from typing import Any
+
+import orjson
+
+from headstart.bench.rig import Rig
+from headstart.bench.robustness.scratch_server import wait_until
+from headstart.bench.speed.ingestion import scratch_topic
+from headstart.infra.broker import Broker
+from headstart.ingest.kafka.producer import KafkaMessage, producer
+from headstart.local.random_walk import random_walk
+from headstart.schemas.profile import Profile, Speculation
+from headstart.schemas.queries import StandingQuery
+from headstart.schemas.subscriptions import Subscription
+
+EXPRESSIONS = {
+    "above": "close > sma(close, 200)",
+    "week": "roc(close, 5)",
+    "oversold": "roc(close, 5) < -2 and rsi(close, 14) < 30",
+    "breakout": "close > highest(high, 20)[1]",
+    "cross": "crossover(ema(close, 12), ema(close, 26))",
+    "range": "atr(14) / close * 100",
+    "stretch": "(close - sma(close, 20)) / stdev(close, 20)",
+    "heavy": 'value("week") < -2 and volume > 2 * sma(volume, 20)',
+}
+STANDING = {name: StandingQuery(expression=text) for name, text in EXPRESSIONS.items()}
+# More than the expressions read, so that every checkpoint has its full size.
+FIRST_BARS = 250
+NO_MODEL = Profile(speculation=Speculation(pause_after_s=1e-9))
+PRICES = 1009
+
+
+class Market:
+    """Feeds symbols through a topic of their own. Each starts at another place in one walk."""
+
+    def __init__(self, rig: Rig, kafka: str, profile: Profile) -> None:
+        self._rig, self._kafka, self.topic = rig, kafka, scratch_topic()
+        self._closes = [bar.close for bar in islice(random_walk(), PRICES)]
+        self._walks: dict[str, Iterator[dict[str, Any]]] = {}
+        rig.client.subscribe(self.topic, Subscription(topics=[self.topic], profile=profile, standing=STANDING))
+
+    def grow_to(self, symbols: int, bars: int = FIRST_BARS) -> None:
+        new = {f"S{number}": self._walk(number) for number in range(len(self._walks), symbols)}
+        self._walks |= new
+        self._commit([_message(symbol, walk, bars) for symbol, walk in new.items()], len(new) * bars)
+
+    def feed(self, bars: int, in_a_message: int) -> tuple[float, float]:
+        """Gives each symbol so many more bars. Returns the seconds that this took, and the server's on a CPU."""
+        rounds = range(bars // in_a_message)
+        messages = [_message(symbol, walk, in_a_message) for _ in rounds for symbol, walk in self._walks.items()]
+        return self._commit(messages, len(messages) * in_a_message)
+
+    def _commit(self, messages: list[KafkaMessage], bars: int) -> tuple[float, float]:
+        due = self._accepted() + bars
+
+        async def send_all() -> tuple[float, float]:
+            async with producer(Broker(self._kafka), self.topic) as send:
+                started = time.perf_counter(), self._rig.metric("process_cpu_seconds_total")
+                await send(messages)
+                return started
+
+        started, cpu = asyncio.run(send_all())
+        wait_until(lambda: self._accepted() >= due, "all bars were committed")
+        return time.perf_counter() - started, self._rig.metric("process_cpu_seconds_total") - cpu
+
+    def _accepted(self) -> float:
+        return self._rig.metric("headstart_records_total", outcome="accepted")
+
+    def _walk(self, start: int) -> Iterator[dict[str, Any]]:
+        for minute in count():
+            before, close = (self._closes[(start + minute + step) % PRICES] for step in (0, 1))
+            prices = {"open": before, "high": max(before, close), "low": min(before, close), "close": close}
+            yield {"time": 1_700_000_000 + 60 * minute, **prices, "volume": 40_000 + (start + minute) * 7919 % 20_000}
+
+
+def _message(symbol: str, walk: Iterator[dict[str, Any]], bars: int) -> KafkaMessage:
+    return KafkaMessage(symbol.encode(), orjson.dumps(list(islice(walk, bars))))

@@ -1,0 +1,36 @@
+"""`bench desk`. docs/expressions.md has the method."""
+
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from headstart.cli.bench_robustness import bench as bench
+from headstart.cli.bench_speed import COUNT, common, scratch_kafka, show, started_rig
+from headstart.cli.display import note
+from headstart.cli.options import option
+
+if TYPE_CHECKING:
+    from headstart.bench.rig import Tables
+
+PARTS = "answers", "screens", "ingest"
+ROUNDS = 50
+
+
+@bench.command()
+@scratch_kafka
+@option("--part", "parts", type=click.Choice(PARTS), multiple=True, show_default="all", help="Repeatable.")
+@option("--symbols", type=COUNT, default=1000, help="Sessions to feed. Screens also take ten times as many.")
+@common
+def desk(kafka: str, parts: tuple[str, ...], symbols: int, as_json: bool, **model: Any) -> None:
+    """Time computed answers, screens, and ingest with standing expressions."""
+    from headstart.bench.desk import answers, ingestion, screens
+
+    found: Tables = {}
+    for part in parts or PARTS:
+        with started_rig(model, kafka) as rig:
+            note(f"Measuring: {part}")
+            if part == "answers":
+                found |= answers.measure(rig, ROUNDS)
+            else:
+                found |= {"screens": screens, "ingest": ingestion}[part].measure(rig, kafka, symbols)
+    show(found, as_json)
