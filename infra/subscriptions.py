@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import random
 import time
 import uuid
 from collections.abc import Awaitable, Callable, Iterable, Mapping
@@ -41,6 +42,8 @@ TABLE = "subscriptions"
 FORMAT = 2
 RECEIPTS_KEPT = 16
 MAX_SUBSCRIPTIONS = 100
+DELETED_KEPT = 100
+RACE_PAUSE_SECONDS = 0.05
 
 Check = Callable[[Subscription], Awaitable[object]]
 """Raises if a subscription may not be stored."""
@@ -59,20 +62,27 @@ class _Row(Schema):
     format: Literal[1, 2] = 2
     current: StoredSubscription | None = None
     receipts: dict[str, _Receipt] = Field(default_factory=dict)
+    deleted_at: float = Field(0, exclude_if=lambda seconds: not seconds)
 
 
 class Subscriptions:
     def __init__(self, store: Store) -> None:
         self.store = store
         self._seen: dict[str, str] = {}
+        self._seen_in = store.generation
         self._creating = asyncio.Lock()
 
     async def restore_lost(self) -> None:
-        """Even a deleted subscription keeps its row. So one that an earlier call saw, and that is gone, was lost."""
-        rows = await self.store.table(TABLE)
-        for name in self._seen.keys() - rows.keys():
-            await self.store.swap(TABLE, name, None, self._seen[name])
-        self._seen |= rows
+        """Puts back the rows that an earlier call saw, if the store has lost writes since."""
+        generation, rows = self.store.generation, await self.store.table(TABLE)
+        if gone := {name: self._seen[name] for name in self._seen.keys() - rows.keys()}:
+            await self.store.check_generation()
+            # With no sign of a loss, they were deleted and then purged.
+            if not rows or self.store.generation != self._seen_in:
+                for name, text in gone.items():
+                    await self.store.swap(TABLE, name, None, text)
+                rows |= gone
+        self._seen, self._seen_in = rows, generation
 
     async def all(self) -> dict[str, StoredSubscription]:
         """Leaves out those that are damaged."""
@@ -113,6 +123,7 @@ class Subscriptions:
                 break
         if stored:
             await self.drop_tables(stored)
+        await self._purge_deleted()
         return reply
 
     async def drop_tables(self, ended: StoredSubscription) -> None:
@@ -195,15 +206,25 @@ class Subscriptions:
     async def _create(
         self, text: str | None, row: _Row | str, current: StoredSubscription | None, key: str | None, receipt: _Receipt
     ) -> bool:
-        """Deleted subscriptions keep their rows, so the store cannot count. Processes that race both withdraw."""
+        """Deleted subscriptions keep rows, so the store cannot count. Processes that race withdraw, and try again."""
         async with self._creating:
             if len(await self.all()) >= MAX_SUBSCRIPTIONS:
-                raise _too_many()
+                raise LimitReached(f"there can be {MAX_SUBSCRIPTIONS} subscriptions: let one read several topics")
             written = await self._write(text, row, current, key, receipt)
-            if written and len(await self.all()) > MAX_SUBSCRIPTIONS:
-                await self.store.put(TABLE, {receipt.reply.name: text or _Row().model_dump_json()})
-                raise _too_many()
-            return written
+            if not written or len(await self.all()) <= MAX_SUBSCRIPTIONS:
+                return written
+            await self.store.put(TABLE, {receipt.reply.name: text or _Row().model_dump_json()})
+        await asyncio.sleep(random.uniform(0, RACE_PAUSE_SECONDS))
+        return False
+
+    async def _purge_deleted(self) -> None:
+        deleted = [
+            (row.deleted_at, name, text)
+            for name, text in (await self.store.table(TABLE)).items()
+            if isinstance(row := _parsed(name, text), _Row) and not row.current
+        ]
+        for _, name, text in sorted(deleted)[:-DELETED_KEPT]:
+            await self.store.delete_unchanged(TABLE, name, text)
 
     def _own(self, subscription: SubscriptionInfo) -> SubscriptionInfo:
         """A tenant's dead letters have a topic of their own by default."""
@@ -215,12 +236,13 @@ class Subscriptions:
         self, text: str | None, row: _Row | str, current: StoredSubscription | None, key: str | None, receipt: _Receipt
     ) -> bool:
         receipts = [*({} if isinstance(row, str) else row.receipts).items(), *([(digest(key), receipt)] if key else [])]
-        written = _Row(current=current, receipts=dict(receipts[-RECEIPTS_KEPT:]))
+        deleted_at = 0 if current else time.time()
+        written = _Row(current=current, receipts=dict(receipts[-RECEIPTS_KEPT:]), deleted_at=deleted_at)
         await self.store.enrol()
         return await self.store.swap(TABLE, receipt.reply.name, text, written.model_dump_json())
 
 
-@lru_cache(2 * MAX_SUBSCRIPTIONS)
+@lru_cache(2 * (MAX_SUBSCRIPTIONS + DELETED_KEPT))
 def _parsed(name: str, text: str | None) -> _Row | str:
     """Gives the row, or says how it is damaged. Workers read every row twice a second."""
     try:
@@ -252,10 +274,6 @@ def _current(name: str, row: _Row | str) -> StoredSubscription:
 
 def _receipt_under(row: _Row | str, key: str | None) -> _Receipt | None:
     return row.receipts.get(digest(key)) if key and isinstance(row, _Row) else None
-
-
-def _too_many() -> LimitReached:
-    return LimitReached(f"there can be {MAX_SUBSCRIPTIONS} subscriptions: let one read several topics")
 
 
 def _updated(before: StoredSubscription | None, wanted: SubscriptionInfo) -> StoredSubscription:

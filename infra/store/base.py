@@ -180,7 +180,7 @@ class Store(ABC):
 
     @abstractmethod
     async def ready(self, session: str, fields: Sequence[str]) -> list[str | None]:
-        """The fast path's one read. What it returns is never stale."""
+        """The fast path's one read. A commit clears what it returns, in the same step."""
 
     @abstractmethod
     async def snapshot(self, session: str) -> Snapshot: ...
@@ -230,6 +230,10 @@ class Store(ABC):
     @abstractmethod
     async def swap(self, table: str, key: str, expected: str | None, value: str, max_rows: int | None = None) -> bool:
         """Writes a row if it is still as expected, where None is absent. A new row must also fit in `max_rows`."""
+
+    @abstractmethod
+    async def delete_unchanged(self, table: str, key: str, expected: str) -> None:
+        """Deletes a row if it is still as expected."""
 
     @abstractmethod
     async def delete(self, table: str, keys: Sequence[str]) -> None: ...

@@ -47,6 +47,7 @@ REPLACE INTO tables SELECT ?1, ?2, ?4
 WHERE (SELECT CAST(value AS TEXT) FROM tables WHERE name = ?1 AND key = ?2) IS ?3
     AND (?3 IS NOT NULL OR ?5 IS NULL OR (SELECT count(*) FROM tables WHERE name = ?1) < ?5)
 """
+DELETE_UNCHANGED = "DELETE FROM tables WHERE name = ? AND key = ? AND CAST(value AS TEXT) = ?"
 SNAPSHOTS = "SELECT id, CAST(version AS INTEGER), CAST(checkpoint AS TEXT), live FROM sessions WHERE id IN ({})"
 
 
@@ -243,6 +244,9 @@ class EmbeddedStore(Store):
     async def swap(self, table: str, key: str, expected: str | None, value: str, max_rows: int | None = None) -> bool:
         rows = await self._database.write([(SWAP, (table, key, expected, value, max_rows)), ("SELECT changes()", ())])
         return bool(rows[0][0])
+
+    async def delete_unchanged(self, table: str, key: str, expected: str) -> None:
+        await self._database.write([(DELETE_UNCHANGED, (table, key, expected))])
 
     async def delete(self, table: str, keys: Sequence[str]) -> None:
         await self._database.write(("DELETE FROM tables WHERE name = ? AND key = ?", (table, key)) for key in keys)

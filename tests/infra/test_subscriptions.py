@@ -92,7 +92,20 @@ async def test_the_limit_holds_when_requests_race(held, monkeypatch, one_process
     results = await asyncio.gather(*puts, return_exceptions=True)
     made = {each.name for each in results if not isinstance(each, LimitReached)}
     assert (await held.all()).keys() == {"bars", *made}
-    assert len(made) == 2 if one_process else len(made) <= 2
+    assert len(made) == 2
+
+
+async def test_only_the_last_deletes_leave_a_row_and_a_worker_that_missed_one_restores_nothing(held, monkeypatch):
+    monkeypatch.setattr(module, "DELETED_KEPT", 2)
+    gateway, paused_worker = held, Subscriptions(held.store)
+    for name in "edcb":
+        await gateway.put(SubscriptionInfo(name=name, topics=["t"]))
+    await paused_worker.restore_lost()
+    for name in "edcb":
+        await gateway.delete(name, "key")
+    await paused_worker.restore_lost()
+    assert (sorted(await held.store.table(TABLE)), list(await gateway.all())) == (["b", "bars", "c"], ["bars"])
+    assert (await gateway.delete("c", "key")).name == "c"
 
 
 @pytest.mark.parametrize("replaced", [False, True])

@@ -23,6 +23,11 @@ function steps.swap_row(field, present, expected, value, max_rows)
   return 1
 end
 
+function steps.delete_row(field, expected)
+  if redis.call('HGET', key, field) ~= expected then return 0 end
+  return redis.call('HDEL', key, field)
+end
+
 function steps.add_within(member, limit)
   if redis.call('SISMEMBER', key, member) == 1 then return 1 end
   if redis.call('SCARD', key) >= tonumber(limit) then return 0 end

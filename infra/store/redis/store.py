@@ -251,6 +251,10 @@ class RedisStore(Store):
         with reaching_redis():
             return bool(await self._shared([f"{self._prefix}:{table}"], ["swap_row", *arguments]))
 
+    async def delete_unchanged(self, table: str, key: str, expected: str) -> None:
+        with reaching_redis():
+            await self._shared([f"{self._prefix}:{table}"], ["delete_row", key, expected])
+
     async def delete(self, table: str, keys: Sequence[str]) -> None:
         if keys:
             with reaching_redis():

@@ -38,6 +38,9 @@ async def test_of_racing_swaps_one_wins_and_a_table_keeps_to_its_limit(store):
     assert sum(await asyncio.gather(*(store.swap("t", str(n), None, "", 5) for n in range(20)))) == 4
     assert await store.swap("t", "key", await store.row("t", "key"), "changed", 5)
     assert (await store.count("t"), await store.row("t", "key")) == (5, "changed")
+    for expected, left in (("other", "changed"), ("changed", None)):
+        await store.delete_unchanged("t", "key", expected)
+        assert await store.row("t", "key") == left
 
 
 async def test_a_delete_frees_every_idempotency_key_but_its_own(store):
