@@ -14,7 +14,7 @@ from contextlib import suppress
 from functools import partial
 from urllib.parse import quote
 
-from aiokafka import AIOKafkaConsumer, ConsumerRebalanceListener, ConsumerRecord, TopicPartition
+from aiokafka import AIOKafkaConsumer, ConsumerRebalanceListener, TopicPartition
 from aiokafka.errors import IllegalStateError, KafkaError
 
 from headstart.infra import metrics
@@ -23,6 +23,7 @@ from headstart.infra.broker import Broker
 from headstart.infra.subscriptions import Subscriptions
 from headstart.ingest.kafka.dead_letters import DeadLetters, report
 from headstart.ingest.kafka.dispatch import Dispatcher
+from headstart.ingest.kafka.fetching import Polled, fetch
 from headstart.ingest.kafka.internals import close_consumer
 from headstart.ingest.kafka.poll import Poll, empty_feed, source_of
 from headstart.ingest.kafka.poll_writer import PollWriter
@@ -35,9 +36,6 @@ from headstart.schemas.subscriptions import ResumeOffset, StoredSubscription
 
 log = logging.getLogger(__name__)
 
-POLL_MS = 500
-# A session is committed once a poll, so large polls clear a backlog fastest.
-MESSAGES_PER_POLL = 8000
 LAG_CHECK_SECONDS = 1
 SILENCE_CHECK_SECONDS = 10
 # The least that a broker allows by default. It is how long a dead worker's partitions go unread.
@@ -46,8 +44,6 @@ SESSION_TIMEOUT_MS, HEARTBEAT_MS = 6000, 1000
 POLL_INTERVAL_MS = 30_000
 # How soon a topic that is created after its subscription is noticed.
 METADATA_AGE_MS = 3000
-
-Messages = list[ConsumerRecord]
 
 
 class Consumer(ConsumerRebalanceListener):  # type: ignore[misc]
@@ -136,7 +132,7 @@ class Consumer(ConsumerRebalanceListener):  # type: ignore[misc]
         return consumer
 
     async def _poll(self) -> None:
-        polled = await self._consumer.getmany(timeout_ms=POLL_MS, max_records=MESSAGES_PER_POLL)
+        polled = await fetch(self._consumer)
         if self._misplaced:
             raise self._misplaced
         self._writer.check()
@@ -186,7 +182,7 @@ class Consumer(ConsumerRebalanceListener):  # type: ignore[misc]
 
     async def _commit(
         self,
-        polled: dict[TopicPartition, Messages],
+        polled: Polled,
         resume_offsets: dict[TopicPartition, ResumeOffset],
         ledgers: dict[TopicPartition, Ledger],
     ) -> None:

@@ -14,8 +14,8 @@ from headstart.infra import rebuilds
 from headstart.infra.broker import Broker
 from headstart.infra.subscriptions import Subscriptions
 from headstart.ingest.kafka import broadcasts
-from headstart.ingest.kafka.consumer import MESSAGES_PER_POLL, POLL_MS
 from headstart.ingest.kafka.dispatch import Dispatcher
+from headstart.ingest.kafka.fetching import fetch
 from headstart.ingest.kafka.internals import close_consumer
 from headstart.ingest.kafka.poll import Poll, empty_feed, source_of
 from headstart.ingest.kafka.resume_offsets import first_offset, topic_id_of
@@ -133,7 +133,7 @@ class _Reader:
     async def read_to_the_end(self, state: Checkpoint) -> Checkpoint:
         ends = await self.consumer.end_offsets(self._partitions) if self._partitions else {}
         while any([await self.consumer.position(partition) < end for partition, end in ends.items()]):
-            polled = await self.consumer.getmany(timeout_ms=POLL_MS, max_records=MESSAGES_PER_POLL)
+            polled = await fetch(self.consumer)
             poll = await self._dispatcher.sort([message for its_own in polled.values() for message in its_own])
             state = await asyncio.to_thread(self._apply, poll, state)
             if not polled:

@@ -6,7 +6,7 @@ import signal
 from aiokafka import AIOKafkaConsumer, TopicPartition
 from aiokafka.admin import RecordsToDelete
 
-from headstart.ingest.kafka.consumer import POLL_MS
+from headstart.ingest.kafka.fetching import POLL_MS
 from tests.chaos.load import KAFKA_FED, PARTITIONS, records_of
 from tests.support.servers import create_topics, kafka_admin
 

@@ -1,0 +1,27 @@
+"""Takes a poll's messages from a consumer, within limits on their number and their size."""
+
+from aiokafka import AIOKafkaConsumer, ConsumerRecord, TopicPartition
+
+POLL_MS = 500
+# A session is committed once a poll, so large polls clear a backlog fastest.
+MESSAGES_PER_POLL = 8000
+# Kafka's own limits are on compressed bytes, which can be a thousandth of these.
+BYTES_PER_POLL = 16 * 2**20
+MESSAGES_A_STEP = 16
+
+Polled = dict[TopicPartition, list[ConsumerRecord]]
+
+
+async def fetch(consumer: AIOKafkaConsumer) -> Polled:
+    """Only the first step waits. The others take what has arrived, so no rebalance can come between them."""
+    polled: Polled = {}
+    count = size = 0
+    while count < MESSAGES_PER_POLL and size < BYTES_PER_POLL:
+        step = await consumer.getmany(timeout_ms=0 if polled else POLL_MS, max_records=MESSAGES_A_STEP)
+        if not step:
+            break
+        for partition, messages in step.items():
+            polled.setdefault(partition, []).extend(messages)
+            count += len(messages)
+            size += sum(len(message.value or b"") for message in messages)
+    return polled
