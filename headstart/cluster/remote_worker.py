@@ -20,9 +20,10 @@ from headstart.schemas.answers import Answer
 from headstart.schemas.base import Schema
 from headstart.schemas.chat import ChatCall, ChatResult, Delta
 from headstart.schemas.errors import NotOwner, Unauthorized
-from headstart.schemas.mutations import Append, Feed, Mutation, OnDelta, OnText
+from headstart.schemas.mutations import Mutation, OnDelta, OnText
 from headstart.schemas.queries import Query
 from headstart.schemas.sessions import Outcome
+from headstart.sessions.state import mutations
 
 MANY_RECORDS = 2000
 
@@ -74,12 +75,6 @@ class RemoteWorker:
 
 async def _encoded(call: Schema) -> str:
     """Serializing calls into Python for each record, so a thread that does it lets the event loop run between them."""
-    if isinstance(call, MutateBody) and _records_in(call.mutation) > MANY_RECORDS:
+    if isinstance(call, MutateBody) and mutations.size(call.mutation) > MANY_RECORDS:
         return await asyncio.to_thread(call.model_dump_json, exclude_none=True)
     return call.model_dump_json(exclude_none=True)
-
-
-def _records_in(mutation: Mutation) -> int:
-    if isinstance(mutation, Feed):
-        return sum(len(delivery.records) for delivery in mutation.deliveries)
-    return len(mutation.records) if isinstance(mutation, Append) else 0
