@@ -82,11 +82,12 @@ async def test_standing_queries_that_differ_only_in_length_keep_their_own_answer
 
 
 async def test_a_standing_query_that_outgrows_the_context_spoils_no_other_answer(api, caplog):
-    await api.ok("PUT", path("SPY"), FIRES | {"window": 32})
-    long = {"question": "Describe it.", "max_tokens": 600}
+    await api.ok("PUT", path("SPY"), FIRES | {"window": 32, "headlines": {"count": 1, "tokens": 200}})
+    long = {"question": "Describe it.", "max_tokens": 500}
     for name, query in {"long": long, "choice": CHOICE}.items():
         await api.ok("PUT", path("SPY", "standing", name), query)
-    await api.push("SPY", [record(minute, 0.00003123456) for minute in range(60)])
+    bars = [record(minute, 0.00003123456) for minute in range(60)]
+    await api.push("SPY", [*bars, {"time": bars[-1]["time"], "text": "1 " * 100}])
     assert [(await api.ask(**query))["path"] for query in ({}, CHOICE)] == ["fast", "standing"]
     assert (await api.error("POST", QUERY, long))[1] == "too_long"
     assert "standing query 'long' of session 'SPY' is left out" in caplog.text
