@@ -123,6 +123,8 @@ class Load:
     async def send(self, topic, partition, key, value):
         """Gives a future of the acknowledgement. Bytes and None are sent as they are."""
         encoded = value if isinstance(value, bytes | None) else json.dumps(value).encode()
+        # Or aiokafka, on meeting a new topic, forgets the leaders of those that it knew from the start.
+        self._producer.client.add_topic(topic)
         return await self._producer.send(topic, encoded, key.encode(), partition)
 
     async def _produce(self):

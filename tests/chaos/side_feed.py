@@ -6,8 +6,8 @@ from contextlib import asynccontextmanager
 from aiokafka import AIOKafkaConsumer, TopicPartition
 
 from tests.chaos.stage import watch
-from tests.support.api import FIRES, path
-from tests.support.servers import create_topics
+from tests.support.api import FIRES, eventually, path
+from tests.support.servers import create_topics, kafka_admin
 
 
 class SideFeed:
@@ -24,6 +24,7 @@ class SideFeed:
         self.subscriptions.append(name := f"{self.topic}-{name}")
         body = {"topics": [self.topic], "profile": FIRES, "dead_letters": self.dead_letters} | fields
         (await self._load.request("PUT", f"/v1/subscriptions/{name}", body)).raise_for_status()
+        await self._until_all_have_joined(f"headstart.{name}")
         return name
 
     async def send(self, session, *values):
@@ -62,6 +63,18 @@ class SideFeed:
         for session in await self.sessions():
             if session.startswith(self.session("")):
                 (await self._load.request("DELETE", path(session))).raise_for_status()
+
+    async def _until_all_have_joined(self, group):
+        """The partition then stays where it is, so no message is read twice unless a fault causes that."""
+        async with kafka_admin(self._stage.cluster.kafka) as admin:
+
+            async def stable():
+                await asyncio.sleep(0.2)
+                (reply,) = await admin.describe_consumer_groups([group])
+                _, _, state, _, _, members, *_ = reply.groups[0]
+                return state == "Stable" and len(members) == len(self._stage.cluster.workers)
+
+            await eventually(stable)
 
 
 @asynccontextmanager

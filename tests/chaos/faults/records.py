@@ -4,6 +4,7 @@ import asyncio
 import signal
 from collections import Counter
 
+from headstart.worker.worker import UPKEEP_SECONDS
 from tests.chaos import node
 from tests.chaos.cluster import key_of
 from tests.chaos.load import HTTP_FED, KAFKA_FED, number_at
@@ -141,7 +142,7 @@ async def rebuild(stage, side, session):
 
 
 async def _reader_of(stage, partition):
-    """Waits until all three workers have joined the group, after which the partition stays where it is."""
-    await asyncio.sleep(3)
+    """A worker lists its partitions with its next heartbeat."""
+    await asyncio.sleep(2 * UPKEEP_SECONDS)
     address = await eventually(lambda: stage.readers().get(partition))
     return next(worker for worker in stage.cluster.workers if worker.url == address)
