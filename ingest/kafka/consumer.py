@@ -7,6 +7,7 @@ A poll is committed in this order, and a crash between any two steps repeats wor
 4. Kafka's own offsets, which serve only to monitor lag.
 """
 
+import asyncio
 import logging
 import time
 from collections.abc import Collection
@@ -42,6 +43,8 @@ SILENCE_CHECK_SECONDS = 10
 SESSION_TIMEOUT_MS, HEARTBEAT_MS = 6000, 1000
 # Longer than a commit may wait for its session's owner. It never waits for the model.
 POLL_INTERVAL_MS = 30_000
+# How long a rebalance waits for the polls that are being committed.
+REVOKE_SECONDS = 2
 # How soon a topic that is created after its subscription is noticed.
 METADATA_AGE_MS = 3000
 
@@ -62,6 +65,7 @@ class Consumer(ConsumerRebalanceListener):  # type: ignore[misc]
         self._subscription, self._name = stored.subscription, name
         self._dispatcher, self._dead_letters = Dispatcher(self._subscription, max_future_seconds), dead_letters
         self._misplaced: Exception | None = None
+        self._committing = asyncio.Lock()
         self._missing_topics: set[str] = set()
         self._inspected: set[str] = set()
         self.partitions: set[str] = set()
@@ -91,12 +95,15 @@ class Consumer(ConsumerRebalanceListener):  # type: ignore[misc]
                 await close_consumer(self._consumer)
 
     async def on_partitions_revoked(self, revoked: Collection[TopicPartition]) -> None:
-        """A poll that is still being committed may finish: sessions skip what the next owner repeats.
+        """A poll that outlasts the wait may still finish: sessions skip what the next owner repeats, as duplicates.
 
         Sessions stay, with their cells, until another worker says that it has their partition.
         """
         self._offsets.placed.clear()
         self.partitions = set()
+        with suppress(TimeoutError):
+            async with asyncio.timeout(REVOKE_SECONDS), self._committing:
+                await self._writer.drained()
 
     async def on_partitions_assigned(self, assigned: Collection[TopicPartition]) -> None:
         self.partitions = {f"{self._subscription.name}/{source_of(partition)}" for partition in assigned}
@@ -139,11 +146,11 @@ class Consumer(ConsumerRebalanceListener):  # type: ignore[misc]
         # aiokafka starts to fetch before we have said from where. The seek brings those records again.
         polled = {partition: polled[partition] for partition in polled.keys() & self._offsets.placed}
         ledgers = dict(self._offsets.ledgers)
-        resume_offsets = await self._offsets.take(
-            {key: (each[0].offset, each[-1].offset) for key, each in polled.items()}
-        )
-        if polled:
-            await self._commit(polled, resume_offsets, ledgers)
+        async with self._committing:
+            fetched = {key: (each[0].offset, each[-1].offset) for key, each in polled.items()}
+            resume_offsets = await self._offsets.take(fetched)
+            if polled:
+                await self._commit(polled, resume_offsets, ledgers)
         await self._check_lag()
 
     async def _check_lag(self) -> None:

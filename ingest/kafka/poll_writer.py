@@ -63,6 +63,10 @@ class PollWriter:
         if self._draining and self._draining.done():
             self._draining.result()
 
+    async def drained(self) -> None:
+        if self._draining:
+            await asyncio.wait([self._draining])
+
     async def close(self) -> None:
         if self._draining:
             await stop(self._draining)

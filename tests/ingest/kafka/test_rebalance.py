@@ -1,0 +1,36 @@
+"""A partition that changes hands in the middle of a commit, against a real broker."""
+
+import asyncio
+
+from headstart.infra.background import in_background
+from headstart.infra.broker import Broker
+from headstart.infra.store.embedded import EmbeddedStore
+from headstart.infra.subscriptions import Subscriptions
+from headstart.ingest.kafka.consumer import Consumer
+from headstart.schemas.subscriptions import SubscriptionInfo
+from tests.ingest.kafka.test_any_way_in import DAY, Sessions
+from tests.ingest.kafka.test_topics import write
+from tests.support.api import PATIENCE_SECONDS, eventually
+from tests.support.data import records
+
+
+async def test_a_partition_is_given_up_only_once_its_poll_is_counted(tmp_path, kafka, topic, monkeypatch):
+    monkeypatch.setattr("headstart.ingest.kafka.consumer.REVOKE_SECONDS", PATIENCE_SECONDS)
+    store, begun, go_on = EmbeddedStore(tmp_path), asyncio.Event(), asyncio.Event()
+
+    class Slow(Sessions):
+        async def mutate(self, *arguments):
+            begun.set()
+            await go_on.wait()
+            return await super().mutate(*arguments)
+
+    await write(kafka, topic, records(10))
+    await (subscriptions := Subscriptions(store)).put(SubscriptionInfo(name=topic, topics=[topic]))
+    consumer = Consumer(Broker(kafka), await subscriptions.get(topic), subscriptions, Slow(store), None, "w", DAY)
+    async with in_background(consumer.run()):
+        await eventually(begun.is_set)
+        asyncio.get_running_loop().call_soon(go_on.set)
+        await consumer.on_partitions_revoked([])
+        counts = await subscriptions.counts(topic)
+    await store.close()
+    assert (counts.read, counts.applied) == (10, 10)
