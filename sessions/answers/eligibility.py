@@ -46,7 +46,7 @@ def _asks_for_figure(reading: str) -> tuple[str, int | None] | None:
             return formula, 1
     for formula, grammar in ABOUT_A_SPAN.items():
         if found := grammar.fullmatch(reading):
-            return formula, int(found["bars"]) if found["bars"] else None
+            return formula, next((int(count) for count in found.groups() if count), None)
     return None
 
 

@@ -16,11 +16,12 @@ _OPENING = any_of(
     "(?:can|could|would) you|do you know|i (?:d like|would like|want|need) to know",
     "(?:tell|give|show) me|let me know|get|report|show",
 )
-_WHAT_IS = r"(?:(?:what (?:is|s|was|has been)|whats) )?"
+_WHAT_IS = r"(?:(?:what (?:is|s|was|has been)|whats|how much (?:is|was)) )?"
 _CLOSING = "(?: (?:please|pls|thanks))?"
 _OVER = "(?:over|in|across|for|during|of)"
-_WINDOW = "(?:the|this) (?:current )?(?:window|data|bars)"
-_SPAN = rf"(?: {_OVER} (?:{_WINDOW}|the (?:last|past) (?P<bars>[1-9][0-9]{{0,8}}) bars))?"
+_WINDOW = "(?:the|this|these) (?:current )?(?:window|data|bars)"
+_COUNT = "([1-9][0-9]{0,8})"
+_SPAN = rf"(?: {_OVER} (?:{_WINDOW}|(?:the )?(?:last|past) {_COUNT} (?:bars|candles)))?"
 _NOW = "(?: (?:right )?now| currently| at the moment)?"
 
 _LAST = any_of("last|latest|most recent|newest|current")
@@ -46,42 +47,47 @@ def _wording(noun: str, when: str, *whole: str) -> re.Pattern[str]:
     return re.compile(rf"(?:{_OPENING} ){{0,4}}{any_of(named, *whole)}{when}{_CLOSING}")
 
 
+def _over_a_span(noun: str, *whole: str) -> re.Pattern[str]:
+    """The span comes after the noun, or before it as in "the 20-bar high", and never in both places."""
+    return _wording(rf"(?:{_COUNT} (?:bar|period) (?!.* (?:bars|candles)))?(?:{noun})", _SPAN, *whole)
+
+
 ABOUT_THE_LAST_BAR = {
     "close": _wording(
         any_of(rf"(?:{_LAST} )?(?:{OWN_SYMBOL} )?{any_of(_PRICE, _CLOSE)}", _of_last_bar(any_of(_PRICE, _CLOSE))),
         _NOW,
         rf"(?:what|where) (?:is|s) {_IT} trading(?: at)?",
+        rf"(?:at )?what price (?:is {_IT}(?: trading)?|did {_IT} (?:last )?close)(?: at)?",
         rf"(?:what|where) did {_IT} (?:last )?close(?: at)?",
+        rf"what {_THE}(?:{_LAST} )?{any_of(_PRICE, _CLOSE)}{_OF_IT} (?:is|was)",
     ),
+    "open": _wording(any_of(rf"(?:last|latest|most recent) {_OPEN}", _of_last_bar(_OPEN)), _NOW),
     # Not "the last high": to a trader, that is the last peak.
-    "open": _wording(_of_last_bar(_OPEN), _NOW),
     "high": _wording(_of_last_bar("high"), _NOW),
     "low": _wording(_of_last_bar("low"), _NOW),
-    "volume": _wording(any_of(rf"(?:last|latest|most recent) {_VOLUME}", _of_last_bar(_VOLUME)), _NOW),
+    "volume": _wording(any_of(rf"{_LAST} {_VOLUME}", _of_last_bar(_VOLUME)), _NOW),
 }
 """By the expression that answers it."""
 
 ABOUT_A_SPAN = {
-    "highest(high, {bars})": _wording(
+    "highest(high, {bars})": _over_a_span(
         rf"high(?: price)?|{_HIGHEST} {any_of(_PRICE, 'high')}",
-        _SPAN,
         rf"how high did {any_of(_IT, 'the price')} (?:go|get)",
     ),
-    "lowest(low, {bars})": _wording(
+    "lowest(low, {bars})": _over_a_span(
         rf"low(?: price)?|{_LOWEST} {any_of(_PRICE, 'low')}",
-        _SPAN,
         rf"how low did {any_of(_IT, 'the price')} (?:go|get)",
     ),
-    "highest(close, {bars})": _wording(rf"{_HIGHEST} {_CLOSE}", _SPAN),
-    "lowest(close, {bars})": _wording(rf"{_LOWEST} {_CLOSE}", _SPAN),
-    "sma(close, {bars})": _wording(rf"{_AVERAGE} {any_of(_CLOSE, _PRICE)}", _SPAN),
-    "open[{before}]": _wording(rf"(?:first )?{_OPEN}", _SPAN),
-    "close[{before}]": _wording(rf"first {_CLOSE}", _SPAN),
-    "highest(high, {bars}) - lowest(low, {bars})": _wording("(?:price |trading )?range", _SPAN),
-    "(close / close[{before}] - 1) * 100": _wording("percent(?:age)? change|change in percent", _SPAN),
-    "sma(volume, {bars}) * {bars}": _wording(rf"total {_VOLUME}", _SPAN),
-    "sma(volume, {bars})": _wording(rf"{_AVERAGE} {_VOLUME}", _SPAN),
-    "highest(volume, {bars})": _wording(rf"{_HIGHEST} {_VOLUME}", _SPAN),
-    "lowest(volume, {bars})": _wording(rf"{_LOWEST} {_VOLUME}", _SPAN),
+    "highest(close, {bars})": _over_a_span(rf"{_HIGHEST} {_CLOSE}"),
+    "lowest(close, {bars})": _over_a_span(rf"{_LOWEST} {_CLOSE}"),
+    "sma(close, {bars})": _over_a_span(rf"{_AVERAGE}(?: {any_of(_CLOSE, _PRICE)})?"),
+    "open[{before}]": _over_a_span(rf"(?:first )?{_OPEN}", rf"(?:what|where) did {_IT} open(?: at)?"),
+    "close[{before}]": _over_a_span(rf"first {_CLOSE}"),
+    "highest(high, {bars}) - lowest(low, {bars})": _over_a_span("(?:price |trading )?range"),
+    "(close / close[{before}] - 1) * 100": _over_a_span("(?:percent|percentage|pct|%) change|change in percent"),
+    "sma(volume, {bars}) * {bars}": _over_a_span(rf"total {_VOLUME}", "how many shares (?:were )?traded"),
+    "sma(volume, {bars})": _over_a_span(rf"{_AVERAGE} {_VOLUME}"),
+    "highest(volume, {bars})": _over_a_span(rf"{_HIGHEST} {_VOLUME}"),
+    "lowest(volume, {bars})": _over_a_span(rf"{_LOWEST} {_VOLUME}"),
 }
 """By the expression that answers it, where `before` is one less than `bars`."""

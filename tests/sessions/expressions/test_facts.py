@@ -35,6 +35,15 @@ STATE = session("SPY@1m", BARS, window=4)
         ("What is the percent change?", 20, 4),
         ("Total volume in the past 3 bars", 12, 3),
         ("average volume", 3.5, 4),
+        ("What's the 2-bar high?", 13, 2),
+        ("5 period average", 27.4, 5),
+        ("lowest close of last 2 candles", 11, 2),
+        ("Tell me what the last close was", 12, 1),
+        ("At what price is SPY trading?", 12, 1),
+        ("latest open", 11.5, 1),
+        ("Where did it open?", 9.5, 4),
+        ("% change", 20, 4),
+        ("How many shares traded?", 14, 4),
     ],
 )
 def test_a_plain_question_gets_its_figure_and_its_span(question, value, bars):
@@ -68,6 +77,12 @@ def test_a_plain_question_gets_its_figure_and_its_span(question, value, bars):
         "What is the price in euros?",
         "What was the high and the low?",
         "last price + 1",
+        "the 2-bar high over the last 5 bars",
+        "What's the 20-day average?",
+        "average true range",
+        "Where will it open?",
+        "What was the high so far this year?",
+        "highest close in the next 5 bars",
     ],
 )
 def test_a_forecast_another_symbol_or_another_span_is_left_to_the_model(question):
