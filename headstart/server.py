@@ -27,6 +27,7 @@ from headstart.query_gateway.app import Application
 from headstart.query_gateway.http.access import AccessControl, keys_of
 from headstart.query_gateway.http.server import listen, serving, url_of
 from headstart.schemas.config import Config
+from headstart.sessions.expressions.vocabulary import ta_lib
 
 if TYPE_CHECKING:
     from headstart.host import Host
@@ -41,6 +42,8 @@ def run(settings: ServerSettings, *, gateway: bool, log_format: logs.LogFormat =
     logs.configure(log_format, _secrets(settings))
     allow_many_connections()
     prometheus_client.REGISTRY.register(GpuMetrics())
+    # Or the first expression would hold up the event loop with its import.
+    ta_lib()
 
     async def serve() -> None:
         if task := asyncio.current_task():

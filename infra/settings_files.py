@@ -50,7 +50,8 @@ def read_config(path: Path) -> Config:
     try:
         check_standing(config.standing, config.standing)
         for declared in config.sessions.values():
-            check_standing(config.defaults(declared).standing, declared.standing)
+            defaults = config.defaults(declared)
+            check_standing(defaults.standing, declared.standing, (defaults.profile or Profile()).trend_choices)
     except InvalidInput as error:
         raise InvalidInput(f"{path}: {error}") from None
     return config

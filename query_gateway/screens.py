@@ -1,5 +1,6 @@
 """Runs one condition over a tenant's sessions. It reads only the store, so it needs no worker and no model."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -17,7 +18,7 @@ from headstart.schemas.errors import HeadstartError, NotFound
 from headstart.schemas.queries import Query
 from headstart.sessions.answers import precomputed
 from headstart.sessions.expressions import evaluation, series
-from headstart.sessions.expressions.checks import TREND, unknown_answer
+from headstart.sessions.expressions.checks import TREND, check_texts, unknown_answer
 from headstart.sessions.expressions.evaluation import Result
 from headstart.sessions.expressions.parser import Expression, parse_condition
 from headstart.sessions.expressions.standing import MISSING
@@ -40,6 +41,8 @@ class _Findings:
     screened: int = 0
     names: set[str] = field(default_factory=set)
     """Of all the sessions' standing queries."""
+    choices: defaultdict[str, set[str | None]] = field(default_factory=lambda: defaultdict(set))
+    """What the answers that were read could have been, by name. None stands for any text."""
     waiting: set[str] = field(default_factory=set)
     """The sessions that have an answer still to come."""
 
@@ -66,9 +69,7 @@ class Screens:
             await self._pacer.wait()
             _decide(expression, own, others, dict(zip(some, extracts, strict=True)), found)
         if found.screened and not session_ids:
-            for reference in expression.references:
-                if reference.source in own and reference.source.name not in {*found.names, TREND}:
-                    raise unknown_answer(expression, reference, found.names)
+            _check_spelling(expression, found)
         if found.waiting:
             # This resumes a paused session, and has its trend computed even if the gate does not fire.
             await self._usage.watch(tuple(found.waiting), listening=False)
@@ -88,6 +89,15 @@ class Screens:
         if source.name not in {*extract.standing, TREND}:
             raise unknown_answer(expression, reference, extract.standing)
         return _read(source.session, extract, source.name, 0, found)
+
+
+def _check_spelling(expression: Expression, found: _Findings) -> None:
+    for reference in expression.references:
+        name, session = reference.source
+        if session is None and name not in {*found.names, TREND}:
+            raise unknown_answer(expression, reference, found.names)
+        if not found.waiting and None not in found.choices[name]:
+            check_texts(expression, reference, list(filter(None, found.choices[name])))
 
 
 def _fields(sources: Sequence[Source]) -> list[str]:
@@ -133,6 +143,9 @@ def _read(session: str, extract: Extract, name: str, place: int, found: _Finding
     else:
         return MISSING
     if answer and answer.version == extract.version:
+        if answer.basis != "no_data":
+            yes_or_no = isinstance(answer.value, bool)
+            found.choices[name].update(answer.probabilities or (("yes", "no") if yes_or_no else (None,)))
         return Result.of_answer(answer)
     found.waiting.add(session)
     return NOT_READY

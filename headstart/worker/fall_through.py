@@ -92,7 +92,7 @@ async def _compute(
     """An answer of the model's that this version still lacks is asked for, on this version."""
     state, plan = view.state, plan_of(view.state)
     if isinstance(formula, Expression):
-        check_references(formula, state.standing)
+        check_references(formula, state.standing, state.profile.trend_choices)
     step, known = plan.step_for(formula), computed.known(view)
     for name in sorted(step.model_inputs - known.keys(), key=str):
         known[name] = await _model_input(session, view, query, name, services)

@@ -13,6 +13,7 @@ from headstart.query_gateway.routes.parameters import Details, IdempotencyKey, P
 from headstart.schemas.access import DEFAULT_TENANT, Tenant
 from headstart.schemas.errors import Forbidden, NotFound
 from headstart.schemas.mutations import CheckDefaults, Owner
+from headstart.schemas.profile import Profile
 from headstart.schemas.queries import for_first_release
 from headstart.schemas.rebuilds import Rebuild
 from headstart.schemas.subscriptions import (
@@ -123,7 +124,8 @@ async def _check_expressions(subscription: SubscriptionInfo, subscriptions: Subs
     if any(query.expression for query in subscription.standing.values()):
         others = [each.subscription for name, each in (await subscriptions.all()).items() if name != subscription.name]
         given = {name: query for each in others for name, query in each.standing.items()}
-        await asyncio.to_thread(check_standing, given | subscription.standing, subscription.standing)
+        trends = {word for each in (subscription, *others) for word in (each.profile or Profile()).trend_choices}
+        await asyncio.to_thread(check_standing, given | subscription.standing, subscription.standing, trends)
 
 
 def _check_topics(subscription: Subscription, name: str, tenant: Tenant) -> None:

@@ -1,6 +1,6 @@
 """Refuses an expression that reads an answer which does not exist, cannot be what it expects, or reads it in turn."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
 
 from headstart.schemas.errors import InvalidInput
@@ -14,18 +14,18 @@ TREND = "trend"
 Standing = Mapping[str, StandingQuery]
 
 
-def check_standing(standing: Standing, names: Iterable[str]) -> None:
-    """Checks the named queries against all of `standing`."""
+def check_standing(standing: Standing, names: Iterable[str], trends: Collection[str] = ()) -> None:
+    """Checks the named queries against all of `standing`. `trends` are the trend's answers, if they are known."""
     for name in names:
         if text := standing[name].expression:
             try:
-                check_references(expression := parse(text), standing)
+                check_references(expression := parse(text), standing, trends)
                 _check_no_cycle(name, expression, standing)
             except InvalidInput as error:
                 raise InvalidInput(f"standing.{name}.{error}") from None
 
 
-def check_references(expression: Expression, standing: Standing) -> None:
+def check_references(expression: Expression, standing: Standing, trends: Collection[str] = ()) -> None:
     for reference in expression.references:
         name = reference.source.name
         if reference.source.session is not None:
@@ -35,9 +35,15 @@ def check_references(expression: Expression, standing: Standing) -> None:
         query = standing.get(name)
         if reference.function == "value" and (query is None or query.choices):
             raise expression.mistake(reference.place, f"{name!r} has no value: read its text with answer(...)")
-        for text, place in reference.compared_with:
-            if (choices := query and _choices(query)) and text not in choices:
-                raise expression.mistake(place, f"{name!r} never answers {text!r}: {suggestion(text, choices)}")
+        check_texts(expression, reference, _choices(query) if query else trends)
+
+
+def check_texts(expression: Expression, reference: Reference, choices: Collection[str] | None) -> None:
+    """A comparison with a misspelt choice would be false for ever."""
+    for text, place in reference.compared_with:
+        if choices and text not in choices:
+            problem = f"{reference.source.name!r} never answers {text!r}: {suggestion(text, choices)}"
+            raise expression.mistake(place, problem)
 
 
 def unknown_answer(expression: Expression, reference: Reference, known: Iterable[str]) -> InvalidInput:

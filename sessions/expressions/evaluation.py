@@ -105,7 +105,7 @@ def _label(source: Source) -> str:
 
 
 def _with_weakest_basis(result: Result, read: Mapping[Source, Result]) -> Result:
-    """An input with no data, beside a true part of an `or`, had no say in the result."""
+    """An input with no data, such as beside a true part of an `or`, had no say in the result."""
     used = [(source, each) for source, each in read.items() if each.basis != "no_data"]
     if not used:
         return result
@@ -121,7 +121,8 @@ def _passed_on(source: Source, state: str, read: Result) -> str:
 
 
 def too_few_bars(needed: int, held: int) -> str:
-    return f"It needs {needed:,} bar(s), and the session holds {held:,}: send more, while a standing query needs them."
+    remedy = "send more (old bars are kept only for standing expressions)"
+    return f"It needs {needed:,} bar(s), and the session holds {held:,}: {remedy}."
 
 
 def _why_undecided(expression: Expression, frame: Floats, read: Mapping[Source, Result]) -> str:

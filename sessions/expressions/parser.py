@@ -29,6 +29,13 @@ MAX_TERMS = 250
 MAX_WORK = 100_000
 _REFERENCES: dict[str, Kind] = {"answer": "text", "value": "value", "certified": "condition"}
 _EXCERPT = 30
+_OTHER_SPELLINGS = {
+    "=": "compare with `==`",
+    r"&|AND\b": "write `and`",
+    r"\||OR\b": "write `or`",
+    "!": "write `not`",
+    r"\?": "write `a if condition else b`",
+}
 
 
 @dataclass(frozen=True, eq=False)
@@ -95,7 +102,7 @@ def _syntax_tree(line: str) -> ast.expr:
             tree = ast.parse(line, mode="eval").body
     except SyntaxError as error:
         place = (error.offset or len(line) + 1) - 1
-        hint = {"=": ": compare with `==`", "&": ": write `and`", "|": ": write `or`"}.get(line[place : place + 1], "")
+        hint = next((f": {hint}" for wrong, hint in _OTHER_SPELLINGS.items() if re.match(wrong, line[place:])), "")
         raise _pointing(line, place, f"{error.msg[:100]}{hint}") from None
     except (RecursionError, MemoryError):
         raise _pointing(line, 0, f"an expression nests at most {MAX_DEPTH} deep") from None
@@ -114,6 +121,7 @@ class _Builder(SimpleEval):  # type: ignore[misc]
             ast.Constant: self._constant,
             ast.Name: self._name,
             ast.BoolOp: self._logic,
+            ast.IfExp: self._either,
             ast.Compare: self._comparison,
             ast.Subscript: self._subscript,
             ast.Call: self._call,
@@ -163,6 +171,9 @@ class _Builder(SimpleEval):  # type: ignore[misc]
         combine = vocabulary.all_of if isinstance(node.op, ast.And) else vocabulary.any_of
         return combine(*map(self._eval, node.values))
 
+    def _either(self, node: ast.IfExp) -> Term:
+        return vocabulary.either(*map(self._eval, (node.test, node.body, node.orelse)))
+
     def _comparison(self, node: ast.Compare) -> Term:
         if len(node.ops) == 1 and isinstance(node.ops[0], ast.In | ast.NotIn):
             return self._membership(node)
@@ -192,7 +203,7 @@ class _Builder(SimpleEval):  # type: ignore[misc]
 
     def _call(self, node: ast.Call) -> Term:
         if not isinstance(node.func, ast.Name):
-            raise Mistake("only a plain name can be called, as in sma(close, 20)")
+            raise Mistake("only a plain name can be called: write sma(close, 20), with no `ta.` before it")
         name = node.func.id
         if name not in FUNCTIONS and name not in _REFERENCES:
             raise Mistake(f"unknown function {name[:_EXCERPT]!r}: {suggestion(name, [*FUNCTIONS, *_REFERENCES])}")

@@ -1,8 +1,9 @@
 """The operators and functions of the language. Each checks its operands, and makes a term of them."""
 
 import ast
+import inspect
 from collections.abc import Callable
-from functools import partial, reduce
+from functools import cache, partial, reduce
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -45,7 +46,7 @@ def _numbers(*terms: Term) -> tuple[Term, ...]:
 
 def _conditions(*terms: Term) -> tuple[Term, ...]:
     if any(term.kind not in ("condition", "value") for term in terms):
-        raise Mistake("`and`, `or` and `not` take conditions, such as `close > 100`")
+        raise Mistake("`and`, `or`, `not` and `if` take conditions, such as `close > 100`")
     return terms
 
 
@@ -111,6 +112,13 @@ def any_of(*terms: Term) -> Term:
     return _operation("condition", _any, *map(_truth, _conditions(*terms)))
 
 
+def either(condition: Term, if_true: Term, if_false: Term) -> Term:
+    """Only the side that is taken needs data."""
+    kind: Kind = "condition" if if_true.kind == if_false.kind == "condition" else "number"
+    operands = *_conditions(condition), *_numbers(if_true, if_false)
+    return _operation(kind, lambda test, one, other: np.where(test == 0, other, one) + 0 * test, *operands)
+
+
 def _with_a_past(*terms: Term) -> tuple[Term, ...]:
     if any(term.size.reads_answers for term in terms):
         raise Mistake("only the current value of another answer can be read: write its expression here instead")
@@ -163,19 +171,23 @@ _INDICATORS = {
 }
 
 
-def _indicator(name: str, *terms: Term) -> Term:
-    # Importing TA-Lib imports pandas, if that is installed, which commands with no expression should not wait for.
+@cache
+def ta_lib() -> dict[str, Callable[..., Floats]]:
+    """Importing TA-Lib imports pandas, if that is installed. Servers do so at their start, and commands if need be."""
     import talib
 
+    # The wrapper only converts pandas' series, and takes longer than the indicator.
+    return {name: inspect.unwrap(getattr(talib, spec.name)) for name, spec in _INDICATORS.items()}
+
+
+def _indicator(name: str, *terms: Term) -> Term:
     spec = _INDICATORS[name]
     period = whole(terms[-1], f"the length of {name}", spec.shortest)
     operands = _numbers(*terms[:-1]) or (NAMES["high"], NAMES["low"], NAMES["close"])
     if period == 1 and not spec.extra_bars:
         return OPERATORS[ast.UAdd](*operands)
-    # The wrapper only converts pandas' series, and takes longer than the indicator.
-    function = getattr(getattr(talib, spec.name), "__wrapped__", getattr(talib, spec.name))
     least, bars = period + spec.extra_bars, period * spec.periods + spec.extra_bars
-    return Indicator("number", function, _with_a_past(*operands), period, least, bars)
+    return Indicator("number", ta_lib()[name], _with_a_past(*operands), period, least, bars)
 
 
 def _crossover(rising: Term, other: Term) -> Term:

@@ -139,7 +139,7 @@ def _put_standing(state: Checkpoint, name: str, query: StandingQuery) -> Checkpo
     standing = state.standing | {name: query}
     if name not in state.standing and len(standing) > MAX_STANDING:
         raise InvalidInput(f"a session can have at most {MAX_STANDING} standing queries: remove one first")
-    check_standing(standing, [name])
+    check_standing(standing, [name], state.profile.trend_choices)
     return state.model_copy(update={"standing": standing})
 
 

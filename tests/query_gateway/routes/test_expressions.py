@@ -95,6 +95,8 @@ async def test_an_expression_waits_for_the_models_answers_of_its_own_version(api
     assert (answer["version"], answer["basis"]) == (version, "unverified")
     assert answer["reason"].startswith("It reads 'mood', which is unverified. No certificate")
     assert await screen(api, f'answer("trend") == "{trend["answer"]}"') == (["SPY"], {})
+    misspelt = await api.error("GET", "/v1/screen", params={"where": 'answer("mood") == "wlid"'})
+    assert (misspelt[0], "did you mean 'wild'?" in misspelt[2]) == (422, True)
 
 
 async def test_a_judged_headline_is_carried_into_each_commit_with_its_basis(tmp_path, tiny, tiny_model, stall):
@@ -128,6 +130,7 @@ async def test_mistakes_are_refused_at_their_place_and_change_nothing(api):
         ({"expression": '1 + value("b")'}, "character 5 ('value(\"b\")'): this makes a cycle: 'a' reads 'b' reads 'a'"),
         ({"expression": 'certified("modd")'}, "did you mean 'mood'?"),
         ({"expression": 'answer("mood") == "Calm"'}, "never answers 'Calm': did you mean 'calm'?"),
+        ({"expression": 'answer("trend") == "Down"'}, "did you mean 'down'?"),
         ({"expression": 'value("mood") > 1'}, "has no value"),
         ({"expression": 'value("b", "QQQ")'}, "only a screen"),
         ({"expression": "close", "choices": ["a", "b"]}, "cannot go with"),

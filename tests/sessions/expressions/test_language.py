@@ -93,6 +93,8 @@ def test_one_bar_a_batch_and_a_screen_give_the_same_results(text):
         ("crossunder(3, close)", True),
         ("min(close, close[2], 7)", 1.0),
         ("close > 3 or volume > 0", True),
+        ("close if close > 3 else volume", 4.0),
+        ("close > 9 if false else close > 3", True),
         ("sma(2, 1 + 1)\n + 1", 3.0),
     ],
 )
@@ -110,6 +112,7 @@ def test_operators(text, value):
         ("not volume > 0", "2024-03-01T00:02:00+00:00 has no volume"),
         ("close < 0 or highest(high, 2) > 0", "has no high"),
         ("volume ** 0", "has no volume"),
+        ("1 if volume > 0 else 2", "has no volume"),
         ("1 / (close - 4) > 0", "division by zero"),
         ("(close * 1e300) ** 2 > 0", "no finite value"),
     ],
@@ -145,6 +148,10 @@ def test_a_result_takes_the_weakest_basis_of_what_it_reads():
         ('answer("é") == "é" and clos', 24, "unknown name 'clos'"),
         ("close >", 8, "invalid syntax"),
         ("close = 1", 7, "`==`"),
+        ("close > 1 AND close < 2", 11, "write `and`"),
+        ("close > 1 || close < 2", 12, "write `or`"),
+        ("close > 1 ? 1 : 0", 11, "if condition else"),
+        ("ta.sma(close, 2)", 1, "no `ta.`"),
         ("sma(close, 20", 4, "never closed"),
         ("sma(close)", 1, "write sma(close, 14)"),
         ("sma(close, 2.5)", 1, "whole number"),
@@ -184,7 +191,7 @@ def test_a_mistake_is_refused_at_its_place(text, place, problem):
 
 
 VOCABULARY = """close volume 1 2 0 3.5 sma( rsi( atr( max( abs( crossover( value("a") answer("a") "x" ( ) ) , [1]
-    + - * / ** % < == != in not and or True None b"" ... 1j"""
+    + - * / ** % < == != in not and or if else True None b"" ... 1j"""
 
 
 @settings(max_examples=300, derandomize=True, deadline=None)
