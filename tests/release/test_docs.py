@@ -52,7 +52,7 @@ def wait_for_broker(address):
 @pytest.mark.parametrize(
     ("page", "expected"),
     [
-        ("README.md", ["SPY: 5031 accepted", "\ndown\n"]),
+        ("README.md", ["SPY: 5031 accepted", "\ndown\n", "\nno\n"]),
         ("docs/walkthrough.md", ["Certified on", "\ndown\n", "down fast 0.05"]),
     ],
 )
