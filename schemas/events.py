@@ -1,12 +1,17 @@
 """What is pushed to listeners: the same over server-sent events, `headstart watch` and Kafka."""
 
+from datetime import datetime
 from operator import not_
 from typing import Annotated, Literal
 
 from pydantic import BaseModel, Field, TypeAdapter
 
-from headstart.schemas.answers import Answer
+from headstart.schemas.answers import Answer, Basis
 from headstart.schemas.errors import ErrorDetail
+from headstart.schemas.records import Headline
+
+Cause = Literal["data", "lesson", "definition", "restart"]
+Input = bool | float | str | None
 
 
 class NamedAnswer(Answer):
@@ -18,6 +23,26 @@ class AnswerEvent(NamedAnswer):
     changed: bool = Field(True, description="Whether the answer differs from the one before.")
     skipped: int = Field(0, description="Versions since the last event whose answer this listener never got.")
     superseded: bool = Field(False, exclude_if=not_, description="Whether a newer headline than this one had come.")
+    previous: str | None = Field(None, description="The last answer that was published before this one.")
+    cause: Cause | None = Field(None, description="Why it was computed. Null in a new listener's current answers.")
+
+
+class AlertEvent(BaseModel):
+    """One firing. It is the same on the event stream, in a topic and in a webhook."""
+
+    kind: Literal["alert"] = "alert"
+    id: str = Field(description="The same in every delivery of this firing. It is also the `webhook-id`.")
+    name: str = Field(description="The alert's.")
+    session: str
+    symbol: str
+    time: datetime = Field(description="The bar's, or the headline's if that is later.")
+    as_of: datetime | None = Field(description="The time of the newest bar that it saw.")
+    version: int = Field(description="The session's, in the commit or the publication that wrote it.")
+    when: str
+    inputs: dict[str, Input] = Field(description="The figures and the answers that `when` read, by their text.")
+    basis: Basis
+    reason: str | None
+    headline: Headline | None = Field(description="The newest, if `when` reads an answer about it.")
 
 
 class GateShut(BaseModel):
@@ -35,7 +60,7 @@ class Gap(BaseModel):
 
 
 SessionEvent = AnswerEvent | GateShut
-Event = Annotated[SessionEvent | Gap, Field(discriminator="kind")]
+Event = Annotated[SessionEvent | AlertEvent | Gap, Field(discriminator="kind")]
 EVENT: TypeAdapter[Event] = TypeAdapter(Event)
 
 

@@ -8,12 +8,11 @@ from contextlib import suppress
 from itertools import zip_longest
 from typing import IO
 
-import orjson
-
 from headstart.cli.destinations import Destination
 from headstart.client import Client
 from headstart.ingest.replay import Addressed
 from headstart.schemas.answers import Answer
+from headstart.schemas.csv_cells import cell
 from headstart.schemas.errors import NotReady, WarmingUp
 from headstart.schemas.events import NamedAnswer
 from headstart.schemas.queries import Query
@@ -32,7 +31,6 @@ COLUMNS = (
     "reason",
     "headline",
 )
-FORMULA_STARTS = "=", "+", "-", "@", "\t", "\r"
 
 
 class AnswerFile:
@@ -45,17 +43,10 @@ class AnswerFile:
         for answer in answers:
             if self._csv:
                 fields = answer.model_dump(mode="json")
-                self._csv.writerow(_cell(fields.get(column)) for column in COLUMNS)
+                self._csv.writerow(cell(fields.get(column)) for column in COLUMNS)
             else:
                 self._file.write(answer.model_dump_json() + "\n")
         self._file.flush()
-
-
-def _cell(value: object) -> object:
-    """A spreadsheet would run text that starts like a formula."""
-    if isinstance(value, dict):
-        return orjson.dumps(value).decode()
-    return f"'{value}" if isinstance(value, str) and value.startswith(FORMULA_STARTS) else value
 
 
 class Lockstep:

@@ -4,6 +4,7 @@
   off every earlier holder.
 - A commit that moves the version clears the ready answers in the same atomic step, and brings those that it has.
 - A publication becomes ready only if its version is still the current one.
+- A journal is written in the same atomic step as its commit or publication, and goes with its session.
 - Answers last no longer than the lease under which they were published.
 - Of a deleted session only its version, its offsets and the delete's receipt stay, and those only for the last
   `DELETED_KEPT` deletes. The version floor then stands in for it.
@@ -19,11 +20,13 @@ from typing import Self
 
 from headstart.infra.store.bus import Bus
 from headstart.infra.store.extract import Extract
+from headstart.infra.store.journal import Journal, Journaled
 from headstart.infra.store.snapshot import READY_VERSION_FIELD as READY_VERSION_FIELD
 from headstart.infra.store.snapshot import USAGE_FIELD as USAGE_FIELD
 from headstart.infra.store.snapshot import Snapshot as Snapshot
 from headstart.schemas.access import DEFAULT_TENANT
 from headstart.schemas.errors import HeadstartError, LimitReached, NotOwner
+from headstart.schemas.history import Kind
 from headstart.schemas.sessions import Checkpoint
 from headstart.schemas.workers import WorkerInfo
 
@@ -152,6 +155,7 @@ class Store(ABC):
         keep_latest: bool = True,
         receipt: Receipt | None = None,
         answers: Mapping[str, str] | None = None,
+        journal: Journal | None = None,
     ) -> None:
         """Stores a checkpoint durably, or raises `NotOwner`.
 
@@ -164,11 +168,26 @@ class Store(ABC):
         """Gives the reply under an idempotency key, if that is among the session's last `RECEIPTS_KEPT`."""
 
     @abstractmethod
-    async def publish(self, lease: Lease, version: int, answers: Mapping[str, str], *, complete: bool) -> Publication:
+    async def publish(
+        self, lease: Lease, version: int, answers: Mapping[str, str], *, complete: bool, journal: Journal | None = None
+    ) -> Publication:
         """Overtaken answers become the latest, unless a newer one is ready. `complete` moves the ready version.
 
         The owner publishes each field's versions in order, but a slow field may trail the others.
         """
+
+    @abstractmethod
+    async def journaled(self, session: str) -> Journaled: ...
+
+    @abstractmethod
+    async def history(
+        self, session: str, kinds: Sequence[Kind], start: int, count: int
+    ) -> dict[Kind, list[tuple[int, str]]]:
+        """Reads, in one step, up to `count` rows of each kind from the number `start` on."""
+
+    @abstractmethod
+    async def delivered(self, entries: Sequence[tuple[str, str]]) -> None:
+        """Removes entries from outboxes, by session and name. It needs no lease."""
 
     @abstractmethod
     async def remember(self, lease: Lease, version: int, field: str, answer: str) -> None:

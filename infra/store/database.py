@@ -20,7 +20,16 @@ CREATE TABLE sessions (id TEXT PRIMARY KEY, version INTEGER NOT NULL, live INTEG
 CREATE TABLE receipts (session TEXT NOT NULL, key TEXT NOT NULL, reply TEXT NOT NULL, PRIMARY KEY (session, key));
 CREATE TABLE tables (name TEXT NOT NULL, key TEXT NOT NULL, value TEXT NOT NULL, PRIMARY KEY (name, key));
 """,
-    "CREATE INDEX deleted_sessions ON sessions (live) WHERE NOT live;",
+    """
+CREATE INDEX deleted_sessions ON sessions (live) WHERE NOT live;
+CREATE TABLE history (
+    session TEXT NOT NULL, kind TEXT NOT NULL, number INTEGER NOT NULL, position INTEGER NOT NULL, row TEXT NOT NULL,
+    PRIMARY KEY (session, kind, number)
+);
+CREATE INDEX history_by_age ON history (number);
+CREATE TABLE outbox (session TEXT NOT NULL, name TEXT NOT NULL, value TEXT NOT NULL, PRIMARY KEY (session, name));
+CREATE TABLE marks (session TEXT NOT NULL, name TEXT NOT NULL, value TEXT NOT NULL, PRIMARY KEY (session, name));
+""",
 )
 FORMAT = len(UPGRADES)
 
@@ -72,8 +81,8 @@ class Database:
         return self._thread.submit(self._transact, [(query, ())]).result()
 
     async def write(self, statements: Iterable[Statement]) -> list[Any]:
-        """One transaction, on disk when this returns."""
-        return await asyncio.wrap_future(self._thread.submit(self._transact, list(statements)))
+        """One transaction, on disk when this returns. A generator of statements runs on the database's thread."""
+        return await asyncio.wrap_future(self._thread.submit(self._transact, statements))
 
     def close(self) -> None:
         self._thread.shutdown()
@@ -95,7 +104,7 @@ class Database:
             connection.executescript(f"BEGIN; {steps} {noted} PRAGMA user_version = {FORMAT}; COMMIT;")
         return connection
 
-    def _transact(self, statements: list[Statement]) -> list[Any]:
+    def _transact(self, statements: Iterable[Statement]) -> list[Any]:
         try:
             with self._connection:
                 return [row for statement in statements for row in self._connection.execute(*statement)]

@@ -3,13 +3,14 @@
 import asyncio
 import time
 from collections.abc import Mapping, Sequence, Set
+from contextlib import nullcontext
 from dataclasses import dataclass, field
 from itertools import count
 from pathlib import Path
 from typing import Self
 from weakref import WeakValueDictionary
 
-from headstart.infra.store import base
+from headstart.infra.store import base, embedded_journal
 from headstart.infra.store.base import (
     READY_VERSION_FIELD,
     RECEIPTS_KEPT,
@@ -23,8 +24,10 @@ from headstart.infra.store.base import (
 from headstart.infra.store.bus import InProcessBus
 from headstart.infra.store.database import Database, Statement
 from headstart.infra.store.extract import Extract
+from headstart.infra.store.journal import Journal, Journaled
 from headstart.schemas.access import DEFAULT_TENANT
 from headstart.schemas.errors import HeadstartError
+from headstart.schemas.history import Kind
 from headstart.schemas.sessions import Checkpoint
 from headstart.schemas.workers import WorkerInfo
 
@@ -130,17 +133,21 @@ class EmbeddedStore(Store):
         keep_latest: bool = True,
         receipt: Receipt | None = None,
         answers: Mapping[str, str] | None = None,
+        journal: Journal | None = None,
     ) -> None:
         row = (lease.session, checkpoint.version, checkpoint.exists, checkpoint.model_dump_json(exclude_none=True))
         statements: list[Statement] = [("REPLACE INTO sessions VALUES (?, ?, ?, ?)", row)]
         if not checkpoint.exists:
             statements += [("DELETE FROM receipts WHERE session = ?", (lease.session,))]
+            statements += embedded_journal.deleting(lease.session)
             statements += [(statement, (base.DELETED_KEPT,)) for statement in PURGE]
         if receipt:
             statements += [
                 ("INSERT OR IGNORE INTO receipts VALUES (?, ?, ?)", (lease.session, receipt.key, receipt.reply)),
                 (TRIM_RECEIPTS, (lease.session, RECEIPTS_KEPT)),
             ]
+        if journal:
+            statements += embedded_journal.writing(lease.session, journal)
         async with self._lock(lease.session):
             held = self._held(lease)
             if held is None or checkpoint.version < held.version:
@@ -161,10 +168,16 @@ class EmbeddedStore(Store):
         )
         return rows[0][0] if rows else None
 
-    async def publish(self, lease: Lease, version: int, answers: Mapping[str, str], *, complete: bool) -> Publication:
-        held = self._held(lease)
-        if held is None or version < held.oldest_publishable:
-            return Publication.REFUSED
+    async def publish(
+        self, lease: Lease, version: int, answers: Mapping[str, str], *, complete: bool, journal: Journal | None = None
+    ) -> Publication:
+        async with self._lock(lease.session) if journal else nullcontext():
+            held = self._held(lease)
+            if held is None or version < held.oldest_publishable:
+                return Publication.REFUSED
+            # First, so that no answer is ever shown that history lacks.
+            if journal:
+                await self._database.write(embedded_journal.writing(lease.session, journal))
         held.latest |= {
             name: text for name, text in answers.items() if version == held.version or name not in held.ready
         }
@@ -174,6 +187,21 @@ class EmbeddedStore(Store):
             return Publication.OVERTAKEN
         held.ready |= answers
         return Publication.READY
+
+    async def journaled(self, session: str) -> Journaled:
+        rows = await self._database.read(embedded_journal.READ_JOURNALED, session)
+        marks, outbox = ({name: value for of, name, value in rows if of == part} for part in ("mark", "outbox"))
+        return Journaled(marks, outbox, max(value or 0 for of, _, value in rows if of == "newest"))
+
+    async def history(
+        self, session: str, kinds: Sequence[Kind], start: int, count: int
+    ) -> dict[Kind, list[tuple[int, str]]]:
+        reads = [(embedded_journal.READ_HISTORY, (session, kind, start, count)) for kind in kinds]
+        rows = await self._database.write(reads)
+        return {kind: [(number, row) for of, number, row in rows if of == kind] for kind in kinds}
+
+    async def delivered(self, entries: Sequence[tuple[str, str]]) -> None:
+        await self._database.write((embedded_journal.DELIVERED, entry) for entry in entries)
 
     async def remember(self, lease: Lease, version: int, field: str, answer: str) -> None:
         if (held := self._held(lease)) and version == held.version:

@@ -12,12 +12,15 @@ from pathlib import Path
 import pytest
 import redis
 
-from headstart.infra import audits, calibrations
+from headstart.infra import audits, calibrations, history
+from headstart.infra.alerts import Alerts
+from headstart.infra.pacing import Pacer
 from headstart.infra.store.embedded import EmbeddedStore
 from headstart.infra.store.redis.generation import GenerationWatch
 from headstart.infra.store.redis.store import GENERATION, RedisStore
 from headstart.infra.subscriptions import Subscriptions
 from headstart.schemas.errors import UnreadableState
+from headstart.schemas.history import HistoryFilter
 from headstart.schemas.sessions import Checkpoint
 from headstart.schemas.workers import WorkerInfo
 from tests.support.api import eventually, path, serving
@@ -112,6 +115,11 @@ async def test_what_format_2_adds_opens_whole(tmp_path, redis_url, on_redis):
     assert (await Subscriptions(store).get("news")).reader == progress["news"].reader
     assert (await Subscriptions(store).counts("news")).filtered == 3
     assert (await store.version_floor(), (await store.snapshot("GONE")).version) == (5, 6)
+    assert (await Alerts(store).get("up")).alert.cooldown_s == 60
+    kept = (await history.page(store, "BTC/USD", HistoryFilter(), Pacer())).answers
+    assert [(each.name, each.answer) for each in kept] == [("up", "yes"), ("last", "101"), ("high", "yes")]
+    left = await store.journaled("BTC/USD")
+    assert (set(left.marks), json.loads(*left.outbox.values())["id"]) == ({"alerts", "answers"}, "msg_01")
     assert (await store.sessions(), await store.was_upgraded()) == (["BTC/USD"], True)
     await store.close()
 

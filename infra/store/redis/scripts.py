@@ -14,7 +14,7 @@ from redis.exceptions import ResponseError
 from headstart.infra.store.redis.connection import RedisConnection, reaching_redis
 from headstart.schemas.errors import Unavailable
 
-KEYS = "state", "lease", "ready", "latest", "receipts", "receipt-order"
+KEYS = "state", "lease", "ready", "latest", "receipts", "receipt-order", "history", "alerts", "outbox"
 # Redis serves nobody while a script runs, and this many sessions take it a few milliseconds.
 BATCH = 500
 AT_ONCE = 32

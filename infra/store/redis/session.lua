@@ -1,6 +1,7 @@
 -- A session's atomic steps in Redis. ARGV[1] names the step; base.py states the rules.
 
-local state, lease, ready, latest, receipts, receipt_order = unpack(KEYS)
+local state, lease, ready, latest, receipts, receipt_order, answer_log, alert_log, outbox = unpack(KEYS)
+local logs = { answer = answer_log, alert = alert_log }
 local steps = {}
 
 local function holds(epoch)
@@ -34,6 +35,36 @@ local function extend(milliseconds)
   local now = time[1] * 1000 + math.floor(time[2] / 1000)
   redis.call('HSET', lease, 'until', string.format('%d', now + milliseconds))
   expire_with_lease()
+end
+
+-- A key that something else has taken holds nothing that can be read, and must not fail the session's commits.
+local function is(kind, key)
+  return redis.call('TYPE', key).ok == kind
+end
+
+-- See journal.py. A row's id is its number, so Redis refuses one that it has already.
+local function write(journal)
+  if journal == '' then return end
+  local rows, entries, marks, cap, oldest, milliseconds = unpack(cjson.decode(journal))
+  for kind, added in pairs(rows) do
+    local log = logs[kind]
+    if not is('stream', log) then redis.call('DEL', log) end
+    for _, row in ipairs(added) do redis.pcall('XADD', log, row[1] .. '-0', 'r', row[2]) end
+    redis.call('XTRIM', log, 'MAXLEN', cap)
+    redis.call('XTRIM', log, 'MINID', oldest)
+    redis.call('PEXPIRE', log, milliseconds)
+  end
+  if next(entries) and not is('hash', outbox) then redis.call('DEL', outbox) end
+  for name, entry in pairs(entries) do redis.call('HSET', outbox, name, entry) end
+  for name, mark in pairs(marks) do redis.call('HSET', state, 'mark:' .. name, mark) end
+end
+
+local function marks()
+  local found = {}
+  for _, field in ipairs(is('hash', state) and redis.call('HKEYS', state) or {}) do
+    if string.sub(field, 1, 5) == 'mark:' then table.insert(found, field) end
+  end
+  return found
 end
 
 function steps.acquire(owner, milliseconds, generation)
@@ -81,13 +112,17 @@ end
 
 -- The invalidation rule: the mutation and the clearing of the ready answers are one step.
 -- The arguments after `standing` are fields and the new version's answers.
-function steps.commit(epoch, version, live, checkpoint, keep_latest, key, reply, receipts_kept, bars, standing, ...)
+function steps.commit(epoch, journal, version, live, checkpoint, keep_latest, key, reply, receipts_kept, bars, standing, ...)
   if holds(epoch) and overwritten() then redis.call('DEL', state) end
   local before = holds(epoch) and number(state, 'version')
   if not before or tonumber(version) < before then return 0 end
   redis.call('HSET', state, 'version', version, 'exists', live, 'checkpoint', checkpoint, 'epoch', epoch,
     'bars', bars, 'standing', standing)
-  if live == '0' then redis.call('DEL', receipts, receipt_order) end
+  write(journal)
+  if live == '0' then
+    redis.call('UNLINK', receipts, receipt_order, answer_log, alert_log, outbox)
+    for _, field in ipairs(marks()) do redis.call('HDEL', state, field) end
+  end
   if tonumber(version) > before then redis.call('DEL', ready) end
   if keep_latest == '0' then
     redis.call('DEL', latest)
@@ -107,9 +142,10 @@ function steps.commit(epoch, version, live, checkpoint, keep_latest, key, reply,
 end
 
 -- A compare-and-set on (epoch, version). The arguments after `complete` are fields and their answers.
-function steps.publish(epoch, version, channel, header_field, complete, ...)
+function steps.publish(epoch, journal, version, channel, header_field, complete, ...)
   if not holds(epoch) or tonumber(version) < number(lease, 'oldest_publishable') then return 0 end
   local current = tonumber(version) == number(state, 'version')
+  write(journal)
   local answers = { ... }
   for index = 1, #answers, 2 do
     local field, answer = answers[index], answers[index + 1]
@@ -120,6 +156,28 @@ function steps.publish(epoch, version, channel, header_field, complete, ...)
   if complete == '1' then redis.call('HSET', latest, 'ready_version', version) end
   expire_with_lease()
   return current and 2 or 1
+end
+
+function steps.journaled()
+  local marked, newest = {}, 0
+  for _, field in ipairs(marks()) do
+    table.insert(marked, string.sub(field, 6))
+    table.insert(marked, redis.call('HGET', state, field))
+  end
+  for _, log in pairs(logs) do
+    local last = is('stream', log) and redis.call('XREVRANGE', log, '+', '-', 'COUNT', 1)[1]
+    newest = math.max(newest, last and tonumber(string.match(last[1], '^%d+')) or 0)
+  end
+  return { marked, is('hash', outbox) and redis.call('HGETALL', outbox) or {}, newest }
+end
+
+-- The arguments after `count` are kinds of rows.
+function steps.history(start, count, ...)
+  local found = {}
+  for index, kind in ipairs({ ... }) do
+    found[index] = is('stream', logs[kind]) and redis.call('XRANGE', logs[kind], start, '+', 'COUNT', count) or {}
+  end
+  return found
 end
 
 function steps.remember(epoch, version, field, answer)

@@ -1,7 +1,9 @@
 """The store on Redis. docs/redis.md describes the keys that users may read."""
 
 import asyncio
+import math
 from base64 import b64decode, b64encode
+from collections import defaultdict
 from collections.abc import Mapping, Sequence, Set
 from enum import IntEnum
 from itertools import chain
@@ -12,6 +14,7 @@ import orjson
 from headstart.infra.store import base
 from headstart.infra.store.base import RECEIPTS_KEPT, Lease, Publication, Receipt, Store
 from headstart.infra.store.extract import Extract
+from headstart.infra.store.journal import Journal, Journaled
 from headstart.infra.store.redis.bus import RedisBus
 from headstart.infra.store.redis.connection import RedisConnection, reaching_redis
 from headstart.infra.store.redis.generation import GenerationWatch
@@ -19,6 +22,7 @@ from headstart.infra.store.redis.scripts import SessionScripts, stem_of
 from headstart.infra.store.snapshot import Snapshot, parsed
 from headstart.schemas.access import DEFAULT_TENANT
 from headstart.schemas.errors import HeadstartError, Unavailable
+from headstart.schemas.history import Kind
 from headstart.schemas.sessions import FORMAT, PACKED_BAR_BYTES, Checkpoint
 from headstart.schemas.workers import WorkerInfo
 from headstart.sessions.answers.precomputed import HEADER_FIELD
@@ -143,13 +147,16 @@ class RedisStore(Store):
         keep_latest: bool = True,
         receipt: Receipt | None = None,
         answers: Mapping[str, str] | None = None,
+        journal: Journal | None = None,
     ) -> None:
         state = checkpoint.version, int(checkpoint.exists), checkpoint.model_dump_json(exclude_none=True)
         kept = (receipt.key, receipt.reply, RECEIPTS_KEPT) if receipt else ("", "", 0)
         extract = Extract.of_checkpoint(checkpoint)
         # A bar is a whole number of base64's groups, so Redis can cut the text between any two bars.
         beside = b64encode(extract.bars), "\n".join(extract.standing), *chain(*(answers or {}).items())
-        if not await self._step("commit", lease.session, lease.epoch, *state, int(keep_latest), *kept, *beside):
+        if not await self._step(
+            "commit", lease.session, lease.epoch, _encoded(journal), *state, int(keep_latest), *kept, *beside
+        ):
             raise lease.lost()
 
     async def receipt(self, session: str, key: str) -> str | None:
@@ -157,10 +164,44 @@ class RedisStore(Store):
             reply: str | None = await self._redis.hget(self.key(session, "receipts"), key)
         return reply
 
-    async def publish(self, lease: Lease, version: int, answers: Mapping[str, str], *, complete: bool) -> Publication:
+    async def publish(
+        self, lease: Lease, version: int, answers: Mapping[str, str], *, complete: bool, journal: Journal | None = None
+    ) -> Publication:
         channel = self.key(lease.session, "pre-positions")
-        arguments = lease.epoch, version, channel, HEADER_FIELD, int(complete), *chain(*answers.items())
+        arguments = (
+            lease.epoch,
+            _encoded(journal),
+            version,
+            channel,
+            HEADER_FIELD,
+            int(complete),
+            *chain(*answers.items()),
+        )
         return Publication(await self._step("publish", lease.session, *arguments))
+
+    async def journaled(self, session: str) -> Journaled:
+        *hashes, newest = await self._step("journaled", session)
+        marks, outbox = (dict(zip(each[::2], each[1::2], strict=True)) for each in hashes)
+        return Journaled(marks, outbox, newest)
+
+    async def history(
+        self, session: str, kinds: Sequence[Kind], start: int, count: int
+    ) -> dict[Kind, list[tuple[int, str]]]:
+        replies = await self._step("history", session, start, count, *kinds)
+        return {
+            kind: [(int(entry_id.partition("-")[0]), fields[-1]) for entry_id, fields in entries]
+            for kind, entries in zip(kinds, replies, strict=True)
+        }
+
+    async def delivered(self, entries: Sequence[tuple[str, str]]) -> None:
+        by_session: defaultdict[str, list[str]] = defaultdict(list)
+        for session, name in entries:
+            by_session[session].append(name)
+        pipeline = self._redis.pipeline(transaction=False)
+        for session, names in by_session.items():
+            pipeline.hdel(self.key(session, "outbox"), *names)
+        with reaching_redis():
+            await pipeline.execute()
 
     async def remember(self, lease: Lease, version: int, field: str, answer: str) -> None:
         await self._step("remember", lease.session, lease.epoch, version, field, answer)
@@ -302,3 +343,13 @@ def _extract(reply: Sequence[Any]) -> Extract | None:
     except (ValueError, TypeError):
         return None
     return None if len(extract.bars) % PACKED_BAR_BYTES else extract
+
+
+def _encoded(journal: Journal | None) -> bytes:
+    """A script takes only a few thousand arguments. Numbers go as text, which Lua would round."""
+    if not journal:
+        return b""
+    seconds, cap = journal.retention
+    rows = {kind: [(str(number), row) for number, row in each] for kind, each in journal.rows.items()}
+    kept = str(cap), str(journal.retention.oldest_number), str(math.ceil(seconds * 1000))
+    return orjson.dumps([rows, journal.outbox, journal.marks, *kept])

@@ -15,5 +15,18 @@ INSERT INTO "tables" VALUES('floors:8432bdc37cd049c8be2bede485b17edd','bars:0','
 INSERT INTO "tables" VALUES('floors:f72a91f7301c4ef5a07c0d4f3429fbdd','bars:0','{"format":2,"offset":4,"log":"abababababababababababababababab","era":0,"counts":{"read":4,"applied":0,"duplicate":1,"filtered":3,"late":0,"dead_lettered":0}}');
 INSERT INTO "tables" VALUES('version-floor','','5');
 CREATE INDEX deleted_sessions ON sessions (live) WHERE NOT live;
+CREATE TABLE history (
+    session TEXT NOT NULL, kind TEXT NOT NULL, number INTEGER NOT NULL, position INTEGER NOT NULL, row TEXT NOT NULL,
+    PRIMARY KEY (session, kind, number)
+);
+CREATE INDEX history_by_age ON history (number);
+CREATE TABLE outbox (session TEXT NOT NULL, name TEXT NOT NULL, value TEXT NOT NULL, PRIMARY KEY (session, name));
+CREATE TABLE marks (session TEXT NOT NULL, name TEXT NOT NULL, value TEXT NOT NULL, PRIMARY KEY (session, name));
+INSERT INTO "tables" VALUES('alerts','up','{"format":2,"id":"0f","alert":{"when":"close > 100","cooldown_s":60.0}}');
+INSERT INTO "history" VALUES('BTC/USD','alert',1798313480000000,1,'{"kind":"alert","id":"msg_01","name":"up","session":"BTC/USD","symbol":"BTC/USD","time":"2023-11-14T22:14:20Z","as_of":"2023-11-14T22:14:20Z","version":1,"when":"close > 100","inputs":{"close":101.0},"basis":"computed","reason":null,"headline":null}');
+INSERT INTO "history" VALUES('BTC/USD','answer',1798313480000001,1,'[1,"2023-11-14T22:14:20+00:00",[["last",101.0],["high","yes",null,"unverified","data",0.25]]]');
+INSERT INTO "outbox" VALUES('BTC/USD','1798313480000000:stream','{"kind":"alert","id":"msg_01","name":"up","session":"BTC/USD","symbol":"BTC/USD","time":"2023-11-14T22:14:20Z","as_of":"2023-11-14T22:14:20Z","version":1,"when":"close > 100","inputs":{"close":101.0},"basis":"computed","reason":null,"headline":null}');
+INSERT INTO "marks" VALUES('BTC/USD','alerts','{"0f":[true,1700000060.0,0]}');
+INSERT INTO "marks" VALUES('BTC/USD','answers','{"high":[1,"yes","unverified",""]}');
 COMMIT;
 PRAGMA user_version = 2;

@@ -1,0 +1,122 @@
+"""A tenant's alerts in the store, and what workers report of their delivery."""
+
+import base64
+import secrets
+import uuid
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import NamedTuple
+
+from pydantic import TypeAdapter, ValidationError
+
+from headstart.infra.store.base import Store
+from headstart.schemas.alerts import MAX_ALERTS, SECRET_PREFIX, AlertRequest, Channel, Deliveries, StoredAlert
+from headstart.schemas.base import digest, restored
+from headstart.schemas.errors import LimitReached, NotFound, UnreadableState
+
+TABLE, CHANGES_TABLE, REPORTS_TABLE = "alerts", "alert-changes", "alert-deliveries"
+DELETES_KEPT = 16
+
+Report = dict[str, dict[Channel, Deliveries]]
+"""By alert."""
+_REPORT = TypeAdapter(Report)
+
+
+class Put(NamedTuple):
+    stored: StoredAlert
+    made_secret: bool
+
+
+def read_row(name: str, row: str) -> StoredAlert:
+    return restored(StoredAlert, row, f"alert {name!r}")
+
+
+class Alerts:
+    def __init__(self, store: Store) -> None:
+        self.store = store
+
+    async def rows(self) -> dict[str, str]:
+        return await self.store.table(TABLE)
+
+    async def stamp(self) -> str | None:
+        """Differs after every change, so that a worker need not read all alerts to learn of none."""
+        return await self.store.row(CHANGES_TABLE, "stamp")
+
+    async def get(self, name: str) -> StoredAlert:
+        if (row := await self.store.row(TABLE, name)) is None:
+            raise _unknown(name)
+        return read_row(name, row)
+
+    async def put(self, name: str, request: AlertRequest, key: str | None = None, new_id: str | None = None) -> Put:
+        """Makes or replaces an alert, also a damaged one. Its secret stays, unless the request brings another."""
+        await self.store.enrol()
+        while True:
+            row, before = await self.store.row(TABLE, name), None
+            with suppress(UnreadableState):
+                before = read_row(name, row) if row else None
+            put = _replacing(before, request, key and digest(key), new_id or uuid.uuid4().hex)
+            if await self.store.swap(TABLE, name, row, put.stored.model_dump_json(exclude_none=True), MAX_ALERTS):
+                await self._note_change()
+                return put
+            if row is None and await self.store.count(TABLE) >= MAX_ALERTS:
+                raise LimitReached(f"there can be {MAX_ALERTS:,} alerts: let one watch several sessions")
+
+    async def delete(self, name: str, key: str | None = None) -> None:
+        """The last few keys are kept, so that a delete whose reply was lost succeeds when it is sent again."""
+        receipts = (await self.store.row(CHANGES_TABLE, "deletes") or "").split()
+        if not (key and digest(name, key) in receipts):
+            if await self.store.row(TABLE, name) is None:
+                raise _unknown(name)
+            if key:
+                await self.store.put(
+                    CHANGES_TABLE, {"deletes": " ".join([*receipts, digest(name, key)][-DELETES_KEPT:])}
+                )
+        await self.store.delete(TABLE, [name])
+        await self._note_change()
+
+    async def restore(self, rows: Mapping[str, str]) -> None:
+        """Writes back rows that the store has lost."""
+        for name, row in rows.items():
+            await self.store.swap(TABLE, name, None, row)
+        await self._note_change()
+
+    async def report(self, worker: str, report: Report) -> None:
+        """Also removes the reports of workers that have gone."""
+        await self.store.put(REPORTS_TABLE, {worker: _REPORT.dump_json(report, exclude_defaults=True).decode()})
+        alive = {worker, *(each.address for each in await self.store.workers())}
+        if await self.store.count(REPORTS_TABLE) > len(alive):
+            await self.store.delete(REPORTS_TABLE, list((await self.store.table(REPORTS_TABLE)).keys() - alive))
+
+    async def deliveries(self) -> Report:
+        """Adds up the reports of the workers that are alive."""
+        rows, total = await self.store.table(REPORTS_TABLE), Report()
+        for worker in await self.store.workers():
+            with suppress(ValidationError):
+                for name, channels in _REPORT.validate_json(rows.get(worker.address, "{}")).items():
+                    sums = total.setdefault(name, {})
+                    sums |= {channel: _sum(sums.get(channel, Deliveries()), each) for channel, each in channels.items()}
+        return total
+
+    async def _note_change(self) -> None:
+        await self.store.put(CHANGES_TABLE, {"stamp": uuid.uuid4().hex})
+
+
+def _replacing(before: StoredAlert | None, request: AlertRequest, key: str | None, new_id: str) -> Put:
+    alert_id = before.id if before and before.alert.when == request.when else new_id
+    secret, secret_key, made = request.secret, None, False
+    if request.webhook and not secret:
+        if before and before.secret:
+            secret, secret_key, made = before.secret, before.secret_key, bool(key) and key == before.secret_key
+        else:
+            secret, secret_key, made = SECRET_PREFIX + base64.b64encode(secrets.token_bytes(32)).decode(), key, True
+    return Put(StoredAlert(id=alert_id, alert=request.alert, secret=secret, secret_key=secret_key), made)
+
+
+def _sum(one: Deliveries, other: Deliveries) -> Deliveries:
+    later = max(one, other, key=lambda each: each.last_error_at.timestamp() if each.last_error_at else 0)
+    counts = ("pending", "delivered", "failures", "abandoned")
+    return later.model_copy(update={name: getattr(one, name) + getattr(other, name) for name in counts})
+
+
+def _unknown(name: str) -> NotFound:
+    return NotFound(f"there is no alert {name!r}")

@@ -1,0 +1,120 @@
+"""Alerts: conditions on a session that someone is told of when they turn true."""
+
+import base64
+import binascii
+from datetime import datetime
+from typing import Annotated, Literal, Self
+from urllib.parse import urlsplit
+
+from pydantic import AfterValidator, BaseModel, Field, model_validator
+
+from headstart.schemas.answers import absent
+from headstart.schemas.base import Name, Number, Schema
+from headstart.schemas.subscriptions import Topic
+
+MAX_ALERTS = 1000
+MAX_SESSIONS = 5000
+MAX_URL_LENGTH = 2000
+MAX_COOLDOWN_SECONDS = 366 * 86_400
+SECRET_PREFIX = "whsec_"
+# As Standard Webhooks specifies.
+SECRET_BYTES = range(24, 65)
+
+Channel = Literal["stream", "topic", "webhook"]
+
+
+def _check_url(url: str) -> str:
+    """Errors never repeat the URL, whose path may be a secret."""
+    try:
+        parts = urlsplit(url)
+        plain = url.isascii() and url.isprintable() and not {" ", "\\"} & set(url)
+        usable = plain and parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+    except ValueError:
+        usable = False
+    if not usable:
+        raise ValueError("must be an http or https URL in ASCII, such as https://desk.example.com/hooks")
+    if "@" in parts.netloc:
+        raise ValueError("cannot hold a user or a password: the receiver knows the sender by its signature")
+    return url
+
+
+def _check_secret(secret: str) -> str:
+    try:
+        key = base64.b64decode(secret.removeprefix(SECRET_PREFIX), validate=True)
+    except (binascii.Error, ValueError):
+        key = b""
+    if not secret.startswith(SECRET_PREFIX) or len(key) not in SECRET_BYTES:
+        raise ValueError(f"must be {SECRET_PREFIX} and then 24 to 64 bytes in base64; leave it out to have one made")
+    return secret
+
+
+WebhookUrl = Annotated[str, Field(max_length=MAX_URL_LENGTH), AfterValidator(_check_url)]
+Secret = Annotated[str, AfterValidator(_check_secret)]
+
+
+class Alert(Schema):
+    when: str = Field(description="An expression. The alert fires each time that it turns true.")
+    sessions: tuple[Name, ...] | None = Field(
+        None, min_length=1, max_length=MAX_SESSIONS, description="Only these. All by default."
+    )
+    subscription: Name | None = Field(None, description="Only the sessions that this subscription feeds.")
+    cooldown_s: Number = Field(
+        0, ge=0, le=MAX_COOLDOWN_SECONDS, description="The least time between a session's firings, by its records."
+    )
+    webhook: WebhookUrl | None = None
+    topic: Topic | None = None
+
+    @property
+    def addresses(self) -> dict[Channel, str]:
+        """Where its firings go. The event stream has no address."""
+        named: dict[Channel, str | None] = {"stream": "", "topic": self.topic, "webhook": self.webhook}
+        return {channel: address for channel, address in named.items() if address is not None}
+
+
+class AlertRequest(Alert):
+    secret: Secret | None = Field(None, repr=False, description="Signs the webhooks. By default one is made.")
+
+    @model_validator(mode="after")
+    def _a_secret_is_for_a_webhook(self) -> Self:
+        if self.secret and not self.webhook:
+            raise ValueError("secret: it signs webhooks, so it needs a webhook")
+        return self
+
+    @property
+    def alert(self) -> Alert:
+        return Alert.model_construct(**{name: getattr(self, name) for name in Alert.model_fields})
+
+
+class StoredAlert(Schema):
+    format: Literal[2] = 2
+    id: str = Field(description="New when the alert is made or its `when` changes. Sessions then start afresh.")
+    alert: Alert
+    secret: str | None = Field(None, repr=False)
+    secret_key: str | None = Field(None, description="A digest of the Idempotency-Key under which the secret was made.")
+
+
+class Deliveries(BaseModel):
+    """How one of an alert's channels is doing, counted since the workers started."""
+
+    pending: int = 0
+    delivered: int = 0
+    failures: int = Field(0, description="Attempts that failed.")
+    abandoned: int = Field(0, description="Firings that were given up.")
+    last_error: str | None = None
+    last_error_at: datetime | None = None
+
+
+class AlertInfo(Alert):
+    name: str
+    secret: str | None = Field(None, repr=False, exclude_if=absent, description="Only in the reply that made it.")
+    deliveries: dict[Channel, Deliveries] = Field(default_factory=dict)
+    warning: str | None = Field(None, exclude_if=absent, description="On registering: why it may not fire yet.")
+
+
+class AlertList(BaseModel):
+    alerts: list[AlertInfo]
+    damaged: dict[str, str] | None = Field(None, exclude_if=absent, description="Those that cannot be read, and why.")
+
+
+class DeletedAlert(BaseModel):
+    name: str

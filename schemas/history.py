@@ -1,0 +1,73 @@
+"""A session's past answers and alerts, as the API shows them."""
+
+import csv
+import io
+from collections.abc import Iterable
+from datetime import datetime
+from typing import Literal, Self
+
+from pydantic import BaseModel, Field, model_validator
+
+from headstart.schemas.answers import Basis, absent
+from headstart.schemas.base import Name, Schema, Time
+from headstart.schemas.csv_cells import cell
+from headstart.schemas.events import Cause, Input
+from headstart.schemas.records import Headline
+
+DEFAULT_PAGE, MAX_PAGE = 1000, 5000
+
+Kind = Literal["answer", "alert"]
+
+
+class HistoryEntry(BaseModel):
+    kind: Kind
+    name: str | None = Field(description="The standing query's or the alert's. Null for the trend.")
+    version: int
+    time: datetime | None = Field(description="In the market: the bar's time, or the headline's.")
+    as_of: datetime | None = Field(description="The time of the newest bar that it saw.")
+    published: datetime = Field(description="By the worker's clock.")
+    answer: str
+    value: bool | float | None = None
+    basis: Basis
+    reason: str | None = Field(None, exclude_if=absent, description="Kept for `no_data` and for alerts.")
+    gap: float | None = Field(None, exclude_if=absent, description="Of a model's answer.")
+    cause: Cause | None = Field(None, exclude_if=absent)
+    headline: Headline | None = Field(None, exclude_if=absent)
+    id: str | None = Field(None, exclude_if=absent, description="An alert's `webhook-id`.")
+    inputs: dict[str, Input] | None = Field(None, exclude_if=absent)
+
+
+class HistoryPage(BaseModel):
+    answers: list[HistoryEntry] = Field(description="Oldest first, in the order of their publication.")
+    next: str | None = Field(description="Send it as `next` for the following page. Null on the last.")
+
+
+class HistoryFilter(Schema):
+    name: Name | None = Field(None, description="A standing query's or an alert's, or `trend`.")
+    kind: Kind | None = None
+    since: Time | None = Field(None, alias="from", description="Included.")
+    until: Time | None = Field(None, alias="to", description="Included.")
+    by: Literal["time", "published"] = Field("time", description="The field that `from` and `to` refer to.")
+    next: str | None = Field(None, pattern=r"^[0-9]{1,17}\.[0-9]{1,6}$", description="From the page before.")
+    limit: int | None = Field(
+        None, ge=1, le=MAX_PAGE, description=f"By default {DEFAULT_PAGE:,} for JSON, and everything for CSV."
+    )
+    format: Literal["json", "csv"] = "json"
+
+    @model_validator(mode="after")
+    def _a_span(self) -> Self:
+        if self.since and self.until and self.since > self.until:
+            raise ValueError("from is later than to")
+        return self
+
+
+def csv_lines(entries: Iterable[HistoryEntry], *, header: bool) -> str:
+    text = io.StringIO()
+    writer = csv.writer(text, lineterminator="\r\n")
+    if header:
+        writer.writerow(HistoryEntry.model_fields)
+    for entry in entries:
+        fields = entry.model_dump(mode="json")
+        fields |= {"name": entry.name or "trend", "headline": entry.headline and entry.headline.text}
+        writer.writerow(cell(fields.get(column)) for column in HistoryEntry.model_fields)
+    return text.getvalue()
