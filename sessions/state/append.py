@@ -12,20 +12,24 @@ from headstart.sessions.state import history, window
 from headstart.sessions.state.trades import BarMaker
 
 Tally = Counter[str]
-OnHeadline = Callable[[Headline], object] | None
-"""Gets each headline that is accepted, also one that later headlines push out of the checkpoint."""
+Arrival = Bar | Headline
+OnArrival = Callable[[Arrival], object] | None
+"""Gets each bar and headline that changes the session, in order, also one that later ones push out of the checkpoint.
+
+A bar that is made of trades arrives when it closes.
+"""
 
 
-def append(state: Checkpoint, incoming: Iterable[Record], on_headline: OnHeadline = None) -> tuple[Checkpoint, Tally]:
-    draft = Draft(state)
-    tally = Tally(draft.take(record, None, on_headline) for record in incoming)
+def append(state: Checkpoint, incoming: Iterable[Record], on_arrival: OnArrival = None) -> tuple[Checkpoint, Tally]:
+    draft = Draft(state, on_arrival)
+    tally = Tally(draft.take(record, None) for record in incoming)
     return draft.finished(), tally
 
 
-def close_bars(state: Checkpoint, until: datetime) -> Checkpoint:
+def close_bars(state: Checkpoint, until: datetime, on_arrival: OnArrival = None) -> Checkpoint:
     if not any(bar.end <= until for bar in (state.trading or Trading()).open_bars):
         return state
-    draft = Draft(state)
+    draft = Draft(state, on_arrival)
     draft.maker.advance(until)
     draft.take_closed()
     return draft.finished()
@@ -38,8 +42,9 @@ def _time_of(record: Bar | Headline) -> datetime:
 class Draft:
     """A checkpoint that is taking records."""
 
-    def __init__(self, state: Checkpoint) -> None:
+    def __init__(self, state: Checkpoint, on_arrival: OnArrival = None) -> None:
         self._state, self._profile = state, state.profile
+        self._on_arrival = on_arrival or (lambda _: None)
         self._bars, self._records = list(state.bars), state.records
         self._retained = window.retained(state.profile)
         self._dropped: list[Bar] = []
@@ -54,13 +59,13 @@ class Draft:
     def _held_headlines(self) -> set[tuple[datetime, str]]:
         return {(headline.time, headline.text) for headline in self._headlines}
 
-    def take(self, record: Record, source: str | None, on_headline: OnHeadline) -> str:
+    def take(self, record: Record, source: str | None) -> str:
         """Gives the record's outcome. `source` names the subscription and partition that it came from."""
         if isinstance(record, Bar):
             return self.take_bar(record)
         if isinstance(record, Trade):
             return self.take_trade(record, source)
-        return self.take_headline(record, on_headline)
+        return self.take_headline(record)
 
     def backfill(self, bar: Bar, replaces: Bar | None) -> bool:
         if replaces is None:
@@ -69,6 +74,7 @@ class Draft:
         if self._bars[place : place + 1] != [replaces]:
             return False
         self._bars[place] = bar
+        self._on_arrival(bar)
         return True
 
     def take_bar(self, sent: Bar, *, corrects: bool = True) -> str:
@@ -79,6 +85,7 @@ class Draft:
             if bars[place] == bar or not corrects:
                 return "duplicates"
             bars[place] = bar
+            self._on_arrival(bar)
             return "corrected"
         if self._full and place <= self._window_start:
             return "late"
@@ -86,6 +93,7 @@ class Draft:
         bars.insert(place, bar)
         self._dropped += bars[: -self._retained]
         del bars[: -self._retained]
+        self._on_arrival(bar)
         return "accepted"
 
     def take_trade(self, trade: Trade, source: str | None) -> str:
@@ -99,7 +107,7 @@ class Draft:
         for bar in self.maker.closed():
             self.take_bar(bar, corrects=False)
 
-    def take_headline(self, sent: Headline, on_headline: OnHeadline) -> str:
+    def take_headline(self, sent: Headline) -> str:
         held = self._headlines
         if (sent.time, sent.text) in self._held_headlines:
             return "duplicates"
@@ -114,8 +122,7 @@ class Draft:
         self._held_headlines.add((headline.time, headline.text))
         self._held_headlines.difference_update((dropped.time, dropped.text) for dropped in held[:-kept])
         del held[:-kept]
-        if on_headline:
-            on_headline(headline)
+        self._on_arrival(headline)
         return "accepted"
 
     def finished(self) -> Checkpoint:

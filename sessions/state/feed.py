@@ -9,13 +9,13 @@ from headstart.schemas.profile import Profile
 from headstart.schemas.records import Bar, Headline, Record, Trade
 from headstart.schemas.sessions import Checkpoint, SessionDefaults, Trading
 from headstart.sessions.state import placement, progress
-from headstart.sessions.state.append import Draft, OnHeadline, Tally
+from headstart.sessions.state.append import Draft, OnArrival, Tally
 from headstart.sessions.state.trades import open_bar_at
 
 _RECORD_FIELDS = "bars", "history", "records", "settled", "headlines", "headline_count", "trading"
 
 
-def take_feed(state: Checkpoint, feed: Feed, on_headline: OnHeadline) -> tuple[Checkpoint, Tally]:
+def take_feed(state: Checkpoint, feed: Feed, on_arrival: OnArrival) -> tuple[Checkpoint, Tally]:
     """Appends the messages that this session has not seen, creating it if need be."""
     tracker, tally, home, strays = progress.Tracker(state, feed), Tally(), state.home, state.strays
     unseen: list[tuple[str, bool, list[Record]]] = []
@@ -33,14 +33,16 @@ def take_feed(state: Checkpoint, feed: Feed, on_headline: OnHeadline) -> tuple[C
         return state, tally
     if joining or not tracker.outdated:
         state = _apply_defaults(state, feed.subscription, feed.defaults)
-    draft = Draft(state.model_copy(update={"exists": True, "home": home, "strays": strays, **tracker.fields()}))
+    draft = Draft(
+        state.model_copy(update={"exists": True, "home": home, "strays": strays, **tracker.fields()}), on_arrival
+    )
     # These were counted when they were read.
     for headline in feed.broadcasts if joining or feed.missed else ():
-        draft.take_headline(headline, on_headline)
+        draft.take_headline(headline)
     for origin, doubtful, records in unseen:
         for record in records:
             held = doubtful and not isinstance(record, Headline) and _may_hold(state, record)
-            tally["duplicates" if held else draft.take(record, origin, on_headline)] += 1
+            tally["duplicates" if held else draft.take(record, origin)] += 1
     return draft.finished(), tally
 
 

@@ -16,13 +16,13 @@ from headstart.schemas.records import Bar, Record
 from headstart.schemas.sessions import MAX_STANDING, Checkpoint, Outcome
 from headstart.sessions.expressions.checks import check_standing
 from headstart.sessions.state import feed, progress, timeline
-from headstart.sessions.state.append import OnHeadline, Tally, append, close_bars
+from headstart.sessions.state.append import OnArrival, Tally, append, close_bars
 from headstart.sessions.state.horizon import Horizon
 from headstart.sessions.state.removal import remove
 
 
 def apply(
-    before: Checkpoint, mutation: kinds.Mutation, on_headline: OnHeadline = None, horizon: Horizon | None = None
+    before: Checkpoint, mutation: kinds.Mutation, on_arrival: OnArrival = None, horizon: Horizon | None = None
 ) -> tuple[Checkpoint, Outcome]:
     """Bumps the version if any answer could differ. Duplicates, a moved offset and an open bar do not.
 
@@ -32,16 +32,16 @@ def apply(
     match mutation:
         case kinds.Append():
             timely, details["reasons"] = _timely(mutation.records, horizon)
-            after, tally = append(existing(before), timely, on_headline)
+            after, tally = append(existing(before), timely, on_arrival)
             tally["refused"] = len(mutation.records) - len(timely)
         case kinds.Feed():
-            after, tally = _take_feed(before, mutation, on_headline)
+            after, tally = _take_feed(before, mutation, on_arrival)
         case kinds.Restore():
             after = feed.restore(before, mutation)
         case kinds.RemoveRecords():
             after, details["removed"] = remove(existing(before), mutation)
         case kinds.CloseBars():
-            after = close_bars(existing(before), mutation.until)
+            after = close_bars(existing(before), mutation.until, on_arrival)
         case kinds.RollBack():
             after = _roll_back(existing(before), mutation.records)
         case kinds.PutProfile():
@@ -74,10 +74,10 @@ def size(mutation: kinds.Mutation) -> int:
     return len(mutation.records) if isinstance(mutation, kinds.Append) else 0
 
 
-def _take_feed(state: Checkpoint, mutation: kinds.Feed, on_headline: OnHeadline) -> tuple[Checkpoint, Tally]:
+def _take_feed(state: Checkpoint, mutation: kinds.Feed, on_arrival: OnArrival) -> tuple[Checkpoint, Tally]:
     """A checkpoint can parse and still make no sense. The feed would fail on every retry, and stall its partition."""
     try:
-        return feed.take_feed(state, mutation, on_headline)
+        return feed.take_feed(state, mutation, on_arrival)
     except (ArithmeticError, LookupError, TypeError, ValueError) as error:
         raise SessionDamaged(f"session {state.id!r} cannot take records ({error}). Delete or rebuild it") from error
 

@@ -1,0 +1,1 @@
+"""When alerts fire. The worker and the back-test both follow these rules."""
