@@ -1,24 +1,33 @@
 """Makes what the config file declares. What it does not name is left alone."""
 
 import logging
+import os
+from collections.abc import Collection
 
 from headstart.cluster.router import Router
 from headstart.cluster.workers import Workers
+from headstart.infra.alert_checks import check_answers, check_topic, rule_of
+from headstart.infra.alerts import Alerts
+from headstart.infra.store.base import Store
 from headstart.infra.subscriptions import Subscriptions
-from headstart.schemas.config import Config
-from headstart.schemas.errors import TooLong
-from headstart.schemas.mutations import CheckDefaults, PutProfile, PutStanding
+from headstart.infra.webhooks import check_allowed
+from headstart.schemas.alerts import AlertRequest
+from headstart.schemas.base import digest, validated
+from headstart.schemas.config import Config, DeclaredAlert
+from headstart.schemas.errors import Forbidden, InvalidInput, KafkaNotConfigured, TooLong
+from headstart.schemas.mutations import CheckDefaults, PutProfile, PutStanding, ReloadAlerts
 from headstart.schemas.profile import Profile
 from headstart.schemas.sessions import SessionDefaults
 from headstart.schemas.subscriptions import SubscriptionInfo
+from headstart.sessions.alerts.rule import Rule
 from headstart.sessions.expressions.checks import readers_last
 
 log = logging.getLogger(__name__)
 
 
 class ConfigApplier:
-    def __init__(self, config: Config, workers: Workers) -> None:
-        self._config, self._workers = config, workers
+    def __init__(self, config: Config, workers: Workers, allow_webhook: Collection[str] = ()) -> None:
+        self._config, self._workers, self._allow_webhook = config, workers, allow_webhook
         self._generation: int | None = None
 
     async def apply(self) -> None:
@@ -26,6 +35,9 @@ class ConfigApplier:
         config, store = self._config, self._workers.store
         if (generation := store.generation) == self._generation:
             return
+        # First, so that they see the first records.
+        for name, alert in config.alerts.items():
+            await self._add_alert(name, alert, Router(self._workers, alert.tenant))
         for name, subscription in config.subscriptions.items():
             await self._subscribe(config.subscription(name), Router(self._workers, subscription.tenant))
         for session_id, declared in config.sessions.items():
@@ -35,7 +47,27 @@ class ConfigApplier:
                 log.error("session %r is damaged, so the config is not applied to it: delete or rebuild it", session_id)
             else:
                 await _declare(session_id, config.defaults(declared), router)
+        for name, alert in config.alerts.items():
+            await _warn_if_it_cannot_fire(Rule(name, alert), store.of_tenant(alert.tenant))
         self._generation = generation
+
+    async def _add_alert(self, name: str, declared: DeclaredAlert, router: Router) -> None:
+        """Only this worker's hosts count, since others may still run with the flags from before a change."""
+        try:
+            if declared.secret_env and declared.secret_env not in os.environ:
+                raise InvalidInput(f"secret_env: the variable {declared.secret_env} is not set")
+            secret = os.environ[declared.secret_env] if declared.secret_env else declared.secret
+            request = validated(AlertRequest, dict(declared.alert) | {"secret": secret})
+            rule = rule_of(name, request)
+            if request.webhook:
+                check_allowed(request.webhook, self._allow_webhook)
+            if request.topic:
+                await check_topic(router.store, request.topic)
+        except (InvalidInput, Forbidden, KafkaNotConfigured) as error:
+            raise type(error)(f"alerts.{name}: {error}") from None
+        # The same id on every worker and after every loss, so that a repeated firing keeps its own.
+        await Alerts(router.store).put(name, request, new_id=digest(declared.tenant, rule.id))
+        await router.tell_all(ReloadAlerts())
 
     async def _subscribe(self, subscription: SubscriptionInfo, router: Router) -> None:
         try:
@@ -45,6 +77,13 @@ class ConfigApplier:
         if changes := (await Subscriptions(router.store).put(subscription)).changes:
             fields = ", ".join(change.field for change in changes)
             log.warning("the config has changed subscription %r: %s", subscription.name, fields)
+
+
+async def _warn_if_it_cannot_fire(rule: Rule, store: Store) -> None:
+    try:
+        await check_answers(store, rule)
+    except InvalidInput as error:
+        log.warning("alert %r cannot fire as things stand: %s", rule.name, error)
 
 
 async def _declare(session_id: str, defaults: SessionDefaults, router: Router) -> None:

@@ -4,6 +4,8 @@ import asyncio
 import logging
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from dataclasses import replace
+from functools import partial
 from typing import Self
 
 from headstart.cluster.router import Router
@@ -14,6 +16,7 @@ from headstart.infra.background import in_background, repeat
 from headstart.infra.settings import ServerSettings
 from headstart.infra.stored_files import warn_once
 from headstart.infra.subscriptions import Subscriptions
+from headstart.ingest.kafka.alert_topics import open_topic
 from headstart.ingest.kafka.feeds import Feeds
 from headstart.schemas.errors import HeadstartError, NotOwner, Unavailable, UnreadableState
 from headstart.schemas.workers import WorkerInfo
@@ -31,6 +34,7 @@ class Host:
         self._engine, self._workers, self._local, self._settings = engine, workers, local, settings
         self._store, self._refresh_queue = workers.store, RefreshQueue(engine.pass_tokens)
         me = WorkerInfo(address=local.address, token=local.token, kafka=bool(settings.kafka), model=engine.model.name)
+        me.webhook_hosts = settings.allow_webhook
         self._peers = Peers(me, self._store)
         self._of_tenants: dict[str, Worker] = {}
         self._feeds: dict[str, Feeds] = {}
@@ -104,7 +108,10 @@ class Host:
                 feeds = Feeds(settings.kafka, Subscriptions(store), router, address, settings.max_future_seconds)
                 self._feeds[tenant] = await stack.enter_async_context(feeds.running(self._open))
             watchers = Watchers(store.bus, lambda name: feeds.output_of(name) if feeds else None)
-            worker = Worker(Services(self._engine, store, watchers, settings, self._peers, self._refresh_queue))
+            services = Services(self._engine, store, watchers, settings, self._peers, self._refresh_queue)
+            if settings.kafka and feeds:
+                services = replace(services, open_topic=partial(open_topic, settings.kafka), symbol_of=feeds.symbol_of)
+            worker = Worker(services)
             await stack.enter_async_context(worker.running())
             self._of_tenants[tenant] = worker
             self._stack.push_async_exit(stack.pop_all())

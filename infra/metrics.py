@@ -31,3 +31,8 @@ SHUT_GATES = Gauge("headstart_gates_shut_by_audit", "Calibrations in use here wh
 RECORDS_READ = Counter("headstart_records_read", "Records read, once for each session that they are for.")
 UNACCOUNTED = Counter("headstart_records_unaccounted", "Records of a poll that had no outcome, or two.")
 UNGRAPHED_PASSES = Counter("headstart_ungraphed_passes", "Passes on a GPU that no CUDA graph could take.")
+ALERTS_FIRED = Counter("headstart_alerts_fired", "Firings of alerts.")
+ALERTS_PENDING = Gauge("headstart_alerts_pending", "Firings that wait for delivery, once for each of their channels.")
+ALERT_DELIVERIES = Counter(
+    "headstart_alert_deliveries", "Firings delivered or abandoned, and attempts that failed.", ["channel", "outcome"]
+)

@@ -54,3 +54,7 @@ class ServerSettings:
     conversation_seconds: float = 300
     max_future_seconds: float = MAX_FUTURE_SECONDS
     """How far ahead of the worker's clock a record's time may be."""
+    allow_webhook: tuple[str, ...] = ()
+    """The hosts that alerts may be posted to, each as HOST or HOST:PORT."""
+    history_days: float = 30
+    history_rows: int = 10_000

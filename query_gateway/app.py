@@ -24,9 +24,11 @@ from headstart.query_gateway.http.access import AccessControl
 from headstart.query_gateway.http.errors import handle_exception
 from headstart.query_gateway.http.middleware import Middleware, TenantApp
 from headstart.query_gateway.listings import Listings
+from headstart.query_gateway.routes.alerts import alert_routes
 from headstart.query_gateway.routes.chat import chat_routes
 from headstart.query_gateway.routes.dashboard import dashboard_routes
 from headstart.query_gateway.routes.events import event_routes
+from headstart.query_gateway.routes.history import history_routes
 from headstart.query_gateway.routes.screens import screen_routes
 from headstart.query_gateway.routes.sessions import session_routes
 from headstart.query_gateway.routes.subscriptions import subscription_routes
@@ -74,6 +76,8 @@ class Application:
             session_routes(store, router, usage, listings),
             event_routes(store, listings, EventStreams(events, usage, listings, pacer), usage),
             screen_routes(store, Screens(store, usage, pacer)),
+            history_routes(store),
+            alert_routes(router),
             chat_routes(store, router),
             subscription_routes(Subscriptions(store), self._config.tenants.get(tenant, Tenant()), router),
         ):

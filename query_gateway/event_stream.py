@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import AsyncIterator, Iterable, Iterator
+from typing import Literal
 
 from fastapi.sse import format_sse_event
 
@@ -11,32 +12,40 @@ from headstart.query_gateway.event_hub import EventHub
 from headstart.query_gateway.listings import Current, Listings, SessionIds
 from headstart.query_gateway.usage_log import UsageLog
 from headstart.schemas.errors import Unavailable
-from headstart.schemas.events import Event, Gap
+from headstart.schemas.events import AlertEvent, Event, Gap
 from headstart.sessions.answers.event_filter import EventFilter
 
 HEARTBEAT_SECONDS = 2
 EVENTS_A_WRITE = 32
+
+WithAlerts = Literal["false", "true", "only"]
+"""Released clients refuse a kind of event that they do not know, so a listener has to ask for alerts."""
 
 
 class EventStreams:
     def __init__(self, hub: EventHub, usage: UsageLog, listings: Listings, pacer: Pacer) -> None:
         self._hub, self._usage, self._listings, self._pacer = hub, usage, listings, pacer
 
-    async def open(self, session_ids: SessionIds, cursor: int | None, *, changes_only: bool) -> AsyncIterator[bytes]:
+    async def open(
+        self, session_ids: SessionIds, cursor: int | None, *, changes_only: bool, alerts: WithAlerts = "false"
+    ) -> AsyncIterator[bytes]:
         """`cursor` is the last event that the listener got. A store that is away is an error here, with a status."""
         await self._hub.catch_up()
-        await self._usage.watch(session_ids, listening=True)
+        if alerts != "only":
+            await self._usage.watch(session_ids, listening=True)
 
         async def until_unavailable() -> AsyncIterator[bytes]:
             try:
-                async for chunk in self._follow(session_ids, cursor, EventFilter(changes_only=changes_only)):
+                async for chunk in self._follow(session_ids, cursor, EventFilter(changes_only=changes_only), alerts):
                     yield chunk
             except Unavailable as error:
                 yield server_sent("error", error.reply())
 
         return until_unavailable()
 
-    async def _follow(self, session_ids: SessionIds, cursor: int | None, seen: EventFilter) -> AsyncIterator[bytes]:
+    async def _follow(
+        self, session_ids: SessionIds, cursor: int | None, seen: EventFilter, alerts: WithAlerts
+    ) -> AsyncIterator[bytes]:
         hub, wanted = self._hub, frozenset(session_ids or ())
         heartbeat = time.monotonic() + HEARTBEAT_SECONDS
         while not hub.closed:
@@ -45,15 +54,17 @@ class EventStreams:
                 yield server_sent("gap", Gap())
             if missed or cursor is None:
                 cursor = hub.newest
-                events = _current(await self._listings.current(session_ids), cursor, seen)
+                current = Current([], {}) if alerts == "only" else await self._listings.current(session_ids)
+                events = _current(current, cursor, seen)
             else:
                 cursor = entries[-1][0] if entries else cursor
-                events = _logged(entries, wanted, seen)
+                events = _logged(entries, wanted, seen, alerts)
             async for chunk in self._in_chunks(events):
                 yield chunk
             if time.monotonic() >= heartbeat:
                 heartbeat = time.monotonic() + HEARTBEAT_SECONDS
-                self._usage.keep_listening(session_ids)
+                if alerts != "only":
+                    self._usage.keep_listening(session_ids)
                 yield format_sse_event(id=str(cursor))
             await hub.wait(cursor, heartbeat - time.monotonic(), session_ids)
             # One event can wake thousands of listeners.
@@ -82,7 +93,14 @@ def _current(current: Current, number: int, seen: EventFilter) -> Iterator[bytes
     yield format_sse_event(id=str(number))
 
 
-def _logged(entries: list[tuple[int, Event]], wanted: frozenset[str], seen: EventFilter) -> Iterator[bytes]:
+def _logged(
+    entries: list[tuple[int, Event]], wanted: frozenset[str], seen: EventFilter, alerts: WithAlerts
+) -> Iterator[bytes]:
     for number, logged in entries:
-        if not isinstance(logged, Gap) and (not wanted or logged.session in wanted):
-            yield server_sent(event.kind, event, number) if (event := seen.see(logged)) else b""
+        if isinstance(logged, Gap) or (wanted and logged.session not in wanted):
+            continue
+        if isinstance(logged, AlertEvent):
+            event: Event | None = None if alerts == "false" else logged
+        else:
+            event = None if alerts == "only" else seen.see(logged)
+        yield server_sent(event.kind, event, number) if event else b""

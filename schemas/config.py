@@ -5,6 +5,7 @@ from typing import Self
 from pydantic import Field, model_validator
 
 from headstart.schemas.access import DEFAULT_TENANT, ApiKey, Tenant, TenantName
+from headstart.schemas.alerts import MAX_ALERTS, AlertRequest
 from headstart.schemas.base import Name, Schema
 from headstart.schemas.profile import Profile
 from headstart.schemas.queries import StandingQuery
@@ -24,11 +25,23 @@ class DeclaredSubscription(Declared, Source):
     pass
 
 
+class DeclaredAlert(AlertRequest):
+    tenant: TenantName = DEFAULT_TENANT
+    secret_env: str | None = Field(None, description="The environment variable that holds the secret.")
+
+    @model_validator(mode="after")
+    def _brings_its_secret(self) -> Self:
+        if [self.secret, self.secret_env].count(None) != (1 if self.webhook else 2):
+            raise ValueError("a webhook needs one of secret and secret_env, since none that is made could be shown")
+        return self
+
+
 class Config(Schema):
     profiles: dict[Name, Profile] = Field(default_factory=dict)
     standing: dict[Name, StandingQuery] = Field(default_factory=dict)
     subscriptions: dict[Name, DeclaredSubscription] = Field(default_factory=dict)
     sessions: dict[Name, Declared] = Field(default_factory=dict)
+    alerts: dict[Name, DeclaredAlert] = Field(default_factory=dict, max_length=MAX_ALERTS)
     keys: tuple[ApiKey, ...] = ()
     tenants: dict[TenantName, Tenant] = Field(default_factory=dict)
 
@@ -38,7 +51,8 @@ class Config(Schema):
 
     @property
     def tenant_names(self) -> set[str]:
-        return {DEFAULT_TENANT, *(key.tenant for key in self.keys), *(each.tenant for each in self.declared)}
+        owners = [key.tenant for key in self.keys] + [alert.tenant for alert in self.alerts.values()]
+        return {DEFAULT_TENANT, *owners, *(each.tenant for each in self.declared)}
 
     def defaults(self, declared: Declared) -> SessionDefaults:
         return SessionDefaults(

@@ -59,6 +59,13 @@ class CheckDefaults(Schema):
     defaults: SessionDefaults
 
 
+class ReloadAlerts(Schema):
+    """Has a worker read its tenant's alerts again. It changes no session."""
+
+    ANY_SESSION: ClassVar[str] = "alerts"
+    kind: Literal["reload_alerts"] = "reload_alerts"
+
+
 class CloseBars(Schema):
     """The timer's: no more trades are coming for the bars that end by then."""
 
@@ -124,7 +131,8 @@ Mutation = Annotated[
     | DeleteStanding
     | DeleteSession
     | GiveFeedback
-    | CheckDefaults,
+    | CheckDefaults
+    | ReloadAlerts,
     Field(discriminator="kind"),
 ]
 OnText = Callable[[str], object]

@@ -98,10 +98,14 @@ class Source(Schema):
     def session_for(self, symbol: str) -> str:
         return check_name(self.session_id.replace("{symbol}", symbol))
 
-    def may_feed(self, session_id: str) -> bool:
+    def symbol_of(self, session_id: str) -> str | None:
         before, *rest = map(re.escape, self.session_id.split("{symbol}"))
         found = re.fullmatch(f"{before}(?P<symbol>.+){'(?P=symbol)'.join(rest)}", session_id)
-        return found is not None and (not self.symbols or found["symbol"] in self.symbols)
+        return found["symbol"] if found else None
+
+    def may_feed(self, session_id: str) -> bool:
+        symbol = self.symbol_of(session_id)
+        return symbol is not None and (not self.symbols or symbol in self.symbols)
 
 
 class Subscription(Source, SessionDefaults):

@@ -4,9 +4,20 @@ from headstart.client.asynchronous import AsyncClient
 from headstart.client.blocking import Client
 from headstart.schemas.answers import Answer
 from headstart.schemas.errors import HeadstartError
-from headstart.schemas.events import AnswerEvent, Event
+from headstart.schemas.events import AlertEvent, AnswerEvent, Event
 from headstart.schemas.profile import Profile
 from headstart.schemas.queries import Query
 from headstart.schemas.screens import Screen
 
-__all__ = ["Answer", "AnswerEvent", "AsyncClient", "Client", "Event", "HeadstartError", "Profile", "Query", "Screen"]
+__all__ = [
+    "AlertEvent",
+    "Answer",
+    "AnswerEvent",
+    "AsyncClient",
+    "Client",
+    "Event",
+    "HeadstartError",
+    "Profile",
+    "Query",
+    "Screen",
+]

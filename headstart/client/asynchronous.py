@@ -15,10 +15,12 @@ import httpx2
 from headstart.client.transport import Transport, path_of, quoted
 from headstart.cluster.response_reader import raise_if_error, take_event
 from headstart.infra.settings import DEFAULT_URL
+from headstart.schemas.alerts import AlertInfo, AlertList, AlertRequest, DeletedAlert
 from headstart.schemas.answers import Answer
 from headstart.schemas.base import validated
 from headstart.schemas.errors import MAX_PROBLEMS_NAMED, InvalidInput, Overloaded, SessionDamaged, TimedOut, Unavailable
 from headstart.schemas.events import EVENT, AnswerList, Event
+from headstart.schemas.history import HistoryFilter, HistoryPage, Kind
 from headstart.schemas.mutations import OnText, Removal
 from headstart.schemas.profile import Profile
 from headstart.schemas.queries import About, Query, QueryOptions, StandingQuery
@@ -181,9 +183,12 @@ class AsyncClient:
             Screen, "GET", f"/v1/screen?{urlencode({'where': where})}&sessions={_listed(session_ids)}"
         )
 
-    async def events(self, *session_ids: str, changes: bool = False) -> AsyncGenerator[Event]:
+    async def events(
+        self, *session_ids: str, changes: bool = False, alerts: bool | Literal["only"] = False
+    ) -> AsyncGenerator[Event]:
         """The current answers, and then each new one, for ever. Once it has connected, it reconnects by itself."""
         path = f"/v1/events?sessions={_listed(session_ids)}&changes={str(changes).lower()}"
+        path += f"&alerts={str(alerts).lower()}" if alerts else ""
         headers, connected, timeout = dict[str, str](), None, httpx2.Timeout(SILENCE_SECONDS)
         while True:
             try:
@@ -237,6 +242,53 @@ class AsyncClient:
         """Gives the right answer to a standing query, or with no name to the trend, at a version."""
         body = {"name": name, "version": version, "label": label, "headline": headline}
         return await self._call(Committed, "POST", path_of("sessions", session_id, "feedback"), body)
+
+    async def history(
+        self,
+        session_id: str,
+        name: str | None = None,
+        *,
+        since: datetime | str | None = None,
+        until: datetime | str | None = None,
+        by: Literal["time", "published"] = "time",
+        kind: Kind | None = None,
+        limit: int | None = None,
+        next: str | None = None,
+    ) -> HistoryPage:
+        """A page of past answers and alerts, oldest first. Pass its `next` to get the following one."""
+        given = {"name": name, "from": since, "to": until, "by": by, "kind": kind, "limit": limit, "next": next}
+        wanted = validated(HistoryFilter, given).model_dump(mode="json", by_alias=True, exclude_defaults=True)
+        return await self._call(HistoryPage, "GET", f"{path_of('sessions', session_id, 'history')}?{urlencode(wanted)}")
+
+    async def alerts(self) -> list[AlertInfo]:
+        found = await self._call(AlertList, "GET", path_of("alerts"))
+        for cause in (found.damaged or {}).values():
+            log.warning("%s: add it again, or remove it", cause)
+        return found.alerts
+
+    async def alert(self, name: str) -> AlertInfo:
+        """The alert, and in `deliveries` how each of its channels is doing."""
+        return await self._call(AlertInfo, "GET", path_of("alerts", name))
+
+    async def put_alert(
+        self,
+        name: str,
+        when: str,
+        *,
+        sessions: Sequence[str] | None = None,
+        subscription: str | None = None,
+        cooldown_s: float = 0,
+        webhook: str | None = None,
+        secret: str | None = None,
+        topic: str | None = None,
+    ) -> AlertInfo:
+        """Makes or replaces an alert. A `secret` that is made for its webhook is in this reply, and in no other."""
+        given = {"when": when, "sessions": sessions, "subscription": subscription, "cooldown_s": cooldown_s}
+        request = validated(AlertRequest, given | {"webhook": webhook, "secret": secret, "topic": topic})
+        return await self._call(AlertInfo, "PUT", path_of("alerts", name), request)
+
+    async def delete_alert(self, name: str) -> DeletedAlert:
+        return await self._call(DeletedAlert, "DELETE", path_of("alerts", name))
 
     async def subscriptions(self) -> list[SubscriptionInfo]:
         """One that is damaged is left out, with a warning."""

@@ -6,7 +6,7 @@ import os
 import threading
 from collections.abc import Callable, Coroutine, Generator
 from contextlib import suppress
-from typing import Any, Concatenate, ParamSpec, Self, TypeVar
+from typing import Any, Concatenate, Literal, ParamSpec, Self, TypeVar
 
 from headstart.client.asynchronous import AsyncClient
 from headstart.schemas.events import Event
@@ -73,15 +73,22 @@ class Client:
     put_standing = _blocking(AsyncClient.put_standing)
     delete_standing = _blocking(AsyncClient.delete_standing)
     feedback = _blocking(AsyncClient.feedback)
+    history = _blocking(AsyncClient.history)
+    alerts = _blocking(AsyncClient.alerts)
+    alert = _blocking(AsyncClient.alert)
+    put_alert = _blocking(AsyncClient.put_alert)
+    delete_alert = _blocking(AsyncClient.delete_alert)
     subscriptions = _blocking(AsyncClient.subscriptions)
     record_counts = _blocking(AsyncClient.record_counts)
     subscribe = _blocking(AsyncClient.subscribe)
     update_subscription = _blocking(AsyncClient.update_subscription)
     unsubscribe = _blocking(AsyncClient.unsubscribe)
 
-    def events(self, *session_ids: str, changes: bool = False) -> Generator[Event]:
+    def events(
+        self, *session_ids: str, changes: bool = False, alerts: bool | Literal["only"] = False
+    ) -> Generator[Event]:
         """The current answers, and then each new one, for ever. Once it has connected, it reconnects by itself."""
-        events = self._calls.events(*session_ids, changes=changes)
+        events = self._calls.events(*session_ids, changes=changes, alerts=alerts)
 
         async def following() -> Event:
             return await anext(events)

@@ -110,7 +110,8 @@ class CheckedRoute(APIRoute):
     def _parameters(self) -> Iterator[str]:
         """A route can take its query parameters one by one, or as a model."""
         for parameter in self.dependant.query_params:
-            yield from getattr(parameter.field_info.annotation, "model_fields", [parameter.alias])
+            fields = getattr(parameter.field_info.annotation, "model_fields", {})
+            yield from [field.alias or name for name, field in fields.items()] or [parameter.alias]
 
     def _check_parameters(self, request: Request) -> None:
         if not request.scope["query_string"]:

@@ -14,7 +14,7 @@ from headstart.infra.background import abandon
 from headstart.schemas.answers import Answer
 from headstart.schemas.chat import ChatCall, ChatRequest, ChatResult
 from headstart.schemas.errors import NotOwner, Overloaded, TimedOut, Unavailable
-from headstart.schemas.mutations import Feed, Mutation, OnDelta, OnText, Owner
+from headstart.schemas.mutations import Feed, Mutation, OnDelta, OnText, Owner, ReloadAlerts
 from headstart.schemas.queries import Query
 from headstart.schemas.sessions import Outcome
 from headstart.schemas.workers import WorkerInfo
@@ -28,6 +28,7 @@ Locate = Callable[[], Awaitable[str]]
 MUTATION_SECONDS = 20
 RETRY_SECONDS = 0.1
 WATCH_SECONDS = 1
+TELL_SECONDS = 2
 
 
 class Router:
@@ -52,6 +53,23 @@ class Router:
                 f"the worker that owns session {session_id!r} did not reply, so the change may or may not "
                 "have been made: send it again, under the same Idempotency-Key"
             ) from None
+
+    async def tell_all(self, note: ReloadAlerts) -> None:
+        """Waits for each worker that can be reached. One that cannot finds the change by itself, within a second."""
+
+        async def tell(address: str) -> None:
+            with suppress(Unavailable, Overloaded, TimeoutError):
+                async with asyncio.timeout(TELL_SECONDS):
+                    while True:
+                        try:
+                            worker = await self._workers.reach(address, self.store.tenant)
+                            await worker.mutate(note.ANY_SESSION, note)
+                            return
+                        except NotOwner:
+                            self._workers.forget(address)
+                            await asyncio.sleep(RETRY_SECONDS)
+
+        await asyncio.gather(*(tell(worker.address) for worker in await self.store.workers()))
 
     async def query(self, session_id: str, query: Query, on_text: OnText | None = None) -> Answer:
         address = ""

@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
+from operator import attrgetter
 from typing import TypeVar
 
 from headstart.engine.engine import Engine
@@ -14,6 +15,8 @@ from headstart.infra.store.base import Store
 from headstart.schemas.answers import Answer
 from headstart.schemas.errors import Overloaded
 from headstart.schemas.queries import Question
+from headstart.schemas.sessions import Checkpoint
+from headstart.worker.alerts.channels import OpenTopic
 from headstart.worker.ownership.peers import Peers
 from headstart.worker.precompute.refresh_queue import RefreshQueue
 from headstart.worker.precompute.watchers import Watchers
@@ -30,6 +33,8 @@ class Services:
     settings: ServerSettings
     peers: Peers
     refresh_queue: RefreshQueue
+    open_topic: OpenTopic | None = None
+    symbol_of: Callable[[Checkpoint], str] = field(default=attrgetter("id"))
     asking: set[object] = field(default_factory=set)
     audit_lock: asyncio.Lock = field(default_factory=asyncio.Lock)
 

@@ -20,6 +20,7 @@ from headstart.sessions.answers.interpreter import Interpreter
 from headstart.sessions.expressions.evaluation import Result
 from headstart.sessions.prompt.branches import Branch, Reading, Tokens
 from headstart.sessions.state import window
+from headstart.worker.alerts.recorder import Recorder
 
 T = TypeVar("T")
 
@@ -79,9 +80,11 @@ class View:
 
 
 class OwnedSession:
-    def __init__(self, lease: Lease, view: View, on_activity: Callable[["OwnedSession"], None]) -> None:
+    def __init__(
+        self, lease: Lease, view: View, recorder: Recorder, on_activity: Callable[["OwnedSession"], None]
+    ) -> None:
         """`on_activity` hears of every commit, publication and use, and of the session's end."""
-        self.lease = lease
+        self.lease, self.recorder = lease, recorder
         self._on_activity = on_activity
         self.damaged = False
         """Whether the view is a blank, which stands in for a damaged checkpoint until the next commit."""
@@ -92,7 +95,7 @@ class OwnedSession:
         """The newest version that was pre-positioned. A session that exists is past 0."""
         self.cached: set[str] = set()
         """The ad-hoc answers that were stored for the current version."""
-        self.unjudged: deque[Headline] = deque(maxlen=MAX_UNJUDGED)
+        self.unjudged: deque[Headline] = deque(recorder.unjudged, maxlen=MAX_UNJUDGED)
         """Committed headlines that wait for the standing queries about them."""
         self.judgements: dict[Branch, Future[Reading]] = {}
         """Readings of headlines, done or under way, by their prompts."""
@@ -155,6 +158,7 @@ class OwnedSession:
 
     def end(self, reason: HeadstartError) -> None:
         self._ended = reason
+        self.recorder.end()
         self.notify(~Change(0))
 
     def next(self, changes: Change) -> asyncio.Event:

@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 from functools import partial
 from typing import NamedTuple, TypeVar
@@ -12,6 +12,7 @@ from pydantic import BaseModel
 from headstart.infra import metrics
 from headstart.infra.background import in_background, repeat
 from headstart.infra.store.base import Receipt
+from headstart.infra.store.journal import Retention
 from headstart.infra.store.snapshot import Snapshot
 from headstart.infra.subscriptions import Subscriptions
 from headstart.schemas.answers import Answer
@@ -28,6 +29,7 @@ from headstart.schemas.mutations import (
     OnText,
     PutProfile,
     PutStanding,
+    ReloadAlerts,
     Restore,
 )
 from headstart.schemas.profile import Profile
@@ -36,17 +38,22 @@ from headstart.schemas.records import Headline
 from headstart.schemas.sessions import Checkpoint, Outcome
 from headstart.sessions.expressions.standing import plan_of
 from headstart.sessions.state import mutations
+from headstart.sessions.state.append import Arrival
 from headstart.sessions.state.horizon import Horizon
 from headstart.worker import fall_through, feedback
+from headstart.worker.alerts.book import AlertBook
+from headstart.worker.alerts.channels import Channels
+from headstart.worker.alerts.outbox import Outbox
+from headstart.worker.alerts.recorder import Alerting
 from headstart.worker.bar_timer import BarTimer
 from headstart.worker.chat.chats import Chats
 from headstart.worker.fit import check_fits
 from headstart.worker.ownership.leases import Leases
 from headstart.worker.ownership.peers import LEASE_SECONDS
 from headstart.worker.precompute.headline_judge import questions_of
-from headstart.worker.precompute.usage_tracker import UsageTracker
+from headstart.worker.precompute.usage_tracker import SESSIONS_A_TURN, UsageTracker
 from headstart.worker.services import Services
-from headstart.worker.session import MAX_UNJUDGED, OwnedSession, View
+from headstart.worker.session import MAX_UNJUDGED, Change, OwnedSession, View
 from headstart.worker.trust import TrustPoller
 from headstart.worker.trust_finder import TrustFinder
 
@@ -74,7 +81,8 @@ class Worker:
     def __init__(self, services: Services) -> None:
         self._services, self._store = services, services.store
         self._trust = TrustFinder(services)
-        self.leases = Leases(services, self._trust)
+        self._alerting = _alerting(services, self._wake_sessions)
+        self.leases = Leases(services, self._trust, self._alerting)
         self._chats = Chats(services)
         self._usage = UsageTracker(self.leases, services)
         self._bar_timer = BarTimer(self.leases.follow(), Subscriptions(self._store), self)
@@ -83,13 +91,18 @@ class Worker:
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
         try:
-            async with in_background(repeat("renewing leases", self.leases.renew_leases, LEASE_SECONDS / 4)):
+            async with (
+                self._alerting.outbox.running(),
+                in_background(repeat("renewing leases", self.leases.renew_leases, LEASE_SECONDS / 4)),
+            ):
                 await self._trust.start()
+                await self._alerting.book.reload()
                 # Before anything is served, which clears what an earlier run at this address left ready.
                 await self.leases.balance()
                 async with in_background(
                     repeat("adopting sessions", self.leases.balance, UPKEEP_SECONDS),
                     repeat("looking for calibrations and lessons", self._trust_poller.poll, UPKEEP_SECONDS),
+                    repeat("looking for alerts", self._alerting.book.poll, UPKEEP_SECONDS),
                     repeat("listening to gateways", self._usage.listen, UPKEEP_SECONDS),
                     repeat("closing quiet bars", self._bar_timer.tick, UPKEEP_SECONDS / 4),
                     repeat("reporting usage", self._usage.report, UPKEEP_SECONDS),
@@ -104,6 +117,9 @@ class Worker:
             session = await self._current(session_id)
             await feedback.take(session, mutation, self._services)
             return Outcome(version=session.newest_version)
+        if isinstance(mutation, ReloadAlerts):
+            await self._alerting.book.reload()
+            return Outcome(version=0)
         if isinstance(mutation, CheckDefaults):
             profile, standing = mutation.defaults.profile or Profile(), mutation.defaults.standing
             await check_fits(Checkpoint(id=session_id, profile=profile, standing=standing), self._services.engine)
@@ -149,13 +165,13 @@ class Worker:
 
     async def _apply(self, session: OwnedSession, mutation: Mutation, once: _Once | None) -> Outcome:
         before = session.view
-        headlines: list[Headline] = []
-        start = before.state
+        arrivals: list[Arrival] = []
+        start = self._keeping_bars_for_alerts(before.state, mutation)
         if session.damaged:
             log.warning("discarding the damaged checkpoint of session %r", start.id)
             start = start.model_copy(update={"exists": isinstance(mutation, DeleteSession)})
         horizon = Horizon.from_now(self._services.settings.max_future_seconds)
-        state, outcome = await _sized(mutation, lambda: mutations.apply(start, mutation, headlines.append, horizon))
+        state, outcome = await _sized(mutation, lambda: mutations.apply(start, mutation, arrivals.append, horizon))
         same_profile = state.profile == before.state.profile or not state.exists
         after = View(state, before.interpreter if same_profile else await self._trust.interpreter(state.profile))
         if isinstance(mutation, PutProfile | PutStanding):
@@ -168,12 +184,25 @@ class Worker:
             Receipt(once.key, _Remembered(mutation=once.mutation, outcome=outcome).model_dump_json()) if once else None
         )
         # A profile is always written, which mends a checkpoint that was damaged while we held the session.
-        if receipt or state != before.state or isinstance(mutation, PutProfile):
-            await self.leases.commit(session, after, receipt, partial(self._queue_for_judging, session, headlines))
+        if receipt or state != start or isinstance(mutation, PutProfile):
+            queue = partial(self._queue_for_judging, session, [each for each in arrivals if isinstance(each, Headline)])
+            await self.leases.commit(session, after, receipt, queue, arrivals)
         metrics.RECORDS_READ.inc(mutations.size(mutation))
         for name, count in outcome.tally.items():
             metrics.RECORDS.labels(name).inc(count)
         return outcome
+
+    def _keeping_bars_for_alerts(self, state: Checkpoint, mutation: Mutation) -> Checkpoint:
+        feeding = {*state.templates, mutation.subscription} if isinstance(mutation, Feed) else state.templates
+        bars = max((rule.expression.bars for rule in self._alerting.book.watching(state.id, feeding)), default=0)
+        return state if bars == state.alert_bars else state.model_copy(update={"alert_bars": bars})
+
+    async def _wake_sessions(self) -> None:
+        """A new alert may wait for answers that a session does not compute unless someone wants them."""
+        for count, session in enumerate(list(self.leases.sessions.values()), 1):
+            session.notify(Change.DEMAND)
+            if not count % SESSIONS_A_TURN:
+                await asyncio.sleep(0)
 
     def _queue_for_judging(self, session: OwnedSession, headlines: list[Headline]) -> None:
         """Nothing is awaited between a commit and this, so the judge that the commit woke finds them."""
@@ -208,6 +237,15 @@ class Worker:
         elif await self._store.lease(session_id) != session.lease:
             self.leases.drop(session)
         return session
+
+
+def _alerting(services: Services, on_change: Callable[[], Awaitable[None]]) -> Alerting:
+    store, settings = services.store, services.settings
+    book, channels = AlertBook(store, on_change), Channels(store.bus, services.open_topic, settings.allow_webhook)
+    retention = Retention(settings.history_days * 86_400, settings.history_rows)
+    return Alerting(
+        store, book, Outbox(store, book, channels, services.peers.me.address), retention, services.symbol_of
+    )
 
 
 def _may_replace(mutation: Mutation, damaged: Snapshot) -> bool:

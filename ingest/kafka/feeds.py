@@ -18,6 +18,7 @@ from headstart.ingest.kafka.poll_writer import send_to_all
 from headstart.ingest.kafka.rebuild import Rebuilder
 from headstart.schemas.events import SessionEvent
 from headstart.schemas.mutations import Owner
+from headstart.schemas.sessions import Checkpoint
 from headstart.schemas.subscriptions import StoredSubscription
 
 RECONCILE_SECONDS = 0.5
@@ -49,6 +50,11 @@ class Feeds:
     def output_of(self, name: str) -> Callable[[SessionEvent], None] | None:
         running = self._running.get(name)
         return running.output.offer if running and running.output else None
+
+    def symbol_of(self, state: Checkpoint) -> str:
+        """A session's id is its symbol, unless a subscription made it from a template."""
+        feeding = filter(None, map(self._running.get, state.templates))
+        return next(filter(None, (each.stored.subscription.symbol_of(state.id) for each in feeding)), state.id)
 
     @asynccontextmanager
     async def running(self, consuming: asyncio.Event) -> AsyncIterator[Self]:

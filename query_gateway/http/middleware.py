@@ -30,6 +30,8 @@ MAX_IN_FLIGHT = 4096
 NO_TENANT = ""
 # Beside other tenants, a 429 is held back this long. Or clients that try again at once would fill the event loop.
 REFUSAL_SECONDS = 0.5
+# The key's grant is left in the request's scope, under this name.
+GRANT = "headstart.grant"
 _TENANT_HEADER = TENANT_HEADER.lower().encode()
 
 
@@ -53,7 +55,7 @@ class Middleware:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         headers, path, body, tenant = dict(scope["headers"]), scope["raw_path"], None, NO_TENANT
         try:
-            tenant, site = self._admit(scope["method"], path, headers)
+            tenant, site = self._admit(scope, path, headers)
             scope[CONNECTION].count_for(tenant)
             if tenant != NO_TENANT:
                 self._pacers.activity.note(tenant)
@@ -84,7 +86,7 @@ class Middleware:
         finally:
             self._bodies.release(tenant, body or b"")
 
-    def _admit(self, method: str, path: bytes, headers: Mapping[bytes, bytes]) -> tuple[str, TenantApp]:
+    def _admit(self, scope: Scope, path: bytes, headers: Mapping[bytes, bytes]) -> tuple[str, TenantApp]:
         """Gives the tenant whose shares the request counts against, and what it can reach."""
         self._access.check_site(headers.get(b"host"), headers.get(b"origin"))
         authorization = headers.get(b"authorization")
@@ -94,8 +96,8 @@ class Middleware:
             return headers.get(_TENANT_HEADER, b"").decode("latin-1") or DEFAULT_TENANT, self._internal
         if NEEDS_NO_KEY.fullmatch(path):
             return NO_TENANT, self._sites[DEFAULT_TENANT]
-        tenant = self._access.admit(authorization, scope_needed(method, path)).tenant
-        return tenant, self._sites[tenant]
+        grant = scope[GRANT] = self._access.admit(authorization, scope_needed(scope["method"], path))
+        return grant.tenant, self._sites[grant.tenant]
 
     async def _take_turn(self, tenant: str) -> None:
         """Lets one of a tenant's requests begin in each turn of the loop. Unlike the pacer, it delays no lone one."""

@@ -7,7 +7,7 @@ from fastapi import APIRouter, Header, Query, Request, Response
 from headstart.cluster.checked_route import CheckedRoute
 from headstart.cluster.responses import event_stream
 from headstart.infra.store.base import Store
-from headstart.query_gateway.event_stream import EventStreams
+from headstart.query_gateway.event_stream import EventStreams, WithAlerts
 from headstart.query_gateway.listings import Listings
 from headstart.query_gateway.routes.parameters import Sessions, listed_sessions
 from headstart.query_gateway.usage_log import UsageLog
@@ -32,10 +32,11 @@ def event_routes(store: Store, listings: Listings, streams: EventStreams, usage:
         request: Request,
         sessions: Sessions = None,
         changes: Annotated[bool, Query(description="Only answers that differ from the one before.")] = False,
+        alerts: Annotated[WithAlerts, Query(description="Also alerts, or only those.")] = "false",
         last_event_id: Annotated[int | None, Header(alias="Last-Event-ID", ge=0)] = None,
     ) -> Response:
         """Server-sent events. A new listener first gets the current answers."""
         session_ids = await listed_sessions(request, store)
-        return event_stream(await streams.open(session_ids, last_event_id, changes_only=changes))
+        return event_stream(await streams.open(session_ids, last_event_id, changes_only=changes, alerts=alerts))
 
     return routes

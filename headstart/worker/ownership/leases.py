@@ -15,7 +15,9 @@ from headstart.infra.store.snapshot import Snapshot
 from headstart.schemas.errors import HeadstartError, NotFound, NotOwner, SessionDamaged, Unavailable
 from headstart.schemas.sessions import Checkpoint
 from headstart.sessions.expressions.standing import plan_of
+from headstart.sessions.state.append import Arrival
 from headstart.sessions.state.mutations import keeps_questions
+from headstart.worker.alerts.recorder import Alerting, Recorder
 from headstart.worker.ownership.peers import LEASE_SECONDS
 from headstart.worker.precompute.pre_positioner import PrePositioner
 from headstart.worker.precompute.publisher import Publisher
@@ -45,8 +47,8 @@ class Activity:
 
 
 class Leases:
-    def __init__(self, services: Services, trust: TrustFinder) -> None:
-        self._trust = trust
+    def __init__(self, services: Services, trust: TrustFinder, alerting: Alerting) -> None:
+        self._trust, self._alerting = trust, alerting
         self._services, self._store, self._peers = services, services.store, services.peers
         self.sessions: dict[str, OwnedSession] = {}
         self._pre_positioners: dict[OwnedSession, asyncio.Task[None]] = {}
@@ -82,10 +84,11 @@ class Leases:
                 snapshot = await self._store.snapshot(session_id)
                 state = await self._resume(lease, snapshot, replace)
                 view = View(state, await self._trust.interpreter(state.profile))
+                recorder = await Recorder.load(self._alerting, lease, state, stored=snapshot.exists)
             except SessionDamaged:
                 await self._store.release(lease)
                 raise
-        session = self.sessions[session_id] = OwnedSession(lease, view, self._note_activity)
+        session = self.sessions[session_id] = OwnedSession(lease, view, recorder, self._note_activity)
         session.damaged = snapshot.damaged
         publisher = self._publishers[session] = Publisher(session, self._services)
         self._pre_positioners[session] = asyncio.create_task(PrePositioner(session, self._services, publisher).run())
@@ -98,6 +101,7 @@ class Leases:
         after: View,
         receipt: Receipt | None = None,
         on_commit: Callable[[], object] = lambda: None,
+        arrivals: Sequence[Arrival] = (),
     ) -> None:
         """Stores and invalidates in one step. Only then do queries and the pre-positioner see the new version.
 
@@ -109,17 +113,24 @@ class Leases:
         prepared = await publisher.prepare(after)
         answers = plan_of(after.state).stored(prepared.judged | prepared.derived)
         keep_latest = after.interpreter is before.interpreter and keeps_questions(before.state, after.state)
+        events, new_trust = publisher.events_of(prepared.derived, after), after.interpreter is not before.interpreter
         try:
-            await self._store.commit(
-                session.lease, after.state, keep_latest=keep_latest, receipt=receipt, answers=answers
-            )
+            async with session.recorder.committing(after.state, arrivals, events, new_trust=new_trust) as journal:
+                await self._store.commit(
+                    session.lease,
+                    after.state,
+                    keep_latest=keep_latest,
+                    receipt=receipt,
+                    answers=answers,
+                    journal=journal,
+                )
         except BaseException:
             # The commit may or may not have landed, and only the store knows.
             self.drop(session)
             raise
         session.advance(after)
         on_commit()
-        await publisher.committed(after, prepared)
+        await publisher.committed(after, events)
 
     def drop(self, session: OwnedSession, reason: HeadstartError | None = None) -> None:
         """Forgets what we know of the session. Its next use reads it from the store again."""

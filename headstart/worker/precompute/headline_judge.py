@@ -9,7 +9,6 @@ from functools import partial
 from headstart.engine.jobs import Job, Priority
 from headstart.schemas.answers import Answer
 from headstart.schemas.errors import TooLong
-from headstart.schemas.events import AnswerEvent
 from headstart.schemas.queries import StandingQuery
 from headstart.schemas.records import Headline
 from headstart.sessions.prompt.branches import Branch, Reading
@@ -120,15 +119,9 @@ class HeadlineJudge:
         return sent
 
     async def _judge(self, view: View, headlines: Sequence[Headline | None]) -> bool:
-        judged: dict[str, Answer] = {}
-        events = []
-        for headline, started in [(each, await self.start(view, each)) for each in headlines]:
-            for name, answer in (await self.answers(view, headline, started)).items():
-                superseded = headline != view.headline
-                judged |= {} if superseded else {name: answer}
-                fields = dict(answer) | {"latest_version": self._session.newest_version}
-                events.append(AnswerEvent(name=name, superseded=superseded, **fields))
-        return await self._publisher.judgements(view, judged, events)
+        started = [(headline, await self.start(view, headline)) for headline in headlines]
+        judged = [(headline, await self.answers(view, headline, readings)) for headline, readings in started]
+        return await self._publisher.judgements(view, judged)
 
 
 def _subject(view: View) -> object:

@@ -104,7 +104,7 @@ class PrePositioner:
 
     def _state(self, view: View) -> State:
         checkpoint, demand = view.state, self._session.demand
-        if self._services.watchers.watching(checkpoint):
+        if self._watched(view):
             demand.wanted(clock.now())
         if not checkpoint.exists or demand.paused(checkpoint.profile.speculation, clock.now()):
             return State.PAUSED
@@ -116,15 +116,20 @@ class PrePositioner:
             return State.TEXT_DUE
         return State.TREND_DUE if self._owes_trend(view) else State.UP_TO_DATE
 
+    def _watched(self, view: View) -> bool:
+        return self._services.watchers.watching(view.state) or bool(self._session.recorder.awaited(view.state))
+
     def _owes_trend(self, view: View) -> bool:
         wanted = view.interpreter.trend_is_taught or self._services.watchers.watching(view.state)
-        return view.state.version == self._lacks_trend and (wanted or plan_of(view.state).reads_trend)
+        if view.state.version != self._lacks_trend:
+            return False
+        return wanted or plan_of(view.state).reads_trend or None in self._session.recorder.awaited(view.state)
 
     async def _refresh(self) -> None:
         session = self._session
         if session.view.state.version != session.published:
             self._idle_work.outdate()
-        wanted = self._services.watchers.watching(session.view.state) or session.demand.asked_lately(clock.now())
+        wanted = self._watched(session.view) or session.demand.asked_lately(clock.now())
         async with self._services.refresh_queue.take(wanted=wanted, tenant=self._services.store.tenant) as slot:
             if self._state(view := session.view) in (State.UNANSWERED, State.TEXT_DUE):
                 await self.pre_position(view, slot)

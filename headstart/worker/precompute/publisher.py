@@ -1,7 +1,7 @@
 """Takes one session's finished answers to the store, and to whoever is listening."""
 
 import logging
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -16,6 +16,7 @@ from headstart.sessions.answers import precomputed
 from headstart.sessions.answers.event_filter import EventFilter
 from headstart.sessions.expressions.standing import plan_of
 from headstart.sessions.prompt.branches import Reading
+from headstart.worker.alerts.recorder import Judged
 from headstart.worker.precompute import computed
 from headstart.worker.services import Services
 from headstart.worker.session import Change, OwnedSession, View
@@ -48,10 +49,16 @@ class Publisher:
         computed.note(view, derived := await computed.derived(view))
         return Prepared(judged, derived)
 
-    async def committed(self, view: View, prepared: Prepared) -> None:
+    def events_of(
+        self, answers: Mapping[str | None, Answer] | Mapping[str, Answer], view: View, superseded: bool = False
+    ) -> list[AnswerEvent]:
+        more = {"latest_version": max(view.state.version, self._session.newest_version), "superseded": superseded}
+        return [AnswerEvent(name=name, **vars(answer) | more) for name, answer in answers.items()]
+
+    async def committed(self, view: View, events: Sequence[AnswerEvent]) -> None:
         """Never fails, since the commit has not. What is left undone goes with the next publication."""
         with suppress(HeadstartError):
-            await self._tell(view, prepared.derived.items())
+            await self._tell(view, events)
             await self.catch_up()
 
     async def catch_up(self) -> None:
@@ -61,9 +68,10 @@ class Publisher:
         if judged or plan_of(view.state).can_derive(computed.known(view)):
             await self._publish(view, {}, {}, judged, complete=False)
 
-    async def judgements(self, view: View, judged: Mapping[str, Answer], events: Sequence[AnswerEvent]) -> bool:
-        """Takes the newest headline's answers, and the events of any headlines. False is a refusal by the store."""
-        if await self._publish(view, {}, {}, judged, events, complete=False) is Publication.REFUSED:
+    async def judgements(self, view: View, judged: Judged) -> bool:
+        """Takes headlines' answers, and stores those of the newest. False is a refusal by the store."""
+        newest = next((answers for headline, answers in judged if headline == view.headline), {})
+        if await self._publish(view, {}, {}, newest, judged, complete=False) is Publication.REFUSED:
             return False
         with suppress(Unavailable):
             await self.catch_up()
@@ -116,11 +124,11 @@ class Publisher:
         stored: Mapping[str, str],
         answers: Mapping[str | None, Answer],
         judged: Mapping[str, Answer],
-        events: Sequence[AnswerEvent] = (),
+        headlines: Judged = (),
         *,
         complete: bool,
     ) -> Publication:
-        """`stored` has the trend's fields. `answers` bring events of their own, and `judged` do not."""
+        """`stored` has the trend's fields. `answers` and `headlines` bring events, and `judged` do not."""
         session, state = self._session, view.state
         self._judgements.keep(view, judged)
         computed.note(view, answers)
@@ -128,23 +136,28 @@ class Publisher:
         derived = await computed.derived(view)
         standing = {name: answer for name, answer in answers.items() if name is not None} | {**judged, **derived}
         stored = {**stored, **plan_of(state).stored(standing)}
-        outcome = await self._services.store.publish(session.lease, state.version, stored, complete=complete)
+        of_headlines = [
+            event for headline, each in headlines for event in self.events_of(each, view, headline != view.headline)
+        ]
+        events = self.events_of(answers, view) + self.events_of(derived, view)
+        outcome = await session.recorder.publish(
+            state, stored, [*of_headlines, *events], complete=complete, known=computed.known(view), judged=headlines
+        )
         session.notify(Change.PUBLICATION)
         if outcome is Publication.REFUSED:
             return outcome
         # Only now, so that a publication that failed is derived again.
         computed.note(view, derived)
-        await self._tell(view, [*answers.items(), *derived.items()], events)
+        await self._tell(view, events, of_headlines)
         if answers and self._services.watchers.listening(state):
             session.consume(state.version)
         return outcome
 
-    async def _tell(
-        self, view: View, answers: Iterable[tuple[str | None, Answer]], judgements: Sequence[AnswerEvent] = ()
-    ) -> None:
+    async def _tell(self, view: View, events: Sequence[AnswerEvent], judgements: Sequence[AnswerEvent] = ()) -> None:
         """If this fails, the judge sends its own events again."""
-        latest = {"latest_version": self._session.newest_version}
-        events = (AnswerEvent(name=name, **vars(answer) | latest) for name, answer in answers)
+        if (latest := self._session.newest_version) != view.state.version:
+            for event in events:
+                event.latest_version = latest
         telling, self._untold = [*self._untold, *filter(None, map(self._filter.see, events))], []
         try:
             await self._services.watchers.tell(view.state, [*judgements, *telling])

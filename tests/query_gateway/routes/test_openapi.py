@@ -19,7 +19,7 @@ response_schema_conformance.enabled = true
 
 # So that these get past "no such session".
 [[operations]]
-include-path-regex = "records|rollback|standing|query|window"
+include-path-regex = "records|rollback|standing|query|window|history"
 parameters = { id = "SPY" }
 """
 

@@ -1,0 +1,1 @@
+"""Keeping history, and firing and delivering alerts."""

@@ -1,0 +1,302 @@
+"""Delivers a tenant's firings at least once. Each stays in the store until its receiver has taken it.
+
+Firings wait in lanes, each with a task and a connection of its own, so no receiver waits for another. A topic and the
+event stream have one lane each. A webhook has several, and a session always uses the same, which keeps its order.
+"""
+
+import asyncio
+import logging
+import zlib
+from collections import defaultdict, deque
+from collections.abc import AsyncIterator, Iterable
+from contextlib import asynccontextmanager, suppress
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from itertools import islice
+from typing import NamedTuple
+
+from headstart.infra import metrics
+from headstart.infra.alerts import Alerts, Report
+from headstart.infra.background import in_background, repeat, stop
+from headstart.infra.store.base import Lease, Store
+from headstart.infra.store.journal import now_as_number
+from headstart.infra.webhooks import Refused
+from headstart.schemas.alerts import Channel, Deliveries
+from headstart.schemas.errors import HeadstartError, Unavailable
+from headstart.worker.alerts.book import AlertBook
+from headstart.worker.alerts.channels import AT_ONCE, Channels, Message, Send
+
+log = logging.getLogger(__name__)
+
+WEBHOOK_LANES = 16
+FIRST_PAUSE_SECONDS, LONGEST_PAUSE_SECONDS = 0.25, 15
+# A message that its receiver has refused so often goes to a lane of its own kind, and lets the later ones pass.
+REFUSALS_IN_ORDER = 5
+GIVE_UP_SECONDS = 3 * 86_400
+MAX_PENDING = 200_000
+IDLE_SECONDS = 60
+REPORT_SECONDS = 0.5
+CLOSING_SECONDS = 2
+
+
+@dataclass
+class Holding:
+    """A worker's time with a session, which outlasts the session's own object."""
+
+    lease: Lease
+    passed_on: bool = False
+    """Whether another owner is to deliver what the store still has."""
+
+
+@dataclass(eq=False, slots=True)
+class Pending:
+    holding: Holding
+    number: int
+    channel: Channel
+    alert: str
+    id: str
+    body: str
+    refusals: int = 0
+
+    @property
+    def key(self) -> tuple[str, str]:
+        """Its session, and its name in that session's outbox."""
+        return self.holding.lease.session, f"{self.number}:{self.channel}"
+
+
+class _Address(NamedTuple):
+    channel: Channel
+    address: str
+    lane: int
+
+
+@dataclass
+class _Lane:
+    queue: deque[Pending] = field(default_factory=deque)
+    arrived: asyncio.Event = field(default_factory=asyncio.Event)
+    failures: int = 0
+
+
+class Outbox:
+    def __init__(self, store: Store, book: AlertBook, channels: Channels, worker: str) -> None:
+        self._store, self._book, self._channels, self._worker = store, book, channels, worker
+        self._lanes: dict[_Address, _Lane] = {}
+        self._tasks: set[asyncio.Task[None]] = set()
+        self._pending: dict[tuple[str, str], Pending] = {}
+        self._done: dict[tuple[str, str], None] = {}
+        """Those that need no more delivery, and are still in the store."""
+        self._some_done = asyncio.Event()
+        self._counts: defaultdict[tuple[str, Channel], Deliveries] = defaultdict(Deliveries)
+        self._reported_in: int | None = None
+        self._unreported = False
+
+    @asynccontextmanager
+    async def running(self) -> AsyncIterator[None]:
+        try:
+            async with in_background(
+                repeat("noting deliveries", self._keep_removing, FIRST_PAUSE_SECONDS),
+                repeat("reporting deliveries", self._report, REPORT_SECONDS),
+            ):
+                yield
+        finally:
+            await stop(*self._tasks)
+            with suppress(Unavailable, TimeoutError):
+                async with asyncio.timeout(CLOSING_SECONDS):
+                    await self._remove_done()
+            for pending in list(self._pending.values()):
+                self._forget(pending)
+
+    def add(self, firings: Iterable[Pending]) -> None:
+        for pending in firings:
+            if known := self._pending.get(key := pending.key):
+                known.holding = pending.holding
+            elif key not in self._done:
+                self._pending[key] = pending
+                self._count(pending).pending += 1
+                metrics.ALERTS_PENDING.inc()
+                self._enqueue(pending)
+        while (over := len(self._pending) - MAX_PENDING) > 0:
+            longest = max((lane.queue for lane in self._lanes.values()), key=len)
+            oldest = [longest.popleft() for _ in range(min(over, (len(longest) + 1) // 2))]
+            for pending in oldest:
+                self._abandon(pending, f"more than {MAX_PENDING:,} firings were waiting")
+            if not oldest:
+                break
+
+    def note_lost(self, alert: str, count: int, reason: str) -> None:
+        """Counts firings that never reached the outbox as given up on each of the alert's channels."""
+        for channel in self._book.entries[alert].stored.alert.addresses if alert in self._book.entries else ():
+            self._note_abandoned(alert, channel, count, reason)
+
+    def _address_of(self, pending: Pending) -> _Address:
+        """Goes by the alert as it is now, so that mending a URL also mends what is waiting. Lane -1 is for none."""
+        entry = self._book.entries.get(pending.alert)
+        if not entry or (address := entry.stored.alert.addresses.get(pending.channel)) is None:
+            return _Address(pending.channel, "", -1)
+        if pending.channel != "webhook":
+            return _Address(pending.channel, address, 0)
+        in_order = pending.refusals < REFUSALS_IN_ORDER
+        lane = zlib.crc32(pending.holding.lease.session.encode()) % WEBHOOK_LANES if in_order else WEBHOOK_LANES
+        return _Address(pending.channel, address, lane)
+
+    def _enqueue(self, pending: Pending) -> None:
+        if (address := self._address_of(pending)) not in self._lanes:
+            self._lanes[address] = _Lane()
+            self._tasks.add(task := asyncio.create_task(self._run(address)))
+            task.add_done_callback(self._tasks.discard)
+        self._lanes[address].queue.append(pending)
+        self._lanes[address].arrived.set()
+
+    async def _run(self, address: _Address) -> None:
+        """Ends once the lane has been empty for a while."""
+        lane = self._lanes[address]
+        while lane.queue:
+            batch: list[Pending] = []
+            try:
+                if address.lane < 0:
+                    await self._discard(address, lane)
+                elif batch := await self._next_batch(address, lane):
+                    async with self._channels.open(address.channel, address.address) as send:
+                        while batch:
+                            await self._send(batch, send, lane)
+                            batch = await self._next_batch(address, lane, IDLE_SECONDS)
+            except (Exception, asyncio.CancelledError) as error:
+                # A library can let the cancellation of a task of its own escape, and that must not end the lane.
+                if (task := asyncio.current_task()) and task.cancelling():
+                    raise asyncio.CancelledError from error
+                self._note_failure(address, lane, batch, error)
+                await asyncio.sleep(min(FIRST_PAUSE_SECONDS * 2 ** min(lane.failures - 1, 16), LONGEST_PAUSE_SECONDS))
+        del self._lanes[address]
+
+    async def _next_batch(self, address: _Address, lane: _Lane, wait_seconds: float = 0) -> list[Pending]:
+        """Takes the next firings out of the lane, and leaves out those that are no longer to be sent from it."""
+        while True:
+            if not lane.queue and wait_seconds:
+                lane.arrived.clear()
+                with suppress(TimeoutError):
+                    async with asyncio.timeout(wait_seconds):
+                        await lane.arrived.wait()
+            if not lane.queue:
+                return []
+            sure = await self._sure_of_generation(islice(lane.queue, AT_ONCE[address.channel]))
+            taken = [lane.queue.popleft() for _ in range(min(len(lane.queue), AT_ONCE[address.channel]))]
+            if batch := [pending for pending in taken if self._is_due(pending, address, sure)]:
+                return batch
+            await asyncio.sleep(0)
+
+    async def _sure_of_generation(self, firings: Iterable[Pending]) -> bool:
+        if any(pending.holding.passed_on for pending in firings):
+            with suppress(Unavailable):
+                await self._store.check_generation()
+                return True
+        return False
+
+    def _is_due(self, pending: Pending, address: _Address, sure_of_generation: bool) -> bool:
+        """A session's next owner delivers for it, unless the store has lost writes: then ours may be the only copy."""
+        if sure_of_generation and pending.holding.passed_on and pending.holding.lease.epoch > self._store.generation:
+            self._forget(pending)
+        elif self._address_of(pending) != address:
+            self._enqueue(pending)
+        elif now_as_number() - pending.number > GIVE_UP_SECONDS * 10**6:
+            self._abandon(pending, f"they could not be delivered for {GIVE_UP_SECONDS // 3600} hours")
+        else:
+            return True
+        return False
+
+    async def _send(self, batch: list[Pending], send: Send, lane: _Lane) -> None:
+        entries = self._book.entries
+        secrets = [entries[each.alert].stored.secret if each.alert in entries else None for each in batch]
+        await send([Message(each.key[0], each.id, each.body, key) for each, key in zip(batch, secrets, strict=True)])
+        lane.failures = 0
+        metrics.ALERT_DELIVERIES.labels(batch[0].channel, "delivered").inc(len(batch))
+        for pending in batch:
+            self._count(pending).delivered += 1
+            self._finish(pending)
+        batch.clear()
+
+    async def _discard(self, address: _Address, lane: _Lane) -> None:
+        """Drops the firings of an alert or a channel that was removed, once a fresh look has confirmed that."""
+        count = min(len(lane.queue), AT_ONCE["topic"])
+        await self._book.reload()
+        damaged = False
+        for pending in [lane.queue.popleft() for _ in range(min(count, len(lane.queue)))]:
+            if self._address_of(pending) != address:
+                self._enqueue(pending)
+            elif self._book.has(pending.alert) and pending.alert not in self._book.entries:
+                lane.queue.append(pending)
+                damaged = True
+            else:
+                self._finish(pending)
+        if damaged:
+            await asyncio.sleep(LONGEST_PAUSE_SECONDS)
+
+    def _note_failure(self, address: _Address, lane: _Lane, batch: list[Pending], error: BaseException) -> None:
+        foreseen = isinstance(error, HeadstartError)
+        reason, now = str(error) if foreseen else f"an internal error ({type(error).__name__})", datetime.now(UTC)
+        lane.failures += 1
+        metrics.ALERT_DELIVERIES.labels(address.channel, "failed").inc()
+        # An alert whose firings wait behind the one that failed is held up by the same cause.
+        for name in {pending.alert for pending in (*batch, *islice(lane.queue, AT_ONCE["topic"]))}:
+            count = self._counts[name, address.channel]
+            if count.last_error != reason or (now - (count.last_error_at or now)).total_seconds() > IDLE_SECONDS:
+                message = "alert %r was not delivered to its %s, and will be tried again: %s"
+                log.warning(message, name, address.channel, reason, exc_info=None if foreseen else error)
+            count.failures, count.last_error, count.last_error_at = count.failures + 1, reason, now
+            self._unreported = True
+        for pending in reversed(batch):
+            pending.refusals += isinstance(error, Refused)
+            if pending.refusals >= REFUSALS_IN_ORDER:
+                self._enqueue(pending)
+            else:
+                lane.queue.appendleft(pending)
+
+    def _abandon(self, pending: Pending, reason: str) -> None:
+        self._note_abandoned(pending.alert, pending.channel, 1, reason)
+        self._finish(pending)
+
+    def _note_abandoned(self, alert: str, channel: Channel, more: int, reason: str) -> None:
+        count, reason = self._counts[alert, channel], f"firings were given up, as {reason}"
+        if count.last_error != reason:
+            log.error("of alert %r and its %s, %s", alert, channel, reason)
+        count.abandoned, count.last_error, count.last_error_at = count.abandoned + more, reason, datetime.now(UTC)
+        metrics.ALERT_DELIVERIES.labels(channel, "abandoned").inc(more)
+        self._unreported = True
+
+    def _finish(self, pending: Pending) -> None:
+        self._forget(pending)
+        self._done[pending.key] = None
+        self._some_done.set()
+
+    def _forget(self, pending: Pending) -> None:
+        del self._pending[pending.key]
+        self._count(pending).pending -= 1
+        metrics.ALERTS_PENDING.dec()
+
+    def _count(self, pending: Pending) -> Deliveries:
+        self._unreported = True
+        return self._counts[pending.alert, pending.channel]
+
+    async def _keep_removing(self) -> None:
+        while True:
+            await self._remove_done()
+            self._some_done.clear()
+            await self._some_done.wait()
+
+    async def _remove_done(self) -> None:
+        while keys := list(islice(self._done, 1000)):
+            await self._store.delivered(keys)
+            for key in keys:
+                del self._done[key]
+
+    async def _report(self) -> None:
+        """Also runs after a start and a loss of writes, when the store has an older report or none."""
+        for key in [key for key, count in self._counts.items() if not count.pending and not self._book.has(key[0])]:
+            del self._counts[key]
+            self._unreported = True
+        if self._unreported or self._reported_in != self._store.generation:
+            report = Report()
+            for (name, channel), count in self._counts.items():
+                report.setdefault(name, {})[channel] = count
+            generation, self._reported_in, self._unreported = self._store.generation, None, False
+            await Alerts(self._store).report(self._worker, report)
+            self._reported_in = generation

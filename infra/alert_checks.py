@@ -1,0 +1,83 @@
+"""Says what is wrong with an alert before it is stored."""
+
+from collections.abc import AsyncGenerator
+from contextlib import aclosing
+
+from headstart.infra import webhooks
+from headstart.infra.store.base import Store
+from headstart.infra.subscriptions import Subscriptions
+from headstart.schemas.access import DEFAULT_TENANT
+from headstart.schemas.alerts import Alert
+from headstart.schemas.errors import Forbidden, InvalidInput, Unavailable
+from headstart.sessions.alerts.rule import Rule
+from headstart.sessions.expressions.checks import Standing, check_references
+
+SESSIONS_MATCHED = 100
+
+
+async def check_alert(store: Store, name: str, alert: Alert) -> str | None:
+    """Raises if the alert is refused. Otherwise it gives a warning, if the alert cannot fire as things stand."""
+    warning = await check_answers(store, rule_of(name, alert))
+    if alert.topic:
+        await check_topic(store, alert.topic)
+    if alert.webhook:
+        if not (workers := await store.workers()):
+            raise Unavailable("no worker is running, so none can say whether it may call this webhook")
+        for worker in workers:
+            webhooks.check_allowed(alert.webhook, worker.webhook_hosts)
+    if alert.subscription and alert.subscription not in await Subscriptions(store).all():
+        return f"There is no subscription {alert.subscription!r} yet, so it watches no session."
+    return warning
+
+
+def rule_of(name: str, alert: Alert) -> Rule:
+    try:
+        return Rule(name, alert)
+    except InvalidInput as error:
+        raise _of_when(error) from None
+
+
+def _of_when(error: InvalidInput) -> InvalidInput:
+    return InvalidInput(f"when: {str(error).removeprefix('expression: ')}")
+
+
+async def check_topic(store: Store, topic: str) -> None:
+    """Workers reach Kafka under one account, so a tenant could otherwise write to another's topics."""
+    if store.tenant != DEFAULT_TENANT and not topic.startswith(f"{store.tenant}."):
+        raise Forbidden(f"topic {topic!r} is not this tenant's: it may use topics that start with '{store.tenant}.'")
+    subscriptions = Subscriptions(store)
+    await subscriptions.require_kafka()
+    for name, stored in (await subscriptions.all()).items():
+        if stored.subscription.reads(topic):
+            raise InvalidInput(f"topic: subscription {name!r} reads {topic!r}, and would take alerts for bad records")
+
+
+async def check_answers(store: Store, rule: Rule) -> str | None:
+    """It is enough that one session or subscription has what the alert reads. With none at all, this only warns."""
+    if not rule.expression.references:
+        return None
+    # By whether the names were all known, in which case the mistake is the more telling one.
+    mistakes: dict[bool, InvalidInput] = {}
+    names = {source.name for source in rule.expression.sources}
+    async with aclosing(_standing_of_watched(store, rule)) as watched:
+        async for standing in watched:
+            try:
+                check_references(rule.expression, standing)
+                return None
+            except InvalidInput as error:
+                mistakes.setdefault(names - {"trend"} <= standing.keys(), error)
+    if mistakes:
+        raise _of_when(mistakes[max(mistakes)])
+    unknown = ", ".join(map(repr, sorted(names - {"trend"})))
+    return f"No session that it watches exists yet. They will need the standing queries {unknown}." if unknown else None
+
+
+async def _standing_of_watched(store: Store, rule: Rule) -> AsyncGenerator[Standing]:
+    alert = rule.alert
+    for name, stored in (await Subscriptions(store).all()).items():
+        feeds_one = not alert.sessions or any(map(stored.subscription.may_feed, alert.sessions[:SESSIONS_MATCHED]))
+        if alert.subscription in (None, name) and feeds_one:
+            yield stored.subscription.standing
+    async for snapshot in store.snapshots(alert.sessions or await store.sessions()):
+        if snapshot.exists and rule.watches(snapshot.session, (state := snapshot.checkpoint_or_blank).templates):
+            yield state.standing

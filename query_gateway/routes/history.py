@@ -1,0 +1,45 @@
+"""The route for a session's past answers and alerts."""
+
+from collections.abc import AsyncIterator
+from typing import Annotated, Any
+
+from fastapi import APIRouter, Query, Request, Response
+from fastapi.responses import StreamingResponse
+
+from headstart.cluster.checked_route import PACER, CheckedRoute
+from headstart.infra import history
+from headstart.infra.pacing import Pacer
+from headstart.infra.store.base import Store
+from headstart.query_gateway.routes.parameters import PathName
+from headstart.schemas.errors import NotFound
+from headstart.schemas.history import HistoryFilter, HistoryPage, csv_lines
+
+_CSV: dict[int | str, dict[str, Any]] = {200: {"content": {"text/csv": {"schema": {"type": "string"}}}}}
+
+
+def history_routes(store: Store) -> APIRouter:
+    routes = APIRouter(prefix="/v1/sessions", tags=["sessions"], route_class=CheckedRoute)
+
+    @routes.get("/{id}/history", response_model=HistoryPage, responses=_CSV)
+    async def get_history(id: PathName, wanted: Annotated[HistoryFilter, Query()], request: Request) -> Response:
+        """The standing answers and the alerts that were published, oldest first."""
+        if not (await store.snapshot(id)).exists:
+            raise NotFound.session(id)
+        first = await history.page(store, id, wanted, pacer := request.scope[PACER])
+        if wanted.format == "json" and request.headers.get("accept") != "text/csv":
+            return Response(first.model_dump_json(), media_type="application/json")
+        if wanted.limit:
+            headers = {"Headstart-Next": first.next} if first.next else {}
+            return Response(csv_lines(first.answers, header=True), media_type="text/csv", headers=headers)
+        return StreamingResponse(_all_pages(store, id, wanted, first, pacer), media_type="text/csv")
+
+    return routes
+
+
+async def _all_pages(
+    store: Store, id: str, wanted: HistoryFilter, page: HistoryPage, pacer: Pacer
+) -> AsyncIterator[str]:
+    yield csv_lines(page.answers, header=True)
+    while page.next:
+        page = await history.page(store, id, wanted.model_copy(update={"next": page.next}), pacer)
+        yield csv_lines(page.answers, header=False)
