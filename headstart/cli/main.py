@@ -7,6 +7,7 @@ import sys
 import click
 
 from headstart.cli import (
+    alerts,
     bench_desk,
     calibrate,
     demo,
@@ -30,6 +31,8 @@ COMMANDS = (
     *SERVING,
     *SUBSCRIBING,
     *ASKING,
+    alerts.alert,
+    alerts.history,
     *MENDING,
     *TEACHING,
     files.replay,

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from headstart.cli import options
-from headstart.cli.display import note, table
+from headstart.cli.display import describe_inputs, note, table
 from headstart.cli.options import option
 
 if TYPE_CHECKING:
@@ -167,12 +167,16 @@ def feedback(session: str, name: str, label: str, version: int | None, server: o
 @click.command()
 @click.argument("session_ids", metavar="[SESSION...]", nargs=-1)
 @option("--changes", is_flag=True, help="Only answers that differ from the one before.")
+@option("--alerts", is_flag=True, help="Alerts too.")
+@option("--only-alerts", is_flag=True, help="Alerts, and no answers.")
 @options.as_json
 @options.server
-def watch(session_ids: tuple[str, ...], changes: bool, as_json: bool, server: options.Server) -> None:
+def watch(
+    session_ids: tuple[str, ...], changes: bool, alerts: bool, only_alerts: bool, as_json: bool, server: options.Server
+) -> None:
     """Print answers as they are computed, for these sessions or for all."""
     with suppress(KeyboardInterrupt):
-        for event in server.connect().events(*session_ids, changes=changes):
+        for event in server.connect().events(*session_ids, changes=changes, alerts="only" if only_alerts else alerts):
             click.echo(event.model_dump_json() if as_json else _describe(event))
 
 
@@ -181,6 +185,11 @@ def _describe(event: "Event") -> str:
         return f"! {event.message}"
     if event.kind == "gate_shut":
         return f"! {event.session}: the gate is shut: {event.message}"
+    if event.kind == "alert":
+        about = f"{event.basis}, at {event.time.isoformat()}" + (
+            f", on {event.headline.text!r}" if event.headline else ""
+        )
+        return f"{event.session}  alert {event.name}: {describe_inputs(event.inputs)}  ({about})"
     skipped = f", {event.skipped} skipped" if event.skipped else ""
     return f"{event.session}  {event.name or 'trend'}: {_one_line(event.answer)}  ({_provenance(event)}{skipped})"
 

@@ -8,6 +8,7 @@ import click
 from headstart.cli import options
 from headstart.cli.options import option
 from headstart.infra.settings import DEFAULT_HOST, DEFAULT_PORT, DEFAULT_WORKER_PORT, ModelSettings, ServerSettings
+from headstart.schemas.errors import InvalidInput
 
 
 def _listening(default_port: int) -> Callable[[options.Command], options.Command]:
@@ -20,6 +21,15 @@ def _listening(default_port: int) -> Callable[[options.Command], options.Command
         option("--allow-host", metavar="NAME", multiple=True, help="A name under which a proxy serves this."),
         option("--log-format", type=click.Choice(["text", "json"]), default="text", help="One line for each entry."),
     )
+
+
+def _webhook_hosts(_context: click.Context, _option: click.Parameter, given: tuple[str, ...]) -> tuple[str, ...]:
+    from headstart.infra.webhooks import allowed_host
+
+    try:
+        return tuple(map(allowed_host, given))
+    except InvalidInput as error:
+        raise click.BadParameter(str(error)) from None
 
 
 _shared_redis = option("--redis", metavar="URL", required=True, help="The Redis that workers and gateways share.")
@@ -46,6 +56,25 @@ _working = options.together(
         type=options.Amount(0),
         default=ServerSettings.max_future_seconds,
         help="Refuse records that are dated further ahead of this machine's clock.",
+    ),
+    option(
+        "--allow-webhook",
+        metavar="HOST[:PORT]",
+        multiple=True,
+        callback=_webhook_hosts,
+        help="A host that alerts may be posted to. Repeatable.",
+    ),
+    option(
+        "--history-days",
+        type=options.Amount(0, 3660),
+        default=ServerSettings.history_days,
+        help="How long past answers and alerts are kept. 0 keeps none.",
+    ),
+    option(
+        "--history-rows",
+        type=click.IntRange(1, 1_000_000),
+        default=ServerSettings.history_rows,
+        help="How many publications a session's history keeps, and as many alerts.",
     ),
 )
 

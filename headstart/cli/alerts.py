@@ -1,0 +1,136 @@
+"""`alert` and `history`."""
+
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from headstart.cli import options
+from headstart.cli.display import describe_inputs, note, table
+from headstart.cli.options import option
+
+if TYPE_CHECKING:
+    from headstart.schemas.alerts import AlertInfo
+    from headstart.schemas.history import HistoryEntry
+
+
+@click.group()
+def alert() -> None:
+    """Manage alerts, which fire when an expression turns true."""
+
+
+@alert.command()
+@click.argument("name")
+@click.argument("expression", required=False)
+@option("--when", metavar="EXPRESSION", help="The condition, if it is not given as an argument.")
+@options.listing("--sessions", "Watch only these. All by default.")
+@option("--subscription", metavar="NAME", help="Watch only the sessions that this subscription feeds.")
+@option("--cooldown-s", type=float, default=0, help="The least seconds between a session's firings, by its records.")
+@option("--webhook", metavar="URL", help="Post each firing here. The server needs --allow-webhook for its host.")
+@option("--secret", help="Sign with this one, and make none. Better set as HEADSTART_SECRET.")
+@option("--topic", help="Write each firing to this Kafka topic.")
+@options.as_json
+@options.server
+def add(
+    name: str, expression: str | None, when: str | None, as_json: bool, server: options.Server, **fields: Any
+) -> None:
+    """Add an alert, or replace the one of that name."""
+    if not (condition := expression or when):
+        raise click.UsageError("give the alert's condition, such as 'roc(close, 5) < -2'")
+    if not fields["webhook"] and _from_environment("secret"):
+        fields["secret"] = None
+    added = server.connect().put_alert(name, condition, **fields)
+    if as_json:
+        click.echo(added.model_dump_json())
+        return
+    click.echo(f"{added.name} fires when this turns true: {added.when}")
+    if added.secret:
+        click.echo(f"Its webhooks are signed with this secret, which is not shown again: {added.secret}")
+    if added.warning:
+        note(added.warning)
+
+
+@alert.command("list")
+@options.as_json
+@options.server
+def list_alerts(as_json: bool, server: options.Server) -> None:
+    """Show the alerts, and how their delivery is doing."""
+    found = server.connect().alerts()
+    if as_json:
+        click.echo("".join(f"{each.model_dump_json()}\n" for each in found), nl=False)
+        return
+    header = "name", "when", "sessions", "cooldown", "to", "delivered", "pending", "failures", "abandoned"
+    table(header, [row for each in found for row in _rows(each)])
+    for each in found:
+        for channel, count in each.deliveries.items():
+            if count.last_error and count.last_error_at:
+                note(f"{each.name}, to its {channel}, at {count.last_error_at:%Y-%m-%dT%H:%M:%SZ}: {count.last_error}")
+
+
+@alert.command()
+@click.argument("name")
+@options.server
+def remove(name: str, server: options.Server) -> None:
+    """Remove an alert. What it has not delivered yet is dropped."""
+    server.connect().delete_alert(name)
+    click.echo(f"Removed {name}.")
+
+
+@click.command()
+@click.argument("session")
+@click.argument("name", required=False)
+@option("--from", "since", metavar="TIME", help="Only from this time on.")
+@option("--to", "until", metavar="TIME", help="Only up to this time.")
+@option(
+    "--by",
+    type=click.Choice(["time", "published"]),
+    default="time",
+    help="What --from and --to refer to: the bar's or the headline's time, or that of publication.",
+)
+@option("--kind", type=click.Choice(["answer", "alert"]), help="Only these.")
+@option("--csv", "as_csv", is_flag=True, help="Print CSV.")
+@options.as_json
+@options.server
+def history(session: str, as_csv: bool, as_json: bool, server: options.Server, **wanted: Any) -> None:
+    """Show a session's past answers and alerts, oldest first. NAME is a standing query's, an alert's, or trend."""
+    from headstart.schemas.history import csv_lines
+
+    if as_csv and as_json:
+        raise click.UsageError("give --csv or --json, not both")
+    client, following, rows = server.connect(), None, list[tuple[object, ...]]()
+    while True:
+        page = client.history(session, next=following, **wanted)
+        if as_csv:
+            click.echo(csv_lines(page.answers, header=following is None), nl=False)
+        elif as_json:
+            click.echo("".join(f"{entry.model_dump_json()}\n" for entry in page.answers), nl=False)
+        else:
+            rows += map(_row, page.answers)
+        if not (following := page.next):
+            break
+    if not (as_csv or as_json):
+        table(("time", "version", "kind", "name", "answer", "basis", "about"), rows)
+
+
+def _from_environment(parameter: str) -> bool:
+    return click.get_current_context().get_parameter_source(parameter) is click.core.ParameterSource.ENVIRONMENT
+
+
+def _rows(info: "AlertInfo") -> list[tuple[object, ...]]:
+    """Gives a row for each channel. Only the first repeats the alert."""
+    watched = (
+        f"{len(info.sessions):,}" if len(info.sessions or ()) > 3 and info.sessions else ",".join(info.sessions or ())
+    )
+    watched = " ".join(filter(None, [watched, info.subscription and f"of {info.subscription}"])) or "all"
+    alert_cells = info.name, " ".join(info.when.split()), watched, f"{info.cooldown_s:g} s" if info.cooldown_s else None
+    rows: list[tuple[object, ...]] = []
+    for place, (channel, count) in enumerate(info.deliveries.items()):
+        counts = count.delivered, count.pending, count.failures, count.abandoned
+        rows.append((*(("",) * 4 if place else alert_cells), info.addresses[channel] or channel, *counts))
+    return rows
+
+
+def _row(entry: "HistoryEntry") -> tuple[object, ...]:
+    about = [describe_inputs(entry.inputs or {}), repr(entry.headline.text) if entry.headline else ""]
+    answer = "fired" if entry.kind == "alert" else " ".join(entry.answer.split()) or None
+    time = entry.time and entry.time.isoformat()
+    return time, entry.version, entry.kind, entry.name or "trend", answer, entry.basis, " ".join(filter(None, about))
