@@ -19,7 +19,7 @@ from headstart.client import Client
 from headstart.client.transport import path_of
 from headstart.infra.settings import ModelSettings
 from headstart.infra.store.redis.store import PREFIX
-from headstart.local.processes import local_redis, local_server, model_flags
+from headstart.local.processes import free_port, local_redis, local_server, model_flags
 from headstart.local.random_walk import random_walk
 from headstart.local.stopwatch import Stopwatch
 from headstart.schemas.answers import PrePosition
@@ -77,8 +77,8 @@ class Publications:
 
 
 class Rig:
-    def __init__(self, url: str, redis_url: str, stack: ExitStack) -> None:
-        self.url, self.redis_url = url, redis_url
+    def __init__(self, url: str, redis_url: str, webhook_port: int, stack: ExitStack) -> None:
+        self.url, self.redis_url, self.webhook_port = url, redis_url, webhook_port
         self.client = stack.enter_context(Client(url, api_key=""))
         self.stopwatch = stack.enter_context(closing(Stopwatch(url)))
         self.publications = stack.enter_context(closing(Publications(redis_url)))
@@ -144,5 +144,6 @@ def scratch_rig(model: ModelSettings, kafka: str | None = None, data_dir: Path |
         folder = stack.enter_context(tempfile.TemporaryDirectory())
         redis_url = stack.enter_context(local_redis(Path(folder)))
         flags = ["--data-dir", data_dir or folder, "--redis", redis_url, *(["--kafka", kafka] if kafka else [])]
+        flags += ["--allow-webhook", f"127.0.0.1:{(webhook_port := free_port())}"]
         server = stack.enter_context(local_server(["serve", *flags, *model_flags(model)]))
-        yield Rig(server.url, redis_url, stack)
+        yield Rig(server.url, redis_url, webhook_port, stack)

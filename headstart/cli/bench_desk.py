@@ -12,7 +12,7 @@ from headstart.cli.options import option
 if TYPE_CHECKING:
     from headstart.bench.rig import Tables
 
-PARTS = "answers", "screens", "ingest"
+PARTS = "answers", "screens", "ingest", "alerts"
 ROUNDS = 50
 
 
@@ -22,15 +22,15 @@ ROUNDS = 50
 @option("--symbols", type=COUNT, default=1000, help="Sessions to feed. Screens also take ten times as many.")
 @common
 def desk(kafka: str, parts: tuple[str, ...], symbols: int, as_json: bool, **model: Any) -> None:
-    """Time computed answers, screens, and ingest with standing expressions."""
-    from headstart.bench.desk import answers, ingestion, screens
+    """Time computed answers, screens, ingest with standing expressions, and alerts."""
+    from headstart.bench.desk import alerts, answers, ingestion, screens
 
     found: Tables = {}
     for part in parts or PARTS:
         with started_rig(model, kafka) as rig:
             note(f"Measuring: {part}")
-            if part == "answers":
-                found |= answers.measure(rig, ROUNDS)
+            if part in ("answers", "alerts"):
+                found |= {"answers": answers, "alerts": alerts}[part].measure(rig, ROUNDS)
             else:
                 found |= {"screens": screens, "ingest": ingestion}[part].measure(rig, kafka, symbols)
     show(found, as_json)

@@ -2,7 +2,7 @@
 
 import pytest
 
-from headstart.bench.desk import answers, ingestion, screens
+from headstart.bench.desk import alerts, answers, ingestion, screens
 
 
 @pytest.fixture
@@ -29,3 +29,9 @@ def test_ingest_computes_eight_expressions_with_the_model_paused_and_then_not(un
     assert [(row["model"], row["engine tokens a second"]) for row in rows[:2]] == [("paused", 0)] * 2
     assert [each.answer.basis for each in client.standing("S1")] == ["computed"] * 8
     assert (client.session("S1").records, client.session("S1").profile.speculation.pause_after_s) == (548, None)
+
+
+def test_every_falling_bar_brings_a_webhook(rig):
+    (rows,) = alerts.measure(rig, 2).values()
+    assert [row["model"] for row in rows] == ["idle", "saturated"]
+    assert (len(rig.client.history(alerts.SESSION, "drop").answers), rig.client.alerts()) == (4, [])
