@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from datetime import datetime
-from typing import Annotated, Literal, Self, TypedDict, TypeVar
+from typing import Annotated, Any, Literal, Self, TypedDict, TypeVar
 
 from pydantic import AfterValidator, Field, StringConstraints, model_validator
 
@@ -47,9 +47,15 @@ class Question(Schema):
         None, exclude_if=lambda text: text is None, description="In place of a question. It is computed with no model."
     )
 
+    @staticmethod
+    def _question_of(expression: str | None) -> str | None:
+        """Gives what stands in `question` beside an expression."""
+        return None
+
     @model_validator(mode="after")
     def _an_expression_stands_alone(self) -> Self:
-        if self.expression and (self.question or self.choices or self.max_tokens or self.about != "window"):
+        asks = self.question not in (None, self._question_of(self.expression))
+        if self.expression and (asks or self.choices or self.max_tokens or self.about != "window"):
             raise ValueError("expression: cannot go with question, choices, max_tokens or about")
         return self
 
@@ -63,6 +69,16 @@ class Question(Schema):
 class StandingQuery(Question):
     """A question or an expression that is answered after every commit."""
 
+    @model_validator(mode="before")
+    @classmethod
+    def _in_this_form(cls, given: Any) -> Any:
+        """Converts between this and a `ShownQuery`, so that a reply can be sent back as it is."""
+        fields = dict(given) if isinstance(given, StandingQuery) else given
+        expression = fields.get("expression") if isinstance(fields, dict) else None
+        if isinstance(expression, str) and fields.get("question") in (None, expression):
+            return fields | {"question": cls._question_of(expression)}
+        return fields
+
     @model_validator(mode="after")
     def _asks_something(self) -> Self:
         if not (self.question or self.expression):
@@ -70,14 +86,22 @@ class StandingQuery(Question):
         return self
 
 
-Q = TypeVar("Q", bound=Question)
+class ShownQuery(StandingQuery):
+    """A standing query in a reply. Programs that were written for the first release need a question in each."""
+
+    question: Text = Field(description="For an expression, its text.")
+
+    @staticmethod
+    def _question_of(expression: str | None) -> str | None:
+        return expression
+
+
+Q = TypeVar("Q", bound=ShownQuery)
 
 
 def for_first_release(query: Q) -> Q:
-    """The first release's client refuses a reply with a field that it doesn't know, or with no question."""
-    return query.model_copy(
-        update={"about": "window", "expression": None, "question": query.question or query.expression}
-    )
+    """The first release's client refuses a reply with a field that it doesn't know."""
+    return query.model_copy(update={"about": "window", "expression": None})
 
 
 class Query(Question):

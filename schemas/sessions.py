@@ -11,7 +11,7 @@ from headstart.schemas.base import Count, Name, Schema
 from headstart.schemas.errors import ErrorDetail
 from headstart.schemas.profile import Profile
 from headstart.schemas.progress import Progress
-from headstart.schemas.queries import StandingQuery
+from headstart.schemas.queries import ShownQuery, StandingQuery
 from headstart.schemas.records import Bar, Headline
 from headstart.schemas.usage import Usage
 
@@ -144,7 +144,7 @@ class SessionList(BaseModel):
     sessions: list[SessionInfo]
 
 
-class StandingInfo(StandingQuery):
+class StandingInfo(ShownQuery):
     name: str
     version: int = Field(description="The session's version.")
     answer: Answer | None = Field(None, description="Null while the current version's is being computed.")

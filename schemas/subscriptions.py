@@ -9,6 +9,7 @@ from pydantic import BaseModel, Field, field_validator, model_validator
 from headstart.schemas.answers import absent
 from headstart.schemas.base import EPOCH, Name, Schema, Time, check_name, digest
 from headstart.schemas.progress import Reader
+from headstart.schemas.queries import ShownQuery
 from headstart.schemas.sessions import SessionDefaults
 
 DEAD_LETTERS = "headstart.dead-letters"
@@ -118,23 +119,31 @@ class SubscriptionInfo(Subscription):
     name: str
 
 
+class ShownSubscription(SubscriptionInfo):
+    """A subscription in a reply."""
+
+    standing: dict[Name, ShownQuery] = Field(default_factory=dict)  # type: ignore[assignment]
+
+
 class FieldChange(BaseModel):
     field: str = Field(description="Its path, such as `profile.window`.")
     before: Any
     after: Any
 
 
-class ChangedSubscription(SubscriptionInfo):
+class ChangedSubscription(ShownSubscription):
     changes: list[FieldChange] | None = Field(None, exclude_if=absent, description="Absent if the subscription is new.")
 
     def __eq__(self, other: object) -> bool:
         """It equals the subscription that it describes, as the first release's reply did."""
-        names = SubscriptionInfo.model_fields
-        return isinstance(other, SubscriptionInfo) and all(getattr(self, n) == getattr(other, n) for n in names)
+        if not isinstance(other, SubscriptionInfo):
+            return False
+        shown = ShownSubscription(**{name: getattr(other, name) for name in SubscriptionInfo.model_fields})
+        return all(getattr(self, name) == value for name, value in shown)
 
 
 class SubscriptionList(BaseModel):
-    subscriptions: list[SubscriptionInfo]
+    subscriptions: list[ShownSubscription]
     damaged: dict[str, str] | None = Field(None, exclude_if=absent, description="Those that cannot be read, and why.")
 
 

@@ -130,7 +130,7 @@ def list_standing(session: str, as_json: bool, server: options.Server) -> None:
     rows = [
         (
             query.name,
-            _one_line(query.question or query.expression or ""),
+            _one_line(query.question),
             ",".join(query.choices or "-"),
             query.answer and _one_line(query.answer.answer),
             query.answer and query.answer.basis,

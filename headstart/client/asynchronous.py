@@ -39,8 +39,8 @@ from headstart.schemas.sessions import (
 from headstart.schemas.subscriptions import (
     ChangedSubscription,
     RecordCounts,
+    ShownSubscription,
     Subscription,
-    SubscriptionInfo,
     SubscriptionList,
 )
 
@@ -290,7 +290,7 @@ class AsyncClient:
     async def delete_alert(self, name: str) -> DeletedAlert:
         return await self._call(DeletedAlert, "DELETE", path_of("alerts", name))
 
-    async def subscriptions(self) -> list[SubscriptionInfo]:
+    async def subscriptions(self) -> list[ShownSubscription]:
         """One that is damaged is left out, with a warning."""
         listed = await self._call(SubscriptionList, "GET", path_of("subscriptions") + DETAILS)
         for cause in (listed.damaged or {}).values():
@@ -309,8 +309,8 @@ class AsyncClient:
         """Changes only the fields that are given. None clears one."""
         return await self._call(ChangedSubscription, "PATCH", path_of("subscriptions", name), patch)
 
-    async def unsubscribe(self, name: str) -> SubscriptionInfo:
-        return await self._call(SubscriptionInfo, "DELETE", path_of("subscriptions", name) + DETAILS)
+    async def unsubscribe(self, name: str) -> ShownSubscription:
+        return await self._call(ShownSubscription, "DELETE", path_of("subscriptions", name) + DETAILS)
 
 
 def _listed(session_ids: Iterable[str]) -> str:

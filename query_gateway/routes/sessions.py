@@ -127,7 +127,7 @@ def session_routes(store: Store, owner: kinds.Owner, usage: UsageLog, listings: 
     @routes.get("/{id}/standing/{name}")
     async def get_standing(id: PathName, name: PathName) -> StandingInfo:
         info = _describe_standing(snapshot := await store.snapshot(id), name)
-        usage.hit(id, snapshot.version, precomputed.standing_field(info))
+        usage.hit(id, snapshot.version, precomputed.standing_field(snapshot.checkpoint.standing[name]))
         return info
 
     @routes.delete("/{id}/standing/{name}")

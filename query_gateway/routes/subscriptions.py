@@ -20,6 +20,7 @@ from headstart.schemas.subscriptions import (
     DEAD_LETTERS,
     ChangedSubscription,
     RecordCounts,
+    ShownSubscription,
     Subscription,
     SubscriptionInfo,
     SubscriptionList,
@@ -77,13 +78,13 @@ def _routes(subscriptions: Subscriptions, tenant: Tenant, owner: Owner) -> APIRo
         return await subscriptions.counts(name)
 
     @routes.get("/{name}")
-    async def get_subscription(name: PathName) -> SubscriptionInfo:
-        return (await subscriptions.get(name)).subscription
+    async def get_subscription(name: PathName) -> ShownSubscription:
+        return _shown((await subscriptions.get(name)).subscription, details=True)
 
     @routes.delete("/{name}")
     async def delete_subscription(
         name: PathName, key: IdempotencyKey = None, details: Details = False
-    ) -> SubscriptionInfo:
+    ) -> ShownSubscription:
         """Ends the subscription. Its sessions stay."""
         return _shown(await subscriptions.delete(name, key), details)
 
@@ -114,9 +115,10 @@ def _name_changes(changed: ChangedSubscription, response: Response) -> None:
         response.headers["Headstart-Changed"] = ", ".join(fields)
 
 
-def _shown(subscription: SubscriptionInfo, details: bool) -> SubscriptionInfo:
-    standing = {name: query if details else for_first_release(query) for name, query in subscription.standing.items()}
-    return subscription.model_copy(update={"standing": standing})
+def _shown(subscription: SubscriptionInfo, details: bool) -> ShownSubscription:
+    shown = ShownSubscription(**dict(subscription))
+    standing = {name: query if details else for_first_release(query) for name, query in shown.standing.items()}
+    return shown.model_copy(update={"standing": standing})
 
 
 async def _check_expressions(subscription: SubscriptionInfo, subscriptions: Subscriptions) -> None:

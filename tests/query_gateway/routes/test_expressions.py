@@ -152,7 +152,9 @@ async def test_the_first_releases_client_is_shown_an_expression_as_a_question(ap
     (plain,) = (await api.ok("GET", path("SPY", "standing")))["standing"]
     (detailed,) = (await api.ok("GET", path("SPY", "standing") + "?details=true"))["standing"]
     assert (plain["question"], "expression" in plain) == ("close", False)
-    assert (detailed["question"], detailed["expression"]) == (None, "close")
+    assert (detailed["question"], detailed["expression"]) == ("close", "close")
+    sent_back = {name: detailed[name] for name in ("question", "expression")}
+    assert (await put(api, "a", **sent_back))["version"] == detailed["version"], "it is the same query"
 
 
 async def test_a_factual_question_is_computed_and_names_its_span(api, stall):

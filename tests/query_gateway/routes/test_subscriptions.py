@@ -28,6 +28,15 @@ async def test_a_put_names_what_it_dropped_in_a_way_that_the_first_client_can_ta
     assert changed(await gateway.ok("PUT", f"{ROUTE}?details=true", {"topics": ["bars"]})) == {"standing.high": None}
 
 
+async def test_an_expression_is_shown_with_a_question_and_can_be_sent_back_so(gateway):
+    made = await gateway.ok("PUT", ROUTE, {"topics": ["bars"], "standing": {"last": {"expression": "close"}}})
+    (listed,) = (await gateway.ok("GET", "/v1/subscriptions?details=true"))["subscriptions"]
+    assert made == listed == await gateway.ok("GET", ROUTE)
+    assert made["standing"]["last"]["question"] == "close"
+    del made["name"]
+    assert changed(await gateway.ok("PUT", f"{ROUTE}?details=true", made)) == {}
+
+
 async def test_a_patch_changes_only_what_it_gives(gateway):
     assert (await gateway.error("PATCH", ROUTE, {"symbols": ["SPY"]}))[0] == 404
     before = await gateway.ok("PUT", ROUTE, WHOLE)
