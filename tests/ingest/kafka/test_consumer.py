@@ -78,7 +78,8 @@ async def test_a_bad_message_is_counted_logged_and_skipped(tmp_path, tiny, kafka
     async with serving(tmp_path, tiny, kafka=kafka) as api:
         before = await api.metric("headstart_bad_messages_total")
         await subscribe(api, topic)
-        await holding(api, "SPY", 3)
+        # A poll's bad messages are reported after its records are committed, and before they are counted.
+        assert (await counted(api, topic, 7))["applied"] == 3
         assert await api.metric("headstart_bad_messages_total") - before == 3
     assert "at offset 2: close: Field required" in caplog.text
 
