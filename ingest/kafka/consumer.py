@@ -12,6 +12,7 @@ import logging
 import time
 from collections.abc import Collection
 from contextlib import suppress
+from dataclasses import dataclass, field
 from functools import partial
 from urllib.parse import quote
 
@@ -24,7 +25,7 @@ from headstart.infra.broker import Broker
 from headstart.infra.subscriptions import Subscriptions
 from headstart.ingest.kafka.dead_letters import DeadLetters, report
 from headstart.ingest.kafka.dispatch import Dispatcher
-from headstart.ingest.kafka.fetching import Polled, fetch
+from headstart.ingest.kafka.fetching import fetch
 from headstart.ingest.kafka.internals import close_consumer
 from headstart.ingest.kafka.poll import Poll, empty_feed, source_of
 from headstart.ingest.kafka.poll_writer import PollWriter
@@ -37,6 +38,8 @@ from headstart.schemas.subscriptions import ResumeOffset, StoredSubscription
 
 log = logging.getLogger(__name__)
 
+# A consumer with fewer left to read is not behind. The marks of transactions alone can make a few.
+MESSAGES_BEHIND = 100
 LAG_CHECK_SECONDS = 1
 SILENCE_CHECK_SECONDS = 10
 # The least that a broker allows by default. It is how long a dead worker's partitions go unread.
@@ -47,6 +50,15 @@ POLL_INTERVAL_MS = 30_000
 REVOKE_SECONDS = 2
 # How soon a topic that is created after its subscription is noticed.
 METADATA_AGE_MS = 3000
+
+
+@dataclass
+class _Gathered:
+    """A poll, and what to store for its partitions once it is committed."""
+
+    poll: Poll = field(default_factory=Poll)
+    resume_offsets: dict[TopicPartition, ResumeOffset] = field(default_factory=dict)
+    ledgers: dict[TopicPartition, Ledger] = field(default_factory=dict)
 
 
 class Consumer(ConsumerRebalanceListener):  # type: ignore[misc]
@@ -76,7 +88,7 @@ class Consumer(ConsumerRebalanceListener):  # type: ignore[misc]
         """Ends at any failure. The next run resumes from the resume offsets, so no poll is ever passed over."""
         self._misplaced, self._lag_checked_at = None, 0.0
         self._ends: dict[TopicPartition, int] = {}
-        self._consumer = self._new_consumer()
+        self._gathered, self._consumer = _Gathered(), self._new_consumer()
         self._writer = PollWriter(self._stored, self._subscriptions, self._owner)
         try:
             async with Topics(self._broker) as self._topics:
@@ -100,6 +112,8 @@ class Consumer(ConsumerRebalanceListener):  # type: ignore[misc]
         Sessions stay, with their cells, until another worker says that it has their partition.
         """
         self._offsets.placed.clear()
+        # None of it is committed, and each partition starts again from its stored offset.
+        self._gathered = _Gathered()
         self.partitions = set()
         with suppress(TimeoutError):
             async with asyncio.timeout(REVOKE_SECONDS), self._committing:
@@ -139,19 +153,34 @@ class Consumer(ConsumerRebalanceListener):  # type: ignore[misc]
         return consumer
 
     async def _poll(self) -> None:
-        polled = await fetch(self._consumer)
+        """A session is committed once a poll. So while the consumer is behind, a poll takes in several fetches."""
+        while await self._gather() and self._gathered.poll.is_thin() and self._unread() >= MESSAGES_BEHIND:
+            pass
+        gathered, self._gathered = self._gathered, _Gathered()
+        if gathered.poll.messages:
+            async with self._committing:
+                await self._commit(gathered)
+        await self._check_lag()
+
+    async def _gather(self) -> bool:
+        """Adds one fetch to the poll, and says whether it brought anything."""
+        fetched = await fetch(self._consumer)
         if self._misplaced:
             raise self._misplaced
         self._writer.check()
         # aiokafka starts to fetch before we have said from where. The seek brings those records again.
-        polled = {partition: polled[partition] for partition in polled.keys() & self._offsets.placed}
-        ledgers = dict(self._offsets.ledgers)
-        async with self._committing:
-            fetched = {key: (each[0].offset, each[-1].offset) for key, each in polled.items()}
-            resume_offsets = await self._offsets.take(fetched)
-            if polled:
-                await self._commit(polled, resume_offsets, ledgers)
-        await self._check_lag()
+        fetched = {partition: fetched[partition] for partition in fetched.keys() & self._offsets.placed}
+        gathered, spans = self._gathered, {key: (each[0].offset, each[-1].offset) for key, each in fetched.items()}
+        gathered.ledgers |= {partition: self._offsets.ledgers[partition] for partition in fetched}
+        gathered.resume_offsets |= await self._offsets.take(spans)
+        await self._dispatcher.sort([message for each in fetched.values() for message in each], gathered.poll)
+        return bool(fetched)
+
+    def _unread(self) -> int:
+        """Counts by the partitions' ends as their last fetches gave them, so it costs no request."""
+        placed, assigned = self._offsets.placed, self._consumer.assignment()
+        ends = {partition: self._consumer.last_stable_offset(partition) or 0 for partition in placed.keys() & assigned}
+        return sum(max(0, end - placed[partition].offset) for partition, end in ends.items())
 
     async def _check_lag(self) -> None:
         """With no backlog, all that was read is committed. A busy partition's end moves on, so it is noted first."""
@@ -187,20 +216,13 @@ class Consumer(ConsumerRebalanceListener):  # type: ignore[misc]
     def _unavailable(self, error: KafkaError) -> Unavailable:
         return Unavailable(f"Kafka at {self._broker.address} is unavailable: {self._broker.unreachable(error)}")
 
-    async def _commit(
-        self,
-        polled: Polled,
-        resume_offsets: dict[TopicPartition, ResumeOffset],
-        ledgers: dict[TopicPartition, Ledger],
-    ) -> None:
-        poll = await self._dispatcher.sort([message for its_own in polled.values() for message in its_own])
-        logs = {source_of(partition): resume.log for partition, resume in resume_offsets.items()}
+    async def _commit(self, gathered: _Gathered) -> None:
+        logs = {source_of(partition): resume.log for partition, resume in gathered.resume_offsets.items()}
         empty = empty_feed(self._stored, self._offsets.generation).model_copy(update={"logs": logs})
-        await self._writer.write(poll, empty, partial(self._finish, poll, resume_offsets, ledgers))
+        await self._writer.write(gathered.poll, empty, partial(self._finish, gathered))
 
-    async def _finish(
-        self, poll: Poll, resume_offsets: dict[TopicPartition, ResumeOffset], ledgers: dict[TopicPartition, Ledger]
-    ) -> None:
+    async def _finish(self, gathered: _Gathered) -> None:
+        poll, resume_offsets, ledgers = gathered.poll, gathered.resume_offsets, gathered.ledgers
         await report(poll, self._dead_letters)
         self._account_for(poll)
         counted = {

@@ -24,9 +24,11 @@ class Dispatcher:
         self._subscription, self._max_future_seconds = subscription, max_future_seconds
         self._wanted = dict.fromkeys(subscription.symbols or ())
 
-    async def sort(self, messages: Sequence[ConsumerRecord]) -> Poll:
-        poll, horizon, work = Poll(messages), Horizon.from_now(self._max_future_seconds), 0
-        for number, message in enumerate(messages):
+    async def sort(self, messages: Sequence[ConsumerRecord], onto: Poll | None = None) -> Poll:
+        poll, horizon, work = onto or Poll(), Horizon.from_now(self._max_future_seconds), 0
+        for number, message in enumerate(messages, len(poll.messages)):
+            poll.messages.append(message)
+            poll.bytes += len(message.value or b"")
             counts, place = poll.counts[source_of(message)], -1
             for place, entry in enumerate(self._entries(message)):
                 if isinstance(entry, Passed):

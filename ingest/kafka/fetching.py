@@ -1,12 +1,11 @@
-"""Takes a poll's messages from a consumer, within limits on their number and their size."""
+"""Takes messages from a consumer, within limits on their number and their size."""
 
 from aiokafka import AIOKafkaConsumer, ConsumerRecord, TopicPartition
 
 POLL_MS = 500
-# A session is committed once a poll, so large polls clear a backlog fastest.
-MESSAGES_PER_POLL = 8000
+MESSAGES_PER_FETCH = 8000
 # Kafka's own limits are on compressed bytes, which can be a thousandth of these.
-BYTES_PER_POLL = 16 * 2**20
+BYTES_PER_FETCH = 16 * 2**20
 MESSAGES_A_STEP = 16
 
 Polled = dict[TopicPartition, list[ConsumerRecord]]
@@ -16,7 +15,7 @@ async def fetch(consumer: AIOKafkaConsumer) -> Polled:
     """Only the first step waits. The others take what has arrived, so no rebalance can come between them."""
     polled: Polled = {}
     count = size = 0
-    while count < MESSAGES_PER_POLL and size < BYTES_PER_POLL:
+    while count < MESSAGES_PER_FETCH and size < BYTES_PER_FETCH:
         step = await consumer.getmany(timeout_ms=0 if polled else POLL_MS, max_records=MESSAGES_A_STEP)
         if not step:
             break

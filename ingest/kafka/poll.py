@@ -2,7 +2,7 @@
 
 import heapq
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from itertools import groupby
 from operator import itemgetter
 
@@ -16,6 +16,10 @@ from headstart.schemas.subscriptions import StoredSubscription
 
 # A feed ends with the message that takes it past this many.
 RECORDS_A_FEED = 5000
+# A commit with standing expressions costs about as much as reading this many records.
+RECORDS_A_COMMIT = 100
+# A poll that has this much takes in no more. They bound its memory, and keep its commits to some seconds.
+FULL_RECORDS, FULL_BYTES, FULL_SESSIONS = 100_000, 16 * 2**20, 4000
 
 Entry = tuple[int, int, Record]
 """The number of a message in the poll, that of a record in the message, and the record."""
@@ -31,8 +35,9 @@ def empty_feed(stored: StoredSubscription, generation: int) -> Feed:
 
 
 class Poll:
-    def __init__(self, messages: Sequence[ConsumerRecord]) -> None:
-        self.messages = messages
+    def __init__(self) -> None:
+        self.messages: list[ConsumerRecord] = []
+        self.bytes = 0
         self.addressed: dict[str, list[Entry]] = defaultdict(list)
         """By session. One that only a broadcast names has no entries."""
         self.for_all: list[Entry] = []
@@ -44,6 +49,16 @@ class Poll:
     @property
     def broadcasts(self) -> list[Headline]:
         return [record for _, _, record in self.for_all if isinstance(record, Headline)]
+
+    @property
+    def records(self) -> int:
+        return sum(counts["read"] for counts in self.counts.values())
+
+    def is_thin(self) -> bool:
+        """Says whether its sessions have so few records each that more are worth reading before the commits."""
+        enough = min(FULL_RECORDS, RECORDS_A_COMMIT * len(self.addressed))
+        records = self.records + len(self.for_all) * len(self.addressed)
+        return records < enough and self.bytes < FULL_BYTES and len(self.addressed) < FULL_SESSIONS
 
     def broadcast_to(self, members: set[str]) -> None:
         """Adds the subscription's other sessions, and counts each headline for `*` once for every session."""

@@ -86,9 +86,7 @@ class PollWriter:
         if not later and not self._backlog:
             await finish()
             return
-        records = sum(counts["read"] for counts in poll.counts.values())
-        size = sum(len(message.value or b"") for message in poll.messages)
-        share = max(records / BACKLOG_RECORDS, size / BACKLOG_BYTES)
+        share = max(poll.records / BACKLOG_RECORDS, poll.bytes / BACKLOG_BYTES)
         self._backlog.append(_Waiting(poll, empty, list(later), finish, share))
         self._waiting.update(later.keys())
         self._load += share

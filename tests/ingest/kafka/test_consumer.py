@@ -9,6 +9,7 @@ from aiokafka.admin import RecordsToDelete
 
 from headstart.infra.store.embedded import EmbeddedStore
 from headstart.infra.subscriptions import Subscriptions
+from headstart.ingest.kafka import consumer, fetching
 from headstart.ingest.kafka.poll import empty_feed
 from headstart.schemas.errors import Unavailable
 from headstart.schemas.records import Delivery
@@ -250,3 +251,29 @@ async def test_a_symbol_past_the_limit_on_sessions_goes_to_the_dead_letters_and_
         await holding(api, "SPY", 2)
         async with AIOKafkaConsumer(f"{topic}-dead", bootstrap_servers=kafka, auto_offset_reset="earliest") as dead:
             assert b"--max-sessions" in dict((await eventually(dead.getone)).headers)["headstart-reason"]
+
+
+@pytest.mark.parametrize("rebalance", [False, True])
+async def test_a_backlog_of_many_fetches_is_one_commit_and_counts_once(
+    tmp_path, tiny, kafka, topic, send, monkeypatch, rebalance
+):
+    gather, brought = consumer.Consumer._gather, []
+
+    async def gather_and_perhaps_rebalance(self):
+        brought.append(await gather(self))
+        if rebalance and sum(brought) == 3 and brought[-1]:
+            partitions = list(self._offsets.placed)
+            await self.on_partitions_revoked(partitions)
+            await self.on_partitions_assigned(partitions)
+        return brought[-1]
+
+    monkeypatch.setattr(consumer.Consumer, "_gather", gather_and_perhaps_rebalance)
+    monkeypatch.setattr(fetching, "MESSAGES_PER_FETCH", 5)
+    monkeypatch.setattr(fetching, "MESSAGES_A_STEP", 5)
+    monkeypatch.setattr(consumer, "MESSAGES_BEHIND", 1)
+    await send("SPY", *records(30))
+    async with serving(tmp_path, tiny, kafka=kafka) as api:
+        await subscribe(api, topic, standing={"mean": {"expression": "sma(close, 30)"}})
+        assert +await counted(api, topic, 30) == {"applied": 30}
+        answer = await api.ask(expression="sma(close, 30)", mode="ready")
+        assert (answer["value"], answer["version"]) == (114.5, 1)

@@ -7,7 +7,7 @@ from tests.support.servers import create_topics
 
 
 async def test_messages_that_compress_well_come_in_several_polls_and_all_in_order(kafka, topic, monkeypatch):
-    monkeypatch.setattr(fetching, "BYTES_PER_POLL", 32 * 10_000)
+    monkeypatch.setattr(fetching, "BYTES_PER_FETCH", 32 * 10_000)
     await create_topics(kafka, {topic: 1})
     async with AIOKafkaProducer(bootstrap_servers=kafka, compression_type="gzip") as producer:
         for _ in range(100):
