@@ -60,10 +60,10 @@ class Screens:
         own = [each for each in expression.sources if not each.session]
         work = expression.work + TERM_WORK * expression.root.size.terms + ANSWER_WORK * len(own)
         step = max(1, min(SESSIONS_A_STEP, WORK_A_STEP // work))
-        sessions = sorted(session_ids) if session_ids else await self._store.sessions()
+        sessions = sorted(set(session_ids)) if session_ids else await self._store.sessions()
         for start in range(0, len(sessions), step):
             some = sessions[start : start + step]
-            extracts = await self._store.extracts(some, expression.bars, _fields(own))
+            extracts = await self._store.extracts(some, expression.bars, expression.columns, _fields(own))
             if session_ids and None in extracts:
                 raise NotFound.session(some[extracts.index(None)])
             await self._pacer.wait()
@@ -80,7 +80,7 @@ class Screens:
 
     async def _read_other(self, expression: Expression, source: Source, found: _Findings) -> Result:
         assert source.session
-        (extract,) = await self._store.extracts([source.session], 1, _fields([source]))
+        (extract,) = await self._store.extracts([source.session], 1, [series.TIME], _fields([source]))
         reference = next(each for each in expression.references if each.source == source)
         if extract is None:
             raise expression.mistake(reference.place, f"there is no session {source.session!r}")
@@ -116,14 +116,16 @@ def _decide(
     readable = {session: each for session, each in extracts.items() if isinstance(each, Extract)}
     for session, each in extracts.items():
         if isinstance(each, HeadstartError):
-            found.undecided.append(_entry(session, Extract(0, b"", ()), Result.no_data(f"It cannot be read: {each}.")))
+            found.undecided.append(
+                _entry(session, Extract(0, [b""], ()), Result.no_data(f"It cannot be read: {each}."))
+            )
         found.screened += each is not None
     if not readable:
         return
     inputs = dict(others)
     for place, source in enumerate(own):
         inputs[source] = [_read(session, each, source.name, place, found) for session, each in readable.items()]
-    results = evaluation.across(expression, [each.bars for each in readable.values()], inputs)
+    results = evaluation.across(expression, [each.columns for each in readable.values()], inputs)
     for (session, extract), result in zip(readable.items(), results, strict=True):
         found.names.update(extract.standing)
         if result.value is None:
@@ -152,7 +154,7 @@ def _read(session: str, extract: Extract, name: str, place: int, found: _Finding
 
 
 def _entry(session: str, extract: Extract, result: Result) -> dict[str, Any]:
-    as_of = series.newest_time(extract.bars)
+    as_of = series.newest_time(extract.columns[-1])
     return {
         "session": session,
         "version": extract.version,

@@ -206,9 +206,9 @@ class Store(ABC):
 
     @abstractmethod
     async def extracts(
-        self, sessions: Sequence[str], bars: int, fields: Sequence[str]
+        self, sessions: Sequence[str], bars: int, columns: Sequence[int], fields: Sequence[str]
     ) -> list[Extract | HeadstartError | None]:
-        """Reads each session's newest bars and some of its answers. None is a session that does not exist."""
+        """Reads some columns of each session's newest bars, and some of its answers. None is no such session."""
 
     @abstractmethod
     async def sessions(self) -> list[str]:

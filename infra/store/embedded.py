@@ -228,14 +228,14 @@ class EmbeddedStore(Store):
         return [found.get(each) or Snapshot(each, 0, None, latest[each]) for each in sessions]
 
     async def extracts(
-        self, sessions: Sequence[str], bars: int, fields: Sequence[str]
+        self, sessions: Sequence[str], bars: int, columns: Sequence[int], fields: Sequence[str]
     ) -> list[Extract | HeadstartError | None]:
         found: list[Extract | HeadstartError | None] = []
         for session in sessions:
             held = self._live_lease(session)
             whole = (held and held.extract) or Extract.of_snapshot(await self.snapshot(session))
             answers = [(held.ready.get(name) or held.latest.get(name)) if held else None for name in fields]
-            found.append(whole.cut_to(bars, answers) if isinstance(whole, Extract) else whole)
+            found.append(whole.cut_to(bars, columns, answers) if isinstance(whole, Extract) else whole)
         return found
 
     async def sessions(self) -> list[str]:

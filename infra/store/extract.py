@@ -5,21 +5,21 @@ from typing import NamedTuple, Self
 
 from headstart.infra.store.snapshot import Snapshot
 from headstart.schemas.errors import SessionDamaged
-from headstart.schemas.sessions import PACKED_BAR_BYTES, Checkpoint
+from headstart.schemas.sessions import Checkpoint
 from headstart.sessions.expressions import series
 
 
 class Extract(NamedTuple):
     version: int
-    bars: bytes
-    """A packed series."""
+    columns: Sequence[bytes]
+    """Packed columns of its series: all, or those that were asked for. NaNs at their start are no bars."""
     standing: Sequence[str]
     answers: Sequence[str | None] = ()
     """The stored text of each field that was asked for. It may be of an earlier version."""
 
     @classmethod
     def of_checkpoint(cls, state: Checkpoint) -> Self:
-        return cls(state.version, series.packed(series.of_session(state)), tuple(state.standing))
+        return cls(state.version, series.packed_columns(series.of_session(state)), tuple(state.standing))
 
     @classmethod
     def of_snapshot(cls, snapshot: Snapshot) -> Self | SessionDamaged | None:
@@ -28,5 +28,6 @@ class Extract(NamedTuple):
         except SessionDamaged as error:
             return error
 
-    def cut_to(self, bars: int, answers: Sequence[str | None]) -> "Extract":
-        return Extract(self.version, self.bars[-bars * PACKED_BAR_BYTES :], self.standing, answers)
+    def cut_to(self, bars: int, columns: Sequence[int], answers: Sequence[str | None]) -> "Extract":
+        cut = [self.columns[column][-bars * series.VALUE_BYTES :] for column in columns]
+        return Extract(self.version, cut, self.standing, answers)

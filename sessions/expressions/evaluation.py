@@ -8,7 +8,6 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from headstart.schemas.answers import Answer, Basis, Span
-from headstart.schemas.sessions import PACKED_BAR_BYTES
 from headstart.sessions.expressions import series as tables
 from headstart.sessions.expressions.parser import Expression
 from headstart.sessions.expressions.series import FIGURES, TIME, Floats, Series
@@ -63,12 +62,13 @@ def at_each(expression: Expression, series: Series, count: int, inputs: Inputs) 
     return results
 
 
-def across(expression: Expression, sessions: Sequence[bytes], inputs: Inputs) -> list[Result]:
-    """Gives `at_newest` of each packed series."""
-    size = expression.bars * PACKED_BAR_BYTES
-    # A float whose bits are all ones is a NaN.
-    table = tables.unpacked(b"".join([packed[-size:].rjust(size, b"\xff") for packed in sessions]))
-    return _evaluate(expression, table.reshape(-1, expression.bars, tables.COLUMNS).transpose(0, 2, 1), inputs)
+def across(expression: Expression, sessions: Sequence[Sequence[bytes]], inputs: Inputs) -> list[Result]:
+    """Gives `at_newest` of each session. It takes the expression's `columns` of each, packed."""
+    size, frames = expression.bars * tables.VALUE_BYTES, np.empty((len(sessions), tables.COLUMNS, expression.bars))
+    for column, of_each in zip(expression.columns, zip(*sessions, strict=True), strict=True):
+        joined = b"".join([packed[-size:].rjust(size, tables.NAN_BYTE) for packed in of_each])
+        frames[:, column] = np.frombuffer(joined, "<f8").reshape(-1, expression.bars)
+    return _evaluate(expression, frames, inputs)
 
 
 def _evaluate(expression: Expression, frames: Floats, inputs: Inputs) -> list[Result]:

@@ -21,6 +21,7 @@ from headstart.schemas.base import check_name
 from headstart.schemas.errors import InvalidInput
 from headstart.schemas.queries import MAX_EXPRESSION_LENGTH
 from headstart.sessions.expressions import vocabulary
+from headstart.sessions.expressions.series import TIME
 from headstart.sessions.expressions.terms import Constant, Figure, Kind, Reference, Source, Term
 from headstart.sessions.expressions.vocabulary import FUNCTIONS, MAX_BARS, NAMES, OPERATORS, Mistake
 
@@ -51,6 +52,11 @@ class Expression:
     """The standing answers that it reads, each once."""
     work: int
     """How many values it computes for one case."""
+
+    @property
+    def columns(self) -> list[int]:
+        """The columns of a series that it reads. The last is the time."""
+        return [*self.needs, TIME]
 
     def mistake(self, place: int, problem: str) -> InvalidInput:
         return _pointing(self.text, place, problem)

@@ -20,6 +20,9 @@ Series = Floats
 FIGURES = "open", "high", "low", "close", "volume"
 TIME = len(FIGURES)
 COLUMNS = TIME + 1
+VALUE_BYTES = 8
+# A float whose bits are all ones is a NaN.
+NAN_BYTE = b"\xff"
 _LAST_SECOND = 253_402_300_799
 
 
@@ -54,8 +57,13 @@ def time_of(seconds: float) -> datetime:
     return EPOCH + timedelta(seconds=min(seconds, _LAST_SECOND))
 
 
-def newest_time(data: bytes) -> datetime | None:
-    return time_of(struct.unpack("<d", data[-8:])[0]) if data else None
+def packed_columns(series: Series) -> list[bytes]:
+    return [packed(column) for column in series.T]
+
+
+def newest_time(times: bytes) -> datetime | None:
+    """Takes a packed column."""
+    return time_of(struct.unpack("<d", times[-VALUE_BYTES:])[0]) if times else None
 
 
 def last(series: Series, count: int) -> Series:

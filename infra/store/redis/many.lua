@@ -28,10 +28,11 @@ end
 -- As `steps.extract` in session.lua.
 local wanted = ARGV[1] == 'extract' and cjson.decode(ARGV[3])
 function steps.extract(stem)
-  local stored = redis.call('HMGET', stem .. 'state', 'exists', 'version', 'bars', 'standing')
-  if stored[1] ~= '1' or not stored[3] then return {} end
-  local reply = { stored[2], string.sub(stored[3], -64 * wanted[1]), stored[4] }
-  for _, field in ipairs(wanted[2]) do
+  local stored = redis.call('HMGET', stem .. 'state', 'exists', 'version', 'standing', unpack(wanted[2]))
+  if stored[1] ~= '1' or not stored[4] then return {} end
+  local reply = { stored[2], stored[3] }
+  for index = 4, #stored do reply[index - 1] = stored[index] and string.sub(stored[index], -wanted[1]) end
+  for _, field in ipairs(wanted[3]) do
     reply[#reply + 1] = redis.call('HGET', stem .. 'ready', field) or redis.call('HGET', stem .. 'latest', field)
   end
   return reply

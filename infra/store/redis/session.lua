@@ -4,6 +4,16 @@ local state, lease, ready, latest, receipts, receipt_order, answer_log, alert_lo
 local logs = { answer = answer_log, alert = alert_log }
 local steps = {}
 
+-- Gives a field for each of a series' six columns. Lua hashes all of a string that it reads, so a screen reads few.
+local function columns_of(bars)
+  local fields, size = {}, #bars / 6
+  for column = 0, 5 do
+    table.insert(fields, 'bars:' .. column)
+    table.insert(fields, string.sub(bars, column * size + 1, (column + 1) * size))
+  end
+  return fields
+end
+
 local function holds(epoch)
   return redis.call('HGET', lease, 'epoch') == epoch
 end
@@ -117,7 +127,7 @@ function steps.commit(epoch, journal, version, live, checkpoint, keep_latest, ke
   local before = holds(epoch) and number(state, 'version')
   if not before or tonumber(version) < before then return 0 end
   redis.call('HSET', state, 'version', version, 'exists', live, 'checkpoint', checkpoint, 'epoch', epoch,
-    'bars', bars, 'standing', standing)
+    'standing', standing, unpack(columns_of(bars)))
   write(journal)
   if live == '0' then
     redis.call('UNLINK', receipts, receipt_order, answer_log, alert_log, outbox)
@@ -196,13 +206,14 @@ function steps.report_usage(epoch, usage)
   return 0
 end
 
--- Takes a count of bars and a list of fields, in JSON. A bar is 64 characters.
+-- Takes, in JSON, how many characters to give of each column, the columns, and the answers' fields.
 function steps.extract(wanted)
-  local count, fields = unpack(cjson.decode(wanted))
+  local characters, columns, fields = unpack(cjson.decode(wanted))
   if overwritten() then return {} end
-  local live, version, bars, standing = unpack(redis.call('HMGET', state, 'exists', 'version', 'bars', 'standing'))
-  if live ~= '1' or not bars then return {} end
-  local reply = { version, string.sub(bars, -64 * count), standing }
+  local stored = redis.call('HMGET', state, 'exists', 'version', 'standing', unpack(columns))
+  if stored[1] ~= '1' or not stored[4] then return {} end
+  local reply = { stored[2], stored[3] }
+  for index = 4, #stored do reply[index - 1] = stored[index] and string.sub(stored[index], -characters) end
   for _, field in ipairs(fields) do
     reply[#reply + 1] = redis.call('HGET', ready, field) or redis.call('HGET', latest, field)
   end

@@ -23,10 +23,13 @@ from headstart.infra.store.snapshot import Snapshot, parsed
 from headstart.schemas.access import DEFAULT_TENANT
 from headstart.schemas.errors import HeadstartError, Unavailable
 from headstart.schemas.history import Kind
-from headstart.schemas.sessions import FORMAT, PACKED_BAR_BYTES, Checkpoint
+from headstart.schemas.sessions import FORMAT, Checkpoint
 from headstart.schemas.workers import WorkerInfo
 from headstart.sessions.answers.precomputed import HEADER_FIELD
+from headstart.sessions.expressions import series
 
+# Three floats are 32 characters of base64, with no padding.
+BARS_A_GROUP, GROUP_CHARACTERS = 3, 32
 PREFIX = "headstart:v1"
 WORKERS, GENERATION = f"{PREFIX}:workers", f"{PREFIX}:era"
 # Of the sessions that were deleted and are still in the index, as format 1 left them.
@@ -152,8 +155,7 @@ class RedisStore(Store):
         state = checkpoint.version, int(checkpoint.exists), checkpoint.model_dump_json(exclude_none=True)
         kept = (receipt.key, receipt.reply, RECEIPTS_KEPT) if receipt else ("", "", 0)
         extract = Extract.of_checkpoint(checkpoint)
-        # A bar is a whole number of base64's groups, so Redis can cut the text between any two bars.
-        beside = b64encode(extract.bars), "\n".join(extract.standing), *chain(*(answers or {}).items())
+        beside = _base64_of(extract.columns), "\n".join(extract.standing), *chain(*(answers or {}).items())
         if not await self._step(
             "commit", lease.session, lease.epoch, _encoded(journal), *state, int(keep_latest), *kept, *beside
         ):
@@ -220,20 +222,21 @@ class RedisStore(Store):
         return list(map(_snapshot, sessions, await self._scripts.steps("snapshot", sessions)))
 
     async def extracts(
-        self, sessions: Sequence[str], bars: int, fields: Sequence[str]
+        self, sessions: Sequence[str], bars: int, columns: Sequence[int], fields: Sequence[str]
     ) -> list[Extract | HeadstartError | None]:
         found: list[Extract | HeadstartError | None] = []
-        replies = await self._scripts.for_many("extract", sessions, orjson.dumps([bars, fields]))
+        wanted = math.ceil(bars / BARS_A_GROUP) * GROUP_CHARACTERS, [f"bars:{each}" for each in columns], fields
+        replies = await self._scripts.for_many("extract", sessions, orjson.dumps(wanted))
         for session, reply in zip(sessions, replies, strict=True):
             if isinstance(reply, Unavailable):
                 found.append(reply)
-            elif extract := _extract(reply):
+            elif extract := _extract(reply, len(columns)):
                 found.append(extract)
             else:
                 # Format 1 stored no bars beside a checkpoint.
                 whole = Extract.of_snapshot(snapshot := await self.snapshot(session))
                 answers = list(map(snapshot.latest.get, fields))
-                found.append(whole.cut_to(bars, answers) if isinstance(whole, Extract) else whole)
+                found.append(whole.cut_to(bars, columns, answers) if isinstance(whole, Extract) else whole)
         return found
 
     async def sessions(self) -> list[str]:
@@ -336,13 +339,21 @@ def _snapshot(session: str, reply: Sequence[Any]) -> Snapshot:
     return Snapshot(session, version, stored, dict(zip(latest[::2], latest[1::2], strict=True)), bool(live))
 
 
-def _extract(reply: Sequence[Any]) -> Extract | None:
+def _base64_of(columns: Sequence[bytes]) -> bytes:
+    """Gives the columns one after another, each in whole groups, so that Redis can cut the text."""
+    padding = series.NAN_BYTE * (-len(columns[0]) % (BARS_A_GROUP * series.VALUE_BYTES))
+    return b64encode(b"".join(padding + column for column in columns))
+
+
+def _extract(reply: Sequence[Any], count: int) -> Extract | None:
+    """`count` is how many columns were asked for."""
     try:
-        version, bars, standing, *answers = reply
-        extract = Extract(int(version), b64decode(bars), standing.split("\n") if standing else (), answers)
+        version, standing, *rest = reply
+        columns = [b64decode(text, validate=True) for text in rest[:count]]
+        extract = Extract(int(version), columns, standing.split("\n") if standing else (), rest[count:])
     except (ValueError, TypeError):
         return None
-    return None if len(extract.bars) % PACKED_BAR_BYTES else extract
+    return None if any(len(column) % series.VALUE_BYTES for column in columns) else extract
 
 
 def _encoded(journal: Journal | None) -> bytes:

@@ -210,8 +210,8 @@ async def test_a_screen_needs_no_worker_and_keeps_to_its_tenant(tmp_path, tiny, 
                     await writer.ok("PUT", path(session), FIRES)
                     await writer.push(session, records(3), wait=False)
     with redis.Redis.from_url(redis_url) as raw:
-        raw.hdel("headstart:v1:{OLD}:state", "bars", "standing")
-        raw.hset("headstart:v1:{BAD}:state", mapping={"bars": "x", "checkpoint": "{"})
+        raw.hdel("headstart:v1:{OLD}:state", "standing", *(f"bars:{column}" for column in range(6)))
+        raw.hset("headstart:v1:{BAD}:state", mapping={"bars:3": "x", "checkpoint": "{"})
     async with (
         serving(tmp_path, None, redis=redis_url, config=CONFIG) as api,
         calling(api.url, "reader") as reader,

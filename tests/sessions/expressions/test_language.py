@@ -78,7 +78,8 @@ def test_one_bar_a_batch_and_a_screen_give_the_same_results(text):
     table[60, 4] = np.nan
     one_by_one = [at_newest(expression, table[:count], {}) for count in range(1, 121)]
     assert at_each(expression, table, 120, {}) == one_by_one
-    assert across(expression, [series.packed(table[:count]) for count in range(1, 121)], {}) == one_by_one
+    sessions = [series.packed_columns(table[:count, expression.columns]) for count in range(1, 121)]
+    assert across(expression, sessions, {}) == one_by_one
 
 
 @pytest.mark.parametrize(
