@@ -52,6 +52,17 @@ def _over_a_span(noun: str, *whole: str) -> re.Pattern[str]:
     return _wording(rf"(?:{_COUNT} (?:bar|period) (?!.* (?:bars|candles)))?(?:{noun})", _SPAN, *whole)
 
 
+def _beside_average(side: str) -> re.Pattern[str]:
+    """A moving average must name its bars: to a trader, "the moving average" is not the window's."""
+    subject = any_of(rf"{_THE}(?:{_LAST} )?{any_of(_PRICE, _CLOSE)}{_OF_IT}", rf"{_IT}(?: trading)?")
+    figure = rf"{_AVERAGE}(?: {any_of(_CLOSE, _PRICE)})?"
+    average = any_of(rf"{_COUNT} (?:bar|period) (?:(?:simple )?moving )?{figure}", figure + _SPAN)
+    question = rf"(?:(?:is|was) {subject}|did {_IT} close) (?:{side}) (?:its|the) {average}"
+    return re.compile(rf"(?:{_OPENING} ){{0,4}}{question}{_NOW}{_CLOSING}")
+
+
+CHANGE = "(close / close[{before}] - 1) * 100"
+
 ABOUT_THE_LAST_BAR = {
     "close": _wording(
         any_of(rf"(?:{_LAST} )?(?:{OWN_SYMBOL} )?{any_of(_PRICE, _CLOSE)}", _of_last_bar(any_of(_PRICE, _CLOSE))),
@@ -84,7 +95,9 @@ ABOUT_A_SPAN = {
     "open[{before}]": _over_a_span(rf"(?:first )?{_OPEN}", rf"(?:what|where) did {_IT} open(?: at)?"),
     "close[{before}]": _over_a_span(rf"first {_CLOSE}"),
     "highest(high, {bars}) - lowest(low, {bars})": _over_a_span("(?:price |trading )?range"),
-    "(close / close[{before}] - 1) * 100": _over_a_span("(?:percent|percentage|pct|%) change|change in percent"),
+    "close > sma(close, {bars})": _beside_average("above|over|higher than"),
+    "close < sma(close, {bars})": _beside_average("below|under|lower than"),
+    CHANGE: _over_a_span("(?:percent|percentage|pct|%) change|change in percent"),
     "sma(volume, {bars}) * {bars}": _over_a_span(rf"total {_VOLUME}", "how many shares (?:were )?traded"),
     "sma(volume, {bars})": _over_a_span(rf"{_AVERAGE} {_VOLUME}"),
     "highest(volume, {bars})": _over_a_span(rf"{_HIGHEST} {_VOLUME}"),

@@ -2,25 +2,25 @@
 
 from typing import NamedTuple
 
-from headstart.schemas.answers import Span
 from headstart.schemas.queries import Question
 from headstart.schemas.sessions import Checkpoint
 from headstart.sessions.answers.eligibility import figure_asked
+from headstart.sessions.answers.fact_grammar import CHANGE
 from headstart.sessions.expressions import evaluation
 from headstart.sessions.expressions.evaluation import Result
 from headstart.sessions.expressions.parser import parse
-from headstart.sessions.expressions.series import TIME, Series, time_of
+from headstart.sessions.expressions.series import Series, span_of
 from headstart.sessions.expressions.vocabulary import MAX_BARS
 
 
 class Fact(NamedTuple):
     formula: str
     bars: int
-    exact: bool
-    """Whether the question named its bars. If not, it is about as much of the window as the session holds."""
+    least_bars: int
+    """Under `bars` if the question is about as much of the window as the session holds."""
 
     def at_newest(self, series: Series) -> Result:
-        bars = self.bars if self.exact else max(1, min(self.bars, len(series)))
+        bars = max(self.least_bars, min(self.bars, len(series)))
         if len(series) < bars:
             return Result.no_data(evaluation.too_few_bars(bars, len(series)))
         result = evaluation.at_newest(parse(self.formula.format(bars=bars, before=bars - 1)), series, {})
@@ -28,13 +28,16 @@ class Fact(NamedTuple):
             return result
         # A total is an average times a count, which can be off in its last digit.
         value = float(result.answer) if "*" in self.formula else result.value
-        span = Span(bars=bars, first=time_of(series[-bars, TIME]), last=time_of(series[-1, TIME]))
-        return result._replace(value=value, span=span)
+        return result._replace(value=value, span=span_of(series[-bars:]))
 
 
 def asked_by(query: Question, state: Checkpoint) -> Fact | None:
     """None is anything but a plain factual question."""
     if not query.question or not (asked := figure_asked(query, state.id, state.profile.trend_phrasings)):
         return None
-    formula, bars = asked
-    return Fact(formula, bars or state.profile.window, exact=bool(bars)) if (bars or 0) <= MAX_BARS else None
+    formula, named = asked
+    # A change over n bars starts from the close before them, as `roc` does.
+    extra = int(formula == CHANGE)
+    if not named:
+        return Fact(formula, state.profile.window, 1 + extra)
+    return Fact(formula, named + extra, named + extra) if named + extra <= MAX_BARS else None

@@ -9,6 +9,7 @@ from math import nan
 import numpy as np
 from numpy.typing import NDArray
 
+from headstart.schemas.answers import Span
 from headstart.schemas.base import EPOCH
 from headstart.schemas.records import Bar
 from headstart.schemas.sessions import Checkpoint
@@ -55,6 +56,10 @@ def unpacked(data: bytes) -> Series:
 def time_of(seconds: float) -> datetime:
     # A float's rounding can take the last microseconds of the year 9999 past its end.
     return EPOCH + timedelta(seconds=min(seconds, _LAST_SECOND))
+
+
+def span_of(series: Series) -> Span:
+    return Span(bars=len(series), first=time_of(series[0, TIME]), last=time_of(series[-1, TIME]))
 
 
 def packed_columns(series: Series) -> list[bytes]:

@@ -43,6 +43,7 @@ STATE = session("SPY@1m", BARS, window=4)
         ("latest open", 11.5, 1),
         ("Where did it open?", 9.5, 4),
         ("% change", 20, 4),
+        ("percent change over the last 3 bars", 20, 4),
         ("How many shares traded?", 14, 4),
     ],
 )
@@ -50,6 +51,25 @@ def test_a_plain_question_gets_its_figure_and_its_span(question, value, bars):
     result = asked_by(Question(question=question), STATE).at_newest(series.of_session(STATE))
     assert (result.value, result.answer, result.basis) == (value, f"{value:g}", "computed")
     assert (result.span.bars, result.span.first, result.span.last) == (bars, BARS[-bars].time, BARS[-1].time)
+
+
+@pytest.mark.parametrize(
+    ("question", "value", "bars"),
+    [
+        ("Is the close above its average?", True, 4),
+        ("Is SPY trading below its 5-bar moving average right now?", True, 5),
+        ("Did it close above the 5 period average?", False, 5),
+        ("Is the last price under the average close of the last 2 bars?", False, 2),
+    ],
+)
+def test_a_close_is_compared_with_its_average(question, value, bars):
+    result = asked_by(Question(question=question), STATE).at_newest(series.of_session(STATE))
+    assert (result.value is value, result.answer, result.span.bars) == (True, "yes" if value else "no", bars)
+
+
+def test_one_bar_has_no_change():
+    result = asked_by(Question(question="% change"), STATE).at_newest(series.of_bars(BARS[:1]))
+    assert (result.basis, "needs 2 bar" in result.reason) == ("no_data", True)
 
 
 @pytest.mark.parametrize(
@@ -80,6 +100,12 @@ def test_a_plain_question_gets_its_figure_and_its_span(question, value, bars):
         "the 2-bar high over the last 5 bars",
         "What's the 20-day average?",
         "average true range",
+        "Is the close above its moving average?",
+        "Is the close above its 200-day average?",
+        "Is the close above its 2-bar exponential moving average?",
+        "Is AAPL above its average?",
+        "Will it close above its average?",
+        "Is the close above its 2-bar average over the last 5 bars?",
         "Where will it open?",
         "What was the high so far this year?",
         "highest close in the next 5 bars",
