@@ -20,7 +20,7 @@ def absent(value: object) -> bool:
 
 
 class Span(BaseModel):
-    """The bars that a fact is about: how many, and the times of the first and the last."""
+    """The bars that an answer is about: how many, and the times of the first and the last."""
 
     bars: int
     first: datetime
@@ -40,7 +40,9 @@ class Answer(BaseModel):
     basis: Basis = "unverified"
     reason: str | None = Field(None, description="Why it is `unverified` or `no_data`, and what would mend that.")
     value: bool | float | None = Field(None, exclude_if=absent, description="What an expression or a fact came to.")
-    span: Span | None = Field(None, exclude_if=absent, description="Only in the answer to a factual question.")
+    span: Span | None = Field(
+        None, exclude_if=absent, description="For a factual question, and an expression that would read more bars."
+    )
     about: About = Field("window", exclude_if=is_window)
     headline: Headline | None = Field(None, exclude_if=absent, description="The one that was judged.")
     fingerprint: str

@@ -99,7 +99,8 @@ async def _compute(
 
     def compute() -> Result:
         bars = series.of_session(state)
-        return step.at_each(bars, 1, plan.inputs_at_each(step, bars, 1, known))[0]
+        inputs = plan.inputs_at_each(step, bars, 1, known)
+        return step.at_newest(bars, {name: result for name, (result,) in inputs.items()})
 
     found = await asyncio.to_thread(compute) if plan.work > computed.WORK_ON_THE_LOOP else compute()
     result = answer_of(found, state, view.interpreter.fingerprint)

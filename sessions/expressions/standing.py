@@ -13,7 +13,7 @@ from headstart.sessions.expressions.checks import TREND, Standing, readers_last
 from headstart.sessions.expressions.evaluation import Result
 from headstart.sessions.expressions.facts import Fact
 from headstart.sessions.expressions.parser import Expression, parse
-from headstart.sessions.expressions.series import Series
+from headstart.sessions.expressions.series import Series, span_of
 from headstart.sessions.expressions.terms import Source
 from headstart.sessions.state.window import MIN_TREND_BARS
 
@@ -38,7 +38,10 @@ class Step:
     """How many bars it reads, also through other expressions."""
 
     def at_newest(self, series: Series, known: Known) -> Result:
-        return self.at_each(series, 1, {name: [known[name]] for name in self.sources.values()})[0]
+        """A recursive indicator's value depends on where it starts, so one with too short a history names it."""
+        (result,) = self.at_each(series, 1, {name: [known[name]] for name in self.sources.values()})
+        short = isinstance(self.formula, Expression) and 0 < len(series) < self.formula.bars
+        return result._replace(span=span_of(series)) if short and result.value is not None else result
 
     def at_each(self, series: Series, count: int, known: Mapping[str | None, Sequence[Result]]) -> list[Result]:
         if isinstance(formula := self.formula, Result):

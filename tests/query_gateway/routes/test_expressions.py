@@ -64,7 +64,10 @@ async def test_history_outlasts_the_window_and_a_restart_and_costs_no_tokens(tmp
         early = await current(api, "slow")
         assert (early["answer"], early["basis"], "value" in early) == ("", "no_data", False)
         assert "needs 200 bar(s), and the session holds 199" in early["reason"]
+        assert (await current(api, "rsi"))["span"]["bars"] == 199
         await api.push("SPY", bars[199:])
+        assert "span" not in await current(api, "rsi")
+        assert 211 <= (await api.ask(expression="ema(close, 200)"))["span"]["bars"] < 400
         before = [await current(api, name) for name in ("slow", "rsi")]
         assert [each["value"] for each in before] == [talib.SMA(closes[-200:], 200)[-1], talib.RSI(closes[-211:])[-1]]
         assert len((await api.ok("GET", path("SPY", "window")))["bars"]) <= 5
