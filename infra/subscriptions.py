@@ -45,7 +45,7 @@ MAX_SUBSCRIPTIONS = 100
 DELETED_KEPT = 100
 RACE_PAUSE_SECONDS = 0.05
 
-Check = Callable[[Subscription], Awaitable[object]]
+Check = Callable[[SubscriptionInfo], Awaitable[object]]
 """Raises if a subscription may not be stored."""
 
 
