@@ -182,8 +182,8 @@ async def test_agents_share_a_prefix_within_a_tenant_and_never_across(tmp_path, 
 
 
 async def test_a_warm_up_is_skipped_rather_than_take_a_live_streams_cells(tmp_path, tiny):
-    async with serving(tmp_path, tiny, cells=400) as api:
+    async with serving(tmp_path, tiny, cells=440) as api:
         await api.create(profile={"window": 40, "hop": 1}, bars=40)
-        await say(api, long := [user("x" * 330)], max_tokens=0)
+        await say(api, long := [user("x" * 370)], max_tokens=0)
         assert (await api.ask(mode="exact"))["path"] == "resume"
-        assert (await say(api, long, max_tokens=1))[2] > 330
+        assert (await say(api, long, max_tokens=1))[2] > 370
