@@ -35,8 +35,12 @@ def read_labels(
             key = next(iter(symbols)) if symbol == EVERY_SYMBOL else symbol, time
             if labels.setdefault(key, choices.index(label)) != choices.index(label):
                 raise context.refusal("an earlier line gives this bar another label", line)
-    if {(bar.symbol, bar.time) for bar in bars}.isdisjoint(labels):
+    known = {(bar.symbol, bar.time) for bar in bars}
+    if len(unmatched := [key for key in labels if key not in known]) == len(labels):
         raise InvalidInput(f"no label in {path} has the symbol and the time of a bar in the history")
+    if unmatched:
+        example = f"{unmatched[0][0]} at {unmatched[0][1].isoformat()}"
+        say(f"{path}: {len(unmatched):,} of {len(labels):,} labels are for no bar in the history, such as {example}")
     return lambda window: labels.get((window[-1].symbol, window[-1].time))
 
 
