@@ -71,6 +71,8 @@ class Lesson(Schema):
     headlines: HeadlineLimits | None = Field(None, description="Set if every window had headlines, and else none had.")
     certificate: Certificate
     report: Report
+    text_sample: tuple[str, ...] = Field((), description="Digests of some of the headlines that taught it.")
+    taught_until: Time | None = Field(None, description="The time of the last bar that taught it.")
     files: dict[str, str] = Field(description="The SHA-256 of each of the other files.")
 
     @property

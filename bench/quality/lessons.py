@@ -36,7 +36,7 @@ def evaluate(
         "the lesson is right": lesson.share_right(found),
         f"certified at {risk * 100:g}% risk": coverage,
         "of those, wrong": errors,
-        "word counts are right": lesson.word_counts(task, train, tests),
+        "word counts are right": lesson.word_counts(task.text, train, tests),
         "the untaught model is right": lesson.share_right(untaught),
         "the commonest class is right": Share(count=sum(each.label == commonest for each in tests), of=len(tests)),
     }

@@ -2,7 +2,7 @@
 
 import random
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any
@@ -29,7 +29,7 @@ from headstart.schemas.profile import Profile
 from headstart.schemas.queries import Question
 from headstart.sessions.answers import gate
 from headstart.sessions.answers.basis import question_id
-from headstart.sessions.labels import history, rules
+from headstart.sessions.labels import history, overlap, rules
 from headstart.sessions.labels.history import LabelledText, LabelledWindow
 from headstart.sessions.prompt import headline, wording
 from headstart.sessions.prompt.branches import Branch, Tokens
@@ -123,13 +123,15 @@ def teach(task: Task, split: Split[Any], risk: float, source: dict[str, Any], pr
         held_out, untaught = trials(task, files, split.report, MAX_UNTAUGHT, advance)
     certificate = certification.certify(held_out, certifying, risk, certification.FINE_THRESHOLDS)
     commonest = task.choices[Counter(each.label for group in split.train for each in group).most_common(1)[0][0]]
-    first = split.report[0]
+    first, used = split.report[0], [*(each for group in split.train for each in group), *split.certify]
     lesson = Lesson(
         **task.description(),
         created=datetime.now(UTC),
         headlines=task.profile.headlines if isinstance(first, LabelledWindow) and first.headlines else None,
         certificate=certificate,
         report=_report(task, split, held_out, untaught, commonest, certificate.threshold),
+        text_sample=overlap.sample_of(each.text for each in used if isinstance(each, LabelledText)),
+        taught_until=max((each.bars[-1].time for each in used if isinstance(each, LabelledWindow)), default=None),
         files=hashes(files),
         **source,
     )
@@ -180,12 +182,12 @@ def certified(found: Sequence[Trial], threshold: float | None) -> tuple[Share, S
     return Share(count=len(served), of=len(found)), Share(count=len(served) - share_right(served).count, of=len(served))
 
 
-def word_counts(task: Task, train: Sequence[Labelled], test: Sequence[Labelled]) -> Share:
+def word_counts(text_of: Callable[[Any], str], train: Sequence[Labelled], test: Sequence[Labelled]) -> Share:
     """Scores logistic regression on the TF-IDF of words and pairs of words."""
     counts = TfidfVectorizer(ngram_range=(1, 2), sublinear_tf=True, token_pattern=r"[+-]|\w+")
     fitted = make_pipeline(counts, LogisticRegression(C=10, max_iter=1000))
-    fitted.fit(list(map(task.text, train)), [each.label for each in train])
-    guesses = fitted.predict(list(map(task.text, test)))
+    fitted.fit(list(map(text_of, train)), [each.label for each in train])
+    guesses = fitted.predict(list(map(text_of, test)))
     return Share(count=sum(int(guess) == each.label for guess, each in zip(guesses, test, strict=True)), of=len(test))
 
 
@@ -210,7 +212,7 @@ def _report(
         certified=coverage,
         certified_wrong=errors,
         commonest_class=Share(count=sum(each.label == commonest for each in held_out), of=len(held_out)),
-        word_counts=word_counts(task, train, split.report),
+        word_counts=word_counts(task.text, train, split.report),
         untaught=share_right(untaught),
         mistakes=tuple(
             Mistake(example=_named(task, example), label=trial.label, answer=trial.answer, gap=trial.gap)
