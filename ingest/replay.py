@@ -44,8 +44,11 @@ class Replay:
                 reached = max(float(self._known[start]), float(self._known[0]) + elapsed * 1e6)
                 stop = start + int(np.searchsorted(self._known[start:stop], reached, side="right"))
             self.handed_out = stop
-            yield [each for record in self._table.records(start, stop) for each in self._addressed(record)]
+            yield self.records(start, stop)
             self.sent = stop
+
+    def records(self, start: int, stop: int) -> list[Addressed]:
+        return [each for record in self._table.records(start, stop) for each in self._addressed(record)]
 
     def _seconds_to(self, row: int) -> float:
         return float(self._known[row] - self._known[0]) / 1e6

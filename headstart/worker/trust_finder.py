@@ -5,9 +5,12 @@ import logging
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import lru_cache
+from pathlib import Path
 
 from headstart.engine.adapter import Adapter
+from headstart.engine.model.loader import Model
 from headstart.infra import audits, calibrations, clock, lessons, model_names
+from headstart.infra.store.base import Store
 from headstart.infra.stored_files import warn_once
 from headstart.schemas.calibration import Calibration
 from headstart.schemas.errors import UnreadableState
@@ -17,7 +20,6 @@ from headstart.sessions.answers.basis import Trust, question_id
 from headstart.sessions.answers.interpreter import Interpreter
 from headstart.sessions.prompt.headline import HeadlineLayout
 from headstart.sessions.prompt.layout import Layout
-from headstart.worker.services import Services
 
 log = logging.getLogger(__name__)
 
@@ -36,9 +38,8 @@ class Sources:
 
 
 class TrustFinder:
-    def __init__(self, services: Services) -> None:
-        self._model, self._store = services.engine.model, services.store
-        self._data_dir = services.settings.data_dir
+    def __init__(self, model: Model, store: Store, data_dir: Path) -> None:
+        self._model, self._store, self._data_dir = model, store, data_dir
         self._names = [self._model.fingerprint]
         """The model's fingerprints. Answers name it by the first."""
         self._headline_keys: tuple[str, ...] = ()

@@ -80,7 +80,7 @@ class _Remembered(BaseModel):
 class Worker:
     def __init__(self, services: Services) -> None:
         self._services, self._store = services, services.store
-        self._trust = TrustFinder(services)
+        self._trust = TrustFinder(services.engine.model, services.store, services.settings.data_dir)
         self._alerting = _alerting(services, self._wake_sessions)
         self.leases = Leases(services, self._trust, self._alerting)
         self._chats = Chats(services)
