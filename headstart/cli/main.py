@@ -8,6 +8,7 @@ import click
 
 from headstart.cli import (
     alerts,
+    backtest,
     bench_desk,
     calibrate,
     demo,
@@ -37,6 +38,7 @@ COMMANDS = (
     *TEACHING,
     files.replay,
     files.read,
+    backtest.backtest,
     demo.demo,
     doctor.doctor,
     bench_desk.bench,

@@ -1,0 +1,149 @@
+"""Finds when each alert fired or each answer was given, and the bars from which their returns start."""
+
+from collections import Counter
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from headstart.backtest.market import Market, Places
+from headstart.backtest.run import Fired, Run
+from headstart.backtest.setup import Setup
+from headstart.sessions.alerts.rule import Rule
+from headstart.sessions.expressions.evaluation import Result
+
+Mask = NDArray[np.bool_]
+CERTIFIED = ", certified"
+
+
+class Entries(NamedTuple):
+    """One signal on one symbol."""
+
+    market: Market
+    taken: Places
+    """Each bar once, however many firings came before it."""
+    possible: Places
+    """Every bar of the span in which it could have fired. These give the base rate."""
+
+
+@dataclass
+class Signal:
+    name: str
+    unit: str
+    """`bars`, `headlines`, or `records` for both."""
+    of: int = 0
+    """How many of those had an answer."""
+    bases: Counter[str] = field(default_factory=Counter)
+    """The firings, by their basis."""
+    entries: dict[str, Entries] = field(default_factory=dict)
+    """By symbol."""
+    lasting: bool = False
+    """Whether it counts every bar for which an answer holds, and not only a change."""
+
+    @property
+    def fired(self) -> int:
+        return self.bases.total()
+
+
+def signals_of(runs: Sequence[Run], markets: Mapping[str, Market], setup: Setup) -> list[Signal]:
+    """Alerts come first."""
+    signals: dict[str, Signal] = {}
+    for run in runs:
+        moments = _Moments(run, markets[run.symbol])
+        parts = [moments.of_alert(rule) for rule in run.rules]
+        parts += [part for name, choices in setup.choices.items() for part in moments.of_answers(name, choices)]
+        for part in parts:
+            if (whole := signals.setdefault(part.name, part)) is not part:
+                whole.of += part.of
+                whole.bases += part.bases
+                whole.entries |= part.entries
+    alerts = [signals.pop(name, Signal(name, "bars")) for name in map(_name_of, setup.rules)]
+    return alerts + [each for each in signals.values() if not _says_nothing(each, signals)]
+
+
+def _says_nothing(signal: Signal, signals: Mapping[str, Signal]) -> bool:
+    """The certified answers need no row of their own if they are none or all of the answers."""
+    whole = signals.get(signal.name.removesuffix(CERTIFIED), signal)
+    return whole is not signal and signal.fired in (0, whole.fired)
+
+
+def entries_of(fired: Sequence[Fired], market: Market) -> Places:
+    as_of = [firing.as_of.timestamp() if firing.as_of else np.nan for firing, _ in fired]
+    return market.entries(as_of, [saw for _, saw in fired])
+
+
+def _name_of(rule: Rule) -> str:
+    return f"alert {rule.name}"
+
+
+class _Moments:
+    def __init__(self, run: Run, market: Market) -> None:
+        self._run, self._market = run, market
+        self._of_headlines = np.array(run.by_headline, bool)
+        self._after_bar, self._after_both = market.entries(run.as_of), market.entries(run.as_of, run.headlines)
+
+    def of_alert(self, rule: Rule) -> Signal:
+        run, fired = self._run, [each for each in self._run.fired if each.firing.rule is rule]
+        decided, inputs = _decided(run.conditions[rule.name]), run.plan.step_for(rule.expression).model_inputs
+        signal, possible = self._turning(_name_of(rule), decided, inputs), self._span(decided, inputs)
+        return self._filled(signal, [firing.result for firing, _ in fired], entries_of(fired, self._market), possible)
+
+    def of_answers(self, name: str, choices: Sequence[str]) -> Iterator[Signal]:
+        run, results = self._run, self._run.answers[name]
+        step, of_headlines = run.plan.steps.get(name), run.state.standing[name].about == "headline"
+        inputs, decided = step.model_inputs if step else {name}, _decided(results)
+        counted = decided & (self._of_headlines == of_headlines)
+        places, possible = self._after_both if inputs else self._after_bar, self._span(decided, inputs)
+
+        def filled(signal: Signal, chosen: Mask) -> Signal:
+            return self._filled(signal, [results[each] for each in np.flatnonzero(chosen)], places[chosen], possible)
+
+        def holding(title: str, chosen: Mask) -> Signal:
+            unit = "headlines" if of_headlines else "bars"
+            return filled(Signal(title, unit, int(counted.sum()), lasting=not of_headlines), chosen & counted)
+
+        for choice in choices[:1] if step else choices:
+            given = np.array([each.answer == choice for each in results], bool)
+            if step:
+                yield filled(self._turning(f"{name} turns {choice}", decided, inputs), _turns(given, decided))
+            yield holding(f"{name} is {choice}", given)
+            if not step:
+                certified = np.array([each.basis == "certified" for each in results], bool)
+                yield holding(f"{name} is {choice}{CERTIFIED}", given & certified)
+
+    def _turning(self, name: str, decided: Mask, inputs: Collection[str | None]) -> Signal:
+        """What reads the model's answers can turn at a headline as well as at a bar."""
+        if inputs:
+            return Signal(name, "records", int(decided.sum()))
+        return Signal(name, "bars", int((decided & ~self._of_headlines).sum()))
+
+    def _span(self, decided: Mask, inputs: Collection[str | None]) -> Places:
+        """One that reads headlines could fire only while the news lasted."""
+        standing = self._run.state.standing
+        if any(name is not None and standing[name].about == "headline" for name in inputs):
+            news = np.flatnonzero(self._of_headlines)
+            moments = np.arange(len(decided))
+            decided = decided & (moments >= news.min(initial=len(decided))) & (moments <= news.max(initial=-1))
+        return (self._after_both if inputs else self._after_bar)[decided]
+
+    def _filled(self, signal: Signal, results: Sequence[Result], taken: Places, possible: Places) -> Signal:
+        count = len(self._market)
+        taken = np.unique(taken[taken < count])
+        ends = np.concatenate([taken, possible[possible < count]])
+        span = np.arange(ends.min(initial=count), ends.max(initial=-1) + 1)
+        signal.bases.update(result.basis for result in results)
+        signal.entries[self._run.symbol] = Entries(self._market, taken, span)
+        return signal
+
+
+def _decided(results: Sequence[Result]) -> Mask:
+    return np.array([each.basis != "no_data" for each in results], bool)
+
+
+def _turns(holds: Mask, decided: Mask) -> Mask:
+    """As for an alert, a moment with no data changes nothing."""
+    turns = np.zeros_like(holds)
+    turns[decided] = np.diff(holds[decided].astype(int), prepend=0) > 0
+    return turns
