@@ -1,8 +1,10 @@
-"""Runs every command of the README and of the walk-through, on the real model and real prices."""
+"""Runs every command of the README and of the walk-throughs, on the real model and real prices."""
 
 import asyncio
+import json
 import re
 import shlex
+import shutil
 import sys
 import time
 from contextlib import suppress
@@ -28,7 +30,7 @@ def commands_in(page, *, installing):
     commands = []
     for kind, text in re.findall(r"```(sh|python|toml)\n(.*?)```", (ROOT / page).read_text(), re.DOTALL):
         if kind == "sh":
-            commands += text.splitlines()
+            commands += text.replace("\\\n", "").splitlines()
         elif kind == "python":
             commands.append(f"python -c {shlex.quote(text)}")
         else:
@@ -75,3 +77,35 @@ def test_every_command_runs(shell, page, expected):
                     time.sleep(0.2)
                 client.wait_until_ready("SPY", client.session("SPY").version)
     assert all(part in output for part in expected), output
+
+
+def test_the_desk_gets_its_webhook(shell):
+    shell.use(Path(sys.executable).parent, shell.folder / "data")
+    shutil.copytree(ROOT / "examples", shell.folder / "examples")
+    ports, output = {"9000": str(free_port()), "9092": str(free_port())}, ""
+
+    def received():
+        return "".join(log.read_text() for log in shell.folder.glob("*.log")).partition("Verified:")[2]
+
+    for written in commands_in("docs/desk.md", installing=False):
+        command = re.sub("9000|9092", lambda port: ports[port[0]], written)
+        command = re.sub(" (infra|headstart)/", rf" {ROOT}/\1/", command)
+        if "# stays up" in command:
+            shell.start(command, "Listening at" if "receiver.py" in command else READY[command.split()[0]])
+            if "kafka.py" in command:
+                wait_for_broker(f"127.0.0.1:{ports['9092']}")
+        else:
+            output += shell.run(command)
+        if command.endswith("--topic news"):
+            # A reader is slower than the subscription.
+            with Client(shell.url) as client:
+                while len(client.sessions()) < 3:
+                    time.sleep(0.2)
+        while command.endswith("--topic bars") and "}\n}" not in received():
+            time.sleep(0.2)
+    alert, _ = json.JSONDecoder().raw_decode(received().strip())
+    assert (alert["symbol"], alert["time"], alert["basis"]) == ("ACME", "2024-03-01T14:37:00Z", "certified")
+    assert "Verified:" not in received()
+    (firing,) = (shell.folder / "backtest" / "alerts.csv").read_text().splitlines()[1:]
+    assert firing.startswith("bad-drop,ACME,2024-03-01T14:37:00Z")
+    assert "ZENITH" in output
