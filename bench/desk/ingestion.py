@@ -16,17 +16,23 @@ def measure(rig: Rig, kafka: str, symbols: int) -> Tables:
         # The subscription's change reaches every session before any timing.
         market.feed(1, 1)
         for in_a_message, bars in SHAPES:
-            tokens = rig.metric("headstart_tokens_total")
+            commits, tokens = _commits(rig), rig.metric("headstart_tokens_total")
             seconds, cpu_seconds = market.feed(bars, in_a_message)
+            tokens = rig.metric("headstart_tokens_total") - tokens
             rows.append(
                 {
                     "model": model,
                     "symbols": symbols,
                     "expressions": len(STANDING),
                     "bars a message": in_a_message,
+                    "bars a commit": symbols * bars / (_commits(rig) - commits),
                     "bars a second": symbols * bars / seconds,
                     "bars a CPU second": symbols * bars / max(cpu_seconds, 0.01),
-                    "engine tokens a second": (rig.metric("headstart_tokens_total") - tokens) / seconds,
+                    "engine tokens a second": tokens / seconds,
                 }
             )
     return {"From Kafka to committed, with expressions": rows}
+
+
+def _commits(rig: Rig) -> int:
+    return sum(session.version for session in rig.client.sessions())
