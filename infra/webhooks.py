@@ -3,18 +3,26 @@
 import asyncio
 import os
 import re
+import socket
 import ssl
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager, suppress
 from datetime import UTC, datetime
 from functools import cache, partial
+from http import HTTPStatus
+from typing import Any
 
+import httpcore2
 import httpx2
 from standardwebhooks import Webhook
 
 from headstart.schemas.errors import Forbidden, InvalidInput, Unavailable
 
 REPLY_SECONDS = 15
+# How long one of a name's addresses may take to connect, if there is another to try.
+ADDRESS_SECONDS = 2
+KEEP_ALIVE_SECONDS = 5
 # A reply's body means nothing, and is read only so that its connection can serve the next message.
 BODY_BYTES, BODY_SECONDS = 2**16, 1
 _ALLOWED = re.compile(r"([a-z0-9_][a-z0-9_.-]*|\[[0-9a-f:.]+\])(?::([1-9][0-9]{0,4}))?")
@@ -52,43 +60,63 @@ def check_allowed(url: str, allowed: Iterable[str]) -> None:
 
 @asynccontextmanager
 async def posting(url: str, allowed: Iterable[str]) -> AsyncIterator[Post]:
-    """Each caller has a connection of its own. No proxy is used, since that would be another host."""
+    """Each caller has a connection of its own. It follows no redirect and uses no proxy, which are other hosts."""
     check_allowed(url, allowed)
-    tls = await asyncio.to_thread(_tls_context) if url.lower().startswith("https") else _no_trust()
-    async with httpx2.AsyncClient(verify=tls, trust_env=False, follow_redirects=False, timeout=None) as http:
-        yield partial(_post, http, url)
+    tls = await asyncio.to_thread(_tls_context) if url.lower().startswith("https") else None
+    pool = httpcore2.AsyncConnectionPool(tls, keepalive_expiry=KEEP_ALIVE_SECONDS, network_backend=_Connector())
+    async with pool:
+        yield partial(_post, pool, httpx2.URL(url), receiver_of(url))
 
 
-async def _post(http: httpx2.AsyncClient, url: str, secret: str, message_id: str, body: str) -> None:
-    now, receiver = datetime.now(UTC), receiver_of(url)
-    headers = {
-        "content-type": "application/json",
-        "webhook-id": message_id,
-        "webhook-timestamp": str(int(now.timestamp())),
-        "webhook-signature": Webhook(secret).sign(message_id, now, body),
-    }
+class _Connector(httpcore2.AnyIOBackend):
+    """Looks each name up on a thread of its own. A silent name server would fill the loop's few, which all share."""
+
+    async def connect_tcp(self, host: str, port: int, *_: Any, **__: Any) -> httpcore2.AsyncNetworkStream:
+        look_up = partial(socket.getaddrinfo, host, port, type=socket.SOCK_STREAM)
+        found = await asyncio.get_running_loop().run_in_executor(_thread_of(host), look_up)
+        *earlier, last = (str(each[4][0]) for each in found)
+        for address in earlier:
+            with suppress(httpcore2.ConnectError, httpcore2.ConnectTimeout):
+                return await super().connect_tcp(address, port, ADDRESS_SECONDS)
+        return await super().connect_tcp(last, port)
+
+
+async def _post(
+    pool: httpcore2.AsyncConnectionPool, url: httpx2.URL, receiver: str, secret: str, message_id: str, body: str
+) -> None:
+    now, status = datetime.now(UTC), 0
+    target = httpcore2.URL(scheme=url.raw_scheme, host=url.raw_host, port=url.port, target=url.raw_path)
+    headers = [
+        ("host", url.netloc.decode()),
+        ("user-agent", "headstart"),
+        ("content-type", "application/json"),
+        ("webhook-id", message_id),
+        ("webhook-timestamp", str(int(now.timestamp()))),
+        ("webhook-signature", Webhook(secret).sign(message_id, now, body)),
+    ]
     try:
-        async with asyncio.timeout(REPLY_SECONDS):
-            response = await http.send(http.build_request("POST", url, content=body, headers=headers), stream=True)
-    except TimeoutError:
-        raise Unavailable(f"{receiver} did not reply within {REPLY_SECONDS} s") from None
-    except (httpx2.HTTPError, httpx2.InvalidURL, OSError) as error:
-        raise Unavailable(f"cannot post to {receiver}: {_cause(error)}") from None
-    await _discard_body(response)
-    if not response.is_success:
-        hint = ", and redirects are not followed" if response.is_redirect else ""
-        raise Refused(f"{receiver} replied with status {response.status_code}{hint}")
+        async with (
+            asyncio.timeout(REPLY_SECONDS),
+            pool.stream("POST", target, headers=headers, content=body.encode()) as response,
+        ):
+            status = response.status
+            await _discard_body(response)
+    except (OSError, httpcore2.NetworkError, httpcore2.ProtocolError, httpcore2.TimeoutException) as error:
+        if not status and isinstance(error, TimeoutError):
+            raise Unavailable(f"{receiver} did not reply within {REPLY_SECONDS} s") from None
+        if not status:
+            raise Unavailable(f"cannot post to {receiver}: {_cause(error)}") from None
+    if not HTTPStatus.OK <= status < HTTPStatus.MULTIPLE_CHOICES:
+        hint = ", and redirects are not followed" if httpx2.codes.is_redirect(status) else ""
+        raise Refused(f"{receiver} replied with status {status}{hint}")
 
 
-async def _discard_body(response: httpx2.Response) -> None:
-    try:
-        with suppress(TimeoutError, httpx2.HTTPError):
-            async with asyncio.timeout(BODY_SECONDS):
-                async for _ in response.aiter_raw():
-                    if response.num_bytes_downloaded > BODY_BYTES:
-                        break
-    finally:
-        await response.aclose()
+async def _discard_body(response: httpcore2.Response) -> None:
+    read = 0
+    async with asyncio.timeout(BODY_SECONDS):
+        async for chunk in response.aiter_stream():
+            if (read := read + len(chunk)) > BODY_BYTES:
+                break
 
 
 def _cause(error: BaseException) -> str:
@@ -110,5 +138,6 @@ def _tls_context() -> ssl.SSLContext:
 
 
 @cache
-def _no_trust() -> ssl.SSLContext:
-    return ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+def _thread_of(host: str) -> ThreadPoolExecutor:
+    """Only allowed hosts come here, so there are few."""
+    return ThreadPoolExecutor(1, f"look up {host}")

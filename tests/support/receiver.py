@@ -47,8 +47,8 @@ class Receiver:
         await eventually(lambda: len(self.taken) >= count)
         return self.taken
 
-    async def start(self):
-        self._server = await asyncio.start_server(self._serve, "127.0.0.1", self.port)
+    async def start(self, tls=None):
+        self._server = await asyncio.start_server(self._serve, "127.0.0.1", self.port, ssl=tls)
 
     def stop(self):
         """Also breaks the connections that are open."""
@@ -74,8 +74,8 @@ class Receiver:
 
 
 @asynccontextmanager
-async def receiving():
-    await (receiver := Receiver()).start()
+async def receiving(tls=None):
+    await (receiver := Receiver()).start(tls)
     try:
         yield receiver
     finally:
