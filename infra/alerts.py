@@ -54,7 +54,9 @@ class Alerts:
             row, before = await self.store.row(TABLE, name), None
             with suppress(UnreadableState):
                 before = read_row(name, row) if row else None
-            put = _replacing(before, request, key and digest(key), new_id or uuid.uuid4().hex)
+            put = _replacing(
+                before, request, key and digest(key, request.alert.model_dump_json()), new_id or uuid.uuid4().hex
+            )
             if await self.store.swap(TABLE, name, row, put.stored.model_dump_json(exclude_none=True), MAX_ALERTS):
                 await self._note_change()
                 return put

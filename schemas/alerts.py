@@ -90,7 +90,7 @@ class StoredAlert(Schema):
     id: str = Field(description="New when the alert is made or its `when` changes. Sessions then start afresh.")
     alert: Alert
     secret: str | None = Field(None, repr=False)
-    secret_key: str | None = Field(None, description="A digest of the Idempotency-Key under which the secret was made.")
+    secret_key: str | None = Field(None, description="A digest of the request that made the secret, with its key.")
 
 
 class Deliveries(BaseModel):

@@ -58,7 +58,7 @@ async def test_mistakes_are_refused_with_their_cause(api, monkeypatch):
         ({"when": 'answer("nwes") == "bad"'}, 422, "nwes"),
         (UP | {"sessions": []}, 422, "sessions"),
         (UP | {"cooldown_s": -1}, 422, "cooldown_s"),
-        (UP | {"webhook": "ftp://127.0.0.1/x"}, 422, "webhook"),
+        (UP | {"webhook": api.url.replace("http", "ftp")}, 422, "webhook"),
         (UP | {"secret": SECRET}, 422, "needs a webhook"),
         (UP | {"topic": "alerts"}, None, "--kafka"),
     ]:

@@ -185,7 +185,7 @@ async def test_a_secret_is_shown_once_and_never_logged(api, receiver, caplog):
     body, key = {"when": "close > 100", "webhook": f"{receiver.url}/private-path"}, {"Idempotency-Key": "k"}
     secret = (await api.ok("PUT", "/v1/alerts/up", body, headers=key))["secret"]
     assert (await api.ok("PUT", "/v1/alerts/up", body, headers=key))["secret"] == secret
-    replies = [await api.ok("PUT", "/v1/alerts/up", body | {"cooldown_s": 1})]
+    replies = [await api.ok("PUT", "/v1/alerts/up", body | {"cooldown_s": 1}, headers=each) for each in (key, {})]
     await push(api, 101)
     await webhook_status(api, lambda found: found["failures"])
     replies += [await api.ok("GET", route) for route in ("/v1/alerts", "/v1/alerts/up", path("SPY", "history"))]
