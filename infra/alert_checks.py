@@ -13,6 +13,7 @@ from headstart.sessions.alerts.rule import Rule
 from headstart.sessions.expressions.checks import Standing, check_references
 
 SESSIONS_MATCHED = 100
+SESSIONS_NAMED = 5
 
 
 async def check_alert(store: Store, name: str, alert: Alert) -> str | None:
@@ -22,12 +23,22 @@ async def check_alert(store: Store, name: str, alert: Alert) -> str | None:
         await check_topic(store, alert.topic)
     if alert.webhook:
         if not (workers := await store.workers()):
-            raise Unavailable("no worker is running, so none can say whether it may call this webhook")
+            raise Unavailable(
+                "no worker is ready to say whether it may call this webhook: try again once the model has loaded"
+            )
         for worker in workers:
             webhooks.check_allowed(alert.webhook, worker.webhook_hosts)
     if alert.subscription and alert.subscription not in await Subscriptions(store).all():
         return f"There is no subscription {alert.subscription!r} yet, so it watches no session."
-    return warning
+    return warning or await _absent_sessions(store, alert)
+
+
+async def _absent_sessions(store: Store, alert: Alert) -> str | None:
+    """A misspelt symbol would otherwise never fire, with nothing to show why."""
+    if not alert.sessions or not (absent := sorted(set(alert.sessions).difference(await store.sessions()))):
+        return None
+    more = f" and {len(absent) - SESSIONS_NAMED:,} more" if len(absent) > SESSIONS_NAMED else ""
+    return f"These sessions do not exist yet: {', '.join(map(repr, absent[:SESSIONS_NAMED]))}{more}."
 
 
 def rule_of(name: str, alert: Alert) -> Rule:

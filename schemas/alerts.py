@@ -44,7 +44,9 @@ def _check_secret(secret: str) -> str:
     except (binascii.Error, ValueError):
         key = b""
     if not secret.startswith(SECRET_PREFIX) or len(key) not in SECRET_BYTES:
-        raise ValueError(f"must be {SECRET_PREFIX} and then 24 to 64 bytes in base64; leave it out to have one made")
+        raise ValueError(
+            f"must be {SECRET_PREFIX} and then 24 to 64 bytes in base64, such as `openssl rand -base64 32` gives"
+        )
     return secret
 
 

@@ -52,6 +52,8 @@ async def test_mistakes_are_refused_with_their_cause(api, monkeypatch):
     warned = await api.ok("PUT", "/v1/alerts/early", {"when": 'answer("news") == "bad"'})
     assert "'news'" in warned["warning"]
     await api.create()
+    warned = await api.ok("PUT", "/v1/alerts/early", UP | {"sessions": ["SPY", "SPX"]})
+    assert warned["warning"] == "These sessions do not exist yet: 'SPX'."
     for body, status, cause in [
         ({"when": "clsoe > 1"}, 422, "clsoe"),
         ({"when": "close"}, 422, "when: "),
