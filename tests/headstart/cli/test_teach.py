@@ -115,7 +115,8 @@ def test_a_lesson_takes_its_labels_from_an_expression(tmp_path, run, teach):
         assert cause in teach(*asked, "--when", when, "--choices", choices, "--risk", 0.2, status=status)
     report = teach(*asked, "--when", "close > close[1]", "--choices", "gain,loss", "--risk", 0.2, "--windows", 400)
     assert "A window is 'gain' where the expression is true" in report
-    assert [(each["labels"], each["when"]) for each in listed(run)] == [("expression", "close > close[1]")]
+    (lesson,) = (json.loads(run("lessons", "show", each["id"], "--json")) for each in listed(run))
+    assert (lesson["labels"], lesson["when"]) == ("expression", "close > close[1]")
 
 
 def test_a_lesson_no_better_than_the_commonest_class_or_interrupted_changes_nothing(tmp_path, run, teach, monkeypatch):
