@@ -11,9 +11,10 @@ from pathlib import Path
 import click
 import transformers
 
-from tests.chaos import checker
+from tests.chaos import alert_checker, checker
 from tests.chaos.load import PAUSE_SECONDS
 from tests.chaos.node import BUGS
+from tests.chaos.notes import notes_of
 from tests.chaos.redis_setups import SETUPS
 from tests.chaos.suite import Suite
 
@@ -81,6 +82,8 @@ def _report(suite):
     statuses = Counter(call["status"] for call in history if "status" in call)
     faults = sum(entry.get("note") == "fault" for entry in history)
     click.echo(f"\n{suite.cluster.setup}: {faults} faults. {statuses.total()} calls, by status: {dict(statuses)}")
+    due = sum(1 for channel in ("webhook", "topic") for _ in alert_checker.due(history, channel))
+    click.echo(f"{due} deliveries of alerts were due, and {len(notes_of(history, 'fired'))} came, repeats included.")
     if waits:
         median, worst = statistics.median(waits), max(waits)
         click.echo(f"After {len(waits)} deaths, all sessions answered within {median:.1f} s, at worst {worst:.1f} s.")

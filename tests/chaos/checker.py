@@ -9,7 +9,7 @@ A history holds calls, each with the times at which it was `invoked` and `done`,
 - `future`: records dated far ahead were sent, and a session that took the bar would show it as record `last`;
 - `calm`: from `at` `until` then, a fault was under way that must not touch the steady load.
 
-The notes that are judged each by itself are in `NOTE_RULES`.
+The notes that are judged each by itself are in `NOTE_RULES`. Those on alerts and history are in alert_checker.py.
 """
 
 import math
@@ -18,9 +18,10 @@ from collections import defaultdict
 from functools import cache
 from itertools import accumulate
 
+from tests.chaos import alert_checker
+from tests.chaos.notes import DETECTION_SECONDS, notes_of
+
 RECOVERY_SECONDS = 15
-# Once Redis is back, it takes at most a lease for the weaker promise to end.
-DETECTION_SECONDS = 6
 # By how much sessions that are made at one moment may pass the limit.
 OVERSHOOT = 0.1
 OUTCOMES = "applied", "duplicate", "filtered", "late", "dead_lettered"
@@ -40,10 +41,10 @@ def _total(last):
 
 
 def violations(history):
-    losses = [(note["at"], note["back"] + DETECTION_SECONDS) for note in _notes(history, "loss")]
+    losses = [(note["at"], note["back"] + DETECTION_SECONDS) for note in notes_of(history, "loss")]
     found = [each for note in history if note.get("note") in NOTE_RULES for each in NOTE_RULES[note["note"]](note)]
-    found += _disturbed(history)
-    future = min((note["last"] for note in _notes(history, "future")), default=math.inf)
+    found += [*_disturbed(history), *alert_checker.violations(history)]
+    future = min((note["last"] for note in notes_of(history, "future")), default=math.inf)
     by_session = defaultdict(list)
     for call in history:
         if "status" not in call:
@@ -62,7 +63,7 @@ def violations(history):
         sure = [call for call in calls if call["generation"] is not None]
         found += _vanished(every_call, sure)
         found += [*_stale(calls, sure), *_unacknowledged(sure), *_miscounted(session, sure, history)]
-    for end in _notes(history, "end"):
+    for end in notes_of(history, "end"):
         if (expected := end["sent"] - len(_gone(end["session"], end["at"], history))) != end["held"]:
             found.append(f"{'lost' if end['held'] < expected else 'doubled'}: {expected} records are due in {end}")
     return found + [f"slow: {each}" for each in recoveries(history) if each["seconds"] > RECOVERY_SECONDS]
@@ -71,7 +72,7 @@ def violations(history):
 def recoveries(history):
     """For each death, the longest that any session took to answer, from its engine, a query sent after it."""
     asked = [call for call in history if call.get("kind") == "exact"]
-    for death in _notes(history, "death"):
+    for death in notes_of(history, "death"):
         first = dict.fromkeys((call["session"] for call in asked), math.inf)
         for call in asked:
             if call["status"] == 200 and call["invoked"] > death["at"]:
@@ -128,16 +129,12 @@ NOTE_RULES = {
 
 def _disturbed(history):
     failed = [call for call in history if call.get("status", 200) != 200]
-    for calm in _notes(history, "calm"):
+    for calm in notes_of(history, "calm"):
         if calm["before"] != calm["after"]:
             yield f"disturbed: a lease changed hands in {calm}"
         for call in failed:
             if calm["at"] < call["invoked"] and call["done"] < calm["until"]:
                 yield f"disturbed: {calm['during']} made this fail: {call}"
-
-
-def _notes(history, kind):
-    return [entry for entry in history if entry.get("note") == kind]
 
 
 def _highest_before(calls, field):
@@ -178,7 +175,7 @@ def _unacknowledged(sure):
 
 def _miscounted(session, sure, history):
     """A session holds each of its records up to the last, once. After a loss, one fed over HTTP may lack some."""
-    lacking_since, notes = {0: 0}, [*_notes(history, "unread"), *_notes(history, "loss")]
+    lacking_since, notes = {0: 0}, [*notes_of(history, "unread"), *notes_of(history, "loss")]
     for call in (call for call in sure if call["kind"] == "look"):
         lacking = _total(call["last"]) - call["volume"]
         if session.startswith("H"):
@@ -193,6 +190,6 @@ def _miscounted(session, sure, history):
 
 def _gone(session, time, history):
     """The records that a session fed by Kafka cannot have had at that time."""
-    gone = {number for note in _notes(history, "unread") for number in note["records"][session]}
-    forgotten = [note["forgets"].get(session, 0) for note in _notes(history, "loss") if note["at"] < time]
+    gone = {number for note in notes_of(history, "unread") for number in note["records"][session]}
+    forgotten = [note["forgets"].get(session, 0) for note in notes_of(history, "loss") if note["at"] < time]
     return gone.union(range(1, max(forgotten, default=0) + 1))

@@ -14,6 +14,7 @@ from tests.chaos import node
 from tests.chaos.redis_setups import SETUPS
 from tests.support.api import eventually
 from tests.support.models import pool_mb, save_tiny_model
+from tests.support.receiver import Receiver
 from tests.support.servers import kafka_broker
 
 WORKERS, GATEWAYS = ("w1", "w2", "w3"), ("g1", "g2")
@@ -38,6 +39,8 @@ class Node:
             options |= {"kafka": cluster.kafka, "model": cluster.model, "pool-mb": pool_mb(8000)}
             options |= {"data-dir": cluster.folder, "max-sessions": MAX_SESSIONS}
         self._command = [role, *(f"--{option}={value}" for option, value in options.items())]
+        if name in WORKERS:
+            self._command += [f"--allow-webhook={receiver.host}" for receiver in cluster.receivers.values()]
 
     async def start(self):
         self._pipe, theirs = FORKS.Pipe()
@@ -87,6 +90,8 @@ class Cluster:
         self.kafka, self.model = f"127.0.0.1:{self._kafka_port}", save_tiny_model(folder / "model")
         self.setup, self.redis = redis, SETUPS[redis](folder, (*WORKERS, *GATEWAYS))
         self.other_code = checkout and _as_installed(checkout, folder / "code")
+        # Another checkout may have no alerts.
+        self.receivers = {} if checkout else {"high": Receiver(), "news": Receiver()}
         self.config = folder / "headstart.toml"
         self.config.write_text(CONFIG)
         self.workers, self.gateways = ([Node(name, self) for name in names] for names in (WORKERS, GATEWAYS))
@@ -117,6 +122,8 @@ class Cluster:
     def close(self):
         for each in (*self.workers, *self.gateways, self._broker, self.redis):
             each.close()
+        for receiver in self.receivers.values():
+            receiver.stop()
 
 
 def _as_installed(checkout, folder):

@@ -6,6 +6,7 @@ import signal
 import sys
 import threading
 import time
+from dataclasses import replace
 
 import torch
 import transformers.models.llama.modeling_llama  # so that the fork server has it, and a start is quick
@@ -137,4 +138,18 @@ def plant_forgotten_offsets(_pipe):
     feed.take_feed = lambda state, *rest: original(state.model_copy(update=forgotten), *rest)
 
 
-BUGS = {"late-invalidation": plant_late_invalidation, "forgotten-offsets": plant_forgotten_offsets}
+def plant_unstored_journal(_pipe):
+    """A commit stores no history, and its firings wait only in memory."""
+    original = RedisStore.commit
+
+    def commit(*arguments, journal=None, **options):
+        return original(*arguments, journal=journal and replace(journal, rows={}, outbox={}), **options)
+
+    RedisStore.commit = commit
+
+
+BUGS = {
+    "late-invalidation": plant_late_invalidation,
+    "forgotten-offsets": plant_forgotten_offsets,
+    "unstored-journal": plant_unstored_journal,
+}

@@ -27,6 +27,7 @@ class Stage:
     def __init__(self, cluster, load, history, draws):
         self.cluster, self.load, self.history, self.draws = cluster, load, history, draws
         self.left_the_log, self.numbers = {}, itertools.count(1)
+        self.alerts = None
 
     def note(self, kind, **fields):
         self.history.append({"note": kind, "at": time.monotonic(), **fields})
@@ -61,6 +62,8 @@ class Stage:
             for session in KAFKA_FED:
                 held, sent = await self.load.look(session), self.load.sent[session] + self.load.headlines[session]
                 self.note("end", session=session, sent=sent, held=held["records"])
+        if self.alerts:
+            await self.alerts.finish()
 
     @asynccontextmanager
     async def drained(self):

@@ -5,6 +5,7 @@ import re
 from contextlib import asynccontextmanager, closing
 
 from headstart.infra.limits import allow_many_connections
+from tests.chaos.alerts import Alerts
 from tests.chaos.cluster import Cluster
 from tests.chaos.faults import FAULTS
 from tests.chaos.load import PARTITIONS, PAUSE_SECONDS, Load
@@ -27,6 +28,9 @@ class Suite:
                 await create_topics(self.cluster.kafka, PARTITIONS)
                 await self._load.start()
                 await self.stage.settle("the start")
+                if self.cluster.receivers:
+                    self.stage.alerts = Alerts(self.stage)
+                    await self.stage.alerts.start()
                 yield self
             finally:
                 await self._load.close()
@@ -44,6 +48,8 @@ class Suite:
         return [name for shuffled in rounds for name in shuffled][:count]
 
     async def inject(self, name):
-        self.stage.note("fault", name=name)
+        self.stage.note("fault", name=name, sent=dict(self._load.sent))
         await FAULTS[name].inject(self.stage)
         await self.stage.settle(name)
+        if self.stage.alerts:
+            await self.stage.alerts.note_history()

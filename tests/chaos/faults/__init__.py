@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from headstart.bench.robustness.floods import FLOODS
 from tests.chaos import node
-from tests.chaos.faults import bursts, kafka, processes, records, redis_servers
+from tests.chaos.faults import alerts, bursts, kafka, processes, records, redis_servers
 
 
 class Fault(NamedTuple):
@@ -16,7 +16,7 @@ class Fault(NamedTuple):
     setup: str | None = None
     """The one Redis set-up in which it can happen."""
     hooked: bool = False
-    """Whether it reaches into a worker's code, and so cannot run on another checkout's."""
+    """Whether it reaches into a worker's code or needs alerts, and so cannot run on another checkout's."""
 
 
 FAULTS = {
@@ -52,6 +52,9 @@ FAULTS = {
     "two subscriptions": Fault(records.subscribe_twice),
     "damaged checkpoint, deleted": Fault(partial(records.damage_checkpoint, mend=records.delete)),
     "damaged checkpoint, rebuilt": Fault(partial(records.damage_checkpoint, mend=records.rebuild)),
+    "receiver down, and a kill": Fault(partial(alerts.with_receiver_down, fault=alerts.kill), 2, hooked=True),
+    "receiver down, and a failover": Fault(partial(alerts.with_receiver_down, fault=alerts.fail_over), hooked=True),
+    "receiver hangs": Fault(alerts.hang_receiver, hooked=True),
     "burst of symbols": Fault(bursts.many_symbols),
     "burst of listeners": Fault(bursts.many_listeners),
     **{f"greedy tenant: {flood}": Fault(partial(bursts.greedy_tenant, flood=flood)) for flood in FLOODS},

@@ -1,0 +1,101 @@
+"""Works out from the records that were sent which alerts must arrive, and what history must hold.
+
+It reads these notes:
+- `watching`: the alert of that `name` is in place for each session's records from `first` on;
+- `due`: the suite waited for the firings on that `channel`, up to the records that were `sent`;
+- `fired`: a receiver or the topic got a firing on record `number`;
+- `history`: what a session's history had gained since a little before the last such note.
+"""
+
+import math
+from collections import Counter, defaultdict
+from itertools import pairwise
+
+from tests.chaos.notes import DETECTION_SECONDS, notes_of
+
+HIGH = 108
+# So many records before a loss may still have waited for a judgement.
+WAITING = 10
+
+
+def close_of(number):
+    """No two bars in a row are high, so the alerts turn true at each that is."""
+    return 100 + number * 37 % 11
+
+
+def violations(history):
+    fired, ids, subjects = notes_of(history, "fired"), defaultdict(set), defaultdict(set)
+    for note in fired:
+        ids[subject := (note["name"], note["session"], note["number"])].add(note["id"])
+        subjects[note["id"]].add(subject)
+    return [
+        *(f"unalerted: {each}" for channel in ("webhook", "topic") for each in undelivered(history, channel)),
+        *(f"misfired: the bar was not high in {note}" for note in fired if close_of(note["number"]) < HIGH),
+        # When topics are read again, a bar can meet another headline, and `news` then fires under another id.
+        *(f"misfired: {of} came as {sorted(each)}" for of, each in ids.items() if len(each) > 1 and of[0] == "high"),
+        *(f"misfired: {of} names all of {sorted(each)}" for of, each in subjects.items() if len(each) > 1),
+        *_history(history),
+    ]
+
+
+def due(history, channel):
+    """Gives the alert, the session and the record of each firing that must have arrived."""
+    waits = [note for note in notes_of(history, "due") if note["channel"] == channel]
+    for alert in notes_of(history, "watching") if waits else ():
+        if channel == "webhook" or alert["name"] == "high":
+            for session, first in alert["first"].items():
+                excused = _excused(history, alert["name"], session)
+                for number in range(first, waits[-1]["sent"][session] + 1):
+                    if close_of(number) >= HIGH and not any(low <= number <= high for low, high in excused):
+                        yield alert["name"], session, number
+
+
+def undelivered(history, channel):
+    fired = (note for note in notes_of(history, "fired") if note["channel"] == channel)
+    got = {(note["name"], note["session"], note["number"]) for note in fired}
+    return (f"no {channel} got {each}" for each in due(history, channel) if each not in got)
+
+
+def _excused(history, name, session):
+    """Gives the ranges of records on which the alert need not fire."""
+    losses = notes_of(history, "loss")
+    if session.startswith("H"):
+        # A loss may take the bar before, which made the condition false.
+        pushed = [call for call in history if call.get("kind") == "push" and call["session"] == session]
+        taken = pairwise(call for call in pushed if call["status"] == 200)
+        return [(then["last"],) * 2 for first, then in taken if _lost_between(losses, first["invoked"], then["done"])]
+    ranges = [(number, number + 1) for note in notes_of(history, "unread") for number in note["records"][session]]
+    # After a loss the topics are read again in any order, so a bar may come before every headline.
+    faults = notes_of(history, "fault")
+    for loss in losses if name == "news" else ():
+        before = max((fault["sent"][session] for fault in faults if fault["at"] <= loss["at"]), default=0)
+        after = min((fault["sent"][session] for fault in faults if fault["at"] > loss["at"]), default=math.inf)
+        ranges.append((before - WAITING, after))
+    return ranges
+
+
+def _history(history):
+    """It has the answer on each bar that a client saw as the newest, and the firings between them, once."""
+    for session in sorted({note["session"] for note in notes_of(history, "history")}):
+        reads = [note for note in notes_of(history, "history") if note["session"] == session]
+        for read in reads:
+            for what, kept in (("versions", [each[0] for each in read["answers"]]), ("firings", read["fired"])):
+                if twice := [each for each, count in Counter(kept).items() if count > 1]:
+                    yield f"unrecorded: the history of {session} has these {what} twice: {twice}"
+        answered = {number for read in reads for _, number, value in read["answers"] if value == close_of(number)}
+        fired = {number for read in reads for number in read["fired"]}
+        calls = [call for call in history if call.get("session") == session and call.get("status") == 200]
+        first = next(note["first"][session] for note in notes_of(history, "watching") if note["name"] == "high")
+        excused, losses = _excused(history, "high", session), notes_of(history, "loss")
+        for start, end in pairwise(read["at"] for read in reads):
+            seen = {call["last"] for call in calls if start < call["invoked"] and call["done"] < end}
+            if (seen := {number for number in seen if number >= first}) and not _lost_between(losses, start, end):
+                high = {number for number in range(min(seen) + 1, max(seen) + 1) if close_of(number) >= HIGH}
+                high = {number for number in high if not any(low <= number <= top for low, top in excused)}
+                for what, lacking in (("answers", seen - answered), ("firings", high - fired)):
+                    if lacking:
+                        yield f"unrecorded: the history of {session} lacks the {what} on {sorted(lacking)}"
+
+
+def _lost_between(losses, start, end):
+    return any(loss["at"] < end and start < loss["back"] + DETECTION_SECONDS for loss in losses)

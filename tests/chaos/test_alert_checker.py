@@ -1,0 +1,65 @@
+"""The checker of alerts and history on small made-up histories, each with one thing wrong."""
+
+import pytest
+
+from tests.chaos.alert_checker import close_of, violations
+
+
+def fired(number, session="K0", name="high", **fields):
+    return {"note": "fired", "channel": "webhook", "name": name, "session": session, "number": number} | {
+        "id": f"{name} {number}",
+        **fields,
+    }
+
+
+def watched(session="K0", name="high"):
+    """Of the records 1 to 6, the second and the fifth are high."""
+    due = {"note": "due", "channel": "webhook", "sent": {session: 6}}
+    return [{"note": "watching", "name": name, "first": {session: 1}}, due]
+
+
+def call(kind, number, session="K0"):
+    return {"kind": kind, "session": session, "status": 200, "last": number, "invoked": 10 * number} | {
+        "done": 10 * number + 1
+    }
+
+
+def read(at, answered=(), fired=()):
+    answers = [[number, number, close_of(number)] for number in answered]
+    return {"note": "history", "at": at, "session": "K0", "answers": answers, "fired": list(fired)}
+
+
+def loss(at):
+    return {"note": "loss", "at": at, "back": at + 1}
+
+
+SOUND = [*watched(), fired(2), fired(5)]
+PUSHED = [*watched("H0"), *(call("push", number, "H0") for number in range(1, 7)), fired(2, "H0")]
+SEEN = [*SOUND, read(0), call("look", 1), call("look", 3)]
+FAULT = {"note": "fault", "at": 1, "sent": {"K0": 14}}
+
+
+@pytest.mark.parametrize(
+    ("history", "expected"),
+    [
+        ([*SOUND, fired(2)], set()),
+        (SOUND[:-1], {"unalerted"}),
+        ([*SOUND[:-1], loss(1)], {"unalerted"}),
+        ([*SOUND[:-1], {"note": "unread", "records": {"K0": [4]}}], set()),
+        ([*SOUND, {"note": "due", "channel": "topic", "sent": {"K0": 2}}], {"unalerted"}),
+        ([*SOUND, fired(3)], {"misfired"}),
+        ([*SOUND, fired(2, id="another")], {"misfired"}),
+        ([*SOUND[:-1], fired(5, id="high 2")], {"misfired"}),
+        ([*PUSHED, loss(42)], set()),
+        ([*PUSHED, loss(52)], {"unalerted"}),
+        ([*watched(name="news"), fired(2, name="news"), FAULT, loss(2)], set()),
+        ([*watched(name="news"), fired(5, name="news"), FAULT, loss(2)], {"unalerted"}),
+        ([*SEEN, read(99, [1, 3], [2])], set()),
+        ([*SEEN, read(99, [1], [2])], {"unrecorded"}),
+        ([*SEEN, read(99, [1, 3])], {"unrecorded"}),
+        ([*SEEN, read(99, [1, 3], [2, 2])], {"unrecorded"}),
+        ([*SEEN, loss(50), read(99)], set()),
+    ],
+)
+def test_what_is_wrong_is_named(history, expected):
+    assert {violation.split(":")[0] for violation in violations(history)} == expected
