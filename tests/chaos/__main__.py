@@ -55,7 +55,8 @@ def main(faults, setups, seed, only, plant, checkout):
     finally:
         found = [violation for suite in schedules for violation in _report(suite)]
         injected = sum(entry.get("note") == "fault" for suite in schedules for entry in suite.history)
-        click.echo(f"\nIn all: {injected} faults, {len(found)} violations")
+        due, lost = alert_checker.totals(*(suite.history for suite in schedules))
+        click.echo(f"\nIn all: {injected} faults, {len(found)} violations, {lost} of {due} alerts lost")
     raise SystemExit(bool(found))
 
 
@@ -82,8 +83,9 @@ def _report(suite):
     statuses = Counter(call["status"] for call in history if "status" in call)
     faults = sum(entry.get("note") == "fault" for entry in history)
     click.echo(f"\n{suite.cluster.setup}: {faults} faults. {statuses.total()} calls, by status: {dict(statuses)}")
-    due = sum(1 for channel in ("webhook", "topic") for _ in alert_checker.due(history, channel))
-    click.echo(f"{due} deliveries of alerts were due, and {len(notes_of(history, 'fired'))} came, repeats included.")
+    due, lost = alert_checker.totals(history)
+    came = len(notes_of(history, "fired"))
+    click.echo(f"Of {due} deliveries of alerts that were due, {lost} were lost. {came} came, repeats included.")
     if waits:
         median, worst = statistics.median(waits), max(waits)
         click.echo(f"After {len(waits)} deaths, all sessions answered within {median:.1f} s, at worst {worst:.1f} s.")

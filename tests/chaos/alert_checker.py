@@ -13,6 +13,7 @@ from itertools import pairwise
 
 from tests.chaos.notes import DETECTION_SECONDS, notes_of
 
+CHANNELS = "webhook", "topic"
 HIGH = 108
 # So many records before a loss may still have waited for a judgement.
 WAITING = 10
@@ -29,13 +30,19 @@ def violations(history):
         ids[subject := (note["name"], note["session"], note["number"])].add(note["id"])
         subjects[note["id"]].add(subject)
     return [
-        *(f"unalerted: {each}" for channel in ("webhook", "topic") for each in undelivered(history, channel)),
+        *(f"unalerted: {each}" for channel in CHANNELS for each in undelivered(history, channel)),
         *(f"misfired: the bar was not high in {note}" for note in fired if close_of(note["number"]) < HIGH),
         # When topics are read again, a bar can meet another headline, and `news` then fires under another id.
         *(f"misfired: {of} came as {sorted(each)}" for of, each in ids.items() if len(each) > 1 and of[0] == "high"),
         *(f"misfired: {of} names all of {sorted(each)}" for of, each in subjects.items() if len(each) > 1),
         *_history(history),
     ]
+
+
+def totals(*histories):
+    """Gives how many deliveries were due, and how many of them never came."""
+    pairs = [(history, channel) for history in histories for channel in CHANNELS]
+    return tuple(sum(1 for pair in pairs for _ in listed(*pair)) for listed in (due, undelivered))
 
 
 def due(history, channel):

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.chaos.alert_checker import close_of, violations
+from tests.chaos.alert_checker import close_of, totals, violations
 
 
 def fired(number, session="K0", name="high", **fields):
@@ -63,3 +63,7 @@ FAULT = {"note": "fault", "at": 1, "sent": {"K0": 14}}
 )
 def test_what_is_wrong_is_named(history, expected):
     assert {violation.split(":")[0] for violation in violations(history)} == expected
+
+
+def test_a_repeat_does_not_make_up_for_a_lost_alert():
+    assert totals(SOUND, [*SOUND[:-1], fired(2)]) == (4, 1)
