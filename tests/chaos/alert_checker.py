@@ -2,21 +2,19 @@
 
 It reads these notes:
 - `watching`: the alert of that `name` is in place for each session's records from `first` on;
-- `due`: the suite waited for the firings on that `channel`, up to the records that were `sent`;
+- `due`: the suite waited `until` then for the firings on all records up to those `sent`;
 - `fired`: a receiver or the topic got a firing on record `number`;
 - `history`: what a session's history had gained since a little before the last such note.
 """
 
 import math
 from collections import Counter, defaultdict
-from itertools import pairwise
+from itertools import pairwise, product
 
 from tests.chaos.notes import DETECTION_SECONDS, notes_of
 
-CHANNELS = "webhook", "topic"
+CHANNELS = {"high": ("webhook", "topic"), "news": ("webhook",)}
 HIGH = 108
-# So many records before a loss may still have waited for a judgement.
-WAITING = 10
 
 
 def close_of(number):
@@ -30,7 +28,7 @@ def violations(history):
         ids[subject := (note["name"], note["session"], note["number"])].add(note["id"])
         subjects[note["id"]].add(subject)
     return [
-        *(f"unalerted: {each}" for channel in CHANNELS for each in undelivered(history, channel)),
+        *(f"unalerted: {each} did not come" for each in undelivered(history)),
         *(f"misfired: the bar was not high in {note}" for note in fired if close_of(note["number"]) < HIGH),
         # When topics are read again, a bar can meet another headline, and `news` then fires under another id.
         *(f"misfired: {of} came as {sorted(each)}" for of, each in ids.items() if len(each) > 1 and of[0] == "high"),
@@ -40,27 +38,31 @@ def violations(history):
 
 
 def totals(*histories):
-    """Gives how many deliveries were due, and how many of them never came."""
-    pairs = [(history, channel) for history in histories for channel in CHANNELS]
-    return tuple(sum(1 for pair in pairs for _ in listed(*pair)) for listed in (due, undelivered))
+    """Gives how many deliveries were due, and how many of them were lost."""
+    return tuple(sum(len(listed(history)) for history in histories) for listed in (due, undelivered))
 
 
-def due(history, channel):
-    """Gives the alert, the session and the record of each firing that must have arrived."""
-    waits = [note for note in notes_of(history, "due") if note["channel"] == channel]
-    for alert in notes_of(history, "watching") if waits else ():
-        if channel == "webhook" or alert["name"] == "high":
-            for session, first in alert["first"].items():
-                excused = _excused(history, alert["name"], session)
-                for number in range(first, waits[-1]["sent"][session] + 1):
+def due(history):
+    """Gives each delivery that must have come, as (channel, alert, session, record), with the time by which."""
+    history = [entry for entry in history if entry.get("kind") == "push" or entry.get("note", "fired") != "fired"]
+    found, waits = {}, notes_of(history, "due")
+    for alert in notes_of(history, "watching"):
+        for session, first in alert["first"].items():
+            excused, start = _excused(history, name := alert["name"], session), first
+            for wait in waits:
+                for number, channel in product(range(start, wait["sent"][session] + 1), CHANNELS[name]):
                     if close_of(number) >= HIGH and not any(low <= number <= high for low, high in excused):
-                        yield alert["name"], session, number
+                        found[channel, name, session, number] = wait["until"]
+                start = max(start, wait["sent"][session] + 1)
+    return found
 
 
-def undelivered(history, channel):
-    fired = (note for note in notes_of(history, "fired") if note["channel"] == channel)
-    got = {(note["name"], note["session"], note["number"]) for note in fired}
-    return (f"no {channel} got {each}" for each in due(history, channel) if each not in got)
+def undelivered(history):
+    """One that comes after its wait is lost too. A later fault has the topics read again, which would hide that."""
+    came = {}
+    for note in notes_of(history, "fired"):
+        came.setdefault((note["channel"], note["name"], note["session"], note["number"]), note["at"])
+    return {each: until for each, until in due(history).items() if each not in came or came[each] > until}
 
 
 def _excused(history, name, session):
@@ -73,11 +75,11 @@ def _excused(history, name, session):
         return [(then["last"],) * 2 for first, then in taken if _lost_between(losses, first["invoked"], then["done"])]
     ranges = [(number, number + 1) for note in notes_of(history, "unread") for number in note["records"][session]]
     # After a loss the topics are read again in any order, so a bar may come before every headline.
-    faults = notes_of(history, "fault")
+    faults, waits = notes_of(history, "fault"), notes_of(history, "due")
     for loss in losses if name == "news" else ():
-        before = max((fault["sent"][session] for fault in faults if fault["at"] <= loss["at"]), default=0)
+        before = max((wait["sent"][session] for wait in waits if wait["until"] <= loss["at"]), default=0)
         after = min((fault["sent"][session] for fault in faults if fault["at"] > loss["at"]), default=math.inf)
-        ranges.append((before - WAITING, after))
+        ranges.append((before + 1, after))
     return ranges
 
 

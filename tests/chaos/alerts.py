@@ -1,7 +1,7 @@
 """Two alerts on the steady load, their receivers, and reads of the sessions' history."""
 
-import asyncio
 import json
+import math
 import random
 import time
 
@@ -23,12 +23,15 @@ HIGH = f"close >= {alert_checker.HIGH}"
 REFUSED_SHARE = 0.05
 # A row is numbered a moment before it is written, so each read starts before the last one did.
 OVERLAP_SECONDS = 30
+# After a loss, new firings wait behind the repeats of all earlier ones.
+DELIVERY_SECONDS = 120
 
 
 class Alerts:
     def __init__(self, stage):
         self._stage, self._load, self._draws = stage, stage.load, random.Random(0)
         self.receivers, self._read_at = stage.cluster.receivers, time.time()
+        self._offset = 0
 
     async def start(self):
         """`high` fires in commits. `news` has the same bars, but waits for the model to judge each headline."""
@@ -62,29 +65,26 @@ class Alerts:
             fired = [number_at(each["as_of"]) for each in entries if each["name"] == "high"]
             self._stage.note("history", at=at, session=session, answers=answers, fired=fired)
 
-    async def until_delivered(self, channel="webhook", look=None):
-        """Waits for the firings on all that was sent so far. The checker judges what is still missing then."""
-        self._stage.note("due", channel=channel, sent=dict(self._load.sent))
-
-        async def missing():
-            await (look() if look else asyncio.sleep(1))
-            return list(alert_checker.undelivered(self._stage.history, channel))
-
-        await watch(missing, lambda found: not found)
-
-    async def finish(self):
+    async def check(self):
         await self.until_delivered()
-        async with AIOKafkaConsumer(
-            bootstrap_servers=self._stage.cluster.kafka, auto_offset_reset="earliest"
-        ) as reader:
-            reader.assign([TopicPartition(TOPIC, 0)])
+        await self.note_history()
 
-            async def read():
-                for messages in (await reader.getmany(timeout_ms=1000)).values():
-                    for message in messages:
-                        self._note(json.loads(message.value), "topic")
+    async def until_delivered(self):
+        """Waits for the firings on all that was sent so far. What is still missing then counts as lost."""
+        history, partition = self._stage.history, TopicPartition(TOPIC, 0)
+        history.append(wait := {"note": "due", "sent": dict(self._load.sent), "until": math.inf})
+        async with AIOKafkaConsumer(bootstrap_servers=self._stage.cluster.kafka) as reader:
+            reader.assign([partition])
+            reader.seek(partition, self._offset)
 
-            await self.until_delivered("topic", read)
+            async def missing():
+                for message in (await reader.getmany(timeout_ms=500)).get(partition, ()):
+                    self._note(json.loads(message.value), "topic")
+                    self._offset = message.offset + 1
+                return math.inf in alert_checker.undelivered(history).values()
+
+            await watch(missing, lambda found: not found, DELIVERY_SECONDS)
+        wait["until"] = time.monotonic()
 
     def _take(self, alert):
         if self._draws.random() < REFUSED_SHARE:

@@ -63,7 +63,7 @@ class Stage:
                 held, sent = await self.load.look(session), self.load.sent[session] + self.load.headlines[session]
                 self.note("end", session=session, sent=sent, held=held["records"])
         if self.alerts:
-            await self.alerts.finish()
+            await self.alerts.until_delivered()
 
     @asynccontextmanager
     async def drained(self):

@@ -52,4 +52,4 @@ class Suite:
         await FAULTS[name].inject(self.stage)
         await self.stage.settle(name)
         if self.stage.alerts:
-            await self.stage.alerts.note_history()
+            await self.stage.alerts.check()

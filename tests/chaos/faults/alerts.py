@@ -24,7 +24,6 @@ async def with_receiver_down(stage, fault):
     await _until_all_have_fired(stage)
     await fault(stage)
     await receiver.start()
-    await stage.alerts.until_delivered()
 
 
 async def kill(stage):
@@ -49,7 +48,6 @@ async def hang_receiver(stage):
         await asyncio.gather(_until_all_have_fired(stage), asyncio.sleep(REPLY_SECONDS))
         stage.note("served", asked=1, served=len(other.received) - before)
         hanging.replying.set()
-    await stage.alerts.until_delivered()
 
 
 async def _until_all_have_fired(stage):
