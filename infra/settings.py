@@ -28,7 +28,7 @@ def default_data_dir() -> Path:
 class ModelSettings:
     model: str | None = None
     """None for the device's default."""
-    quantize: Literal["int4", "nf4", "int8"] | None = None
+    quantize: Literal["int4", "cpu-int8", "nf4", "int8"] | None = None
     pool_mb: float | None = None
     general: bool = False
     """Leaves out the compiled decoder on a CPU, and CUDA graphs on a GPU."""

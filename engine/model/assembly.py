@@ -1,4 +1,4 @@
-"""Puts a network on a KV pool, with the fastest decoder that computes it exactly."""
+"""Puts a network on a KV pool, with the fastest decoder that computes it right."""
 
 from dataclasses import replace
 from typing import Any, Literal
@@ -7,6 +7,7 @@ import torch
 
 from headstart.engine.backends.attention import IMPLEMENTATION, LayerProbe
 from headstart.engine.backends.cpu.decoder import CompiledDecoder
+from headstart.engine.backends.cpu.tuning import tune
 from headstart.engine.backends.general import GeneralDecoder, probe_layers
 from headstart.engine.backends.gpu.graphs import GraphCapture
 from headstart.engine.backends.gpu.selection import select
@@ -24,7 +25,7 @@ CPU_POOL_BYTES = 2**30
 GPU_POOL_SHARE_OF_FREE = 0.7
 LINEARS = torch.nn.Linear, Int4Linear
 
-Backend = Literal["compiled", "graphs", "general"]
+Backend = Literal["compiled", "compiled in 8 bits", "graphs", "general"]
 
 
 def assemble(
@@ -46,8 +47,10 @@ def assemble(
     general = GeneralDecoder(network, pool)
     decoder: Decoder = general
     choice = "the general path"
-    if backend == "compiled":
-        decoder, choice = CompiledDecoder(network, pool), "the compiled decoder"
+    if backend.startswith("compiled"):
+        decoder = CompiledDecoder(network, pool, in_8_bits=backend != "compiled")
+        tune(decoder, pool.cells)
+        choice = f"the {backend.replace('compiled', 'compiled decoder')}, with {decoder.tiling}"
     elif backend == "graphs" and found.plain_attention and len(set(found.layers)) == 1:
         decoder, choice = select(general, sample, max_context, GraphCapture)
     runner = Runner(decoder, pool, network.config.get_text_config().hidden_size, projections, choice=choice)

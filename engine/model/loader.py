@@ -26,6 +26,8 @@ from headstart.schemas.errors import UnusableModel
 
 log = logging.getLogger(__name__)
 
+CPU_INT8 = "cpu-int8"
+
 
 @dataclass(frozen=True)
 class Model:
@@ -106,7 +108,7 @@ def _load(name: str, device: torch.device, settings: ModelSettings) -> Model:
             return load_in_4_bits(name, config, dtype, device)
         return transformers.AutoModelForCausalLM.from_pretrained(
             name,
-            dtype=torch.bfloat16 if backend == "compiled" else dtype,
+            dtype=torch.bfloat16 if backend.startswith("compiled") else dtype,
             device_map=device,
             attn_implementation="eager",
             use_safetensors=True,
@@ -116,7 +118,7 @@ def _load(name: str, device: torch.device, settings: ModelSettings) -> Model:
 
     def load(backend: Backend) -> Model:
         network = load_network(backend)
-        if backend == "compiled":
+        if backend.startswith("compiled"):
             cpu.compute_in_float32(network, weight_files(name))
         runner, max_context = assemble(network, sample, backend, settings.pool_mb, float32=float32)
         stops = network.generation_config.eos_token_id
@@ -124,6 +126,14 @@ def _load(name: str, device: torch.device, settings: ModelSettings) -> Model:
         names = fingerprints(name, plain_tokenizer, str(dtype), settings.quantize)
         return Model(name, names.current, tokenizer, runner, stop_tokens, max_context, names.format_1)
 
+    if settings.quantize == CPU_INT8:
+        # There is no falling back: another path would give other logits under this fingerprint.
+        if settings.general or device.type != "cpu" or not cpu.suits(config):
+            raise UnusableModel(
+                f"--quantize {CPU_INT8} needs the compiled decoder: a CPU, no --general, "
+                "and a Llama, Mistral or Qwen model that is stored in bfloat16"
+            )
+        return load("compiled in 8 bits")
     if not settings.general and device.type == "cuda":
         return load("graphs")
     if not settings.general and float32 and cpu.suits(config):
@@ -135,7 +145,7 @@ def _load(name: str, device: torch.device, settings: ModelSettings) -> Model:
 
 
 def quantization(kind: str | None, dtype: torch.dtype) -> dict[str, Any]:
-    if kind is None:
+    if kind in (None, CPU_INT8):
         return {}
     if importlib.util.find_spec("bitsandbytes") is None:
         raise UnusableModel("--quantize needs bitsandbytes: install headstart's `quantize` extra")
@@ -147,7 +157,7 @@ def quantization(kind: str | None, dtype: torch.dtype) -> dict[str, Any]:
         # Outliers are picked across a whole batch, which would let neighbours change each other's answers.
         "int8": {"load_in_8bit": True, "llm_int8_threshold": 0.0},
     }
-    return {"quantization_config": transformers.BitsAndBytesConfig(**options[kind])}
+    return {"quantization_config": transformers.BitsAndBytesConfig(**options[str(kind)])}
 
 
 def _import_bitsandbytes() -> None:

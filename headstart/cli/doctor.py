@@ -157,7 +157,11 @@ def _check_model(settings: ModelSettings, profile: "Profile", data_dir: Path, sa
         raise Unavailable(f"{error}. Give --model a Hugging Face name that you can reach, or a folder.") from None
     say("ok", f"{model.name} matches transformers, and has {model.max_context} tokens of context")
     if isinstance(model.runner.decoder, GeneralDecoder) and not settings.general:
-        say("warn", "it runs on the slower, general path: docs/running.md says what the fast ones need")
+        say("warn", f"it runs on {model.runner.choice}. That is slower: docs/running.md says what the fast paths need")
+    else:
+        say("ok", f"it runs on {model.runner.choice}")
+    if noise := model.runner.gap_noise:
+        say("ok", f"a gap moves by up to {noise:.2f} with the shape of its pass, which the gate allows for")
     names = model_names.names_in_folder(model.fingerprint, model.format_1_fingerprint, data_dir)
     keys = map(Layout(model.tokenizer, profile).calibration_key, names)
     if asyncio.run(calibrations.newest(data_dir, None)).keys().isdisjoint(keys):

@@ -205,8 +205,9 @@ stored = gathered(
 precision = together(
     option(
         "--quantize",
-        type=click.Choice(["int4", "nf4", "int8"]),
-        help="Quantize the weights on loading: int4 for the fused GPU kernel, or nf4 and int8 through bitsandbytes.",
+        type=click.Choice(["int4", "cpu-int8", "nf4", "int8"]),
+        help="Quantize the weights on loading: int4 for the fused GPU kernel, cpu-int8 for the compiled decoder, "
+        "or nf4 and int8 through bitsandbytes.",
     ),
     option(
         "--pool-mb",

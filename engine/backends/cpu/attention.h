@@ -6,13 +6,16 @@
 
 #include "vectors.h"
 
-enum { GROUP = HEADS / KEY_HEADS, MAX_VECTORS = 3, BLOCK = REGISTERS / 4, CHUNK = 64 };
+enum { GROUP = HEADS / KEY_HEADS, MAX_VECTORS = 3, MAX_BLOCK = 8, CHUNK = 64, LINE = 16 };
+// Eight sums or more keep the multipliers busy, and they have to fit into the registers.
+INLINE int block_of(int vectors) { return vectors == 1 ? MAX_BLOCK : REGISTERS / 4; }
 #define HIDDEN_SCORE -1e30f
 
 typedef struct {
     const float *queries;  // of the tile's first token and the group's first head
     float *out;
     int64_t rows;          // tokens times GROUP
+    const uint32_t *bits;  // each token's bit in `seen_by`
     const float *keys, *values;
     const int32_t *cells;
     const uint32_t *seen_by;  // for each cell, a bit for each token that may see it
@@ -25,25 +28,29 @@ INLINE int64_t offset_of(int64_t row) { return row / GROUP * STRIDE + row % GROU
 
 // Scoring fetches the values that are mixed next, and mixing the keys that are scored next.
 INLINE void score(const int vectors, Rows *queries, const float **keys, const float **values, Rows *scores) {
-    Rows sums[BLOCK];
-    EACH(key, BLOCK) EACH(v, vectors) sums[key][v] = splat(0);
-    for (int d = 0; d < HEAD_SIZE; d++) {
-        __builtin_prefetch(values[d % BLOCK] + d / BLOCK * BLOCK, 0, 3);
-        EACH(key, BLOCK) EACH(v, vectors) sums[key][v] += keys[key][d] * queries[d][v];
+    const int block = block_of(vectors);
+    Rows sums[MAX_BLOCK];
+    EACH(key, block) EACH(v, vectors) sums[key][v] = splat(0);
+    for (int line = 0; line < HEAD_SIZE; line += LINE) {
+        EACH(key, block) __builtin_prefetch(values[key] + line, 0, 3);
+#pragma GCC unroll 1
+        for (int d = line; d < line + (HEAD_SIZE % LINE ? MIN(LINE, HEAD_SIZE - line) : LINE); d++)
+            EACH(key, block) EACH(v, vectors) sums[key][v] += keys[key][d] * queries[d][v];
     }
-    EACH(key, BLOCK) EACH(v, vectors) scores[key][v] = sums[key][v];
+    EACH(key, block) EACH(v, vectors) scores[key][v] = sums[key][v];
 }
 
 INLINE void mix(const int vectors, int count, Rows *weights, const float **values, const float **next_keys, Rows fade,
                 Rows *mixed) {
-    for (int start = 0; start < HEAD_SIZE; start += BLOCK) {
-        Rows sums[BLOCK];
-        EACH(d, BLOCK) EACH(v, vectors) sums[d][v] = mixed[start + d][v] * fade[v];
+    const int block = block_of(vectors);
+    for (int start = 0; start < HEAD_SIZE; start += block) {
+        Rows sums[MAX_BLOCK];
+        EACH(d, block) EACH(v, vectors) sums[d][v] = mixed[start + d][v] * fade[v];
         for (int key = 0; key < count; key++) {
             __builtin_prefetch(next_keys[key] + start, 0, 3);
-            EACH(d, BLOCK) EACH(v, vectors) sums[d][v] += values[key][start + d] * weights[key][v];
+            EACH(d, block) EACH(v, vectors) sums[d][v] += values[key][start + d] * weights[key][v];
         }
-        EACH(d, BLOCK) EACH(v, vectors) mixed[start + d][v] = sums[d][v];
+        EACH(d, block) EACH(v, vectors) mixed[start + d][v] = sums[d][v];
     }
 }
 
@@ -52,7 +59,7 @@ INLINE void attend_rows(const int vectors, const Tile *tile) {
     _Alignas(64) Rows queries[HEAD_SIZE] = {0}, mixed[HEAD_SIZE] = {0}, scores[CHUNK], top, total = {0}, fade;
     words token_bit[MAX_VECTORS] = {0};
     for (int row = 0; row < tile->rows; row++) {
-        token_bit[row / LANES][row % LANES] = 1u << (row / GROUP);
+        token_bit[row / LANES][row % LANES] = tile->bits[row / GROUP];
         for (int d = 0; d < HEAD_SIZE; d++)
             queries[d][row / LANES][row % LANES] = tile->queries[offset_of(row) + d] * (SCALING * LOG2_E);
     }
@@ -66,8 +73,8 @@ INLINE void attend_rows(const int vectors, const Tile *tile) {
             int64_t next_cell = tile->cells[MIN(start + key + CHUNK, tile->count - 1)];
             next_keys[key] = tile->keys + next_cell * HEAD_SIZE;
         }
-        for (int block = 0; block < count; block += BLOCK)
-            score(vectors, queries, keys + block, values + block, scores + block);
+        for (int key = 0; key < count; key += block_of(vectors))
+            score(vectors, queries, keys + key, values + key, scores + key);
         EACH(v, vectors) {
             floats highest = top[v], sum = splat(0);
             for (int key = 0; key < count; key++) {

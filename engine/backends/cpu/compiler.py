@@ -22,17 +22,23 @@ class NotCompiled(Exception):
     """The model has to run on the general path."""
 
 
-def load_library(sizes: Mapping[str, object]) -> ctypes.CDLL:
-    flags = [TARGET, *FLAGS, *(f"-D{name}={value}" for name, value in sizes.items())]
+def cache_folder() -> Path:
+    return user_cache_path("headstart")
+
+
+def load_library(sizes: Mapping[str, object], source: Path = SOURCE) -> ctypes.CDLL:
+    # A target in CC, such as `gcc -march=x86-64-v3`, holds the decoder to that instruction set.
+    target = [] if "-march=" in os.environ.get("CC", "") else [TARGET]
+    flags = [*target, *FLAGS, *(f"-D{name}={value}" for name, value in sizes.items())]
     # Every macro is part of the name: the compiler's version, the CPU's features and the sizes among them.
-    name = digest(flags, _run_compiler(*flags, "-E", "-dD", "-P", str(SOURCE))) + ".so"
-    cached = user_cache_path("headstart") / "decoders" / name
+    name = digest(flags, _run_compiler(*flags, "-E", "-dD", "-P", str(source))) + ".so"
+    cached = cache_folder() / "decoders" / name
     with suppress(OSError):
         return ctypes.CDLL(str(cached))
     try:
         with tempfile.TemporaryDirectory(dir=_writable(cached.parent)) as folder:
             built = Path(folder, name)
-            _run_compiler(*flags, "-shared", str(SOURCE), "-o", str(built), "-lm")
+            _run_compiler(*flags, "-shared", str(source), "-o", str(built), "-lm")
             library = ctypes.CDLL(str(built))
             with suppress(OSError):
                 built.replace(cached)

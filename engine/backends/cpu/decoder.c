@@ -33,6 +33,7 @@ typedef struct {
     const uint32_t *seen_by;
     const int64_t *rows_in_layer;  // the rows of an adapter come last, and leave after its layers
     const volatile bool *interrupt;
+    Products products;
     Adapters adapters;
 } Pass;
 
@@ -50,7 +51,8 @@ static void normalize_rows(const Pass *pass, int64_t rows, const float *weight) 
         normalize(pass->hidden + row * STRIDE, weight, HIDDEN, pass->narrow + row * STRIDE);
 }
 
-static void rotate(float *restrict head, const float *norm, const float *cos, const float *sin) {
+static void rotate(float *restrict head, const float *norm, const Pass *pass, int64_t token) {
+    const float *cos = pass->cos + token * HEAD_SIZE, *sin = pass->sin + token * HEAD_SIZE;
     if (norm) normalize(head, norm, HEAD_SIZE, head);
     for (int d = 0; d < HEAD_SIZE / 2; d++) {
         float first = head[d], second = head[d + HEAD_SIZE / 2];
@@ -59,31 +61,66 @@ static void rotate(float *restrict head, const float *norm, const float *cos, co
     }
 }
 
-static void rotate_and_store(const Network *network, const Layer *layer, const Pass *pass, int64_t rows) {
-#pragma omp for
-    for (int64_t token = 0; token < rows; token++) {
-        const float *cos = pass->cos + token * HEAD_SIZE, *sin = pass->sin + token * HEAD_SIZE;
-        float *queries = pass->wide + token * STRIDE, *keys = queries + HEADS * HEAD_SIZE;
-        for (int head = 0; head < HEADS; head++) rotate(queries + head * HEAD_SIZE, layer->query_norm, cos, sin);
-        for (int head = 0; head < KEY_HEADS; head++) {
-            int64_t place = (head * network->pool_cells + pass->written[token]) * HEAD_SIZE;
-            rotate(keys + head * HEAD_SIZE, layer->key_norm, cos, sin);
-            memcpy(layer->keys + place, keys + head * HEAD_SIZE, sizeof(float[HEAD_SIZE]));
-            memcpy(layer->values + place, keys + (KEY_HEADS + head) * HEAD_SIZE, sizeof(float[HEAD_SIZE]));
-        }
+static void rotate_queries(const Layer *layer, const Pass *pass, int64_t row, int64_t token) {
+    for (int head = 0; head < HEADS; head++)
+        rotate(pass->wide + row * STRIDE + head * HEAD_SIZE, layer->query_norm, pass, token);
+}
+
+static void store_keys_and_values(const Network *network, const Layer *layer, const Pass *pass, int64_t token) {
+    float *keys = pass->wide + token * STRIDE + HEADS * HEAD_SIZE;
+    for (int head = 0; head < KEY_HEADS; head++) {
+        int64_t place = (head * network->pool_cells + pass->written[token]) * HEAD_SIZE;
+        rotate(keys + head * HEAD_SIZE, layer->key_norm, pass, token);
+        memcpy(layer->keys + place, keys + head * HEAD_SIZE, sizeof(float[HEAD_SIZE]));
+        memcpy(layer->values + place, keys + (KEY_HEADS + head) * HEAD_SIZE, sizeof(float[HEAD_SIZE]));
     }
 }
 
-static void attend_tiles(const Network *network, const Layer *layer, const Pass *pass, int64_t rows) {
+static void project(const Network *network, int index, const Pass *pass, int64_t rows) {
+    const Layer *layer = network->layers + index;
+    multiply(&pass->products, &layer->attention_in, &layer->attention_out, rows, pass->narrow, pass->wide, STRIDE, STORE,
+             updates_for(&pass->adapters, index, ATTENTION_IN, rows, pass->narrow));
+#pragma omp for
+    for (int64_t token = 0; token < rows; token++)
+        rotate_queries(layer, pass, token, token), store_keys_and_values(network, layer, pass, token);
+}
+
+// Of the last layer, later passes need only the keys and values. So the wanted rows move to the front, and go on alone.
+static void project_last(const Network *network, const Layer *layer, const Pass *pass, int64_t rows) {
+    enum { QUERIES = HEADS * HEAD_SIZE, WIDTH = 2 * LANES };
+    const Matrix queries = panels_of(&layer->attention_in, 0, (QUERIES + WIDTH - 1) / WIDTH);
+    const Matrix rest = panels_of(&layer->attention_in, QUERIES / WIDTH, layer->attention_in.panels);
+    multiply(&pass->products, &rest, &queries, rows, pass->narrow, pass->wide + QUERIES / WIDTH * WIDTH, STRIDE, STORE,
+             NULL);
+#pragma omp for
+    for (int64_t token = 0; token < rows; token++) store_keys_and_values(network, layer, pass, token);
+#pragma omp single
+    for (int64_t row = 0; row < pass->wanted_count; row++) {
+        memmove(pass->hidden + row * STRIDE, pass->hidden + pass->wanted[row] * STRIDE, sizeof(float[HIDDEN]));
+        memmove(pass->narrow + row * STRIDE, pass->narrow + pass->wanted[row] * STRIDE, sizeof(float[HIDDEN]));
+    }
+    multiply(&pass->products, &queries, &layer->attention_out, pass->wanted_count, pass->narrow, pass->wide, STRIDE,
+             STORE, NULL);
+#pragma omp for
+    for (int64_t row = 0; row < pass->wanted_count; row++) rotate_queries(layer, pass, row, pass->wanted[row]);
+}
+
+// `tokens` has the token of each row, in order. If it is NULL, each row is its own token.
+static void attend_tiles(const Network *network, const Layer *layer, const Pass *pass, int64_t rows,
+                         const int64_t *tokens) {
 #pragma omp for collapse(2) schedule(dynamic)
     for (int head = 0; head < KEY_HEADS; head++)
         for (int64_t index = 0; index < pass->tile_count; index++) {
             const int32_t *tile = pass->tiles[index];
-            if (tile[0] >= rows) continue;
-            int64_t row = (int64_t)tile[0] * STRIDE + head * GROUP * HEAD_SIZE;
-            int64_t table = head * network->pool_cells * HEAD_SIZE;
-            attend(&(Tile){pass->wide + row, pass->narrow + row, tile[1] * GROUP, layer->keys + table,
-                           layer->values + table, pass->cells + tile[2], pass->seen_by + tile[2], tile[3]});
+            uint32_t bits[32];
+            int64_t first = tokens ? 0 : tile[0], count = 0;
+            while (tokens && first < rows && tokens[first] < tile[0]) first++;
+            for (int64_t row = first; row < rows && (tokens ? tokens[row] : row) < tile[0] + tile[1]; row++)
+                bits[count++] = 1u << ((tokens ? tokens[row] : row) - tile[0]);
+            int64_t place = first * STRIDE + head * GROUP * HEAD_SIZE, table = head * network->pool_cells * HEAD_SIZE;
+            if (count)
+                attend(&(Tile){pass->wide + place, pass->narrow + place, count * GROUP, bits, layer->keys + table,
+                               layer->values + table, pass->cells + tile[2], pass->seen_by + tile[2], tile[3]});
         }
 }
 
@@ -94,16 +131,6 @@ static void tap_inputs_of(int layer, const Pass *pass) {
             memcpy(pass->tapped + tap * HIDDEN, pass->hidden + pass->tap_rows[tap] * STRIDE, sizeof(float[HIDDEN]));
 }
 
-// Past the last layer's keys and values, only the tokens whose logits are wanted matter.
-static void keep_wanted_rows(const Pass *pass) {
-#pragma omp single
-    for (int64_t row = 0; row < pass->wanted_count; row++) {
-        int64_t from = pass->wanted[row] * STRIDE;
-        memmove(pass->hidden + row * STRIDE, pass->hidden + from, sizeof(float[HIDDEN]));
-        memmove(pass->narrow + row * STRIDE, pass->narrow + from, sizeof(float[HEADS * HEAD_SIZE]));
-    }
-}
-
 // False if it was interrupted.
 bool forward(const Network *network, const Pass *pass) {
     bool stopped = false;
@@ -111,30 +138,29 @@ bool forward(const Network *network, const Pass *pass) {
     {
         int64_t rows = 0;
         const Adapters *adapters = &pass->adapters;
+        const Products *products = &pass->products;
         for (int index = 0; index < LAYERS && !stopped; index++) {
             const Layer *layer = network->layers + index;
             const Matrix *next = index + 1 < LAYERS ? &layer[1].attention_in : &network->head;
             tap_inputs_of(index, pass);
             rows = pass->rows_in_layer[index];
             normalize_rows(pass, rows, layer->attention_norm);
-            multiply(&layer->attention_in, &layer->attention_out, rows, pass->narrow, pass->wide, STRIDE, STORE,
-                     updates_for(adapters, index, ATTENTION_IN, rows, pass->narrow));
-            rotate_and_store(network, layer, pass, rows);
-            attend_tiles(network, layer, pass, rows);
-            if (index + 1 == LAYERS) keep_wanted_rows(pass), rows = pass->wanted_count;
-            multiply(&layer->attention_out, &layer->gate_and_up, rows, pass->narrow, pass->hidden, STRIDE, ADD,
+            if (index + 1 < LAYERS) project(network, index, pass, rows);
+            else project_last(network, layer, pass, rows), rows = pass->wanted_count;
+            attend_tiles(network, layer, pass, rows, index + 1 < LAYERS ? NULL : pass->wanted);
+            multiply(products, &layer->attention_out, &layer->gate_and_up, rows, pass->narrow, pass->hidden, STRIDE, ADD,
                      updates_for(adapters, index, ATTENTION_OUT, rows, pass->narrow));
             normalize_rows(pass, rows, layer->feed_forward_norm);
-            multiply(&layer->gate_and_up, &layer->down, rows, pass->narrow, pass->wide, STRIDE, GATE,
+            multiply(products, &layer->gate_and_up, &layer->down, rows, pass->narrow, pass->wide, STRIDE, GATE,
                      updates_for(adapters, index, GATE_AND_UP, rows, pass->narrow));
             // One thread reads it, a barrier away from where the others look, so that they all stop at one layer.
             if (omp_get_thread_num() == 0) stopped = *pass->interrupt;
-            multiply(&layer->down, next, rows, pass->wide, pass->hidden, STRIDE, ADD,
+            multiply(products, &layer->down, next, rows, pass->wide, pass->hidden, STRIDE, ADD,
                      updates_for(adapters, index, DOWN, rows, pass->wide));
         }
         if (stopped) rows = 0;
         normalize_rows(pass, rows, network->final_norm);
-        multiply(&network->head, &network->layers->attention_in, rows, pass->narrow, pass->logits,
+        multiply(products, &network->head, &network->layers->attention_in, rows, pass->narrow, pass->logits,
                  network->head.panels * 2 * LANES, STORE, NULL);
     }
     return !stopped;
@@ -142,6 +168,6 @@ bool forward(const Network *network, const Pass *pass) {
 
 int lanes(void) { return LANES; }
 
-int block_rows(void) { return MAX_ROWS; }
+int max_block_rows(void) { return MAX_ROWS; }
 
-int tile_rows(void) { return MAX_VECTORS * LANES; }
+int max_tile_vectors(void) { return MAX_VECTORS; }

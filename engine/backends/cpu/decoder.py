@@ -12,6 +12,7 @@ import torch
 from headstart.engine.adapter import MAX_RANK, Adapter
 from headstart.engine.backends.cpu.compiler import NotCompiled, load_library
 from headstart.engine.backends.cpu.suitability import stored_weight
+from headstart.engine.backends.cpu.tiling import Tiling
 from headstart.engine.backends.cpu.weights import PackedAdapter, PackedWeights
 from headstart.engine.backends.results import collect
 from headstart.engine.backends.tiles import MAX_TILE_TOKENS, plan_tiles
@@ -23,8 +24,13 @@ COUNTS = "tokens", "tile_count", "wanted_count", "tap_count", "threads"
 TENSORS = "hidden", "narrow", "wide", "logits", "tapped", "cos", "sin"
 ARRAYS = "written", "wanted", "tap_rows", "tap_layers", "tiles", "cells", "seen_by", "rows_in_layer"
 WIDEST_PANEL = 32
-# Three of activations, one for adapters' low-rank products, and two that together hold their updates.
-TABLES = 6
+# Three of activations, one for them in integers, one for adapters' low-rank products, and two for their updates.
+TABLES = 7
+WEIGHT_GROUP = 64
+
+
+class Products(Structure):
+    _fields_ = (("block_rows", c_int64), ("band_bytes", c_int64), ("rounded", c_void_p))
 
 
 class Adapters(Structure):
@@ -35,46 +41,53 @@ class Pass(Structure):
     _fields_ = (
         *((name, c_int64) for name in COUNTS),
         *((name, c_void_p) for name in (*TENSORS, *ARRAYS, "interrupt")),
+        ("products", Products),
         ("adapters", Adapters),
     )
 
 
 class CompiledDecoder:
-    """Copies what it needs, so the plain model can be dropped."""
+    """Copies what it needs, so the plain model can be dropped. `in_8_bits` rounds the weights, as it copies them."""
 
     @torch.no_grad()
-    def __init__(self, network: Any, pool: KVPool) -> None:
-        sizes = _sizes(network)
-        self._library = load_library(sizes)
-        self._library.forward.restype = c_bool
-        self._tile_tokens = min(MAX_TILE_TOKENS, self._library.tile_rows() * sizes["KEY_HEADS"] // sizes["HEADS"])
-        if not self._tile_tokens:
+    def __init__(self, network: Any, pool: KVPool, *, in_8_bits: bool = False) -> None:
+        sizes = _sizes(network) | {"WEIGHT_GROUP": WEIGHT_GROUP if in_8_bits else 0}
+        self.library = library = load_library(sizes)
+        library.forward.restype = c_bool
+        self._lanes = library.lanes()
+        rows = [vectors * self._lanes for vectors in range(library.max_tile_vectors(), 0, -1)]
+        tokens = [min(MAX_TILE_TOKENS, each * sizes["KEY_HEADS"] // sizes["HEADS"]) for each in rows]
+        if not tokens[0]:
             raise NotCompiled("too many heads share a key head for this CPU's vectors")
-        self._lanes = self._library.lanes()
-        self._weights = PackedWeights(network, pool, self._lanes)
+        self.choices = Tiling.choices(library.max_block_rows(), [each for each in tokens if each])
+        self.tiling = Tiling.every(self.choices)[0]
+        self._weights = PackedWeights(network, pool, self._lanes, sizes["WEIGHT_GROUP"])
         self._embedding = stored_weight(network.get_input_embeddings()).clone()
         self._rotary = copy.deepcopy(network.model.rotary_emb)
         self._outputs = {
             path: each.out_features for path, each in network.model.layers[0].named_modules() if path.endswith("_proj")
         }
         self._adapters: WeakKeyDictionary[Adapter, PackedAdapter] = WeakKeyDictionary()
+        self.weights_a_layer = sum(each.numel() for each in network.model.layers[0].parameters())
         self._layers = sizes["LAYERS"]
         self._vocabulary = network.lm_head.out_features
         self._tables = torch.empty(TABLES, 0, sizes["STRIDE"])
 
     @torch.inference_mode()
-    def __call__(self, batch: Batch) -> list[Result]:
+    def __call__(self, batch: Batch, layers: int | None = None) -> list[Result]:
+        """A pass that is only timed, and wants nothing, may end after some `layers`."""
         count, final = len(batch.tokens), batch.hidden_layers == self._layers
         wanted = np.union1d(batch.logit_rows, batch.hidden_rows[final])
         if count > self._tables.shape[1]:
             self._tables = zeros_on_cpu((TABLES, count, self._tables.shape[2]), torch.float32)
-        hidden, narrow, wide, low_rank = self._tables[:4]
+        hidden, narrow, wide, rounded, low_rank, updates = self._tables[:6]
         hidden[:count, : self._embedding.shape[1]] = self._embedding[torch.from_numpy(batch.tokens)]
         cos, sin = (table.contiguous() for table in self._rotary(hidden, torch.from_numpy(batch.positions)[None]))
         logits = torch.empty(len(wanted), self._weights.network.head.panels * 2 * self._lanes)
         tapped = torch.empty(len(final), self._embedding.shape[1])
-        plan = plan_tiles(batch.groups, self._tile_tokens)
+        plan = plan_tiles(batch.groups, self.tiling.tile_tokens)
         blocks, rows_in_layer = self._adapted_rows(batch)
+        rows_in_layer[layers or self._layers :] = 0
         of_row = np.zeros(count, np.uintp)
         work = Pass(
             *(count, len(plan.tiles), len(wanted), len(tapped), torch.get_num_threads()),
@@ -82,11 +95,10 @@ class CompiledDecoder:
             *(array.ctypes.data for array in (batch.written, wanted, batch.hidden_rows, batch.hidden_layers)),
             *(array.ctypes.data for array in (plan.tiles, plan.cells, plan.seen_by, rows_in_layer)),
             addressof(batch.interrupt),
-            Adapters(
-                blocks.ctypes.data, len(blocks), low_rank.data_ptr(), self._tables[4].data_ptr(), of_row.ctypes.data
-            ),
+            Products(self.tiling.block_rows, self.tiling.band_bytes, rounded.data_ptr()),
+            Adapters(blocks.ctypes.data, len(blocks), low_rank.data_ptr(), updates.data_ptr(), of_row.ctypes.data),
         )
-        if not self._library.forward(byref(self._weights.network), byref(work)):
+        if not self.library.forward(byref(self._weights.network), byref(work)):
             raise Interrupted
         if final.any():
             # The normalized input of the vocabulary's product is still there.
@@ -96,7 +108,7 @@ class CompiledDecoder:
 
     def _adapted_rows(self, batch: Batch) -> tuple[Indices, Indices]:
         """Gives the adapted rows in blocks, as adapters.h takes them, and how many rows each layer computes."""
-        blocks, size = [], self._library.block_rows()
+        blocks, size = [], self.library.max_block_rows()
         rows_in_layer = np.full(self._layers, len(batch.tokens), np.int64)
         for rows, adapter in batch.adapted:
             if adapter not in self._adapters:

@@ -21,7 +21,11 @@ VECTORS = "attention_norm", "feed_forward_norm", "query_norm", "key_norm", "keys
 
 
 class Matrix(Structure):
-    _fields_ = (("weights", c_void_p), ("bias", c_void_p), ("panels", c_int64), ("inputs", c_int64))
+    _fields_ = (
+        ("weights", c_void_p),
+        ("bias", c_void_p),
+        *((name, c_int64) for name in ("panels", "inputs", "length")),
+    )
 
 
 class Layer(Structure):
@@ -43,13 +47,17 @@ Parameters = tuple[torch.Tensor, torch.Tensor]
 class _Packer:
     """Owns every tensor that its matrices point to."""
 
-    def __init__(self, shapes: Iterable[Sequence[int]], lanes: int) -> None:
-        self._lanes = lanes
+    def __init__(self, shapes: Iterable[Sequence[int]], lanes: int, group: int = 0) -> None:
+        """With a `group`, weights are rounded to 8 bits, and that many share a scale."""
+        self._lanes, self._group = lanes, group
         self._owned: list[torch.Tensor] = []
         # One block, so that it lies on huge pages. A panel may be partly padding.
-        self._unused = zeros_on_cpu(
-            (sum((outputs + 2 * lanes) * inputs for outputs, inputs in shapes),), torch.bfloat16
-        )
+        words = sum((outputs // 2 + 2 * lanes) * self._length(inputs) for outputs, inputs in shapes)
+        self._unused = zeros_on_cpu((words,), torch.int32)
+
+    def _length(self, inputs: int) -> int:
+        """Counts the vectors of a panel."""
+        return math.ceil(inputs / self._group) * (self._group // 2 + 2) if self._group else inputs
 
     def _packed(self, parts: Sequence[Parameters], *, paired: bool = False) -> Matrix:
         """Joins projections, with their outputs one after the other.
@@ -63,9 +71,15 @@ class _Packer:
             for alike in zip(*parts, strict=True)
         )
         panels, _, _, inputs = weights.shape
-        packed, self._unused = self._unused[: weights.numel()], self._unused[weights.numel() :]
-        packed.view(panels, inputs, self._lanes, 2).copy_(weights.permute(0, 3, 2, 1))
-        return Matrix(self._own(packed), self._own(bias.contiguous()), panels, inputs)
+        length = self._length(inputs)
+        packed, self._unused = self._unused.tensor_split([panels * length * self._lanes])
+        if self._group:
+            # In slices, since a vocabulary's matrix is large in float32.
+            for part, target in zip(weights.split(64), packed.view(panels, -1).split(64), strict=True):
+                target.copy_(_in_8_bits(part, self._group))
+        else:
+            packed.view(torch.bfloat16).view(panels, inputs, self._lanes, 2).copy_(weights.permute(0, 3, 2, 1))
+        return Matrix(self._own(packed), self._own(bias.contiguous()), panels, inputs, length)
 
     def _own(self, tensor: torch.Tensor) -> int:
         self._owned.append(tensor)
@@ -73,8 +87,9 @@ class _Packer:
 
 
 class PackedWeights(_Packer):
-    def __init__(self, plain: Any, pool: KVPool, lanes: int) -> None:
-        super().__init__([(m.out_features, m.in_features) for m in plain.modules() if isinstance(m, nn.Linear)], lanes)
+    def __init__(self, plain: Any, pool: KVPool, lanes: int, group: int) -> None:
+        shapes = [(each.out_features, each.in_features) for each in plain.modules() if isinstance(each, nn.Linear)]
+        super().__init__(shapes, lanes, group)
         # The largest goes first, while there is most room for its passing copies.
         final_norm, head = self._norm(plain.model.norm), self._packed([_parameters(plain.lm_head)])
         layers = [self._layer(*each) for each in zip(plain.model.layers, pool.keys, pool.values, strict=True)]
@@ -127,3 +142,13 @@ def _unbiased(weight: torch.Tensor) -> Parameters:
 def _in_panels(rows: torch.Tensor, halves: int, lanes: int) -> torch.Tensor:
     panels = math.ceil(len(rows) / (halves * lanes))
     return pad(rows, (0, 0, 0, panels * halves * lanes - len(rows))).view(panels, halves, lanes, -1)
+
+
+def _in_8_bits(weights: torch.Tensor, group: int) -> torch.Tensor:
+    """[panels, 2, lanes, inputs] -> [panels, words], as integer_panel.h reads them."""
+    groups = pad(weights.float(), (0, -weights.shape[-1] % group)).unflatten(-1, (-1, group))
+    scales = groups.abs().amax(-1).clamp(min=1e-30) / 127  # [panels, 2, lanes, groups]
+    levels = (groups / scales[..., None]).round().to(torch.int8).unflatten(-1, (-1, 2))
+    # To [panels, groups, pairs of inputs, lanes, input, output].
+    words = levels.permute(0, 3, 4, 2, 5, 1).contiguous().flatten(2).view(torch.int32)
+    return torch.cat([words, scales.permute(0, 3, 1, 2).contiguous().flatten(2).view(torch.int32)], 2).flatten(1)

@@ -5,8 +5,9 @@ from pathlib import Path
 import pytest
 import torch
 
-from headstart.engine.backends.cpu import compiler
+from headstart.engine.backends.cpu import compiler, tuning
 from headstart.engine.backends.cpu.decoder import CompiledDecoder
+from headstart.engine.backends.cpu.tiling import Tiling
 from headstart.engine.backends.general import GeneralDecoder
 from tests.engine.backends.contract import assert_keeps_the_contract
 from tests.support.models import load, save_tiny_model
@@ -108,3 +109,33 @@ def test_a_damaged_or_unwritable_cache_does_no_harm(tiny, tmp_path, monkeypatch)
         monkeypatch.setattr(compiler, "user_cache_path", lambda _, cache=cache: cache)
         check(tiny, CompiledDecoder, [0])
     assert damaged.stat().st_size == built.stat().st_size
+
+
+def test_every_tiling_gives_the_same_logits(tmp_path):
+    # Wide enough for a band to end in the middle of a thread's panels.
+    folder = save_tiny_model(tmp_path, jitter=True, intermediate_size=2000, initializer_range=0.1)
+    runner = load(folder).runner
+    for tiling in Tiling.every(runner.decoder.choices):
+        runner.decoder.tiling = tiling
+        assert_keeps_the_contract(folder, runner, 0)
+
+
+def test_the_fastest_tiling_is_chosen_once_and_kept(tiny, tmp_path, monkeypatch):
+    def seconds(decoder, batch):
+        timed.append(tiling := decoder.tiling)
+        fewest = min(decoder.choices["block_rows"])
+        # The widest band is quicker by too little to count.
+        return (0.5 if tiling.block_rows == fewest else 1) * (0.99 if tiling.band_bytes else 1)
+
+    monkeypatch.setattr(compiler, "user_cache_path", lambda _: tmp_path)
+    monkeypatch.setattr(tuning, "_seconds", seconds)
+    timed = []
+    runner = load(tiny).runner
+    chosen, count = runner.decoder.tiling, len(timed)
+    assert (chosen.block_rows, chosen.band_bytes) == (min(runner.decoder.choices["block_rows"]), 0)
+    assert str(chosen) in runner.choice
+    assert (load(tiny).runner.decoder.tiling, len(timed)) == (chosen, count)
+
+    (kept,) = (tmp_path / "tilings").iterdir()
+    kept.write_text(kept.read_text().replace("block_rows=", "block_rows=9"))
+    assert (load(tiny).runner.decoder.tiling, len(timed)) == (chosen, 2 * count)
