@@ -10,7 +10,7 @@ from headstart.engine.cache.cells import Cells
 from headstart.engine.cache.prefix_tree import Node, PrefixTree
 from headstart.engine.jobs import Job
 from headstart.sessions.chat.sampling import Logits
-from headstart.sessions.prompt.branches import Reading, Tokens
+from headstart.sessions.prompt.branches import Branch, Reading, Tokens
 
 TOP_LOGITS = 10
 SMALLEST_SHARE = 1e-9
@@ -22,10 +22,9 @@ class Reader:
     The text may end in a draft, which one pass checks whole.
     """
 
-    def __init__(self, job: Job, index: int, tree: PrefixTree, trunk: Node, beside: Node) -> None:
-        self._job, self._index = job, index
-        self._branch = branch = job.branches[index]
-        self._node = beside = tree.branch(trunk, branch.tokens, branch.own_cells, beside)
+    def __init__(self, job: Job, index: int, branch: Branch, tree: PrefixTree, parent: Node, beside: Node) -> None:
+        self._job, self._index, self._branch = job, index, branch
+        self._node = beside = tree.branch(parent, branch.tokens, branch.own_cells, beside)
         self._choice_nodes: dict[Node, int] = {}
         for number, choice in enumerate(branch.choices):
             if choice[1:]:
@@ -101,12 +100,11 @@ class Reader:
 class HeadReader:
     """Reads a branch that has an adapter: its head scores the hidden states of the branch's tokens."""
 
-    def __init__(self, job: Job, index: int, tree: PrefixTree, trunk: Node, beside: Node) -> None:
-        self._job, self._index = job, index
-        self._branch = branch = job.branches[index]
+    def __init__(self, job: Job, index: int, branch: Branch, tree: PrefixTree, parent: Node, beside: Node) -> None:
+        self._job, self._index, self._branch = job, index, branch
         self._adapter = job.adapters[branch.adapter]
         self._states: list[Floats] = []
-        self.nodes = [tree.branch(trunk, branch.tokens, len(branch.tokens), beside)]
+        self.nodes = [tree.branch(parent, branch.tokens, len(branch.tokens), beside)]
 
     def span(self, node: Node, tokens: Tokens, cells: Cells) -> Span:
         return plain_span(tokens, cells, Wanted(len(tokens), hidden=self._adapter.depth), self._branch.adapter)

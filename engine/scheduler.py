@@ -6,10 +6,11 @@ There are no prefill or decode phases: every job lacks some tokens, and a pass h
 import time
 from collections import Counter
 from collections.abc import Callable, Hashable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from headstart.engine.batch import Span, Wanted, plain_span
 from headstart.engine.cache.prefix_tree import Node, PrefixTree
+from headstart.engine.cache.stems import Stems
 from headstart.engine.jobs import Job, Priority, Skipped
 from headstart.engine.reader import AnyReader, HeadReader, Reader
 from headstart.engine.shares import Shares
@@ -44,13 +45,13 @@ class Piece:
 @dataclass
 class _Running:
     trunk: Node
-    readers: list[AnyReader]
+    private: list[tuple[Node, AnyReader | None]]
+    """The branches' nodes. Those that several branches share have no reader."""
     served: int = 0
 
     def nodes(self) -> list[tuple[Node, AnyReader | None]]:
         """Every node comes after its ancestors."""
-        private = [(node, reader) for reader in self.readers for node in reader.nodes]
-        return [*((node, None) for node in self.trunk.path()), *private]
+        return [*((node, None) for node in self.trunk.path()), *self.private]
 
 
 @dataclass(frozen=True)
@@ -182,15 +183,24 @@ class Scheduler:
                 self._skip(job)
             return False
         job.cached = sum(node.computed for node in matched.path())
-        trunk = beside = self.tree.extend(matched, job.trunk)
+        trunk = self.tree.extend(matched, job.trunk)
         self._pin(job, trunk)
-        readers: list[AnyReader] = []
-        for index, branch in enumerate(job.branches):
-            readers.append((HeadReader if branch.adapter else Reader)(job, index, self.tree, trunk, beside))
-            beside = readers[-1].nodes[-1]
-        self._running[job] = _Running(trunk, readers)
+        self._running[job] = _Running(trunk, self._branch_nodes(job, trunk))
         self._shares.admitted(job, len(job.trunk) + job.branch_cells)
         return True
+
+    def _branch_nodes(self, job: Job, trunk: Node) -> list[tuple[Node, AnyReader | None]]:
+        nodes: list[tuple[Node, AnyReader | None]] = []
+        stems, beside = Stems(self.tree, trunk, job.branches), trunk
+        for index, branch in enumerate(job.branches):
+            parent, new = stems.grow(index, beside)
+            if parent is not trunk:
+                branch = replace(branch, tokens=branch.tokens[parent.end - trunk.end :])
+            kind = HeadReader if branch.adapter else Reader
+            reader = kind(job, index, branch, self.tree, parent, new[-1] if new else beside)
+            nodes += [*((node, None) for node in new), *((node, reader) for node in reader.nodes)]
+            beside = reader.nodes[-1]
+        return nodes
 
     def _make_room(self, job: Job, needed: int) -> bool:
         """Caches and what was done ahead go first, then idle sessions. Only a query may take live state."""
@@ -249,10 +259,9 @@ class Scheduler:
         self.jobs.remove(job)
         self._shares.removed(job)
         if running := self._running.pop(job, None):
-            if job.pin and job.pin.with_text and (node := running.readers[0].nodes[0]).computed:
+            if job.pin and job.pin.with_text and (node := running.private[0][0]).computed:
                 self._pin(job, shared := self.tree.share(node, job.namespace))
                 self.tree.release(shared)
-            for reader in running.readers:
-                for node in reader.nodes:
-                    self.tree.release(node)
+            for node, _ in running.private:
+                self.tree.release(node)
             self.tree.release(running.trunk)

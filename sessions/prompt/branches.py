@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import compress, count
+from operator import ne
 from typing import Protocol
 
 Tokens = tuple[int, ...]
@@ -56,5 +58,4 @@ class Reading:
 
 def shared_length(first: Sequence[object], second: Sequence[object]) -> int:
     """How many tokens, or characters, the two start with alike."""
-    differing = (index for index, (a, b) in enumerate(zip(first, second, strict=False)) if a != b)
-    return next(differing, min(len(first), len(second)))
+    return next(compress(count(), map(ne, first, second)), min(len(first), len(second)))

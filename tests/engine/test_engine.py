@@ -74,6 +74,29 @@ def test_new_records_header_and_standing_queries_of_many_sessions_take_one_pass(
     assert rig.held == 20 + 2 * 34
 
 
+@pytest.mark.parametrize("pass_tokens", [3, 512])
+def test_what_standing_queries_start_with_is_computed_once(tiny_model, tiny, pass_tokens):
+    rig, starts = Rig(tiny_model, pass_tokens=pass_tokens), [(5, 6, 7, 8), (9, 9), (5, 6, 7, 9), (5, 6), (5, 6, 7, 8)]
+    branches = [Branch((*start, 2), choices=((3,), (4, 5))) for start in starts]
+    job = rig.submit([3] * 20, branches, Priority.REFRESH)
+    # 5 6 7 8 and the 9 beside the 8; 9 9; and each branch's last token, and the first of its longer choice.
+    assert sum(rig.finish()) == 20 + 5 + 2 + 2 * len(branches)
+    check(tiny, job)
+    for branch, reading in zip(branches, job.readings, strict=True):
+        scores = fresh_logits(tiny, (*job.trunk, *branch.tokens, 4)).log_softmax(-1).numpy()
+        assert reading.result(0).scores == pytest.approx([scores[-2, 3], scores[-2, 4] + scores[-1, 5]], abs=1e-3)
+    assert rig.held == 0
+
+
+def test_text_is_generated_after_a_shared_start(rig):
+    branches = [Branch((5, 6, 7), max_tokens=6), Branch((5, 6, 8), max_tokens=4)]
+    together, apart = rig.submit([3] * 20, branches), [rig.submit([3] * 20, [each]) for each in branches]
+    rig.finish()
+    assert [each.result(0).generated for each in together.readings] == [
+        job.readings[0].result(0).generated for job in apart
+    ]
+
+
 def test_a_fall_through_runs_only_its_own_tokens_and_leaves_no_trace(rig):
     first = rig.submit(range(10, 60), pin="s")
     rig.finish()
