@@ -74,7 +74,7 @@ class TrustFinder:
         taught = [pair for pair in sources.lessons if pair[0].key.startswith(keys + self._headline_keys)]
         used: list[Calibration | Lesson] = [*fitted.values(), *(by_question := _by_question(taught)).values()]
         withdrawn = {each.key: reason for each in used if (reason := sources.withdrawn.get(audits.key_of(each)))}
-        return Trust(fitted, by_question, withdrawn, [adapter for _, adapter in taught])
+        return Trust(fitted, by_question, withdrawn, [adapter for _, adapter in taught], self._model.runner.gap_noise)
 
     async def interpreter(self, profile: Profile) -> Interpreter:
         trust = self.trust(await self.sources(), profile)

@@ -40,6 +40,8 @@ class Trust:
     """Why an audit withdrew a certificate, by the key of its calibration or lesson."""
     adapters: Sequence[object] = field(default=(), compare=False)
     """Holding the lessons' adapters keeps them loaded."""
+    gap_noise: float = 0.0
+    """How far a raw gap moves with the shape of its pass, on this worker."""
 
 
 class Grounds(TypedDict):
@@ -69,10 +71,12 @@ def why_uncovered(source: Calibration | Lesson, trust: Trust) -> str | None:
     return None
 
 
-def grounds(source: Calibration | Lesson, trust: Trust, state: Checkpoint, gap: float) -> Grounds:
+def grounds(
+    source: Calibration | Lesson, trust: Trust, state: Checkpoint, gap: float, allowance: float = 0.0
+) -> Grounds:
     about_window = isinstance(source, Calibration) or source.about == "window"
     reason = why_uncovered(source, trust) or (_why_unlike(source, state) if about_window else None)
-    if reason := reason or _why_too_close(source.certificate, gap):
+    if reason := reason or _why_too_close(source.certificate, gap, allowance):
         return unverified(reason)
     assert source.certificate, "without one, there is a reason"
     return {"basis": "certified", "reason": None, "risk_bound": source.certificate.risk}
@@ -95,10 +99,10 @@ def _why_unlike(source: Calibration | Lesson, state: Checkpoint) -> str | None:
     return None
 
 
-def _why_too_close(certificate: Certificate | None, gap: float) -> str | None:
-    if certificate and certificate.threshold is not None and gap <= certificate.threshold:
+def _why_too_close(certificate: Certificate | None, gap: float, allowance: float) -> str | None:
+    if certificate and certificate.threshold is not None and gap <= (needed := certificate.threshold + allowance):
         return (
-            f"The model is unsure, with a gap of {gap:.2f} where the certificate needs over {certificate.threshold:g}: "
+            f"The model is unsure, with a gap of {gap:.2f} where the certificate needs over {needed:g}: "
             "check it yourself, or teach it more cases like this."
         )
     return None

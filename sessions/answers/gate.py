@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import combinations
 
 from headstart.schemas.calibration import Certificate, ReadOut
 from headstart.schemas.profile import GateSettings
@@ -62,6 +63,14 @@ def threshold(settings: GateSettings, certificate: Certificate | None) -> float:
     if settings.threshold is not None:
         return settings.threshold
     return certificate.threshold if certificate and certificate.threshold is not None else PAPER_THRESHOLD
+
+
+def allowance(noise: float, read_out: ReadOut | None) -> float:
+    """Gives how far a gap can move when each raw margin moves by `noise`, which a read-out scales."""
+    if not noise or read_out is None:
+        return noise
+    rows = [*read_out.scale, [0.0] * len(read_out.bias)]
+    return noise * max(sum(abs(a - b) for a, b in zip(*pair, strict=True)) for pair in combinations(rows, 2))
 
 
 def why_uncertified(certificate: Certificate | None) -> str | None:

@@ -93,8 +93,9 @@ class Interpreter:
         source, choices = self.source(state, query), self.choices(state, query)
         grounds: basis.Grounds = {"basis": "no_data", "reason": basis.NO_HEADLINE, "risk_bound": None}
         text, gap, probabilities = "", 0.0, None
+        read_out = source.question if isinstance(source, Calibration) else None
         if reading and choices:
-            scores, read_out = reading.scores, source.question if isinstance(source, Calibration) else None
+            scores = reading.scores
             if isinstance(source, Lesson):
                 scores = tuple(scores[source.choices.index(choice)] for choice in choices)
             verdict = gate.choose(choices, scores, read_out)
@@ -104,7 +105,7 @@ class Interpreter:
         if reading and (reason := self._why_uncovered(state, query, source)):
             grounds = basis.unverified(reason)
         elif reading and source:
-            grounds = basis.grounds(source, self.trust, state, gap)
+            grounds = basis.grounds(source, self.trust, state, gap, gate.allowance(self.trust.gap_noise, read_out))
         return Answer(
             session=state.id,
             answer=text,
@@ -128,7 +129,10 @@ class Interpreter:
         withdrawn = self.trust.withdrawn.get(self.calibration.key) if self.calibration else None
         shut = withdrawn or gate.why_uncertified(certificate)
         threshold = gate.threshold(self._profile.gate, certificate)
-        grounds = self._gate_grounds(state, ready, threshold)
+        allowance = gate.allowance(self.trust.gap_noise, read_out)
+        grounds = self._gate_grounds(state, ready, threshold, allowance)
+        # Whoever sets 0 wants every answer.
+        threshold += 0 if self._profile.gate.threshold == 0 else allowance
         # The gate's guess must not displace a lesson's answer.
         fired = not shut and ready.fires(threshold) and not (self.trend_is_taught and grounds["reason"])
         any_question = self._profile.gate.any_question
@@ -171,15 +175,17 @@ class Interpreter:
             return basis.FREE_TEXT
         return basis.UNTAUGHT_HEADLINE if query.about == "headline" else basis.UNTAUGHT
 
-    def _gate_grounds(self, state: Checkpoint, ready: gate.ReadyDistribution, threshold: float) -> basis.Grounds:
+    def _gate_grounds(
+        self, state: Checkpoint, ready: gate.ReadyDistribution, threshold: float, allowance: float
+    ) -> basis.Grounds:
         if not self.calibration:
             return basis.unverified(basis.UNCERTIFIED_TREND)
         grounds, certificate = (
-            basis.grounds(self.calibration, self.trust, state, ready.gap),
+            basis.grounds(self.calibration, self.trust, state, ready.gap, allowance),
             self.calibration.certificate,
         )
         if grounds["reason"] or not certificate:
             return grounds
         if threshold not in certificate.passed:
             return basis.unverified(basis.OTHER_THRESHOLD)
-        return grounds if ready.fires(threshold) else basis.unverified(basis.NOT_FIRED)
+        return grounds if ready.fires(threshold + allowance) else basis.unverified(basis.NOT_FIRED)

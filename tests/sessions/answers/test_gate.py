@@ -42,3 +42,10 @@ def test_a_calibration_does_not_speak_for_a_model_that_says_something_else():
 
 def test_a_token_that_starts_both_answers_fires_nothing():
     assert not ready({UP: 9, DOWN: 0}, header=Branch((0,), ((UP, 7), (UP, 8)))).fires(0)
+
+
+@pytest.mark.parametrize(
+    ("read_out", "expected"), [(None, 0.5), (SHIFTED, 5), (ReadOut(scale=[[2, -1], [-1, 3]], bias=[0, 0]), 3.5)]
+)
+def test_a_read_out_scales_the_noise_that_a_gap_is_allowed(read_out, expected):
+    assert gate.allowance(0.5, read_out) == expected
