@@ -1,5 +1,6 @@
 """Events as a Redis stream, and notes of usage on a channel."""
 
+import asyncio
 from collections.abc import AsyncIterator, Sequence
 
 from headstart.infra.store.bus import EVENTS_KEPT, WAIT_SECONDS, Bus
@@ -9,13 +10,18 @@ from headstart.infra.store.redis.connection import RedisConnection, reaching_red
 class RedisBus(Bus):
     def __init__(self, connection: RedisConnection, prefix: str) -> None:
         self._redis, self._events, self._usage = connection.client, f"{prefix}:events", f"{prefix}:usage"
+        self._batcher = connection.batcher
 
     async def append_events(self, events: Sequence[str]) -> None:
-        pipeline = self._redis.pipeline(transaction=False)
-        for event in events:
-            # With the time part of the id fixed at 0, Redis counts 1, 2, 3 in the other.
-            pipeline.xadd(self._events, {"event": event}, id="0-*", maxlen=EVENTS_KEPT)
+        # With the time part of the id fixed at 0, Redis counts 1, 2, 3 in the other.
+        commands = [("XADD", self._events, "MAXLEN", "~", EVENTS_KEPT, "0-*", "event", event) for event in events]
         with reaching_redis():
+            if self._batcher and commands:
+                await asyncio.gather(*self._batcher.send(*commands))
+                return
+            pipeline = self._redis.pipeline(transaction=False)
+            for command in commands:
+                pipeline.execute_command(*command)
             await pipeline.execute()
 
     async def events_after(self, number: int, *, wait: bool) -> list[tuple[int, str]]:

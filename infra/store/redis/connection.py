@@ -16,6 +16,7 @@ from redis.exceptions import RedisClusterException, RedisError, ResponseError
 
 from headstart.infra.background import repeat, stop
 from headstart.infra.store.redis import sentinel
+from headstart.infra.store.redis.batcher import Batcher
 from headstart.infra.store.redis.hash_reader import HashReader
 from headstart.schemas.errors import InvalidInput, Unavailable
 
@@ -84,6 +85,7 @@ class RedisConnection:
         """A client for leases and heartbeats alone, so that they never wait behind requests."""
         self._reader = None if self.clustered else HashReader(client, TIMEOUT_SECONDS)
         self.read_fields = self._reader.read if self._reader else client.hmget
+        self.batcher = None if self.clustered else Batcher(client)
         self._sentinels = sentinels
         self._primary: tuple[str, int] | None = None
         self._following: list[asyncio.Task[None]] = []
@@ -143,7 +145,7 @@ class RedisConnection:
 
     async def close(self) -> None:
         await stop(*self._following)
-        for part in (self._reader, self._sentinels):
+        for part in (self.batcher, self._reader, self._sentinels):
             if part:
                 await part.close()
         await self.client.aclose()

@@ -9,7 +9,7 @@ from typing import Any
 from urllib.parse import quote
 
 import orjson
-from redis.exceptions import ResponseError
+from redis.exceptions import NoScriptError, ResponseError
 
 from headstart.infra.store.redis.connection import RedisConnection, reaching_redis
 from headstart.schemas.errors import Unavailable
@@ -32,11 +32,20 @@ class SessionScripts:
     def __init__(self, connection: RedisConnection, prefix: str, *, upkeep: bool) -> None:
         self._prefix, self._clustered = prefix, connection.clustered
         self._redis = connection.upkeep if upkeep else connection.client
+        self._batcher = connection.batcher
         self._one, self._many = (connection.script(name, upkeep=upkeep) for name in ("session.lua", "many.lua"))
 
     async def step(self, name: str, session: str, *arguments: Any) -> Any:
         with reaching_redis():
             return await self._one(self._keys(session), [name, *arguments])
+
+    async def step_with_others(self, name: str, session: str, *arguments: Any) -> Any:
+        """For a step that many sessions take at the same moment."""
+        if self._batcher:
+            with reaching_redis(), suppress(NoScriptError):
+                command = "EVALSHA", self._one.sha, len(KEYS), *self._keys(session), name, *arguments
+                return await self._batcher.send(command)[0]
+        return await self.step(name, session, *arguments)
 
     async def steps(self, name: str, sessions: Sequence[str]) -> list[Any]:
         """Only one server's pipeline loads a script that it lacks."""

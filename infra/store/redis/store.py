@@ -179,7 +179,7 @@ class RedisStore(Store):
             int(complete),
             *chain(*answers.items()),
         )
-        return Publication(await self._step("publish", lease.session, *arguments))
+        return Publication(await self._scripts.step_with_others("publish", lease.session, *arguments))
 
     async def journaled(self, session: str) -> Journaled:
         *hashes, newest = await self._step("journaled", session)
