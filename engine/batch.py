@@ -6,6 +6,7 @@ Shapes: R wanted rows; V the vocabulary; H the hidden size.
 from collections.abc import Mapping, Sequence
 from ctypes import c_bool
 from dataclasses import dataclass
+from functools import cache
 from itertools import accumulate
 from typing import Protocol
 
@@ -69,7 +70,15 @@ class Span:
 
 def plain_span(tokens: Tokens, cells: Cells, wanted: Wanted, adapter: str | None = None) -> Span:
     """Makes a span of an ordinary prompt, whose positions count up from 0."""
-    return Span(tokens, np.arange(len(cells) - len(tokens), len(cells)), cells, wanted, adapter)
+    positions = _count_to(1 << len(cells).bit_length())[len(cells) - len(tokens) : len(cells)]
+    return Span(tokens, positions, cells, wanted, adapter)
+
+
+@cache
+def _count_to(end: int) -> Indices:
+    """`arange` lets go of the interpreter's lock, and a busy event loop then keeps that for milliseconds."""
+    (numbers := np.arange(end)).flags.writeable = False
+    return numbers
 
 
 @dataclass

@@ -6,6 +6,7 @@ import os
 import sys
 import threading
 import time
+from collections import Counter
 from collections.abc import Callable, Hashable, Sequence
 from contextlib import suppress
 from functools import partial
@@ -176,9 +177,12 @@ class Engine:
 
     def _note_speed(self, pieces: Sequence[Piece], seconds: float) -> None:
         metrics.PASS_SECONDS.labels(pieces[0].job.priority.name.lower()).observe(seconds)
+        counts = Counter[Priority]()
         for piece in pieces:
-            metrics.TOKENS.labels(piece.job.priority.name.lower()).inc(len(piece.span.tokens))
-        tokens = sum(len(piece.span.tokens) for piece in pieces)
+            counts[piece.job.priority] += len(piece.span.tokens)
+        for priority, count in counts.items():
+            metrics.TOKENS.labels(priority.name.lower()).inc(count)
+        tokens = counts.total()
         # Smaller passes are mostly fixed cost, and say little about the rate.
         if tokens >= MIN_PASS_TOKENS:
             self._tokens_per_second += 0.25 * (tokens / seconds - self._tokens_per_second)

@@ -1,6 +1,8 @@
 """The cell budget. A cell is a page of the KV pool, and holds one token's keys and values in every layer."""
 
 from bisect import bisect_left
+from itertools import pairwise
+from operator import attrgetter
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,8 +15,11 @@ def runs_of(cells: Cells) -> list[range]:
     """Splits the cells wherever they stop being consecutive."""
     if not len(cells):
         return []
-    breaks = np.flatnonzero(np.diff(cells) != 1) + 1
-    return [range(int(run[0]), int(run[-1]) + 1) for run in np.split(cells, breaks)]
+    numbers = cells.tolist()
+    if numbers == list(whole := range(numbers[0], numbers[-1] + 1)[: len(numbers)]):
+        return [whole]
+    bounds = [0, *(np.flatnonzero(cells[1:] - cells[:-1] != 1) + 1).tolist(), len(numbers)]
+    return [range(numbers[first], numbers[end - 1] + 1) for first, end in pairwise(bounds)]
 
 
 class CellBudget:
@@ -24,6 +29,7 @@ class CellBudget:
         self.total = total
         self.free = total
         self._gaps = [range(total)]
+        self._numbers = np.arange(total)  # a slice of it, unlike `arange`, keeps the interpreter's lock
 
     def allocate(self, count: int, after: int | None = None) -> Cells:
         """Takes `count` free cells, straight after the cell `after` if those are free."""
@@ -36,7 +42,7 @@ class CellBudget:
             gap = self._gaps[index]
             stop = min(start + count, gap.stop)
             self._gaps[index : index + 1] = filter(None, (range(gap.start, start), range(stop, gap.stop)))
-            taken.append(np.arange(start, stop))
+            taken.append(self._numbers[start:stop])
             count -= stop - start
         return np.concatenate(taken)
 
@@ -57,8 +63,8 @@ class CellBudget:
             if index < len(self._gaps) and self._gaps[index].start == after + 1:
                 return index, after + 1
         # The middle of the widest gap leaves both this sequence and its neighbour room to grow.
-        index, gap = max(enumerate(self._gaps), key=lambda entry: len(entry[1]))
-        return index, gap.start + (max(0, len(gap) - count) // 2 if gap.start else 0)
+        gap = max(self._gaps, key=len)
+        return self._first_gap_from(gap.start), gap.start + (max(0, len(gap) - count) // 2 if gap.start else 0)
 
     def _first_gap_from(self, cell: int) -> int:
-        return bisect_left(self._gaps, cell, key=lambda gap: gap.start)
+        return bisect_left(self._gaps, cell, key=attrgetter("start"))

@@ -44,15 +44,21 @@ class Layout:
         # The caches hold no reference to the layout, so it is freed with its session and not by a collection.
         self._bar = lru_cache(window.retained(profile))(lambda bar: tokenizer.encode(wording.bar_line(bar, profile)))
         self._headline = lru_cache(profile.headlines.count)(partial(_headline_line, tokenizer, profile))
+        self._recent: list[tuple[list[Bar | Headline], Tokens]] = []
+        """The window, and the one after the next hop. A new version mostly adds a bar to each."""
         self.headline = HeadlineLayout(tokenizer)
         self.header = self._choose("", profile.lead_in, profile.trend_choices)
         self.trend = self._choose(profile.trend_question, profile.lead_in, profile.trend_choices)
 
     def records(self, bars: Sequence[Bar], headlines: Sequence[Headline] = ()) -> Tokens:
         """The system region, and the bars with the headlines between them."""
-        records = timeline.merged(bars, headlines, self.profile)
-        lines = (self._bar(record) if isinstance(record, Bar) else self._headline(record) for record in records)
-        return tuple(chain(self._system, *lines))
+        records, recent = timeline.merged(bars, headlines, self.profile), self._recent
+        starts = (each for each in recent if each[0] and records[: len(each[0])] == each[0])
+        known, tokens = start = next(starts, ([], self._system))
+        lines = (self._bar(each) if isinstance(each, Bar) else self._headline(each) for each in records[len(known) :])
+        tokens += tuple(chain(*lines))
+        self._recent = [(records, tokens), *(each for each in recent if each is not start)][:2]
+        return tokens
 
     def summary(self, bars: Sequence[Bar]) -> Tokens:
         return self._encode(wording.summary(bars, self.profile))

@@ -219,4 +219,8 @@ class PrePositioner:
 
 
 async def _read(unread: Unread) -> dict[str | None, Reading]:
-    return {name: await asyncio.wrap_future(reading) for name, reading in unread.items()}
+    """They mostly end in one pass, and in order. Waiting for the last one first spares a wake-up for each."""
+    for reading in reversed([*unread.values()]):
+        if not reading.done() or reading.cancelled():
+            await asyncio.wrap_future(reading)
+    return {name: reading.result() for name, reading in unread.items()}

@@ -15,15 +15,15 @@ WANTED_IN_A_ROW = 4
 
 
 class Slot:
-    def __init__(self, heaviest: int, on_lighter: Callable[[], None]) -> None:
+    def __init__(self, heaviest: int, on_change: Callable[[int], None]) -> None:
         self.tokens = self._heaviest = heaviest
         self.granted = asyncio.Event()
-        self._on_lighter = on_lighter
+        self._on_change = on_change
 
     def weigh(self, tokens: int) -> None:
         """Says how much of the engine's queue the turn still takes. The cap lets others past a long prefill."""
-        self.tokens = min(tokens, self._heaviest)
-        self._on_lighter()
+        before, self.tokens = self.tokens, min(tokens, self._heaviest)
+        self._on_change(self.tokens - before)
 
 
 class _Waiting:
@@ -50,7 +50,7 @@ class RefreshQueue:
     def __init__(self, pass_tokens: int) -> None:
         self._budget, self._heaviest = PASSES_AHEAD * pass_tokens, pass_tokens // 2
         self._waiting: dict[str, _Waiting] = {}  # least recently served first
-        self._granted: set[Slot] = set()
+        self._granted_tokens = 0
 
     @asynccontextmanager
     async def take(self, *, wanted: bool, tenant: str = "") -> AsyncIterator[Slot]:
@@ -64,12 +64,13 @@ class RefreshQueue:
             yield slot
         finally:
             queue.pop(slot, None)
-            self._granted.discard(slot)
-            self._grant()
+            self._grant(-slot.tokens if slot.granted.is_set() else 0)
 
-    def _grant(self) -> None:
-        while any(self._waiting.values()) and sum(slot.tokens for slot in self._granted) < self._budget:
+    def _grant(self, change: int = 0) -> None:
+        self._granted_tokens += change
+        while self._granted_tokens < self._budget and any(self._waiting.values()):
             tenant = next(tenant for tenant, waiting in self._waiting.items() if waiting)
             self._waiting[tenant] = waiting = self._waiting.pop(tenant)
-            self._granted.add(slot := waiting.pop())
+            slot = waiting.pop()
+            self._granted_tokens += slot.tokens
             slot.granted.set()
