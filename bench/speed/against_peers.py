@@ -1,16 +1,19 @@
 """headstart and its peers on the same prompts, taking turns in every round."""
 
+import statistics
 import time
 from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping
 
 from headstart.bench.rig import Rig, Tables
+from headstart.bench.speed.arithmetic import ArithmeticLimit
 from headstart.bench.speed.peers import Peer
 from headstart.bench.workload import STANDING, profile_of, window_for
 from headstart.local.stopwatch import Samples, milliseconds_since
 from headstart.schemas.queries import Query
+from headstart.sessions.prompt.branches import shared_length
 
-US, SESSION = "headstart", "bench"
+US, LIMIT, SESSION = "headstart", "the limit of float32 arithmetic", "bench"
 STANDING_QUERIES = [Query(**dict(query)) for query in STANDING[:8]]
 REFRESH, TOGETHER = "one bar, until 8 standing answers", "the same, sent together"
 REPEATED, NEW, DECODE = "a repeated question", "a new question, to the first token", "decode, per token"
@@ -22,16 +25,20 @@ PAUSE_SECONDS = 0.1
 
 
 class Race:
-    def __init__(self, rig: Rig, peers: Mapping[str, Peer]) -> None:
-        self._rig, self._peers = rig, peers
+    def __init__(self, rig: Rig, peers: Mapping[str, Peer], limit: ArithmeticLimit | None = None) -> None:
+        self._rig, self._peers, self._limit = rig, peers, limit
+        self.rates: list[float] = []
         self.samples: dict[str, Samples] = defaultdict(Samples)
         self.same_first_token = Counter[str]()
 
     def refresh(self, *, together: bool) -> None:
         """A peer gets its questions one by one in some rounds and together in others, and its better way counts."""
+        before = self._tokens("refresh")
+        self._pause()
         self.samples[US].record(REFRESH, self._rig.refresh([SESSION]))
-        prompts = [self._rig.prompt(SESSION, query) for query in STANDING_QUERIES]
+        tokens, prompts = self._tokens("refresh") - before, standing_prompts(self._rig)
         self._rig.settle()
+        self._record_limit(REFRESH, tokens, 1 + len(prompts), shared_length(prompts[0], prompts[-1]))
         for name, peer in self._peers.items():
             started = self._pause()
             if together:
@@ -43,10 +50,12 @@ class Race:
         self._repeat(prompts[-1])
 
     def new_question(self, query: Query) -> None:
+        before = self._tokens("query")
         self._pause()
         answer, milliseconds = self._rig.stopwatch.ask(SESSION, query)
         self.samples[US].record(NEW, milliseconds)
-        prompt = self._rig.prompt(SESSION, query)
+        tokens, prompt = self._tokens("query") - before, self._rig.prompt(SESSION, query)
+        self._record_limit(NEW, tokens, 1, len(prompt) - int(tokens))
         for name, peer in self._peers.items():
             self._pause()
             completion = peer.complete(prompt, 1)
@@ -76,6 +85,16 @@ class Race:
             for _ in range(REPEATS):
                 self.samples[name].record(REPEATED, peer.complete(prompt, 1).milliseconds)
 
+    def _record_limit(self, work: str, tokens: float, read: int, context: int) -> None:
+        """The CPU's rate is taken beside each pass, since other tenants of a machine move it."""
+        if self._limit:
+            self._pause()
+            self.rates.append(rate := self._limit.operations_a_second())
+            self.samples[LIMIT].record(work, 1000 * self._limit.operations(tokens, read, context) / rate)
+
+    def _tokens(self, priority: str) -> float:
+        return self._rig.metric("headstart_tokens_total", priority=priority)
+
     def _passes_of(self, query: Query) -> tuple[float, float]:
         before = self._rig.metric("headstart_pass_seconds_count", priority="query")
         milliseconds = self._rig.stopwatch.ask(SESSION, query)[1]
@@ -87,11 +106,21 @@ class Race:
         return time.perf_counter()
 
 
-def measure(rig: Rig, peers: Mapping[str, Peer], context: int, rounds: int, on_round: Callable[[], object]) -> Tables:
+def standing_prompts(rig: Rig) -> list[list[int]]:
+    return [rig.prompt(SESSION, query) for query in STANDING_QUERIES]
+
+
+def prepare(rig: Rig, context: int) -> None:
     rig.create(SESSION, profile_of(window_for(context)), len(STANDING_QUERIES))
     rig.settle()
+
+
+def measure(
+    rig: Rig, peers: Mapping[str, Peer], limit: ArithmeticLimit | None, rounds: int, on_round: Callable[[], object]
+) -> Tables:
+    """Takes a rig that was prepared."""
     Race(rig, peers).refresh(together=False)  # warms every cache, and is not counted
-    race, lengths = Race(rig, peers), []
+    race, lengths = Race(rig, peers, limit), []
     for number in range(rounds):
         race.refresh(together=number % 2 == 1)
         for opening in OPENINGS:
@@ -109,7 +138,10 @@ def measure(rig: Rig, peers: Mapping[str, Peer], context: int, rounds: int, on_r
     agreement = [
         {"peer": name, "same first token": race.same_first_token[name], "of": rounds * len(OPENINGS)} for name in peers
     ]
-    return {f"Prompts of {min(lengths)} to {max(lengths)} tokens": times, "Agreement with headstart": agreement}
+    tables = {f"Prompts of {min(lengths)} to {max(lengths)} tokens": times, "Agreement with headstart": agreement}
+    if limit:
+        return {"The machine": [limit.machine() | {"float32 GFLOP/s": statistics.median(race.rates) / 1e9}], **tables}
+    return tables
 
 
 def _medians(samples: Samples) -> dict[str, float]:

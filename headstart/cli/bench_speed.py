@@ -1,6 +1,7 @@
 """`bench`, and its commands about speed. docs/speed.md has the method."""
 
 import math
+import shutil
 import tempfile
 from contextlib import AbstractContextManager, ExitStack, closing
 from dataclasses import replace
@@ -128,22 +129,47 @@ def agent(urls: dict[str, str], turns: tuple[int, ...], rounds: int, as_json: bo
 
 @bench.command()
 @peer_urls
+@option(
+    "--gguf",
+    type=click.Path(exists=True, dir_okay=False, path_type=Path),
+    multiple=True,
+    help="The same weights for llama.cpp, which is then raced at its fastest settings. Give F16 and Q8_0.",
+)
+@option("--llama-server", default="llama-server", help="llama.cpp's server, for --gguf.")
 @option("--no-transformers", is_flag=True, help="Leave out plain transformers.")
 @context
 @option("--rounds", type=COUNT, default=16, help="Each adds a bar.")
 @common
-def peers(urls: dict[str, str], no_transformers: bool, context: int, rounds: int, as_json: bool, **model: Any) -> None:
-    """Race plain transformers, and any server with /v1/completions that runs the same weights."""
-    from headstart.bench.speed import against_peers
+def peers(
+    urls: dict[str, str],
+    gguf: tuple[Path, ...],
+    llama_server: str,
+    no_transformers: bool,
+    context: int,
+    rounds: int,
+    as_json: bool,
+    **model: Any,
+) -> None:
+    """Race plain transformers, llama.cpp, and any server with /v1/completions that runs the same weights."""
+    from headstart.bench.speed import against_peers, arithmetic, llama_cpp
     from headstart.bench.speed.peers import ServerPeer, TransformersPeer
 
+    if gguf and not shutil.which(llama_server):
+        raise Unavailable(f"there is no program {llama_server!r}: build llama.cpp, and name its --llama-server")
     with ExitStack() as stack:
         rivals: dict[str, Peer] = {name: stack.enter_context(closing(ServerPeer(url))) for name, url in urls.items()}
-        rig = stack.enter_context(started_rig(model))
+        rig, tables = stack.enter_context(started_rig(model)), {}
+        against_peers.prepare(rig, context)
+        for file in gguf:
+            note(f"Trying llama.cpp's settings for {file.name}")
+            best, tables[f"llama.cpp's settings for {file.name}"] = llama_cpp.at_its_best(
+                llama_server, file, against_peers.standing_prompts(rig), stack
+            )
+            rivals |= best
         if not no_transformers:
             rivals["transformers"] = TransformersPeer(model["model"])
         with progress("Timing", rounds, "rounds") as advance:
-            tables = against_peers.measure(rig, rivals, context, rounds, advance)
+            tables |= against_peers.measure(rig, rivals, arithmetic.limit_for(model["model"]), rounds, advance)
     show(tables, as_json)
 
 
@@ -156,6 +182,20 @@ def overload(seconds: int, as_json: bool, **model: Any) -> None:
 
     with started_rig(model) as rig, progress("Overloading", seconds, "s") as advance:
         tables = measure(rig, seconds, advance)
+    show(tables, as_json)
+
+
+@bench.command()
+@option("--sessions", type=COUNT, default=1000, help="How many get a bar in each round.")
+@option("--rounds", type=COUNT, default=16, help="Sixteen take in a hop.")
+@option("--model", help="Whose tokenizer to use. Its weights are not loaded.")
+@options.as_json
+def refreshes(sessions: int, rounds: int, model: str | None, as_json: bool) -> None:
+    """Count the refreshes that a worker can schedule and publish, with a decoder that takes no time."""
+    from headstart.bench.speed.refreshes import measure
+
+    with progress("Timing", 2 * rounds, "rounds") as advance:
+        tables = measure(model, sessions, rounds, advance)
     show(tables, as_json)
 
 

@@ -84,6 +84,11 @@ def listening(arguments: Sequence[object], port: int, *, gently: bool = True) ->
     return _running(list(map(str, arguments)), accepts, STOP_SECONDS if gently else 0)
 
 
+def answering(arguments: Sequence[object], url: str) -> AbstractContextManager[object]:
+    """Runs any program, and yields once a GET of `url` succeeds."""
+    return _running(list(map(str, arguments)), lambda _: _answers(url))
+
+
 @contextmanager
 def _running(
     arguments: list[str], ready: Callable[[Path], bool], stop_seconds: float = STOP_SECONDS

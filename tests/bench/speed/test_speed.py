@@ -1,14 +1,31 @@
 """That each benchmark measures what it names. No test here looks at how fast anything is."""
 
+import contextlib
 import json
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
 
 import pytest
 import torch
+from prometheus_client import REGISTRY
+from torch.utils.flop_counter import FlopCounterMode
 
 from headstart.bench.rig import Published
-from headstart.bench.speed import against_peers, fast_path, gpu, hops, ingestion, overfed, overload, scaling, sweep
+from headstart.bench.speed import (
+    against_peers,
+    arithmetic,
+    fast_path,
+    gpu,
+    hops,
+    ingestion,
+    llama_cpp,
+    overfed,
+    overload,
+    refreshes,
+    scaling,
+    sweep,
+)
 from headstart.bench.speed.peers import ServerPeer, TransformersPeer
 from headstart.local.processes import free_port
 from tests.headstart.cli.test_commands import run
@@ -53,10 +70,40 @@ def completions_url(tiny):
 
 def test_peers_get_the_same_prompts_and_so_give_the_same_tokens(rig, completions_url, monkeypatch):
     monkeypatch.setattr(against_peers, "PAUSE_SECONDS", 0)
-    times, agreement = against_peers.measure(rig, {"other": ServerPeer(completions_url)}, 200, 2, nothing).values()
+    against_peers.prepare(rig, 200)
+    times, agreement = against_peers.measure(rig, {"other": ServerPeer(completions_url)}, None, 2, nothing).values()
     assert agreement == [{"peer": "other", "same first token": 8, "of": 8}]
     assert column(times, "engine") == ["headstart", "other"] * 4
     assert times[1]["over headstart"] == times[1]["p50 ms"] / times[0]["p50 ms"]
+
+
+def test_the_arithmetic_limit_counts_what_torch_counts(tiny):
+    with FlopCounterMode(display=False) as counter:
+        reference(tiny)(torch.tensor([[5] * 7]))
+    limit = arithmetic.limit_for(tiny)
+    # torch also counts the positions' angles, as a product.
+    assert limit.operations(7, 7, 7) == pytest.approx(counter.get_total_flops(), abs=7 * SIZES["head_dim"])
+    assert limit.operations(7, 1, 7) < 0.6 * limit.operations(7, 7, 7)
+
+
+def test_llama_cpp_races_at_its_best_settings_for_each_work(monkeypatch):
+    @contextlib.contextmanager
+    def started(program, weights, settings, context):
+        running.append(settings)
+        yield settings
+        running.remove(settings)
+
+    def trial(settings, prompts):
+        place = llama_cpp.SETTINGS.index(settings)
+        return {"questions ms": abs(place - 1), "decode ms": abs(place - 3)}
+
+    running = []
+    monkeypatch.setattr(llama_cpp, "started", started)
+    monkeypatch.setattr(llama_cpp, "trial", trial)
+    with contextlib.ExitStack() as stack:
+        peers, rows = llama_cpp.at_its_best("llama-server", Path("F16.gguf"), [[1, 2]], stack)
+        assert list(peers.values()) == running == [llama_cpp.SETTINGS[1], llama_cpp.SETTINGS[3]]
+    assert tuple(column(rows, "settings")) == llama_cpp.SETTINGS
 
 
 def test_the_transformers_peer_keeps_its_cache_and_stays_right(tiny):
@@ -132,9 +179,21 @@ def test_the_gpu_shapes_are_real_ones(name, billions):
     assert round(network.num_parameters() / 1e9, 2) == billions
 
 
+def test_refreshes_are_all_published_before_they_are_counted(tiny):
+    def published():
+        return REGISTRY.get_sample_value("headstart_pre_positions_total", {"outcome": "ready"}) or 0
+
+    seen = []
+    (rows,) = refreshes.measure(tiny, 5, 2, lambda: seen.append(published())).values()
+    assert column(rows, "standing queries") == [0, 8]
+    assert [seen[1] - seen[0], seen[3] - seen[2]] == [5, 5]
+
+
 def test_a_command_prints_its_tables(tiny):
     shown = run("bench", "peers", "--model", tiny, "--pool-mb", 2, "--context", 100, "--rounds", 1).stdout
     assert shown.splitlines()[-1].split() == ["transformers", "4", "4"]
+    assert "the decoder's instructions" in shown.lower()
+    assert shown.count("the limit of float32 arithmetic") == 2
 
 
 def test_what_a_benchmark_lacks_is_said_before_it_starts(tmp_path, monkeypatch):
@@ -143,6 +202,7 @@ def test_what_a_benchmark_lacks_is_said_before_it_starts(tmp_path, monkeypatch):
     assert "--kafka" in run("bench", "sweep", status=2).stderr
     assert "NAME=URL" in run("bench", "peers", "--peer", "8080", status=2).stderr
     assert "lists no model" in run("bench", "peers", "--peer", f"http://127.0.0.1:{free_port()}", status=1).stderr
+    assert "no program" in run("bench", "peers", "--gguf", __file__, "--llama-server", "absent", status=1).stderr
     assert "--figures" in run("bench", "paper", "--figures", tmp_path / "absent/a.png", status=2).stderr
     assert "install redis-server" in run("bench", "hops", status=1, PATH="").stderr
 
