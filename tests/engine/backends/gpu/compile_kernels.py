@@ -13,7 +13,7 @@ from triton.runtime.jit import JITFunction, mangle_type
 from headstart.bench.speed.gpu import Shape, random_network
 from headstart.engine.backends.attention import IMPLEMENTATION
 from headstart.engine.backends.general import probe_layers
-from headstart.engine.backends.gpu import attention, fused, int4_product
+from headstart.engine.backends.gpu import attention, fused
 from headstart.engine.cache.pool import KVPool
 
 CAPABILITY = int(sys.argv[1])
@@ -44,7 +44,6 @@ network.set_attn_implementation(IMPLEMENTATION)
 pool = KVPool(probe_layers(network).layers, 64, network.device)
 JITFunction.run = compile_instead
 attention.processors = lambda _: 108
-int4_product.is_hopper = lambda _: CAPABILITY == 90
 one_pass = fused.FusedPass(network, pool, 1024)
 for size in (1, 48, 192, 1024):
     one_pass.step(size, adapted=True)
