@@ -29,7 +29,9 @@ class LocalServer:
 
 
 def free_port() -> int:
-    with socket.create_server((DEFAULT_HOST, 0)) as probe:
+    """For a minute, a closed connection keeps the system from giving the port out again. A server can still bind it."""
+    with socket.create_server((DEFAULT_HOST, 0)) as probe, socket.create_connection(probe.getsockname()):
+        probe.accept()[0].close()
         return int(probe.getsockname()[1])
 
 

@@ -33,7 +33,9 @@ def fetch_jars() -> Path:
 
 
 def configure(data_dir: Path, port: int, more: Path | None) -> Path:
-    with socket.create_server(("127.0.0.1", 0)) as spare:
+    # A closed connection keeps the system from giving the port out again while Kafka starts.
+    with socket.create_server(("127.0.0.1", 0)) as spare, socket.create_connection(spare.getsockname()):
+        spare.accept()[0].close()
         controller = f"127.0.0.1:{spare.getsockname()[1]}"
     settings = {
         "process.roles": "broker,controller",
