@@ -28,6 +28,14 @@ def key_of(session, part):
     return f"headstart:v1:{{{session}}}:{part}"
 
 
+# A topic that is deleted stays so until the suite makes it again. So do deleted messages, which a killed broker
+# brings back unless it has saved where its logs start, by default once a minute.
+BROKER = """auto.create.topics.enable=false
+log.flush.start.offset.checkpoint.interval.ms=500
+log.initial.task.delay.ms=0
+"""
+
+
 class Node:
     def __init__(self, name, cluster):
         self.name, self._cluster, port = name, cluster, free_port()
@@ -103,8 +111,7 @@ class Cluster:
 
     async def start_kafka(self):
         (folder := self.folder / "kafka").mkdir(exist_ok=True)
-        # A topic that is deleted stays so until the suite makes it again.
-        (config := folder / "more.properties").write_text("auto.create.topics.enable=false\n")
+        (config := folder / "more.properties").write_text(BROKER)
         await asyncio.to_thread(self._broker.enter_context, kafka_broker(folder, self._kafka_port, config))
 
     def kill_kafka(self):
