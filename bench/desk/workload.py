@@ -56,7 +56,7 @@ class Market:
         return self._commit(messages, len(messages) * in_a_message)
 
     def _commit(self, messages: list[KafkaMessage], bars: int) -> tuple[float, float]:
-        due = self._accepted() + bars
+        due = self._read() + bars
 
         async def send_all() -> tuple[float, float]:
             async with producer(Broker(self._kafka), self.topic) as send:
@@ -65,11 +65,12 @@ class Market:
                 return started
 
         started, cpu = asyncio.run(send_all())
-        wait_until(lambda: self._accepted() >= due, "all bars were committed")
+        wait_until(lambda: self._read() >= due, "all bars were committed")
         return time.perf_counter() - started, self._rig.metric("process_cpu_seconds_total") - cpu
 
-    def _accepted(self) -> float:
-        return self._rig.metric("headstart_records_total", outcome="accepted")
+    def _read(self) -> int:
+        """Counts are stored after their poll's commit, and have each record once even if it is read again."""
+        return self._rig.client.record_counts(self.topic).read
 
     def _walk(self, start: int) -> Iterator[dict[str, Any]]:
         for minute in count():

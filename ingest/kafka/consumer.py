@@ -78,6 +78,7 @@ class Consumer(ConsumerRebalanceListener):  # type: ignore[misc]
         self._dispatcher, self._dead_letters = Dispatcher(self._subscription, max_future_seconds), dead_letters
         self._misplaced: Exception | None = None
         self._committing = asyncio.Lock()
+        self._writer = PollWriter(stored, subscriptions, owner)
         self._missing_topics: set[str] = set()
         self._inspected: set[str] = set()
         self.partitions: set[str] = set()
@@ -115,8 +116,12 @@ class Consumer(ConsumerRebalanceListener):  # type: ignore[misc]
         # None of it is committed, and each partition starts again from its stored offset.
         self._gathered = _Gathered()
         self.partitions = set()
+        await self.settle(REVOKE_SECONDS)
+
+    async def settle(self, seconds: float) -> None:
+        """Waits for the polls that are being committed. One that is cut short is read again, as duplicates."""
         with suppress(TimeoutError):
-            async with asyncio.timeout(REVOKE_SECONDS), self._committing:
+            async with asyncio.timeout(seconds), self._committing:
                 await self._writer.drained()
 
     async def on_partitions_assigned(self, assigned: Collection[TopicPartition]) -> None:

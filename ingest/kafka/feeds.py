@@ -24,6 +24,8 @@ from headstart.schemas.subscriptions import StoredSubscription
 RECONCILE_SECONDS = 0.5
 RETRY_SECONDS = 1
 STRAGGLER_SECONDS = 3
+# How long a change waits for the poll that is being committed. A session whose commit is cancelled loses its cells.
+SETTLE_SECONDS = 10
 
 
 @dataclass(frozen=True)
@@ -74,10 +76,13 @@ class Feeds:
         await self._subscriptions.restore_lost()
         wanted = await self._subscriptions.all()
         for name in [name for name, running in self._running.items() if wanted.get(name) != running.stored]:
+            deleted = name not in wanted or wanted[name].generation != self._running[name].stored.generation
+            if not deleted:
+                await self._running[name].consumer.settle(SETTLE_SECONDS)
             ended = self._running.pop(name)
             await stop(*ended.tasks)
             # Its consumer has gone on writing since the delete.
-            if name not in wanted or wanted[name].generation != ended.stored.generation:
+            if deleted:
                 await self._subscriptions.drop_tables(ended.stored)
         for name in wanted.keys() - self._running.keys():
             self._running[name] = self._start(name, wanted[name])
