@@ -29,6 +29,11 @@ def entries(key: bytes | None, value: bytes, mapping: FieldMapping | None = None
     except ValueError as error:
         yield f"not valid JSON: {error}"
         return
+    yield from decoded_entries(key, parsed, mapping)
+
+
+def decoded_entries(key: bytes | None, parsed: Any, mapping: FieldMapping | None) -> Iterator[Addressed | Passed | str]:
+    """Takes a message's value as JSON would give it."""
     for fields in _mapped(parsed, mapping) if mapping else _recognized(parsed):
         try:
             yield fields if isinstance(fields, Passed) else _addressed(fields, key)
