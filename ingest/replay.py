@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from headstart.ingest.files.table import BAR, TRADE, Fields, Table
+from headstart.ingest.files.table import BAR, QUOTE, TRADE, Fields, Table
 from headstart.ingest.files.zones import Times
 from headstart.schemas.base import check_name
 from headstart.schemas.errors import InvalidInput
@@ -22,7 +22,7 @@ Addressed = tuple[str, Fields]
 class Replay:
     def __init__(self, table: Table, known: Times, prefix: str = "") -> None:
         self._table, self._known, self._prefix = table, known, prefix
-        self.priced = [self._prefixed(symbol) for symbol in table.symbols_of(BAR, TRADE)]
+        self.priced = [self._prefixed(symbol) for symbol in table.symbols_of(BAR, TRADE, QUOTE)]
         """The symbols that have prices here."""
         self.everyone: Sequence[str] = self.priced or [EVERY_SYMBOL]
         """Whom a headline for `*` is sent to. With prices in the replay, it reaches no session outside it."""

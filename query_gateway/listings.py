@@ -14,6 +14,7 @@ from headstart.schemas.errors import ErrorDetail, NotFound, UnreadableState
 from headstart.schemas.events import AnswerEvent
 from headstart.schemas.sessions import SessionInfo
 from headstart.sessions.answers import precomputed
+from headstart.sessions.state.jumps import warnings_of
 
 SessionIds = tuple[str, ...] | None
 """None is all of them."""
@@ -92,6 +93,7 @@ def describe(snapshot: Snapshot) -> SessionInfo:
         standing=sorted(state.standing),
         profile=state.profile,
         error=_error_of(snapshot),
+        warnings=warnings_of(state),
     )
 
 

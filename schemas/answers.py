@@ -1,6 +1,7 @@
 """What users are told, and what is computed ahead for them."""
 
 from datetime import datetime
+from operator import not_
 from typing import Annotated, Literal
 
 from pydantic import BaseModel, Field, WithJsonSchema
@@ -13,6 +14,9 @@ Basis = Literal["computed", "certified", "unverified", "no_data"]
 Path = Literal["fast", "standing", "resume", "cold"]
 # Several OpenAPI tools stumble over a tuple's schema.
 TokenAndLogit = Annotated[tuple[int, float], WithJsonSchema({"type": "array", "items": {"type": "number"}})]
+Warnings = Annotated[
+    tuple[str, ...], Field(exclude_if=not_, description="Jumps in the session's prices that may be no real moves.")
+]
 
 
 def absent(value: object) -> bool:
@@ -45,6 +49,7 @@ class Answer(BaseModel):
     )
     about: About = Field("window", exclude_if=is_window)
     headline: Headline | None = Field(None, exclude_if=absent, description="The one that was judged.")
+    warnings: Warnings = ()
     fingerprint: str
     prompt: str | None = Field(None, exclude_if=absent)
     prompt_token_ids: list[int] | None = Field(None, exclude_if=absent)
@@ -79,6 +84,7 @@ class PrePosition(GateState):
     probabilities: dict[str, float]
     basis: Basis = "unverified"
     reason: str | None = None
+    warnings: Warnings = ()
     calibrated: bool
     fingerprint: str
     # A gateway never reads the profile, so it learns here what the gate may answer.

@@ -7,7 +7,7 @@ from pydantic import BaseModel
 
 MAX_PROBLEMS_NAMED = 5
 # Pydantic puts the kind of a record into the path of its field.
-TAGS = "<Bar>", "<Trade>", "<Headline>"
+TAGS = "<Bar>", "<Trade>", "<Quote>", "<Headline>"
 
 
 class ErrorDetail(BaseModel):

@@ -1,14 +1,17 @@
 """What shapes a session's prompt and answers."""
 
 from typing import Annotated, Literal, Self
+from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 from pydantic import Field, model_validator
 
+from headstart.schemas.answers import absent
 from headstart.schemas.base import Count, Number, Schema
 from headstart.schemas.queries import Choices, Text
 
 MAX_BARS = 4096
 MAX_OPEN_BARS = 1440
+DAY_SECONDS = 86_400
 
 Wording = Annotated[str, Field(max_length=8000)]
 Figure = Literal["change", "volatility", "volume", "range"]
@@ -56,6 +59,12 @@ class Profile(Schema):
         le=366 * 86400,
         description="A bar's length. By default trades make minute bars, and other bars' is read from their times.",
     )
+    timezone: str | None = Field(
+        None,
+        max_length=64,
+        exclude_if=absent,
+        description="The zone, such as Australia/Sydney, at whose midnight trades make a new daily bar. UTC by default.",
+    )
     lateness_s: Number = Field(0, ge=0, le=86400, description="How long past its end a bar waits for its trades.")
     headlines: HeadlineLimits = HeadlineLimits()
     system: Wording = Field(
@@ -97,4 +106,16 @@ class Profile(Schema):
     def _few_open_bars(self) -> Self:
         if self.interval_s and self.lateness_s > MAX_OPEN_BARS * self.interval_s:
             raise ValueError(f"lateness_s can be at most {MAX_OPEN_BARS} times interval_s")
+        return self
+
+    @model_validator(mode="after")
+    def _zone_for_whole_days(self) -> Self:
+        if self.timezone is None:
+            return self
+        if not self.interval_s or self.interval_s % DAY_SECONDS:
+            raise ValueError(f"timezone goes with an interval_s of whole days, such as {DAY_SECONDS}")
+        try:
+            ZoneInfo(self.timezone)
+        except (ZoneInfoNotFoundError, ValueError, OSError):
+            raise ValueError(f"timezone: {self.timezone!r} is unknown; give one such as Australia/Sydney") from None
         return self

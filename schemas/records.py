@@ -44,6 +44,18 @@ class Trade(_Record):
     id: Annotated[str, Field(min_length=1, max_length=MAX_ID_LENGTH), BeforeValidator(_number_as_text)] | None = None
 
 
+class Quote(_Record):
+    """The best bid and ask. It counts as a trade at their mid, with no size."""
+
+    symbol: Name | None = None
+    time: Time
+    bid: Number
+    ask: Number
+
+    def as_trade(self) -> Trade:
+        return Trade(symbol=self.symbol, time=self.time, price=self.bid / 2 + self.ask / 2)
+
+
 class Headline(_Record):
     # Without `fail_fast`, a million wrong symbols make a million errors.
     symbols: Annotated[tuple[Name, ...], Field(max_length=1000, fail_fast=True)] | None = Field(
@@ -53,17 +65,22 @@ class Headline(_Record):
     text: Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=MAX_HEADLINE_LENGTH)]
 
 
-def kind_of(record: object) -> type[Bar | Trade | Headline]:
+def kind_of(record: object) -> type[Bar | Trade | Quote | Headline]:
     """Tells a record's kind by its fields. What has none of them is taken for a bar that lacks its close."""
     if not isinstance(record, dict):
-        return type(record) if isinstance(record, Trade | Headline) else Bar
+        return type(record) if isinstance(record, Trade | Quote | Headline) else Bar
     if "close" in record:
         return Bar
-    return Trade if "price" in record else Headline if "text" in record else Bar
+    if "price" in record or "text" in record:
+        return Trade if "price" in record else Headline
+    return Quote if "bid" in record or "ask" in record else Bar
 
 
 Record = Annotated[
-    Annotated[Bar, Tag("<Bar>")] | Annotated[Trade, Tag("<Trade>")] | Annotated[Headline, Tag("<Headline>")],
+    Annotated[Bar, Tag("<Bar>")]
+    | Annotated[Trade, Tag("<Trade>")]
+    | Annotated[Quote, Tag("<Quote>")]
+    | Annotated[Headline, Tag("<Headline>")],
     Discriminator(lambda record: f"<{kind_of(record).__name__}>"),
 ]
 

@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 
-from headstart.schemas.answers import Answer, Basis, GateState, absent
+from headstart.schemas.answers import Answer, Basis, GateState, Warnings, absent
 from headstart.schemas.base import Count, Name, Schema
 from headstart.schemas.errors import ErrorDetail
 from headstart.schemas.profile import Profile
@@ -106,6 +106,9 @@ class Outcome(Committed):
     corrected: int = 0
     duplicates: int = 0
     late: int = 0
+    skipped: int = Field(
+        0, exclude_if=operator.not_, description="Zeros that stand for no price, and control messages."
+    )
     refused: int = Field(0, exclude_if=operator.not_, description="Records dated too far ahead. The others were taken.")
     reasons: list[str] = Field(default_factory=list, exclude_if=operator.not_, description="Names the first of those.")
     removed: int | None = Field(None, exclude_if=absent, description="Bars, open bars and headlines that were removed.")
@@ -132,6 +135,7 @@ class SessionInfo(BaseModel):
     standing: list[str]
     profile: Profile
     error: ErrorDetail | None = Field(None, exclude_if=absent, description="Why it cannot be loaded or computed.")
+    warnings: Warnings = ()
 
 
 class SessionWindow(BaseModel):

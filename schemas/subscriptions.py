@@ -23,7 +23,7 @@ class Output(Schema):
 
 
 RecordField = Literal[
-    "symbol", "symbols", "time", "open", "high", "low", "close", "volume", "price", "size", "id", "text"
+    "symbol", "symbols", "time", "open", "high", "low", "close", "volume", "price", "size", "id", "bid", "ask", "text"
 ]
 FieldPath = Annotated[str, Field(min_length=1, max_length=200, description="Keys and list positions, joined by dots.")]
 
@@ -39,8 +39,11 @@ class FieldMapping(Schema):
 
     @model_validator(mode="after")
     def _one_kind_of_record(self) -> Self:
-        if "time" not in self.fields or len(self.fields.keys() & {"close", "price", "text"}) != 1:
-            raise ValueError("fields needs time, and one of close (bars), price (trades) and text (headlines)")
+        values = self.fields.keys() & {"close", "price", "bid", "ask", "text"}
+        if "time" not in self.fields or values not in ({"close"}, {"price"}, {"bid", "ask"}, {"text"}):
+            raise ValueError(
+                "fields needs time, and one of close (bars), price (trades), bid with ask (quotes) and text (headlines)"
+            )
         return self
 
 

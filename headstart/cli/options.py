@@ -1,7 +1,9 @@
 """Options that several commands share."""
 
+import codecs
 import functools
 import importlib.util
+import io
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -96,6 +98,14 @@ def _hints(decimal: str | None, **given: Any) -> "Hints":
     return Hints(decimal=None if decimal is None else "," if decimal in ("comma", ",") else ".", **given)
 
 
+def _encoding(_context: click.Context, _option: click.Parameter, value: str | None) -> str | None:
+    try:
+        io.TextIOWrapper(io.BytesIO(), value, errors="replace").read()
+    except (LookupError, ValueError):
+        raise click.BadParameter("give one such as utf-8, utf-16 or cp1251") from None
+    return "utf-8-sig" if value and codecs.lookup(value).name == "utf-8" else value
+
+
 def _comma_separated(_context: click.Context, _option: click.Parameter, value: str | None) -> list[str] | None:
     return None if value is None else [part.strip() for part in value.split(",")]
 
@@ -167,6 +177,12 @@ hints = gathered(
         help="Skip rows that are dated further ahead of this machine's clock.",
     ),
     corrections=option("--corrections", is_flag=True, help="Of bars with one time, the later corrects the earlier."),
+    encoding=option("--encoding", callback=_encoding, help="The text's, such as cp1251, if it is detected wrongly."),
+    date_format=option("--date-format", help="The time column's form, as strptime takes it, such as %y%m%d."),
+    wide=option(
+        "--wide", is_flag=True, help="Each column of numbers holds the closes of the symbol that it is named after."
+    ),
+    adjusted=option("--adjusted", is_flag=True, help="Scale each bar to its adjusted close."),
 )
 standing = option("--standing", type=FILE, help="Standing queries by name, for every session, as JSON or TOML.")
 profile = option(

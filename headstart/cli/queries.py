@@ -37,6 +37,8 @@ def sessions(as_json: bool, server: options.Server) -> None:
     for session in found:
         if session.error:
             note(f"{session.id}: {session.error.message}")
+        for warning in session.warnings:
+            note(f"{session.id}: {warning}")
 
 
 @click.command()
@@ -70,6 +72,8 @@ def ask(session: str, as_json: bool, server: options.Server, **fields: Any) -> N
     note(f"({_provenance(answer)})")
     if answer.reason:
         note(answer.reason)
+    for warning in answer.warnings:
+        note(f"Warning: {warning}")
 
 
 @click.command()

@@ -13,10 +13,11 @@ from pydantic import TypeAdapter, ValidationError
 
 from headstart.cluster import sliced_json
 from headstart.infra.pacing import Pacer
+from headstart.recognition.pushed import PushedRecord
 from headstart.schemas.base import Name
 from headstart.schemas.chat import MAX_MESSAGES, MAX_TOOLS, Message, Tool
 from headstart.schemas.errors import MAX_PROBLEMS_NAMED, InvalidInput
-from headstart.schemas.records import MAX_BATCH, Delivery, Record
+from headstart.schemas.records import MAX_BATCH, Delivery
 
 # The middleware leaves the tenant's pacer in the request's scope, under this key.
 PACER = "headstart.pacer"
@@ -37,7 +38,7 @@ HARMLESS_TO_CHAT = "api-version"
 
 # Lists whose items are validated one by one, with their greatest lengths; and the internal calls' wrappers of them.
 _LONG_LISTS: dict[str, tuple[TypeAdapter[Any], float]] = {
-    "records": (TypeAdapter(Record), MAX_BATCH),
+    "records": (TypeAdapter(PushedRecord), MAX_BATCH),
     "deliveries": (TypeAdapter(Delivery), math.inf),
     "messages": (TypeAdapter(Message), MAX_MESSAGES),
     "tools": (TypeAdapter(Tool), MAX_TOOLS),

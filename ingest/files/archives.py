@@ -11,7 +11,7 @@ import zipfile
 import zlib
 from collections.abc import Callable, Iterator
 from pathlib import Path, PurePosixPath
-from typing import IO, Any
+from typing import IO, Any, Self
 
 from headstart.schemas.errors import InvalidInput
 
@@ -23,15 +23,22 @@ MAX_DOCUMENT_BYTES = 48 * 2**20
 # Prices compress about tenfold, and a bomb a thousandfold.
 MAX_EXPANSION, SMALL_BYTES = 150, 16 * 2**20
 MAX_NESTING, MAX_MEMBERS = 3, 10_000
-PARQUET = b"PAR1"
+PARQUET, FEATHER = COLUMNAR = b"PAR1", b"ARROW1"
 DECOMPRESSORS: dict[bytes, Callable[[IO[bytes]], Any]] = {
     b"\x1f\x8b": gzip.open,
     b"BZh": bz2.open,
     b"\xfd7zXZ": lzma.open,
 }
-BINARY = PARQUET, b"PK\x03\x04", b"PK\x05\x06", *DECOMPRESSORS
-FOREIGN = {b"\xd0\xcf\x11\xe0": "an Excel workbook", b"\x28\xb5\x2f\xfd": "compressed with zstd", b"%PDF": "a PDF"}
-SUFFIXES = re.compile(r"(\.(csv|tsv|txt|json|jsonl|ndjson|parquet|pq|dat|gz|zip|bz2|xz))+$", re.IGNORECASE)
+BINARY = *COLUMNAR, b"PK\x03\x04", b"PK\x05\x06", *DECOMPRESSORS
+FOREIGN = {
+    b"\xd0\xcf\x11\xe0": "an Excel workbook of the old kind, or one with a password",
+    b"FEA1": "Feather of version 1",
+    b"\x28\xb5\x2f\xfd": "compressed with zstd",
+    b"%PDF": "a PDF",
+}
+SUFFIXES = re.compile(
+    r"(\.(csv|tsv|txt|json|jsonl|ndjson|parquet|pq|feather|arrow|xlsx|xlsm|dat|gz|zip|bz2|xz))+$", re.IGNORECASE
+)
 DAMAGED = (EOFError, zipfile.BadZipFile, zlib.error, lzma.LZMAError, NotImplementedError, RuntimeError, OSError)
 
 
@@ -40,46 +47,70 @@ def stem_of(name: str) -> str:
     return SUFFIXES.sub("", PurePosixPath(name).name)
 
 
-def opened(path: Path) -> Iterator[tuple[str, IO[bytes]]]:
-    """Each file inside, with its name. It stays open until the next is asked for."""
+class Allowance:
+    """How many more bytes may be unpacked."""
+
+    def __init__(self, size: float) -> None:
+        self._left = size
+
+    @classmethod
+    def of(cls, packed: int) -> Self:
+        return cls(max(SMALL_BYTES, MAX_EXPANSION * packed))
+
+    def spend(self, size: int, name: str) -> None:
+        self._left -= size
+        if self._left < 0:
+            cure = "if that is right, unpack it first, or save it as CSV"
+            raise InvalidInput(f"{name} unpacks to over {MAX_EXPANSION} times its size: {cure}")
+
+
+def opened(path: Path, say: Callable[[str], object]) -> Iterator[tuple[str, IO[bytes]]]:
+    """Each file or sheet inside, with its name. It stays open until the next is asked for."""
     name = "stdin" if path == STDIN else str(path)
     try:
         with sys.stdin.buffer if path == STDIN else path.open("rb") as given, tempfile.TemporaryFile() as copy:
-            size = _copy(given, copy, name, _Allowance(float("inf")))
-            yield from _unpacked(name, copy, _Allowance(max(SMALL_BYTES, MAX_EXPANSION * size)), MAX_NESTING)
+            size = _copy(given, copy, name, Allowance(float("inf")))
+            yield from _unpacked(name, copy, Allowance.of(size), say, MAX_NESTING)
     except DAMAGED as error:
         raise InvalidInput(f"cannot read {name}: {getattr(error, 'strerror', None) or error}") from None
 
 
-class _Allowance:
-    def __init__(self, size: float) -> None:
-        self.left = size
-
-
-def _unpacked(name: str, file: IO[bytes], allowance: _Allowance, depth: int) -> Iterator[tuple[str, IO[bytes]]]:
+def starts_with(file: IO[bytes], marks: tuple[bytes, ...]) -> bool:
     file.seek(0)
     start = file.read(8)
     file.seek(0)
-    if start.startswith(PARQUET) or not start.startswith(BINARY):
+    return start.startswith(marks)
+
+
+def _unpacked(
+    name: str, file: IO[bytes], allowance: Allowance, say: Callable[[str], object], depth: int
+) -> Iterator[tuple[str, IO[bytes]]]:
+    if starts_with(file, COLUMNAR) or not starts_with(file, BINARY):
         yield name, file
+        return
+    if starts_with(file, (b"PK",)) and "xl/workbook.xml" in (archive := zipfile.ZipFile(file)).namelist():
+        from headstart.ingest.files.workbooks import sheets  # openpyxl is slow to import
+
+        allowance.spend(sum(member.file_size for member in archive.infolist()), name)
+        yield from sheets(name, file, lambda size: allowance.spend(size, name), say)
         return
     if not depth:
         raise InvalidInput(f"{name} is packed more than {MAX_NESTING} times over: unpack it first")
-    for inner_name, packed in _members(name, file, start):
+    for inner_name, packed in _members(name, file):
         with packed, tempfile.TemporaryFile() as inner:
             _copy(packed, inner, inner_name, allowance)
-            yield from _unpacked(inner_name, inner, allowance, depth - 1)
+            yield from _unpacked(inner_name, inner, allowance, say, depth - 1)
 
 
-def _members(name: str, file: IO[bytes], start: bytes) -> Iterator[tuple[str, IO[bytes]]]:
+def _members(name: str, file: IO[bytes]) -> Iterator[tuple[str, IO[bytes]]]:
     for magic, decompressor in DECOMPRESSORS.items():
-        if start.startswith(magic):
+        if starts_with(file, (magic,)):
             yield name, decompressor(file)
             return
     with zipfile.ZipFile(file) as archive:
         names = archive.namelist()
         if {"[Content_Types].xml", "mimetype"} & set(names):
-            raise InvalidInput(f"{name} is a workbook: save it as CSV")
+            raise InvalidInput(f"{name} is an office document other than xlsx: save it as xlsx or CSV")
         files = [each for each in names if not each.endswith("/") and not re.search(r"(^|/)(\.|__MACOSX/)", each)]
         if not 0 < len(files) <= MAX_MEMBERS:
             raise InvalidInput(f"{name} holds {len(files)} files, and 1 to {MAX_MEMBERS} can be read")
@@ -89,7 +120,7 @@ def _members(name: str, file: IO[bytes], start: bytes) -> Iterator[tuple[str, IO
             yield f"{name}/{member}", archive.open(member)
 
 
-def _copy(source: IO[bytes], target: IO[bytes], name: str, allowance: _Allowance) -> int:
+def _copy(source: IO[bytes], target: IO[bytes], name: str, allowance: Allowance) -> int:
     start = block = source.read(BLOCK)
     for magic, what in FOREIGN.items():
         if start.startswith(magic):
@@ -98,11 +129,7 @@ def _copy(source: IO[bytes], target: IO[bytes], name: str, allowance: _Allowance
     longest = MAX_DOCUMENT_BYTES if is_json else MAX_LINE_BYTES
     line = 0
     while block:
-        allowance.left -= len(block)
-        if allowance.left < 0:
-            raise InvalidInput(
-                f"{name} unpacks to over {MAX_EXPANSION} times its size: if that is right, unpack it first"
-            )
+        allowance.spend(len(block), name)
         last_break = max(block.rfind(b"\n"), block.rfind(b"\r"))
         line = line + len(block) if last_break < 0 else len(block) - last_break
         if line > longest and not start.startswith(BINARY):

@@ -22,6 +22,10 @@ class Hints:
     venue: str | None = None
     corrections: bool = False
     max_future_seconds: float | None = None
+    encoding: str | None = None
+    date_format: str | None = None
+    wide: bool = False
+    adjusted: bool = False
 
 
 @dataclass

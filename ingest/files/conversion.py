@@ -1,33 +1,40 @@
 """From a file's cells to its records."""
 
-import re
+from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from headstart.ingest.files.archives import stem_of
 from headstart.ingest.files.context import FileContext
 from headstart.ingest.files.numbers import Floats, decimal_marks, parse_column
-from headstart.ingest.files.raw_columns import Codes, RawColumns, flags
-from headstart.ingest.files.table import BAR, HEADLINE, SYMBOL_SEPARATOR, TRADE, Table
+from headstart.ingest.files.raw_columns import RawColumns, flags
+from headstart.ingest.files.symbols import symbols_of, take_groups_as_symbols
+from headstart.ingest.files.table import BAR, HEADLINE, QUOTE, TRADE, Table
 from headstart.ingest.files.times import TimeColumn
-from headstart.schemas.base import check_name
-from headstart.schemas.records import EVERY_SYMBOL, MAX_HEADLINE_LENGTH, MAX_ID_LENGTH
+from headstart.recognition.names import OHLC
+from headstart.schemas.records import MAX_HEADLINE_LENGTH, MAX_ID_LENGTH
 
-NUMBERS = "open", "high", "low", "close", "volume", "price", "size"
-PRICES = NUMBERS[:4]
+PRICES = *OHLC, "bid", "ask", "adjusted"
+NUMBERS = *PRICES, "volume", "price", "size", *(f"ask_{field}" for field in OHLC)
 # Databento counts prices in billionths, and writes the largest integer for none.
 BILLION, SMALLEST_FIXED_POINT, NO_PRICE = 1e9, 1e6, float(2**63 - 1)
 
 
 def convert(cells: RawColumns, context: FileContext) -> Table:
     figures = _figures(cells, context)
-    kinds = np.where(_present(cells, "close"), BAR, np.where(_present(cells, "price"), TRADE, HEADLINE)).astype(np.int8)
-    symbols, series = _symbols(cells, kinds, context)
+    present = [_present(cells, field) for field in ("close", "price", "bid")]
+    kinds = np.select(present, np.array([BAR, TRADE, QUOTE], np.int8), np.int8(HEADLINE))
+    symbols, series = symbols_of(cells, "symbol", kinds, context)
     times = TimeColumn(cells, context).parse(series, distinct=bool((kinds == BAR).all()))
-    return Table(symbols, series, kinds, times, figures, _labels(cells, context))
+    table = Table(symbols, series, kinds, times, figures, _labels(cells, context))
+    if cells.group and take_groups_as_symbols(table, cells, context):
+        # The hour that the clocks repeat is told by each symbol's own rows.
+        table.times = TimeColumn(cells, replace(context, say=len)).parse(
+            table.series, distinct=bool((kinds == BAR).all())
+        )
+    return table
 
 
 def _present(cells: RawColumns, field: str) -> NDArray[np.bool_]:
@@ -37,45 +44,34 @@ def _present(cells: RawColumns, field: str) -> NDArray[np.bool_]:
 def _figures(cells: RawColumns, context: FileContext) -> dict[str, Floats]:
     marks = decimal_marks(cells, [field for field in NUMBERS if field in cells.fields], context)
     figures = {field: parse_column(cells.column(field), mark, field, context) for field, mark in marks.items()}
-    for of_trade, of_bar in (("price", "close"), ("size", "volume")):
-        if (values := figures.pop(of_trade, None)) is not None:
+    for field in OHLC:
+        if (asks := figures.pop(f"ask_{field}", None)) is not None and field in figures:
+            figures[field] = np.where(np.isnan(asks), figures[field], _mid(figures[field], asks))
+    if "bid" in figures:
+        figures["mid"] = _mid(figures["bid"], figures["ask"])
+    for other, of_bar in (("price", "close"), ("mid", "close"), ("size", "volume")):
+        if (values := figures.pop(other, None)) is not None:
             figures[of_bar] = (
                 np.where(np.isnan(figures[of_bar]), values, figures[of_bar]) if of_bar in figures else values
             )
     prices, scale = [figures[field] for field in PRICES if field in figures], context.hints.price_scale
-    if scale is None and cells.fixed_point and prices and _in_billionths(figures["close"]):
+    if scale is None and cells.fixed_point and prices and _in_billionths(figures.get("bid", figures["close"])):
         context.note("prices are in billionths, as Databento writes them; --price-scale 1 says otherwise")
         scale = BILLION
         for column in prices:
-            column[column == NO_PRICE] = np.nan
+            column[column >= NO_PRICE / 2] = np.nan
     for column in prices if scale else ():
         column /= scale or 1
     return figures
 
 
+def _mid(bids: Floats, asks: Floats) -> Floats:
+    """A side at zero is missing, and so the mid is a placeholder too."""
+    return np.where((bids == 0) | (asks == 0), 0, bids / 2 + asks / 2)
+
+
 def _in_billionths(closes: Floats) -> bool:
     return not np.nan_to_num(closes % 1).any() and bool(np.nanmax(np.abs(closes)) >= SMALLEST_FIXED_POINT)
-
-
-def _symbols(cells: RawColumns, kinds: NDArray[np.int8], context: FileContext) -> tuple[list[str], NDArray[np.int32]]:
-    """A row that names none takes --symbol. Failing that, a price takes the file's name, and a headline is for all."""
-    codes, given, parts, start = Codes(), context.hints.symbol, [], 0
-    for chunk, lines in cells.column("symbol"):
-        news = kinds[start : (start := start + len(lines))] == HEADLINE
-        listed = pc.replace_substring_regex(chunk, r"\s*[,;|]\s*", SYMBOL_SEPARATOR) if news.any() else chunk
-        if "symbol" in cells.fields and not given:
-            context.remark(
-                f"no symbol, so taken as {stem_of(context.name)}", lines[flags(chunk.is_null()) & ~news].tolist()
-            )
-        unnamed = pc.if_else(news, given or EVERY_SYMBOL, given or stem_of(context.name))
-        parts.append(codes.of(pc.coalesce(pc.if_else(news, listed, chunk), unnamed), lines))
-    for symbols, line in codes.first_lines.items():
-        for symbol in re.split(SYMBOL_SEPARATOR, symbols or ""):
-            try:
-                check_name(symbol)
-            except ValueError as error:
-                raise context.refusal(f"symbol: {symbol!r:.40} {error}", line) from None
-    return [symbol or "" for symbol in codes.first_lines], np.concatenate(parts)
 
 
 def _labels(cells: RawColumns, context: FileContext) -> pa.Array | None:

@@ -31,6 +31,7 @@ YEARS = range(1700, 2200)
 # A spreadsheet counts days from here. Only 1927 to 2099 are taken for such counts.
 DAY_ZERO, DAY_COUNTS = date(1899, 12, 30), range(10_000, 73_051)
 FLAGS = "give --dayfirst or --monthfirst"
+OTHER_FORM = "write it like 2024-03-01T14:30:00Z, or give its form, as in --date-format %y%m%d"
 
 
 def parse_dates(first_lines: Mapping[str, int], context: FileContext) -> list[date]:
@@ -39,7 +40,7 @@ def parse_dates(first_lines: Mapping[str, int], context: FileContext) -> list[da
     wanted = context.hints.dayfirst
     for text, (day_first, month_first) in both.items():
         if not (day_first or month_first):
-            raise context.refusal(f"time: {text!r:.40} is not a date", first_lines[text])
+            raise context.refusal(f"time: {text!r:.40} is not a date: {OTHER_FORM}", first_lines[text])
     proofs = [next((text for text, pair in both.items() if not pair[other]), None) for other in (1, 0)]
     if wanted is not None and (against := proofs[wanted]):
         raise context.refusal(f"time: {against!r} does not have the {_first(wanted)} first", first_lines[against])

@@ -1,182 +1,89 @@
-"""Which column holds which field, by the names that vendors give them in the common languages."""
+"""Where a table starts among a file's rows: under titles, and under a header of no, one or several rows."""
 
 import re
-import unicodedata
-from collections.abc import Iterable, Sequence
-from functools import lru_cache
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import accumulate
 
 from headstart.ingest.files.context import FileContext
+from headstart.ingest.files.layouts import explained, layout_of
+from headstart.recognition.columns import Unsure, columns_of, is_time
+from headstart.recognition.names import SYNONYMS, holds_value, known_names, matches, plain
+from headstart.recognition.tables import TICKER, BySymbol, its_own
 
-Columns = dict[str, int]
-"""A position for each field. `clock` is the time of day, where that has a column of its own."""
+TITLE_ROWS = 30
 
-# The best name comes first.
-_SYNONYMS = {
-    "symbol": """symbol symbols ticker tickers tckrsymb sym productid pair instrument symbole simbolo code
-        тикер 代码""",
-    "time": """tsevent datetime opentime timeopen gmttime localtime timestamp date tradedate traddt datum
-        fecha data dato tarih дата 日期 日付 날짜 time transacttime zeit uhrzeit heure hora ora czas tijd
-        время 时间 時刻 unix unixtime epoch ts t day starttime start begin observationdate publishedat
-        published createdat index indexlevel""",
-    "open": """open openprice opening opnpric eroffnung eroffnungskurs eroffn erster ouverture ouv apertura
-        abertura otwarcie acilis откр открытие 开盘 开盘价 始値 시가 o""",
-    "high": """high highprice hghpric hoch hochst hochstkurs tageshoch haut plushaut maximo maxima massimo
-        max hoog najwyzszy yuksek макс максимум 最高 最高价 高 高値 고가 h""",
-    "low": """low lowprice lwpric tief tiefst tiefstkurs tagestief bas plusbas minimo minima min laag
-        najnizszy dusuk мин минимум 最低 最低价 低 安値 저가 l""",
-    "close": """close closeprice closelast closing closingprice clspric schluss schlusskurs cloture
-        fermeture cierre fechamento chiusura slot slotkoers zamkniecie kapanis закрытие 收盘 收盘价 終値 종가
-        settle last lastprice zuletzt letzter dernier ultimo laatste ostatnio simdi adjclose
-        adjustedclose c""",
-    "price": """price tradeprice px kurs preis cours prix precio preco prezzo koers cena цена 价格 value p""",
-    "volume": """volume tickvol tickvolume vol totalvolume ttltrdqnty tottrdqty ttltradgvol sharestraded
-        volumen stucke volumi wolumen hacim объем 成交量 交易量 出来高 거래량 v""",
-    "size": "size qty quantity amount menge cantidad quantite",
-    "id": "tradeid aggtradeid id",
-    "text": "headline text title schlagzeile titre titular",
-    "venue": "publisherid venue exchange series",
-}
-SYNONYMS = {field: names.split() for field, names in _SYNONYMS.items()}
-KNOWN = {name for names in SYNONYMS.values() for name in names}
-OF_BARS = "open", "high", "low", "close", "volume"
-# These turn a name into another quantity's, as in "Prev Close" and "Close Time".
-QUALIFIERS = frozenset(
-    [
-        "prev",
-        "previous",
-        "adj",
-        "adjusted",
-        "time",
-        "date",
-        "interest",
-        "int",
-        "quote",
-        "taker",
-        "change",
-        "chg",
-        "week",
-        "avg",
-        "ask",
-    ]
-)
-CLOCK = re.compile(r"\d{1,2}:\d\d(:\d\d([.,]\d+)?)?\s*([ap]\.?m\.?)?\s*\S*|\d{1,6}", re.IGNORECASE)
-# Beside a date, small numbers under these names are no time of day.
-COUNTERS = "day", "index", "indexlevel"
-HOW_TO_NAME = "name them with --columns, such as time,open,high,low,close,-,volume or close=Last"
+Row = tuple[int, list[str]]
+"""A line's number, and its cells."""
 
 
-@lru_cache(4096)
-def _words(name: str) -> tuple[str, ...]:
-    """Splits a name into words, without case, accents, punctuation, numbering, or a unit in brackets."""
-    bare = re.sub(r"(?<=\w)\s*(\(.*\)|\[.*\])", "", name.casefold())
-    letters = "".join(c for c in unicodedata.normalize("NFKD", bare) if not unicodedata.combining(c))
-    return tuple(re.findall(r"[^\W\d_]+", unicodedata.normalize("NFC", letters).replace("ı", "i")))  # noqa: RUF001
+@dataclass(frozen=True)
+class Header:
+    first_line: int
+    names: list[str]
+    layout: BySymbol
 
 
-def plain(name: str) -> str:
-    return "".join(_words(name))
+def find_header(sample: Sequence[Row], context: FileContext) -> Header:
+    heading, start = _bounds([row for _, row in sample])
+    if start == len(sample):
+        raise context.refusal("it holds no row with a time and a price")
+    (first_line, first), above = sample[start], [row for _, row in sample[:start]]
+    line, names = (first_line, [""] * len(first)) if heading is None else sample[heading]
+    rows = [row for _, row in sample[start:] if len(row) == len(first) or any(map(is_time, row))]
+    others = [row for index, row in enumerate(above) if index != heading and len(row) == len(names)]
+    if any(not any(row[1:]) and plain(row[0]) in ("date", "datetime") for row in others):
+        names = ["date", *names[1:]]
+    elif _has_row_names(names, rows):
+        names = ["", *names]
+    try:
+        if not (tickers := _tickers(names, others)):
+            return Header(first_line, names, layout_of(names, rows, context))
+        columns = columns_of(names := ["date", *names[1:]], rows)
+        chosen = {symbol: [False, *(each == symbol for each in tickers)] for symbol in tickers if symbol}
+        return Header(first_line, names, {symbol: its_own(columns, chosen[symbol], {"time": 0}) for symbol in chosen})
+    except Unsure as doubt:
+        raise context.refusal(explained(doubt, names), line) from None
 
 
-def known_names(names: Iterable[str]) -> int:
-    return sum(plain(name) in KNOWN for name in names)
+def _bounds(rows: Sequence[list[str]]) -> tuple[int | None, int]:
+    """Gives the header's row and the table's first. A title can hold a date, but not where the table's rows do."""
+    shapes = [(len(row), next((place for place, cell in enumerate(row) if is_time(cell)), -1)) for row in rows]
+    usual = Counter(shape[1] for shape in shapes[len(shapes) // 2 :] if shape[1] >= 0).most_common(1)
+    timed = [index for index, (width, place) in enumerate(shapes) if width > 1 and usual and place == usual[0][0]]
+    start = next((index for index in timed if sum(map(bool, rows[index])) > 1), _first_with_numbers(rows, 0))
+    width = len(rows[start]) if start < len(rows) else 0
+    titles = (index for index, row in enumerate(rows[:start]) if sum(map(bool, row)) > max(1, width / 2))
+    heading = next((index for index in titles if holds_value(rows[index])), None)
+    # A title can hold a column's name too, so a later header outranks it.
+    for index, row in enumerate(rows[:TITLE_ROWS]):
+        if index not in timed and known_names(row) > max(1, 0 if heading is None else known_names(rows[heading])):
+            heading = index
+    if heading is not None:
+        return heading, _first_with_numbers(rows, heading + 1)
+    full = (index for index in range(start)[::-1] if len(rows[index]) in (width, width - 1) and any(rows[index][1:]))
+    return next(full, None), start
 
 
-def is_header(names: Sequence[str]) -> bool:
-    return len(names) > 1 and any(_matches(names, field) for field in ("close", "price", "text"))
+def _first_with_numbers(rows: Sequence[list[str]], start: int) -> int:
+    def has_numbers(row: list[str]) -> bool:
+        return any(map(is_time, row)) or sum(bool(re.fullmatch(r"\W*\d[\d\W]*", cell)) for cell in row) > 1
+
+    return next((index for index in range(start, len(rows)) if has_numbers(rows[index])), len(rows))
 
 
-def columns_by_name(names: Sequence[str], sample: Sequence[str], context: FileContext, line: int) -> Columns:
-    """`sample` is a row of data. It tells a time of day from a whole time."""
-    given = named_by_user(names, context)
-    if context.hints.columns and "=" not in context.hints.columns:
-        return given
-    columns = _time_columns(names, [*sample, *[""] * len(names)]) if "time" not in given else {}
-    for field in SYNONYMS.keys() - {"time", *given}:
-        if found := [index for index in _matches(names, field) if index not in given.values()]:
-            if field in ("close", "price") and len(found) > 1 and _same_rank(names, *found[:2]):
-                raise context.refusal(f"two columns could be the {field}: {HOW_TO_NAME}", line)
-            columns[field] = found[0]
-    if "time" not in columns | given and names and not plain(names[0]):
-        columns["time"] = 0  # an index without a name
-    if len(names) == 2 and list(columns | given) == ["time"]:
-        columns["close"] = 1 - (columns | given)["time"]
-    return _of_one_kind(columns, given, names)
+def _has_row_names(names: Sequence[str], rows: Sequence[list[str]]) -> bool:
+    """R gives its first column no name. A number that a comma has split makes a row as long, but moves no time."""
+    shifted = next((place + 1 for place in matches(names, "time")), 0)
+    return all(len(row) == len(names) + 1 and row[-1] and is_time(row[shifted]) for row in rows)
 
 
-def check_complete(columns: Columns, names: Sequence[str], context: FileContext, line: int | None) -> None:
-    for needed, fields in (("time", {"time"}), ("close", {"close", "price", "text"})):
-        if not fields & columns.keys():
-            raise context.refusal(f"no column holds the {needed}, among {', '.join(names)!r:.150}: {HOW_TO_NAME}", line)
-
-
-def named_by_user(names: Sequence[str], context: FileContext) -> Columns:
-    """Reads --columns: every column's field in order, or some fields with their column's name or number."""
-    columns, folded = {}, [name.strip().casefold() for name in names]
-    for position, part in enumerate((context.hints.columns or "").split(",")):
-        field, _, wanted = (each.strip().casefold() for each in part.partition("="))
-        if field in ("", "-", "_"):
-            continue
-        if field == "date" or (field == "time" and "time" in columns):
-            field = "clock" if "time" in columns else "time"
-        if field not in (*SYNONYMS, "clock") or field in columns:
-            raise context.refusal(
-                f"--columns takes each of {', '.join(SYNONYMS)} and clock at most once, not {field!r}"
-            )
-        if wanted:
-            position = folded.index(wanted) if wanted in folded else int(wanted) - 1 if wanted.isdecimal() else -1
-        if not 0 <= position < len(names):
-            raise context.refusal(f"--columns: there is no column {wanted or position + 1} for the {field}")
-        columns[field] = position
-    return columns
-
-
-def _matches(names: Sequence[str], field: str) -> list[int]:
-    """Best first. Failing a whole name, its first or last word will do, as in "Volume BTC" and "AAPL.Close"."""
-    whole = [index for synonym in SYNONYMS[field] for index, name in enumerate(names) if plain(name) == synonym]
-    if whole or field not in (*OF_BARS, "time", "price"):
-        return whole
-    loose = {"date", "time"} if field == "time" else {field}
-    return [
-        index
-        for index, words in enumerate(map(_words, names))
-        if words
-        and loose & {words[0], words[-1]}
-        and not QUALIFIERS & set(words) - loose
-        and plain(names[index]) not in KNOWN
-    ]
-
-
-def _same_rank(names: Sequence[str], first: int, second: int) -> bool:
-    return plain(names[first]) == plain(names[second]) or plain(names[first]) not in KNOWN
-
-
-def _time_columns(names: Sequence[str], sample: Sequence[str]) -> Columns:
-    found = _matches(names, "time")
-    clocks = [index for index in found if CLOCK.fullmatch(sample[index].strip())]
-    if not (dates := [index for index in found if index not in clocks] or found):
-        return {}
-    if with_clock := [index for index in dates if ":" in sample[index] and index not in clocks]:
-        return {"time": with_clock[0]}
-    if clocks := [index for index in clocks if index != dates[0] and plain(names[index]) not in COUNTERS]:
-        return {"time": dates[0], "clock": clocks[0]}
-    epochs = [index for index in dates if re.fullmatch(r"\d{9,}(\.\d*)?", sample[index].strip())]
-    return {"time": (epochs or dates)[0]}
-
-
-def _of_one_kind(columns: Columns, given: Columns, names: Sequence[str]) -> Columns:
-    """A price is a trade's where something says so, and otherwise a bar's close."""
-    if given.keys() & {"close", "price", "text"}:
-        columns = {field: index for field, index in columns.items() if field not in ("close", "price", "text")}
-    columns |= given
-    traded = "price" in given or "size" in columns or bool({"side", "tradeid"} & set(map(plain, names)))
-    if "price" in columns and "close" not in columns and (not traded or "high" in columns):
-        columns["close"] = columns.pop("price")
-    if "close" in columns:
-        dropped = {"price", "size", "id", "text"}
-    elif "price" in columns:
-        dropped = {*OF_BARS, "text"}
-        if "volume" in columns:
-            columns.setdefault("size", columns["volume"])
-    else:
-        dropped = {*OF_BARS, "size", "id", "venue"}
-    return {field: index for field, index in columns.items() if field not in dropped}
+def _tickers(names: Sequence[str], others: Sequence[list[str]]) -> list[str]:
+    """yfinance and Bloomberg have a row of tickers, of which each stands over all its columns or over the first."""
+    repeated = len(set(names)) < len(names)
+    for first, *rest in others:
+        named = [cell for cell in rest if cell]
+        if named and (plain(first) in SYNONYMS["symbol"] or (repeated and all(map(TICKER.fullmatch, named)))):
+            return list(accumulate(rest, lambda before, cell: cell or before))
+    return []

@@ -4,7 +4,7 @@ from collections import defaultdict
 
 from headstart.ingest.files.table import Table
 from headstart.schemas.profile import Profile
-from headstart.schemas.records import Bar, Headline, Trade, kind_of
+from headstart.schemas.records import Bar, Headline, Quote, Trade, kind_of
 from headstart.schemas.sessions import Trading
 from headstart.sessions.state.trades import BarMaker
 
@@ -18,8 +18,8 @@ def history_of(table: Table, profile: Profile) -> tuple[list[Bar], list[Headline
     for start in range(0, len(table), ROWS_AT_ONCE):
         for fields in table.records(start, start + ROWS_AT_ONCE):
             match record := kind_of(fields).model_validate(fields):
-                case Trade():
-                    makers[record.symbol].take(record)
+                case Trade() | Quote():
+                    makers[record.symbol].take(record.as_trade() if isinstance(record, Quote) else record)
                     bars += [bar.model_copy(update={"symbol": record.symbol}) for bar in makers[record.symbol].closed()]
                 case Bar():
                     bars.append(record)

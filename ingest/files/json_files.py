@@ -1,24 +1,30 @@
-"""JSON Lines of records or vendors' messages, and the shapes in which REST services and pandas write a table."""
+"""JSON and JSON Lines: a table in one of its usual shapes, or a log of messages."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from itertools import chain, islice
 from typing import IO, Any
 
-from headstart.ingest.files import delimited, headers
 from headstart.ingest.files.archives import MAX_DOCUMENT_BYTES
 from headstart.ingest.files.context import FileContext
-from headstart.ingest.files.headerless import is_time
+from headstart.ingest.files.delimited import add_rows
+from headstart.ingest.files.headers import find_header
+from headstart.ingest.files.layouts import SAMPLE_ROWS, describe, explained, layout_of
 from headstart.ingest.files.raw_columns import ROWS_AT_ONCE, RawColumns
-from headstart.ingest.files.table import SYMBOL_SEPARATOR
 from headstart.ingest.json_text import parse_json
-from headstart.ingest.vendors import Fields, Passed, translate
+from headstart.recognition.books import OrderBook
+from headstart.recognition.columns import NoRecord, Unsure
+from headstart.recognition.messages import Row, messages_in, rows_of, text_of
+from headstart.recognition.nested import is_flat
+from headstart.recognition.tables import BySymbol
+from headstart.recognition.vendors import BOOK, CONTROL, Fields, Passed
 
 OWN_TRADE = {"symbol", "time", "price", "size", "id"}
-MAX_DEPTH = 6
-MAX_LAYOUTS = 1000
+MAX_SHAPES, DESCRIBED = 1000, 3
 
-Item = tuple[int, Any]
+Shape = tuple[tuple[str, ...], bool]
+Found = tuple[int, Fields | Passed | Row]
 
 
 def is_json(text: IO[str]) -> bool:
@@ -28,29 +34,33 @@ def is_json(text: IO[str]) -> bool:
 
 
 def read_json(text: IO[str], context: FileContext, cells: RawColumns) -> None:
-    items = _items(text, context)
-    first = list(islice(items, delimited.SAMPLE_ROWS))
-    if first and isinstance(first[0][1], list):
-        rows = ((line, [_text(cell) or "" for cell in _row(item, context, line)]) for line, item in chain(first, items))
-        sample = list(islice(rows, delimited.SAMPLE_ROWS))
-        delimited.add_rows(chain(sample, rows), delimited.find_layout(sample, context), context, cells)
+    messages = _messages(text, context)
+    first = list(islice(messages, SAMPLE_ROWS))
+    if first and all(isinstance(message, list) and is_flat(message) for _, message in first):
+        rows = ((line, _cells(message, context, line)) for line, message in chain(first, messages))
+        sample = list(islice(rows, SAMPLE_ROWS))
+        add_rows(chain(sample, rows), find_header(sample, context), context, cells)
         return
     # A log of messages may hold a correction of any bar.
-    cells.may_correct = True
-    records = _Objects(context, cells).records(chain(first, items))
-    while chunk := list(islice(records, ROWS_AT_ONCE)):
-        fields = {"time", "close"}.union(*(record for _, record in chunk))
-        columns = {field: [_text(record.get(field)) for _, record in chunk] for field in fields}
-        cells.add(columns, [line for line, _ in chunk])
+    cells.may_correct, log = True, _Log(context, cells)
+    found = log.found_in(chain(first, messages))
+    while chunk := list(islice(found, ROWS_AT_ONCE)):
+        records = list(log.records(chunk))
+        fields = {"time", "close"}.union(*(record for _, record in records))
+        cells.add(
+            {field: [text_of(each.get(field)) for _, each in records] for field in fields}, [n for n, _ in records]
+        )
+    if not len(cells) and log.doubt:
+        raise context.refusal(*log.doubt)
 
 
-def _row(item: Any, context: FileContext, line: int) -> list[Any]:
-    if not isinstance(item, list):
+def _cells(row: Any, context: FileContext, line: int) -> list[str]:
+    if not isinstance(row, list):
         raise context.refusal("this is no list, as the rows before it are", line)
-    return item
+    return list(map(text_of, row))
 
 
-def _items(text: IO[str], context: FileContext) -> Iterator[Item]:
+def _messages(text: IO[str], context: FileContext) -> Iterator[tuple[int, Any]]:
     lines = ((number, line) for number, line in enumerate(text, 1) if line.strip())
     head = list(islice(lines, 2))
     try:
@@ -60,101 +70,76 @@ def _items(text: IO[str], context: FileContext) -> Iterator[Item]:
         if len(document := text.read(MAX_DOCUMENT_BYTES + 1)) > MAX_DOCUMENT_BYTES:
             raise context.refusal(f"a JSON document can have {MAX_DOCUMENT_BYTES >> 20} MiB: use JSON Lines") from None
         head = [(1, document)]
-    if len(head) == 1:
-        parsed = _parsed(head[0][1], context, None)
-        context.unit = "record"
-        yield from enumerate(_unwrapped(parsed, MAX_DEPTH), 1)
-        return
+    context.unit = "record" if len(head) == 1 else "line"
     for number, line in chain(head, lines):
-        yield from ((number, item) for item in _unwrapped(_parsed(line, context, number), MAX_DEPTH))
+        try:
+            parsed = parse_json(line.encode())
+        except ValueError as error:
+            raise context.refusal(f"not valid JSON: {error}", number if len(head) > 1 else None) from None
+        yield from enumerate(messages_in(parsed), 1) if len(head) == 1 else ((number, m) for m in messages_in(parsed))
 
 
-def _parsed(content: str, context: FileContext, line: int | None) -> Any:
-    try:
-        return parse_json(content.encode())
-    except ValueError as error:
-        raise context.refusal(f"not valid JSON: {error}", line) from None
+class _Log:
+    """Rows with the same names are recognized together, as a table's are."""
 
-
-def _unwrapped(value: Any, depth: int) -> list[Any]:
-    """The records in a value: objects, or rows as lists."""
-    if isinstance(value, list):
-        return value if not value or isinstance(value[0], dict | list) else [value]
-    if not isinstance(value, dict) or not depth or ("time" in value and not isinstance(value["time"], dict | list)):
-        return [value]
-    nested = {name: inner for name, inner in value.items() if isinstance(inner, dict | list) and inner}
-    if not nested or translate(value) is not None:
-        return [value]
-    if {"schema", "data"} <= nested.keys():
-        return _unwrapped(nested["data"], depth - 1)
-    if records := _as_table(value, nested):
-        return records
-    symbol = next((each for key, each in value.items() if headers.plain(key) in ("symbol", "ticker")), None)
-    tables = {name: _unwrapped(inner, depth - 1) for name, inner in nested.items() if not _is_flat(inner)}
-    # Lists side by side under keys in capitals are one symbol's each.
-    symbols = {name: name if name.isupper() else symbol for name in tables}
-    return [_named(record, symbols[name]) for name, records in tables.items() for record in records] or [value]
-
-
-def _named(record: Any, symbol: object) -> Any:
-    return {"symbol": symbol} | record if symbol and isinstance(record, dict) else record
-
-
-def _is_flat(value: dict[str, Any] | list[Any]) -> bool:
-    return not any(isinstance(inner, dict | list) for inner in (value.values() if isinstance(value, dict) else value))
-
-
-def _as_table(value: Fields, nested: Fields) -> list[Fields] | None:
-    if {"columns", "data"} <= nested.keys() and all(isinstance(row, list) for row in nested["data"]):
-        rows = [dict(zip(map(str, nested["columns"]), row, strict=False)) for row in nested["data"]]
-        return [{"": at} | row for at, row in zip(nested["index"], rows, strict=False)] if "index" in nested else rows
-    if all(isinstance(inner, dict) and is_time(name) for name, inner in value.items()):
-        return [{"date": time} | inner for time, inner in value.items()]
-    if not headers.is_header(list(nested)) or not all(map(_is_flat, nested.values())):
-        return None
-    keyed = {name: inner if isinstance(inner, dict) else dict(enumerate(inner)) for name, inner in nested.items()}
-    return [{"": key} | {name: inner.get(key) for name, inner in keyed.items()} for key in next(iter(keyed.values()))]
-
-
-class _Objects:
     def __init__(self, context: FileContext, cells: RawColumns) -> None:
         self._context, self._cells = context, cells
-        self._layouts: dict[tuple[str, ...], dict[str, str]] = {}
+        self._layouts: dict[Shape, BySymbol | Passed] = {}
+        self._described = 0
+        self.doubt: tuple[str, int] | None = None
+        """Why the first of the messages that may be meant as records is none."""
 
-    def records(self, items: Iterable[Item]) -> Iterator[tuple[int, Fields]]:
-        for line, item in items:
-            if not isinstance(item, dict):
-                raise self._context.refusal(f"{item!r:.40} is no record", line)
-            ours = self._context.hints.columns or ("close" in item and "time" in item)
-            for record in (None if ours else translate(item)) or [self._by_name(item, line)]:
-                if isinstance(record, Passed):
-                    self._context.skip(record.what, [line])
-                else:
-                    yield line, {name.removesuffix("s"): value for name, value in record.items()}
+    def found_in(self, messages: Iterator[tuple[int, Any]]) -> Iterator[Found]:
+        count = 0
+        for line, message in messages:
+            if not isinstance(message, dict | list):
+                raise self._context.refusal(f"{message!r:.40} is no record", line)
+            for each in rows_of(message, as_given=bool(self._context.hints.columns)):
+                yield (count := count + 1) if self._context.unit == "record" else line, each
 
-    def _by_name(self, item: Fields, line: int) -> Fields:
-        if isinstance(item.get("hd"), dict):
-            item = item["hd"] | item  # Databento keeps the time in there
-        if (names := tuple(item)) not in self._layouts:
-            if len(self._layouts) > MAX_LAYOUTS:
-                self._layouts.popitem()
-            columns = headers.columns_by_name(names, [_text(each) or "" for each in item.values()], self._context, line)
-            if _is_own_trade(item):
-                columns = {name: names.index(name) for name in OWN_TRADE & item.keys()}
-            # A later object that lacks a time or a price is skipped, and reported as such.
-            if not self._layouts:
-                headers.check_complete(columns, names, self._context, line)
-                delimited.describe(columns, names, self._context, self._cells)
-            self._layouts[names] = {field: names[index] for field, index in columns.items()}
-        return {field: item[name] for field, name in self._layouts[names].items()}
+    def records(self, chunk: Sequence[Found]) -> Iterator[tuple[int, Fields]]:
+        self._recognize(chunk)
+        for line, each in chunk:
+            layout = self._layouts[each.names, each.traded] if isinstance(each, Row) else each
+            if isinstance(layout, Passed):
+                self._context.skip(layout.what, [line])
+                self.doubt = self.doubt or ((OrderBook.REASON, line) if layout is BOOK else None)
+            elif isinstance(each, Row):
+                for symbol, columns in layout.items():
+                    named = {"symbol": symbol or each.channel_symbol}
+                    yield line, named | {field: each.values[place] for field, place in columns.items()}
+            elif isinstance(each, dict):
+                yield line, {name.removesuffix("s"): value for name, value in each.items()}
 
+    def _recognize(self, chunk: Sequence[Found]) -> None:
+        alike: dict[Shape, list[tuple[int, Row]]] = defaultdict(list)
+        for line, each in chunk:
+            if isinstance(each, Row) and (each.names, each.traded) not in self._layouts:
+                alike[each.names, each.traded].append((line, each))
+        for shape, rows in sorted(alike.items(), key=lambda each: -len(each[1])):
+            if len(self._layouts) == MAX_SHAPES:
+                raise self._context.refusal(
+                    f"its records have over {MAX_SHAPES:,} different sets of fields", rows[0][0]
+                )
+            # Values alone say too little of the odd message, such as a heartbeat with a time and a number.
+            usual = not rows[0][1].control and not self._described and 2 * len(rows) >= len(chunk) - 1
+            self._layouts[shape] = self._layout(rows[0][0], [row for _, row in rows[:SAMPLE_ROWS]], usual=usual)
 
-def _is_own_trade(item: Fields) -> bool:
-    """Recognizes a trade as a topic has it. In a table, a time and a price alone would be a series of closes."""
-    return {"time", "price"} <= item.keys() and "close" not in item and (item.keys() <= OWN_TRADE or "id" in item)
-
-
-def _text(value: object) -> str | None:
-    if isinstance(value, list):
-        return SYMBOL_SEPARATOR.join(map(str, value))
-    return None if value is None else str(value)
+    def _layout(self, line: int, rows: Sequence[Row], *, usual: bool) -> BySymbol | Passed:
+        first, sample = rows[0], [list(map(text_of, row.values)) for row in rows]
+        names = first.labels if self._context.hints.columns and any(first.names) else first.names
+        # In a table, a time and a price alone are a series of closes. On a topic they are a trade.
+        traded = first.traded or ({"time", "price"} <= set(names) and (set(names) <= OWN_TRADE or "id" in names))
+        try:
+            if not usual:
+                layout_of(names, sample, self._context, alone=True)
+            layout = layout_of(names, sample, self._context, alone=traded)
+        except (NoRecord, OrderBook) as doubt:
+            self.doubt = self.doubt or (None if first.control else (explained(doubt, first.labels), line))
+            return BOOK if isinstance(doubt, OrderBook) else CONTROL if first.control else Passed("no time or no price")
+        except Unsure as doubt:
+            raise self._context.refusal(explained(doubt, first.labels), line) from None
+        if (described := self._described) < DESCRIBED:
+            describe(layout, first.labels, self._context, self._cells)
+        self._described = described + 1
+        return layout

@@ -5,11 +5,14 @@ from itertools import chain
 from pathlib import Path
 from typing import IO
 
-from headstart.ingest.files import delimited, headers
-from headstart.ingest.files.archives import PARQUET, opened
+from headstart.ingest.files import delimited
+from headstart.ingest.files.archives import COLUMNAR, opened, starts_with
 from headstart.ingest.files.context import FileContext, Hints
 from headstart.ingest.files.encodings import as_text
+from headstart.ingest.files.headers import Row
+from headstart.ingest.files.layouts import SAMPLE_ROWS
 from headstart.ingest.json_text import parse_json
+from headstart.recognition.names import plain
 from headstart.schemas.records import MAX_HEADLINE_LENGTH
 from headstart.sessions.labels.history import LabelledText
 
@@ -24,7 +27,7 @@ def read_texts(
     """A label is matched to the choices exactly, or else whatever its case. Without `labelled`, none is read."""
     numbers = {choice.casefold(): n for n, choice in enumerate(choices)} | {each: n for n, each in enumerate(choices)}
     rows: list[LabelledText] = []
-    for name, file in (each for path in paths for each in opened(path)):
+    for name, file in (each for path in paths for each in opened(path, say)):
         context = FileContext(name, Hints(), say)
         for line, row in _rows(file, context, {"text", "label"} if labelled else {"text"}):
             text, label = row.get("text", ""), row.get("label", "")
@@ -44,17 +47,16 @@ def read_texts(
 
 
 def _rows(file: IO[bytes], context: FileContext, needed: set[str]) -> Iterator[tuple[int, dict[str, str]]]:
-    if file.read(len(PARQUET)) == PARQUET:
-        raise context.refusal("this is Parquet: save it as CSV or JSON Lines")
-    file.seek(0)
+    if starts_with(file, COLUMNAR):
+        raise context.refusal("this is Parquet or Feather: save it as CSV or JSON Lines")
     text = as_text(file, context)
     first = text.readline().strip()
     text.seek(0)
     if first.startswith("{"):
         yield from _objects(text, context)
         return
-    rows: Iterator[delimited.Row]
-    if NAMES.get(headers.plain(first)) == "text":
+    rows: Iterator[Row]
+    if NAMES.get(plain(first)) == "text":
         rows = ((number, [_unquoted(line.strip())]) for number, line in enumerate(text, 1) if line.strip())
     else:
         rows = chain(*delimited.split(text, context, _separator_of_header(text, needed))[1:])
@@ -76,12 +78,12 @@ def _unquoted(line: str) -> str:
 
 
 def _fields(names: Iterable[str]) -> list[str | None]:
-    return [NAMES.get(headers.plain(name)) for name in names]
+    return [NAMES.get(plain(name)) for name in names]
 
 
 def _separator_of_header(text: IO[str], needed: set[str]) -> str | None:
     """Prose is full of commas and spaces, so the header decides where it can."""
-    lines = [text.readline() for _ in range(delimited.SAMPLE_ROWS)]
+    lines = [text.readline() for _ in range(SAMPLE_ROWS)]
     text.seek(0)
     fitting = (each for line in lines for each in ",;\t|" if each in line and needed <= set(_fields(line.split(each))))
     return next(fitting, None)

@@ -8,12 +8,16 @@ from itertools import chain
 from pathlib import Path
 from typing import IO
 
-from headstart.ingest.files import delimited, headers
+from headstart.ingest.files import delimited
 from headstart.ingest.files.archives import opened
 from headstart.ingest.files.context import FileContext, Hints
 from headstart.ingest.files.conversion import convert
 from headstart.ingest.files.encodings import as_text
+from headstart.ingest.files.headers import Header
+from headstart.ingest.files.layouts import layout_of
 from headstart.ingest.files.raw_columns import RawColumns
+from headstart.recognition.columns import Unsure
+from headstart.recognition.names import plain
 from headstart.schemas.errors import InvalidInput
 from headstart.schemas.records import EVERY_SYMBOL, Bar
 from headstart.sessions.labels.history import Labeller
@@ -25,8 +29,8 @@ def read_labels(
     """The file's times are read as the prices' are, so `hints` apply to them too."""
     symbols = {bar.symbol for bar in bars}
     labels: dict[tuple[str | None, datetime], int] = {}
-    for name, file in opened(path):
-        context = FileContext(name, replace(hints, symbol=None, columns="text=label"), say)
+    for name, file in opened(path, say):
+        context = FileContext(name, replace(hints, symbol=None, columns="text=label", wide=False), say)
         for line, symbol, time, label in _rows(file, context):
             if label not in choices:
                 raise context.refusal(f"label: {label!r:.40} is not one of {', '.join(choices)}", line)
@@ -47,15 +51,17 @@ def read_labels(
 def _rows(file: IO[bytes], context: FileContext) -> Iterator[tuple[int, str, datetime, str]]:
     """A label is read as a headline is: a text, with a time and perhaps a symbol."""
     _, sample, rest = delimited.split(as_text(file, context), context)
-    heading = next((number for number, (_, row) in enumerate(sample[:-1]) if "label" in map(headers.plain, row)), None)
+    heading = next((number for number, (_, row) in enumerate(sample[:-1]) if "label" in map(plain, row)), None)
     if heading is None:
         raise context.refusal("it needs a header with a time and a column called label, and rows below")
     (line, names), first = sample[heading : heading + 2]
-    columns = headers.columns_by_name(names, first[1], context, line)
-    headers.check_complete(columns, names, context, line)
+    try:
+        layout = layout_of(names, [row for _, row in sample[heading + 1 :]], context)
+    except Unsure as doubt:
+        raise context.refusal(f"{doubt.reason}: call one column time", line) from None
     with tempfile.TemporaryFile() as spill:
         cells = RawColumns(context, spill)
-        delimited.add_rows(chain(sample, rest), delimited.Header(first[0], names, {None: columns}), context, cells)
+        delimited.add_rows(chain(sample, rest), Header(first[0], names, layout), context, cells)
         context.report_lines()
         for row, record in enumerate(convert(cells, context).records() if len(cells) else ()):
             yield cells.line_of(row), record["symbols"][0], datetime.fromisoformat(record["time"]), record["text"]

@@ -9,12 +9,15 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from headstart.ingest.files.context import Decimal, FileContext
+from headstart.recognition import books
+from headstart.recognition import columns as sampled
+from headstart.recognition.tables import VALUES
 
 ROWS_AT_ONCE = 50_000
-VALUES = "close", "price", "text"
-BLANKS = pa.array(["", "null", "nan", "na", "n/a", "#n/a", "n.a.", "none", "nat", "-", "--", "\N{EM DASH}", "."])
+BLANKS = pa.array(sampled.BLANKS)
 # NA is a ticker too.
-AS_WRITTEN = "symbol", "text", "id", "venue"
+AS_WRITTEN = "symbol", "text", "id", "venue", "group"
+SYMBOL_SEPARATOR = ";"
 SCHEMA = pa.schema([("cells", pa.string())])
 
 Lines = NDArray[np.int64]
@@ -26,6 +29,16 @@ def flags(condition: Any) -> NDArray[np.bool_]:
     return np.asarray(pc.fill_null(condition, False))
 
 
+def as_strings(column: Any) -> Any:
+    """Writes an Arrow array of any plain type as a text file would have it."""
+    if pa.types.is_list(column.type) or pa.types.is_large_list(column.type):
+        return pc.binary_join(column.cast(pa.list_(pa.string())), SYMBOL_SEPARATOR)
+    if pa.types.is_timestamp(column.type) and column.type.tz:
+        # It is stored in UTC, whatever zone it is shown in.
+        return pc.binary_join_element_wise(column.cast(pa.timestamp(column.type.unit)).cast(pa.string()), "Z", "")
+    return column.cast(pa.string())
+
+
 class RawColumns:
     def __init__(self, context: FileContext, spill: IO[bytes]) -> None:
         self._context, self._spill = context, spill
@@ -34,17 +47,27 @@ class RawColumns:
         self.usual_decimal: Decimal | None = "."
         """What the format suggests, where the numbers themselves don't say."""
         self.fixed_point = self.may_correct = self.may_be_trades = False
+        self.group = ""
+        """The name of a column that may tell symbols apart."""
 
     def __len__(self) -> int:
         return sum(len(lines) for lines, _ in self._chunks)
 
-    def add(self, columns: Mapping[str, Any], numbers: Sequence[int]) -> None:
-        """Leaves out, and reports, the rows that have no time or no value."""
+    def add(self, columns: Mapping[str, Any], numbers: Sequence[int], symbol: str | None = None) -> None:
+        """Leaves out, and reports, the rows that have no time or no value. `symbol` is one that the header gives."""
         lines = np.asarray(numbers, np.int64)
         cleaned = {field: _cleaned(cells, field) for field, cells in columns.items()}
+        if symbol:
+            cleaned["symbol"] = pa.repeat(symbol, len(lines))
+        if "ask" in cleaned:
+            cleaned["bid"] = pc.if_else(cleaned["ask"].is_valid(), cleaned["bid"], None)
         timed = flags(pc.match_substring_regex(cleaned["time"], r"\d"))
         valued = np.logical_or.reduce([flags(cleaned[field].is_valid()) for field in VALUES if field in cleaned])
         self._context.skip("no time", lines[~timed].tolist())
+        if "kind" in cleaned:
+            other = flags(pc.invert(pc.match_substring_regex(cleaned.pop("kind"), books.TRADE)))
+            self._context.skip("no trade", lines[timed & other].tolist())
+            timed = timed & ~other
         self._context.skip("no text" if "text" in cleaned else "no price", lines[timed & ~valued].tolist())
         places, kept = {}, timed & valued
         for field, cells in cleaned.items():
@@ -62,6 +85,9 @@ class RawColumns:
                 continue
             self._spill.seek(places[field][0])
             yield pa.ipc.read_record_batch(pa.py_buffer(self._spill.read(places[field][1])), SCHEMA)[0], lines
+
+    def lines_of(self, chosen: NDArray[np.bool_]) -> list[int]:
+        return np.concatenate([lines for lines, _ in self._chunks])[chosen].tolist() if chosen.any() else []
 
     def line_of(self, row: int) -> int:
         for lines, _ in self._chunks:
@@ -92,5 +118,7 @@ def _cleaned(given: Any, field: str) -> Any:
     cells = pc.utf8_trim_whitespace(given if isinstance(given, pa.Array) else pa.array(given, pa.string()))
     if flags(pc.starts_with(cells, '="')).any():
         cells = pc.replace_substring_regex(cells, '^="(.*)"$', r"\1")  # how exports keep Excel from reformatting
+    if field == "symbol":
+        cells = pc.utf8_ltrim(cells, "'")  # and another way
     blank = pc.equal(cells, "") if field in AS_WRITTEN else pc.is_in(pc.ascii_lower(cells), BLANKS)
     return pc.if_else(blank, None, cells)

@@ -8,16 +8,16 @@ from typing import IO
 
 import numpy as np
 
-from headstart.ingest.files.archives import PARQUET, opened
+from headstart.ingest.files.archives import COLUMNAR, opened, starts_with
+from headstart.ingest.files.columnar import read_columnar
 from headstart.ingest.files.context import FileContext, Hints
 from headstart.ingest.files.conversion import convert
 from headstart.ingest.files.delimited import read_delimited
 from headstart.ingest.files.encodings import as_text
 from headstart.ingest.files.json_files import is_json, read_json
-from headstart.ingest.files.parquet import read_parquet
 from headstart.ingest.files.raw_columns import RawColumns
 from headstart.ingest.files.selection import choose
-from headstart.ingest.files.table import BAR, HEADLINE, KINDS, TRADE, Table, joined
+from headstart.ingest.files.table import BAR, HEADLINE, KINDS, Table, joined
 from headstart.ingest.files.zones import Times
 
 
@@ -28,7 +28,7 @@ def read_files(
 
     Beside trades or headlines, a bar is known only once it has closed.
     """
-    tables = [(name, _read(file, FileContext(name, hints, say))) for path in paths for name, file in opened(path)]
+    tables = [(name, _read(file, FileContext(name, hints, say))) for path in paths for name, file in opened(path, say)]
     _say_overlaps(tables, say)
     mixed = any(each.kinds.any() for _, each in tables)
     known = np.concatenate([_closing_times(each, interval_s) if mixed else each.times for _, each in tables])
@@ -42,10 +42,9 @@ def read_files(
 
 def _read(file: IO[bytes], context: FileContext) -> Table:
     with tempfile.TemporaryFile() as spill:
-        cells, is_parquet = RawColumns(context, spill), file.read(len(PARQUET)) == PARQUET
-        file.seek(0)
-        if is_parquet:
-            read_parquet(file, context, cells)
+        cells = RawColumns(context, spill)
+        if starts_with(file, COLUMNAR):
+            read_columnar(file, context, cells)
         else:
             text = as_text(file, context)
             (read_json if is_json(text) else read_delimited)(text, context, cells)
@@ -61,7 +60,7 @@ def _read(file: IO[bytes], context: FileContext) -> Table:
     counts = " and ".join(
         f"{count} {kind}" for kind, count in zip(KINDS, np.bincount(table.kinds), strict=False) if count
     )
-    symbols = table.symbols_of(BAR, TRADE, HEADLINE)
+    symbols = table.symbols_of(*range(len(KINDS)))
     first, last = np.datetime_as_string(np.array([table.times.min(), table.times.max()], "datetime64[us]"), "s")
     context.note(f"{counts} of {symbols[0] if len(symbols) == 1 else f'{len(symbols)} symbols'}, {first}Z to {last}Z")
     return table

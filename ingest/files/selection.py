@@ -1,13 +1,16 @@
 """Which of a file's records count: by symbol, venue and time, and among bars that share a time."""
 
+from collections.abc import Iterator
 from datetime import timedelta
 
 import numpy as np
 from numpy.typing import NDArray
 
+from headstart.ingest.files import blemishes
 from headstart.ingest.files.context import FileContext
-from headstart.ingest.files.raw_columns import Codes, RawColumns
-from headstart.ingest.files.table import BAR, HEADLINE, SYMBOL_SEPARATOR, TRADE, Table
+from headstart.ingest.files.raw_columns import SYMBOL_SEPARATOR, Codes, RawColumns
+from headstart.ingest.files.symbols import NOBODY
+from headstart.ingest.files.table import BAR, HEADLINE, QUOTE, TRADE, Table
 from headstart.ingest.files.times import SECOND
 from headstart.schemas.base import EPOCH
 from headstart.schemas.records import EVERY_SYMBOL
@@ -26,14 +29,10 @@ def choose(table: Table, cells: RawColumns, context: FileContext) -> None:
     )
     names = [venue or "" for venue in venues.first_lines]
     kept = _of_symbol(table, context) & _of_venue(venue_of, names, context)
-    if "close" in table.figures and (undefined := np.isnan(table.figures["close"]) & (table.kinds != HEADLINE)).any():
-        context.skip("no price", map(cells.line_of, np.flatnonzero(undefined).tolist()))
-        kept &= ~undefined
-    if (seconds := context.hints.max_future_seconds) is not None:
-        ahead = kept & (table.times > (Horizon.from_now(seconds).latest - EPOCH) // timedelta(microseconds=1))
-        why = f"dated more than {seconds:.10g} s ahead; --max-future-seconds says otherwise"
-        context.skip(why, map(cells.line_of, np.flatnonzero(ahead).tolist()))
-        kept &= ~ahead
+    blemishes.adjust(table, context)
+    for why, rows in _unusable(table, context):
+        context.skip(why, cells.lines_of(kept & rows))
+        kept &= ~rows
     earlier, later = _sharing_a_time(table, kept)
     if venue_of is not None and (apart := venue_of[earlier] != venue_of[later]).any():
         choices = f"give --venue with one of {', '.join(names[:20])}"
@@ -50,6 +49,23 @@ def choose(table: Table, cells: RawColumns, context: FileContext) -> None:
         _judge_repeats(table, later[differing], cells, context)
     if not kept.all():
         table.keep(kept)
+    blemishes.say_jumps(table, context)
+
+
+def _unusable(table: Table, context: FileContext) -> Iterator[tuple[str, Mask]]:
+    if NOBODY in table.symbols:
+        yield "no symbol", table.series == table.symbols.index(NOBODY)
+    if "close" in table.figures:
+        yield "no price", np.isnan(table.figures["close"]) & (table.kinds != HEADLINE)
+        yield "a zero that stands for no price", blemishes.placeholders(table)
+    if (quotes := table.kinds == QUOTE).any():
+        yield (
+            "a quote of a symbol that has trades or bars",
+            quotes & np.isin(table.series, table.series[table.kinds < QUOTE]),
+        )
+    if (seconds := context.hints.max_future_seconds) is not None:
+        why = f"dated more than {seconds:.10g} s ahead; --max-future-seconds says otherwise"
+        yield why, table.times > (Horizon.from_now(seconds).latest - EPOCH) // timedelta(microseconds=1)
 
 
 def _of_symbol(table: Table, context: FileContext) -> Mask:

@@ -9,17 +9,18 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from headstart.ingest.files.numbers import Floats
+from headstart.ingest.files.raw_columns import SYMBOL_SEPARATOR
 from headstart.ingest.files.zones import Times
 
-BAR, TRADE, HEADLINE = range(3)
-KINDS = "bars", "trades", "headlines"
-# A trade's price and size share the columns of a bar's close and volume.
+BAR, TRADE, QUOTE, HEADLINE = range(4)
+KINDS = "bars", "trades", "quotes", "headlines"
+# A trade's price and size share the columns of a bar's close and volume, and a quote's mid is in the close's.
 FIGURES = {
     BAR: {name: name for name in ("open", "high", "low", "close", "volume")},
     TRADE: {"price": "close", "size": "volume"},
+    QUOTE: {"bid": "bid", "ask": "ask"},
     HEADLINE: {},
 }
-SYMBOL_SEPARATOR = ";"
 
 Fields = dict[str, Any]
 

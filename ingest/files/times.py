@@ -10,8 +10,8 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from headstart.ingest.files.context import FileContext
-from headstart.ingest.files.dates import DAY_COUNTS, DAY_ZERO, parse_dates
-from headstart.ingest.files.raw_columns import Chunk, Codes, Lines, RawColumns, flags
+from headstart.ingest.files.dates import DAY_COUNTS, DAY_ZERO, OTHER_FORM, parse_dates
+from headstart.ingest.files.raw_columns import Chunk, Codes, Lines, RawColumns, as_strings, flags
 from headstart.ingest.files.zones import SkippedTime, Times, to_utc, zone_named
 
 SECOND = 10**6
@@ -25,6 +25,11 @@ PARTS = (
     r"(?i)^(?P<date>.*?)(?:[t\s\p{Zs},_-]+(?P<hour>\d\d?):(?P<minute>\d\d)(?::(?P<second>\d\d)?(?:[.,:](?P<fraction>\d*))?)?"
     r"[\s\p{Zs}]*(?:(?P<half>[ap])\.? ?m\b\.?)?\s*(?P<zone>.*))?$"
 )
+# The time of day before the date, as CNBC writes it, or before the year, as C's ctime and Twitter do.
+REORDERED = {
+    r"(?i)^(\d\d?:\d\d(?::\d\d(?:\.\d+)?)?\s*(?:[ap]\.?m\.?)?(?-i:\s+[A-Z]{2,4})?),?\s+(.*\d{4}.*)$": r"\2 \1",
+    r"^(\D+\d\d?) (\d\d:\d\d:\d\d(?: \S+)?) (\d{4})$": r"\1 \3 \2",
+}
 UNITS = {"seconds": 1, "milliseconds": 10**3, "microseconds": 10**6, "nanoseconds": 10**9}
 EPOCH_SECONDS = range(315_532_800, 4_102_444_800)  # 1980 to 2100
 EARLIEST_SECOND = -5_364_662_400  # 1800
@@ -70,15 +75,24 @@ class TimeColumn:
 
     def _chunks(self) -> Iterator[Chunk]:
         if "clock" not in self._cells.fields:
-            yield from self._cells.column("time")
+            yield from self._as_formatted()
             return
         # A spreadsheet drops the zeros before 093000, so only the longest tells HHMM from HHMMSS.
         longest = max(pc.max(pc.utf8_length(clocks)).as_py() or 0 for clocks, _ in self._cells.column("clock"))
-        for (dates, lines), (clocks, _) in zip(self._cells.column("time"), self._cells.column("clock"), strict=True):
+        for (dates, lines), (clocks, _) in zip(self._as_formatted(), self._cells.column("clock"), strict=True):
             padded = pc.utf8_rpad(pc.utf8_lpad(clocks, 4 if longest <= 4 else 6, "0"), 6, "0")
             split = pc.replace_substring_regex(padded, r"^(\d\d)(\d\d)(\d\d)$", r"\1:\2:\3")
             clocks = pc.if_else(pc.utf8_is_decimal(clocks), split, clocks)
             yield pc.binary_join_element_wise(dates, clocks, " ", null_handling="skip"), lines
+
+    def _as_formatted(self) -> Iterator[Chunk]:
+        for cells, lines in self._cells.column("time"):
+            if not (form := self._context.hints.date_format):
+                yield cells, lines
+                continue
+            parsed = pc.strptime(cells, form, "s", error_is_null=True)
+            self._refuse(flags(parsed.is_null()), cells, lines, f"does not have the form {form}")
+            yield as_strings(parsed.cast(pa.date32()) if "clock" in self._cells.fields else parsed), lines
 
     def _numbers(self, cells: Any, lines: Lines) -> tuple[Times, NDArray[np.int64]]:
         """The whole parts, and the billionths. A float alone would round nanoseconds since 1970."""
@@ -96,20 +110,27 @@ class TimeColumn:
             self._context.note("times are a spreadsheet's count of days")
             return (whole - DAYS_TO_1970) * DAY + np.rint(nanos * 86_400e-9).astype(np.int64) * SECOND, True
         unit, per_second = next(((u, n) for u, n in UNITS.items() if newest // n in EPOCH_SECONDS), ("", 1))
-        # A time in a larger unit would land in January 1970.
-        strays = (whole > 0) & (whole < EPOCH_SECONDS.stop * per_second // 1000) & (whole > per_second // 1000 * 10**8)
-        odd = (strays & (per_second > 1)) | (whole < EARLIEST_SECOND * per_second) if unit else whole == newest
+        scales = np.full(len(whole), per_second, np.int32)
+        # A time in a larger unit would land in January 1970. That is a real date only if the years after it follow.
+        early = whole < EPOCH_SECONDS.start * per_second
+        if early.any() and per_second > 1 and not (early & (whole > EPOCH_SECONDS.stop * per_second // 1000)).any():
+            for scale in UNITS.values():
+                scales[(whole >= EPOCH_SECONDS.start * scale) & (whole < EPOCH_SECONDS.stop * scale)] = scale
+        odd = (whole < EARLIEST_SECOND * per_second) if unit else whole == newest
         if odd.any():
             line = self._cells.line_of(int(np.flatnonzero(rows)[odd.argmax()]))
-            what = f"in {unit}, as the others are" if unit else "from 1980 to 2100: write it like 2024-03-01T14:30:00Z"
+            what = f"in {unit}, as the others are" if unit else f"from 1980 to 2100: {OTHER_FORM}"
             raise self._context.refusal(f"time: {whole[odd.argmax()]} is not an epoch {what}", line)
-        self._context.note(f"times are {unit} since 1970")
-        if per_second > SECOND:
-            return whole // (per_second // SECOND), False
-        return whole * (SECOND // per_second) + np.rint(nanos / (1000 * per_second)).astype(np.int64), False
+        units = [name for name, scale in UNITS.items() if (scales == scale).any()]
+        self._context.note(f"times are {' and '.join(units)} since 1970")
+        micros = whole * np.maximum(1, SECOND // scales) + np.rint(nanos / 1000 / scales).astype(np.int64)
+        return np.where(scales > SECOND, whole // 1000, micros), False
 
     def _texts(self, cells: Any, lines: Lines) -> tuple[Times, NDArray[np.int32], NDArray[np.int32]]:
         """The time of day, and the numbers of the date and of the zone."""
+        for pattern, order in REORDERED.items():
+            if flags(pc.match_substring_regex(cells[:100], pattern)).any():
+                cells = pc.replace_substring_regex(cells, pattern, order)
         spaced = pc.replace_substring_regex(cells, WITH_GAP, r"\1 \2:\3:\4.\5\6")
         parts = pc.extract_regex(spaced, PARTS)
         self._refuse(flags(parts.is_null()), cells, lines, "is not a time")

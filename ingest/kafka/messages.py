@@ -5,7 +5,9 @@ from contextlib import suppress
 from typing import Any
 
 from headstart.ingest.json_text import parse_json
-from headstart.ingest.vendors import CONTROL, Passed, translate
+from headstart.recognition.columns import Unsure
+from headstart.recognition.messages import messages_in, records_of
+from headstart.recognition.vendors import CONTROL, Passed
 from headstart.schemas.base import check_name, validated
 from headstart.schemas.errors import InvalidInput
 from headstart.schemas.records import Headline, Record, kind_of
@@ -34,9 +36,12 @@ def entries(key: bytes | None, value: bytes, mapping: FieldMapping | None = None
 
 def decoded_entries(key: bytes | None, parsed: Any, mapping: FieldMapping | None) -> Iterator[Addressed | Passed | str]:
     """Takes a message's value as JSON would give it."""
-    for fields in _mapped(parsed, mapping) if mapping else _recognized(parsed):
+    for fields in _mapped(parsed, mapping) if mapping else _recognized(parsed, key):
         try:
-            yield fields if isinstance(fields, Passed) else _addressed(fields, key)
+            if isinstance(fields, Unsure):
+                yield fields.reason
+            else:
+                yield fields if isinstance(fields, Passed) else _addressed(fields, key)
         except InvalidInput as error:
             yield str(error)
 
@@ -45,10 +50,9 @@ def _listed(parsed: Any) -> list[Any]:
     return parsed if isinstance(parsed, list) else [parsed]
 
 
-def _recognized(parsed: Any) -> Iterator[Any]:
-    for message in _listed(parsed):
-        ours = not isinstance(message, dict) or ("close" in message and "time" in message)
-        yield from (None if ours else translate(message)) or [message]
+def _recognized(parsed: Any, key: bytes | None) -> Iterator[Any]:
+    for message in messages_in(parsed):
+        yield from records_of(message, keyed=bool(key))
 
 
 def _mapped(parsed: Any, mapping: FieldMapping) -> Iterator[Any]:
@@ -82,6 +86,9 @@ def _addressed(fields: Any, key: bytes | None) -> Addressed:
         return record.symbols, record
     if symbol is None and key:
         symbol = key.decode(errors="surrogateescape")
+        if symbol.startswith('"'):
+            with suppress(ValueError):  # a producer's JSON serializer has quoted it
+                symbol = parse_json(key)
     if symbol is None:
         raise InvalidInput("symbol: missing, and the message has no key")
     try:

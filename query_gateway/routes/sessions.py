@@ -14,12 +14,13 @@ from headstart.infra.store.base import Snapshot, Store
 from headstart.query_gateway.listings import Listings, describe
 from headstart.query_gateway.routes.parameters import Details, IdempotencyKey, PathName
 from headstart.query_gateway.usage_log import UsageLog
+from headstart.recognition.pushed import RecordBatch
+from headstart.recognition.vendors import Passed
 from headstart.schemas import mutations as kinds
 from headstart.schemas.answers import Answer
 from headstart.schemas.lessons import Feedback
 from headstart.schemas.profile import Profile
 from headstart.schemas.queries import Query, StandingQuery, for_first_release
-from headstart.schemas.records import RecordBatch
 from headstart.schemas.sessions import (
     Committed,
     Outcome,
@@ -60,7 +61,9 @@ def session_routes(store: Store, owner: kinds.Owner, usage: UsageLog, listings: 
     @routes.post("/{id}/records")
     async def push_records(id: PathName, batch: RecordBatch, key: IdempotencyKey = None) -> Outcome:
         """Replies once the records are durable."""
-        return await owner.mutate(id, kinds.Append(records=batch.records), key)
+        records = [record for record in batch.records if not isinstance(record, Passed)]
+        outcome = await owner.mutate(id, kinds.Append(records=records), key)
+        return outcome.model_copy(update={"skipped": outcome.skipped + len(batch.records) - len(records)})
 
     @routes.delete("/{id}/records")
     async def remove_records(

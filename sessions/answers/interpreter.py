@@ -16,6 +16,7 @@ from headstart.sessions.prompt.branches import Branch, Reading, Tokens
 from headstart.sessions.prompt.headline import symbol_of
 from headstart.sessions.prompt.layout import Layout, question_key
 from headstart.sessions.state import window
+from headstart.sessions.state.jumps import warnings_of
 
 
 class Interpreter:
@@ -117,6 +118,7 @@ class Interpreter:
             probabilities=probabilities,
             about=query.about,
             headline=headline,
+            warnings=warnings_of(state) if query.about == "window" else (),
             fingerprint=self.fingerprint,
             **grounds,
         )
@@ -151,6 +153,7 @@ class Interpreter:
             probabilities=ready.verdict.probabilities,
             **grounds,
             certificate=certificate if certificate and certificate.threshold is not None else None,
+            warnings=warnings_of(state),
             calibrated=self.calibration is not None,
             fingerprint=self.fingerprint,
             phrasings=self._profile.trend_phrasings,

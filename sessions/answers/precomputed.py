@@ -96,6 +96,7 @@ def fast_answer(query: Query, ready: PrePosition) -> Answer | None:
         gap=ready.gap,
         probabilities=ready.probabilities,
         **grounds if trend else basis.unverified(basis.OTHER_QUESTION),
+        warnings=ready.warnings,
         fingerprint=ready.fingerprint,
     )
 

@@ -15,6 +15,7 @@ from headstart.sessions.expressions.facts import Fact
 from headstart.sessions.expressions.parser import Expression, parse
 from headstart.sessions.expressions.series import Series, span_of
 from headstart.sessions.expressions.terms import Source
+from headstart.sessions.state.jumps import warnings_of
 from headstart.sessions.state.window import MIN_TREND_BARS
 
 PLANS_KEPT = 4096
@@ -152,6 +153,7 @@ def answer_of(result: Result, state: Checkpoint, fingerprint: str) -> Answer:
         reason=result.reason,
         value=result.value,
         span=result.span,
+        warnings=warnings_of(state),
         fingerprint=fingerprint,
     )
 

@@ -6,9 +6,10 @@ from collections.abc import Callable, Iterable
 from datetime import datetime
 from functools import cached_property
 
-from headstart.schemas.records import Bar, Headline, Record, Trade
+from headstart.schemas.records import Bar, Headline, Quote, Record, Trade
 from headstart.schemas.sessions import Checkpoint, Trading
 from headstart.sessions.state import history, window
+from headstart.sessions.state.placeholders import is_placeholder, without_zeros
 from headstart.sessions.state.trades import BarMaker
 
 Tally = Counter[str]
@@ -61,11 +62,13 @@ class Draft:
 
     def take(self, record: Record, source: str | None) -> str:
         """Gives the record's outcome. `source` names the subscription and partition that it came from."""
+        if isinstance(record, Headline):
+            return self.take_headline(record)
+        if is_placeholder(record, self._bars):
+            return "skipped"
         if isinstance(record, Bar):
-            return self.take_bar(record)
-        if isinstance(record, Trade):
-            return self.take_trade(record, source)
-        return self.take_headline(record)
+            return self.take_bar(without_zeros(record))
+        return self.take_trade(record.as_trade() if isinstance(record, Quote) else record, source)
 
     def backfill(self, bar: Bar, replaces: Bar | None) -> bool:
         if replaces is None:

@@ -6,7 +6,7 @@ from operator import attrgetter
 from headstart.schemas.errors import Unavailable
 from headstart.schemas.mutations import Feed, Restore
 from headstart.schemas.profile import Profile
-from headstart.schemas.records import Bar, Headline, Record, Trade
+from headstart.schemas.records import Bar, Headline, Quote, Record, Trade
 from headstart.schemas.sessions import Checkpoint, SessionDefaults, Trading
 from headstart.sessions.state import placement, progress
 from headstart.sessions.state.append import Draft, OnArrival, Tally
@@ -46,7 +46,7 @@ def take_feed(state: Checkpoint, feed: Feed, on_arrival: OnArrival) -> tuple[Che
     return draft.finished(), tally
 
 
-def _may_hold(state: Checkpoint, record: Bar | Trade) -> bool:
+def _may_hold(state: Checkpoint, record: Bar | Trade | Quote) -> bool:
     """Judges by time alone. Taken again, a bar could undo its correction, and a trade could count twice."""
     if isinstance(record, Bar):
         place = bisect_left(state.bars, record.time, key=attrgetter("time"))

@@ -1,7 +1,8 @@
 """Makes bars of trades, by the trades' own times.
 
 The rules:
-- Bars start at whole multiples of the interval, counted from 1970 in UTC. An interval with no trade has no bar.
+- Bars start at whole multiples of the interval, counted from 1970 in UTC, or on the clocks of the profile's
+  `timezone`. An interval with no trade has no bar.
 - The watermark is the newest trade's time less `lateness_s`. A bar closes once the watermark has reached its end.
 - A trade for a bar that has closed is late, and is dropped.
 - Behind the watermark, a trade for an interval with no bar is a back-fill. Its bar counts at once, and takes trades
@@ -13,9 +14,10 @@ from bisect import bisect_right, insort
 from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass
-from datetime import datetime, timedelta
+from datetime import UTC, datetime, timedelta
 from operator import attrgetter
 from typing import Literal, Protocol
+from zoneinfo import ZoneInfo
 
 from headstart.schemas.base import EPOCH
 from headstart.schemas.profile import Profile
@@ -98,9 +100,9 @@ class BarMaker:
         return self.trading.model_copy(update=changed | {"backfill": self._backfill})
 
     def _take_without_open_bar(self, trade: Trade) -> bool:
-        start = trade.time - (trade.time - EPOCH) % self._interval
-        if not self._watermark or start + self._interval > self._watermark:
-            insort(self._open, self._begun(start, trade), key=_END)
+        start, end = self._span_at(trade.time)
+        if not self._watermark or end > self._watermark:
+            insort(self._open, _begun(start, end, trade), key=_END)
             return True
         if self.closed_bars is None:
             return False
@@ -108,17 +110,23 @@ class BarMaker:
             bar, replaces = self._backfill.model_copy(), closed_form(self._backfill)
             _add(bar, trade)
         else:
-            bar, replaces = self._begun(start, trade), None
+            bar, replaces = _begun(start, end, trade), None
         if taken := self.closed_bars.backfill(closed_form(bar), replaces):
             self._backfill = bar
         return taken
 
-    def _begun(self, start: datetime, trade: Trade) -> OpenBar:
-        prices = dict.fromkeys(("open", "high", "low", "close"), trade.price)
-        times = {"time": start, "end": start + self._interval, "first_at": trade.time, "last_at": trade.time}
-        return OpenBar.model_validate(
-            prices | times | {"volume": trade.size, "first_id": trade.id, "last_id": trade.id}
-        )
+    def _span_at(self, time: datetime) -> tuple[datetime, datetime]:
+        """Within one zone, datetimes add up on its clocks, so a day can have 23 or 25 hours."""
+        zone = ZoneInfo(self.profile.timezone) if self.profile.timezone else UTC
+        shown = time.astimezone(zone)
+        start = shown - (shown - EPOCH.replace(tzinfo=zone)) % self._interval
+        return start.astimezone(UTC), (start + self._interval).astimezone(UTC)
+
+
+def _begun(start: datetime, end: datetime, trade: Trade) -> OpenBar:
+    prices = dict.fromkeys(("open", "high", "low", "close"), trade.price)
+    times = {"time": start, "end": end, "first_at": trade.time, "last_at": trade.time}
+    return OpenBar.model_validate(prices | times | {"volume": trade.size, "first_id": trade.id, "last_id": trade.id})
 
 
 def _numbered_before(one: str | None, other: str | None) -> bool:

@@ -15,6 +15,9 @@ class Passed:
 
 
 CONTROL, UNFINISHED = Passed("quote or control message"), Passed("unfinished bar")
+BOOK, OFF_BOOK = Passed("order book"), Passed("trade off the book")
+# Binance's futures report these as trades, though they meet no order.
+_NO_ORDER = "INSURANCE_FUND", "ADL", "NA"
 _OHLCV = {"open": "o", "high": "h", "low": "l", "close": "c", "volume": "v"}
 _BINANCE_TRADE = {"symbol": "s", "time": "T", "price": "p", "size": "q"}
 _COINBASE_TRADE = {"symbol": "product_id", "time": "time", "price": "price", "size": "size", "id": "trade_id"}
@@ -36,23 +39,29 @@ def _renamed(message: Any, names: Mapping[str, str]) -> Fields:
 
 
 def _binance(message: Fields) -> Fields | Passed | None:
-    if "stream" in message and "data" in message:
+    if "@" in str(message.get("stream")) and "data" in message:
         return (isinstance(message["data"], dict) and _binance(message["data"])) or CONTROL
-    if message.keys() == {"result", "id"}:
+    if message.keys() in ({"result", "id"}, {"u", "s", "b", "B", "a", "A"}):
         return CONTROL
     if not isinstance(event := message.get("e"), str) or "E" not in message:
         return None
     if event in ("trade", "aggTrade"):
+        if message.get("X") in _NO_ORDER:
+            return OFF_BOOK
         # The two streams number their trades apart.
         return _renamed(message, _BINANCE_TRADE | {"id": "t" if event == "trade" else "a"})
-    if event == "kline":
+    if event in ("kline", "continuous_kline"):
         bar = _renamed(message.get("k"), _OHLCV | {"symbol": "s", "time": "t", "finished": "x"})
+        if event != "kline" and isinstance(pair := message.get("ps"), str):
+            bar["symbol"] = f"{pair}_{message.get('ct')}".removesuffix("_PERPETUAL")
         return UNFINISHED if bar.pop("finished") is False else bar
-    return CONTROL
+    return BOOK if event == "depthUpdate" else CONTROL
 
 
 def _alpaca(message: Fields) -> Fields | Passed | None:
-    if not isinstance(kind := message.get("T"), str) or not message.keys() & {"S", "msg", "headline", "trades", "bars"}:
+    if not isinstance(kind := message.get("T"), str) or not kind.isalpha():
+        return None
+    if kind != "subscription" and not message.keys() & {"S", "msg", "headline"}:
         return None
     if kind == "t":
         return _of_one_exchange(message, {"symbol": "S", "time": "t", "price": "p", "size": "s"})
@@ -76,13 +85,17 @@ def _polygon(message: Fields) -> Fields | Passed | None:
 
 
 def _of_one_exchange(message: Fields, names: Mapping[str, str]) -> Fields:
-    """Each exchange numbers its own trades, so the id alone would take some for duplicates."""
+    """Each exchange and reporting facility numbers its own trades, so the id alone would take some for duplicates."""
     number, exchange = message.get("i"), message.get("x")
+    if facility := message.get("trfi"):
+        exchange = f"{exchange}/{facility}"
     return _renamed(message, names) | {"id": f"{exchange or ''}:{number}".lstrip(":") if number else None}
 
 
 def _coinbase(message: Fields) -> list[Fields | Passed] | Fields | Passed | None:
     if "channel" in message and isinstance(events := message.get("events"), list):
+        if message["channel"] == "candles":
+            return None
         listed = [event.get("trades") for event in events if isinstance(event, dict)]
         # They come newest first.
         trades = [trade for each in listed if isinstance(each, list) for trade in reversed(each)]
@@ -92,5 +105,7 @@ def _coinbase(message: Fields) -> list[Fields | Passed] | Fields | Passed | None
     if kind in ("match", "last_match"):
         return _renamed(message, _COINBASE_TRADE)
     # One of our own records may have a field called `type`, but has no product.
-    ours = "product_id" not in message and message.keys() & {"close", "price", "text"}
-    return CONTROL if kind in _COINBASE_CONTROL and not ours else None
+    ours = "product_id" not in message and message.keys() & {"close", "price", "bid", "text", "data"}
+    if kind not in _COINBASE_CONTROL or ours:
+        return None
+    return BOOK if kind in _COINBASE_BOOK else CONTROL

@@ -1,0 +1,161 @@
+"""Takes flat records out of a JSON value: from a message's envelope, or from the shapes in which a table is written."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from functools import lru_cache
+from typing import Any
+
+from headstart.recognition import names
+from headstart.recognition.columns import form_of, is_time
+
+Path = tuple[str, ...]
+Cells = dict[Path, Any]
+
+MAX_DEPTH = 6
+STREAM_KEYS = {
+    *names.SYNONYMS["kind"],
+    "e",
+    "channel",
+    "channelname",
+    "ch",
+    "topic",
+    "table",
+    "feed",
+    "stream",
+    "op",
+    "method",
+    "status",
+}
+CHANNEL_KEYS = "channel", "ch", "topic", "stream"
+# What the name of a channel holds besides its symbol, as in "market.btcusdt.trade.detail".
+NO_SYMBOL = re.compile(
+    r"(?i).*(trade|match|candle|kline|ohlc|ticker|quote|deal).*|market|spot|futures|public|detail|push|raw|\d+[a-z]*|.?"
+)
+OWN_PARTS = "bid", "ask", "mid"
+
+
+@dataclass(frozen=True)
+class Item:
+    """A record's scalars by their paths, and those of the message around it."""
+
+    cells: Cells
+    around: Cells = field(default_factory=dict)
+    within: Path = ()
+    """Where the message lists its records."""
+    positional: bool = False
+
+
+@lru_cache(4096)
+def name_of(path: Path) -> str:
+    return " ".join(path[-2:]) if len(path) > 1 and names.plain(path[-2]) in OWN_PARTS[:2] else path[-1]
+
+
+def items_of(value: Any, outer: Item | None = None, depth: int = MAX_DEPTH) -> Iterator[Item]:
+    outer = outer or Item({})
+    if isinstance(value, dict):
+        yield from _of_object(value, outer, depth)
+    elif is_flat(value) or not depth:
+        yield replace(
+            outer, cells={(str(n),): cell for n, cell in enumerate(value) if _is_scalar(cell)}, positional=True
+        )
+    else:
+        # Kraken names the channel and the pair in strings beside the rows.
+        channel = "@".join(each for each in value if isinstance(each, str))
+        outer = replace(outer, around={("channel",): channel} | outer.around) if channel else outer
+        for each in value:
+            if isinstance(each, dict | list):
+                yield from items_of(each, outer, depth - 1)
+
+
+def is_book(value: Any) -> bool:
+    return isinstance(value, dict) and any(isinstance(value.get(side), list) for side in ("bids", "asks"))
+
+
+def symbol_in(channel: str) -> str | None:
+    parts = [part for part in re.split(r"[.:@]|^live_trades_", channel[:200]) if not NO_SYMBOL.fullmatch(part)]
+    return parts[0] if len(parts) == 1 and parts[0] != channel else None
+
+
+def _of_object(value: dict[str, Any], outer: Item, depth: int) -> Iterator[Item]:
+    if is_book(value):
+        yield replace(outer, cells={("channel",): "book"})
+        return
+    nested = {name: inner for name, inner in value.items() if isinstance(inner, dict | list) and inner}
+    scalars: Cells = {(name,): cell for name, cell in value.items() if _is_scalar(cell)}
+    priced = names.holds_value([name for (name,) in scalars if value[name] is not None])
+    whole = priced and any(is_time(str(cell)) for cell in scalars.values())
+    if not whole and depth and (rows := _as_table(value, nested)):
+        nested = {"data": rows}
+    lists = {name: inner for name, inner in nested.items() if not whole and depth and _holds_records(name, inner)}
+    inner = {path: cell for name in nested.keys() - lists.keys() for path, cell in _scalars(nested[name], (name,))}
+    inner = {path: inner[path] for path in sorted(inner, key=lambda path: list(nested).index(path[0]))}
+    if not lists:
+        if priced or any(path[-2:-1] == ("mid",) for path in inner):
+            inner = {p: cell for p, cell in inner.items() if "mid" in p or not names.holds_value([name_of(p)])}
+        yield replace(outer, cells=scalars | inner)
+        return
+    around = {outer.within + path: cell for path, cell in (scalars | inner).items()} | outer.around
+    for name in ["prices"] if "prices" in lists else ["data"] if "schema" in lists else lists:
+        symbol = {("symbol",): name} if name.isupper() else {}
+        yield from items_of(lists[name], Item({}, symbol | around | symbol, (*outer.within, name)), depth - 1)
+
+
+def _holds_records(name: str, value: dict[str, Any] | list[Any]) -> bool:
+    """What stands under a key in capitals is one symbol's."""
+    if isinstance(value, list):
+        return not is_flat(value)
+    if is_book(value) or (name.isupper() and names.holds_value(list(value))) or _as_table(value, value):
+        return True
+    return any(_holds_records(*each) for each in value.items() if isinstance(each[1], dict | list) and each[1])
+
+
+def _scalars(value: Any, path: Path) -> Iterator[tuple[Path, Any]]:
+    if isinstance(value, dict) and len(path) < MAX_DEPTH:
+        for name, inner in value.items():
+            yield from _scalars(inner, (*path, name))
+    elif _is_scalar(value) or (isinstance(value, list) and names.plain(path[-1]) in ("symbols", "tickers")):
+        yield path, value
+
+
+def _is_scalar(value: object) -> bool:
+    return not isinstance(value, dict | list)
+
+
+def is_flat(value: Any) -> bool:
+    return all(map(_is_scalar, value.values() if isinstance(value, dict) else value))
+
+
+def _as_table(value: dict[str, Any], nested: dict[str, Any]) -> list[dict[str, Any]] | None:
+    """Reads rows with their header beside them, records by their times, and columns."""
+    lists = {name: inner for name, inner in nested.items() if isinstance(inner, list) and inner}
+    rows = next((inner for inner in lists.values() if all(isinstance(row, list) for row in inner)), None)
+    for header in lists.values() if rows else ():
+        if (
+            rows
+            and len(header) == len(rows[0])
+            and all(isinstance(name, str) and form_of(name) in ("word", "prose", "side") for name in header)
+        ):
+            index = [{"": at} for at in lists.get("index", ())] or [{}] * len(rows)
+            return [at | dict(zip(header, row, strict=False)) for at, row in zip(index, rows, strict=False)]
+    if value and all(isinstance(inner, dict) and is_time(name) for name, inner in value.items()):
+        return [{"date": time} | inner for time, inner in value.items()]
+    columns = {name: inner for name, inner in nested.items() if inner and not _is_scalar(inner) and is_flat(inner)}
+    # Yahoo keeps the times apart from the other columns.
+    columns |= dict(_columns_within(nested.get("indicators"), MAX_DEPTH)) if columns else {}
+    keyed = {name: inner if isinstance(inner, dict) else dict(enumerate(inner)) for name, inner in columns.items()}
+    valued = next((inner for name, inner in keyed.items() if names.holds_value([name])), None)
+    keyed = {
+        name: inner for name, inner in keyed.items() if valued and len(inner.keys() & valued.keys()) >= len(inner) / 2
+    }
+    if not valued or not (
+        is_time(str(next(iter(valued)))) or any(is_time(str(next(iter(each.values())))) for each in keyed.values())
+    ):
+        return None
+    return [{"": key} | {name: inner.get(key) for name, inner in keyed.items()} for key in valued]
+
+
+def _columns_within(value: Any, depth: int) -> Iterator[tuple[str, list[Any]]]:
+    for name, inner in value.items() if isinstance(value, dict) and depth else ():
+        if isinstance(inner, list) and inner:
+            yield from [(name, inner)] if is_flat(inner) else _columns_within(inner[0], depth - 1)

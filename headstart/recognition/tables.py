@@ -1,0 +1,261 @@
+"""Which of a table's columns holds which field. Names are hints, values decide, and a doubt is refused."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from headstart.recognition import books, prices
+from headstart.recognition.columns import EVIDENCE, Assignment, Column, NoRecord, Unsure
+from headstart.recognition.names import KNOWN, OHLC, QUALIFIERS, SYNONYMS, matches, plain, side_of, words
+from headstart.recognition.times import find_time
+
+BySymbol = dict[str | None, Assignment]
+"""Several symbols may stand side by side. None is where the header names no symbol."""
+
+VALUES = "close", "price", "bid", "text"
+NUMBERS = *OHLC, "price", "volume", "size", "adjusted"
+OF_KIND = {
+    "close": {*OHLC, *(f"ask_{field}" for field in OHLC), "volume", "adjusted"},
+    "price": {"price", "size", "id"},
+    "bid": {"bid", "ask"},
+    "text": {"text"},
+}
+OF_ANY_KIND = {"time", "clock", "symbol", "group", "venue", "kind"}
+TICKER = re.compile(r"[\^.$]?[A-Z\d][A-Z\d.=/:&_-]{0,19}( [A-Z]{1,2})?( Equity| Index| Curncy| Comdty)?")
+# Binance's dumps of trades, by where their first true or false stands.
+BINANCE = {5: {"id": 0, "price": 1, "size": 2, "time": 4}, 6: {"id": 0, "price": 1, "size": 2, "time": 5}}
+
+
+def recognize(columns: Sequence[Column], given: Assignment, *, alone: bool = False, wide: bool = False) -> BySymbol:
+    """`given` is what the user has said. A record that is judged `alone` has no neighbours to show what is a price."""
+    flag = next((each.index for each in columns if each.form == "flag" and not each.name), 0)
+    if not given and (binance := BINANCE.get(flag)) and columns[binance["time"]].form == "epoch":
+        return {None: binance}
+    found = (find_time(columns) if "time" not in given else {}) | given
+    table = _Table(columns, found, alone)
+    if wide:
+        return table.by_ticker(table.unused_numbers())
+    if given.keys() & set(VALUES):
+        return {None: table.of_kind(next(field for field in VALUES if field in given), given)}
+    return table.by_names() or table.by_values()
+
+
+@dataclass
+class _Table:
+    columns: Sequence[Column]
+    found: Assignment
+    alone: bool
+
+    def __post_init__(self) -> None:
+        self._named = {field: self._matching(field) for field in SYNONYMS if field not in ("time", "kind", "group")}
+        self.found = {field: each[0].index for field, each in self._named.items() if each} | self.found
+        self._time = self.columns[self.found["time"]]
+        self._daily = "clock" not in self.found and self._time.form != "epoch" and ":" not in "".join(self._time.cells)
+        self._headerless = not self._time.name and not any(each.name for each in self.columns if each.is_numeric)
+        if "symbol" not in self.found:
+            self._find_symbol()
+        series = self.found.get("symbol", self.found.get("group"))
+        self._bars = prices.Bars(self._time, None if series is None else self.columns[series])
+
+    def by_names(self) -> BySymbol | None:
+        found, named = self.found, self._named
+        quoted = [each for each in self.columns if side_of(each.name)]
+        # The last price of a stream of quotes is often left at zero, and "Bid Price" is only half of a quote.
+        value = next(
+            (
+                f
+                for f in ("close", "price")
+                if f in found and not (self.columns[found[f]] in quoted or self.columns[found[f]].is_blank)
+            ),
+            None,
+        )
+        if value is None and (sides := books.by_side(self.columns)):
+            self.found = {field: index for field, index in found.items() if field not in OHLC} | sides
+            return {None: self.of_kind("bid" if "bid" in sides else "close")}
+        if not (value := value or next((field for field in ("close", "price", "text") if field in found), None)):
+            return None
+        if value != "text" and len(rivals := _of_one_rank(named[value])) > 1:
+            return self._several(value, rivals)
+        traded = "size" in found or any(
+            each.form == "side" or plain(each.name) in ("side", "tradeid") for each in self.columns
+        )
+        if value == "price" and (not (traded or self.alone) or {"high", "low"} <= found.keys()):
+            value, found["close"] = "close", found["price"]
+        if value == "close":
+            found |= self._bars.named({f: self.columns[found[f]] for f in OHLC if f in found}, self.unused_numbers())
+        if value != "text" and "high" not in self.of_kind(value):
+            if (kind := books.kind_of_rows(self.columns, found)) is None:
+                if not (sides := books.by_side(self.columns)):
+                    raise books.OrderBook(books.OrderBook.REASON, [{"price": found[value]}])
+                value, kind = "bid", sides
+            found |= kind
+        return {None: self.of_kind(value)}
+
+    def by_values(self) -> BySymbol:
+        self._find_bare_clock()
+        numbers, prose = self.unused_numbers(), [each for each in self._unused() if each.form == "prose"]
+        named = {field: self.columns[self.found[field]] for field in OHLC if field in self.found}
+        if self.alone and not self._headerless:
+            raise NoRecord("no field holds the close, the price, the bid and ask, or the text")
+        if bars := self._bars.named(named, numbers) or (not named and self._unnamed_bars(numbers)):
+            self.found = bars | self.found
+            return {None: self.of_kind("close")}
+        if len(numbers) > 1 and all(TICKER.fullmatch(each.name) for each in numbers) and "symbol" not in self.found:
+            if sum(each.is_steady for each in numbers) >= 0.9 * len(numbers) or any(
+                each.changes_sign for each in numbers
+            ):
+                return self.by_ticker(numbers)
+        if prose and (len(numbers) != 1 or len(set(prose[0].filled)) > len(prose[0].filled) / 2):
+            if len(prose) > 1:
+                raise Unsure("two columns could be the text", [{"text": each.index} for each in prose[:2]])
+            self.found["text"] = prose[0].index
+            return {None: self.of_kind("text")}
+        if named:
+            raise NoRecord("no column holds the close", [{"close": each.index} for each in numbers[:2]])
+        ticks = prices.ticks(self._leading(numbers), in_usual_order=self._headerless, daily=self._daily)
+        _refuse_returns([self.columns[index] for field, index in ticks.items() if field in VALUES])
+        self.found = ticks | self.found
+        value = next(field for field in VALUES if field in ticks)
+        if value == "price" and books.kind_of_rows(self.columns, self.found) is None:
+            raise books.OrderBook(books.OrderBook.REASON, [ticks])
+        return {None: self.of_kind(value)}
+
+    def by_ticker(self, numbers: Sequence[Column]) -> BySymbol:
+        """Columns that are empty at first belong to symbols that were listed later."""
+        _refuse_returns(numbers)
+        times = {field: index for field, index in self.found.items() if field in ("time", "clock")}
+        tickers = [each for each in self.columns if each in numbers or (each in self._unused() and not each.filled)]
+        if not numbers or len({each.name for each in tickers if each.name}) < sum(
+            bool(each.name or each.filled) for each in tickers
+        ):
+            raise Unsure("with one column for each symbol, each needs a name of its own")
+        return {each.name: times | {"close": each.index} for each in tickers if each.name}
+
+    def of_kind(self, value: str, given: Assignment | None = None) -> Assignment:
+        found = dict(self.found)
+        if value == "price" and "volume" in found:
+            found.setdefault("size", found["volume"])
+        if value == "close" and "size" in found and "amount" not in words(self.columns[found["size"]].name):
+            found.setdefault("volume", found["size"])
+        if found.get("adjusted") == found.get("close"):
+            found.pop("adjusted", None)
+        kept = OF_KIND[value] | (OF_ANY_KIND - ({"venue", "group"} if value == "text" else set()))
+        return {field: index for field, index in found.items() if field in kept or field in (given or ())}
+
+    def unused_numbers(self) -> list[Column]:
+        numbers = [
+            each for each in self._unused() if each.is_numeric and not QUALIFIERS & set(words(each.name)) - {"adjusted"}
+        ]
+        if self._headerless:
+            return numbers
+        return [each for each in numbers if (each.name or not each.is_counter) and not each.is_blank]
+
+    def _unused(self) -> list[Column]:
+        used = {index for field, index in self.found.items() if field != "adjusted"}
+        return [each for each in self.columns if each.index not in used]
+
+    def _matching(self, field: str) -> list[Column]:
+        """A short or partial name counts only if the values bear it out."""
+        free = [each for each in self.columns if each.index not in self.found.values()]
+        found = []
+        for each in (free[index] for index in matches([each.name for each in free], field)):
+            doubtful = (len(plain(each.name)) < 2 and each.name.isascii()) or plain(each.name) not in KNOWN
+            if field in NUMBERS and doubtful and each.filled and not each.is_numeric:
+                continue
+            if field == "symbol" and doubtful and each.form != "word":
+                continue
+            if field == "id" and len(set(each.filled)) <= len(each.filled) / 2 and len(each.filled) >= EVIDENCE:
+                continue
+            found.append(each)
+        return found
+
+    def _find_symbol(self) -> None:
+        """A `group` becomes the symbol if the whole file shows that it tells series apart."""
+        names = [each for each in self._unused() if plain(each.name) in SYNONYMS["group"]]
+        texts = [each for each in self._unused() if each.form == "word" and plain(each.name) not in SYNONYMS["kind"]]
+        if self._headerless and texts and texts[0].index == 0 < self._time.index:
+            self.found["symbol"] = 0
+        elif names := names + [
+            each for each in texts if TICKER.fullmatch(each.filled[0]) and not each.filled[0][0].isdigit()
+        ]:
+            self.found["group"] = names[0].index
+
+    def _find_bare_clock(self) -> None:
+        """With no header, digits after the date are a time of day if bars follow them, and they are no bar's open."""
+        after = self.columns[self._time.index + 1 : self._time.index + 6]
+        if (
+            self._headerless
+            and self._daily
+            and len(after) == 5
+            and all(re.fullmatch(r"0|\d{4}|\d{6}", cell) for cell in after[0].cells)
+        ):
+            if (
+                prices.share_in_range(tuple(after[1:]))
+                >= prices.SHARE_IN_RANGE
+                > prices.share_in_range(tuple(after[:4]))
+            ):
+                self.found["clock"], self._daily = after[0].index, False
+
+    def _unnamed_bars(self, numbers: Sequence[Column]) -> Assignment:
+        after = [each for each in numbers if each.index > self._time.index or each.name]
+        if self._headerless:
+            bars = self._bars.unnamed(after, usual_order=True)
+            return bars and bars | prices.volume_after(bars, after, daily=self._daily)
+        bars = self._bars.unnamed(after, usual_order=False)
+        others = [each for each in after if each.index not in bars.values()]
+        return bars and bars | prices.lone_volume(self.columns[bars["close"]], others)
+
+    def _leading(self, numbers: list[Column]) -> list[Column]:
+        """With no header, a price and a size right after the time need nothing that follows some text."""
+        start = max(self._time.index, self.found.get("clock", 0)) + 1
+        run = [
+            each
+            for place, each in enumerate(each for each in numbers if each.index >= start)
+            if each.index == start + place
+        ]
+        return run if self._headerless and len(run) == 2 and not run[0].is_counter else numbers
+
+    def _several(self, value: str, rivals: Sequence[Column]) -> BySymbol:
+        """Names such as AAPL.Close and MSFT.Close are each one symbol's. Others may be a bar's four prices."""
+        times = {field: index for field, index in self.found.items() if field in ("time", "clock")}
+        symbols = [_without_field(each.name) for each in rivals]
+        if all(map(TICKER.fullmatch, symbols)) and len(set(symbols)) == len(symbols) and "symbol" not in self.found:
+            return {
+                symbol: its_own(self.columns, [_without_field(each.name) == symbol for each in self.columns], times)
+                for symbol in symbols
+            }
+        if not self.alone and (bars := self._bars.unnamed(rivals, usual_order=False)):
+            self.found |= bars
+            return {None: self.of_kind("close")}
+        raise Unsure(f"two columns could be the {value}", [{value: each.index} for each in rivals[:2]])
+
+
+def its_own(columns: Sequence[Column], chosen: Sequence[bool], times: Assignment) -> Assignment:
+    """Reads one symbol's columns, of several that stand side by side."""
+    names = [each.name if wanted else "" for each, wanted in zip(columns, chosen, strict=True)]
+    found = {field: places[0] for field in (*OHLC, "volume", "adjusted") if (places := matches(names, field))}
+    if "close" not in found and not (lone := matches(names, "price") or matches(names, "adjusted")):
+        raise NoRecord("no column holds the close")
+    return times | (found if "close" in found else found | {"close": lone[0]})
+
+
+def _of_one_rank(found: Sequence[Column]) -> list[Column]:
+    best = plain(found[0].name)
+    return [
+        each
+        for each in found
+        if (plain(each.name) == best or best not in KNOWN)
+        and (
+            each is found[0] or each.cells != found[0].cells or each.name == found[0].name or len(each.cells) < EVIDENCE
+        )
+    ]
+
+
+def _without_field(name: str) -> str:
+    field = r"(?i:(?:adj(?:usted)?[ ._]?)?(?:open|high|low|close|price|volume|adjusted))"
+    return re.sub(rf"^\W*{field}[\W_]+?(?=[\w^])|[\W_]+{field}\W*$", "", name).strip("('\")")
+
+
+def _refuse_returns(columns: Sequence[Column]) -> None:
+    if returns := [each for each in columns if each.changes_sign]:
+        raise Unsure("these numbers change sign as returns do, and are no prices", [{"close": returns[0].index}])

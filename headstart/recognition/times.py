@@ -1,0 +1,74 @@
+"""Which column holds the time: one whose values are times, and of several the one whose name says so."""
+
+import re
+from collections.abc import Sequence
+from contextlib import suppress
+
+from headstart.recognition.columns import Assignment, Column, NoRecord, Unsure
+from headstart.recognition.names import KNOWN, matches, plain, words
+from headstart.schemas.base import parse_time
+
+# Beside a date, small numbers under these names are no time of day.
+COUNTERS = "day", "index", "indexlevel"
+OTHER_TIMES = re.compile(r"\b(expir|matur|settle|deliver|updat|modif|scrap|recv|receiv|local|close|end|next)")
+OTHER_NUMBERS = re.compile(r"\b(vol|cap|turnover|supply|id\b|seq|value|amount)")
+DAY_MILLISECONDS = 86_400_000
+
+
+def find_time(columns: Sequence[Column]) -> Assignment:
+    named = [columns[index] for index in matches([each.name for each in columns], "time")]
+    timed = [each for each in named if each.form in ("date", "epoch")]
+    timed = timed or _only(_unlisted(columns)) or [each for each in named if each.form != "clock"][:1]
+    if not timed:
+        raise NoRecord(_why_none(columns))
+    if with_clock := [each for each in timed if each.form == "date" and ":" in each.filled[0]]:
+        return {"time": with_clock[0].index}
+    time, neighbours = timed[0], columns[max(0, timed[0].index - 1) : timed[0].index + 2]
+    clocks = [each for each in named if each is not time and _is_clock(each) and plain(each.name) not in COUNTERS]
+    if time.form != "epoch" and (clocks := clocks + [each for each in neighbours if each.form == "clock"]):
+        return {"time": time.index, "clock": clocks[0].index}
+    return {"time": next((each for each in timed if each.form == "epoch"), time).index}
+
+
+def _is_clock(column: Column) -> bool:
+    return column.form == "clock" or (column.form == "number" and bool(re.fullmatch(r"\d{1,6}", column.filled[0])))
+
+
+def _unlisted(columns: Sequence[Column]) -> list[Column]:
+    """Narrows the candidates down, by each test that leaves some."""
+    found = [each for each in columns if each.form == "date" and plain(each.name) not in KNOWN]
+    found = found or [
+        each
+        for each in columns
+        if each.form == "epoch" and (len(each.filled) < 3 or each.direction or len(set(each.filled)) == 1)
+        if not OTHER_NUMBERS.search(" ".join(words(each.name))) or plain(each.name) == "id"
+    ]
+    for likelier in (
+        [each for each in found if not OTHER_TIMES.search(" ".join(words(each.name)))],
+        [each for each in found if len(set(each.filled)) > 1],
+        [each for each in found if not each.is_counter or each.step * each.values[0] > 1.5],
+    ):
+        found = [each for each in found if each in likelier] or found
+    return found
+
+
+def _only(found: list[Column]) -> list[Column]:
+    """Of times a moment apart, the earliest is a bar's opening, or a trade's time at the exchange."""
+    if len({tuple(each.cells) for each in found}) < 2:
+        return found[:1]
+    with suppress(ValueError):
+        firsts = [parse_time(each.filled[0]) for each in found]
+        if (max(firsts) - min(firsts)).days <= 31 and len(found) == 2:
+            return [found[firsts.index(min(firsts))]]
+    if not found[0].index and not found[0].name:
+        return found[:1]
+    raise Unsure("two columns could be the time", [{"time": each.index} for each in found[:2]])
+
+
+def _why_none(columns: Sequence[Column]) -> str:
+    first = columns[0] if columns and not columns[0].name and columns[0].form == "number" else None
+    since_midnight = first and 10**6 < first.values.min() < first.values.max() < DAY_MILLISECONDS and first.direction
+    if since_midnight or any(each.form == "clock" for each in columns):
+        what = "milliseconds since midnight" if since_midnight else "times of day"
+        return f"its times are {what}, and no column holds the date, which has to be added"
+    return "no column holds the time"

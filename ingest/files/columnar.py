@@ -1,0 +1,104 @@
+"""Parquet and Feather. Their values go through the same judging as text, since a column may be stored as text there."""
+
+from collections.abc import Iterator
+from typing import IO
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from headstart.ingest.files.archives import BLOCK, PARQUET, Allowance
+from headstart.ingest.files.context import FileContext
+from headstart.ingest.files.layouts import SAMPLE_ROWS, describe, explained, layout_of
+from headstart.ingest.files.raw_columns import ROWS_AT_ONCE, RawColumns, as_strings
+from headstart.recognition.columns import Unsure
+from headstart.recognition.names import holds_value
+from headstart.recognition.nested import name_of
+from headstart.recognition.tables import BySymbol
+
+BYTES_A_ROW = 16
+# How a frame of LZ4 or Zstandard starts. In Feather its unpacked length stands before it.
+FRAMES, LONGEST_FRAME = (0x184D2204, 0xFD2FB528), 2**48
+
+
+def read_columnar(file: IO[bytes], context: FileContext, cells: RawColumns) -> None:
+    is_parquet, allowance = file.read(len(PARQUET)) == PARQUET, Allowance.of(file.seek(0, 2))
+    context.unit, layout, done = "row", None, 0
+    try:
+        for batch in (_of_parquet if is_parquet else _of_feather)(file, context, allowance):
+            table = pa.table(batch)
+            while any(pa.types.is_struct(field.type) for field in table.schema):
+                table = table.flatten()
+            columns = [column.combine_chunks() for column in table.columns]
+            allowance.spend(sum(map(_repeated_bytes, columns)), context.name)
+            layout = layout or _layout(table.column_names, columns, context, cells)
+            rows = range(done + 1, (done := done + len(table)) + 1)
+            for symbol, places in layout.items():
+                cells.add({field: as_strings(columns[place]) for field, place in places.items()}, rows, symbol)
+    except (pa.ArrowException, OSError, UnicodeError) as error:
+        raise context.refusal(f"this {'Parquet' if is_parquet else 'Feather'} file cannot be read: {error}") from None
+
+
+def _of_parquet(file: IO[bytes], context: FileContext, allowance: Allowance) -> Iterator[pa.RecordBatch]:
+    about = pq.ParquetFile(file).metadata
+    declared = sum(about.row_group(number).total_byte_size for number in range(about.num_row_groups))
+    allowance.spend(max(declared, BYTES_A_ROW * about.num_rows), context.name)
+    paths = [about.schema.column(number).path for number in range(about.num_columns)]
+    yield from pq.ParquetFile(file, read_dictionary=paths).iter_batches(ROWS_AT_ONCE)
+
+
+def _of_feather(file: IO[bytes], context: FileContext, allowance: Allowance) -> Iterator[pa.RecordBatch]:
+    """Arrow unpacks a batch before it says how large it is."""
+    file.seek(0)
+    before = b""
+    while block := file.read(BLOCK):
+        words = np.frombuffer(before + block[: len(block) // 8 * 8], "<u8")
+        lengths, before = words[:-1][np.isin(words[1:] & 0xFFFFFFFF, FRAMES)], block[-8:]
+        allowance.spend(int(lengths[lengths < LONGEST_FRAME].sum()), context.name)
+    reader = pa.ipc.open_file(file)
+    for batch in map(reader.get_batch, range(reader.num_record_batches)):
+        batch.validate(full=True)
+        allowance.spend(max(0, BYTES_A_ROW * len(batch) - batch.nbytes), context.name)
+        yield from (batch.slice(start, ROWS_AT_ONCE) for start in range(0, len(batch), ROWS_AT_ONCE))
+
+
+def _repeated_bytes(column: pa.Array) -> int:
+    """A text that is stored once may stand in every row. The first bytes of each row are counted already."""
+    if pa.types.is_list(column.type) or pa.types.is_large_list(column.type):
+        return _repeated_bytes(column.flatten())
+    if not pa.types.is_dictionary(column.type) or pa.types.is_primitive(column.type.value_type):
+        return 0
+    longest = pc.max_element_wise(pc.subtract(pc.binary_length(column.dictionary), 4 * BYTES_A_ROW), 0)
+    return int(pc.sum(longest.take(column.indices)).as_py() or 0)
+
+
+def _layout(labels: list[str], columns: list[pa.Array], context: FileContext, cells: RawColumns) -> BySymbol:
+    names = [
+        label
+        if context.hints.columns
+        else name_of(tuple(label.split(".")))
+        if "." in label and label.islower()
+        else label
+        for label in labels
+    ]
+    sample = []
+    for label, column in zip(labels, columns, strict=True):
+        try:
+            sample.append([cell or "" for cell in as_strings(column[:SAMPLE_ROWS]).to_pylist()])
+        except pa.ArrowException:
+            if holds_value([label]) and not context.hints.columns:
+                raise context.refusal(
+                    f"{label}: it is stored as {_stored(column)}, not as numbers or text: save it as CSV"
+                ) from None
+            sample.append([""] * len(column[:SAMPLE_ROWS]))
+    try:
+        layout = layout_of(names, list(zip(*sample, strict=True)), context)
+    except Unsure as doubt:
+        raise context.refusal(explained(doubt, labels)) from None
+    describe(layout, labels, context, cells)
+    return layout
+
+
+def _stored(column: pa.Array) -> pa.DataType:
+    return column.type.value_type if pa.types.is_dictionary(column.type) else column.type

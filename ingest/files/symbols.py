@@ -1,0 +1,69 @@
+"""Whose each of a file's rows is."""
+
+import numpy as np
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from headstart.ingest.files.archives import stem_of
+from headstart.ingest.files.context import FileContext
+from headstart.ingest.files.raw_columns import SYMBOL_SEPARATOR, Codes, RawColumns
+from headstart.ingest.files.table import BAR, HEADLINE, Table
+from headstart.schemas.base import check_name
+from headstart.schemas.records import EVERY_SYMBOL
+
+NOBODY = ""
+# Two series are two symbols' if prices change this many times more between them than within them.
+APART = 10
+
+
+def symbols_of(
+    cells: RawColumns, field: str, kinds: NDArray[np.int8], context: FileContext
+) -> tuple[list[str], NDArray[np.int32]]:
+    """Where no price names one, they take --symbol or the file's name. A headline that names none is for all."""
+    codes, given, parts, start = Codes(), context.hints.symbol, [], 0
+    for chunk, lines in cells.column(field):
+        news = kinds[start : (start := start + len(lines))] == HEADLINE
+        listed = pc.replace_substring_regex(chunk, r"\s*[,;|]\s*", SYMBOL_SEPARATOR) if news.any() else chunk
+        unnamed = pc.if_else(news, given or EVERY_SYMBOL, NOBODY)
+        parts.append(codes.of(pc.coalesce(pc.if_else(news, listed, chunk), unnamed), lines))
+    symbols, series = [symbol or NOBODY for symbol in codes.first_lines], np.concatenate(parts)
+    priced = {symbols[number] for number in np.flatnonzero(np.bincount(series[kinds != HEADLINE]))}
+    if NOBODY in priced and priced <= {NOBODY, given}:
+        symbols[symbols.index(NOBODY)] = given or stem_of(context.name)
+    elif NOBODY in priced and 2 * (series == symbols.index(NOBODY)).sum() > len(series):
+        cure = "fill them in, or if they are all one symbol's, give --symbol"
+        raise context.refusal(f"symbol: most rows have none: {cure}", codes.first_lines[NOBODY])
+    for listed, line in zip(symbols, codes.first_lines.values(), strict=True):
+        for symbol in listed.split(SYMBOL_SEPARATOR) if listed else ():
+            try:
+                check_name(symbol)
+            except ValueError as error:
+                raise context.refusal(f"symbol: {symbol!r:.40} {error}", line) from None
+    distinct = {symbol: number for number, symbol in enumerate(dict.fromkeys(symbols))}
+    return list(distinct), np.array([distinct[symbol] for symbol in symbols], np.int32)[series]
+
+
+def take_groups_as_symbols(table: Table, cells: RawColumns, context: FileContext) -> bool:
+    """A column of any name holds the symbols if it tells apart the bars of one time, or prices of different levels."""
+    codes = Codes()
+    groups = np.concatenate([codes.of(*chunk) for chunk in cells.column("group")])
+    order = np.argsort(table.times, kind="stable")
+    crossing, repeated = (
+        np.diff(groups[order]) != 0,
+        (np.diff(table.times[order]) == 0) & (table.kinds[order][1:] == BAR),
+    )
+    if taken := bool(crossing.any()) and "close" in table.figures and "symbol" not in cells.fields:
+        own = np.lexsort((table.times, groups))
+        same = np.diff(groups[own]) == 0
+        within, between = (
+            np.abs(np.diff(table.figures["close"][rows]))[pairs] for rows, pairs in ((own, same), (order, crossing))
+        )
+        usual = np.nanmedian(within[within > 0]) if (within > 0).any() else np.inf
+        shared = repeated.any() and crossing[repeated].all() and not cells.may_be_trades
+        taken = shared or bool(np.nanmedian(between) > APART * usual)
+    if taken:
+        context.note(f"the symbols are in the column {cells.group}, which tells the series apart")
+        table.symbols, table.series = symbols_of(cells, "group", table.kinds, context)
+    else:
+        context.note(f"ignored the column {cells.group}")
+    return taken
