@@ -8,8 +8,7 @@ from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, BaseModel, Field, model_validator
 
-from headstart.schemas.answers import absent
-from headstart.schemas.base import Name, Number, Schema
+from headstart.schemas.base import Name, Number, Schema, absent
 from headstart.schemas.subscriptions import Topic
 
 MAX_ALERTS = 1000

@@ -6,6 +6,7 @@ from typing import Annotated, Literal
 
 from pydantic import BaseModel, Field, WithJsonSchema
 
+from headstart.schemas.base import absent
 from headstart.schemas.calibration import Claim
 from headstart.schemas.queries import About, is_window
 from headstart.schemas.records import Headline
@@ -17,10 +18,6 @@ TokenAndLogit = Annotated[tuple[int, float], WithJsonSchema({"type": "array", "i
 Warnings = Annotated[
     tuple[str, ...], Field(exclude_if=not_, description="Jumps in the session's prices that may be no real moves.")
 ]
-
-
-def absent(value: object) -> bool:
-    return value is None
 
 
 class Span(BaseModel):

@@ -97,3 +97,7 @@ Name = Annotated[str, AfterValidator(check_name)]
 Time = Annotated[datetime, BeforeValidator(parse_time)]
 Number = Annotated[float, BeforeValidator(_refuse_bool), Field(allow_inf_nan=False)]
 Count = Annotated[int, BeforeValidator(_refuse_bool)]
+
+
+def absent(value: object) -> bool:
+    return value is None

@@ -8,8 +8,8 @@ from typing import Literal, Self
 
 from pydantic import BaseModel, Field, model_validator
 
-from headstart.schemas.answers import Basis, absent
-from headstart.schemas.base import Name, Schema, Time
+from headstart.schemas.answers import Basis
+from headstart.schemas.base import Name, Schema, Time, absent
 from headstart.schemas.csv_cells import cell
 from headstart.schemas.events import Cause, Input
 from headstart.schemas.records import Headline

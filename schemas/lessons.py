@@ -4,8 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from headstart.schemas.answers import absent
-from headstart.schemas.base import Count, Name, Schema, Time, digest
+from headstart.schemas.base import Count, Name, Schema, Time, absent, digest
 from headstart.schemas.calibration import Certificate, Labels
 from headstart.schemas.profile import HeadlineLimits
 from headstart.schemas.queries import About, Choice, Choices, Text

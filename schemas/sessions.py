@@ -6,8 +6,8 @@ from typing import Annotated, Literal
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 
-from headstart.schemas.answers import Answer, Basis, GateState, Warnings, absent
-from headstart.schemas.base import Count, Name, Schema
+from headstart.schemas.answers import Answer, Basis, GateState, Warnings
+from headstart.schemas.base import Count, Name, Schema, absent
 from headstart.schemas.errors import ErrorDetail
 from headstart.schemas.profile import Profile
 from headstart.schemas.progress import Progress

@@ -6,8 +6,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, Field, field_validator, model_validator
 
-from headstart.schemas.answers import absent
-from headstart.schemas.base import EPOCH, Name, Schema, Time, check_name, digest
+from headstart.schemas.base import EPOCH, Name, Schema, Time, absent, check_name, digest
 from headstart.schemas.progress import Reader
 from headstart.schemas.queries import ShownQuery
 from headstart.schemas.sessions import SessionDefaults

@@ -33,7 +33,8 @@ _FORMS: dict[Form, str | re.Pattern[str]] = {
 }
 _PATTERNS = {form: re.compile(pattern) for form, pattern in _FORMS.items()}
 _DATE = re.compile(
-    r"(?<![A-Za-z\d-])(\d+[-/. 年]+\w{1,9}\.?[-/., 月]+\d\d?(\d\d)?(?![\dA-SU-Za-z])|\w{3,9}\.? \d\d?\w*,?( [\d:]+ \S*)? ?\d{4})"
+    r"(?<![A-Za-z\d-])(\d+[-/. 年]+\w{1,9}\.?[-/., 月]+\d\d?(\d\d)?(?![\dA-SU-Za-z])"
+    r"|\w{3,9}\.? \d\d?\w*,?( [\d:]+ \S*)? ?\d{4})"
 )
 _PROSE = re.compile(r"(\w\W*\s+\S*){3}|[^\W\x00-\u2fff]{10}")
 

@@ -156,7 +156,8 @@ def explained(doubt: Unsure, row: Row) -> str:
         within | {"fields": time | {field: labels[place] for field, place in each.items()}} for each in doubt.readings
     ]
     choices = " or ".join(orjson.dumps(mapping).decode()[:300] for mapping in mappings)
-    return f"{doubt.reason}, among {', '.join(labels)!r:.150}: rename the fields, or give a subscription a mapping{' such as ' * bool(choices)}{choices}"
+    cure = "rename the fields, or give a subscription a mapping" + f" such as {choices}" * bool(choices)
+    return f"{doubt.reason}, among {', '.join(labels)!r:.150}: {cure}"
 
 
 def text_of(value: object) -> str:
@@ -231,13 +232,18 @@ def _lent(item: Item, called: Sequence[str]) -> Cells:
         lent |= {
             path: item.around[path]
             for path in named
-            if form_of(text_of(item.around[path])) == "word" or names.plain(path[-1]) in ("symbol", "ticker")
+            if _may_be_symbol(path[-1], text_of(item.around[path])) or names.plain(path[-1]) in ("symbol", "ticker")
         }
     if paths and not any(form_of(text_of(cell)) in ("date", "epoch") for cell in item.cells.values()):
         lent |= {
             paths[place]: item.around[paths[place]] for place in names.matches([path[-1] for path in paths], "time")
         }
     return {path: cell for path, cell in lent.items() if path not in item.cells}
+
+
+def _may_be_symbol(name: str, cell: str) -> bool:
+    """An `s` can be a status too."""
+    return form_of(cell) == "word" and (len(name) > 1 or cell.isupper())
 
 
 def _record_of(row: Row, *, own: bool) -> Fields:

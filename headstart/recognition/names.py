@@ -9,18 +9,19 @@ from functools import lru_cache
 _SYNONYMS = {
     "symbol": """symbol symbols ticker tickers tckrsymb sym productid pair instrument symbole simbolo code
         тикер 代码 instid instrumentname tradingsymbol secid ric tscode stockcode 股票代码 证券代码 s""",
-    "time": """tsevent datetime opentime timeopen gmttime localtime timestamp date tradedate traddt datum
+    "time": """tsevent datetime timeperiodstart opentime timeopen gmttime localtime timestamp date tradedate traddt datum
         fecha data dato tarih дата 日期 日付 날짜 time transacttime zeit uhrzeit heure hora ora czas tijd
         время 时间 時刻 unix unixtime epoch ts t day starttime start begin observationdate publishedat
         published createdat index indexlevel""",
     "open": """open openprice opening opnpric eroffnung eroffnungskurs eroffn erster ouverture ouv apertura
-        abertura otwarcie acilis откр открытие 开盘 开盘价 始値 시가 o""",
+        abertura otwarcie acilis откр открытие 开盘 开盘价 開盤價 始値 시가 o""",
     "high": """high highprice hghpric hoch hochst hochstkurs tageshoch haut plushaut maximo maxima massimo
-        max hoog najwyzszy yuksek макс максимум 最高 最高价 高 高値 고가 h""",
+        max hoog najwyzszy yuksek макс максимум 最高 最高价 最高價 高 高値 고가 h""",
     "low": """low lowprice lwpric tief tiefst tiefstkurs tagestief bas plusbas minimo minima min laag
-        najnizszy dusuk мин минимум 最低 最低价 低 安値 저가 l""",
+        najnizszy dusuk мин минимум 最低 最低价 最低價 低 安値 저가 l""",
     "close": """close closeprice closelast closing closingprice clspric schluss schlusskurs cloture
-        fermeture cierre fechamento chiusura slot slotkoers zamkniecie kapanis закрытие 收盘 收盘价 終値 종가
+        fermeture cierre fechamento chiusura slot slotkoers zamkniecie kapanis закрытие 收盘 收盘价 收盤價
+        終値 종가
         settle last lastprice zuletzt letzter dernier ultimo laatste ostatnio simdi adjclose
         adjustedclose c pxlast""",
     "price": "price tradeprice px kurs preis cours prix precio preco prezzo koers cena цена 价格 value p",
@@ -38,7 +39,9 @@ SYNONYMS = {field: names.split() for field, names in _SYNONYMS.items()}
 KNOWN = {name for field, names in SYNONYMS.items() if field not in ("kind", "group") for name in names}
 OHLC = "open", "high", "low", "close"
 # Failing a whole name, one that starts or ends with these will do, as in "Volume BTC" and "AAPL.Close".
-_WORDS = {field: {field} for field in (*OHLC, "price", "adjusted")} | {
+_WORDS = {field: {field} for field in ("high", "low", "price", "adjusted")} | {
+    "open": {"open", "opening"},
+    "close": {"close", "closing"},
     "time": {"date", "time"},
     "symbol": {"symbol", "ticker"},
     "volume": {"volume", "quantity", "qty"},
@@ -55,7 +58,7 @@ SIDES = {"bid": "bid", "bp": "bid", "geld": "bid", "ask": "ask", "offer": "ask",
 def words(name: str) -> tuple[str, ...]:
     """Splits a name into words, without case, accents, punctuation, numbering, or a unit in brackets."""
     spaced = re.sub(r"(?<=[a-z])(?=[A-Z])|(?i:(?<=^bid|^ask)(?=\w))", " ", name[:200])
-    bare = re.sub(r"(?<=\w)\s*(\(.*\)|\[.*\])(?!\.\w)", "", spaced.casefold())
+    bare = re.sub(r"(?<=\w)\s*(\(.*\)|\[.*\])(?!\.\w)", "", spaced.casefold().replace("%", " pct "))
     letters = "".join(c for c in unicodedata.normalize("NFKD", bare) if not unicodedata.combining(c))
     return tuple(re.findall(r"[^\W\d_]+", unicodedata.normalize("NFC", letters).replace("ı", "i")))  # noqa: RUF001
 

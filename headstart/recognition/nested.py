@@ -83,9 +83,13 @@ def _of_object(value: dict[str, Any], outer: Item, depth: int) -> Iterator[Item]
         return
     nested = {name: inner for name, inner in value.items() if isinstance(inner, dict | list) and inner}
     scalars: Cells = {(name,): cell for name, cell in value.items() if _is_scalar(cell)}
-    priced = names.holds_value([name for (name,) in scalars if value[name] is not None])
-    whole = priced and any(is_time(str(cell)) for cell in scalars.values())
-    if not whole and depth and (rows := _as_table(value, nested)):
+    valued = [name for (name,) in scalars if value[name] is not None and names.holds_value([name])]
+    priced = bool(valued)
+    whole = priced and any(is_time(str(cell)) for (name,), cell in scalars.items() if name not in valued)
+    # A table may have a title and a date.
+    titled = len(valued) == 1 and bool(names.matches(valued, "text"))
+    if (titled or not whole) and depth and (rows := _as_table(value, nested)):
+        whole = False
         nested = {"data": rows}
     lists = {name: inner for name, inner in nested.items() if not whole and depth and _holds_records(name, inner)}
     inner = {path: cell for name in nested.keys() - lists.keys() for path, cell in _scalars(nested[name], (name,))}

@@ -14,7 +14,7 @@ SHARE_IN_RANGE = 0.8
 # One reading is chosen over another if its opens lie this much nearer to the closes before them.
 CLEARLY_NEARER = 0.6
 WIDEST_SPREAD = 0.02
-MOST_CANDIDATES = 16
+MOST_CANDIDATES, MOST_APART = 16, 9
 
 Four = tuple[Column, ...]
 """Open, high, low and close."""
@@ -36,7 +36,7 @@ class Bars:
     symbol: Column | None
 
     def named(self, found: dict[str, Column], others: Sequence[Column]) -> Assignment:
-        """Checks the named prices against their values, and looks among the `others` for up to two that have no name."""
+        """Checks the named prices against their values, and finds up to two with no name among the `others`."""
         missing = [field for field in OHLC if field not in found]
         if not missing and share_in_range(four := tuple(found[field] for field in OHLC)) < 0.5:
             others_hold = [each for each in _orders(four) if share_in_range(each) > SHARE_IN_RANGE]
@@ -54,7 +54,7 @@ class Bars:
         return assigned(OHLC, best) if best else {}
 
     def unnamed(self, columns: Sequence[Column], *, usual_order: bool) -> Assignment:
-        """Looks at each four prices in a row. With `usual_order`, the first four need only be in range."""
+        """Looks at each four prices in a row, and then apart. With `usual_order`, the first four need only be in range."""
         first = tuple(columns[:4])
         if usual_order and len(first) == 4 and share_in_range(first) >= SHARE_IN_RANGE:
             swapped = first[3], first[1], first[2], first[0]
@@ -63,6 +63,9 @@ class Bars:
         steady = [each for each in columns if each.is_steady or self.symbol]
         fours = (tuple(steady[start : start + 4]) for start in range(len(steady) - 3))
         fitting = [order for four in fours for order in _orders(four) if self._fits(order)]
+        if not fitting and not usual_order:
+            fours = combinations(steady[:MOST_APART], 4)
+            fitting = [order for four in fours for order in _orders(four) if self._fits(order)]
         if not (best := self._clearly_best(fitting)) and fitting:
             raise Unsure(
                 "the values do not tell the open from the close", [assigned(OHLC, each) for each in fitting[:2]]
@@ -121,11 +124,11 @@ def volume_after(prices: Assignment, columns: Sequence[Column], *, daily: bool) 
     return assigned(["volume"], rest)
 
 
-def lone_volume(close: Column, columns: Sequence[Column]) -> Assignment:
+def lone_volume(close: Column, columns: Sequence[Column], *, or_only: bool) -> Assignment:
     """Among columns with unknown names, it is the one that the close turns into another, or else the only one left."""
     sizes = [each for each in columns if not each.is_steady and (each.values >= 0).all() and "%" not in each.filled[0]]
     paid_for = [one for one, other in permutations(sizes[:MOST_CANDIDATES], 2) if _is_product(other, one, close, 0.05)]
-    return assigned(["volume"], paid_for or (sizes if len(sizes) == 1 else []))
+    return assigned(["volume"], paid_for or (sizes if len(sizes) == 1 and or_only else []))
 
 
 def ticks(columns: Sequence[Column], *, in_usual_order: bool, daily: bool) -> Assignment:

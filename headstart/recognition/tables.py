@@ -83,6 +83,8 @@ class _Table:
             value, found["close"] = "close", found["price"]
         if value == "close":
             found |= self._bars.named({f: self.columns[found[f]] for f in OHLC if f in found}, self.unused_numbers())
+            if "high" in found and not self.alone and "volume" not in self.of_kind(value):
+                found |= prices.lone_volume(self.columns[found["close"]], self.unused_numbers(), or_only=False)
         if value != "text" and "high" not in self.of_kind(value):
             if (kind := books.kind_of_rows(self.columns, found)) is None:
                 if not (sides := books.by_side(self.columns)):
@@ -100,11 +102,8 @@ class _Table:
         if bars := self._bars.named(named, numbers) or (not named and self._unnamed_bars(numbers)):
             self.found = bars | self.found
             return {None: self.of_kind("close")}
-        if len(numbers) > 1 and all(TICKER.fullmatch(each.name) for each in numbers) and "symbol" not in self.found:
-            if sum(each.is_steady for each in numbers) >= 0.9 * len(numbers) or any(
-                each.changes_sign for each in numbers
-            ):
-                return self.by_ticker(numbers)
+        if len(numbers) > 1 and "symbol" not in self.found and _are_tickers(numbers):
+            return self.by_ticker(numbers)
         if prose and (len(numbers) != 1 or len(set(prose[0].filled)) > len(prose[0].filled) / 2):
             if len(prose) > 1:
                 raise Unsure("two columns could be the text", [{"text": each.index} for each in prose[:2]])
@@ -183,18 +182,12 @@ class _Table:
     def _find_bare_clock(self) -> None:
         """With no header, digits after the date are a time of day if bars follow them, and they are no bar's open."""
         after = self.columns[self._time.index + 1 : self._time.index + 6]
-        if (
-            self._headerless
-            and self._daily
-            and len(after) == 5
-            and all(re.fullmatch(r"0|\d{4}|\d{6}", cell) for cell in after[0].cells)
-        ):
-            if (
-                prices.share_in_range(tuple(after[1:]))
-                >= prices.SHARE_IN_RANGE
-                > prices.share_in_range(tuple(after[:4]))
-            ):
-                self.found["clock"], self._daily = after[0].index, False
+        if not self._headerless or not self._daily or len(after) < 5:
+            return
+        digits = all(re.fullmatch(r"0|\d{4}|\d{6}", cell) for cell in after[0].cells)
+        with_it, without_it = (prices.share_in_range(tuple(four)) for four in (after[:4], after[1:]))
+        if digits and without_it >= prices.SHARE_IN_RANGE > with_it:
+            self.found["clock"], self._daily = after[0].index, False
 
     def _unnamed_bars(self, numbers: Sequence[Column]) -> Assignment:
         after = [each for each in numbers if each.index > self._time.index or each.name]
@@ -203,7 +196,7 @@ class _Table:
             return bars and bars | prices.volume_after(bars, after, daily=self._daily)
         bars = self._bars.unnamed(after, usual_order=False)
         others = [each for each in after if each.index not in bars.values()]
-        return bars and bars | prices.lone_volume(self.columns[bars["close"]], others)
+        return bars and bars | prices.lone_volume(self.columns[bars["close"]], others, or_only=True)
 
     def _leading(self, numbers: list[Column]) -> list[Column]:
         """With no header, a price and a size right after the time need nothing that follows some text."""
@@ -237,6 +230,12 @@ def its_own(columns: Sequence[Column], chosen: Sequence[bool], times: Assignment
     if "close" not in found and not (lone := matches(names, "price") or matches(names, "adjusted")):
         raise NoRecord("no column holds the close")
     return times | (found if "close" in found else found | {"close": lone[0]})
+
+
+def _are_tickers(numbers: Sequence[Column]) -> bool:
+    """A table of returns is one too, and is then refused as such."""
+    steady = sum(each.is_steady for each in numbers) >= 0.9 * len(numbers)
+    return all(TICKER.fullmatch(each.name) for each in numbers) and (steady or any(c.changes_sign for c in numbers))
 
 
 def _of_one_rank(found: Sequence[Column]) -> list[Column]:

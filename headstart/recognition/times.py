@@ -31,7 +31,9 @@ def find_time(columns: Sequence[Column]) -> Assignment:
 
 
 def _is_clock(column: Column) -> bool:
-    return column.form == "clock" or (column.form == "number" and bool(re.fullmatch(r"\d{1,6}", column.filled[0])))
+    return column.form == "clock" or (
+        column.form == "number" and bool(re.fullmatch(r"\d{1,6}|\d{8,9}", column.filled[0]))
+    )
 
 
 def _unlisted(columns: Sequence[Column]) -> list[Column]:

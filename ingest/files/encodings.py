@@ -39,5 +39,4 @@ def as_text(file: IO[bytes], context: FileContext) -> IO[str]:
             raise context.refusal(f"only some of its lines are UTF-8: give --encoding utf-8 or --encoding {encoding}")
         context.note(f"encoded as {encoding}; --encoding says otherwise")
     file.seek(0)
-    text = io.TextIOWrapper(file, encoding, errors="replace", newline="")
-    return text
+    return io.TextIOWrapper(file, encoding, errors="replace", newline="")

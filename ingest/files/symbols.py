@@ -10,6 +10,7 @@ from headstart.ingest.files.raw_columns import SYMBOL_SEPARATOR, Codes, RawColum
 from headstart.ingest.files.table import BAR, HEADLINE, Table
 from headstart.schemas.base import check_name
 from headstart.schemas.records import EVERY_SYMBOL
+from headstart.sessions.state import jumps
 
 NOBODY = ""
 # Two series are two symbols' if prices change this many times more between them than within them.
@@ -47,23 +48,24 @@ def take_groups_as_symbols(table: Table, cells: RawColumns, context: FileContext
     """A column of any name holds the symbols if it tells apart the bars of one time, or prices of different levels."""
     codes = Codes()
     groups = np.concatenate([codes.of(*chunk) for chunk in cells.column("group")])
-    order = np.argsort(table.times, kind="stable")
-    crossing, repeated = (
-        np.diff(groups[order]) != 0,
-        (np.diff(table.times[order]) == 0) & (table.kinds[order][1:] == BAR),
-    )
-    if taken := bool(crossing.any()) and "close" in table.figures and "symbol" not in cells.fields:
-        own = np.lexsort((table.times, groups))
-        same = np.diff(groups[own]) == 0
-        within, between = (
-            np.abs(np.diff(table.figures["close"][rows]))[pairs] for rows, pairs in ((own, same), (order, crossing))
-        )
-        usual = np.nanmedian(within[within > 0]) if (within > 0).any() else np.inf
-        shared = repeated.any() and crossing[repeated].all() and not cells.may_be_trades
-        taken = shared or bool(np.nanmedian(between) > APART * usual)
+    taken = len(codes.first_lines) > 1 and "symbol" not in cells.fields and _tells_apart(groups, table, cells)
     if taken:
         context.note(f"the symbols are in the column {cells.group}, which tells the series apart")
         table.symbols, table.series = symbols_of(cells, "group", table.kinds, context)
     else:
         context.note(f"ignored the column {cells.group}")
     return taken
+
+
+def _tells_apart(groups: NDArray[np.int32], table: Table, cells: RawColumns) -> bool:
+    by_time, by_group = np.argsort(table.times, kind="stable"), np.lexsort((table.times, groups))
+    crossing = np.diff(groups[by_time]) != 0
+    repeated = (np.diff(table.times[by_time]) == 0) & (table.kinds[by_time][1:] == BAR)
+    if repeated.any() and crossing[repeated].all() and not cells.may_be_trades:
+        return True
+    closes = np.nan_to_num(table.figures.get("close", np.zeros(len(table))))
+    between = jumps.move(closes[by_time][:-1], closes[by_time][1:])[crossing]
+    within = jumps.move(closes[by_group][:-1], closes[by_group][1:])[np.diff(groups[by_group]) == 0]
+    # One crossing may be a contract's roll, unless it is a jump.
+    usual = np.median(within[within > 0]) if within.any() and len(between) > jumps.FEWEST_MOVES else np.inf
+    return bool(np.median(between) > min(APART * usual, jumps.SMALLEST_JUMP))

@@ -77,11 +77,11 @@ class TimeColumn:
         if "clock" not in self._cells.fields:
             yield from self._as_formatted()
             return
-        # A spreadsheet drops the zeros before 093000, so only the longest tells HHMM from HHMMSS.
+        # A spreadsheet drops the zeros before 093000, so only the longest tells HHMM, HHMMSS and milliseconds apart.
         longest = max(pc.max(pc.utf8_length(clocks)).as_py() or 0 for clocks, _ in self._cells.column("clock"))
         for (dates, lines), (clocks, _) in zip(self._as_formatted(), self._cells.column("clock"), strict=True):
-            padded = pc.utf8_rpad(pc.utf8_lpad(clocks, 4 if longest <= 4 else 6, "0"), 6, "0")
-            split = pc.replace_substring_regex(padded, r"^(\d\d)(\d\d)(\d\d)$", r"\1:\2:\3")
+            padded = pc.utf8_rpad(pc.utf8_lpad(clocks, 4 if longest <= 4 else 6 if longest <= 6 else 9, "0"), 9, "0")
+            split = pc.replace_substring_regex(padded, r"^(\d\d)(\d\d)(\d\d)(\d{3})$", r"\1:\2:\3.\4")
             clocks = pc.if_else(pc.utf8_is_decimal(clocks), split, clocks)
             yield pc.binary_join_element_wise(dates, clocks, " ", null_handling="skip"), lines
 

@@ -93,6 +93,7 @@ class Poll:
     def count(self, feed: Feed, outcome: Outcome) -> None:
         counts = self.counts[source_of(feed.deliveries[0])]
         counts.update(applied=outcome.accepted + outcome.corrected, duplicate=outcome.duplicates, late=outcome.late)
+        counts.update(filtered=outcome.skipped)
 
     def refuse(self, feed: Feed, reason: str) -> None:
         for delivery in feed.deliveries:

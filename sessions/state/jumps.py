@@ -39,27 +39,26 @@ def describe(closes: Floats, highs: Floats, lows: Floats, time_at: Callable[[int
     """Takes one symbol's prices, oldest first, and names the newest few jumps."""
     if len(closes) < 2 or np.fmin(closes, lows).min() > (1 - SMALLEST_JUMP) * np.fmax(closes, highs).max() > 0:
         return ()
-    moves = _move(closes[:-1], closes[1:])
+    moves = move(closes[:-1], closes[1:])
     least = max(SMALLEST_JUMP, USUAL_MOVES * (float(np.median(moves)) if len(moves) >= FEWEST_MOVES else ASSUMED_MOVE))
     jumped = np.append(False, moves > least)
-    undone = jumped & np.append(jumped[1:], False) & (_move(np.roll(closes, 1), np.roll(closes, -1)) < SMALLEST_JUMP)
-    extremes = np.where(_move(lows, closes) > np.nan_to_num(_move(highs, closes)), lows, highs)
-    spiked = ~jumped & (_move(extremes, closes) > least)
+    undone = jumped & np.append(jumped[1:], False) & (move(np.roll(closes, 1), np.roll(closes, -1)) < SMALLEST_JUMP)
+    extremes = np.where(move(lows, closes) > np.nan_to_num(move(highs, closes)), lows, highs)
+    spiked = ~jumped & (move(extremes, closes) > least)
     rows = np.flatnonzero((jumped & ~np.roll(undone, 1)) | spiked).tolist()
     found = []
     for row in rows[-NAMED:]:
         when = time_at(row).isoformat().replace("+00:00", "Z")
         if spiked[row]:
-            found.append(
-                f"The bar of {when} reached {extremes[row]:.10g} and closed at {closes[row]:.10g}, which looks like a wrong print."
-            )
+            prices = f"reached {extremes[row]:.10g} and closed at {closes[row]:.10g}"
+            found.append(f"The bar of {when} {prices}, which looks like a wrong print.")
         else:
             cause = "and back, which looks like a wrong print" if undone[row] else _cause(closes[row - 1], closes[row])
             found.append(f"At {when} the price went from {closes[row - 1]:.10g} to {closes[row]:.10g}, {cause}.")
     return (*found, *([f"There are {len(rows) - NAMED} earlier jumps."] if len(rows) > NAMED else ()))
 
 
-def _move(before: Floats, after: Floats) -> Floats:
+def move(before: Floats, after: Floats) -> Floats:
     larger = np.maximum(np.maximum(np.abs(before), np.abs(after)), 1e-300)
     return np.abs(after / larger - before / larger)
 

@@ -168,8 +168,8 @@ def test_symbols_come_from_a_column_a_header_a_flag_or_the_files_name(read):
     ]
     assert [each["symbol"] for each in read.paths(read.save(PLAIN), named, symbol="QQQ")] == ["QQQ"] * 3
     assert "left out 1 record(s)" in read.said
-    assert read.column("symbol", "ticker,date,close\nA,2024-03-13,1\n,2024-03-14,1") == ["A", "SPY"]
-    assert "kept 1 (no symbol, so taken as SPY) at line 3" in read.said
+    assert read.column("symbol", "ticker,date,close\nA,2024-03-13,1\n,2024-03-14,1") == ["A"]
+    assert "skipped 1 (no symbol) at line 3" in read.said
     side_by_side = "Price,Close,Close,Volume,Volume\nTicker,A,B,A,B\nDate,,,,\n2024-03-13,1,2,3,4\n2024-03-14,,5,,6"
     assert [(r["symbol"], r["close"], r["volume"]) for r in read(side_by_side)] == [
         ("A", 1, 3),
