@@ -90,7 +90,7 @@ class Column:
     @cached_property
     def form(self) -> Form:
         forms = Counter(map(form_of, self.filled))
-        form = max(forms, key=forms.__getitem__, default="empty")
+        form: Form = forms.most_common(1)[0][0] if forms else "empty"
         # A volume can look like a time now and then, and a time never looks like a volume.
         return "number" if form in ("date", "epoch") and forms["number"] > forms[form] / 10 else form
 

@@ -9,8 +9,8 @@ from functools import lru_cache
 _SYNONYMS = {
     "symbol": """symbol symbols ticker tickers tckrsymb sym productid pair instrument symbole simbolo code
         тикер 代码 instid instrumentname tradingsymbol secid ric tscode stockcode 股票代码 证券代码 s""",
-    "time": """tsevent datetime timeperiodstart opentime timeopen gmttime localtime timestamp date tradedate traddt datum
-        fecha data dato tarih дата 日期 日付 날짜 time transacttime zeit uhrzeit heure hora ora czas tijd
+    "time": """tsevent datetime timeperiodstart opentime timeopen gmttime localtime timestamp date tradedate traddt
+        datum fecha data dato tarih дата 日期 日付 날짜 time transacttime zeit uhrzeit heure hora ora czas tijd
         время 时间 時刻 unix unixtime epoch ts t day starttime start begin observationdate publishedat
         published createdat index indexlevel""",
     "open": """open openprice opening opnpric eroffnung eroffnungskurs eroffn erster ouverture ouv apertura
@@ -88,5 +88,7 @@ def matches(names: Sequence[str], field: str) -> list[int]:
     return whole or [
         index
         for index, each in enumerate(map(words, names))
-        if each and loose & {each[0], each[-1]} and not QUALIFIERS & set(each) - loose and plains[index] not in KNOWN
+        if loose & set(each if field == "volume" else each[:1] + each[-1:])
+        and not QUALIFIERS & set(each) - loose
+        and plains[index] not in KNOWN
     ]

@@ -1,6 +1,5 @@
 """Takes flat records out of a JSON value: from a message's envelope, or from the shapes in which a table is written."""
 
-import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
@@ -13,26 +12,6 @@ Path = tuple[str, ...]
 Cells = dict[Path, Any]
 
 MAX_DEPTH = 6
-STREAM_KEYS = {
-    *names.SYNONYMS["kind"],
-    "e",
-    "channel",
-    "channelname",
-    "ch",
-    "topic",
-    "table",
-    "feed",
-    "stream",
-    "op",
-    "method",
-    "status",
-}
-CHANNEL_KEYS = "channel", "ch", "topic", "stream"
-# What the name of a channel holds besides its symbol, as in "market.btcusdt.trade.detail".
-NO_SYMBOL = re.compile(
-    r"(?i).*(trade|match|candle|kline|ohlc|ticker|quote|deal).*|market|spot|futures|public|detail|push|raw|\d+[a-z]*|.?"
-)
-OWN_PARTS = "bid", "ask", "mid"
 
 
 @dataclass(frozen=True)
@@ -48,7 +27,7 @@ class Item:
 
 @lru_cache(4096)
 def name_of(path: Path) -> str:
-    return " ".join(path[-2:]) if len(path) > 1 and names.plain(path[-2]) in OWN_PARTS[:2] else path[-1]
+    return " ".join(path[-2:]) if len(path) > 1 and names.plain(path[-2]) in ("bid", "ask") else path[-1]
 
 
 def items_of(value: Any, outer: Item | None = None, depth: int = MAX_DEPTH) -> Iterator[Item]:
@@ -70,11 +49,6 @@ def items_of(value: Any, outer: Item | None = None, depth: int = MAX_DEPTH) -> I
 
 def is_book(value: Any) -> bool:
     return isinstance(value, dict) and any(isinstance(value.get(side), list) for side in ("bids", "asks"))
-
-
-def symbol_in(channel: str) -> str | None:
-    parts = [part for part in re.split(r"[.:@]|^live_trades_", channel[:200]) if not NO_SYMBOL.fullmatch(part)]
-    return parts[0] if len(parts) == 1 and parts[0] != channel else None
 
 
 def _of_object(value: dict[str, Any], outer: Item, depth: int) -> Iterator[Item]:
@@ -133,28 +107,30 @@ def is_flat(value: Any) -> bool:
 def _as_table(value: dict[str, Any], nested: dict[str, Any]) -> list[dict[str, Any]] | None:
     """Reads rows with their header beside them, records by their times, and columns."""
     lists = {name: inner for name, inner in nested.items() if isinstance(inner, list) and inner}
-    rows = next((inner for inner in lists.values() if all(isinstance(row, list) for row in inner)), None)
+    rows = next((inner for inner in lists.values() if all(isinstance(row, list) for row in inner)), [])
     for header in lists.values() if rows else ():
-        if (
-            rows
-            and len(header) == len(rows[0])
-            and all(isinstance(name, str) and form_of(name) in ("word", "prose", "side") for name in header)
-        ):
+        if len(header) == len(rows[0]) and all(isinstance(name, str) and _is_name(name) for name in header):
             index = [{"": at} for at in lists.get("index", ())] or [{}] * len(rows)
             return [at | dict(zip(header, row, strict=False)) for at, row in zip(index, rows, strict=False)]
     if value and all(isinstance(inner, dict) and is_time(name) for name, inner in value.items()):
         return [{"date": time} | inner for time, inner in value.items()]
+    return _from_columns(nested)
+
+
+def _is_name(cell: str) -> bool:
+    return form_of(cell) in ("word", "prose", "side")
+
+
+def _from_columns(nested: dict[str, Any]) -> list[dict[str, Any]] | None:
     columns = {name: inner for name, inner in nested.items() if inner and not _is_scalar(inner) and is_flat(inner)}
     # Yahoo keeps the times apart from the other columns.
     columns |= dict(_columns_within(nested.get("indicators"), MAX_DEPTH)) if columns else {}
     keyed = {name: inner if isinstance(inner, dict) else dict(enumerate(inner)) for name, inner in columns.items()}
-    valued = next((inner for name, inner in keyed.items() if names.holds_value([name])), None)
-    keyed = {
-        name: inner for name, inner in keyed.items() if valued and len(inner.keys() & valued.keys()) >= len(inner) / 2
-    }
-    if not valued or not (
-        is_time(str(next(iter(valued)))) or any(is_time(str(next(iter(each.values())))) for each in keyed.values())
-    ):
+    if not (valued := next((inner for name, inner in keyed.items() if names.holds_value([name])), None)):
+        return None
+    keyed = {name: inner for name, inner in keyed.items() if 2 * len(inner.keys() & valued.keys()) >= len(valued)}
+    firsts = [next(iter(valued)), *(next(iter(inner.values())) for inner in keyed.values())]
+    if not any(is_time(str(first)) for first in firsts):
         return None
     return [{"": key} | {name: inner.get(key) for name, inner in keyed.items()} for key in valued]
 

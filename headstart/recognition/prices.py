@@ -54,7 +54,7 @@ class Bars:
         return assigned(OHLC, best) if best else {}
 
     def unnamed(self, columns: Sequence[Column], *, usual_order: bool) -> Assignment:
-        """Looks at each four prices in a row, and then apart. With `usual_order`, the first four need only be in range."""
+        """Looks at prices in a row, and then apart. With `usual_order`, the first four need only be in range."""
         first = tuple(columns[:4])
         if usual_order and len(first) == 4 and share_in_range(first) >= SHARE_IN_RANGE:
             swapped = first[3], first[1], first[2], first[0]
@@ -64,8 +64,8 @@ class Bars:
         fours = (tuple(steady[start : start + 4]) for start in range(len(steady) - 3))
         fitting = [order for four in fours for order in _orders(four) if self._fits(order)]
         if not fitting and not usual_order:
-            fours = combinations(steady[:MOST_APART], 4)
-            fitting = [order for four in fours for order in _orders(four) if self._fits(order)]
+            apart = combinations(steady[:MOST_APART], 4)
+            fitting = [order for four in apart for order in _orders(four) if self._fits(order)]
         if not (best := self._clearly_best(fitting)) and fitting:
             raise Unsure(
                 "the values do not tell the open from the close", [assigned(OHLC, each) for each in fitting[:2]]

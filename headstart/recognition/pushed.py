@@ -21,8 +21,8 @@ def _recognized(item: Any, validate: Callable[[Any], Record]) -> Record | Passed
     found = list(islice(records_of(item, keyed=True), 2)) if _is_small(item) else [item]
     if len(found) != 1:
         raise ValueError("must hold one record: list each of a message's records by itself")
-    if isinstance(found[0], Unsure) or found[0] is BOOK:
-        raise ValueError(OrderBook.REASON if found[0] is BOOK else found[0].reason)
+    if isinstance(doubt := OrderBook(OrderBook.REASON) if found[0] is BOOK else found[0], Unsure):
+        raise ValueError(doubt.reason)
     return found[0] if isinstance(found[0], Passed) else validate(found[0])
 
 

@@ -58,45 +58,52 @@ class _Table:
         self._bars = prices.Bars(self._time, None if series is None else self.columns[series])
 
     def by_names(self) -> BySymbol | None:
-        found, named = self.found, self._named
-        quoted = [each for each in self.columns if side_of(each.name)]
-        # The last price of a stream of quotes is often left at zero, and "Bid Price" is only half of a quote.
-        value = next(
-            (
-                f
-                for f in ("close", "price")
-                if f in found and not (self.columns[found[f]] in quoted or self.columns[found[f]].is_blank)
-            ),
-            None,
-        )
-        if value is None and (sides := books.by_side(self.columns)):
-            self.found = {field: index for field, index in found.items() if field not in OHLC} | sides
+        value = next((field for field in ("close", "price") if self._is_priced(field)), "")
+        if not value and (sides := books.by_side(self.columns)):
+            self.found = {field: index for field, index in self.found.items() if field not in OHLC} | sides
             return {None: self.of_kind("bid" if "bid" in sides else "close")}
-        if not (value := value or next((field for field in ("close", "price", "text") if field in found), None)):
+        if not (value := value or next((field for field in ("close", "price", "text") if field in self.found), "")):
             return None
-        if value != "text" and len(rivals := _of_one_rank(named[value])) > 1:
+        if value == "text":
+            return {None: self.of_kind(value)}
+        if len(rivals := _of_one_rank(self._named[value])) > 1:
             return self._several(value, rivals)
-        traded = "size" in found or any(
-            each.form == "side" or plain(each.name) in ("side", "tradeid") for each in self.columns
-        )
-        if value == "price" and (not (traded or self.alone) or {"high", "low"} <= found.keys()):
-            value, found["close"] = "close", found["price"]
+        if value == "price" and (not self._is_traded() or {"high", "low"} <= self.found.keys()):
+            value, self.found["close"] = "close", self.found["price"]
         if value == "close":
-            found |= self._bars.named({f: self.columns[found[f]] for f in OHLC if f in found}, self.unused_numbers())
-            if "high" in found and not self.alone and "volume" not in self.of_kind(value):
-                found |= prices.lone_volume(self.columns[found["close"]], self.unused_numbers(), or_only=False)
-        if value != "text" and "high" not in self.of_kind(value):
-            if (kind := books.kind_of_rows(self.columns, found)) is None:
-                if not (sides := books.by_side(self.columns)):
-                    raise books.OrderBook(books.OrderBook.REASON, [{"price": found[value]}])
-                value, kind = "bid", sides
-            found |= kind
-        return {None: self.of_kind(value)}
+            self._complete_bars()
+        return {None: self.of_kind(value) if "high" in self.of_kind(value) else self._trades_or_quotes(value)}
+
+    def _is_priced(self, field: str) -> bool:
+        """The last price of a stream of quotes is often left at zero, and "Bid Price" is only half of a quote."""
+        column = self.columns[self.found[field]] if field in self.found else None
+        return bool(column and not side_of(column.name) and not column.is_blank)
+
+    def _is_traded(self) -> bool:
+        sided = any(each.form == "side" or plain(each.name) in ("side", "tradeid") for each in self.columns)
+        return sided or self.alone or "size" in self.found
+
+    def _named_prices(self) -> dict[str, Column]:
+        return {field: self.columns[self.found[field]] for field in OHLC if field in self.found}
+
+    def _complete_bars(self) -> None:
+        self.found |= self._bars.named(self._named_prices(), self.unused_numbers())
+        if "high" in self.found and not self.alone and "volume" not in self.of_kind("close"):
+            self.found |= prices.lone_volume(self.columns[self.found["close"]], self.unused_numbers(), or_only=False)
+
+    def _trades_or_quotes(self, value: str) -> Assignment:
+        """Rows with one price may be of several kinds."""
+        if (kind := books.kind_of_rows(self.columns, self.found)) is None:
+            if not (kind := books.by_side(self.columns)):
+                raise books.OrderBook(books.OrderBook.REASON, [{"price": self.found[value]}])
+            value = "bid" if "bid" in kind else "close"
+        self.found |= kind
+        return self.of_kind(value)
 
     def by_values(self) -> BySymbol:
         self._find_bare_clock()
         numbers, prose = self.unused_numbers(), [each for each in self._unused() if each.form == "prose"]
-        named = {field: self.columns[self.found[field]] for field in OHLC if field in self.found}
+        named = self._named_prices()
         if self.alone and not self._headerless:
             raise NoRecord("no field holds the close, the price, the bid and ask, or the text")
         if bars := self._bars.named(named, numbers) or (not named and self._unnamed_bars(numbers)):

@@ -74,14 +74,8 @@ def _repeated_bytes(column: pa.Array) -> int:
 
 
 def _layout(labels: list[str], columns: list[pa.Array], context: FileContext, cells: RawColumns) -> BySymbol:
-    names = [
-        label
-        if context.hints.columns
-        else name_of(tuple(label.split(".")))
-        if "." in label and label.islower()
-        else label
-        for label in labels
-    ]
+    nested = [name_of(tuple(label.split("."))) if label.islower() else label for label in labels]
+    names = labels if context.hints.columns else nested
     sample = []
     for label, column in zip(labels, columns, strict=True):
         try:

@@ -36,7 +36,7 @@ class FileContext:
     hints: Hints
     say: Callable[[str], object]
     unit: str = "line"
-    _gathered: dict[str, tuple[int, list[int]]] = field(default_factory=dict)
+    _skipped: dict[str, tuple[int, list[int]]] = field(default_factory=dict)
 
     def note(self, text: str) -> None:
         self.say(f"{self.name}: {text}")
@@ -45,17 +45,11 @@ class FileContext:
         return InvalidInput(f"{self.name}{'' if line is None else f', {self.unit} {line}'}: {text}")
 
     def skip(self, why: str, lines: Iterable[int]) -> None:
-        self._gather(f"skipped {{}} ({why})", lines)
-
-    def remark(self, what: str, lines: Iterable[int]) -> None:
-        self._gather(f"kept {{}} ({what})", lines)
+        count, first = self._skipped.get(why, (0, []))
+        if added := list(lines):
+            self._skipped[why] = count + len(added), [*first, *added[:LINES_NAMED]][:LINES_NAMED]
 
     def report_lines(self) -> None:
-        for text, (count, first) in self._gathered.items():
+        for why, (count, first) in self._skipped.items():
             places = ", ".join(map(str, first)) + (", …" if count > len(first) else "")
-            self.note(f"{text.replace('{}', str(count), 1)} at {self.unit}{'s' * (count > 1)} {places}")
-
-    def _gather(self, text: str, lines: Iterable[int]) -> None:
-        count, first = self._gathered.get(text, (0, []))
-        if added := list(lines):
-            self._gathered[text] = count + len(added), [*first, *added[:LINES_NAMED]][:LINES_NAMED]
+            self.note(f"skipped {count} ({why}) at {self.unit}{'s' * (count > 1)} {places}")

@@ -85,5 +85,5 @@ def _tickers(names: Sequence[str], others: Sequence[list[str]]) -> list[str]:
     for first, *rest in others:
         named = [cell for cell in rest if cell]
         if named and (plain(first) in SYNONYMS["symbol"] or (repeated and all(map(TICKER.fullmatch, named)))):
-            return list(accumulate(rest, lambda before, cell: cell or before))
+            return [*accumulate(rest, lambda before, cell: cell or before, initial="")][1:]
     return []

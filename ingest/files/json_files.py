@@ -15,8 +15,8 @@ from headstart.ingest.files.raw_columns import ROWS_AT_ONCE, RawColumns
 from headstart.ingest.json_text import parse_json
 from headstart.recognition.books import OrderBook
 from headstart.recognition.columns import NoRecord, Unsure
-from headstart.recognition.messages import Row, messages_in, rows_of, text_of
 from headstart.recognition.nested import is_flat
+from headstart.recognition.rows import Row, messages_in, rows_of, text_of
 from headstart.recognition.tables import BySymbol
 from headstart.recognition.vendors import BOOK, CONTROL, Fields, Passed
 

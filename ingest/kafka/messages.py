@@ -6,7 +6,8 @@ from typing import Any
 
 from headstart.ingest.json_text import parse_json
 from headstart.recognition.columns import Unsure
-from headstart.recognition.messages import messages_in, records_of
+from headstart.recognition.messages import records_of
+from headstart.recognition.rows import messages_in
 from headstart.recognition.vendors import CONTROL, Passed
 from headstart.schemas.base import check_name, validated
 from headstart.schemas.errors import InvalidInput
