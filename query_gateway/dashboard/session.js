@@ -64,6 +64,7 @@ function showFigures(info, trend, bars) {
     write($("trend-note"), `over the last ${Math.min(bars, info.profile.window)} bars, ${source}`);
   }
   if (info.error) write($("trend-note"), `Not computed: ${info.error.message}`);
+  write($("warnings"), (info.warnings ?? []).join(" "));
   const behind = info.version - info.ready_version;
   write($("as-of"), info.as_of?.replace("T", " ").replace(/( 00:00:00)?Z$/, "") ?? "none yet");
   write($("lag"), info.ready_version === null ? "nothing ready" : behind ? counted(behind, "version") : "none");

@@ -1,0 +1,172 @@
+"""Columns that no list of names has are told by their values, and a doubt is refused with its cures."""
+
+import json
+import re
+import shlex
+
+import pytest
+
+from headstart.schemas.errors import InvalidInput
+from tests.support.data import random_walk
+
+WALK = random_walk(40)
+OHLC = "open", "high", "low", "close"
+
+
+def bars(scale=1):
+    closes = [round(bar.close * scale, 2) for bar in WALK]
+    for day, (before, close) in enumerate(zip(closes, closes[1:], strict=False)):
+        opening, size = round(before + 0.01 * (day % 3), 2), 100 + day * 7919 % 900
+        high, low = round(max(opening, close) + 0.3, 2), round(min(opening, close) - 0.2, 2)
+        time = f"2024-{1 + day // 20:02}-{1 + day % 20:02}"
+        yield {"time": time, "open": opening, "high": high, "low": low, "close": close, "volume": size, "n": 5000 + day}
+
+
+BARS = list(bars())
+
+
+def table(header, form, rows=BARS):
+    return "\n".join([*filter(None, [header]), *(form.format(**row, paid=row["close"] * row["volume"]) for row in rows)])
+
+
+def figures(records, fields):
+    return [[record.get(field) for field in fields] for record in records]
+
+
+@pytest.mark.parametrize(
+    ("header", "form"),
+    [
+        ("when,a1,b1,c2,d2,e3", "{time},{open},{high},{low},{close},{volume}"),
+        ("seq,tag,zu,mx,mn,auf,stk,geldwert", "{n},{time},{close},{high},{low},{open},{volume},{paid}"),
+        ("Tag,Anfang,High,Low,Ende,Volume", "{time},{open},{high},{low},{close},{volume}"),
+        ("Date,Open,High,Low,Close,No. of Shares,Turnover,% Qty", "{time},{open},{high},{low},{close},{volume},{paid},{n}"),
+        ("Prices of a fund,,,,,\nwhen,a1,b1,c2,d2,e3", "{time},{open},{high},{low},{close},{volume}"),
+        ("Open,High,Low,Close,Volume", "{time},{open},{high},{low},{close},{volume}"),
+        ("", "{time},{close},{high},{low},{open},{volume}"),
+    ],
+)
+def test_bars_are_found_by_how_their_prices_bound_and_follow_each_other(read, header, form):
+    assert figures(read(table(header, form)), (*OHLC, "volume")) == figures(BARS, (*OHLC, "volume"))
+
+
+def test_a_price_is_told_from_a_counter_and_from_a_size(read):
+    rows = [row | {"time": f"2024-03-01 10:00:{second:02}.5"} for second, row in enumerate(BARS)]
+    found = read(table("", "{time},{n},{volume},{close}", rows))
+    assert figures(found, ("price", "size", "id")) == [[row["close"], row["volume"], str(row["n"])] for row in rows]
+    with pytest.raises(InvalidInput, match="only a counter"):
+        read(table("time,seq", "{time},{n}", [row | {"n": row["n"] + 10**7} for row in rows]))
+
+
+@pytest.mark.parametrize(
+    ("header", "form", "cause"),
+    [
+        ("date,fixing,indicative", "{time},{close},{high}", "several could be the price"),
+        ("Date,Open,Low,High,Close", "{time},{open},{high},{low},{close}", "the names and the values disagree"),
+        ("booked,posted,agreed,close", "{time},2023-01-{volume!s:.1},2022-01-{volume!s:.1},{close}", "could be the time"),
+    ],
+)
+def test_a_doubt_names_two_flags_that_each_settle_it_differently(read, header, form, cause):
+    with pytest.raises(InvalidInput, match=cause) as refusal:
+        read(content := table(header, form))
+    flags = [shlex.split(each)[0].rstrip(",") for each in re.findall(r"--columns (\S+)", str(refusal.value))]
+    one, other = (read(content, columns=each, corrections=True) for each in flags)
+    assert len(one) == len(BARS)
+    assert one != other
+
+
+def test_columns_of_closes_need_a_flag_unless_they_are_named_like_tickers(read):
+    content = table("date,gold,silver", "{time},{close},{low}")
+    with pytest.raises(InvalidInput, match="--wide"):
+        read(content)
+    assert read.column("symbol", content, wide=True) == ["gold", "silver"] * len(BARS)
+    assert read.column("symbol", content.replace("gold,silver", "GLD,SLV")) == ["GLD", "SLV"] * len(BARS)
+
+
+@pytest.mark.parametrize(
+    "header",
+    ["Date,A.Close,A.Volume,B.Close,B.Volume", ",A,,B,\nDates,PX_LAST,VOLUME,PX_LAST,VOLUME"],
+)
+def test_several_symbols_fields_can_stand_side_by_side(read, header):
+    first = read(table(header, "{time},{close},{volume},{low},{n}"))[:2]
+    row = BARS[0]
+    assert figures(first, ("symbol", "close", "volume")) == [["A", row["close"], row["volume"]], ["B", row["low"], 5000]]
+
+
+def test_returns_are_no_prices(read):
+    rows = [row | {"close": round(row["close"] - row["open"], 2)} for row in BARS]
+    with pytest.raises(InvalidInput, match="as returns do"):
+        read(table("date,AAA,BBB", "{time},{close},{close}", rows))
+
+
+def test_a_column_of_any_name_holds_the_symbols_only_if_it_tells_series_apart(read):
+    two = table("date,Name,close", "{time},AA,{close}") + "\n" + table("", "{time},BB,{low}")
+    assert read.column("symbol", two) == ["AA", "BB"] * len(BARS)
+    rolled = [row | {"n": "H24" if number < 20 else "M24"} for number, row in enumerate(BARS)]
+    assert set(read.column("symbol", table("date,contract,close", "{time},{n},{close}", rolled))) == {"SPY"}
+
+
+def test_a_row_with_no_symbol_is_never_given_one_of_another(read):
+    content = "ticker,date,close\nA,2024-03-13,1\nB,2024-03-13,2\n,2024-03-14,3"
+    assert read.column("close", content, symbol="A") == [1]
+    only_first = "ticker,date,close\nA,2024-03-13,1\n,2024-03-14,1.1\n,2024-03-15,1.2"
+    with pytest.raises(InvalidInput, match="most rows have none.*--symbol"):
+        read(only_first)
+    assert read.column("symbol", only_first, symbol="A") == ["A"] * 3
+
+
+def test_only_the_trades_among_a_tables_events_are_read(read):
+    rows = "time,type,price,size", "1710288000,quote,9,1", "1710288001,trade,10,2", "1710288002,cancel,11,3"
+    assert read.column("price", "\n".join(rows)) == [10]
+    assert "skipped 2 (no trade) at lines 2, 4" in read.said
+
+
+def test_a_heartbeats_number_is_no_price_and_quotes_do_not_mix_with_trades(read):
+    messages = [
+        {"at": 1710288000, "seq": 7},
+        {"sym": "A", "at": 1710288001, "bid": 9, "ask": 11},
+        {"sym": "B", "at": 1710288001, "bid": 19, "ask": 21},
+        *({"sym": "A", "at": 1710288002 + n, "px": 10, "qty": 1} for n in range(2)),
+    ]
+    records = read("\n".join(map(json.dumps, messages)))
+    assert figures(records, ("symbol", "bid", "price")) == [["B", 19, None], ["A", None, 10], ["A", None, 10]]
+    assert "skipped 1 (no time or no price) at line 1" in read.said
+
+
+@pytest.mark.parametrize(
+    "document",
+    [
+        {"prices": [[1710288000000, 1.5], [1710374400000, 1.6]], "market_caps": [[1710288000000, 9e9]] * 2},
+        {"result": [{"timestamp": [1710288000, 1710374400], "indicators": {"quote": [{"close": [1.5, 1.6]}]}}]},
+        {"result": {"X": [[1710288000, 1, 2, 1, 1.5, 1.2, 9, 3], [1710374400, 1, 2, 1, 1.6, 1.2, 9, 3]], "last": 1710374400}},
+        {"title": "Prices of X", "date": "20240301", "fields": ["date", "close"], "data": [[20240313, 1.5], [20240314, 1.6]]},
+        [{"meta": {"date": f"2024-03-{day}"}, "bar": {"close": close}} for day, close in ((13, 1.5), (14, 1.6))],
+    ],
+)
+def test_records_are_found_wherever_a_document_nests_them(read, document):
+    expected = [["2024-03-13T00:00:00Z", 1.5], ["2024-03-14T00:00:00Z", 1.6]]
+    assert figures(read(json.dumps(document)), ("time", "close")) == expected
+
+
+@pytest.mark.parametrize(
+    ("cell", "time"),
+    [
+        ("Mon Mar 04 14:30:05 +0100 2024", "2024-03-04T13:30:05Z"),
+        ("Mon Mar 04 14:30:05 2024", "2024-03-04T14:30:05Z"),
+        ("2:30 PM ET 4 March 2024", "2024-03-04T19:30:00Z"),
+    ],
+)
+def test_the_time_of_day_may_come_before_the_year(read, cell, time):
+    assert read.column("time", f"created,close\n{cell},1") == [time]
+
+
+def test_an_epoch_in_january_1970_is_no_change_of_unit_if_the_years_after_follow(read):
+    times = read.column("time", "time,close\n1728000000,1\n157766400000,1\n1710288000000,1")
+    assert [time[:10] for time in times] == ["1970-01-21", "1975-01-01", "2024-03-13"]
+
+
+def test_zeros_are_placeholders_only_where_they_cannot_be_prices(read):
+    assert read.column("close", "date,close\n" + "\n".join(f"2024-03-1{n},{c}" for n, c in enumerate([100, 101, 0, 102]))) == [100, 101, 102]
+    rates = [0.02, 0.01, 0, -0.01]
+    assert read.column("close", "date,close\n" + "\n".join(f"2024-03-1{n},{c}" for n, c in enumerate(rates))) == rates
+    (untraded,) = read("date,open,high,low,close\n2024-03-13,0,0,0,5")
+    assert untraded == {"symbol": "SPY", "time": "2024-03-13T00:00:00Z", "close": 5}
