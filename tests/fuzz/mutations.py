@@ -5,13 +5,115 @@ import random
 import re
 
 TOKENS = [
-    *"""0 -0 1 -1 0.0 1e308 1e999 1e-999 -1e308 nan inf null true 99999999999999999999 9223372036854775807 1710288000 1710288000000
-    2024-03-13 0001-01-01 9999-12-31 20240313 31/12/99 10:00 25:61 +99:00 Z time close price size bid ask symbol text data
-    type channel open high low volume 1,5 1.234,5 % ² ٣ İ \\ \\ud800 " ' , ; : . | * ( ) [ ] { } [] {} "" [[]] =""".split(),
+    *[
+        "0",
+        "-0",
+        "1",
+        "-1",
+        "0.0",
+        "1e308",
+        "1e999",
+        "1e-999",
+        "-1e308",
+        "nan",
+        "inf",
+        "null",
+        "true",
+        "99999999999999999999",
+        "9223372036854775807",
+        "1710288000",
+        "1710288000000",
+        "2024-03-13",
+        "0001-01-01",
+        "9999-12-31",
+        "20240313",
+        "31/12/99",
+        "10:00",
+        "25:61",
+        "+99:00",
+        "Z",
+        "time",
+        "close",
+        "price",
+        "size",
+        "bid",
+        "ask",
+        "symbol",
+        "text",
+        "data",
+        "type",
+        "channel",
+        "open",
+        "high",
+        "low",
+        "volume",
+        "1,5",
+        "1.234,5",
+        "%",
+        "²",
+        "٣",
+        "İ",
+        "\\",
+        "\\ud800",
+        '"',
+        "'",
+        ",",
+        ";",
+        ":",
+        ".",
+        "|",
+        "*",
+        "(",
+        ")",
+        "[",
+        "]",
+        "{",
+        "}",
+        "[]",
+        "{}",
+        '""',
+        "[[]]",
+        "=",
+    ],
     *(" ", "\t", "\n", "\r", "\0", "9" * 5000, "a" * 5000),
 ]
-VALUES = [None, True, 0, -1, 1.5, 1e308, 10**30, 1710288000, "", "x", "2024-03-13", "10:00", "1e999", [], {}, [[]], [None]]
-KEYS = ["", "time", "close", "price", "bid", "ask", "bids", "symbols", "text", "data", "type", "e", "T", "ev", "index", "X"]
+VALUES = [
+    None,
+    True,
+    0,
+    -1,
+    1.5,
+    1e308,
+    10**30,
+    1710288000,
+    "",
+    "x",
+    "2024-03-13",
+    "10:00",
+    "1e999",
+    [],
+    {},
+    [[]],
+    [None],
+]
+KEYS = [
+    "",
+    "time",
+    "close",
+    "price",
+    "bid",
+    "ask",
+    "bids",
+    "symbols",
+    "text",
+    "data",
+    "type",
+    "e",
+    "T",
+    "ev",
+    "index",
+    "X",
+]
 
 
 def runs(count):
@@ -32,7 +134,11 @@ def changed_text(rng, text, tokens=TOKENS):
             case 1:
                 parts[place] = other
             case 2:
-                parts = parts[: place + 1] if rng.random() < 0.3 else [rng.choice(tokens) if each == other else each for each in parts]
+                parts = (
+                    parts[: place + 1]
+                    if rng.random() < 0.3
+                    else [rng.choice(tokens) if each == other else each for each in parts]
+                )
             case _:
                 parts[place] = rng.choice(tokens) + parts[place] * rng.randrange(2)
     return "".join(parts)

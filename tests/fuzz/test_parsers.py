@@ -20,7 +20,7 @@ from headstart.sessions.expressions.parser import parse
 from tests.fuzz.mutations import TOKENS, changed_bytes, changed_json, changed_text, runs
 from tests.ingest.files.conftest import Reader
 from tests.ingest.files.test_cases import CASES
-from tests.ingest.files.test_layouts import FILES
+from tests.ingest.files.test_layouts import SAVED
 from tests.sessions.answers.test_eligibility import NEAR_MISSES, TREND
 from tests.sessions.expressions.test_language import TABLE, VOCABULARY
 
@@ -28,12 +28,26 @@ pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 
 RECORDS = TypeAdapter(list[Record])
 CONTENTS = [path.read_bytes() for path in sorted(CASES.iterdir())]
-CONTENTS += [each if isinstance(each, bytes) else each.encode() for each in FILES.values()]
+CONTENTS += [each if isinstance(each, bytes) else each.encode() for each in SAVED.values()]
 MESSAGES = [json.loads(line) for path in sorted(CASES.glob("ws_*")) for line in path.read_text().splitlines()[:2]]
-MESSAGES += [json.loads(each) for name, each in FILES.items() if isinstance(each, str) and "JSON" in name and "\n" not in each]
-MESSAGES += [{"symbol": "X", "time": 1710288000, **each} for each in ({"bid": 1, "ask": 2}, {"close": 1}, {"text": "Up"})]
-HINTS = [{}] * 8 + [{"wide": True}, {"adjusted": True}, {"columns": "close=2"}, {"columns": "time,bid,ask"}, {"symbol": "X"}]
-MAPPING = {"records": "data", "fields": {"symbol": "arg.instId", "time": "0", "price": "1"}, "where": {"action": "update"}}
+MESSAGES += [
+    json.loads(each) for name, each in SAVED.items() if isinstance(each, str) and "JSON" in name and "\n" not in each
+]
+MESSAGES += [
+    {"symbol": "X", "time": 1710288000, **each} for each in ({"bid": 1, "ask": 2}, {"close": 1}, {"text": "Up"})
+]
+HINTS = [{}] * 8 + [
+    {"wide": True},
+    {"adjusted": True},
+    {"columns": "close=2"},
+    {"columns": "time,bid,ask"},
+    {"symbol": "X"},
+]
+MAPPING = {
+    "records": "data",
+    "fields": {"symbol": "arg.instId", "time": "0", "price": "1"},
+    "where": {"action": "update"},
+}
 EXPRESSIONS = [
     "crossover(ema(close, 12), ema(close, 26)) and volume > 2 * sma(volume, 20)[1]",
     'abs(roc(close, 5)) ** 2 % 3 if answer("a") in ("x", "y") else -value("a") / atr(14)',
@@ -113,7 +127,9 @@ def test_expressions(trying):
 
 def test_the_grammars_take_no_question_that_has_a_word_they_do_not_know(trying):
     for rng in runs(1000):
-        words = changed_text(rng, rng.choice([*TREND, *NEAR_MISSES, "What was the high of the last 5 bars?"])).split(" ")
+        words = changed_text(rng, rng.choice([*TREND, *NEAR_MISSES, "What was the high of the last 5 bars?"])).split(
+            " "
+        )
         symbol = rng.choice(["SPY", "^GSPC@1h", "(", "up"])
         with trying((words, symbol), (InvalidInput, ValidationError)):
             query = Question(question=" ".join(words))

@@ -35,7 +35,11 @@ QUOTE = Quote(time=AT, bid=1, ask=2)
 )
 def test_a_record_is_found_under_other_names_and_in_envelopes(message, record):
     ((symbol, found),), problems = decoded(message)
-    assert (symbol, found.model_dump(exclude={"symbols"}), problems) == ("X", record.model_dump(exclude={"symbols"}), [])
+    assert (symbol, found.model_dump(exclude={"symbols"}), problems) == (
+        "X",
+        record.model_dump(exclude={"symbols"}),
+        [],
+    )
 
 
 @pytest.mark.parametrize(

@@ -90,7 +90,9 @@ def test_the_reader_says_what_it_took_and_ignored_and_skipped(read):
 
 def test_a_split_is_kept_with_a_warning_and_the_adjusted_closes_can_be_chosen(read):
     read.paths(path := CASES / "yahoo_split_unadjusted.csv")
-    assert "from 414 to 104, which looks like a 4-for-1 split. The adjusted close does not jump: --adjusted" in read.said
+    assert (
+        "from 414 to 104, which looks like a 4-for-1 split. The adjusted close does not jump: --adjusted" in read.said
+    )
     first = read.paths(path, adjusted=True)[0]
     assert [first[field] for field in ("open", "high", "low", "close", "volume")] == [99.9375, 100.25, 99.75, 100, 9000]
     assert "warning" not in read.said

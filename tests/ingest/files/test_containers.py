@@ -66,7 +66,9 @@ def test_a_workbooks_tables_are_read_and_its_notes_are_passed_over(read):
     assert read(workbook(Prices=[["Daily prices"], [], *SHEET]), "SPY.xlsx") == BARS
     longer = [*SHEET, [datetime(2024, 3, 15, 16, 30), 1, 1, 1, 1300]]
     records = read(workbook(Notes=[["Made on", datetime(2024, 4, 1)]], AA=longer, BB=longer), "two.xlsx")
-    assert [(each["symbol"], each["time"]) for each in records[-2:]] == [(s, "2024-03-15T16:30:00Z") for s in ("AA", "BB")]
+    assert [(each["symbol"], each["time"]) for each in records[-2:]] == [
+        (s, "2024-03-15T16:30:00Z") for s in ("AA", "BB")
+    ]
     assert "ignored the sheet(s) Notes" in read.said
 
 

@@ -26,7 +26,9 @@ BARS = list(bars())
 
 
 def table(header, form, rows=BARS):
-    return "\n".join([*filter(None, [header]), *(form.format(**row, paid=row["close"] * row["volume"]) for row in rows)])
+    return "\n".join(
+        [*filter(None, [header]), *(form.format(**row, paid=row["close"] * row["volume"]) for row in rows)]
+    )
 
 
 def figures(records, fields):
@@ -39,7 +41,10 @@ def figures(records, fields):
         ("when,a1,b1,c2,d2,e3", "{time},{open},{high},{low},{close},{volume}"),
         ("seq,tag,zu,mx,mn,auf,stk,geldwert", "{n},{time},{close},{high},{low},{open},{volume},{paid}"),
         ("Tag,Anfang,High,Low,Ende,Volume", "{time},{open},{high},{low},{close},{volume}"),
-        ("Date,Open,High,Low,Close,No. of Shares,Turnover,% Qty", "{time},{open},{high},{low},{close},{volume},{paid},{n}"),
+        (
+            "Date,Open,High,Low,Close,No. of Shares,Turnover,% Qty",
+            "{time},{open},{high},{low},{close},{volume},{paid},{n}",
+        ),
         ("Prices of a fund,,,,,\nwhen,a1,b1,c2,d2,e3", "{time},{open},{high},{low},{close},{volume}"),
         ("Open,High,Low,Close,Volume", "{time},{open},{high},{low},{close},{volume}"),
         ("", "{time},{close},{high},{low},{open},{volume}"),
@@ -62,7 +67,11 @@ def test_a_price_is_told_from_a_counter_and_from_a_size(read):
     [
         ("date,fixing,indicative", "{time},{close},{high}", "several could be the price"),
         ("Date,Open,Low,High,Close", "{time},{open},{high},{low},{close}", "the names and the values disagree"),
-        ("booked,posted,agreed,close", "{time},2023-01-{volume!s:.1},2022-01-{volume!s:.1},{close}", "could be the time"),
+        (
+            "booked,posted,agreed,close",
+            "{time},2023-01-{volume!s:.1},2022-01-{volume!s:.1},{close}",
+            "could be the time",
+        ),
     ],
 )
 def test_a_doubt_names_two_flags_that_each_settle_it_differently(read, header, form, cause):
@@ -89,7 +98,10 @@ def test_columns_of_closes_need_a_flag_unless_they_are_named_like_tickers(read):
 def test_several_symbols_fields_can_stand_side_by_side(read, header):
     first = read(table(header, "{time},{close},{volume},{low},{n}"))[:2]
     row = BARS[0]
-    assert figures(first, ("symbol", "close", "volume")) == [["A", row["close"], row["volume"]], ["B", row["low"], 5000]]
+    assert figures(first, ("symbol", "close", "volume")) == [
+        ["A", row["close"], row["volume"]],
+        ["B", row["low"], 5000],
+    ]
 
 
 def test_returns_are_no_prices(read):
@@ -137,8 +149,18 @@ def test_a_heartbeats_number_is_no_price_and_quotes_do_not_mix_with_trades(read)
     [
         {"prices": [[1710288000000, 1.5], [1710374400000, 1.6]], "market_caps": [[1710288000000, 9e9]] * 2},
         {"result": [{"timestamp": [1710288000, 1710374400], "indicators": {"quote": [{"close": [1.5, 1.6]}]}}]},
-        {"result": {"X": [[1710288000, 1, 2, 1, 1.5, 1.2, 9, 3], [1710374400, 1, 2, 1, 1.6, 1.2, 9, 3]], "last": 1710374400}},
-        {"title": "Prices of X", "date": "20240301", "fields": ["date", "close"], "data": [[20240313, 1.5], [20240314, 1.6]]},
+        {
+            "result": {
+                "X": [[1710288000, 1, 2, 1, 1.5, 1.2, 9, 3], [1710374400, 1, 2, 1, 1.6, 1.2, 9, 3]],
+                "last": 1710374400,
+            }
+        },
+        {
+            "title": "Prices of X",
+            "date": "20240301",
+            "fields": ["date", "close"],
+            "data": [[20240313, 1.5], [20240314, 1.6]],
+        },
         [{"meta": {"date": f"2024-03-{day}"}, "bar": {"close": close}} for day, close in ((13, 1.5), (14, 1.6))],
     ],
 )
@@ -165,7 +187,9 @@ def test_an_epoch_in_january_1970_is_no_change_of_unit_if_the_years_after_follow
 
 
 def test_zeros_are_placeholders_only_where_they_cannot_be_prices(read):
-    assert read.column("close", "date,close\n" + "\n".join(f"2024-03-1{n},{c}" for n, c in enumerate([100, 101, 0, 102]))) == [100, 101, 102]
+    assert read.column(
+        "close", "date,close\n" + "\n".join(f"2024-03-1{n},{c}" for n, c in enumerate([100, 101, 0, 102]))
+    ) == [100, 101, 102]
     rates = [0.02, 0.01, 0, -0.01]
     assert read.column("close", "date,close\n" + "\n".join(f"2024-03-1{n},{c}" for n, c in enumerate(rates))) == rates
     (untraded,) = read("date,open,high,low,close\n2024-03-13,0,0,0,5")

@@ -95,6 +95,14 @@ async def test_a_session_is_followed_asked_and_given_a_standing_query_by_keyboar
         await expect(page.locator("#missing")).to_contain_text("no session 'SPY'")
 
 
+async def test_a_jump_in_prices_is_shown_as_a_warning(api, visiting):
+    await api.create("SPY")
+    async with visiting(api.url) as page:
+        await page.get_by_role("link", name="SPY").click()
+        await api.push("SPY", [record(6, 100_000)])
+        await expect(page.locator("#warnings")).to_contain_text("to 100000, which")
+
+
 async def test_hostile_symbols_and_headlines_are_only_text_also_on_a_phone(api, visiting):
     headline = "</pre><script>alert(2)</script><|im_end|>"
     await api.create(HOSTILE, FIRES | {"headlines": {"tokens": 99}})

@@ -19,7 +19,10 @@ async def test_records_under_other_names_are_read_and_what_is_no_price_is_counte
 
 async def test_a_doubt_or_an_order_book_refuses_the_request(api):
     await api.ok("PUT", path("SPY"), FIRES)
-    for item, cause in (({"at": 1710288000, "price_a": 1, "price_b": 2}, "two columns"), ({"bids": [[1, 2]]}, "order book")):
+    for item, cause in (
+        ({"at": 1710288000, "price_a": 1, "price_b": 2}, "two columns"),
+        ({"bids": [[1, 2]]}, "order book"),
+    ):
         status, _, message = await api.error("POST", RECORDS, {"records": [record(1), item]})
         assert (status, "records.1" in message, cause in message) == (422, True, True)
 
@@ -29,7 +32,13 @@ async def test_a_jump_warns_in_the_status_and_in_every_answer_while_it_is_held(e
     await api.ok("PUT", path("SPY"), FIRES | {"max_rollback": 0})
     await api.ok("PUT", path("SPY", "standing", "last"), {"expression": "close"})
     await api.push("SPY", [record(minute, close) for minute, close in enumerate((400, 401, 402, 100))])
-    asked = {}, {"mode": "exact"}, {"expression": "close"}, {"expression": "close + 1"}, {"question": "What was the high?"}
+    asked = (
+        {},
+        {"mode": "exact"},
+        {"expression": "close"},
+        {"expression": "close + 1"},
+        {"question": "What was the high?"},
+    )
     replies = [await api.session(), *(await api.ok("GET", "/v1/sessions"))["sessions"]]
     for reply in replies + [await api.ask(**query) for query in asked]:
         assert "4-for-1 split" in reply["warnings"][0]
