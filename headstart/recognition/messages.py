@@ -59,7 +59,8 @@ def _read(row: Row, message: Fields, *, keyed: bool) -> Any:
         record.pop("symbol", None)
     if record.get("symbol") is None and row.channel_symbol and not keyed:
         record["symbol"] = row.channel_symbol
-    return record | {name: message[name] for name in OWN_FIELDS & message.keys()} if own else record
+    unread = {"price"} - set(row.names)  # that of a quote
+    return record | {name: message[name] for name in OWN_FIELDS & message.keys() - unread} if own else record
 
 
 def _explained(doubt: Unsure, row: Row) -> str:

@@ -74,7 +74,8 @@ def _of_object(value: dict[str, Any], outer: Item, depth: int) -> Iterator[Item]
         yield replace(outer, cells=scalars | inner)
         return
     around = {outer.within + path: cell for path, cell in (scalars | inner).items()} | outer.around
-    for name in ["prices"] if "prices" in lists else ["data"] if "schema" in lists else lists:
+    # CoinGecko lists other series beside its prices, and pandas a schema beside its data.
+    for name in ["prices"] if "prices" in lists else [name for name in lists if name != "schema"]:
         symbol = {("symbol",): name} if name.isupper() else {}
         yield from items_of(lists[name], Item({}, symbol | around | symbol, (*outer.within, name)), depth - 1)
 

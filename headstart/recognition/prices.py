@@ -133,7 +133,7 @@ def lone_volume(close: Column, columns: Sequence[Column], *, or_only: bool) -> A
 
 def ticks(columns: Sequence[Column], *, in_usual_order: bool, daily: bool) -> Assignment:
     """Reads what is no bar: a price, perhaps with its size, or a bid and an ask."""
-    counters = [each for each in columns if each.is_counter]
+    counters = [each for each in columns if each.is_counter or (len(columns) > 2 and _counts_by_one(each))]
     left = [each for each in columns if each not in counters][:MOST_CANDIDATES]
     if len(left) > 2:
         left = [each for each in left if not _is_code(each)]
@@ -157,6 +157,10 @@ def ticks(columns: Sequence[Column], *, in_usual_order: bool, daily: bool) -> As
             may_be_wide=len(steady) > 1 and not in_usual_order,
         )
     return assigned(fields, left) | ({} if daily else assigned(["id"], counters))
+
+
+def _counts_by_one(column: Column) -> bool:
+    return len(column.values) >= EVIDENCE and bool((np.abs(np.diff(column.values)) == 1).all())
 
 
 def _is_code(column: Column) -> bool:

@@ -87,6 +87,10 @@ class _Table:
         return {field: self.columns[self.found[field]] for field in OHLC if field in self.found}
 
     def _complete_bars(self) -> None:
+        close = self.columns[self.found["close"]]
+        if len(plain(close.name)) == 1 and "high" not in self.found and len(close.values) >= EVIDENCE:
+            # A lone C may be the third of A, B, C and D.
+            self.found |= self._unnamed_bars(sorted([close, *self.unused_numbers()], key=lambda each: each.index))
         self.found |= self._bars.named(self._named_prices(), self.unused_numbers())
         if "high" in self.found and not self.alone and "volume" not in self.of_kind("close"):
             self.found |= prices.lone_volume(self.columns[self.found["close"]], self.unused_numbers(), or_only=False)

@@ -30,7 +30,7 @@ QUOTE = Quote(time=AT, bid=1, ask=2)
             {"ev": "T", "sym": "X", "i": "7", "x": 4, "trfi": 201, "p": 1.5, "s": 3, "t": AT},
             TRADE.model_copy(update={"id": "4/201:7"}),
         ),
-        ({"topic": "kline.1.X", "data": [{"start": AT, "confirm": True, **SHORT}]}, BAR),
+        ({"topic": "kline.1", "symbol": "X", "data": [{"start": AT, "confirm": True, **SHORT}]}, BAR),
     ],
 )
 def test_a_record_is_found_under_other_names_and_in_envelopes(message, record):

@@ -2,7 +2,7 @@
 
 import io
 import zipfile
-from datetime import datetime
+from datetime import date, datetime
 
 import openpyxl
 import pyarrow as pa
@@ -14,7 +14,7 @@ from tests.ingest.files.test_layouts import BARS, FIGURES, parquet
 
 RUSSIAN = "Центральный банк сохранил ключевую ставку", "Акции нефтяных компаний выросли на открытии торгов"
 SHEET = [["Date", "Open", "High", "Low", "Close", "Volume"]]
-SHEET += [[datetime(2024, 3, day), *figures] for day, figures in zip((13, 14), FIGURES, strict=True)]
+SHEET += [[date(2024, 3, day), *figures] for day, figures in zip((13, 14), FIGURES, strict=True)]
 
 
 def headlines(*texts):
@@ -64,8 +64,8 @@ def test_an_encoding_that_is_never_guessed_can_be_given(read):
 
 def test_a_workbooks_tables_are_read_and_its_notes_are_passed_over(read):
     assert read(workbook(Prices=[["Daily prices"], [], *SHEET]), "SPY.xlsx") == BARS
-    longer = [*SHEET, [datetime(2024, 3, 15, 16, 30), 1, 1, 1, 1300]]
-    records = read(workbook(Notes=[["Made on", datetime(2024, 4, 1)]], AA=longer, BB=longer), "two.xlsx")
+    longer = [*SHEET, [datetime.fromisoformat("2024-03-15T16:30"), 1, 1, 1, 1300]]
+    records = read(workbook(Notes=[["Made on", date(2024, 4, 1)]], AA=longer, BB=longer), "two.xlsx")
     assert [(each["symbol"], each["time"]) for each in records[-2:]] == [
         (s, "2024-03-15T16:30:00Z") for s in ("AA", "BB")
     ]

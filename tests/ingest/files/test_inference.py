@@ -3,6 +3,7 @@
 import json
 import re
 import shlex
+from itertools import pairwise
 
 import pytest
 
@@ -15,7 +16,7 @@ OHLC = "open", "high", "low", "close"
 
 def bars(scale=1):
     closes = [round(bar.close * scale, 2) for bar in WALK]
-    for day, (before, close) in enumerate(zip(closes, closes[1:], strict=False)):
+    for day, (before, close) in enumerate(pairwise(closes)):
         opening, size = round(before + 0.01 * (day % 3), 2), 100 + day * 7919 % 900
         high, low = round(max(opening, close) + 0.3, 2), round(min(opening, close) - 0.2, 2)
         time = f"2024-{1 + day // 20:02}-{1 + day % 20:02}"
@@ -121,7 +122,7 @@ def test_a_row_with_no_symbol_is_never_given_one_of_another(read):
     content = "ticker,date,close\nA,2024-03-13,1\nB,2024-03-13,2\n,2024-03-14,3"
     assert read.column("close", content, symbol="A") == [1]
     only_first = "ticker,date,close\nA,2024-03-13,1\n,2024-03-14,1.1\n,2024-03-15,1.2"
-    with pytest.raises(InvalidInput, match="most rows have none.*--symbol"):
+    with pytest.raises(InvalidInput, match=r"most rows have none.*--symbol"):
         read(only_first)
     assert read.column("symbol", only_first, symbol="A") == ["A"] * 3
 
