@@ -68,7 +68,7 @@ def _only(found: list[Column]) -> list[Column]:
 
 
 def _why_none(columns: Sequence[Column]) -> str:
-    first = columns[0] if columns and not columns[0].name and columns[0].form == "number" else None
+    first = columns[0] if columns and not columns[0].name and len(columns[0].values) else None
     since_midnight = first and 10**6 < first.values.min() < first.values.max() < DAY_MILLISECONDS and first.direction
     if since_midnight or any(each.form == "clock" for each in columns):
         what = "milliseconds since midnight" if since_midnight else "times of day"

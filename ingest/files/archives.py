@@ -39,7 +39,16 @@ FOREIGN = {
 SUFFIXES = re.compile(
     r"(\.(csv|tsv|txt|json|jsonl|ndjson|parquet|pq|feather|arrow|xlsx|xlsm|dat|gz|zip|bz2|xz))+$", re.IGNORECASE
 )
-DAMAGED = (EOFError, zipfile.BadZipFile, zlib.error, lzma.LZMAError, NotImplementedError, RuntimeError, OSError)
+DAMAGED = (
+    EOFError,
+    zipfile.BadZipFile,
+    zlib.error,
+    lzma.LZMAError,
+    NotImplementedError,
+    RuntimeError,
+    OSError,
+    UnicodeError,
+)
 
 
 def stem_of(name: str) -> str:
