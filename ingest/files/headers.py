@@ -33,12 +33,13 @@ def find_header(sample: Sequence[Row], context: FileContext) -> Header:
     line, names = (first_line, [""] * len(first)) if heading is None else sample[heading]
     rows = [row for _, row in sample[start:] if len(row) == len(first) or any(map(is_time, row))]
     others = [row for index, row in enumerate(above) if index != heading and len(row) == len(names)]
+    tickers = _tickers(names, others)
     if any(not any(row[1:]) and plain(row[0]) in ("date", "datetime") for row in others):
         names = ["date", *names[1:]]
-    elif _has_row_names(names, rows):
+    elif not tickers and _has_row_names(names, rows):
         names = ["", *names]
     try:
-        if not (tickers := _tickers(names, others)):
+        if not tickers:
             return Header(first_line, names, layout_of(names, rows, context))
         columns = columns_of(names := ["date", *names[1:]], rows)
         chosen = {symbol: [False, *(each == symbol for each in tickers)] for symbol in tickers if symbol}
