@@ -2,20 +2,22 @@
 
 import asyncio
 import logging
-from collections.abc import AsyncIterator, Iterator
+import uuid
+from collections.abc import AsyncIterator, Collection, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
+from itertools import compress
 from pathlib import Path
 from typing import Any, Self
 
 from redis.asyncio import BlockingConnectionPool, Redis, RedisCluster
 from redis.asyncio.retry import Retry
 from redis.backoff import NoBackoff
-from redis.exceptions import RedisClusterException, RedisError, ResponseError
+from redis.exceptions import NoPermissionError, RedisClusterException, RedisError, ResponseError
 
 from headstart.infra.background import repeat, stop
-from headstart.infra.store.redis import sentinel
+from headstart.infra.store.redis import permissions, sentinel
 from headstart.infra.store.redis.batcher import Batcher
 from headstart.infra.store.redis.hash_reader import HashReader
 from headstart.schemas.errors import InvalidInput, Unavailable
@@ -30,6 +32,7 @@ QUEUE_SECONDS = 60
 FOLLOW_SECONDS = 0.5
 OLDEST_VERSION = 7
 LOSSLESS = {"appendonly": "yes", "appendfsync": "always", "maxmemory-policy": "noeviction"}
+MARK = "script:"
 
 
 @contextmanager
@@ -48,6 +51,7 @@ def reaching_redis() -> Iterator[None]:
 @dataclass(frozen=True)
 class RedisNode:
     run_id: str
+    """Or a mark, if the user may not run INFO: a script of our own in its cache, which no restart or replica keeps."""
     promotion: str | None
     """Names its last change from replica to primary, if there was one."""
     call: Any
@@ -57,12 +61,34 @@ class RedisNode:
         """A server that was a replica for a while is primary again under the same `run_id`, but not the same data."""
         return frozenset({self.run_id, f"{self.run_id}/{self.promotion}"} if self.promotion else {self.run_id})
 
-    async def risky_settings(self) -> list[str] | None:
-        """The settings that it lacks to lose no write. None if it will not say, like most managed services."""
-        with suppress(ResponseError):
-            found = await self.call("CONFIG GET", *LOSSLESS)
-            return [f"{name} {wanted}" for name, wanted in LOSSLESS.items() if found.get(name) != wanted]
-        return None
+    async def may_have_lost_writes(self) -> bool:
+        """Asked of a server that is new to the store. A mark does not tell a restart from a promotion."""
+        return bool(self.promotion) or self.run_id.startswith(MARK) or await _risky_settings(self.call) != []
+
+
+async def _risky_settings(call: Any) -> list[str] | None:
+    """The settings that a server lacks to lose no write. None if it will not say, like most managed services."""
+    with suppress(ResponseError):
+        found = await call("CONFIG GET", *LOSSLESS)
+        return [f"{name} {wanted}" for name, wanted in LOSSLESS.items() if found.get(name) != wanted]
+    return None
+
+
+async def _hello(call: Any) -> dict[str, Any]:
+    """Gives what every user may know of a server, under INFO's names. Protocol 2 has it as a flat list."""
+    reply = await call("HELLO")
+    about = reply if isinstance(reply, dict) else dict(zip(reply[::2], reply[1::2], strict=True))
+    mode = about["mode"]
+    named = {"redis_version": about["version"], "redis_mode": mode, "cluster_enabled": mode == "cluster"}
+    return named | {"role": about.get("role")}
+
+
+async def _info(call: Any, *sections: str) -> dict[str, Any]:
+    """INFO is among the commands that `-@dangerous` takes away."""
+    try:
+        return dict(await call("INFO", *sections))
+    except NoPermissionError:
+        return await _hello(call)
 
 
 class _QueueingCluster(RedisCluster):
@@ -102,7 +128,7 @@ class RedisConnection:
         try:
             await connection._follow_primary()
             with reaching_redis():
-                about = await connection.client.info()
+                about = await _info(connection.client.execute_command)
                 if int(str(about["redis_version"]).split(".")[0]) < OLDEST_VERSION:
                     raise Unavailable(f"this Redis is version {about['redis_version']}: upgrade it to {OLDEST_VERSION}")
                 if about.get("redis_mode") == "sentinel":
@@ -123,20 +149,29 @@ class RedisConnection:
     def script(self, name: str, *, upkeep: bool = False) -> Any:
         return (self.upkeep if upkeep else self.client).register_script(Path(__file__).with_name(name).read_text())
 
-    async def servers(self) -> AsyncIterator[RedisNode]:
-        """Yields the servers that take writes."""
-        if self.clustered:
-            await self.upkeep.initialize()
-        send = self.upkeep.execute_command
-        for call in [partial(send, target_nodes=n) for n in self.upkeep.get_primaries()] if self.clustered else [send]:
-            about = await call("INFO", "server", "replication")
-            if about["role"] == "master":
+    async def check_permissions(self, prefix: str) -> None:
+        with reaching_redis():
+            for call in await self._primaries():
+                await permissions.check(call, prefix, clustered=self.clustered)
+
+    async def servers(self, known: Collection[str]) -> AsyncIterator[RedisNode]:
+        """Yields the servers that take writes. One with a `known` mark goes by it, so that all users agree."""
+        marks = [each.removeprefix(MARK) for each in known if each.startswith(MARK)]
+        for call in await self._primaries():
+            held = list(compress(marks, await call("SCRIPT EXISTS", *marks))) if marks else []
+            about = await (_hello(call) if held else _info(call, "server", "replication"))
+            if about["role"] != "master":
+                continue
+            if "run_id" in about:
                 promotion = str(about["master_replid2"]) if about.get("second_repl_offset", -1) >= 0 else None
                 yield RedisNode(str(about["run_id"]), promotion, call)
+            else:
+                mark = held[0] if held else await call("SCRIPT LOAD", f"return 'headstart {uuid.uuid4().hex}'")
+                yield RedisNode(MARK + mark, None, call)
 
     async def warnings(self) -> list[str]:
         with reaching_redis():
-            found = [await server.risky_settings() async for server in self.servers()]
+            found = [await _risky_settings(call) for call in await self._primaries()]
         if None in found:
             wanted = ", ".join(f"{name} {value}" for name, value in LOSSLESS.items())
             return [f"Redis does not show its settings. It loses no write only with: {wanted}"]
@@ -150,6 +185,13 @@ class RedisConnection:
                 await part.close()
         await self.client.aclose()
         await self.upkeep.aclose()
+
+    async def _primaries(self) -> list[Any]:
+        """Gives for each a function that sends it a command."""
+        if not self.clustered:
+            return [self.upkeep.execute_command]
+        await self.upkeep.initialize()
+        return [partial(self.upkeep.execute_command, target_nodes=node) for node in self.upkeep.get_primaries()]
 
     async def _follow_primary(self) -> None:
         """A former primary can go on taking writes, and showing old answers, until Sentinel reaches it."""

@@ -94,13 +94,14 @@ class GenerationWatch:
         return True
 
     async def _judge(self, found: _Generation | None) -> _Generation:
-        known, servers = self._known, [server async for server in self._connection.servers()]
+        known = self._known
+        servers = [server async for server in self._connection.servers(found.servers if found else ())]
         ids = frozenset(each for server in servers for each in server.ids)
         lost = found is DAMAGED or bool(known and (not found or (found.id != known.id and found.floor <= known.floor)))
         if found and not lost:
             # Format 1 knew a server by its run id alone.
             new = [each for each in servers if not ({each.run_id} if found.format == 1 else each.ids) <= found.servers]
-            if not any([server.promotion or await server.risky_settings() != [] for server in new]):
+            if not any([await server.may_have_lost_writes() for server in new]):
                 return found if ids <= found.servers else found.model_copy(update={"servers": ids})
         before = [generation.floor + LEAST_STEP for generation in (known, found) if generation]
         # In microseconds, which JavaScript and Lua still count exactly.

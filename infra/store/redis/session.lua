@@ -156,15 +156,17 @@ function steps.publish(epoch, journal, version, channel, header_field, complete,
   if not holds(epoch) or tonumber(version) < number(lease, 'oldest_publishable') then return 0 end
   local current = tonumber(version) == number(state, 'version')
   write(journal)
-  local answers = { ... }
+  local answers, header = { ... }, nil
   for index = 1, #answers, 2 do
     local field, answer = answers[index], answers[index + 1]
     if current or redis.call('HEXISTS', ready, field) == 0 then redis.call('HSET', latest, field, answer) end
     if current then redis.call('HSET', ready, field, answer) end
-    if field == header_field then redis.call('PUBLISH', channel, answer) end
+    if field == header_field then header = answer end
   end
   if complete == '1' then redis.call('HSET', latest, 'ready_version', version) end
   expire_with_lease()
+  -- Last, so that no answer outlasts the lease if the user's channels have been taken away.
+  if header then redis.call('PUBLISH', channel, header) end
   return current and 2 or 1
 end
 
