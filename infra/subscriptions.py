@@ -326,4 +326,8 @@ def followed_table(stored: StoredSubscription) -> str:
     return f"followed:{stored.generation}"
 
 
-_TABLES = _offsets_table, _marks_table, broadcasts_table, followed_table
+def warnings_table(stored: StoredSubscription) -> str:
+    return f"warnings:{stored.generation}"
+
+
+_TABLES = _offsets_table, _marks_table, broadcasts_table, followed_table, warnings_table

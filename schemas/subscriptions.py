@@ -135,6 +135,9 @@ class FieldChange(BaseModel):
 
 class ChangedSubscription(ShownSubscription):
     changes: list[FieldChange] | None = Field(None, exclude_if=absent, description="Absent if the subscription is new.")
+    warnings: list[str] | None = Field(
+        None, exclude_if=absent, description="What a worker found wrong with its topics."
+    )
 
     def __eq__(self, other: object) -> bool:
         """It equals the subscription that it describes, as the first release's reply did."""
@@ -147,6 +150,10 @@ class ChangedSubscription(ShownSubscription):
 class SubscriptionList(BaseModel):
     subscriptions: list[ShownSubscription]
     damaged: dict[str, str] | None = Field(None, exclude_if=absent, description="Those that cannot be read, and why.")
+
+
+class WarningList(BaseModel):
+    warnings: list[str]
 
 
 class RecordCounts(Schema):

@@ -9,7 +9,7 @@ import click
 from click.core import ParameterSource
 
 from headstart.cli import options
-from headstart.cli.display import print_json, table
+from headstart.cli.display import note, print_json, table
 from headstart.cli.options import option
 
 if TYPE_CHECKING:
@@ -112,6 +112,8 @@ def _show(subscription: "ChangedSubscription") -> None:
         click.echo(f"  {change.field}: {_brief(change.before)} -> {_brief(change.after)}")
     if subscription.changes == []:
         click.echo("  Nothing changed.")
+    for warning in subscription.warnings or ():
+        note(f"Warning: {warning}.")
 
 
 def _sources(subscription: "ShownSubscription") -> str:
@@ -127,17 +129,21 @@ def _brief(value: object) -> str:
 @options.as_json
 @options.server
 def subscriptions(as_json: bool, server: options.Server) -> None:
-    """List the subscriptions, and what became of the records that each has read."""
+    """List the subscriptions, what became of the records that each has read, and any warnings."""
     from headstart.schemas.subscriptions import RecordCounts
 
     client = server.connect()
     found = [(each, client.record_counts(each.name).model_dump()) for each in client.subscriptions()]
+    warnings = {each.name: client.subscription_warnings(each.name) for each, _ in found}
     if as_json:
-        for subscription, counts in found:
-            print_json(subscription.model_dump(mode="json") | {"counts": counts})
+        for each, counts in found:
+            print_json(each.model_dump(mode="json") | {"counts": counts, "warnings": warnings[each.name]})
         return
     header = "name", "topics", *(name.replace("_", "-") for name in RecordCounts.model_fields)
     table(header, ((each.name, _sources(each), *counts.values()) for each, counts in found))
+    for name, its_own in warnings.items():
+        for warning in its_own:
+            note(f"Warning for {name}: {warning}.")
 
 
 @click.command()

@@ -42,6 +42,7 @@ from headstart.schemas.subscriptions import (
     ShownSubscription,
     Subscription,
     SubscriptionList,
+    WarningList,
 )
 
 log = logging.getLogger(__name__)
@@ -300,6 +301,10 @@ class AsyncClient:
     async def record_counts(self, name: str) -> RecordCounts:
         """What became of every record that a subscription has read."""
         return await self._call(RecordCounts, "GET", path_of("subscriptions", name, "counts"))
+
+    async def subscription_warnings(self, name: str) -> list[str]:
+        """What the workers have found wrong with a subscription's topics and partitions."""
+        return (await self._call(WarningList, "GET", path_of("subscriptions", name, "warnings"))).warnings
 
     async def subscribe(self, name: str, subscription: Subscription | Mapping[str, Any]) -> ChangedSubscription:
         """Makes the subscription, or replaces all of it. The reply's `changes` says what is different now."""

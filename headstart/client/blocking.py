@@ -80,6 +80,7 @@ class Client:
     delete_alert = _blocking(AsyncClient.delete_alert)
     subscriptions = _blocking(AsyncClient.subscriptions)
     record_counts = _blocking(AsyncClient.record_counts)
+    subscription_warnings = _blocking(AsyncClient.subscription_warnings)
     subscribe = _blocking(AsyncClient.subscribe)
     update_subscription = _blocking(AsyncClient.update_subscription)
     unsubscribe = _blocking(AsyncClient.unsubscribe)

@@ -1,4 +1,4 @@
-"""What a broker says of its topics: their ids, and how long they keep messages."""
+"""What a broker says of its topics: their ids, how long they keep messages, and whether it creates them."""
 
 from collections.abc import Callable, Collection
 from contextlib import suppress
@@ -7,12 +7,15 @@ from typing import Any, Self
 
 from aiokafka import AIOKafkaClient, TopicPartition
 from aiokafka.admin.config_resource import ConfigResourceType
+from aiokafka.cluster import ClusterMetadata
+from aiokafka.errors import KafkaConnectionError, KafkaError
 from aiokafka.protocol.admin import DescribeConfigsRequest
 from aiokafka.protocol.api import Request, RequestStruct, Response
 from aiokafka.protocol.types import Boolean, CompactArray, CompactString, Int16, Int32, Schema
 
 from headstart.infra.broker import Broker
 from headstart.schemas.profile import Profile
+from headstart.schemas.subscriptions import Source
 from headstart.sessions.state import window
 
 REQUEST_TIMEOUT_MS = 10_000
@@ -72,7 +75,10 @@ class _AskForIds(Request[_MetadataCall]):  # type: ignore[misc]
 
 
 class Topics:
-    """Has connections of its own, because a consumer's are taken up by fetches that wait for messages."""
+    """Has connections of its own, because a consumer's are taken up by fetches that wait for messages.
+
+    A broker closes a connection at its first request after its login has expired, so a request that fails is sent again.
+    """
 
     def __init__(self, broker: Broker) -> None:
         self._client = AIOKafkaClient(**broker.client_options(), request_timeout_ms=REQUEST_TIMEOUT_MS)
@@ -89,10 +95,10 @@ class Topics:
         await self._client.close()
 
     async def names(self) -> set[str]:
-        return set((await self._client.fetch_all_metadata()).topics())
+        return set((await self._cluster()).topics())
 
     async def partitions(self, wanted: Callable[[str], bool]) -> list[TopicPartition]:
-        cluster = await self._client.fetch_all_metadata()
+        cluster = await self._cluster()
         topics = sorted(filter(wanted, cluster.topics()))
         return [TopicPartition(topic, number) for topic in topics for number in cluster.partitions_for_topic(topic)]
 
@@ -119,5 +125,33 @@ class Topics:
                 )
         return found
 
-    async def _ask(self, request: object) -> Any:
-        return await self._client.send(self._client.get_random_node(), request)
+    async def are_created(self) -> bool | None:
+        """Says whether the broker creates a topic at its first use. None if we may not look at its settings."""
+        node = self._client.get_random_node()
+        asking = DescribeConfigsRequest([(ConfigResourceType.BROKER, str(node), ["auto.create.topics.enable"])])
+        entries = [entry for *_, its_own in (await self._ask(asking, node)).resources for entry in its_own]
+        return entries[0][1] == "true" if entries else None
+
+    async def _cluster(self) -> ClusterMetadata:
+        with suppress(KafkaError):
+            return await self._client.fetch_all_metadata()
+        return await self._client.fetch_all_metadata()
+
+    async def _ask(self, request: object, node: int | None = None) -> Any:
+        node = self._client.get_random_node() if node is None else node
+        with suppress(KafkaConnectionError):
+            return await self._client.send(node, request)
+        return await self._client.send(node, request)
+
+
+def uncreated(source: Source, names: Collection[str], are_created: bool | None) -> list[str]:
+    """Warns of each topic of a subscription that is not among `names`, and that the broker may not create."""
+    if are_created:
+        return []
+    cures = dict.fromkeys(source.topics, "it is read once you create it")
+    if source.output:
+        cures[source.output.topic] = "create it, or no answer is written"
+    if source.dead_letters:
+        cures[source.dead_letters] = "create it, or give --dead-letters another topic or `off`"
+    broker = "the broker may not create topics" if are_created is None else "the broker does not create topics"
+    return [f"topic {name!r} does not exist, and {broker}: {cure}" for name, cure in cures.items() if name not in names]

@@ -1,6 +1,7 @@
 """Routes for subscriptions. Workers notice a change in the store by themselves."""
 
 import asyncio
+from contextlib import suppress
 from fnmatch import fnmatchcase
 from typing import Annotated, Any
 
@@ -8,10 +9,11 @@ from fastapi import APIRouter, Body, Response
 
 from headstart.cluster.checked_route import CheckedRoute
 from headstart.infra import rebuilds
+from headstart.infra.subscription_warnings import SubscriptionWarnings
 from headstart.infra.subscriptions import Subscriptions
 from headstart.query_gateway.routes.parameters import Details, IdempotencyKey, PathName
 from headstart.schemas.access import DEFAULT_TENANT, Tenant
-from headstart.schemas.errors import Forbidden, NotFound
+from headstart.schemas.errors import Forbidden, HeadstartError, NotFound
 from headstart.schemas.mutations import CheckDefaults, Owner
 from headstart.schemas.profile import Profile
 from headstart.schemas.queries import for_first_release
@@ -24,6 +26,7 @@ from headstart.schemas.subscriptions import (
     Subscription,
     SubscriptionInfo,
     SubscriptionList,
+    WarningList,
 )
 from headstart.sessions.expressions.checks import check_standing
 
@@ -45,6 +48,13 @@ def _routes(subscriptions: Subscriptions, tenant: Tenant, owner: Owner) -> APIRo
         if await subscriptions.store.workers():
             await owner.mutate(CheckDefaults.ANY_SESSION, CheckDefaults(defaults=subscription.defaults))
 
+    async def with_warnings(changed: ChangedSubscription) -> ChangedSubscription:
+        """The change has been made, so no failure here may say otherwise."""
+        with suppress(HeadstartError):
+            warnings = SubscriptionWarnings(subscriptions.store, await subscriptions.get(changed.name))
+            return changed.model_copy(update={"warnings": await warnings.of_topics_once_seen() or None})
+        return changed
+
     @routes.get("")
     async def list_subscriptions(details: Details = False) -> SubscriptionList:
         listed = [_shown(stored.subscription, details) for stored in (await subscriptions.all()).values()]
@@ -61,7 +71,7 @@ def _routes(subscriptions: Subscriptions, tenant: Tenant, owner: Owner) -> APIRo
         """Replaces the whole subscription. The header `Headstart-Changed` names the fields that this changed."""
         changed = await subscriptions.put(SubscriptionInfo(name=name, **dict(subscription)), key, check)
         _name_changes(changed, response)
-        return changed if details else changed.model_copy(update={"changes": None})
+        return await with_warnings(changed) if details else changed.model_copy(update={"changes": None})
 
     @routes.patch("/{name}")
     async def patch_subscription(
@@ -70,12 +80,18 @@ def _routes(subscriptions: Subscriptions, tenant: Tenant, owner: Owner) -> APIRo
         """Changes only the fields that are given, as a JSON merge patch. Null gives a field its default."""
         changed = await subscriptions.patch(name, patch, key, check)
         _name_changes(changed, response)
-        return changed
+        return await with_warnings(changed)
 
     @routes.get("/{name}/counts")
     async def get_counts(name: PathName) -> RecordCounts:
         """What became of every record that the subscription has read."""
         return await subscriptions.counts(name)
+
+    @routes.get("/{name}/warnings")
+    async def get_warnings(name: PathName) -> WarningList:
+        """Topics that are missing, partitions that are paused, and symbols that come on several partitions."""
+        warnings = SubscriptionWarnings(subscriptions.store, await subscriptions.get(name))
+        return WarningList(warnings=await warnings.all())
 
     @routes.get("/{name}")
     async def get_subscription(name: PathName) -> ShownSubscription:

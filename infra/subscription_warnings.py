@@ -1,0 +1,88 @@
+"""What workers have found wrong with a subscription's topics and partitions, kept where a gateway can read it."""
+
+import asyncio
+from collections import defaultdict
+from collections.abc import Mapping
+from contextlib import suppress
+
+from pydantic import BaseModel
+
+from headstart.infra.store.base import Store
+from headstart.infra.store.snapshot import parsed
+from headstart.infra.subscriptions import warnings_table
+from headstart.schemas.subscriptions import StoredSubscription
+
+# No topic:partition is called so.
+TOPICS_ROW = "topics"
+FIRST_LOOK_SECONDS, POLL_SECONDS = 3, 0.05
+NAMED = 5
+
+
+class TopicsReport(BaseModel):
+    revision: int
+    warnings: list[str]
+
+
+class PartitionReport(BaseModel):
+    paused: str | None
+    """Why, if it is."""
+    sessions: list[str]
+    """Those that have had prices from it since its worker began to read it."""
+
+
+class SubscriptionWarnings:
+    def __init__(self, store: Store, stored: StoredSubscription) -> None:
+        self._store, self._table, self._revision = store, warnings_table(stored), stored.revision
+
+    async def report_topics(self, warnings: list[str]) -> None:
+        row = TopicsReport(revision=self._revision, warnings=warnings).model_dump_json()
+        if row != await self._store.row(self._table, TOPICS_ROW):
+            await self._store.put(self._table, {TOPICS_ROW: row})
+
+    async def report_partitions(self, reports: Mapping[str, PartitionReport]) -> None:
+        await self._store.put(self._table, {source: each.model_dump_json() for source, each in reports.items()})
+
+    async def all(self) -> list[str]:
+        reports = await self._partitions()
+        paused = [f"{source} is paused: {each.paused}" for source, each in reports.items() if each.paused]
+        return [*(await self._of_topics() or ()), *paused, *_splits(reports).values()]
+
+    async def of_topics_once_seen(self) -> list[str]:
+        """Waits a little for a worker's first look at the topics of a subscription that has just been stored."""
+        found = None
+        if any(worker.kafka for worker in await self._store.workers()):
+            with suppress(TimeoutError):
+                async with asyncio.timeout(FIRST_LOOK_SECONDS):
+                    while (found := await self._of_topics()) is None:
+                        await asyncio.sleep(POLL_SECONDS)
+        return found or []
+
+    async def splits(self) -> dict[str, str]:
+        """Gives a warning for each topic that has one session's prices on several partitions."""
+        return _splits(await self._partitions())
+
+    async def _of_topics(self) -> list[str] | None:
+        report = parsed(TopicsReport, await self._store.row(self._table, TOPICS_ROW))
+        return report.warnings if report and report.revision == self._revision else None
+
+    async def _partitions(self) -> dict[str, PartitionReport]:
+        rows = sorted((await self._store.table(self._table)).items())
+        return {source: report for source, row in rows if (report := parsed(PartitionReport, row))}
+
+
+def _splits(reports: Mapping[str, PartitionReport]) -> dict[str, str]:
+    partitions: defaultdict[tuple[str, str], list[str]] = defaultdict(list)
+    for source, report in reports.items():
+        topic, _, number = source.rpartition(":")
+        for session in report.sessions:
+            partitions[topic, session].append(number)
+    split: defaultdict[str, list[str]] = defaultdict(list)
+    for (topic, session), numbers in partitions.items():
+        if len(numbers) > 1:
+            split[topic].append(f"{session} ({', '.join(numbers)})")
+    return {
+        topic: f"topic {topic!r} has the prices of {len(found)} session(s) on several partitions, between which Kafka "
+        f"keeps no order: {', '.join(found[:NAMED])}. Key messages by symbol, and give all producers one partitioner "
+        "(ours is --kafka-partitioner)"
+        for topic, found in split.items()
+    }
