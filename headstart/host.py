@@ -130,6 +130,7 @@ class Host:
         metrics.SESSIONS.set(len(sessions))
         metrics.VERSION_LAG.set(sum(session.published < session.view.state.version for session in sessions))
         metrics.KAFKA_LAG.set(sum(consumer.lag for _, consumer in consumers))
+        metrics.PAUSED.set(sum(consumer.paused for _, consumer in consumers))
         metrics.GENERATION.set(self._store.generation)
 
     async def _withdraw(self) -> None:

@@ -117,7 +117,9 @@ async def _working(
 
 
 def _secrets(settings: ServerSettings) -> list[str]:
-    secrets = [entry.key for entry in keys_of(settings)] + [settings.kafka.password if settings.kafka else None]
+    secrets: list[str | None] = [entry.key for entry in keys_of(settings)]
+    if settings.kafka:
+        secrets += [settings.kafka.password, settings.kafka.schema_registry_password]
     secrets += passwords(settings.redis or "")
     # One of a few characters would hide ordinary words, and so give itself away.
     return [secret for secret in secrets if secret and len(secret) >= SHORTEST_HIDDEN]

@@ -11,6 +11,7 @@ QUERIES = Gauge("headstart_queries_waiting", "Queries and chats that need the mo
 GATES = Counter("headstart_gate_decisions", "Pre-positions, by whether the gate fired.", ["fired"])
 SESSIONS = Gauge("headstart_sessions", "Sessions that this worker owns.")
 KAFKA_LAG = Gauge("headstart_kafka_lag", "Messages not yet read in this worker's partitions.")
+PAUSED = Gauge("headstart_kafka_paused_partitions", "Partitions that wait for a schema registry that has failed.")
 LOST_MESSAGES = Counter("headstart_lost_messages", "Offsets that Kafka deleted before they were read.")
 VERSION_LAG = Gauge("headstart_sessions_behind", "Sessions whose newest version is not yet pre-positioned.")
 GENERATION = Gauge("headstart_store_era", "Rises when Redis may have lost writes.")

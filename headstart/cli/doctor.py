@@ -47,7 +47,7 @@ class _Report:
 @options.model
 @options.data_dir
 @option("--redis", metavar="URL", help="Check this Redis.")
-@options.broker
+@options.broker_and_registry
 @options.config
 @options.profile
 @options.standing
@@ -71,6 +71,8 @@ def doctor(
         asyncio.run(_check_redis(redis, say))
     with report.on("Kafka") as say:
         asyncio.run(_check_kafka(kafka, config, say))
+    with report.on("registry") as say:
+        asyncio.run(_check_registry(kafka, say))
     with report.on("model") as say_of_model:
         options.need_engine()
         with report.on("device") as say:
@@ -114,7 +116,7 @@ async def _check_redis(url: str | None, say: Say) -> None:
 async def _check_kafka(broker: "Broker | None", config: "Config | None", say: Say) -> None:
     from aiokafka.errors import KafkaError
 
-    from headstart.ingest.kafka.topics import Topics
+    from headstart.ingest.kafka.topics import Topics, uncreated
     from headstart.schemas.profile import Profile
 
     if broker is None:
@@ -125,11 +127,21 @@ async def _check_kafka(broker: "Broker | None", config: "Config | None", say: Sa
             for subscription in map(config.subscription, config.subscriptions) if config else ():
                 for missing in set(subscription.topics) - names:
                     say("warn", f"topic {missing!r} does not exist yet: create it, or correct the config")
+                for warning in uncreated(subscription, names | set(subscription.topics), await topics.are_created()):
+                    say("warn", warning)
                 read = [name for name in names if subscription.reads(name)]
                 for warning in await topics.warnings(read, subscription.profile or Profile()):
                     say("warn", warning)
     except KafkaError as error:
         raise Unavailable(f"{broker.unreachable(error)}. Start it, or correct --kafka.") from None
+
+
+async def _check_registry(broker: "Broker | None", say: Say) -> None:
+    from headstart.ingest.kafka.registry.pauses import registry_of
+
+    if broker and (registry := registry_of(broker)):
+        await registry.check()
+        say("ok", f"{broker.schema_registry} answers")
 
 
 def _check_device(say: Say) -> None:

@@ -36,7 +36,7 @@ _shared_redis = option("--redis", metavar="URL", required=True, help="The Redis 
 _working = options.together(
     options.model,
     options.data_dir,
-    options.broker,
+    options.broker_and_registry,
     option("--advertise", metavar="URL", help="Where gateways reach this worker, if not at its host and port."),
     option("--max-sessions", type=click.IntRange(1), default=ServerSettings.max_sessions, help="For each tenant."),
     option(

@@ -22,15 +22,18 @@ from aiokafka.errors import IllegalStateError, KafkaError
 from headstart.infra import metrics
 from headstart.infra.background import in_background, repeat
 from headstart.infra.broker import Broker
+from headstart.infra.subscription_warnings import SubscriptionWarnings
 from headstart.infra.subscriptions import Subscriptions
 from headstart.ingest.kafka.dead_letters import DeadLetters, report
 from headstart.ingest.kafka.dispatch import Dispatcher
 from headstart.ingest.kafka.fetching import fetch
 from headstart.ingest.kafka.internals import close_consumer
+from headstart.ingest.kafka.partition_reports import PartitionReports
 from headstart.ingest.kafka.poll import Poll, empty_feed, source_of
 from headstart.ingest.kafka.poll_writer import PollWriter
+from headstart.ingest.kafka.registry.pauses import Pauses
 from headstart.ingest.kafka.resume_offsets import Ledger, ResumeOffsets
-from headstart.ingest.kafka.topics import REQUEST_TIMEOUT_MS, Topics
+from headstart.ingest.kafka.topics import REQUEST_TIMEOUT_MS, Topics, uncreated
 from headstart.schemas.errors import Unavailable
 from headstart.schemas.mutations import Owner
 from headstart.schemas.profile import Profile
@@ -81,9 +84,17 @@ class Consumer(ConsumerRebalanceListener):  # type: ignore[misc]
         self._writer = PollWriter(stored, subscriptions, owner)
         self._missing_topics: set[str] = set()
         self._inspected: set[str] = set()
+        self._uncreated: list[str] = []
+        self._warnings = SubscriptionWarnings(subscriptions.store, stored)
+        self._pauses, self._reports = Pauses(broker), PartitionReports(self._warnings)
         self.partitions: set[str] = set()
         """As subscription/topic:partition."""
         self.lag = 0
+
+    @property
+    def paused(self) -> int:
+        """How many partitions wait for a schema registry that has failed."""
+        return len(self._pauses.reasons)
 
     async def run(self) -> None:
         """Ends at any failure. The next run resumes from the resume offsets, so no poll is ever passed over."""
@@ -94,15 +105,18 @@ class Consumer(ConsumerRebalanceListener):  # type: ignore[misc]
         try:
             async with Topics(self._broker) as self._topics:
                 self._offsets = ResumeOffsets(self._stored, self._subscriptions, self._consumer, self._topics)
+                await self._inspect_topics()
+                self._subscribe()
                 await self._consumer.start()
                 async with in_background(repeat("looking at topics", self._inspect_topics, SILENCE_CHECK_SECONDS)):
                     while True:
                         await self._poll()
         except KafkaError as error:
-            raise self._unavailable(error) from error
+            raise await self._reported(error) from error
         finally:
             self.partitions = set()
             try:
+                await self._pauses.clear()
                 await self._writer.close()
             finally:
                 await close_consumer(self._consumer)
@@ -116,6 +130,7 @@ class Consumer(ConsumerRebalanceListener):  # type: ignore[misc]
         # None of it is committed, and each partition starts again from its stored offset.
         self._gathered = _Gathered()
         self.partitions = set()
+        await self._pauses.clear()
         await self.settle(REVOKE_SECONDS)
 
     async def settle(self, seconds: float) -> None:
@@ -126,6 +141,7 @@ class Consumer(ConsumerRebalanceListener):  # type: ignore[misc]
 
     async def on_partitions_assigned(self, assigned: Collection[TopicPartition]) -> None:
         self.partitions = {f"{self._subscription.name}/{source_of(partition)}" for partition in assigned}
+        self._reports.forget_written()
         try:
             if assigned:
                 await self._offsets.place(assigned)
@@ -138,7 +154,7 @@ class Consumer(ConsumerRebalanceListener):  # type: ignore[misc]
     def _new_consumer(self) -> AIOKafkaConsumer:
         store = self._subscriptions.store
         group = "headstart" if store is store.root else f"headstart@{store.tenant}"
-        consumer = AIOKafkaConsumer(
+        return AIOKafkaConsumer(
             **self._broker.client_options(),
             client_id=f"headstart-{quote(self._name, safe='')}",
             group_id=f"{group}.{quote(self._subscription.name, safe='')}",
@@ -151,11 +167,13 @@ class Consumer(ConsumerRebalanceListener):  # type: ignore[misc]
             request_timeout_ms=REQUEST_TIMEOUT_MS,
             metadata_max_age_ms=METADATA_AGE_MS,
         )
-        if self._subscription.pattern:
-            consumer.subscribe(pattern=self._subscription.read_topics, listener=self)
+
+    def _subscribe(self) -> None:
+        """Given a name, aiokafka reads no topic until that one exists. Given a pattern, it reads those that do."""
+        if self._subscription.pattern or (self._missing_topics and self._uncreated):
+            self._consumer.subscribe(pattern=self._subscription.read_topics, listener=self)
         else:
-            consumer.subscribe(self._subscription.topics, listener=self)
-        return consumer
+            self._consumer.subscribe(self._subscription.topics, listener=self)
 
     async def _poll(self) -> None:
         """A session is committed once a poll. So while the consumer is behind, a poll takes in several fetches."""
@@ -175,15 +193,16 @@ class Consumer(ConsumerRebalanceListener):  # type: ignore[misc]
         self._writer.check()
         # aiokafka starts to fetch before we have said from where. The seek brings those records again.
         fetched = {partition: fetched[partition] for partition in fetched.keys() & self._offsets.placed}
+        fetched, decoders = self._pauses.admit(self._consumer, fetched)
         gathered, spans = self._gathered, {key: (each[0].offset, each[-1].offset) for key, each in fetched.items()}
         gathered.ledgers |= {partition: self._offsets.ledgers[partition] for partition in fetched}
         gathered.resume_offsets |= await self._offsets.take(spans)
-        await self._dispatcher.sort([message for each in fetched.values() for message in each], gathered.poll)
+        await self._dispatcher.sort([message for each in fetched.values() for message in each], gathered.poll, decoders)
         return bool(fetched)
 
     def _unread(self) -> int:
         """Counts by the partitions' ends as their last fetches gave them, so it costs no request."""
-        placed, assigned = self._offsets.placed, self._consumer.assignment()
+        placed, assigned = self._offsets.placed, self._consumer.assignment() - self._consumer.paused()
         ends = {partition: self._consumer.last_stable_offset(partition) or 0 for partition in placed.keys() & assigned}
         return sum(max(0, end - placed[partition].offset) for partition, end in ends.items())
 
@@ -192,6 +211,7 @@ class Consumer(ConsumerRebalanceListener):  # type: ignore[misc]
         if time.monotonic() - self._lag_checked_at < LAG_CHECK_SECONDS:
             return
         self._lag_checked_at, assigned = time.monotonic(), set(self._offsets.placed)
+        await self._reports.write(map(source_of, assigned), self._pauses.reasons)
         # A rebalance can take a partition away at any await, and the next check will do.
         with suppress(IllegalStateError):
             if unknown := [partition for partition in assigned if partition not in self._ends]:
@@ -211,19 +231,27 @@ class Consumer(ConsumerRebalanceListener):  # type: ignore[misc]
             new = list(filter(self._subscription.reads, names - self._inspected))
             for warning in await self._topics.warnings(new, self._subscription.profile or Profile()):
                 log.warning("%s", warning)
+            lacks_some = not names.issuperset([*self._subscription.topics, *self._subscription.written_topics])
+            warnings = uncreated(self._subscription, names, await self._topics.are_created()) if lacks_some else []
         except KafkaError as error:
-            raise self._unavailable(error) from error
+            raise await self._reported(error) from error
         self._inspected, missing = names, set(self._subscription.topics) - names
         for topic in missing - self._missing_topics:
             log.warning("subscription %r is waiting for the topic %r to exist", self._subscription.name, topic)
-        self._missing_topics = missing
+        for warning in [each for each in warnings if each not in self._uncreated]:
+            log.warning("subscription %r: %s", self._subscription.name, warning)
+        self._missing_topics, self._uncreated = missing, warnings
+        await self._warnings.report_topics(warnings)
 
-    def _unavailable(self, error: KafkaError) -> Unavailable:
-        return Unavailable(f"Kafka at {self._broker.address} is unavailable: {self._broker.unreachable(error)}")
+    async def _reported(self, error: KafkaError) -> Unavailable:
+        message = f"Kafka at {self._broker.address} is unavailable: {self._broker.unreachable(error)}"
+        await self._warnings.report_topics([message])
+        return Unavailable(message)
 
     async def _commit(self, gathered: _Gathered) -> None:
         logs = {source_of(partition): resume.log for partition, resume in gathered.resume_offsets.items()}
         empty = empty_feed(self._stored, self._offsets.generation).model_copy(update={"logs": logs})
+        self._reports.note(gathered.poll)
         await self._writer.write(gathered.poll, empty, partial(self._finish, gathered))
 
     async def _finish(self, gathered: _Gathered) -> None:

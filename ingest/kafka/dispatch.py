@@ -11,6 +11,7 @@ from headstart.ingest.kafka.dead_letters import REASON_HEADER
 from headstart.ingest.kafka.messages import Addressed, entries
 from headstart.ingest.kafka.poll import Entry, Poll, source_of
 from headstart.recognition.vendors import CONTROL, Passed
+from headstart.ingest.kafka.registry import framing
 from headstart.schemas.records import EVERY_SYMBOL, Headline
 from headstart.schemas.subscriptions import SubscriptionInfo
 from headstart.sessions.state.horizon import Horizon
@@ -24,13 +25,15 @@ class Dispatcher:
         self._subscription, self._max_future_seconds = subscription, max_future_seconds
         self._wanted = dict.fromkeys(subscription.symbols or ())
 
-    async def sort(self, messages: Sequence[ConsumerRecord], onto: Poll | None = None) -> Poll:
+    async def sort(
+        self, messages: Sequence[ConsumerRecord], onto: Poll | None = None, decoders: framing.Decoders | None = None
+    ) -> Poll:
         poll, horizon, work = onto or Poll(), Horizon.from_now(self._max_future_seconds), 0
         for number, message in enumerate(messages, len(poll.messages)):
             poll.messages.append(message)
             poll.bytes += len(message.value or b"")
             counts, place = poll.counts[source_of(message)], -1
-            for place, entry in enumerate(self._entries(message)):
+            for place, entry in enumerate(self._entries(message, decoders or {})):
                 if isinstance(entry, Passed):
                     counts.update(read=1, filtered=1)
                 elif isinstance(entry, str):
@@ -48,11 +51,13 @@ class Dispatcher:
             self._name_wanted(poll)
         return poll
 
-    def _entries(self, message: ConsumerRecord) -> Iterable[Addressed | Passed | str]:
+    def _entries(self, message: ConsumerRecord, decoders: framing.Decoders) -> Iterable[Addressed | Passed | str]:
         if message.value is None:
             return [CONTROL]  # a tombstone
         if message.topic not in self._subscription.topics and REASON_HEADER in dict(message.headers):
             return [CONTROL]  # a pattern has caught dead letters, which would go round for ever
+        if value := framing.framed_value(message):
+            return framing.entries(message, value, decoders, self._subscription.mapping)
         return entries(message.key, message.value, self._subscription.mapping)
 
     def _route(self, poll: Poll, counts: Counter[str], symbols: Sequence[str], entry: Entry, horizon: Horizon) -> None:

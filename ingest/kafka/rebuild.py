@@ -18,6 +18,8 @@ from headstart.ingest.kafka.dispatch import Dispatcher
 from headstart.ingest.kafka.fetching import fetch
 from headstart.ingest.kafka.internals import close_consumer
 from headstart.ingest.kafka.poll import Poll, empty_feed, source_of
+from headstart.ingest.kafka.registry.framing import schema_ids
+from headstart.ingest.kafka.registry.pauses import registry_of
 from headstart.ingest.kafka.resume_offsets import first_offset, topic_id_of
 from headstart.ingest.kafka.topics import REQUEST_TIMEOUT_MS, Topics
 from headstart.schemas.errors import HeadstartError, NotFound, SessionDamaged, Unavailable
@@ -98,7 +100,7 @@ class _Reader:
 
     def __init__(self, broker: Broker, stored: StoredSubscription, max_future_seconds: float) -> None:
         self._broker, self._stored, self._subscription = broker, stored, stored.subscription
-        self._dispatcher = Dispatcher(stored.subscription, max_future_seconds)
+        self._dispatcher, self._registry = Dispatcher(stored.subscription, max_future_seconds), registry_of(broker)
         self.consumer = AIOKafkaConsumer(
             **broker.client_options(),
             enable_auto_commit=False,
@@ -134,7 +136,10 @@ class _Reader:
         ends = await self.consumer.end_offsets(self._partitions) if self._partitions else {}
         while any([await self.consumer.position(partition) < end for partition, end in ends.items()]):
             polled = await fetch(self.consumer)
-            poll = await self._dispatcher.sort([message for its_own in polled.values() for message in its_own])
+            messages = [message for its_own in polled.values() for message in its_own]
+            ids = {each for message in messages for each in schema_ids(message)}
+            decoders = await self._registry.decoders(ids) if self._registry else {}
+            poll = await self._dispatcher.sort(messages, decoders=decoders)
             state = await asyncio.to_thread(self._apply, poll, state)
             if not polled:
                 # A poll is just as empty when the broker has gone, and this then fails.

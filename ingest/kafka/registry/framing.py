@@ -1,0 +1,91 @@
+"""Confluent's framing: a schema's id, before a key or a value or in a header, and then the encoded bytes."""
+
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
+from typing import Any
+
+from aiokafka import ConsumerRecord
+
+from headstart.infra.broker import INSTALL_REGISTRY
+from headstart.ingest.kafka.messages import MAX_MESSAGE_MIB, Addressed, decoded_entries
+from headstart.ingest.vendors import Passed
+from headstart.schemas.subscriptions import FieldMapping
+
+SchemaId = int | bytes
+"""A number, or the 16 bytes of a GUID."""
+Framed = tuple[SchemaId, bytes]
+Decoder = Callable[[bytes], Any]
+"""Gives a value as JSON would, and raises if the bytes do not match the schema."""
+Decoders = Mapping[SchemaId, Decoder | str]
+"""For each schema its decoder, or why it has none."""
+
+NO_REGISTRY = (
+    "Avro, Protobuf or JSON Schema in Confluent's framing: start the workers with --schema-registry URL "
+    f"({INSTALL_REGISTRY}), and then rebuild the sessions"
+)
+
+
+def framed_value(message: ConsumerRecord) -> Framed | None:
+    return _framed(message.value, message.headers, "__value_schema_id")
+
+
+def schema_ids(message: ConsumerRecord) -> tuple[SchemaId, ...]:
+    """Only a framed value's key is taken for framed: a key that is a number starts with a zero byte as well."""
+    if not (value := framed_value(message)):
+        return ()
+    return (value[0], key[0]) if (key := _framed_key(message)) else (value[0],)
+
+
+def name_of(schema_id: SchemaId) -> str:
+    return f"schema {schema_id.hex() if isinstance(schema_id, bytes) else schema_id}"
+
+
+def entries(
+    message: ConsumerRecord, value: Framed, decoders: Decoders, mapping: FieldMapping | None
+) -> Iterable[Addressed | Passed | str]:
+    try:
+        decoded = _decoded(value, decoders)
+    except ValueError as error:
+        return [str(error)]
+    return decoded_entries(_symbol_in_key(message, decoders), decoded, mapping)
+
+
+def _framed(data: bytes | None, headers: Iterable[tuple[str, bytes | None]], header: str) -> Framed | None:
+    if data is None:
+        return None
+    # A header holds what would otherwise come first, and only there can the id be a GUID.
+    if headers and (start := dict(headers).get(header)):
+        data = start + data
+        if start[0] == 1 and len(start) >= 17:
+            return start[1:17], data[17:]
+    return (int.from_bytes(data[1:5], signed=True), data[5:]) if len(data) >= 5 and data[0] == 0 else None
+
+
+def _framed_key(message: ConsumerRecord) -> Framed | None:
+    return _framed(message.key, message.headers, "__key_schema_id")
+
+
+def _decoded(framed: Framed, decoders: Decoders) -> Any:
+    schema_id, encoded = framed
+    if isinstance(decode := decoders.get(schema_id, NO_REGISTRY), str):
+        raise ValueError(decode)
+    if len(encoded) > MAX_MESSAGE_MIB * 2**20:
+        raise ValueError(f"a message can be at most {MAX_MESSAGE_MIB} MiB once it is decompressed")
+    try:
+        return decode(encoded)
+    except Exception as error:  # each library has several kinds, down to IndexError
+        raise ValueError(f"does not match {name_of(schema_id)}: {str(error)[:200] or 'it ends too soon'}") from None
+
+
+def _symbol_in_key(message: ConsumerRecord, decoders: Decoders) -> bytes | None:
+    """A framed key is text, or a record with one field or with `symbol`. Any other is left for the record to refuse."""
+    key: bytes | None = message.key
+    if framed := _framed_key(message):
+        with suppress(ValueError):
+            held = _decoded(framed, decoders)
+            if isinstance(held, dict):
+                held = next(iter(held.values())) if len(held) == 1 else held.get("symbol")
+            if isinstance(held, str):
+                return held.encode()
+        return b"\0"
+    return key
