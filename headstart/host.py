@@ -18,7 +18,7 @@ from headstart.infra.stored_files import warn_once
 from headstart.infra.subscriptions import Subscriptions
 from headstart.ingest.kafka.alert_topics import open_topic
 from headstart.ingest.kafka.feeds import Feeds
-from headstart.schemas.errors import HeadstartError, NotOwner, Unavailable, UnreadableState
+from headstart.schemas.errors import HeadstartError, InvalidInput, NotOwner, Unavailable, UnreadableState
 from headstart.schemas.workers import WorkerInfo
 from headstart.worker.ownership.peers import Peers
 from headstart.worker.precompute.refresh_queue import RefreshQueue
@@ -91,11 +91,12 @@ class Host:
         configured = self._settings.config.tenant_names if self._settings.config else set()
         for tenant in {*listed, *configured, *self._of_tenants}:
             try:
+                await self._store.of_tenant(tenant).check_permissions()
                 if tenant not in listed:
                     await self._store.of_tenant(tenant).enrol()
                 if tenant not in self._of_tenants:
                     await self._start(tenant)
-            except UnreadableState as error:
+            except (UnreadableState, InvalidInput) as error:
                 if tenant == self._store.tenant:
                     raise
                 warn_once(f"tenant {tenant} is not served: {error}")

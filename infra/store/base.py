@@ -82,9 +82,13 @@ class Store(ABC):
             self._tenants[tenant] = self._open_tenant(tenant)
         return self._tenants[tenant]
 
+    async def check_permissions(self) -> None:  # noqa: B027 (only a store that has users does anything)
+        """Raises `InvalidInput` unless all that this tenant needs is allowed."""
+
     async def enrol(self) -> None:
         """Lists the tenant, so that every worker looks after its sessions and subscriptions."""
         if self is not self.root:
+            await self.check_permissions()
             await self.root.put(TENANTS_TABLE, {self.tenant: ""})
 
     async def tenants(self) -> set[str]:

@@ -1,6 +1,7 @@
 """Real Redis and Kafka servers on free loopback ports."""
 
 import os
+import re
 import shutil
 import signal
 import sys
@@ -16,6 +17,9 @@ from headstart.local.processes import free_port, listening, local_redis
 from tests.support.api import eventually
 
 LOCAL_KAFKA = Path(__file__).parents[2] / "infra" / "deploy" / "local_kafka.py"
+_REDIS_DOCS = (Path(__file__).parents[2] / "docs" / "redis.md").read_text()
+SMALLEST_ACL = re.search(r"ACL SETUSER headstart on >PASSWORD (.*)", _REDIS_DOCS)[1].split()
+FOR_A_CLUSTER = re.search(r"`(.*)` \| Redis Cluster", _REDIS_DOCS)[1].replace("\\", "").split()
 
 
 def require(program, package):
@@ -67,6 +71,17 @@ def redis_sentinel(folder):
         place = "--bind", "127.0.0.1", "--port", port, "--dir", folder
         stack.enter_context(listening(["redis-server", config, "--sentinel", *place], port))
         yield f"redis+sentinel://127.0.0.1:{port}/main"
+
+
+def restricted(url, rules):
+    """Gives the URL of a user who has only these rules, on one server or on all of a cluster."""
+    with redis.Redis.from_url(url) as client:
+        clustered = client.info("cluster")["cluster_enabled"]
+        nodes = [f"redis://{each}" for each in client.execute_command("CLUSTER NODES")] if clustered else [url]
+    for node in nodes:
+        with redis.Redis.from_url(node) as client:
+            client.execute_command("ACL SETUSER", "headstart", "reset", "on", ">secret", *rules)
+    return url.replace("//", "//headstart:secret@")
 
 
 @contextmanager

@@ -134,6 +134,7 @@ class RedisConnection:
                 if about.get("redis_mode") == "sentinel":
                     raise InvalidInput(f"--redis names a Sentinel: write it as {sentinel.FORM}")
                 if about.get("cluster_enabled"):
+                    await permissions.check_for_cluster(connection.client.execute_command)
                     await connection.close()
                     connection = cls(*(_cluster_client(url, size) for size in sizes))
                     await connection.client.initialize()
@@ -152,7 +153,7 @@ class RedisConnection:
     async def check_permissions(self, prefix: str) -> None:
         with reaching_redis():
             for call in await self._primaries():
-                await permissions.check(call, prefix, clustered=self.clustered)
+                await permissions.check(call, prefix)
 
     async def servers(self, known: Collection[str]) -> AsyncIterator[RedisNode]:
         """Yields the servers that take writes. One with a `known` mark goes by it, so that all users agree."""

@@ -1,4 +1,4 @@
-"""What the store needs of Redis's ACL. It is checked before any write, since a script that fails halfway is not undone."""
+"""What the store needs of Redis's ACL. It is checked first, since a script that fails halfway is not undone."""
 
 from pathlib import Path
 from typing import Any
@@ -22,22 +22,27 @@ FOR_THIS_CHECK = "+evalsha +script|load"
 _SCRIPT = Path(__file__).with_suffix(".lua").read_text()
 
 
-async def check(call: Any, prefix: str, *, clustered: bool) -> None:
+async def check(call: Any, prefix: str) -> None:
     """`call` sends a command to one server, and `prefix` starts the names of one tenant's keys and channels."""
+    await _check(call, [*ON_KEYS, *ON_CHANNELS, "time", "script|exists 0"], prefix)
+
+
+async def check_for_cluster(call: Any) -> None:
+    """Checks what a cluster's client needs to find the other nodes."""
+    await _check(call, ["cluster|slots", "command", "asking"], "")
+
+
+async def _check(call: Any, needed: list[str], prefix: str) -> None:
     names = {KEY: f"{prefix}:{{any}}:state", CHANNEL: f"{prefix}:{{any}}:pre-positions"}
-    needed = [*ON_KEYS, *ON_CHANNELS, "time", "script|exists 0", *(["asking"] if clustered else [])]
     commands = [[names.get(word, word) for word in each.replace("|", " ").split()] for each in needed]
     try:
         places = await call("EVALSHA", await call("SCRIPT LOAD", _SCRIPT), 0, orjson.dumps(commands))
     except NoPermissionError:
         raise _lacking(FOR_THIS_CHECK) from None
-    refused, rules = [needed[place] for place in places], []
-    for group, pattern in ((ON_KEYS, f"~{prefix}:*"), (ON_CHANNELS, f"&{prefix}:*")):
-        if set(group) <= set(refused):
-            rules.append(pattern)
-            refused = [each for each in refused if each not in group]
-    if rules := rules + [f"+{each.split()[0]}" for each in refused]:
-        raise _lacking(" ".join(rules))
+    if refused := " ".join(needed[place] for place in places).split():
+        # Redis does not say whether it is the command or the name that a user may not use.
+        patterns = [f"{sign}{prefix}:*" for sign, name in (("~", KEY), ("&", CHANNEL)) if name in refused]
+        raise _lacking(" ".join([*patterns, *(f"+{needed[place].split()[0]}" for place in places)]))
 
 
 def _lacking(rules: str) -> InvalidInput:

@@ -63,14 +63,14 @@ class RedisStore(Store):
             connection.script("shared.lua"),
             connection.script("shared.lua", upkeep=True),
         )
-        self._permitted = root is None
+        self._permitted = False
         self.bus = RedisBus(connection, self._prefix)
 
     @classmethod
     async def open(cls, url: str) -> Self:
         store = cls(await RedisConnection.open(url))
         try:
-            await store.connection.check_permissions(PREFIX)
+            await store.check_permissions()
             await store.check_generation()
         except BaseException:
             await store.close()
@@ -80,11 +80,10 @@ class RedisStore(Store):
     def _open_tenant(self, tenant: str) -> Self:
         return type(self)(self.connection, self.root, tenant)
 
-    async def enrol(self) -> None:
+    async def check_permissions(self) -> None:
         if not self._permitted:
             await self.connection.check_permissions(self._prefix)
             self._permitted = True
-        await super().enrol()
 
     def key(self, session: str, part: str) -> str:
         return stem_of(self._prefix, session) + part
