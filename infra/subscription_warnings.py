@@ -53,7 +53,7 @@ class SubscriptionWarnings:
         if any(worker.kafka for worker in await self._store.workers()):
             with suppress(TimeoutError):
                 async with asyncio.timeout(FIRST_LOOK_SECONDS):
-                    while (found := await self._of_topics()) is None:
+                    while (found := await self._of_topics()) is None:  # noqa: ASYNC110 (another process writes it)
                         await asyncio.sleep(POLL_SECONDS)
         return found or []
 

@@ -77,7 +77,7 @@ class _AskForIds(Request[_MetadataCall]):  # type: ignore[misc]
 class Topics:
     """Has connections of its own, because a consumer's are taken up by fetches that wait for messages.
 
-    A broker closes a connection at its first request after its login has expired, so a request that fails is sent again.
+    A broker closes a connection at its first request after its login has expired, so a failed request is sent again.
     """
 
     def __init__(self, broker: Broker) -> None:

@@ -118,7 +118,9 @@ class Registry:
         async with asyncio.timeout(TIMEOUT_SECONDS), asking as response:
             async for chunk in response.aiter_bytes():
                 if len(body := body + chunk) > MAX_SCHEMA_MIB * 2**20:
-                    raise _Unusable(f"it is over {MAX_SCHEMA_MIB} MiB")
+                    if response.status_code == 200 and body.startswith(b"{"):
+                        raise _Unusable(f"it is over {MAX_SCHEMA_MIB} MiB")
+                    break
         status = response.status_code
         with suppress(ValidationError):
             if status == 200:

@@ -24,7 +24,8 @@ def decoder(documents: Sequence[Document]) -> Decoder:
 
     # Draft 7 is what Confluent takes a schema for that names none.
     schema = orjson.loads(root.text)
-    make = jsonschema_rs.validator_for if "$schema" in root.text else jsonschema_rs.Draft7Validator
+    names_a_draft = isinstance(schema, dict) and "$schema" in schema
+    make = jsonschema_rs.validator_for if names_a_draft else jsonschema_rs.Draft7Validator
     validator = make(schema, retriever=referenced, validate_formats=False, base_uri="registry:///")
 
     def decode(encoded: bytes) -> Any:
