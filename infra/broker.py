@@ -88,8 +88,8 @@ class Broker:
 
     def unreachable(self, error: Exception) -> str:
         """aiokafka reports a refused login or certificate as any other failure to connect."""
-        if self.tokens and self.tokens.failure:
-            return f"{error} ({self.tokens.failure})"
+        if self.tokens and (reason := self.tokens.failure or self.tokens.refusal):
+            return f"{error} ({reason})"
         hint = " (if it is up, check the --kafka-* options for TLS and SASL)" if "bootstrap" in str(error) else ""
         return f"{error}{hint}"
 

@@ -7,8 +7,10 @@ import ssl
 import threading
 import time
 from collections.abc import Callable, Mapping
+from typing import Any
 
 import httpx2
+from aiokafka import conn
 from aiokafka.abc import AbstractTokenProvider
 from aiokafka.errors import KafkaConnectionError
 
@@ -19,6 +21,8 @@ log = logging.getLogger(__name__)
 TIMEOUT_SECONDS = 5
 # The share of a token's life after which the next is asked for, as in Kafka's own clients.
 REFRESH_AT = 0.8
+# How long a token that the broker has refused is still offered, so that the OAuth server is not asked at every try.
+REFUSED_SECONDS = 10
 
 Provider = Callable[[], str | tuple[str, float]]
 """Gives a token, or a token and when it expires, in milliseconds since 1970. That is what MSK's signer gives."""
@@ -55,6 +59,8 @@ class Tokens(AbstractTokenProvider):  # type: ignore[misc]
         self._asking = threading.Lock()
         self.failure: str | None = None
         """Why the last try gave no token, which aiokafka does not pass on."""
+        self.refusal: str | None = None
+        """What the broker said, if it refused the last token that it was offered."""
 
     async def token(self) -> str:
         try:
@@ -73,6 +79,13 @@ class Tokens(AbstractTokenProvider):  # type: ignore[misc]
     def extensions(self) -> Mapping[str, str]:
         return self._extensions
 
+    def check_reply(self, reply: bytes) -> None:
+        """The broker's reply to a token is empty, or says why it is refused (RFC 7628)."""
+        self.refusal = f"the broker refused the OAuth token: {reply[:200].decode(errors='replace')}" if reply else None
+        if self.refusal:
+            self._refresh_at = min(self._refresh_at, time.time() + REFUSED_SECONDS)
+            raise KafkaConnectionError(self.refusal)
+
     def _refresh(self) -> None:
         # A provider that hangs must not come to hold all of the process's threads.
         if not self._asking.acquire(timeout=TIMEOUT_SECONDS):
@@ -88,3 +101,15 @@ class Tokens(AbstractTokenProvider):  # type: ignore[misc]
             self._refresh_at = now + REFRESH_AT * (self._expires_at - now)
         finally:
             self._asking.release()
+
+
+class _Authenticator(conn.OAuthAuthenticator):  # type: ignore[misc]
+    """aiokafka's own takes a refusal for a login, after which a producer waits for ever. It has no public hook."""
+
+    async def step(self, payload: bytes | None) -> Any:
+        if payload is not None and isinstance(tokens := self._sasl_oauth_token_provider, Tokens):
+            tokens.check_reply(payload)
+        return await super().step(payload)
+
+
+conn.OAuthAuthenticator = _Authenticator

@@ -1,4 +1,4 @@
-"""The two places where we reach into aiokafka, which has no public way to give up on a broker that is gone.
+"""Reaches into aiokafka in two places, since it has no public way to give up on a broker that is gone.
 
 pyproject.toml pins its release series, and tests/ingest/kafka/test_internals.py fails if either has moved.
 """

@@ -36,8 +36,8 @@ def as_msks_signer():
     return jwt(60), 1000 * (time.time() + 60)
 
 
-def expired():
-    return jwt(-0.5)
+def of_another_scope():
+    return jwt(60, "news")
 
 
 @pytest.fixture(scope="module")
@@ -109,8 +109,8 @@ async def test_a_token_provider_is_plugged_in_and_a_refusal_is_explained(guarded
             await sending([bar_message(0)])
 
     await send(token_provider=f"{__name__}:as_msks_signer")
-    with pytest.raises(Unavailable, match="cannot write"):
-        await send(token_provider=f"{__name__}:expired")
+    with pytest.raises(Unavailable, match=r"the broker refused the OAuth token: .*insufficient_scope"):
+        await send(token_provider=f"{__name__}:of_another_scope")
     with pytest.raises(Unavailable, match=f"no OAuth token: .*{endpoint.url} answered 401"):
         await send(oauth_url=endpoint.url, user="reader", password="hunter2")
     assert "hunter2" not in caplog.text
@@ -128,6 +128,16 @@ async def test_a_token_is_renewed_before_it_expires_and_outlasts_its_providers_f
         await tokens.token()
     given.append("third\n")
     assert (await tokens.token(), tokens.failure) == ("third", None)
+
+
+async def test_a_token_that_the_broker_refuses_is_soon_replaced(monkeypatch):
+    clock, given = SimpleNamespace(now=0), [("revoked", 3_600_000), ("second", 3_600_000)]
+    monkeypatch.setattr(oauth, "time", SimpleNamespace(time=lambda: clock.now))
+    await (tokens := oauth.Tokens(lambda: given.pop(0), {})).token()
+    for clock.now, token in [(0, "revoked"), (9, "revoked"), (10, "second")]:
+        with pytest.raises(KafkaConnectionError, match="invalid_token"):
+            tokens.check_reply(b'{"status": "invalid_token"}')
+        assert await tokens.token() == token
 
 
 @pytest.mark.parametrize(

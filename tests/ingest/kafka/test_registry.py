@@ -6,7 +6,6 @@ from aiokafka import AIOKafkaProducer
 from confluent_kafka.schema_registry import Schema, SchemaReference, SchemaRegistryClient
 from confluent_kafka.schema_registry.avro import AvroSerializer
 from confluent_kafka.schema_registry.json_schema import JSONSerializer
-from confluent_kafka.schema_registry.protobuf import ProtobufSerializer
 
 from headstart.infra.broker import Broker
 from headstart.ingest.kafka.registry.client import Registry
@@ -63,13 +62,11 @@ async def test_all_three_formats_through_a_real_registry(tmp_path, tiny, kafka, 
         second = avro_bar(time=logical("long", "timestamp-millis"), venue="market.Venue")
         second = Schema(second, "AVRO", [SchemaReference("market.Venue", "venue", 1)])
         values = [avro(avro_bar(), 0), avro(second, 1, time=1000 * record(1)["time"], venue={"code": "ARCA"})]
-        # Apicurio takes Protobuf only as source, as Java's serializer sends it.
-        source = client.register_schema("protobuf-value", Schema(PLAIN_BAR, "PROTOBUF"))
+        # Apicurio has Protobuf only as source, which Confluent's serializer for Python cannot use.
         made = message_class("market.Bar", {"bar.proto": PLAIN_BAR})
-        settings = {"auto.register.schemas": False, "use.schema.id": source, "subject.name.strategy.type": "TOPIC"}
-        values.append(
-            serialized(ProtobufSerializer(made, client, settings), made(**record(2, symbol="SPY")), "protobuf")
-        )
+        encoded = made(**record(2, symbol="SPY")).SerializeToString()
+        source = client.register_schema("protobuf-value", Schema(PLAIN_BAR, "PROTOBUF"))
+        values.append(b"\0" + source.to_bytes(4) + b"\0" + encoded)
         schema = json.dumps({"$schema": "http://json-schema.org/draft-07/schema#", "title": "Bar", "type": "object"})
         serializer = JSONSerializer(schema, client, conf={"subject.name.strategy.type": "TOPIC"})
         values.append(serialized(serializer, record(3, symbol="SPY"), "json"))
