@@ -139,11 +139,13 @@ def read_metric(http: httpx2.Client, name: str, labels: Mapping[str, str]) -> fl
 
 
 @contextmanager
-def scratch_rig(model: ModelSettings, kafka: str | None = None, data_dir: Path | None = None) -> Iterator[Rig]:
+def scratch_rig(
+    model: ModelSettings, kafka: str | None = None, data_dir: Path | None = None, more: Sequence[str] = ()
+) -> Iterator[Rig]:
     with ExitStack() as stack:
         folder = stack.enter_context(tempfile.TemporaryDirectory())
         redis_url = stack.enter_context(local_redis(Path(folder)))
         flags = ["--data-dir", data_dir or folder, "--redis", redis_url, *(["--kafka", kafka] if kafka else [])]
         flags += ["--allow-webhook", f"127.0.0.1:{(webhook_port := free_port())}"]
-        server = stack.enter_context(local_server(["serve", *flags, *model_flags(model)]))
+        server = stack.enter_context(local_server(["serve", *flags, *more, *model_flags(model)]))
         yield Rig(server.url, redis_url, webhook_port, stack)

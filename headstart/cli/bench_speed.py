@@ -52,13 +52,13 @@ def _rounded(cell: object) -> object:
 
 
 def started_rig(
-    model: dict[str, Any], kafka: str | None = None, pool_mb: int | None = None
+    model: dict[str, Any], kafka: str | None = None, pool_mb: int | None = None, more: tuple[str, ...] = ()
 ) -> "AbstractContextManager[Rig]":
     """`pool_mb` is what the default model needs for the benchmark's sessions."""
     from headstart.bench.rig import scratch_rig
 
     note("Starting a server")
-    return scratch_rig(replace(ModelSettings(**model), pool_mb=model["pool_mb"] or pool_mb), kafka)
+    return scratch_rig(replace(ModelSettings(**model), pool_mb=model["pool_mb"] or pool_mb), kafka, more=more)
 
 
 def _named_urls(_context: click.Context, _option: click.Parameter, given: tuple[str, ...]) -> dict[str, str]:
@@ -243,13 +243,18 @@ def overfed(sessions: int, seconds: int, as_json: bool, **model: Any) -> None:
 @scratch_kafka
 @option("--symbols", type=COUNT, default=64)
 @option("--bars", type=click.IntRange(1000), default=400_000, help="The backlog.")
+@option("--avro", is_flag=True, help="Then time the same bars in Avro. Needs the `registry` extra.")
 @common
-def ingest(kafka: str, symbols: int, bars: int, as_json: bool, **model: Any) -> None:
+def ingest(kafka: str, symbols: int, bars: int, avro: bool, as_json: bool, **model: Any) -> None:
     """Time a backlog from Kafka to committed, with the engine running. The pool is 3 GB by default."""
+    from headstart.bench.speed.avro_bars import registry
     from headstart.bench.speed.ingestion import measure
 
-    with started_rig(model, kafka, 3072) as rig, progress("Committing", bars, "bars") as advance:
-        tables = measure(rig, kafka, symbols, bars, advance)
+    with ExitStack() as stack:
+        flags = ("--schema-registry", stack.enter_context(registry())) if avro else ()
+        rig = stack.enter_context(started_rig(model, kafka, 3072, flags))
+        advance = stack.enter_context(progress("Committing", 2 * bars if avro else bars, "bars"))
+        tables = measure(rig, kafka, symbols, bars, advance, avro=avro)
     show(tables, as_json)
 
 

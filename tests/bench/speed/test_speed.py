@@ -11,10 +11,11 @@ import torch
 from prometheus_client import REGISTRY
 from torch.utils.flop_counter import FlopCounterMode
 
-from headstart.bench.rig import Published
+from headstart.bench.rig import Published, scratch_rig
 from headstart.bench.speed import (
     against_peers,
     arithmetic,
+    avro_bars,
     fast_path,
     gpu,
     hops,
@@ -27,6 +28,7 @@ from headstart.bench.speed import (
     sweep,
 )
 from headstart.bench.speed.peers import ServerPeer, TransformersPeer
+from headstart.infra.settings import ModelSettings
 from headstart.local.processes import free_port
 from tests.headstart.cli.test_commands import run
 from tests.support.models import SIZES, reference, save_tiny_model
@@ -141,6 +143,17 @@ def test_a_session_that_is_passed_over_shows(order, most):
 def test_ingest_commits_the_whole_backlog(rig, kafka):
     ((row,),) = ingestion.measure(rig, kafka, 4, 1001, nothing).values()
     assert (row["bars"], [session.records for session in rig.client.sessions()]) == (1000, [250] * 4)
+
+
+def test_ingest_times_the_same_bars_in_avro(tiny, kafka):
+    with (
+        avro_bars.registry() as url,
+        scratch_rig(ModelSettings(tiny, pool_mb=8), kafka, more=["--schema-registry", url]) as rig,
+    ):
+        (rows,) = ingestion.measure(rig, kafka, 4, 1000, nothing, avro=True).values()
+        assert [session.records for session in rig.client.sessions()] == [250] * 4
+    assert column(rows, "format") == ["JSON", "Avro"]
+    assert column(rows, "ratio to JSON") == [1, rows[1]["bars a second"] / rows[0]["bars a second"]]
 
 
 def test_sweep_adds_one_bar_to_every_symbol(rig, kafka, tiny):
