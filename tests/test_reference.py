@@ -17,7 +17,10 @@ def missing(names, *pages):
 
 def test_commands_and_server_options():
     assert missing((f"`{name}" for name in main.commands), "running.md") == []
-    assert missing((option.opts[0] for option in main.commands["serve"].params), "settings.md", "kafka.md") == []
+    assert (
+        missing((option.opts[0] for option in main.commands["serve"].params), "settings.md", "kafka.md", "registry.md")
+        == []
+    )
 
 
 async def test_routes_and_errors(api):
