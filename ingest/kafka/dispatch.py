@@ -10,8 +10,8 @@ from aiokafka import ConsumerRecord
 from headstart.ingest.kafka.dead_letters import REASON_HEADER
 from headstart.ingest.kafka.messages import Addressed, entries
 from headstart.ingest.kafka.poll import Entry, Poll, source_of
-from headstart.recognition.vendors import CONTROL, Passed
 from headstart.ingest.kafka.registry import framing
+from headstart.recognition.vendors import CONTROL, Passed
 from headstart.schemas.records import EVERY_SYMBOL, Headline
 from headstart.schemas.subscriptions import SubscriptionInfo
 from headstart.sessions.state.horizon import Horizon

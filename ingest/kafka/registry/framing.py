@@ -8,7 +8,7 @@ from aiokafka import ConsumerRecord
 
 from headstart.infra.broker import INSTALL_REGISTRY
 from headstart.ingest.kafka.messages import MAX_MESSAGE_MIB, Addressed, decoded_entries
-from headstart.ingest.vendors import Passed
+from headstart.recognition.vendors import Passed
 from headstart.schemas.subscriptions import FieldMapping
 
 SchemaId = int | bytes
