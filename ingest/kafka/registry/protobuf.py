@@ -120,7 +120,7 @@ def _varint(data: bytes, start: int) -> tuple[int, int]:
 def _plain(message: Any) -> Any:
     """Unlike Protobuf's own JSON, this keeps the fields' names, their zeros, and 64-bit numbers as numbers."""
     kind = message.DESCRIPTOR
-    for unknown in UnknownFieldSet(message):
+    for unknown in UnknownFieldSet(message):  # type: ignore[attr-defined]
         # Protobuf passes over such a field, which would then read as 0.
         if field := kind.fields_by_number.get(unknown.field_number):
             raise ValueError(f"{field.name} was written as another type")
