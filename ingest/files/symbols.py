@@ -1,6 +1,7 @@
 """Whose each of a file's rows is."""
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
@@ -24,7 +25,7 @@ def symbols_of(
     codes, given, parts, start = Codes(), context.hints.symbol, [], 0
     for chunk, lines in cells.column(field):
         news = kinds[start : (start := start + len(lines))] == HEADLINE
-        listed = pc.replace_substring_regex(chunk, r"\s*[,;|]\s*", SYMBOL_SEPARATOR) if news.any() else chunk
+        listed = _listed(chunk) if news.any() else chunk
         unnamed = pc.if_else(news, given or EVERY_SYMBOL, NOBODY)
         parts.append(codes.of(pc.coalesce(pc.if_else(news, listed, chunk), unnamed), lines))
     symbols, series = [symbol or NOBODY for symbol in codes.first_lines], np.concatenate(parts)
@@ -42,6 +43,12 @@ def symbols_of(
                 raise context.refusal(f"symbol: {symbol!r:.40} {error}", line) from None
     distinct = {symbol: number for number, symbol in enumerate(dict.fromkeys(symbols))}
     return list(distinct), np.array([distinct[symbol] for symbol in symbols], np.int32)[series]
+
+
+def _listed(cells: pa.Array) -> pa.Array:
+    """Lists symbols with one separator between them, and none at either end."""
+    listed = pc.utf8_trim(pc.replace_substring_regex(cells, r"\s*[,;|][\s,;|]*", SYMBOL_SEPARATOR), SYMBOL_SEPARATOR)
+    return pc.if_else(pc.equal(listed, ""), None, listed)
 
 
 def take_groups_as_symbols(table: Table, cells: RawColumns, context: FileContext) -> bool:

@@ -195,3 +195,10 @@ def test_zeros_are_placeholders_only_where_they_cannot_be_prices(read):
     assert read.column("close", "date,close\n" + "\n".join(f"2024-03-1{n},{c}" for n, c in enumerate(rates))) == rates
     (untraded,) = read("date,open,high,low,close\n2024-03-13,0,0,0,5")
     assert untraded == {"symbol": "SPY", "time": "2024-03-13T00:00:00Z", "close": 5}
+
+
+def test_a_headlines_list_of_symbols_may_have_a_separator_too_many(read):
+    lists = "AAPL;MSFT;", ", AAPL,,MSFT", ";"
+    rows = [f'2024-03-0{day},"{each}",Shares rise on strong results' for day, each in enumerate(lists, 4)]
+    found = read("\n".join(["date,tickers,headline", *rows]))
+    assert [record["symbols"] for record in found] == [["AAPL", "MSFT"], ["AAPL", "MSFT"], ["*"]]
