@@ -49,6 +49,8 @@ class RawColumns:
         self.fixed_point = self.may_correct = self.may_be_trades = False
         self.group = ""
         """The name of a column that may tell symbols apart."""
+        self.zone_mentioned: str | None = None
+        """One that the file's start names, as in its metadata or in a column. It may be only the exchange's."""
 
     def __len__(self) -> int:
         return sum(len(lines) for lines, _ in self._chunks)

@@ -18,7 +18,7 @@ from headstart.ingest.files.json_files import is_json, read_json
 from headstart.ingest.files.raw_columns import RawColumns
 from headstart.ingest.files.selection import choose
 from headstart.ingest.files.table import BAR, HEADLINE, KINDS, Table, joined
-from headstart.ingest.files.zones import Times
+from headstart.ingest.files.zones import Times, zone_mentioned
 
 
 def read_files(
@@ -47,6 +47,8 @@ def _read(file: IO[bytes], context: FileContext) -> Table:
             read_columnar(file, context, cells)
         else:
             text = as_text(file, context)
+            cells.zone_mentioned = zone_mentioned(text.read(4096))
+            text.seek(0)
             (read_json if is_json(text) else read_delimited)(text, context, cells)
         if len(cells):
             choose(table := convert(cells, context), cells, context)

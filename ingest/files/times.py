@@ -20,6 +20,7 @@ NUMERIC = r"^-?\d{1,19}(\.\d*)?([eE]\+?\d\d?)?$"
 # Dates and times run together, as in 20240301 and 20240301143000, and the same with a gap.
 DAY_DIGITS = r"((?:18|19|20)\d\d(?:0[1-9]|1[0-2])(?:0[1-9]|[12]\d|3[01]))"
 COMPACT = rf"^{DAY_DIGITS}(?:([01]\d|2[0-3])([0-5]\d)([0-5]\d)?)?$"
+FLOAT_DAY = rf"^{DAY_DIGITS}\.0$"
 WITH_GAP = rf"^{DAY_DIGITS}[ T_]?(\d\d)(\d\d)(?:(\d\d) ?(\d*))?(\D.*)?$"
 PARTS = (
     r"(?i)^(?P<date>.*?)(?:[t\s\p{Zs},_-]+(?P<hour>\d\d?):(?P<minute>\d\d)(?::(?P<second>\d\d)?(?:[.,:](?P<fraction>\d*))?)?"
@@ -66,6 +67,10 @@ class TimeColumn:
             times += np.array([*((each - date(1970, 1, 1)).days * DAY for each in dates), 0])[days]
         for number, (name, line) in enumerate(self._zones.first_lines.items()):
             zone, chosen = self._zone(name or "", line), zones == number
+            mentioned = not name and not self._context.hints.timezone and self._cells.zone_mentioned
+            if mentioned and (times[chosen] % DAY).any():
+                cure = f"give --timezone {mentioned} or --timezone UTC"
+                raise self._context.refusal(f"time: it has no zone, and the file names {mentioned}: {cure}", line)
             try:
                 times[chosen] = to_utc(times[chosen], zone, series[chosen], distinct=distinct)
             except SkippedTime as skipped:
@@ -88,7 +93,9 @@ class TimeColumn:
     def _as_formatted(self) -> Iterator[Chunk]:
         for cells, lines in self._cells.column("time"):
             if not (form := self._context.hints.date_format):
-                yield cells, lines
+                # pandas writes 20240301.0 for a column of numbers that has a gap.
+                floats = flags(pc.match_substring_regex(cells[:1], FLOAT_DAY)).any()
+                yield pc.replace_substring_regex(cells, FLOAT_DAY, r"\1") if floats else cells, lines
                 continue
             parsed = pc.strptime(cells, form, "s", error_is_null=True)
             self._refuse(flags(parsed.is_null()), cells, lines, f"does not have the form {form}")

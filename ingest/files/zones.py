@@ -18,6 +18,11 @@ QUARTER_HOUR = timedelta(minutes=15) // MICROSECOND
 HOURS = {"EST": -5, "EDT": -4, "CDT": -5, "MST": -7, "MDT": -6, "PST": -8, "PDT": -7, "CET": 1, "CEST": 2, "MEZ": 1}
 HOURS |= {"MESZ": 2, "EET": 2, "EEST": 3, "MSK": 3, "HKT": 8, "SGT": 8, "JST": 9, "KST": 9, "Z": 0, "UTC": 0, "GMT": 0}
 OFFSET = re.compile(r"(?:UTC|GMT)?\s*([-+])(\d\d?):?([0-5]\d)?(?:\s+[A-Z(].*)?")
+PLACE = re.compile(r"\b(?:Africa|America|Asia|Australia|Europe|Pacific|US)/[A-Z][\w/]+")
+
+
+def zone_mentioned(text: str) -> str | None:
+    return next(filter(zone_named, PLACE.findall(text.replace("\\/", "/"))), None)
 
 
 def zone_named(name: str) -> tzinfo | None:

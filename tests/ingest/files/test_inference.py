@@ -202,3 +202,24 @@ def test_a_headlines_list_of_symbols_may_have_a_separator_too_many(read):
     rows = [f'2024-03-0{day},"{each}",Shares rise on strong results' for day, each in enumerate(lists, 4)]
     found = read("\n".join(["date,tickers,headline", *rows]))
     assert [record["symbols"] for record in found] == [["AAPL", "MSFT"], ["AAPL", "MSFT"], ["*"]]
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        '{"meta": {"zone": "US\\/Eastern"}, "rows": [{"time": "2024-03-04CLOCK", "close": 3.5}]}',
+        "time,close,tz\n2024-03-04CLOCK,3.5,US/Eastern",
+        "All times are US/Eastern\ntime,close\n2024-03-04CLOCK,3.5",
+    ],
+)
+def test_times_with_no_zone_are_not_taken_for_utc_in_a_file_that_names_another(read, content):
+    with pytest.raises(InvalidInput, match="--timezone US/Eastern or --timezone UTC"):
+        read(local := content.replace("CLOCK", " 09:30"))
+    assert read.column("time", local, timezone="US/Eastern") == ["2024-03-04T14:30:00Z"]
+    assert read.column("time", content.replace("CLOCK", "T09:30Z")) == ["2024-03-04T09:30:00Z"]
+    assert read.column("time", content.replace("CLOCK", "")) == ["2024-03-04T00:00:00Z"]
+
+
+def test_dates_that_were_saved_as_floats_are_dates(read):
+    times = read.column("time", "date,close\n20240304.0,3.5\n20240305.0,3.6")
+    assert times == ["2024-03-04T00:00:00Z", "2024-03-05T00:00:00Z"]
