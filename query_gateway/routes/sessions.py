@@ -63,7 +63,10 @@ def session_routes(store: Store, owner: kinds.Owner, usage: UsageLog, listings: 
         """Replies once the records are durable."""
         records = [record for record in batch.records if not isinstance(record, Passed)]
         outcome = await owner.mutate(id, kinds.Append(records=records), key)
-        return outcome.model_copy(update={"skipped": outcome.skipped + len(batch.records) - len(records)})
+        passed = len(batch.records) - len(records)
+        metrics.RECORDS_READ.inc(passed)
+        metrics.RECORDS.labels("skipped").inc(passed)
+        return outcome.model_copy(update={"skipped": outcome.skipped + passed})
 
     @routes.delete("/{id}/records")
     async def remove_records(

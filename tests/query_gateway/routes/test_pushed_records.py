@@ -12,7 +12,9 @@ async def test_records_under_other_names_are_read_and_what_is_no_price_is_counte
         {"time": "2024-03-14", "open": 0, "high": 0, "low": 0, "close": 0},
         {"data": {"ts": 1710460800, "c": 6, "h": 7, "l": 5}},
     ]
+    before = await either_api.metric("headstart_records_total", outcome="skipped")
     outcome = await either_api.push("SPY", sent)
+    assert await either_api.metric("headstart_records_total", outcome="skipped") - before == 2
     assert (outcome["accepted"], outcome["skipped"]) == (2, 2)
     assert (await either_api.ask(expression="close - close[1]"))["value"] == 1
 
