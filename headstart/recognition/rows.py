@@ -52,8 +52,12 @@ class Row:
 
 def messages_in(value: Any) -> list[Any]:
     """An array holds several messages, unless it is a row of values, or an envelope as Kraken's are."""
-    several = isinstance(value, list) and (not value or isinstance(value[0], dict | list))
-    return value if several else [value]
+    if not isinstance(value, list):
+        return [value]
+    if not value or isinstance(value[0], dict | list):
+        return value
+    # A stray value before records must not pass for an envelope's, which is dropped uncounted.
+    return value if any(isinstance(item, dict) and "time" in item for item in value) else [value]
 
 
 def rows_of(message: Any, *, as_given: bool = False) -> Iterator[Fields | Passed | Row]:

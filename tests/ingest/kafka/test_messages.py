@@ -145,3 +145,12 @@ def test_a_trade_id_past_64_bits_keeps_every_digit():
 def test_a_time_nested_too_deep_to_print_is_a_bad_record():
     records, (problem,) = decode(b"X", b'{"close": 1, "time": %s}' % (b"[" * 1020 + b"]" * 1020))
     assert (records, problem[:14]) == ([], "not valid JSON")
+
+
+@pytest.mark.parametrize("stray", [7, None, "text", True])
+@pytest.mark.parametrize("place", [0, 1])
+def test_a_stray_value_among_records_is_a_problem_wherever_it_stands(stray, place):
+    message = [{"time": AT, "close": 2}]
+    message.insert(place, stray)
+    records, problems = decoded(message, b"X")
+    assert (records, len(problems)) == ([("X", Bar(time=AT, close=2))], 1)
