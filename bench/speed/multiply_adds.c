@@ -3,21 +3,21 @@
 
 enum { SUMS = REGISTERS * 3 / 4 };
 
-volatile float seed = 0.5f;
+volatile float zero = 0, one = 1;
 
-// Gives the operations that it did.
+// Gives the operations that it did. The sums themselves count them, so no compiler can leave the loop out.
 double multiply_adds(int threads, int steps) {
-#pragma omp parallel num_threads(threads)
+    double done = 0;
+#pragma omp parallel num_threads(threads) reduction(+ : done)
     {
-        floats sums[SUMS], factor = splat(seed), addend = splat(seed), total = {0};
-        _Pragma("GCC unroll 24") for (int i = 0; i < SUMS; i++) sums[i] = splat(seed + i);
+        floats sums[SUMS], factor = splat(one), addend = splat(one), total = {0};
+        _Pragma("GCC unroll 24") for (int i = 0; i < SUMS; i++) sums[i] = splat(zero);
         for (int step = 0; step < steps; step++)
             _Pragma("GCC unroll 24") for (int i = 0; i < SUMS; i++) sums[i] = sums[i] * factor + addend;
         _Pragma("GCC unroll 24") for (int i = 0; i < SUMS; i++) total += sums[i];
-        volatile floats kept = total;
-        (void)kept;
+        for (int lane = 0; lane < LANES; lane++) done += total[lane];
     }
-    return 2.0 * LANES * SUMS * threads * steps;
+    return 2 * done;
 }
 
 const char *instruction_set(void) {

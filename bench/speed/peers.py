@@ -95,7 +95,7 @@ class TransformersPeer:
         while len(generated) < max_tokens and self._tokenizer.eos_token_id not in generated:
             with torch.inference_mode():
                 ids = torch.tensor([new], device=self._network.device)
-                logits = self._network(ids, past_key_values=self._cache, use_cache=True, logits_to_keep=1).logits
+                logits = self._network(ids, cache=self._cache, use_cache=True, logits_to_keep=1).logits
             generated += (new := [int(logits[0, -1].argmax())])
         self._cached, milliseconds = prompt + generated[:-1], milliseconds_since(started)
         return PeerReply(self._tokenizer.decode(generated), len(generated), milliseconds)
