@@ -248,3 +248,8 @@ def test_overload_offers_ten_times_the_capacity_and_the_fast_path_answers_all(ri
     assert fast == ["fast path, overloaded: 200", "fast path, 20 clients: 200"]
     assert sum(row["count"] for row in queries if row["queries"].startswith("overloaded")) == load["offered"]
     assert load["offered"] <= 10 * load["capacity, a second"]
+
+
+def test_the_loop_that_gives_the_arithmetic_limit_does_every_step(tiny):
+    loop = arithmetic.limit_for(tiny)._library.multiply_adds
+    assert loop(2, 1000) == 2000 * loop(1, 1) > 0
