@@ -10,7 +10,7 @@ from collections import Counter, deque
 from collections.abc import Awaitable, Callable, Collection
 from contextlib import suppress
 from dataclasses import dataclass
-from itertools import groupby
+from itertools import count, groupby
 
 from headstart.infra.background import stop
 from headstart.infra.subscriptions import Subscriptions
@@ -25,6 +25,8 @@ BURST = 32
 FEEDING_AT_ONCE, MAKING_AT_ONCE = 128, 8
 # Feeds that are under way together can all run in one turn of the event loop, so the larger they are, the fewer.
 RECORDS_UNDER_WAY = 4096
+# A refusal costs far less than a turn of a busy event loop.
+REFUSED_AT_ONCE = 25
 # With more in the backlog, reading waits.
 BACKLOG_RECORDS, BACKLOG_BYTES = 200_000, 64 * 2**20
 # What is wrong with one session, and stays so however often its feed is sent.
@@ -118,7 +120,7 @@ class PollWriter:
 
     async def _feed(self, poll: Poll, empty: Feed, sessions: Collection[str], at_once: int) -> None:
         made: set[str] = set()
-        no_room, listed = "", set[str]()
+        no_room, listed, refused = "", set[str](), count(1)
 
         async def feed_session(session_id: str) -> None:
             nonlocal no_room
@@ -139,12 +141,14 @@ class PollWriter:
                     self._existing.add(session_id)
                     if new:
                         made.add(session_id)
+            if not refusal or next(refused) % REFUSED_AT_ONCE == 0:
+                await asyncio.sleep(0)
 
         def together(session_id: str) -> int:
             return max(1, min(at_once, RECORDS_UNDER_WAY >> poll.size_for(session_id).bit_length()))
 
-        for count, alike in groupby(sorted(sessions, key=together, reverse=True), together):
-            await for_each(list(alike), feed_session, count)
+        for tasks, alike in groupby(sorted(sessions, key=together, reverse=True), together):
+            await for_each(list(alike), feed_session, tasks)
         if made and (missed := await self._broadcasts.added_by_others(empty.broadcasts)):
             feed = empty.model_copy(update={"broadcasts": missed, "missed": True})
             await send_to_all(self._owner, made, feed)
@@ -156,6 +160,7 @@ async def send_to_all(owner: Owner, sessions: Collection[str], feed: Feed) -> No
     async def send(session_id: str) -> None:
         with suppress(*REFUSALS):
             await owner.mutate(session_id, feed)
+        await asyncio.sleep(0)
 
     await for_each(sessions, send, MAKING_AT_ONCE)
 
@@ -168,7 +173,6 @@ async def for_each(sessions: Collection[str], work: Callable[[str], Awaitable[No
         try:
             while remaining:
                 await work(remaining.popleft())
-                await asyncio.sleep(0)
         finally:
             remaining.clear()
 
