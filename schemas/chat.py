@@ -1,50 +1,89 @@
-"""OpenAI's chat protocol, as far as we speak it."""
+"""OpenAI's chat protocol, as far as we speak it. The other protocols are translated into it."""
 
+import json
 from typing import Annotated, Any, ClassVar, Literal, Self
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, field_validator, model_validator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 from pydantic_core import PydanticSerializationError
 
 from headstart.schemas.base import Count, Number, Schema, Time
 
 STREAM_MODEL_PREFIX = "session:"
 MAX_MESSAGES, MAX_TOOLS, MAX_TOP_LOGPROBS = 4096, 128, 20
+# Of all the schemas that one reply is held to.
+MAX_SCHEMA_CHARACTERS = 200_000
+NO_ARGUMENTS = {"type": "object", "properties": {}}
+OPENAI_HARMLESS = (
+    *("user", "metadata", "safety_identifier", "service_tier"),
+    *("prompt_cache_key", "prompt_cache_options", "prompt_cache_retention"),
+)
 
 ToolName = Annotated[str, Field(pattern=r"^[a-zA-Z0-9_.-]{1,128}$")]
 FinishReason = Literal["stop", "length", "tool_calls"]
+Effort = Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"]
+Stops = Annotated[
+    list[Annotated[str, Field(min_length=1, max_length=200)]],
+    BeforeValidator(lambda stop: [stop] * bool(stop) if isinstance(stop, str) else stop),
+    Field(max_length=16),
+]
 
 
-class _Echoed(Schema):
+class Lenient(Schema):
+    """Drops what cannot change the answer. Whatever else we do not know is left in, to be refused by its name."""
+
+    NEUTRAL: ClassVar[dict[str, tuple[object, ...]]] = {}
+    """The values at which a parameter that we lack changes nothing."""
+    HARMLESS: ClassVar[tuple[str, ...]] = ()
+
+    @model_validator(mode="before")
+    @classmethod
+    def _without_what_changes_nothing(cls, given: Any) -> Any:
+        if not isinstance(given, dict):
+            return given
+        return {
+            name: value
+            for name, value in given.items()
+            if value is not None and name not in cls.HARMLESS and value not in cls.NEUTRAL.get(name, ())
+        }
+
+
+class Echoed(Schema):
     """Clients send our replies back with fields of their own."""
 
     model_config = ConfigDict(extra="ignore")
 
 
-class FunctionCall(_Echoed):
+class FunctionCall(Echoed):
     name: ToolName
     arguments: str
 
 
-class ToolCall(_Echoed):
+class ToolCall(Echoed):
     id: str = ""
     type: Literal["function"] = "function"
     function: FunctionCall
 
 
-def _joined(content: object) -> object:
+def joined_text(content: object, kinds: tuple[str, ...] = ("text",)) -> object:
     if not isinstance(content, list):
         return content
     for part in content:
-        if not (isinstance(part, dict) and part.get("type") == "text" and isinstance(part.get("text"), str)):
-            raise ValueError('only parts such as {"type": "text", "text": "…"} are supported')
+        if not (isinstance(part, dict) and part.get("type") in kinds and isinstance(part.get("text"), str)):
+            raise ValueError(f'only parts such as {{"type": "{kinds[0]}", "text": "…"}} are supported')
     return "\n".join(part["text"] for part in content)
 
 
-class Message(_Echoed):
+Text = Annotated[str, BeforeValidator(lambda content: joined_text(content))]
+
+
+class Message(Echoed):
     role: Literal["system", "developer", "user", "assistant", "tool"]
-    content: Annotated[str | None, BeforeValidator(_joined)] = None
+    content: Text | None = None
     tool_calls: list[ToolCall] | None = Field(None, max_length=MAX_TOOLS)
     tool_call_id: str | None = None
+    reasoning_content: Annotated[str | None, BeforeValidator(lambda text: text if isinstance(text, str) else None)] = (
+        None
+    )
 
     @model_validator(mode="after")
     def _fits_its_role(self) -> Self:
@@ -57,14 +96,11 @@ class Function(Schema):
     name: ToolName
     description: str | None = None
     parameters: dict[str, Any] | None = None
-    strict: bool | None = Field(None, exclude=True)
+    strict: bool | None = None
 
-    @field_validator("strict")
-    @classmethod
-    def _not_strict(cls, strict: bool | None) -> bool | None:
-        if strict:
-            raise ValueError("is not supported: arguments are not held to their schema")
-        return strict
+    @property
+    def arguments_schema(self) -> dict[str, Any]:
+        return (self.parameters or NO_ARGUMENTS) | {"type": "object"}
 
 
 class Tool(Schema):
@@ -81,7 +117,33 @@ class NamedTool(Schema):
     function: _Named
 
 
-class StreamOptions(Schema):
+def named_tool(name: str | None) -> dict[str, Any]:
+    return {"type": "function", "function": {"name": name}}
+
+
+class NamedSchema(Schema):
+    name: str = ""
+    description: str | None = None
+    value: dict[str, Any] = Field(default_factory=dict, alias="schema")
+    strict: bool | None = Field(None, description="The reply is held to the schema either way.")
+
+    model_config = ConfigDict(serialize_by_alias=True)
+
+
+class ResponseFormat(Schema):
+    type: Literal["text", "json_object", "json_schema"]
+    json_schema: NamedSchema | None = None
+
+    @model_validator(mode="after")
+    def _has_its_schema(self) -> Self:
+        if (self.type == "json_schema") != (self.json_schema is not None):
+            raise ValueError("the type json_schema, and no other, takes a json_schema")
+        return self
+
+
+class StreamOptions(Lenient):
+    HARMLESS = ("include_obfuscation",)
+
     include_usage: bool = False
 
 
@@ -90,21 +152,20 @@ class Extras(Schema):
 
     reuse: Literal["ahead", "prefix", "none"] = Field("ahead", description="The other two are for comparison.")
     prompt_lookup: bool = True
+    prefill: str = Field("", description="The start of the reply, which the model goes on from.")
     timeout_ms: Count = Field(600_000, ge=1, le=3_600_000)
 
 
-class ChatRequest(Schema):
+class ChatRequest(Lenient):
     NEUTRAL: ClassVar[dict[str, tuple[object, ...]]] = {
         "n": (1,),
         "frequency_penalty": (0,),
         "presence_penalty": (0,),
         "logit_bias": ({},),
-        "response_format": ({"type": "text"},),
+        "verbosity": ("medium",),
         "modalities": (["text"],),
-        "store": (False,),
-        "service_tier": ("auto", "default"),
     }
-    LABELS: ClassVar[tuple[str, ...]] = "user", "metadata", "safety_identifier", "prompt_cache_key"
+    HARMLESS = (*OPENAI_HARMLESS, "prediction", "store")
 
     model: str = Field("", description="Any name. `session:ID` asks about that stream session.")
     messages: list[Message] = Field(min_length=1, max_length=MAX_MESSAGES)
@@ -113,10 +174,11 @@ class ChatRequest(Schema):
     parallel_tool_calls: bool = True
     max_completion_tokens: Count | None = Field(None, ge=0, description="0 is a warm-up, which only computes ahead.")
     max_tokens: Count | None = Field(None, ge=0)
-    stop: Annotated[
-        list[Annotated[str, Field(min_length=1, max_length=200)]],
-        BeforeValidator(lambda stop: [stop] if isinstance(stop, str) else stop),
-    ] = Field(default_factory=list, max_length=16)
+    response_format: ResponseFormat | None = None
+    reasoning_effort: Effort | None = Field(
+        None, description="From `low` up a thinking model reasons. Below, it does not."
+    )
+    stop: Stops = Field(default_factory=list)
     temperature: Number = Field(1, ge=0, le=2)
     top_p: Number = Field(1, ge=0, le=1)
     seed: Count | None = None
@@ -134,17 +196,28 @@ class ChatRequest(Schema):
     def offered(self) -> list[Tool]:
         return [] if self.tool_choice == "none" else self.tools
 
-    @model_validator(mode="before")
-    @classmethod
-    def _without_what_changes_nothing(cls, given: Any) -> Any:
-        """Whatever else we do not know is left in, to be refused by its name."""
-        if not isinstance(given, dict):
-            return given
-        return {
-            name: value
-            for name, value in given.items()
-            if value is not None and name not in cls.LABELS and value not in cls.NEUTRAL.get(name, ())
-        }
+    @property
+    def must_call(self) -> bool:
+        return self.tool_choice not in ("auto", "none")
+
+    @property
+    def thinks(self) -> bool:
+        return self.reasoning_effort not in (None, "none", "minimal")
+
+    @property
+    def reply_schema(self) -> dict[str, Any] | None:
+        if not self.response_format or self.response_format.type == "text":
+            return None
+        return self.response_format.json_schema.value if self.response_format.json_schema else {"type": "object"}
+
+    @property
+    def constrained(self) -> str | None:
+        """Names the parameter for which a grammar holds the reply, if one does."""
+        if self.must_call:
+            return "tool_choice"
+        if self.reply_schema is not None:
+            return "response_format"
+        return "tools" if any(tool.function.strict for tool in self.offered) else None
 
     @model_validator(mode="after")
     def _holds_together(self) -> Self:
@@ -155,6 +228,13 @@ class ChatRequest(Schema):
             raise ValueError(f"tool_choice: {named} is not among the tools")
         if self.top_logprobs and not self.logprobs:
             raise ValueError("top_logprobs: needs logprobs to be true")
+        if self.stop and self.constrained == "response_format":
+            raise ValueError("stop: cannot be given with a format for the reply, which it would cut short")
+        if self.headstart.prefill and self.constrained:
+            raise ValueError(f"{self.constrained}: cannot hold a reply whose start is given")
+        binding = [self.reply_schema, *(tool.function.parameters for tool in self.offered if tool.function.strict)]
+        if self.constrained and (size := len(json.dumps(binding))) > MAX_SCHEMA_CHARACTERS:
+            raise ValueError(f"{self.constrained}: the schemas have {size} characters, over {MAX_SCHEMA_CHARACTERS}")
         try:
             self.model_dump_json()
         except PydanticSerializationError:
@@ -186,6 +266,9 @@ class Delta(BaseModel):
     model: str
     text: str
     logprobs: list[TokenLogprob]
+    reasoning: str = ""
+    prompt_tokens: int = 0
+    cached_tokens: int = 0
 
 
 class PromptDetails(BaseModel):
@@ -195,6 +278,7 @@ class PromptDetails(BaseModel):
 class CompletionDetails(BaseModel):
     accepted_prediction_tokens: int
     rejected_prediction_tokens: int
+    reasoning_tokens: int = 0
 
 
 class ChatUsage(BaseModel):
@@ -221,3 +305,15 @@ class ChatResult(BaseModel):
     finish_reason: FinishReason
     usage: ChatUsage
     window: SessionVersion | None
+    reasoning: str = ""
+    stopped_at: str | None = None
+
+    @property
+    def message(self) -> Message:
+        """The reply as a client sends it back."""
+        return Message(
+            role="assistant",
+            content=self.text,
+            tool_calls=self.tool_calls or None,
+            reasoning_content=self.reasoning or None,
+        )

@@ -13,20 +13,21 @@ from torch import nn
 
 from headstart.engine.backends.int4 import Int4Linear, quantize
 from headstart.engine.model import int4_checkpoints
+from headstart.engine.model.architectures import auto_class, quantized_by
 from headstart.engine.model.files import weight_files
 from headstart.schemas.errors import UnusableModel
 
 
 def is_repacked(config: Any) -> bool:
     """Says whether the checkpoint is quantized already, in a format that we repack."""
-    return (getattr(config, "quantization_config", None) or {}).get("quant_method") in int4_checkpoints.METHODS
+    return quantized_by(config) in int4_checkpoints.METHODS
 
 
 def load_in_4_bits(name: str, config: Any, dtype: torch.dtype, device: torch.device) -> Any:
     """The embedding, the head and the norms stay in `dtype`."""
     read = int4_checkpoints.reader(config.quantization_config) if is_repacked(config) else None
     with init_empty_weights():
-        network: Any = transformers.AutoModelForCausalLM.from_config(
+        network: Any = auto_class(config).from_config(
             config, dtype=dtype, attn_implementation="eager", trust_remote_code=False
         )
     stored = _files_by_module(weight_files(name))

@@ -8,6 +8,7 @@ from concurrent.futures import Future
 from dataclasses import dataclass
 from typing import Any
 
+import llguidance
 import torch
 import transformers
 
@@ -15,14 +16,18 @@ from headstart.engine.backends.cpu import suitability as cpu
 from headstart.engine.backends.cpu.compiler import NotCompiled
 from headstart.engine.cache.memory import free_dropped_models
 from headstart.engine.model import parity
+from headstart.engine.model.architectures import auto_class, quantized_by
 from headstart.engine.model.assembly import Backend, assemble
+from headstart.engine.model.constraints import grammar_vocabulary
 from headstart.engine.model.files import folder_of, weight_files
 from headstart.engine.model.fingerprint import fingerprints
 from headstart.engine.model.int4_loading import is_repacked, load_in_4_bits
+from headstart.engine.model.response_parser import response_parser
 from headstart.engine.model.tokenizer import ChatTokenizer
 from headstart.engine.runner import Runner
 from headstart.infra.settings import DEFAULT_MODELS, ModelSettings
 from headstart.schemas.errors import UnusableModel
+from headstart.sessions.chat.tool_calls import ResponseParser
 
 log = logging.getLogger(__name__)
 
@@ -39,6 +44,8 @@ class Model:
     stop_tokens: frozenset[int]
     max_context: int
     format_1_fingerprint: str
+    grammar_vocabulary: llguidance.LLTokenizer | None = None
+    response_parser: ResponseParser | None = None
 
 
 def load_model(settings: ModelSettings) -> Model:
@@ -80,6 +87,11 @@ def best_device() -> torch.device:
     return torch.device("cuda" if torch.cuda.is_available() else "cpu")
 
 
+def board_id() -> str | None:
+    """NVML's name for the GPU that the model runs on. Its numbering need not be CUDA's."""
+    return f"GPU-{torch.cuda.get_device_properties(best_device()).uuid}" if torch.cuda.is_available() else None
+
+
 def name_or_default(model: str | None) -> str:
     return model or DEFAULT_MODELS[best_device().type]
 
@@ -88,7 +100,7 @@ def best_dtype(device: torch.device) -> torch.dtype:
     """On most CPUs, narrower types are slower."""
     if device.type == "cpu":
         return torch.float32
-    return torch.bfloat16 if torch.cuda.is_bf16_supported() else torch.float16
+    return torch.bfloat16 if torch.cuda.is_bf16_supported(including_emulation=False) else torch.float16
 
 
 def _load(name: str, device: torch.device, settings: ModelSettings) -> Model:
@@ -99,14 +111,17 @@ def _load(name: str, device: torch.device, settings: ModelSettings) -> Model:
     sample = tokenizer.encode(parity.SAMPLE_TEXT)
     config = transformers.AutoConfig.from_pretrained(folder, trust_remote_code=False)
     in_4_bits = settings.quantize == "int4" or is_repacked(config)
-    if in_4_bits and settings.quantize and getattr(config, "quantization_config", None):
+    stored_as = quantized_by(config)
+    if stored_as and settings.quantize and (in_4_bits or settings.quantize == CPU_INT8):
         raise UnusableModel("it is quantized already: leave --quantize out")
-    float32 = dtype == torch.float32 and not settings.quantize and not in_4_bits
+    if stored_as == "bitsandbytes":
+        need_bitsandbytes("this checkpoint")
+    float32 = dtype == torch.float32 and not (settings.quantize or stored_as)
 
     def load_network(backend: Backend) -> Any:
         if in_4_bits:
             return load_in_4_bits(name, config, dtype, device)
-        return transformers.AutoModelForCausalLM.from_pretrained(
+        return auto_class(config).from_pretrained(
             name,
             dtype=torch.bfloat16 if backend.startswith("compiled") else dtype,
             device_map=device,
@@ -124,7 +139,8 @@ def _load(name: str, device: torch.device, settings: ModelSettings) -> Model:
         stops = network.generation_config.eos_token_id
         stop_tokens = frozenset(tokenizer.end_of_turn().union(stops if isinstance(stops, list) else [stops]))
         names = fingerprints(name, plain_tokenizer, str(dtype), settings.quantize)
-        return Model(name, names.current, tokenizer, runner, stop_tokens, max_context, names.format_1)
+        chat = grammar_vocabulary(tokenizer, stop_tokens), response_parser(plain_tokenizer, config)
+        return Model(name, names.current, tokenizer, runner, stop_tokens, max_context, names.format_1, *chat)
 
     if settings.quantize == CPU_INT8:
         # There is no falling back: another path would give other logits under this fingerprint.
@@ -147,17 +163,21 @@ def _load(name: str, device: torch.device, settings: ModelSettings) -> Model:
 def quantization(kind: str | None, dtype: torch.dtype) -> dict[str, Any]:
     if kind in (None, CPU_INT8):
         return {}
-    if importlib.util.find_spec("bitsandbytes") is None:
-        raise UnusableModel("--quantize needs bitsandbytes: install headstart's `quantize` extra")
-    _import_bitsandbytes()
-    # It warns of a cast to float16 in every layer of every pass.
-    logging.getLogger("bitsandbytes.autograd").setLevel(logging.ERROR)
+    need_bitsandbytes("--quantize")
     options: dict[str, dict[str, Any]] = {
         "nf4": {"load_in_4bit": True, "bnb_4bit_quant_type": "nf4", "bnb_4bit_compute_dtype": dtype},
         # Outliers are picked across a whole batch, which would let neighbours change each other's answers.
         "int8": {"load_in_8bit": True, "llm_int8_threshold": 0.0},
     }
     return {"quantization_config": transformers.BitsAndBytesConfig(**options[str(kind)])}
+
+
+def need_bitsandbytes(needed_by: str) -> None:
+    if importlib.util.find_spec("bitsandbytes") is None:
+        raise UnusableModel(f"{needed_by} needs bitsandbytes: install headstart's `quantize` extra")
+    _import_bitsandbytes()
+    # It warns of a cast to float16 in every layer of every pass.
+    logging.getLogger("bitsandbytes.autograd").setLevel(logging.ERROR)
 
 
 def _import_bitsandbytes() -> None:

@@ -4,86 +4,159 @@ import json
 import logging
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from datetime import date
+from functools import lru_cache
 from typing import Any
 
 import tokenizers
 from jinja2 import TemplateError
 
 from headstart.schemas.errors import UnusableModel
-from headstart.sessions.chat.prompt import Turn
+from headstart.sessions.chat.reasoning import Markers
+from headstart.sessions.chat.turns import OWN_TAGS, Turn
 from headstart.sessions.prompt.branches import Tokens
 
 log = logging.getLogger(__name__)
 
-SYSTEM_MARK, USER_MARK = "\ue000system\ue000", "\ue000user\ue000"
+SYSTEM_MARK, USER_MARK, THOUGHT_MARK, REPLY_MARK = (f"\ue000{name}\ue000" for name in ("system", "user", "why", "so"))
 # Some templates write today's date into the prompt, which would change every session at midnight.
 FROZEN_DATE = date(2025, 1, 1)
 LONG_TEXT = 16_000
 TODAY = re.compile(r"""strftime_now\(\s*(["'])(?P<format>.*?)\1\s*\)""")
+BARRED = re.compile(r"<[|\uff5c].*>")
+REFUSALS = TemplateError, TypeError
+# Stands for any word, to see how a template's text is tokenized beside one.
+WORD = "A"
 
 
 class ChatTokenizer:
     def __init__(self, pretrained: Any) -> None:
         if not hasattr(pretrained, "backend_tokenizer"):
             raise UnusableModel("its tokenizer is not one that the `tokenizers` library can run")
-        self._pretrained = pretrained
+        self.pretrained = pretrained
         self._full: tokenizers.Tokenizer = pretrained.backend_tokenizer
-        self._plain = _plain_copy(self._full)
+        self._source = pretrained.get_chat_template(tools=[]) if pretrained.chat_template else ""
         added = self._full.get_added_tokens_decoder()
-        self.control = {token: entry.content for token, entry in added.items() if entry.content.strip()}
+        self.control = {token: entry.content for token, entry in added.items() if self._is_control(entry)}
+        self._plain = _plain_copy(self._full, self.control)
+        self._leading = lru_cache(256)(self._find_leading)
         if not pretrained.chat_template:
             log.warning("the model has no chat template, so prompts are plain text; prefer an instruct model")
-        self._without_system = self._pieces(self._render([("user", USER_MARK)]), USER_MARK)
+        self._without_system = _pieces(self._render([("user", USER_MARK)]), USER_MARK)
         with_system = self._render_with_system()
         self.takes_system = SYSTEM_MARK in with_system
         if not self.takes_system:
             with_system = self._render([("user", f"{SYSTEM_MARK}\n\n{USER_MARK}")])
-        self._with_system = self._pieces(with_system, SYSTEM_MARK, USER_MARK)
+        self._with_system = _pieces(with_system, SYSTEM_MARK, USER_MARK)
+        self.reasoning = self._find_reasoning()
+        self._space_before_reply = self._writes_space_before_reply()
 
     def encode(self, text: str) -> Tokens:
-        tokens = self._encode_plain(text)
+        tokens = _ids(self._plain, text)
         if self.control.keys().isdisjoint(tokens):
             return tokens
-        # Some vocabularies can also spell a control token out of ordinary pieces.
-        return tuple(token for character in text for token in self._encode_plain(character))
+        return tuple(each for token in tokens for each in self._as_text(token))
 
     def decode(self, tokens: Sequence[int]) -> str:
         text: str = self._full.decode(list(tokens), skip_special_tokens=False)
         return text
 
-    def encode_with_control(self, text: str) -> Tokens:
-        """Lets control tokens through, so it is only for what a template wrote."""
+    def encode_with_control(self, text: str, *, continued: bool = False) -> Tokens:
+        """Lets control tokens through, so it is only for what a template wrote.
+
+        Some tokenizers put a space before a text. One that is `continued` follows other text, and gets none.
+        """
+        if continued:
+            # A line break keeps a word from joining the one that stands before it.
+            before = WORD + "\n" * text[:1].isalnum()
+            known, both = _ids(self._full, before), _ids(self._full, before + text)
+            if both[: len(known)] == known:
+                return both[len(known) :]
         return _ids(self._full, text)
 
-    def render(self, turns: Sequence[Turn], tools: Sequence[Turn] = (), *, open_reply: bool = True) -> str:
-        if not self._pretrained.chat_template:
-            return (self._pretrained.bos_token or "") + "".join(f"{turn['content']}\n\n" for turn in turns)
+    def render(
+        self, turns: Sequence[Turn], tools: Sequence[Turn] = (), *, open_reply: bool = True, thinking: bool = False
+    ) -> str:
+        if not self.pretrained.chat_template:
+            return (self.pretrained.bos_token or "") + "".join(f"{turn['content']}\n\n" for turn in turns)
         offered = list(tools) or None
-        rendered: str = self._pretrained.apply_chat_template(
+        rendered: str = self.pretrained.apply_chat_template(
             list(turns),
             tools=offered,
-            chat_template=TODAY.sub(_frozen_date, self._pretrained.get_chat_template(tools=offered)),
+            chat_template=TODAY.sub(_frozen_date, self.pretrained.get_chat_template(tools=offered)),
             tokenize=False,
             add_generation_prompt=open_reply,
-            enable_thinking=False,
+            enable_thinking=thinking,
         )
         return rendered
 
-    def frame(self, system: str) -> tuple[Tokens, Tokens]:
+    def opening(self, system: str, text: str, most: int | None = None) -> Tokens:
         if not system:
-            opening, header = self._without_system
-            return opening, header
-        before, between, header = self._with_system
-        return before + self.encode(system) + between, header
+            return self._joined(self._without_system[0], text, most, continued=False)
+        before, between, _ = self._with_system
+        return self._joined(before, system, continued=False) + self._joined(between, text, most, continued=True)
+
+    def header(self, system: str, lead_in: str = "") -> Tokens:
+        header = (self._with_system if system else self._without_system)[-1]
+        if self.reasoning:
+            header = self.reasoning.closed(header)
+        if not lead_in:
+            return self.encode_with_control(header, continued=True)
+        return self._joined(header + " " * self._space_before_reply, lead_in, continued=True)
 
     def end_of_turn(self) -> set[int]:
         """The tokens that end an answer: the tokenizer's own, and the one with which the template ends a turn."""
-        closing = [token for token in self._with_system[-1] if token in self.control]
-        return {*closing[:1], self._pretrained.eos_token_id} - {None}
+        with suppress(*REFUSALS):
+            turns = [("user", USER_MARK), ("assistant", REPLY_MARK), ("user", "?")]
+            closing = self.encode_with_control(self._render(turns).partition(REPLY_MARK)[2].lstrip())[:1]
+            return {*(self.control.keys() & closing), self.pretrained.eos_token_id} - {None}
+        return {self.pretrained.eos_token_id} - {None}
 
-    def _encode_plain(self, text: str) -> Tokens:
-        return _ids(self._plain, text)
+    def _is_control(self, added: tokenizers.AddedToken) -> bool:
+        """Other added tokens, such as Gemma's runs of spaces, are ordinary text."""
+        text = added.content
+        written = text in self._source or text in OWN_TAGS or BARRED.fullmatch(text)
+        return bool(text.strip(" \t\r\n▁") and (added.special or written))
+
+    def _as_text(self, token: int) -> Tokens:
+        """Some vocabularies can also spell a control token out of ordinary pieces."""
+        if token not in self.control or token == self.pretrained.unk_token_id:
+            return (token,)
+        return tuple(each for character in self.control[token] for each in _ids(self._plain, character))
+
+    def _joined(self, piece: str, text: str, most: int | None = None, *, continued: bool) -> Tokens:
+        tokens, space = self._leading(piece, continued)
+        return tokens + self.encode(space + text)[:most]
+
+    def _find_leading(self, piece: str, continued: bool) -> tuple[Tokens, str]:
+        """Gives a template's tokens before a text, and the space, if any, that belongs to the text's first token."""
+        whole = self.encode_with_control(piece + WORD, continued=continued)
+        for space in (" ", ""):
+            if whole[-len(word := self.encode(space + WORD)) :] == word:
+                return whole[: -len(word)], space
+        return self.encode_with_control(piece, continued=continued), ""
+
+    def _find_reasoning(self) -> Markers | None:
+        thought = dict.fromkeys(("reasoning_content", "reasoning", "thinking"), THOUGHT_MARK)
+        call = {"id": "a" * 9, "type": "function", "function": {"name": "f", "arguments": {}}}
+        # Gemma 4's template keeps reasoning only before a call.
+        replies: list[Turn] = [{"content": REPLY_MARK}, {"content": "", "tool_calls": [call]}]
+        for reply in replies:
+            turns = [{"role": "user", "content": USER_MARK}, {"role": "assistant", **reply, **thought}]
+            with suppress(*REFUSALS):
+                before, _, after = self.render(turns, open_reply=False, thinking=True).partition(THOUGHT_MARK)
+                if markers := Markers.around(before, after):
+                    return markers
+        # Such a template drops the reasoning of earlier turns, and so never shows it.
+        usual = Markers()
+        return usual if usual.start_tag in self._source or usual.end_tag in self._source else None
+
+    def _writes_space_before_reply(self) -> bool:
+        with suppress(*REFUSALS):
+            written = self._render([("user", USER_MARK), ("assistant", REPLY_MARK), ("user", "?")])
+            return f"{USER_MARK}{self._without_system[-1]} {REPLY_MARK}" in written
+        return False
 
     def _render_with_system(self) -> str:
         """A template that refuses or drops the system role gets that text in the user's turn."""
@@ -95,14 +168,15 @@ class ChatTokenizer:
     def _render(self, turns: list[tuple[str, str]]) -> str:
         return self.render([{"role": role, "content": text} for role, text in turns])
 
-    def _pieces(self, rendered: str, *marks: str) -> list[Tokens]:
-        pieces = []
-        for mark in marks:
-            if rendered.count(mark) != 1:
-                raise UnusableModel("its chat template does not write each message exactly once")
-            piece, rendered = rendered.split(mark)
-            pieces.append(piece)
-        return list(map(self.encode_with_control, (*pieces, rendered)))
+
+def _pieces(rendered: str, *marks: str) -> list[str]:
+    pieces = []
+    for mark in marks:
+        if rendered.count(mark) != 1:
+            raise UnusableModel("its chat template does not write each message exactly once")
+        piece, rendered = rendered.split(mark)
+        pieces.append(piece)
+    return [*pieces, rendered]
 
 
 def _ids(tokenizer: tokenizers.Tokenizer, text: str) -> Tokens:
@@ -116,8 +190,8 @@ def _frozen_date(call: re.Match[str]) -> str:
     return json.dumps(FROZEN_DATE.strftime(call["format"]))
 
 
-def _plain_copy(tokenizer: tokenizers.Tokenizer) -> tokenizers.Tokenizer:
-    """Knows no added tokens, and adds no space before a text: the pieces of a prompt are tokenized one by one."""
+def _plain_copy(tokenizer: tokenizers.Tokenizer, control: dict[int, str]) -> tokenizers.Tokenizer:
+    """Matches no control token, and adds no space before a text: the pieces of a prompt are tokenized one by one."""
 
     def without_prefix(part: dict[str, Any]) -> dict[str, Any]:
         match part.get("type"):
@@ -130,6 +204,9 @@ def _plain_copy(tokenizer: tokenizers.Tokenizer) -> tokenizers.Tokenizer:
         return part
 
     description = json.loads(tokenizer.to_str(), object_hook=without_prefix)
-    return tokenizers.Tokenizer.from_str(
-        json.dumps(description | {"added_tokens": [], "truncation": None, "padding": None})
+    added = [entry | {"special": entry["id"] in control} for entry in description["added_tokens"]]
+    plain = tokenizers.Tokenizer.from_str(
+        json.dumps(description | {"added_tokens": added, "truncation": None, "padding": None})
     )
+    plain.encode_special_tokens = True
+    return plain

@@ -15,6 +15,7 @@ from torch import nn
 from torch.nn import functional
 
 from headstart.engine.backends.attention import IMPLEMENTATION
+from headstart.engine.model.architectures import auto_class
 from headstart.engine.model.loader import best_device, best_dtype
 from headstart.engine.teaching.attention import PackedAttention, RecordingAttention, tree_mask
 from headstart.engine.teaching.recipes import Recipe
@@ -57,7 +58,8 @@ class Network:
         # Gradients underflow in float16.
         self.dtype = torch.float32 if self.dtype == torch.float16 else self.dtype
         options = {"dtype": self.dtype, "device_map": self.device, "use_safetensors": True, "trust_remote_code": False}
-        whole: Any = transformers.AutoModelForCausalLM.from_pretrained(model, **options).requires_grad_(False)
+        config = transformers.AutoConfig.from_pretrained(model, trust_remote_code=False)
+        whole: Any = auto_class(config).from_pretrained(model, **options).requires_grad_(False)
         self._body: Any = getattr(whole, "model", whole)
         if len(getattr(self._body, "layers", ())) < 2 or not hasattr(self._body, "norm"):
             raise UnusableModel("it cannot be taught: that needs layers laid out as Llama's, Qwen's or Gemma's are")

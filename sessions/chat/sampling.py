@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -30,6 +31,19 @@ class Sample:
     top: tuple[tuple[int, float], ...] = ()
 
 
+class Constraint(Protocol):
+    """The tokens that a grammar allows next."""
+
+    def masked(self, logits: Logits) -> Logits: ...
+
+    def add(self, token: int) -> None: ...
+
+    def forced(self) -> Tokens: ...
+
+    def allowed_of(self, tokens: Tokens) -> Tokens:
+        """Gives as many of them as can come next, in their order."""
+
+
 class Sampler:
     """A draft is never trusted: each token is chosen from the model's logits, and then compared with it.
 
@@ -41,13 +55,18 @@ class Sampler:
         sampling: Sampling | None = None,
         on_sample: Callable[[Sample], object] | None = None,
         lookup: PromptLookup | None = None,
+        constraint: Constraint | None = None,
     ) -> None:
+        self._constraint = constraint
         self._sampling, self._on_sample, self._lookup = sampling or Sampling(), on_sample, lookup
         self._draws: np.random.Generator | None = None
         self.drafted = self.accepted = 0
 
     def choose(self, logits: Logits) -> int:
-        token = self._sample(logits) if self._sampling.temperature else int(logits.argmax())
+        allowed = self._constraint.masked(logits) if self._constraint else logits
+        token = self._sample(allowed) if self._sampling.temperature else int(allowed.argmax())
+        if self._constraint:
+            self._constraint.add(token)
         if self._lookup:
             self._lookup.add(token)
         if self._on_sample:
@@ -55,7 +74,10 @@ class Sampler:
         return token
 
     def draft(self, room: int) -> Tokens:
+        """Tokens that a grammar forces are a draft that cannot be wrong."""
         draft = self._lookup.draft(room) if self._lookup else ()
+        if self._constraint:
+            draft = max(self._constraint.forced()[:room], self._constraint.allowed_of(draft), key=len)
         self.drafted += len(draft)
         return draft
 

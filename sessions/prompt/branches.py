@@ -15,8 +15,11 @@ class Tokenizer(Protocol):
 
     def decode(self, tokens: Sequence[int]) -> str: ...
 
-    def frame(self, system: str) -> tuple[Tokens, Tokens]:
-        """The chat template's tokens before the user's text, and from there to the assistant's answer."""
+    def opening(self, system: str, text: str, most: int | None = None) -> Tokens:
+        """The chat template's tokens up to the user's turn, and at `most` so many of the text that begins it."""
+
+    def header(self, system: str, lead_in: str = "") -> Tokens:
+        """The tokens from the end of the user's text to the start of the answer, after any reasoning is closed."""
 
 
 @dataclass(frozen=True)

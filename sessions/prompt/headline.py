@@ -17,8 +17,8 @@ def symbol_of(session_id: str) -> str:
 
 class HeadlineLayout:
     def __init__(self, tokenizer: Tokenizer) -> None:
+        self._tokenizer = tokenizer
         self._encode = tokenizer.encode
-        self._opening, self._header = tokenizer.frame("")
 
     def key(self, model_fingerprint: str) -> str:
         """Names the model and, by the tokens of a sample, this layout."""
@@ -36,5 +36,6 @@ class HeadlineLayout:
     def untaught(self, text: str, symbol: str, query: Question) -> Branch:
         choices = query.choices or ()
         asked = f"For {symbol}: {wording.choice_question(query.question or '', choices)}"
-        turn = self._opening + self.text(text) + self._encode(asked) + self._header
-        return Branch(turn + self._encode(wording.CHOICE_LEAD_IN), tuple(self._encode(f" {each}") for each in choices))
+        line = self._tokenizer.opening("", wording.headline_text(text), MAX_TOKENS) + self._encode("\n")
+        turn = line + self._encode(asked) + self._tokenizer.header("", wording.CHOICE_LEAD_IN)
+        return Branch(turn, tuple(self._encode(f" {each}") for each in choices))

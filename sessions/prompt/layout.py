@@ -39,8 +39,8 @@ class Layout:
     def __init__(self, tokenizer: Tokenizer, profile: Profile) -> None:
         self.profile = profile
         self._encode, self.decode = tokenizer.encode, tokenizer.decode
-        opening, self._header = tokenizer.frame(profile.system)
-        self._system = opening + self._encode(wording.heading(profile))
+        self._header = lru_cache(4)(partial(tokenizer.header, profile.system))
+        self._system = tokenizer.opening(profile.system, wording.heading(profile))
         # The caches hold no reference to the layout, so it is freed with its session and not by a collection.
         self._bar = lru_cache(window.retained(profile))(lambda bar: tokenizer.encode(wording.bar_line(bar, profile)))
         self._headline = lru_cache(profile.headlines.count)(partial(_headline_line, tokenizer, profile))
@@ -71,7 +71,7 @@ class Layout:
         text = query.question or self.profile.trend_question
         if query.choices:
             return self._choose(wording.choice_question(text, query.choices), wording.CHOICE_LEAD_IN, query.choices)
-        return Branch(self._encode(text) + self._header, max_tokens=query.max_tokens or DEFAULT_MAX_TOKENS)
+        return Branch(self._encode(text) + self._header(), max_tokens=query.max_tokens or DEFAULT_MAX_TOKENS)
 
     def taught(self, lesson: Lesson) -> Branch:
         """A lesson about the window needs none of its question's words, only a few tokens for its adapter to act on."""
@@ -91,5 +91,5 @@ class Layout:
     def _choose(self, question: str, lead_in: str, choices: Sequence[str]) -> Branch:
         # The space belongs to the choice's first token, not to the lead-in.
         lead_in = lead_in.rstrip()
-        tokens = self._encode(question) + self._header + self._encode(lead_in)
+        tokens = self._encode(question) + self._header(lead_in)
         return Branch(tokens, tuple(self._encode(f" {choice}" if lead_in else choice) for choice in choices))

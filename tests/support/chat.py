@@ -1,24 +1,22 @@
-"""Chat templates in the forms that tool-calling models use, and a way to script a tiny model's replies."""
+"""Clients of the chat protocols, and a way to script a tiny model's replies."""
 
+from dataclasses import replace
+
+from anthropic import AsyncAnthropic
 from openai import AsyncOpenAI
 
+from headstart.engine.model.tokenizer import ChatTokenizer
 from headstart.sessions.chat.sampling import Sampler
+from tests.support.models import tiny_tokenizer
 
-HERMES = (
-    "{% if tools %}<|im_start|>system\n{{ tools | tojson }}<|im_end|>\n{% endif %}"
-    "{% for message in messages %}<|im_start|>{{ message.role }}\n{{ message.content }}"
-    "{% for call in message.tool_calls or [] %}<tool_call>\n{{ call.function | tojson }}\n</tool_call>{% endfor %}"
-    "<|im_end|>\n{% endfor %}{% if add_generation_prompt %}<|im_start|>assistant\n{% endif %}"
-)
-LLAMA = (
-    "{% if tools %}<|im_start|>system\n{{ tools | tojson }}<|im_end|>{% endif %}{% for message in messages %}"
-    "<|im_start|>{{ 'ipython' if message.role == 'tool' else message.role }}\n{% if message.tool_calls %}"
-    "{% if message.tool_calls | length > 1 %}{{ raise_exception('one call at a time') }}{% endif %}"
-    '{% set call = message.tool_calls[0].function %}{"name": "{{ call.name }}", "parameters": '
-    "{{ call.arguments | tojson }}}{% else %}{{ message.content }}{% endif %}<|im_end|>{% endfor %}"
-    "{% if add_generation_prompt %}<|im_start|>assistant\n{% endif %}"
-)
 TOOLS = [{"type": "function", "function": {"name": name}} for name in ("price", "news")]
+# Every reply that keeps to it is short, even a random model's.
+ORDER = {
+    "type": "object",
+    "properties": {"side": {"enum": ["buy", "sell"]}, "size": {"type": "integer", "minimum": 1, "maximum": 99}},
+    "required": ["side", "size"],
+    "additionalProperties": False,
+}
 
 
 def user(text):
@@ -27,6 +25,14 @@ def user(text):
 
 def client_of(api, key="none"):
     return AsyncOpenAI(base_url=f"{api.url.rstrip('/')}/v1", api_key=key, max_retries=0)
+
+
+def anthropic_of(api, key="none"):
+    return AsyncAnthropic(base_url=api.url, api_key=key, max_retries=0)
+
+
+def with_template(model, template):
+    return replace(model, tokenizer=ChatTokenizer(tiny_tokenizer(template)))
 
 
 def script(monkeypatch, model, text):

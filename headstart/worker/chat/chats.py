@@ -8,22 +8,21 @@ from functools import partial
 from typing import TypeVar
 
 from headstart.engine.jobs import Job, Priority, Skipped
-from headstart.engine.model.chat_template import ChatTemplate
 from headstart.infra import metrics
 from headstart.schemas.chat import ChatCall, ChatRequest, ChatResult, SessionVersion
 from headstart.schemas.errors import HeadstartError
 from headstart.schemas.mutations import OnDelta
-from headstart.sessions.chat.prompt import ChatPrompt, Prompter
 from headstart.sessions.chat.sampling import FirstLogits
 from headstart.sessions.prompt.branches import Branch, Tokens
 from headstart.worker.chat.completion import Completion
 from headstart.worker.chat.conversations import Conversation, Conversations
+from headstart.worker.chat.plan import Planner
 from headstart.worker.services import Services, on_this_loop
 from headstart.worker.session import View
 
 # Long enough for a reply to go out first.
 AFTER_REPLY_SECONDS = 0.001
-# A request with more JSON than this is rendered and tokenized on a thread.
+# A request with more JSON than this is rendered and tokenized on a thread, as is any that has a grammar.
 LARGE_REQUEST = 2**16
 
 T = TypeVar("T")
@@ -31,8 +30,8 @@ T = TypeVar("T")
 
 class Chats:
     def __init__(self, services: Services) -> None:
-        self._services, model = services, services.engine.model
-        self._prompter = Prompter(ChatTemplate(model.tokenizer), model.max_context)
+        self._services = services
+        self._planner = Planner(services.engine.model)
         self.conversations = Conversations(services.engine, services.settings.conversation_seconds)
         self._replied: list[tuple[Conversation, ChatRequest, Callable[[], Tokens]]] = []
         self._thread = ThreadPoolExecutor(1, "chats")
@@ -42,21 +41,20 @@ class Chats:
         request = call.request
         with self._services.place_in_queue():
             large = len(request.model_dump_json()) > LARGE_REQUEST
-            render = partial(self._prompter.prompt, request, view.trunk if view else None)
-            prompt = await self._on_thread(render) if large else render()
+            prepare = partial(self._planner.plan, request, view.trunk if view else None)
+            plan = await self._on_thread(prepare) if large or request.constrained else prepare()
+            prompt = plan.prompt
             # So that a client's speed cannot change which conversation its request continues.
             self._follow_replies()
             lasting = not view and request.headstart.reuse != "none"
-            conversation = (
-                self.conversations.find(call.conversation_id, prompt.tokens) if lasting else Conversation(None, ())
-            )
-            ready = conversation.ready[1] if conversation.ready and conversation.ready[0] == prompt.tokens else None
+            conversation = self.conversations.find(call.conversation_id, prompt) if lasting else Conversation(None, ())
+            ready = conversation.ready[1] if conversation.ready and conversation.ready[0] == prompt else None
             conversation.invalidate()
-            completion = Completion(request, prompt, self._services)
+            completion = Completion(request, plan, self._services)
             if request.limit == 0:
                 completion.cached = await self._warm_up(conversation, prompt) if lasting else 0
             else:
-                conversation.history = prompt.tokens
+                conversation.history = prompt
                 with self.conversations.turn(conversation):
                     await completion.write(conversation.pin, ready, on_delta)
         window = (
@@ -64,9 +62,9 @@ class Chats:
         )
         result = completion.result(window)
         metrics.CHAT_TOKENS.labels("cached").inc(completion.cached or 0)
-        metrics.CHAT_TOKENS.labels("prompt").inc(len(prompt.tokens))
+        metrics.CHAT_TOKENS.labels("prompt").inc(len(prompt))
         if lasting and request.limit != 0:
-            envelope: Callable[[], Tokens] = partial(self._prompter.envelope, request, result.text, result.tool_calls)
+            envelope: Callable[[], Tokens] = partial(self._planner.prompter.envelope, request, result.message)
             with suppress(HeadstartError):
                 if large:
                     envelope = partial(tuple, await self._on_thread(envelope))
@@ -94,9 +92,9 @@ class Chats:
             if request.headstart.reuse == "ahead":
                 conversation.ahead = self._services.submit(Job(envelope, [], Priority.IDLE, conversation.pin_ahead()))
 
-    async def _warm_up(self, conversation: Conversation, prompt: ChatPrompt) -> int | None:
+    async def _warm_up(self, conversation: Conversation, prompt: Tokens) -> int | None:
         """Computes a whole prompt as background work, and keeps its ready distribution."""
-        *trunk, last = prompt.tokens
+        *trunk, last = prompt
         pin, first = conversation.pin_ahead(with_text=True), FirstLogits()
         job = Job(tuple(trunk), [Branch((last,), max_tokens=1)], Priority.REFRESH, pin, sampler=first)
         conversation.ahead, done = self._services.submit(job), asyncio.Event()
@@ -106,5 +104,5 @@ class Chats:
         if conversation.ahead is job and not job.readings[0].cancelled():
             with suppress(Skipped):
                 job.readings[0].result()
-                conversation.ready = None if first.logits is None else (prompt.tokens, first.logits)
+                conversation.ready = None if first.logits is None else (prompt, first.logits)
         return job.cached

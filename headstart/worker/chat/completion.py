@@ -7,12 +7,13 @@ from contextlib import aclosing
 
 from headstart.engine.jobs import Job, Pin, Priority
 from headstart.schemas import chat
+from headstart.schemas.errors import InvalidInput
 from headstart.schemas.mutations import OnDelta
-from headstart.sessions.chat.prompt import ChatPrompt
 from headstart.sessions.chat.prompt_lookup import PromptLookup
-from headstart.sessions.chat.reply import PART_OF_A_CHARACTER, Detokenizer, Reply
+from headstart.sessions.chat.reply import PART_OF_A_CHARACTER, Detokenizer
 from headstart.sessions.chat.sampling import Logits, Sample, Sampler, Sampling
 from headstart.sessions.prompt.branches import Branch, Tokens
+from headstart.worker.chat.plan import Plan
 from headstart.worker.services import Services, on_this_loop
 
 # A job takes its cells up front. So a reply is written in rounds, and holds few more cells than it has used.
@@ -20,48 +21,49 @@ ROUND_TOKENS = 128
 
 
 class Completion:
-    def __init__(self, request: chat.ChatRequest, prompt: ChatPrompt, services: Services) -> None:
+    def __init__(self, request: chat.ChatRequest, plan: Plan, services: Services) -> None:
         self._request = request
-        self._prompt = prompt.tokens
+        self._prompt = plan.prompt
         self._services = services
         self._model = services.engine.model
         # The last token is only read, so it needs no place in the context.
-        room = self._model.max_context - len(prompt.tokens) + 1
+        room = self._model.max_context - len(plan.prompt) + 1
         self._limit = room if request.limit is None else min(room, request.limit)
-        self._reply = Reply(request.stop, {tool.function.name for tool in request.offered}, prompt.opening)
+        self._matcher, self._reasoning, self._reply = plan.matcher, plan.reasoning, plan.reply
+        self._reasoning_tokens = 0
         self._samples: asyncio.Queue[Sample | None] = asyncio.Queue()
         sampling = Sampling(
             request.temperature, request.top_p, request.seed, request.top_logprobs if request.logprobs else None
         )
-        lookup = PromptLookup(prompt.tokens) if request.headstart.prompt_lookup else None
+        lookup = PromptLookup(plan.prompt) if request.headstart.prompt_lookup else None
         self._send = on_this_loop(self._samples.put_nowait)
-        self._sampler = Sampler(sampling, self._send, lookup)
+        self._sampler = Sampler(sampling, self._send, lookup, plan.matcher)
         self._namespace = uuid.uuid4().hex if request.headstart.reuse == "none" else ""
         self._written: Tokens = ()
         self._logprobs: list[chat.TokenLogprob] = []
         self.cached: int | None = None
 
     async def write(self, pin: Pin, ready: Logits | None, on_delta: OnDelta | None) -> None:
-        detokenizer, told = Detokenizer(self._model.tokenizer.decode), 0
+        detokenizer, logprobs_told, reasoning_told = Detokenizer(self._model.tokenizer.decode), 0, 0
         async with aclosing(self._generate(pin, ready)) as samples:
             async for sample in samples:
-                text = ""
-                if sample.token not in self._model.stop_tokens:
-                    text = self._reply.add(detokenizer.add(sample.token))
-                    self._logprobs += [self._logprob(sample)] if self._request.logprobs else []
-                if on_delta and (text or len(self._written) == 1):
-                    on_delta(chat.Delta(model=self._model.name, text=text, logprobs=self._logprobs[told:]))
-                    told = len(self._logprobs)
-                if self._reply.stopped:
-                    break
-        self._reply.add(detokenizer.rest())
+                text = "" if sample.token in self._model.stop_tokens else self._take(sample, detokenizer)
+                reasoning = self._reasoning.text[reasoning_told:]
+                if on_delta and (text or reasoning or len(self._written) == 1):
+                    on_delta(self._delta(text, reasoning, self._logprobs[logprobs_told:]))
+                    logprobs_told, reasoning_told = len(self._logprobs), len(self._reasoning.text)
+                if self._reply.stopped_at:
+                    return
+        self._reply.add(self._reasoning.add(detokenizer.rest()) + self._reasoning.finish())
+        if self._matcher and (error := self._matcher.error):
+            raise InvalidInput(f"{self._request.constrained}: the schema proved too complex to keep to: {error}")
 
     def result(self, window: chat.SessionVersion | None = None) -> chat.ChatResult:
         request, sampler, written = self._request, self._sampler, self._written
         functions = self._reply.finish() if written else []
         if isinstance(request.tool_choice, chat.NamedTool) or not request.parallel_tool_calls:
             del functions[1:]
-        ended = self._reply.stopped or (written and written[-1] in self._model.stop_tokens)
+        ended = self._reply.stopped_at or (written and written[-1] in self._model.stop_tokens)
         return chat.ChatResult(
             model=self._model.name,
             text=self._reply.text,
@@ -76,9 +78,32 @@ class Completion:
                 completion_tokens_details=chat.CompletionDetails(
                     accepted_prediction_tokens=sampler.accepted,
                     rejected_prediction_tokens=sampler.drafted - sampler.accepted,
+                    reasoning_tokens=self._reasoning_tokens,
                 ),
             ),
             window=window,
+            reasoning=self._reasoning.text,
+            stopped_at=self._reply.stopped_at,
+        )
+
+    def _take(self, sample: Sample, detokenizer: Detokenizer) -> str:
+        """Gives the text of the reply that can be sent after this token."""
+        was_reasoning = self._reasoning.is_open
+        text = self._reply.add(self._reasoning.add(detokenizer.add(sample.token)))
+        if was_reasoning or self._reasoning.is_open:
+            self._reasoning_tokens += 1
+        elif self._request.logprobs:
+            self._logprobs.append(self._logprob(sample))
+        return text
+
+    def _delta(self, text: str, reasoning: str, logprobs: list[chat.TokenLogprob]) -> chat.Delta:
+        return chat.Delta(
+            model=self._model.name,
+            text=text,
+            reasoning=reasoning,
+            logprobs=logprobs,
+            prompt_tokens=len(self._prompt),
+            cached_tokens=self.cached or 0,
         )
 
     async def _generate(self, pin: Pin, ready: Logits | None) -> AsyncGenerator[Sample]:

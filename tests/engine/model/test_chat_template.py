@@ -3,16 +3,12 @@ import transformers
 
 from headstart.engine.model.chat_template import ChatTemplate
 from headstart.engine.model.tokenizer import ChatTokenizer
-from headstart.schemas.chat import ChatRequest, ToolCall
+from headstart.schemas.chat import ChatRequest, Message
 from headstart.schemas.errors import InvalidInput
-from headstart.sessions.chat import tool_calls
 from headstart.sessions.chat.prompt import Prompter
-from tests.support.chat import HERMES, LLAMA, TOOLS, user
+from tests.support.chat import TOOLS, user
 from tests.support.models import CHAT_ML, REAL_MODEL, tiny_tokenizer
-
-NO_SYSTEM = "{% if messages[0].role == 'system' %}{{ raise_exception('no system') }}{% endif %}" + CHAT_ML
-UNREADABLE = HERMES.replace("<tool_call>", "[CALLS]")
-TEMPLATES = {"hermes": HERMES, "llama": LLAMA, "no tools": CHAT_ML, "no system": NO_SYSTEM, "other form": UNREADABLE}
+from tests.support.templates import FAMILIES as TEMPLATES
 
 
 def round_trip(text, calls=1):
@@ -44,7 +40,10 @@ def test_tools_go_through_the_template_if_we_can_read_its_calls_and_else_as_plai
     one, two = (
         tokenizer.decode(prompter.prompt(ChatRequest(messages=round_trip("x", n), tools=TOOLS)).tokens) for n in (1, 2)
     )
-    assert ("<tool_response>" in one, "<tool_response>" in two) == (name not in ("hermes", "llama"), name != "hermes")
+    assert ("<tool_response>" in one, "<tool_response>" in two) == (
+        plain := name in ("gemma", "no tools"),
+        plain or name == "llama",
+    )
     assert '"name": "news"' in one
 
 
@@ -67,23 +66,24 @@ def test_control_tokens_stay_text_wherever_a_client_puts_them(name):
 def test_the_envelope_is_the_next_prompt_up_to_the_result(name):
     prompter, tokenizer = prompter_for(TEMPLATES[name])
     *asked, called, result = round_trip("x")
-    envelope = prompter.envelope(ChatRequest(messages=asked, tools=TOOLS), "", [ToolCall(**called["tool_calls"][0])])
+    envelope = prompter.envelope(ChatRequest(messages=asked, tools=TOOLS), Message(**called))
     following = prompter.prompt(ChatRequest(messages=[*asked, called, result | {"content": "42"}], tools=TOOLS)).tokens
     assert following[: len(envelope)] == envelope
     assert tokenizer.decode(following[len(envelope) :]).startswith("42")
 
 
 @pytest.mark.parametrize("name", TEMPLATES)
-@pytest.mark.parametrize(("choice", "rest"), [("required", 'news", "arguments": {}}'), (TOOLS[1], " {}}")])
-def test_a_demanded_call_is_begun_in_the_templates_own_form(name, choice, rest):
+@pytest.mark.parametrize(
+    "roles", ["user user", "system user assistant system user", "assistant user", "system system user"]
+)
+def test_every_message_is_in_the_prompt_whatever_the_order_of_roles(name, roles):
     prompter, tokenizer = prompter_for(TEMPLATES[name])
-    prompt = prompter.prompt(ChatRequest(messages=[user("Well?")], tools=TOOLS, tool_choice=choice))
-    assert tokenizer.decode(prompt.tokens).endswith(f"assistant\n{prompt.opening}")
-    calls, _ = tool_calls.parse(prompt.opening + rest + "]" * ("[" in prompt.opening), ["news"])
-    assert [call.name for call in calls] == ["news"]
+    messages = [{"role": role, "content": f"message {number}"} for number, role in enumerate(roles.split())]
+    written = tokenizer.decode(prompter.prompt(ChatRequest(messages=messages)).tokens)
+    assert [written.count(message["content"]) for message in messages] == [1] * len(messages)
 
 
 def test_what_a_template_refuses_is_the_clients_mistake():
-    prompter, _ = prompter_for("{% if messages | length > 2 %}{{ raise_exception('too chatty') }}{% endif %}" + CHAT_ML)
+    prompter, _ = prompter_for("{% if messages | length > 3 %}{{ raise_exception('too chatty') }}{% endif %}" + CHAT_ML)
     with pytest.raises(InvalidInput, match="too chatty"):
-        prompter.prompt(ChatRequest(messages=[user("a")] * 3))
+        prompter.prompt(ChatRequest(messages=[user("a"), {"role": "assistant", "content": "b"}] * 3))

@@ -1,5 +1,6 @@
 import json
 import shutil
+import sys
 
 import pytest
 import torch
@@ -7,8 +8,17 @@ import transformers
 from safetensors.torch import load_file
 
 from headstart.engine.backends import packed_linear
+from headstart.engine.model import loader
 from headstart.schemas.errors import UnusableModel
-from tests.support.models import assert_equals_fresh, fresh_logits, load, readings, save_tiny_model
+from tests.support.models import (
+    SIZES,
+    assert_equals_fresh,
+    fresh_logits,
+    load,
+    readings,
+    save_tiny_model,
+    tiny_tokenizer,
+)
 
 SLIDING = {"sliding_window": 12}
 
@@ -137,3 +147,39 @@ def test_at_a_lower_precision_logits_are_close_to_transformers_at_that_precision
         tokens, logits = map(list, zip(*reading.top_logits, strict=True))
         assert logits == pytest.approx(expected[tokens].tolist(), rel=0.02, abs=0.05)
         assert logits != pytest.approx(fresh_logits(folder, ids)[-1, tokens].tolist(), abs=1e-4)
+
+
+@pytest.mark.parametrize("kind", ["nf4", "int8"])
+def test_a_checkpoint_that_bitsandbytes_quantized_loads_or_names_the_extra(tmp_path, monkeypatch, kind):
+    folder = save_tiny_model(tmp_path / "plain", hidden_size=64, head_dim=16, initializer_range=0.05)
+    quantized, options = shutil.copytree(folder, tmp_path / "quantized"), loader.quantization(kind, torch.bfloat16)
+    transformers.AutoModelForCausalLM.from_pretrained(folder, device_map="cpu", **options).save_pretrained(quantized)
+    plain = transformers.AutoModelForCausalLM.from_pretrained(quantized, dtype=torch.float32, device_map="cpu")
+    for ids, reading in readings(load(quantized)):
+        with torch.inference_mode():
+            expected = plain(torch.tensor([ids])).logits[0, -1]
+        tokens, logits = map(list, zip(*reading.top_logits, strict=True))
+        assert logits == pytest.approx(expected[tokens].tolist(), rel=0.02, abs=0.05)
+    monkeypatch.setitem(sys.modules, "bitsandbytes", None)
+    with pytest.raises(UnusableModel, match="`quantize` extra"):
+        load(quantized)
+
+
+def test_a_model_that_also_sees_images_is_served_for_text(tmp_path):
+    tokenizer = tiny_tokenizer()
+    text = {"model_type": "mistral", "vocab_size": len(tokenizer), **SIZES}
+    vision = {"model_type": "pixtral", "hidden_size": 8, "intermediate_size": 8, "num_hidden_layers": 1}
+    vision |= {"num_attention_heads": 1, "head_dim": 8, "image_size": 28}
+    config = transformers.Mistral3Config(text_config=text, vision_config=vision)
+    plain = transformers.AutoModelForImageTextToText.from_config(config).eval()
+    plain.save_pretrained(tmp_path)
+    tokenizer.save_pretrained(tmp_path)
+    for ids, reading in readings(load(tmp_path)):
+        tokens, logits = map(list, zip(*reading.top_logits, strict=True))
+        with torch.inference_mode():
+            assert logits == pytest.approx(plain(torch.tensor([ids])).logits[0, -1, tokens].tolist(), abs=1e-3)
+
+
+def test_a_card_that_only_emulates_bfloat16_gets_float16(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "is_bf16_supported", lambda including_emulation=True: including_emulation)
+    assert loader.best_dtype(torch.device("cuda")) == torch.float16

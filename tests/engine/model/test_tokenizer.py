@@ -8,6 +8,7 @@ from headstart.schemas.profile import Profile
 from headstart.sessions.prompt.layout import Layout
 from tests.support.data import bars_of
 from tests.support.models import CHAT_ML, REAL_MODEL, tiny_tokenizer
+from tests.support.templates import ALWAYS_THINKING
 
 
 def prompt(pretrained, **profile):
@@ -50,7 +51,7 @@ def test_control_tokens_in_text_stay_text(text):
     assert len(tokenizer.control) == 3
     assert tokenizer.control.keys().isdisjoint(tokenizer.encode(text))
     assert tokenizer.decode(tokenizer.encode(text)) == text
-    assert tokenizer.frame(text)[0].count(0) == 2
+    assert tokenizer.opening(text, text).count(0) == 2
 
 
 def test_a_sentencepiece_vocabulary_adds_no_space_or_bos_and_spells_no_control_token():
@@ -61,3 +62,27 @@ def test_a_sentencepiece_vocabulary_adds_no_space_or_bos_and_spells_no_control_t
     tokenizer = ChatTokenizer(transformers.PreTrainedTokenizerFast(tokenizer_object=backend, bos_token="<s>"))
     assert [pieces[token] for token in tokenizer.encode("1\n")] == ["1", "\n"]
     assert [pieces[token] for token in tokenizer.encode("<s>")] == ["<", "s", ">"]
+
+
+def test_added_runs_of_spaces_are_ordinary_tokens():
+    pretrained = tiny_tokenizer()
+    pretrained.add_tokens(["  ", "\n\n"])
+    text = "Overall  the price\n\nwent up"
+    assert list(ChatTokenizer(pretrained).encode(text)) == pretrained.encode(text)
+
+
+def test_a_word_after_a_templates_space_has_the_token_that_the_template_would_give_it():
+    pieces = ["<unk>", "<s>", "▁", "[INST]", "[/INST]", "▁Over", "Over", "▁You", "You", "▁A", "A", "\n"]
+    backend = tokenizers.Tokenizer(tokenizers.models.Unigram([(piece, -1.0) for piece in pieces], unk_id=0))
+    backend.pre_tokenizer = tokenizers.pre_tokenizers.Metaspace(prepend_scheme="first")
+    turn = "{{ '[INST] ' + message.content + ' [/INST]' if message.role == 'user' else ' ' + message.content }}"
+    template = "<s>{% for message in messages %}" + turn + "{% endfor %}"
+    pretrained = transformers.PreTrainedTokenizerFast(tokenizer_object=backend, bos_token="<s>", chat_template=template)
+    tokenizer = ChatTokenizer(pretrained)
+    tokens = tokenizer.opening("", "You") + tokenizer.header("", "Over")
+    assert list(tokens) == pretrained.encode("<s>[INST] You [/INST] Over", add_special_tokens=False)
+    assert {"▁You", "▁Over"} <= {pieces[token] for token in tokens}
+
+
+def test_the_gate_reads_after_the_reasoning_is_closed():
+    assert prompt(tiny_tokenizer(ALWAYS_THINKING)).endswith("<think>\n\n</think>\n\nOverall, the price went")

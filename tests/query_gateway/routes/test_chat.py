@@ -19,6 +19,7 @@ from tests.support.models import fresh_logits, tiny_tokenizer
 
 ASK = {"model": "any", "messages": [user("Which way?")]}
 CALLS = 'Wait. <tool_call>[{"name": "price", "arguments": {"symbol": "€"}}, {"name": "news", "arguments": {}}]'
+FORCED = '<tool_call>[{"name": "news", "arguments": {}}]</tool_call>'
 
 
 async def both_ways(client, **request):
@@ -74,8 +75,8 @@ async def test_a_seed_repeats_a_sample_with_and_without_lookup(api):
         (CALLS, {"tools": TOOLS, "parallel_tool_calls": False}, ("Wait.", [("price", {"symbol": "€"})], "tool_calls")),
         (CALLS, {"tools": TOOLS, "tool_choice": "none"}, (CALLS, [], "stop")),
         (CALLS[:-3], {"tools": TOOLS}, (CALLS[:-3], [], "stop")),
-        ('news", "arguments": {}}]', {"tools": TOOLS, "tool_choice": "required"}, ("", [("news", {})], "tool_calls")),
-        (' {"a": 1}}]', {"tools": TOOLS, "tool_choice": TOOLS[0]}, ("", [("price", {"a": 1})], "tool_calls")),
+        (FORCED, {"tools": TOOLS, "tool_choice": "required"}, ("", [("news", {})], "tool_calls")),
+        (FORCED, {"tools": TOOLS, "tool_choice": TOOLS[1]}, ("", [("news", {})], "tool_calls")),
     ],
 )
 async def test_stops_and_tool_calls(api, tiny_model, monkeypatch, written, request_, expected):
@@ -96,12 +97,12 @@ async def test_what_is_not_supported_is_refused_by_name_in_openais_shape(either_
         for request, name in [
             ({"n": 2}, "n"),
             ({"frequency_penalty": 0.5}, "frequency_penalty"),
-            ({"response_format": {"type": "json_object"}}, "response_format"),
+            ({"response_format": {"type": "json_object"}, "stop": "}"}, "stop"),
+            ({"reasoning_effort": "high"}, "reasoning_effort"),
             ({"extra_body": {"top_k": 3}}, "top_k"),
             ({"temperature": 3}, "temperature"),
             ({"top_logprobs": 2}, "top_logprobs"),
             ({"tool_choice": "required"}, "tool_choice"),
-            ({"tools": [{"type": "function", "function": {"name": "f", "strict": True}}]}, "tools.0.function.strict"),
             ({"messages": picture}, "messages.0.content"),
             ({"messages": [user("long " * 1000)], "stream": True}, "messages"),
         ]:
@@ -112,6 +113,8 @@ async def test_what_is_not_supported_is_refused_by_name_in_openais_shape(either_
         with pytest.raises(openai.NotFoundError):
             await client.chat.completions.create(**ASK | {"model": "session:NOBODY"})
         await client.chat.completions.create(**ASK, n=1, presence_penalty=0.0, user="u", stop=None, max_tokens=1)
+        harmless = {"stop": "", "reasoning_effort": "none", "stream_options": {"include_obfuscation": False}}
+        await client.chat.completions.create(**ASK, **harmless, max_tokens=1)
     halved = b'{"messages": [{"role": "user", "content": "\\ud800"}]}'
     assert (await either_api.send("POST", "/v1/chat/completions", content=halved)).status_code == 400
 

@@ -6,13 +6,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from headstart.sessions.chat.reply import Detokenizer, Reply
+from headstart.sessions.chat.tool_calls import CallReader
 
 SPY, QQQ = '{"name": "price", "arguments": {"symbol": "SPY"}}', '{"name": "news", "arguments": {}}'
 ONE, TWO = [("price", {"symbol": "SPY"})], [("price", {"symbol": "SPY"}), ("news", {})]
 
 
 def read(pieces, stops=(), tools=("price", "news")):
-    reply = Reply(stops, tools)
+    reply = Reply(stops, CallReader({name: {} for name in tools}) if tools else None)
     sent = "".join(map(reply.add, pieces))
     calls = reply.finish()
     assert reply.text.startswith(sent)

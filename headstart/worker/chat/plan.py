@@ -1,0 +1,64 @@
+"""All that is worked out for a chat before the model runs: its prompt, its grammar, and how to read its reply."""
+
+from dataclasses import dataclass
+
+from headstart.engine.model.chat_template import ChatTemplate
+from headstart.engine.model.constraints import Grammars, Matcher
+from headstart.engine.model.loader import Model
+from headstart.schemas.chat import ChatRequest
+from headstart.schemas.errors import InvalidInput
+from headstart.sessions.chat.call_form import Parameters
+from headstart.sessions.chat.grammar import reply_grammar
+from headstart.sessions.chat.prompt import ChatPrompt, Prompter
+from headstart.sessions.chat.reasoning import Reasoning
+from headstart.sessions.chat.reply import Reply
+from headstart.sessions.chat.tool_calls import CallReader
+from headstart.sessions.prompt.branches import Tokens
+
+ANY_ARGUMENTS = {"type": "object"}
+
+
+@dataclass(frozen=True)
+class Plan:
+    prompt: Tokens
+    matcher: Matcher | None
+    reasoning: Reasoning
+    reply: Reply
+
+
+class Planner:
+    def __init__(self, model: Model) -> None:
+        self._template = ChatTemplate(model.tokenizer, model.response_parser)
+        self._grammars = Grammars(model.grammar_vocabulary)
+        self.prompter = Prompter(self._template, model.max_context)
+
+    def plan(self, request: ChatRequest, trunk: Tokens | None = None) -> Plan:
+        prompt = self.prompter.prompt(request, trunk)
+        tools: Parameters = {tool.function.name: tool.function.arguments_schema for tool in request.offered}
+        matcher = None
+        if request.constrained:
+            try:
+                matcher = self._matcher(request, prompt, tools)
+            except InvalidInput:
+                tools = self._supported(request)
+                matcher = self._matcher(request, prompt, tools)
+        calls = CallReader(tools, prompt.form, self._template.response_parser, exact=bool(matcher)) if tools else None
+        # A stop string would cut a call that has to be made.
+        reply = Reply(() if request.must_call else request.stop, calls)
+        return Plan(prompt.tokens, matcher, Reasoning(self._template.reasoning, prompt.thinking), reply)
+
+    def _matcher(self, request: ChatRequest, prompt: ChatPrompt, tools: Parameters) -> Matcher:
+        markers = self._template.reasoning if prompt.thinking else None
+        grammar = reply_grammar(request, tools, prompt.form, self._template.control, markers)
+        return self._grammars.matcher(grammar, request.constrained or "")
+
+    def _supported(self, request: ChatRequest) -> Parameters:
+        """Refuses a schema that cannot be kept to. A tool that is not strict may then take any arguments."""
+        if request.reply_schema is not None and (problem := self._grammars.problem(request.reply_schema)):
+            raise InvalidInput(f"response_format: the schema is not supported: {problem}")
+        tools = {}
+        for number, function in enumerate(tool.function for tool in request.offered):
+            if (problem := self._grammars.problem(function.arguments_schema)) and function.strict:
+                raise InvalidInput(f"tools.{number}: the schema of {function.name} is not supported: {problem}")
+            tools[function.name] = ANY_ARGUMENTS if problem else function.arguments_schema
+        return tools
