@@ -14,6 +14,7 @@ from pydantic import TypeAdapter, ValidationError
 from headstart.cluster import sliced_json
 from headstart.infra.pacing import Pacer
 from headstart.recognition.pushed import PushedRecord
+from headstart.schemas import messages, responses
 from headstart.schemas.base import Name
 from headstart.schemas.chat import MAX_MESSAGES, MAX_TOOLS, Message, Tool
 from headstart.schemas.errors import MAX_PROBLEMS_NAMED, InvalidInput
@@ -23,7 +24,7 @@ from headstart.schemas.records import MAX_BATCH, Delivery
 PACER = "headstart.pacer"
 MANY_VALUES = {
     "/v1/sessions/{id}/records": 2_000_000,
-    "/v1/chat/completions": 200_000,
+    **dict.fromkeys(("/v1/chat/completions", "/v1/responses", "/v1/messages", "/v1/messages/count_tokens"), 200_000),
     "/v1/subscriptions/{name}": 60_000,
 }
 # Outside of the long lists below. Each value can be an error, and naming those is work for one turn of the loop.
@@ -33,16 +34,29 @@ PARSED_AT_ONCE = 4
 # Parsed records take ten times the memory of their text, and the garbage collector's pauses grow with them.
 LARGE_BATCH_BYTES, LARGE_BATCHES_AT_ONCE = 2**18, 2
 REPEATABLE = "sessions"
-# Azure's flavour of OpenAI's clients always sends it.
-HARMLESS_TO_CHAT = "api-version"
+# Azure's flavour of OpenAI's clients always sends the first, and Anthropic's beta client the second.
+HARMLESS_TO_CHAT = "api-version", "beta"
 
 # Lists whose items are validated one by one, with their greatest lengths; and the internal calls' wrappers of them.
-_LONG_LISTS: dict[str, tuple[TypeAdapter[Any], float]] = {
+_Lists = dict[str, tuple[TypeAdapter[Any], float]]
+_LONG_LISTS: _Lists = {
     "records": (TypeAdapter(PushedRecord), MAX_BATCH),
     "deliveries": (TypeAdapter(Delivery), math.inf),
     "messages": (TypeAdapter(Message), MAX_MESSAGES),
     "tools": (TypeAdapter(Tool), MAX_TOOLS),
     "symbols": (TypeAdapter(Name), MAX_SYMBOLS),
+}
+_ANTHROPICS: _Lists = {
+    "messages": (TypeAdapter(messages.Turn), MAX_MESSAGES),
+    "tools": (TypeAdapter(messages.Tool), MAX_TOOLS),
+}
+_OWN_LISTS: dict[str, _Lists] = {
+    "/v1/responses": {
+        "input": (TypeAdapter(responses.Item), MAX_MESSAGES),
+        "tools": (TypeAdapter(responses.FunctionTool), MAX_TOOLS),
+    },
+    "/v1/messages": _ANTHROPICS,
+    "/v1/messages/count_tokens": _ANTHROPICS,
 }
 _WRAPPERS = "mutation", "call", "request"
 
@@ -86,9 +100,10 @@ class CheckedRoute(APIRoute):
         async with self._parsing:
             parsed = await sliced_json.parse(body, pacer, self._max_values, self._levels)
             if self._max_values > MAX_VALUES:
+                lists = _OWN_LISTS.get(self.path, _LONG_LISTS)
                 if not self._internal:
-                    _check_the_rest(parsed)
-                await _validate_long_lists(parsed, pacer)
+                    _check_the_rest(parsed, lists)
+                await _validate_long_lists(parsed, lists, pacer)
             return parsed
 
     @property
@@ -119,7 +134,7 @@ class CheckedRoute(APIRoute):
             return
         known = list(self._parameters())
         for name, count in Counter(name for name, _ in request.query_params.multi_items()).items():
-            if name not in known and not (name == HARMLESS_TO_CHAT and "chat" in self.tags):
+            if name not in known and not (name in HARMLESS_TO_CHAT and "chat" in self.tags):
                 takes = ", ".join(known) or "none"
                 raise _refusal(name, f"is unknown, or not supported; of query parameters, this route takes {takes}")
             if count > 1 and name != REPEATABLE:
@@ -136,11 +151,11 @@ async def _check_no_body(body: bytes, pacer: Pacer) -> None:
         raise _refusal(name, "is unknown, or not supported; this route takes no body")
 
 
-def _check_the_rest(parsed: Any) -> None:
+def _check_the_rest(parsed: Any, lists: _Lists) -> None:
     """Holds what is beside the long lists to the limit of any other body."""
     found = [parsed]
     if isinstance(parsed, dict):
-        found = [value for name, value in parsed.items() if name not in _LONG_LISTS or not isinstance(value, list)]
+        found = [value for name, value in parsed.items() if name not in lists or not isinstance(value, list)]
     for value in found:
         inner = value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()
         if len(found) + len(inner) > MAX_VALUES:
@@ -148,13 +163,13 @@ def _check_the_rest(parsed: Any) -> None:
         found += inner
 
 
-async def _validate_long_lists(parsed: Any, pacer: Pacer) -> None:
+async def _validate_long_lists(parsed: Any, lists: _Lists, pacer: Pacer) -> None:
     """Replaces their items by models, which the route's own validation then takes as they are."""
     problems: list[dict[str, Any]] = []
     unnamed = 0
-    async for name, items, index in pacer.sliced(_items_of(parsed)):
+    async for name, items, index in pacer.sliced(_items_of(parsed, lists)):
         try:
-            items[index] = _LONG_LISTS[name][0].validate_python(items[index])
+            items[index] = lists[name][0].validate_python(items[index])
         except ValidationError as error:
             if len(problems) < MAX_PROBLEMS_NAMED:
                 problems += [{**problem, "loc": (name, index, *problem["loc"])} for problem in error.errors()]
@@ -164,14 +179,14 @@ async def _validate_long_lists(parsed: Any, pacer: Pacer) -> None:
         raise InvalidInput.naming(problems, unnamed=unnamed)
 
 
-def _items_of(parsed: Any) -> Iterator[tuple[str, list[Any], int]]:
+def _items_of(parsed: Any, lists: _Lists) -> Iterator[tuple[str, list[Any], int]]:
     for name, value in parsed.items() if isinstance(parsed, dict) else ():
         if name in _WRAPPERS:
-            yield from _items_of(value)
-        elif name in _LONG_LISTS and isinstance(value, list):
-            if len(value) > (most := _LONG_LISTS[name][1]):
+            yield from _items_of(value, lists)
+        elif name in lists and isinstance(value, list):
+            if len(value) > (most := lists[name][1]):
                 raise _refusal(name, f"can have at most {most} items, not {len(value)}")
             for index, item in enumerate(value):
                 if name == "deliveries":
-                    yield from _items_of(item)
+                    yield from _items_of(item, lists)
                 yield name, value, index

@@ -13,8 +13,8 @@ from headstart.schemas.access import ApiKey, Grant, Scope
 from headstart.schemas.errors import Forbidden, InvalidInput, Unauthorized
 
 ADMIN = Grant(scopes=frozenset(["admin"]))
-# These are posted, and change nothing.
-ASKING = re.compile(rb"/v1/sessions/[^/]+/query|/v1/chat/completions")
+# These are posted, and change no session.
+ASKING = re.compile(rb"/v1/(sessions/[^/]+/query|chat/completions|responses|messages|messages/count_tokens)")
 KEY = re.compile(r"[!-~]+")
 
 

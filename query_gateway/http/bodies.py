@@ -9,7 +9,9 @@ from headstart.schemas.errors import BodyTooLarge, BodyTooSlow, Overloaded
 
 MIB = 2**20
 # By the end of the path.
-LARGE_BODIES = {b"/records": 16 * MIB, b"/completions": 4 * MIB}
+LARGE_BODIES = {b"/records": 16 * MIB} | dict.fromkeys(
+    (b"/completions", b"/responses", b"/messages", b"/count_tokens"), 4 * MIB
+)
 MAX_BODY = MIB
 MAX_HELD = 128 * MIB
 MAX_ARRIVING = 4096

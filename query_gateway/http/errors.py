@@ -1,7 +1,8 @@
-"""Errors as HTTP responses, in our form or in OpenAI's."""
+"""Errors as HTTP responses, in our form, in OpenAI's or in Anthropic's."""
 
 import re
 from http import HTTPStatus
+from typing import Any
 
 from fastapi import Request, Response
 from fastapi.exceptions import RequestValidationError
@@ -11,11 +12,21 @@ from headstart.cluster.responses import json_response
 from headstart.infra import metrics
 from headstart.schemas.errors import HeadstartError, InvalidInput, Overloaded, TooLong, Unauthorized, Unavailable
 
-OPENAI_PATHS = b"/v1/chat/", b"/v1/models"
+OPENAI_PATHS = b"/v1/chat/", b"/v1/models", b"/v1/responses"
+ANTHROPIC_PATH = b"/v1/messages"
+ANTHROPIC_TYPES = {
+    401: "authentication_error",
+    403: "permission_error",
+    404: "not_found_error",
+    413: "request_too_large",
+    429: "rate_limit_error",
+    503: "overloaded_error",
+    504: "timeout_error",
+}
 _PARAMETER = re.compile(r"(?:body: )?([\w.]+): ")
 
 
-def openai_error(error: HeadstartError) -> dict[str, object]:
+def openai_error(error: HeadstartError) -> dict[str, Any]:
     named = _PARAMETER.match(str(error))
     detail = {
         "message": str(error),
@@ -26,9 +37,17 @@ def openai_error(error: HeadstartError) -> dict[str, object]:
     return {"error": detail}
 
 
+def anthropic_error(error: HeadstartError) -> dict[str, Any]:
+    kind = ANTHROPIC_TYPES.get(error.status, "api_error" if error.status >= 500 else "invalid_request_error")
+    # Told so, the SDK's tool runner sends whole histories, which the prefix cache serves as well.
+    details = {"details": {"error_code": "thread_unsupported_request"}} if str(error).startswith("thread: ") else {}
+    return {"type": "error", "error": {"type": kind, "message": str(error), **details}}
+
+
 def error_response(error: HeadstartError, raw_path: bytes) -> Response:
-    if raw_path.startswith(OPENAI_PATHS):
-        response = json_response(openai_error(error), 400 if error.status == 422 else error.status)
+    if raw_path.startswith((*OPENAI_PATHS, ANTHROPIC_PATH)):
+        in_their_form = anthropic_error if raw_path.startswith(ANTHROPIC_PATH) else openai_error
+        response = json_response(in_their_form(error), 400 if error.status == 422 else error.status)
     else:
         response = json_response(error.reply(), error.status)
     metrics.REFUSALS.labels(error.code).inc()

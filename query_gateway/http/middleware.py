@@ -94,6 +94,9 @@ class Middleware:
             if not (self._token and hmac.compare_digest(bearer(authorization), self._token)):
                 raise Unauthorized("only gateways and workers that share this one's store may call it")
             return headers.get(_TENANT_HEADER, b"").decode("latin-1") or DEFAULT_TENANT, self._internal
+        if key := headers.get(b"x-api-key"):
+            # Anthropic's clients send it there.
+            authorization = authorization or b"Bearer " + key
         if NEEDS_NO_KEY.fullmatch(path):
             return NO_TENANT, self._sites[DEFAULT_TENANT]
         grant = scope[GRANT] = self._access.admit(authorization, scope_needed(scope["method"], path))

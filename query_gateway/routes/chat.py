@@ -1,24 +1,27 @@
-"""The routes of OpenAI's protocol."""
+"""The routes of the three chat protocols. Each request becomes the same `ChatCall`."""
 
-import time
-import uuid
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from functools import partial
 from typing import Annotated, Any
 from urllib.parse import unquote_to_bytes
 
-import orjson
 from fastapi import APIRouter, Header, Request, Response
-from fastapi.sse import format_sse_event
 
 from headstart.cluster.checked_route import CheckedRoute
-from headstart.cluster.responses import Framing, json_response, respond
+from headstart.cluster.responses import json_response, respond
+from headstart.infra.kept_responses import KeptResponse, KeptResponses, new_id
 from headstart.infra.store.base import Store
-from headstart.query_gateway.http.errors import openai_error
+from headstart.query_gateway.protocols.completions import CompletionFraming
+from headstart.query_gateway.protocols.messages import MessageFraming
+from headstart.query_gateway.protocols.responses import ResponseFraming
+from headstart.schemas import messages, responses
 from headstart.schemas.base import check_name
-from headstart.schemas.chat import STREAM_MODEL_PREFIX, ChatCall, ChatRequest, ChatResult, Delta, TokenLogprob
-from headstart.schemas.errors import HeadstartError, InvalidInput, NotFound
-from headstart.schemas.mutations import Owner
+from headstart.schemas.chat import STREAM_MODEL_PREFIX, ChatCall, ChatRequest, ChatResult
+from headstart.schemas.errors import InvalidInput, NotFound, TooLong
+from headstart.schemas.mutations import OnDelta, Owner
 
+ANY_JSON: dict[int | str, dict[str, Any]] = {200: {"model": dict[str, Any]}}
 ConversationId = Annotated[
     str | None, Header(alias="X-Session-Id", description="A conversation, or a stream session to ask about.")
 ]
@@ -26,6 +29,7 @@ ConversationId = Annotated[
 
 def chat_routes(store: Store, owner: Owner) -> APIRouter:
     routes = APIRouter(prefix="/v1", tags=["chat"], route_class=CheckedRoute)
+    kept = KeptResponses(store)
 
     async def models() -> list[dict[str, Any]]:
         names = sorted({worker.model for worker in await store.workers()})
@@ -45,8 +49,7 @@ def chat_routes(store: Store, owner: Owner) -> APIRouter:
                 return model
         raise NotFound("there is no such model: /v1/models lists them")
 
-    @routes.post("/chat/completions", responses={200: {"model": dict[str, Any]}})
-    async def chat(body: ChatRequest, request: Request, conversation_id: ConversationId = None) -> Response:
+    async def call_of(body: ChatRequest, conversation_id: str | None) -> ChatCall:
         try:
             conversation_id = (
                 check_name(unquote_to_bytes(conversation_id.encode("latin-1")).decode()) if conversation_id else None
@@ -57,61 +60,64 @@ def chat_routes(store: Store, owner: Owner) -> APIRouter:
             raise InvalidInput(f"a session's id, in X-Session-Id or in model, {error}") from None
         if conversation_id and not session and (await store.snapshot(conversation_id)).exists:
             session = conversation_id
-        call = ChatCall(request=body, session=session, conversation_id=conversation_id)
-        return await respond(request, partial(owner.chat, call), _ChatFraming(body), body.stream)
+        return ChatCall(request=body, session=session, conversation_id=conversation_id)
+
+    @routes.post("/chat/completions", responses=ANY_JSON)
+    async def chat(body: ChatRequest, request: Request, conversation_id: ConversationId = None) -> Response:
+        call = await call_of(body, conversation_id)
+        return await respond(request, partial(owner.chat, call), CompletionFraming(body), body.stream)
+
+    @routes.post("/responses", responses=ANY_JSON)
+    async def create_response(
+        body: responses.ResponseRequest, request: Request, conversation_id: ConversationId = None
+    ) -> Response:
+        """OpenAI's Responses protocol."""
+        before = [] if body.previous_response_id is None else (await kept.get(body.previous_response_id)).messages
+        history, framing = body.after(before), ResponseFraming(response_id := new_id(), body)
+
+        async def reply(on_delta: OnDelta | None) -> ChatResult:
+            result = await owner.chat(await call_of(body.as_chat(history), conversation_id), on_delta)
+            if body.store:
+                await kept.keep(
+                    response_id, KeptResponse(messages=[*history, result.message], body=framing.body(result))
+                )
+            return result
+
+        with _naming(responses.NAMES):
+            return await respond(request, reply, framing, body.stream)
+
+    @routes.get("/responses/{id}")
+    async def get_response(id: str) -> dict[str, Any]:
+        return (await kept.get(id)).body
+
+    @routes.delete("/responses/{id}")
+    async def delete_response(id: str) -> dict[str, Any]:
+        await kept.delete(id)
+        return {"id": id, "object": "response", "deleted": True}
+
+    @routes.post("/messages", responses=ANY_JSON)
+    async def create_message(
+        body: messages.MessagesRequest, request: Request, conversation_id: ConversationId = None
+    ) -> Response:
+        """Anthropic's Messages protocol."""
+        with _naming(messages.NAMES):
+            call = await call_of(body.as_chat(), conversation_id)
+            return await respond(request, partial(owner.chat, call), MessageFraming(), body.stream)
+
+    @routes.post("/messages/count_tokens")
+    async def count_tokens(body: messages.CountRequest, conversation_id: ConversationId = None) -> dict[str, int]:
+        with _naming(messages.NAMES):
+            result = await owner.chat(await call_of(body.as_chat(), conversation_id))
+        return {"input_tokens": result.usage.prompt_tokens}
 
     return routes
 
 
-class _ChatFraming(Framing[Delta, ChatResult]):
-    def __init__(self, request: ChatRequest) -> None:
-        self._request, self._head = request, {"id": f"chatcmpl-{uuid.uuid4().hex}", "created": int(time.time())}
-        self._begun, self._characters, self._tokens = False, 0, 0
-
-    def whole(self, result: ChatResult) -> Response:
-        calls = [call.model_dump() for call in result.tool_calls]
-        message = {"role": "assistant", "content": result.text or (None if calls else ""), "refusal": None}
-        choice = self._choice(
-            result.logprobs, result.finish_reason, message=message | ({"tool_calls": calls} if calls else {})
-        )
-        body = {"object": "chat.completion", "model": result.model, "choices": [choice]}
-        return json_response(self._head | body | {"usage": result.usage.model_dump()} | _window(result))
-
-    def piece(self, piece: Delta) -> bytes:
-        delta = {"content": piece.text} | ({} if self._begun else {"role": "assistant"})
-        self._begun = True
-        self._characters += len(piece.text)
-        self._tokens += len(piece.logprobs)
-        return self._chunk(piece.model, [self._choice(piece.logprobs, delta=delta)])
-
-    def end(self, result: ChatResult) -> bytes:
-        chunk, chunks = partial(self._chunk, result.model), []
-        rest = Delta(model=result.model, text=result.text[self._characters :], logprobs=result.logprobs[self._tokens :])
-        if rest.text or rest.logprobs or not self._begun:
-            chunks.append(self.piece(rest))
-        for index, call in enumerate(result.tool_calls):
-            chunks.append(chunk([self._choice([], delta={"tool_calls": [{"index": index, **call.model_dump()}]})]))
-        chunks.append(chunk([self._choice([], result.finish_reason, delta={})], **_window(result)))
-        if self._request.stream_options.include_usage:
-            chunks.append(chunk([], usage=result.usage.model_dump()))
-        return b"".join([*chunks, format_sse_event(data_str="[DONE]")])
-
-    def error(self, error: HeadstartError) -> bytes:
-        return _data(openai_error(error))
-
-    def _choice(self, logprobs: list[TokenLogprob], finish_reason: str | None = None, **said: Any) -> dict[str, Any]:
-        shown = self._request.logprobs and (logprobs or "message" in said)
-        content = {"content": [each.model_dump() for each in logprobs], "refusal": None} if shown else None
-        return {"index": 0, **said, "logprobs": content, "finish_reason": finish_reason}
-
-    def _chunk(self, model: str, choices: list[dict[str, Any]], **more: Any) -> bytes:
-        body = {"object": "chat.completion.chunk", "model": model, "choices": choices}
-        return _data(self._head | body | more)
-
-
-def _data(body: dict[str, Any]) -> bytes:
-    return format_sse_event(data_str=orjson.dumps(body).decode())
-
-
-def _window(result: ChatResult) -> dict[str, Any]:
-    return {"headstart": result.window.model_dump(mode="json")} if result.window else {}
+@contextmanager
+def _naming(names: Mapping[str, str]) -> Iterator[None]:
+    """Has a refusal name the parameter as the client's protocol does."""
+    try:
+        yield
+    except (InvalidInput, TooLong) as error:
+        parameter, colon, reason = str(error).partition(": ")
+        raise type(error)(names.get(parameter, parameter) + colon + reason) from None

@@ -1,0 +1,1 @@
+"""How a chat's reply is written in each protocol, whole and streamed."""
