@@ -8,6 +8,7 @@ import click
 
 from headstart.cli import (
     alerts,
+    assistant,
     backtest,
     bench_desk,
     calibrate,
@@ -34,6 +35,7 @@ COMMANDS = (
     *ASKING,
     alerts.alert,
     alerts.history,
+    assistant.mcp,
     *MENDING,
     *TEACHING,
     files.replay,

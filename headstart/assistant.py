@@ -1,0 +1,173 @@
+"""The market sessions as tools for an assistant, by the Model Context Protocol."""
+
+import functools
+from collections.abc import Awaitable, Callable
+from datetime import UTC, datetime
+from typing import Annotated, Any, ParamSpec
+
+from mcp.server.mcpserver import MCPServer
+from mcp.server.mcpserver.exceptions import ToolError
+from mcp_types import ToolAnnotations
+from pydantic import BaseModel, Field
+
+from headstart.client import AsyncClient
+from headstart.schemas.alerts import AlertInfo
+from headstart.schemas.answers import Answer
+from headstart.schemas.errors import HeadstartError
+from headstart.schemas.history import Kind
+from headstart.schemas.queries import About
+
+INSTRUCTIONS = """Live market data, in one session for each symbol. Every result has a `basis`:
+- computed: arithmetic on the bars, and exact.
+- certified: a model's judgement, whose error rate is at most `risk_bound`.
+- unverified: a model's guess. Say so when you pass it on; `reason` says why.
+- no_data: there is no answer; `reason` says why.
+`age_s` is the seconds since the newest bar that the result saw. For figures, prefer `compute` to `ask`."""
+# A result goes into the assistant's context.
+USUAL_ROWS, MOST_ROWS = 50, 500
+ANSWER_FIELDS = {"session", "answer", "value", "basis", "reason", "risk_bound", "span", "headline", "warnings"}
+
+Result = dict[str, Any]
+Rows = Annotated[int, Field(ge=1, le=MOST_ROWS, description="The most rows to give.")]
+Session = Annotated[str, Field(description="A session's id, which is usually its symbol.")]
+Expression = Annotated[
+    str,
+    Field(
+        description="Python's syntax, over open, high, low, close and volume. `close[1]` is a bar earlier. There are "
+        "sma, ema, stdev, highest, lowest, roc and rsi, each of (x, n), atr(n), crossover(a, b), crossunder(a, b), "
+        'and answer("name") for a standing query. For example: close > sma(close, 20) and rsi(close, 14) < 70'
+    ),
+]
+P = ParamSpec("P")
+
+
+class Tools:
+    """The docstrings are what the assistant reads."""
+
+    def __init__(self, client: AsyncClient) -> None:
+        self._client = client
+
+    async def list_sessions(self, containing: str = "", limit: Rows = USUAL_ROWS) -> Result:
+        """Lists the sessions whose id contains a text, or all, each with its standing queries and its data's age."""
+        found = [each for each in await self._client.sessions() if containing.casefold() in each.id.casefold()]
+        rows = [_dated(each, {"id", "records", "standing", "warnings"}, each.as_of) for each in found[:limit]]
+        return {"sessions": rows, "total": len(found)}
+
+    async def ask(
+        self, session: Session, question: str | None = None, choices: list[str] | None = None, about: About = "window"
+    ) -> Result:
+        """Asks a session a question in words, or with none for its trend.
+
+        `choices` restricts the answer. With `about` as "headline", its newest headline is judged among the choices.
+        """
+        options: Any = {"choices": choices, "about": about}
+        return _answer(await self._client.ask(session, question, **options))
+
+    async def compute(self, session: Session, expression: Expression) -> Result:
+        """Computes a figure or a condition from a session's bars, exactly and with no model."""
+        return _answer(await self._client.ask(session, expression=expression))
+
+    async def screen(self, where: Expression, sessions: list[str] | None = None, limit: Rows = USUAL_ROWS) -> Result:
+        """Finds the sessions for which a condition is true, among these or among all.
+
+        For those that are `undecided` it is neither true nor false, usually for want of bars.
+        """
+        found = await self._client.screen(where, *sessions or ())
+        result: Result = {"screened": found.screened}
+        for name, rows in (("matches", found.matches), ("undecided", found.undecided)):
+            result[name] = [_dated(each, {"session", "basis", "reason"}, each.as_of) for each in rows[:limit]]
+            result[f"total_{name}"] = len(rows)
+        return result
+
+    async def history(
+        self,
+        session: Session,
+        name: Annotated[str | None, Field(description="A standing query's or an alert's, or `trend`.")] = None,
+        kind: Kind | None = None,
+        since: Annotated[str | None, Field(description="A market time, in ISO 8601.")] = None,
+        until: str | None = None,
+        limit: Rows = USUAL_ROWS,
+        next: Annotated[str | None, Field(description="From the page before.")] = None,
+    ) -> Result:
+        """Gives a session's past answers and the alerts that fired, oldest first."""
+        page = await self._client.history(session, name, since=since, until=until, kind=kind, limit=limit, next=next)
+        fields = ANSWER_FIELDS | {"kind", "name", "time", "inputs"}
+        return {"entries": [_dated(each, fields, each.as_of) for each in page.answers], "next": page.next}
+
+    async def alerts(self, limit: Rows = USUAL_ROWS) -> Result:
+        """Lists the alerts that are set. `history` has their firings."""
+        found = await self._client.alerts()
+        return {"alerts": list(map(_alert, found[:limit])), "total": len(found)}
+
+    async def add_alert(
+        self, name: str, when: Expression, sessions: list[str] | None = None, cooldown_s: float = 0
+    ) -> Result:
+        """Sets a new alert, on these sessions or on all. It fires each time that the condition turns true."""
+        if any(each.name == name for each in await self._client.alerts()):
+            raise ToolError(f"there is an alert {name!r} already: pick another name")
+        return _alert(await self._client.put_alert(name, when, sessions=sessions, cooldown_s=cooldown_s))
+
+    async def remove_alert(self, name: str) -> Result:
+        """Removes an alert."""
+        return {"removed": (await self._client.delete_alert(name)).name}
+
+    async def add_standing(
+        self,
+        session: Session,
+        name: str,
+        question: str | None = None,
+        choices: list[str] | None = None,
+        about: About = "window",
+        expression: Expression | None = None,
+    ) -> Result:
+        """Has a question or an expression answered after every bar. The session then keeps the bars that it needs."""
+        if name in (await self._client.session(session)).standing:
+            raise ToolError(f"there is a standing query {name!r} already: pick another name")
+        made = await self._client.put_standing(
+            session, name, question, expression=expression, choices=choices, about=about
+        )
+        return made.model_dump(mode="json", include={"name", "basis", "reason"}, exclude_none=True)
+
+    async def remove_standing(self, session: Session, name: str) -> Result:
+        """Removes a standing query."""
+        await self._client.delete_standing(session, name)
+        return {"removed": name}
+
+
+def mcp_server(client: AsyncClient, *, writes: bool) -> MCPServer:
+    server, tools = MCPServer("headstart", instructions=INSTRUCTIONS, log_level="WARNING"), Tools(client)
+    reading = tools.list_sessions, tools.ask, tools.compute, tools.screen, tools.history, tools.alerts
+    adding, removing = (tools.add_alert, tools.add_standing), (tools.remove_alert, tools.remove_standing)
+    offered: list[Any] = [*reading, *adding, *removing] if writes else [*reading]
+    for tool in offered:
+        hints = ToolAnnotations(read_only_hint=tool in reading, destructive_hint=tool in removing)
+        server.add_tool(_explaining(tool), annotations=hints)
+    return server
+
+
+def _explaining(tool: Callable[P, Awaitable[Result]]) -> Callable[P, Awaitable[Result]]:
+    """The SDK keeps the message of any other exception from the assistant."""
+
+    @functools.wraps(tool)
+    async def call(*arguments: P.args, **named: P.kwargs) -> Result:
+        try:
+            return await tool(*arguments, **named)
+        except HeadstartError as error:
+            raise ToolError(str(error)) from None
+
+    return call
+
+
+def _dated(row: BaseModel, fields: set[str], as_of: datetime | None) -> Result:
+    age = as_of and round((datetime.now(UTC) - as_of).total_seconds(), 1)
+    return row.model_dump(mode="json", include=fields | {"as_of"}, exclude_none=True) | {"age_s": age}
+
+
+def _answer(answer: Answer) -> Result:
+    return _dated(answer, ANSWER_FIELDS, answer.as_of)
+
+
+def _alert(alert: AlertInfo) -> Result:
+    """A webhook's address is often its secret, so only the kinds of channel are told."""
+    fields = {"name", "when", "sessions", "subscription", "cooldown_s", "warning"}
+    return alert.model_dump(mode="json", include=fields, exclude_none=True) | {"channels": list(alert.addresses)}
