@@ -6,7 +6,7 @@ import importlib
 import logging
 import signal
 from collections.abc import AsyncIterator
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from typing import TYPE_CHECKING
 
 import prometheus_client
@@ -46,8 +46,7 @@ def run(settings: ServerSettings, *, gateway: bool, log_format: logs.LogFormat =
     ta_lib()
 
     async def serve() -> None:
-        if task := asyncio.current_task():
-            asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, task.cancel)
+        cancel_at_sigterm()
         async with running(settings, gateway=gateway) as url:
             # Or every full collection would walk through all that torch has imported, and stall requests.
             gc.freeze()
@@ -60,6 +59,13 @@ def run(settings: ServerSettings, *, gateway: bool, log_format: logs.LogFormat =
             runner.run(serve())
     except (KeyboardInterrupt, asyncio.CancelledError):
         log.info("stopped")
+
+
+def cancel_at_sigterm() -> None:
+    """Loops on Windows take no signal handlers. There Ctrl-C stops a server."""
+    if task := asyncio.current_task():
+        with suppress(NotImplementedError):
+            asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, task.cancel)
 
 
 @asynccontextmanager

@@ -23,16 +23,17 @@ def boards() -> list[Any]:
         return []
 
 
-def energy_meter() -> Callable[[], float] | None:
-    """Reads the joules that the GPUs have used. None where there is no such counter."""
-    found = boards()
-
-    def joules() -> float:
-        return float(sum(map(pynvml.nvmlDeviceGetTotalEnergyConsumption, found))) / 1000
-
-    with suppress(pynvml.NVMLError):
-        return joules if joules() else None
-    return None
+def energy_meter(board_id: str | None) -> Callable[[], float] | None:
+    """Reads the joules that one GPU has used. None where there is no such counter."""
+    if board_id is None:
+        return None
+    try:
+        pynvml.nvmlInit()
+        board = pynvml.nvmlDeviceGetHandleByUUID(board_id)
+        pynvml.nvmlDeviceGetTotalEnergyConsumption(board)
+    except pynvml.NVMLError:
+        return None
+    return lambda: float(pynvml.nvmlDeviceGetTotalEnergyConsumption(board)) / 1000
 
 
 class GpuMetrics(Collector):

@@ -12,6 +12,7 @@ import numpy as np
 
 from headstart.bench.paper.model import ClosedForm
 from headstart.bench.rig import Rig
+from headstart.engine.model.loader import board_id
 from headstart.engine.teaching.certification import Rate
 from headstart.infra.gpu import energy_meter
 from headstart.local.stopwatch import Latency, Samples, Stopwatch
@@ -88,7 +89,7 @@ def time_paths(rig: Rig, rounds: int, on_round: Callable[[], object]) -> Timings
 
 def joules_per_pre_position(rig: Rig, count: int) -> float | None:
     """Beyond what the board draws in as long a time at rest."""
-    if not (joules := energy_meter()):
+    if not (joules := energy_meter(board_id())):
         return None
     rig.settle()
     started, before = time.perf_counter(), joules()

@@ -22,7 +22,7 @@ from headstart.engine.backends.int4 import Int4Linear, quantize
 from headstart.engine.batch import Groups, Span, Wanted, plain_span
 from headstart.engine.cache.memory import free_dropped_models
 from headstart.engine.model.assembly import assemble
-from headstart.engine.model.loader import best_dtype, quantization
+from headstart.engine.model.loader import best_dtype, board_id, quantization
 from headstart.engine.reader import TOP_LOGITS
 from headstart.engine.runner import Runner
 from headstart.engine.teaching import recipes
@@ -164,7 +164,7 @@ def _median_ms(runner: Runner, groups: Groups, rounds: int) -> float:
 
 
 def _joules(runner: Runner, groups: Groups) -> float | str:
-    if not (joules := energy_meter()):
+    if not (joules := energy_meter(board_id())):
         return "not measured"
     before, deadline, passes = joules(), time.perf_counter() + ENERGY_SECONDS, 0
     while time.perf_counter() < deadline:

@@ -6,7 +6,7 @@ x-headstart: &headstart
   restart: unless-stopped
   # Requests drain for up to 15 seconds.
   stop_grace_period: 30s
-  environment:
+  environment: &environment
     HEADSTART_API_KEY: ${HEADSTART_API_KEY:?set it to a secret, such as the output of openssl rand -hex 24}
     HEADSTART_REDIS: redis://redis:6379
 
@@ -45,6 +45,12 @@ services:
     <<: *headstart
     build: {context: ../.., dockerfile: infra/deploy/Dockerfile, target: worker}
     command: [worker, --kafka, "kafka:19092", --config, /etc/headstart.toml]
+    environment:
+      <<: *environment
+      # Each is passed on only if it is set.
+      HEADSTART_MODEL:
+      HEADSTART_QUANTIZE:
+      HF_TOKEN:
     volumes: ["models:/data", "./headstart.toml:/etc/headstart.toml:ro"]
     depends_on:
       kafka: {condition: service_started}

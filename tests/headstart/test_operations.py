@@ -176,10 +176,12 @@ def test_the_compose_file_runs_commands_and_settings_that_exist(monkeypatch):
     for name in ("worker", "gateway"):
         service = services["services"][name]
         variables = dict(re.findall(r"(HEADSTART_\w+)=(\S+)", dockerfile)) | service["environment"]
+        passed_on = {variable for variable, value in variables.items() if value is None}
+        assert passed_on == ({"HEADSTART_MODEL", "HEADSTART_QUANTIZE", "HF_TOKEN"} if name == "worker" else set())
         command = main.commands[service["command"][0]]
-        assert variables.keys() - {"HEADSTART_DATA_DIR"} <= {option.envvar for option in command.params}
+        assert variables.keys() - {"HEADSTART_DATA_DIR", "HF_TOKEN"} <= {option.envvar for option in command.params}
         for variable, value in variables.items():
-            monkeypatch.setenv(variable, value)
+            monkeypatch.setenv(variable, value or "")
         arguments = [each.replace("/etc", str(DEPLOY)) for each in service["command"][1:]]
         given = command.make_context(name, arguments, click.Context(main)).params
         assert (given["host"], given["redis"], list(given["config"].subscriptions)) == (

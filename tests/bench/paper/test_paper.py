@@ -20,7 +20,7 @@ def test_the_closed_form_gives_the_papers_own_figures():
 def test_the_report_labels_every_quantity_and_draws_the_figures(rig, tiny_model, tmp_path, monkeypatch):
     monkeypatch.setattr(measurements, "PROFILE", profile := profile_of(6))
     monkeypatch.setattr(measurements, "RATIOS", (0.5, 4.0))
-    monkeypatch.setattr(measurements, "energy_meter", lambda: None)
+    monkeypatch.setattr(measurements, "energy_meter", lambda _: None)
     plan = trend.plan(random_walk(900), random_walk(1100, "LATER", seed=1), profile, 0.05, 100, 20)
     with Engine(tiny_model) as engine:
         gate = try_gate(engine, plan, tmp_path, lambda: None)
@@ -39,5 +39,5 @@ def test_the_report_labels_every_quantity_and_draws_the_figures(rig, tiny_model,
 
 def test_energy_is_what_a_pre_position_adds_to_the_board_at_rest(rig, monkeypatch):
     rig.create(measurements.SESSION, profile_of(6))
-    monkeypatch.setattr(measurements, "energy_meter", lambda: iter([100, 170, 200, 210]).__next__)
+    monkeypatch.setattr(measurements, "energy_meter", lambda _: iter([100, 170, 200, 210]).__next__)
     assert measurements.joules_per_pre_position(rig, 3) == 20
