@@ -128,6 +128,19 @@ def agent(urls: dict[str, str], turns: tuple[int, ...], rounds: int, as_json: bo
 
 
 @bench.command()
+@option("--schemas", type=COUNT, default=200, help="How many to try.")
+@option("--rounds", type=COUNT, default=9, help="Of each decoding task.")
+@common
+def structured(schemas: int, rounds: int, as_json: bool, **model: Any) -> None:
+    """Check structured output on varied schemas, and time it against free decoding."""
+    from headstart.bench.speed.structured import measure
+
+    with started_rig(model) as rig, progress("Writing", schemas, "schemas") as advance:
+        tables = measure(rig, schemas, rounds, advance)
+    show(tables, as_json)
+
+
+@bench.command()
 @peer_urls
 @option(
     "--gguf",

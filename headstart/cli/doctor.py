@@ -78,6 +78,8 @@ def doctor(
         with report.on("device") as say:
             _check_device(say)
         loaded = _check_model(ModelSettings(**model), profile, data_dir, say_of_model)
+        with report.on("chat") as say:
+            _check_chat(loaded, say)
         with report.on("capacity") as say:
             _measure(loaded, profile, list(queries.values()), say)
     if report.failed:
@@ -179,6 +181,13 @@ def _check_model(settings: ModelSettings, profile: "Profile", data_dir: Path, sa
     if asyncio.run(calibrations.newest(data_dir, None)).keys().isdisjoint(keys):
         say("warn", "the data folder has no calibration for it and this profile: run `headstart calibrate`")
     return model
+
+
+def _check_chat(model: "Model", say: Say) -> None:
+    from headstart.local.chat_checks import ChatChecks
+
+    for verdict, text in ChatChecks(model).findings():
+        say(verdict, text)
 
 
 def _measure(model: "Model", profile: "Profile", standing: list[Any], say: Say) -> None:

@@ -25,6 +25,7 @@ from headstart.bench.speed import (
     overload,
     refreshes,
     scaling,
+    structured,
     sweep,
 )
 from headstart.bench.speed.peers import ServerPeer, TransformersPeer
@@ -253,3 +254,13 @@ def test_overload_offers_ten_times_the_capacity_and_the_fast_path_answers_all(ri
 def test_the_loop_that_gives_the_arithmetic_limit_does_every_step(tiny):
     loop = arithmetic.limit_for(tiny)._library.multiply_adds
     assert loop(2, 1000) == 2000 * loop(1, 1) > 0
+
+
+def test_the_benchmark_of_structured_output_tells_valid_from_invalid_and_counts_new_tokens(rig, monkeypatch):
+    assert [structured.is_valid(text, {"type": "integer"}) for text in ("1", "1.5", "1 2")] == [True, False, False]
+    monkeypatch.setattr(structured, "BRIEFING", "Be brief.")
+    costs, turns, (found,) = structured.measure(rig, 4, 1, lambda: None).values()
+    assert (found["valid"] + found["cut at max_tokens"], found["invalid"]) == (4, 0)
+    free, string, orders = column(costs, "passes a token")
+    assert orders < string <= free == 1
+    assert all(0 < row["computed"] < row["prompt"] for row in turns)
