@@ -134,7 +134,7 @@ def _load(name: str, device: torch.device, settings: ModelSettings) -> Model:
     def load(backend: Backend) -> Model:
         network = load_network(backend)
         if backend.startswith("compiled"):
-            cpu.compute_in_float32(network, weight_files(name))
+            cpu.compute_in_float32(network, weight_files(name), in_8_bits=backend != "compiled")
         runner, max_context = assemble(network, sample, backend, settings.pool_mb, float32=float32)
         stops = network.generation_config.eos_token_id
         stop_tokens = frozenset(tokenizer.end_of_turn().union(stops if isinstance(stops, list) else [stops]))

@@ -11,7 +11,7 @@ import torch
 
 from headstart.engine.adapter import MAX_RANK, Adapter
 from headstart.engine.backends.cpu.compiler import NotCompiled, load_library
-from headstart.engine.backends.cpu.suitability import stored_weight
+from headstart.engine.backends.cpu.suitability import WEIGHT_GROUP, stored_weight
 from headstart.engine.backends.cpu.tiling import Tiling
 from headstart.engine.backends.cpu.weights import PackedAdapter, PackedWeights
 from headstart.engine.backends.results import collect
@@ -26,7 +26,6 @@ ARRAYS = "written", "wanted", "tap_rows", "tap_layers", "tiles", "cells", "seen_
 WIDEST_PANEL = 32
 # Three of activations, one for them in integers, one for adapters' low-rank products, and two for their updates.
 TABLES = 7
-WEIGHT_GROUP = 64
 
 
 class Products(Structure):

@@ -7,12 +7,15 @@ from typing import Any
 import torch
 from safetensors import safe_open
 from torch import nn
+from torch.nn.functional import pad
 from torch.nn.utils.parametrize import register_parametrization
 
 from headstart.engine.backends.cpu.compiler import NotCompiled
 from headstart.engine.backends.llama import has_llama_layers
 
 HEAD_SIZE_STEP = 8
+# In 8 bits, so many weights share a scale.
+WEIGHT_GROUP = 64
 
 
 def suits(config: Any) -> bool:
@@ -27,15 +30,32 @@ class _Widen(nn.Module):
         return weight.float()
 
 
-def compute_in_float32(network: nn.Module, files: Iterable[Path]) -> None:
-    """Widens each bfloat16 weight only while it is used, so that no float32 copy of the model is ever held."""
+class _RoundTo8Bits(nn.Module):
+    def forward(self, weight: torch.Tensor) -> torch.Tensor:
+        levels, scales = levels_and_scales(weight)
+        return (levels * scales[..., None]).flatten(-2)[..., : weight.shape[-1]]
+
+
+def levels_and_scales(weights: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+    """Rounds [..., inputs] to 8 bits, as [..., groups, WEIGHT_GROUP] and [..., groups]."""
+    groups = pad(weights.float(), (0, -weights.shape[-1] % WEIGHT_GROUP)).unflatten(-1, (-1, WEIGHT_GROUP))
+    scales = groups.abs().amax(-1).clamp(min=1e-30) / 127
+    return (groups / scales[..., None]).round(), scales
+
+
+def compute_in_float32(network: nn.Module, files: Iterable[Path], *, in_8_bits: bool = False) -> None:
+    """Widens each bfloat16 weight only while it is used, so that no float32 copy of the model is ever held.
+
+    `in_8_bits` rounds the matrices as the decoder does. That alone can move a logit by more than parity allows.
+    """
     for file in files:
         with safe_open(file, "pt") as tensors:
             if {tensors.get_slice(name).get_dtype() for name in list(tensors.keys())} != {"BF16"}:
                 raise NotCompiled(f"{file.name} holds weights that are not bfloat16")
     for module in list(network.modules()):
         for name, _ in list(module.named_parameters(recurse=False)):
-            register_parametrization(module, name, _Widen(), unsafe=True)
+            rounded = in_8_bits and isinstance(module, nn.Linear) and name == "weight"
+            register_parametrization(module, name, _RoundTo8Bits() if rounded else _Widen(), unsafe=True)
 
 
 def stored_weight(module: Any) -> torch.Tensor:

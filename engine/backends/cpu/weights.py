@@ -12,7 +12,7 @@ from torch import nn
 from torch.nn.functional import pad
 
 from headstart.engine.adapter import Adapter
-from headstart.engine.backends.cpu.suitability import stored_weight
+from headstart.engine.backends.cpu.suitability import levels_and_scales, stored_weight
 from headstart.engine.backends.llama import MATRICES
 from headstart.engine.cache.memory import return_freed_memory, zeros_on_cpu
 from headstart.engine.cache.pool import KVPool
@@ -76,7 +76,7 @@ class _Packer:
         if self._group:
             # In slices, since a vocabulary's matrix is large in float32.
             for part, target in zip(weights.split(64), packed.view(panels, -1).split(64), strict=True):
-                target.copy_(_in_8_bits(part, self._group))
+                target.copy_(_in_8_bits(part))
         else:
             packed.view(torch.bfloat16).view(panels, inputs, self._lanes, 2).copy_(weights.permute(0, 3, 2, 1))
         return Matrix(self._own(packed), self._own(bias.contiguous()), panels, inputs, length)
@@ -144,11 +144,10 @@ def _in_panels(rows: torch.Tensor, halves: int, lanes: int) -> torch.Tensor:
     return pad(rows, (0, 0, 0, panels * halves * lanes - len(rows))).view(panels, halves, lanes, -1)
 
 
-def _in_8_bits(weights: torch.Tensor, group: int) -> torch.Tensor:
+def _in_8_bits(weights: torch.Tensor) -> torch.Tensor:
     """[panels, 2, lanes, inputs] -> [panels, words], as integer_panel.h reads them."""
-    groups = pad(weights.float(), (0, -weights.shape[-1] % group)).unflatten(-1, (-1, group))
-    scales = groups.abs().amax(-1).clamp(min=1e-30) / 127  # [panels, 2, lanes, groups]
-    levels = (groups / scales[..., None]).round().to(torch.int8).unflatten(-1, (-1, 2))
+    levels, scales = levels_and_scales(weights)
+    levels = levels.to(torch.int8).unflatten(-1, (-1, 2))
     # To [panels, groups, pairs of inputs, lanes, input, output].
     words = levels.permute(0, 3, 4, 2, 5, 1).contiguous().flatten(2).view(torch.int32)
     return torch.cat([words, scales.permute(0, 3, 1, 2).contiguous().flatten(2).view(torch.int32)], 2).flatten(1)

@@ -1,13 +1,16 @@
 import platform
+import shutil
 
 import numpy as np
 import pytest
 import torch
+from safetensors.torch import load_file, save_file
 from torch.nn.functional import pad
 
 from headstart.engine.backends.cpu import compiler
-from headstart.engine.backends.cpu.decoder import WEIGHT_GROUP
+from headstart.engine.backends.cpu.suitability import WEIGHT_GROUP
 from headstart.engine.batch import Wanted, plain_span
+from headstart.engine.model import parity
 from headstart.schemas.errors import UnusableModel
 from tests.support.models import load, reference, save_tiny_model
 from tests.support.servers import require
@@ -46,6 +49,17 @@ def test_it_gives_the_logits_of_the_rounded_weights(folder, monkeypatch, target)
     logits = logits_of(load(folder, quantize="cpu-int8").runner)
     assert np.abs(logits - plain_logits(folder, rounded=True)).max() < 2e-3
     assert np.abs(logits - plain_logits(folder, rounded=False)).max() > 1e-2
+
+
+def test_a_model_that_rounding_moves_far_is_checked_against_its_rounded_weights(folder, tmp_path):
+    uneven = shutil.copytree(folder, tmp_path / "uneven")
+    weights = load_file(uneven / "model.safetensors")
+    weights["model.layers.1.mlp.down_proj.weight"][:, ::WEIGHT_GROUP] = 100
+    weights["model.layers.1.mlp.up_proj.weight"][::WEIGHT_GROUP] = 1e-6
+    save_file(weights, uneven / "model.safetensors")
+    logits, exact = logits_of(load(uneven, quantize="cpu-int8").runner), plain_logits(uneven, rounded=False)
+    assert np.abs(logits - exact).max() > parity.NARROW_TOLERANCE_OF_RANGE * np.ptp(exact)
+    assert np.abs(logits - plain_logits(uneven, rounded=True)).max() < 2e-3
 
 
 def test_a_neighbour_changes_nothing(folder):
