@@ -38,7 +38,7 @@ def plain_logits(folder, *, rounded):
     network = reference.__wrapped__(folder)
     for linear in (each for each in network.modules() if rounded and isinstance(each, torch.nn.Linear)):
         groups = pad(linear.weight, (0, -linear.in_features % WEIGHT_GROUP)).unflatten(1, (-1, WEIGHT_GROUP))
-        steps = groups.abs().amax(-1, keepdim=True) / 127
+        steps = groups.abs().amax(-1, keepdim=True).clamp(min=1e-30) / 127
         linear.weight.copy_(((groups / steps).round() * steps).flatten(1)[:, : linear.in_features])
     return network(torch.tensor([TOKENS])).logits[0].numpy()
 
@@ -55,7 +55,7 @@ def test_a_model_that_rounding_moves_far_is_checked_against_its_rounded_weights(
     uneven = shutil.copytree(folder, tmp_path / "uneven")
     weights = load_file(uneven / "model.safetensors")
     weights["model.layers.1.mlp.down_proj.weight"][:, ::WEIGHT_GROUP] = 100
-    weights["model.layers.1.mlp.up_proj.weight"][::WEIGHT_GROUP] = 1e-6
+    weights["model.layers.1.mlp.up_proj.weight"][::WEIGHT_GROUP] = 0
     save_file(weights, uneven / "model.safetensors")
     logits, exact = logits_of(load(uneven, quantize="cpu-int8").runner), plain_logits(uneven, rounded=False)
     assert np.abs(logits - exact).max() > parity.NARROW_TOLERANCE_OF_RANGE * np.ptp(exact)
