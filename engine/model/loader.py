@@ -5,7 +5,7 @@ import logging
 import sys
 import threading
 from concurrent.futures import Future
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import llguidance
@@ -14,7 +14,7 @@ import transformers
 
 from headstart.engine.backends.cpu import suitability as cpu
 from headstart.engine.backends.cpu.compiler import NotCompiled
-from headstart.engine.cache.memory import free_dropped_models
+from headstart.engine.cache.memory import free_dropped_models, return_freed_memory
 from headstart.engine.model import parity
 from headstart.engine.model.architectures import auto_class, quantized_by
 from headstart.engine.model.assembly import Backend, assemble
@@ -69,6 +69,8 @@ def start_loading(settings: ModelSettings) -> Future[Model]:
             model = _load(name, device, settings)
             # What loading needed is freed first, so that it never stands beside a full pool.
             free_dropped_models()
+            model = replace(model, grammar_vocabulary=grammar_vocabulary(model.tokenizer, model.stop_tokens))
+            return_freed_memory()
             model.runner.pool.claim()
             log.info("it runs on %s", model.runner.choice)
             loading.set_result(model)
@@ -139,8 +141,8 @@ def _load(name: str, device: torch.device, settings: ModelSettings) -> Model:
         stops = network.generation_config.eos_token_id
         stop_tokens = frozenset(tokenizer.end_of_turn().union(stops if isinstance(stops, list) else [stops]))
         names = fingerprints(name, plain_tokenizer, str(dtype), settings.quantize)
-        chat = grammar_vocabulary(tokenizer, stop_tokens), response_parser(plain_tokenizer, config)
-        return Model(name, names.current, tokenizer, runner, stop_tokens, max_context, names.format_1, *chat)
+        model = Model(name, names.current, tokenizer, runner, stop_tokens, max_context, names.format_1)
+        return replace(model, response_parser=response_parser(plain_tokenizer, config))
 
     if settings.quantize == CPU_INT8:
         # There is no falling back: another path would give other logits under this fingerprint.

@@ -41,7 +41,7 @@ def anthropic_error(error: HeadstartError) -> dict[str, Any]:
     kind = ANTHROPIC_TYPES.get(error.status, "api_error" if error.status >= 500 else "invalid_request_error")
     # Told so, the SDK's tool runner sends whole histories, which the prefix cache serves as well.
     details = {"details": {"error_code": "thread_unsupported_request"}} if str(error).startswith("thread: ") else {}
-    return {"type": "error", "error": {"type": kind, "message": str(error), **details}}
+    return {"type": "error", "error": {"type": kind, "code": error.code, "message": str(error), **details}}
 
 
 def error_response(error: HeadstartError, raw_path: bytes) -> Response:

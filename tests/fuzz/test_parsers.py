@@ -145,7 +145,7 @@ def test_the_grammars_take_no_question_that_has_a_word_they_do_not_know(trying):
 
 def test_tool_calls(trying):
     for rng in runs(1000):
-        with trying(text := changed_text(rng, rng.choice(CALLS), TOKENS + list(tool_calls.TAGS))):
-            if (found := tool_calls.parse(text, ["f"])) is None:
+        with trying(text := changed_text(rng, rng.choice(CALLS), TOKENS + list(tool_calls.COMMON_TAGS))):
+            if (found := tool_calls.CallReader({"f": {}}).parse(text)) is None:
                 raise InvalidInput("it stays text")
             assert all(call.name == "f" and isinstance(json.loads(call.arguments.encode()), dict) for call in found[0])

@@ -21,7 +21,7 @@ async def post(url):
 @pytest.fixture
 def names(monkeypatch):
     """Takes the place of the name server. Each name has a function that gives its addresses."""
-    known = {}
+    known = {"127.0.0.1": lambda: ["127.0.0.1"]}
 
     def look_up(host, port, *_, **__):
         return [(socket.AF_INET, socket.SOCK_STREAM, 0, "", (address, port)) for address in known[host]()]

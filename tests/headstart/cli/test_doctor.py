@@ -20,7 +20,7 @@ def test_a_calibration_of_format_1_counts_unless_another_model_has_claimed_it(tm
     former = tiny_model.format_1_fingerprint
     key, read_out = Layout(tiny_model.tokenizer, Profile()).calibration_key(former), ReadOut(scale=[[1]], bias=[0])
     fitted = Calibration(
-        key=key, model="tiny", created=datetime.now(UTC), windows=30, labels="trend", question=read_out
+        key=key, model="tiny", created=datetime.now(UTC), windows=30, labels="trend", question=read_out, header=None
     )
     calibrations.save_to_folder(fitted, tmp_path)
     assert not asks_to_calibrate()

@@ -38,7 +38,7 @@ async def test_every_route_but_the_health_checks_needs_a_key_with_its_scope(keye
     for method, template in [*routes, ("GET", "/openapi.json"), ("GET", "/nowhere")]:
         route, reads = (
             re.sub(r"\{\w+\}", "SPY", template),
-            method == "GET" or template.endswith(("query", "completions")),
+            method == "GET" or template.endswith(("query", "completions", "responses", "messages", "count_tokens")),
         )
         expected = {None: 401, "wrong": 401, "reader": None if reads else 403}
         expected["writer"] = 403 if reads or "subscriptions" in route else None
