@@ -49,8 +49,7 @@ def assemble(
     choice = "the general path"
     if backend.startswith("compiled"):
         decoder = CompiledDecoder(network, pool, in_8_bits=backend != "compiled")
-        tune(decoder, pool.cells)
-        choice = f"the {backend.replace('compiled', 'compiled decoder')}, with {decoder.tiling}"
+        choice = f"the {backend.replace('compiled', 'compiled decoder')}"
     elif backend == "graphs" and found.plain_attention and len(set(found.layers)) == 1:
         decoder, choice = select(general, sample, max_context, GraphCapture)
     runner = Runner(decoder, pool, network.config.get_text_config().hidden_size, projections, choice=choice)
@@ -58,6 +57,14 @@ def assemble(
     if found.layers[0].dtype != torch.float32:
         runner = replace(runner, gap_noise=gap_noise(runner, sample, max_context))
     return runner, max_context
+
+
+def tuned(runner: Runner) -> Runner:
+    """Tuning takes memory, so it is for when the plain network has been dropped."""
+    if not isinstance(runner.decoder, CompiledDecoder):
+        return runner
+    tune(runner.decoder, runner.pool.cells)
+    return replace(runner, choice=f"{runner.choice}, with {runner.decoder.tiling}")
 
 
 def _pool_cells(pool_mb: float | None, found: LayerProbe, device: torch.device) -> int:

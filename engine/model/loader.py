@@ -17,7 +17,7 @@ from headstart.engine.backends.cpu.compiler import NotCompiled
 from headstart.engine.cache.memory import free_dropped_models, return_freed_memory
 from headstart.engine.model import parity
 from headstart.engine.model.architectures import auto_class, quantized_by
-from headstart.engine.model.assembly import Backend, assemble
+from headstart.engine.model.assembly import Backend, assemble, tuned
 from headstart.engine.model.constraints import grammar_vocabulary
 from headstart.engine.model.files import folder_of, weight_files
 from headstart.engine.model.fingerprint import fingerprints
@@ -69,7 +69,8 @@ def start_loading(settings: ModelSettings) -> Future[Model]:
             model = _load(name, device, settings)
             # What loading needed is freed first, so that it never stands beside a full pool.
             free_dropped_models()
-            model = replace(model, grammar_vocabulary=grammar_vocabulary(model.tokenizer, model.stop_tokens))
+            vocabulary = grammar_vocabulary(model.tokenizer, model.stop_tokens)
+            model = replace(model, runner=tuned(model.runner), grammar_vocabulary=vocabulary)
             return_freed_memory()
             model.runner.pool.claim()
             log.info("it runs on %s", model.runner.choice)
