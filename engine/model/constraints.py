@@ -1,6 +1,5 @@
 """Holds decoding to a grammar, through llguidance."""
 
-import json
 import re
 from collections.abc import Collection, Iterator
 from functools import lru_cache
@@ -9,7 +8,7 @@ from typing import Any
 import llguidance
 import numpy as np
 
-from headstart.engine.model.tokenizer import ChatTokenizer
+from headstart.engine.model.tokenizer import ChatTokenizer, described
 from headstart.schemas.errors import InvalidInput
 from headstart.sessions.chat.call_form import JsonSchema
 from headstart.sessions.chat.grammar import json_grammar
@@ -25,11 +24,9 @@ _QUOTED_GRAMMAR = re.compile(r"\n *\d+ \| ")
 
 def grammar_vocabulary(tokenizer: ChatTokenizer, stop_tokens: Collection[int]) -> llguidance.LLTokenizer | None:
     """None if llguidance cannot tell the bytes of this tokenizer's tokens."""
-    description = json.loads(tokenizer.pretrained.backend_tokenizer.to_str()) | {"truncation": None, "padding": None}
-    for entry in description["added_tokens"]:
-        entry["special"] = entry["id"] in tokenizer.control
+    description = described(tokenizer.pretrained.backend_tokenizer, tokenizer.control)
     try:
-        return llguidance.LLTokenizer(json.dumps(description), eos_token=sorted(stop_tokens))
+        return llguidance.LLTokenizer(description, eos_token=sorted(stop_tokens))
     except ValueError:
         return None
 

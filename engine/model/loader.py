@@ -142,8 +142,10 @@ def _load(name: str, device: torch.device, settings: ModelSettings) -> Model:
         stops = network.generation_config.eos_token_id
         stop_tokens = frozenset(tokenizer.end_of_turn().union(stops if isinstance(stops, list) else [stops]))
         names = fingerprints(name, plain_tokenizer, str(dtype), settings.quantize)
-        model = Model(name, names.current, tokenizer, runner, stop_tokens, max_context, names.format_1)
-        return replace(model, response_parser=response_parser(plain_tokenizer, config))
+        parser = response_parser(plain_tokenizer, config)
+        return Model(
+            name, names.current, tokenizer, runner, stop_tokens, max_context, names.format_1, response_parser=parser
+        )
 
     if settings.quantize == CPU_INT8:
         # There is no falling back: another path would give other logits under this fingerprint.

@@ -3,7 +3,7 @@
 import json
 import logging
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from datetime import date
 from functools import lru_cache
@@ -190,6 +190,15 @@ def _frozen_date(call: re.Match[str]) -> str:
     return json.dumps(FROZEN_DATE.strftime(call["format"]))
 
 
+def described(
+    tokenizer: tokenizers.Tokenizer, control: dict[int, str], rewrite: Callable[[dict[str, Any]], Any] | None = None
+) -> str:
+    """Gives a tokenizer's JSON with only the control tokens special, and no truncation or padding."""
+    description = json.loads(tokenizer.to_str(), object_hook=rewrite)
+    added = [entry | {"special": entry["id"] in control} for entry in description["added_tokens"]]
+    return json.dumps(description | {"added_tokens": added, "truncation": None, "padding": None})
+
+
 def _plain_copy(tokenizer: tokenizers.Tokenizer, control: dict[int, str]) -> tokenizers.Tokenizer:
     """Matches no control token, and adds no space before a text: the pieces of a prompt are tokenized one by one."""
 
@@ -203,10 +212,6 @@ def _plain_copy(tokenizer: tokenizers.Tokenizer, control: dict[int, str]) -> tok
                 return {"type": "Sequence", "normalizers": []}
         return part
 
-    description = json.loads(tokenizer.to_str(), object_hook=without_prefix)
-    added = [entry | {"special": entry["id"] in control} for entry in description["added_tokens"]]
-    plain = tokenizers.Tokenizer.from_str(
-        json.dumps(description | {"added_tokens": added, "truncation": None, "padding": None})
-    )
+    plain = tokenizers.Tokenizer.from_str(described(tokenizer, control, without_prefix))
     plain.encode_special_tokens = True
     return plain

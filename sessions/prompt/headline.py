@@ -19,6 +19,7 @@ class HeadlineLayout:
     def __init__(self, tokenizer: Tokenizer) -> None:
         self._tokenizer = tokenizer
         self._encode = tokenizer.encode
+        self._header = tokenizer.header("", wording.CHOICE_LEAD_IN)
 
     def key(self, model_fingerprint: str) -> str:
         """Names the model and, by the tokens of a sample, this layout."""
@@ -37,5 +38,5 @@ class HeadlineLayout:
         choices = query.choices or ()
         asked = f"For {symbol}: {wording.choice_question(query.question or '', choices)}"
         line = self._tokenizer.opening("", wording.headline_text(text), MAX_TOKENS) + self._encode("\n")
-        turn = line + self._encode(asked) + self._tokenizer.header("", wording.CHOICE_LEAD_IN)
+        turn = line + self._encode(asked) + self._header
         return Branch(turn, tuple(self._encode(f" {each}") for each in choices))
