@@ -28,20 +28,21 @@ class Killed(Exception):
 
 
 class DyingStore(EmbeddedStore):
-    """From its last write on, nothing more reaches the disk."""
+    """From its last write on, nothing more reaches the disk. It counts one kind, as the two come in no fixed order."""
 
-    writes_left = float("inf")
+    counted, writes_left = "commit", float("inf")
 
     async def commit(self, *given, **options):
-        self._spend()
+        self._spend("commit")
         await super().commit(*given, **options)
 
     async def put(self, *given):
-        self._spend()
+        self._spend("put")
         await super().put(*given)
 
-    def _spend(self):
-        self.writes_left -= 1
+    def _spend(self, kind):
+        if kind == self.counted:
+            self.writes_left -= 1
         if self.writes_left < 0:
             raise Killed
 
@@ -97,16 +98,17 @@ async def test_a_death_at_any_write_of_the_upgrade_replays_and_skips_no_record(t
     async with Topics(Broker(kafka)) as topics:
         await store_in_format_1(tmp_path / "old", topic, (await topics.ids([topic]))[topic])
     upgraded_at_death = set()
-    for writes in count(1):
-        store = DyingStore(shutil.copytree(tmp_path / "old", tmp_path / str(writes)))
-        store.writes_left = writes
-        if died := await consume(store, kafka, topic):
-            upgraded_at_death.add(sum([bool((await store.snapshot(name)).checkpoint.progress) for name in TAKEN]))
-            store.writes_left = float("inf")
-            await consume(store, kafka, topic)
-        for name in TAKEN:
-            assert (await store.snapshot(name)).checkpoint.trading.open_bars[0].volume == 2**MESSAGES - 1
-        await store.close()
-        if not died:
-            break
-    assert upgraded_at_death >= {1, 2, 3}
+    for counted in "commit", "put":
+        for writes in count():
+            store = DyingStore(shutil.copytree(tmp_path / "old", tmp_path / f"{counted}{writes}"))
+            store.counted, store.writes_left = counted, writes
+            if died := await consume(store, kafka, topic):
+                upgraded_at_death.add(sum([bool((await store.snapshot(name)).checkpoint.progress) for name in TAKEN]))
+                store.writes_left = float("inf")
+                await consume(store, kafka, topic)
+            for name in TAKEN:
+                assert (await store.snapshot(name)).checkpoint.trading.open_bars[0].volume == 2**MESSAGES - 1
+            await store.close()
+            if not died:
+                break
+    assert upgraded_at_death == {0, 1, 2, 3}

@@ -188,7 +188,7 @@ async def test_a_burst_of_listeners_shares_its_reads_of_the_store(tmp_path, tiny
         listings = count_calls(monkeypatch, RedisStore, "snapshots")
         assert await asyncio.gather(*(listen() for _ in range(listeners))) == [sessions] * listeners
         assert len(listings) < listeners / 3
-        assert await api.metric("headstart_sessions") == len(sessions)
+        await api.until_metric("headstart_sessions", len(sessions))
 
 
 async def test_an_event_wakes_only_its_own_listeners_until_the_others_near_the_end_of_the_log():
