@@ -81,7 +81,7 @@ async def running(settings: ServerSettings, *, gateway: bool) -> AsyncIterator[s
         stack.push_async_callback(workers.close)
         # Entered before the HTTP server, so that requests drain while the worker is still there.
         worker_stack = await stack.enter_async_context(AsyncExitStack())
-        application = Application(workers, access, config, gateway=gateway)
+        application = Application(workers, access, config, settings.data_dir, gateway=gateway)
         await stack.enter_async_context(serving(application.middleware, listener))
         await stack.enter_async_context(in_background(*application.tasks()))
         stack.callback(application.end_event_streams)

@@ -18,7 +18,9 @@ SESSIONS_NAMED = 5
 
 async def check_alert(store: Store, name: str, alert: Alert) -> str | None:
     """Raises if the alert is refused. Otherwise it gives a warning, if the alert cannot fire as things stand."""
-    warning = await check_answers(store, rule_of(name, alert))
+    rule = rule_of(name, alert)
+    # One whose standing query has been removed can still be paused.
+    warning = None if alert.paused else await check_answers(store, rule)
     if alert.topic:
         await check_topic(store, alert.topic)
     if alert.webhook:

@@ -104,7 +104,8 @@ class Alerts:
 
 
 def _replacing(before: StoredAlert | None, request: AlertRequest, key: str | None, new_id: str) -> Put:
-    alert_id = before.id if before and before.alert.when == request.when else new_id
+    # Nothing was looked at during a pause, so what was true before it says nothing of now.
+    alert_id = before.id if before and before.alert.when == request.when and not before.alert.paused else new_id
     secret, secret_key, made = request.secret, None, False
     if request.webhook and not secret:
         if before and before.secret:

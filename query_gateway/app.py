@@ -2,6 +2,7 @@
 
 from collections.abc import Coroutine
 from importlib.metadata import version
+from pathlib import Path
 from typing import Any
 
 import prometheus_client
@@ -29,11 +30,15 @@ from headstart.query_gateway.routes.chat import chat_routes
 from headstart.query_gateway.routes.dashboard import dashboard_routes
 from headstart.query_gateway.routes.events import event_routes
 from headstart.query_gateway.routes.history import history_routes
+from headstart.query_gateway.routes.key import key_routes
+from headstart.query_gateway.routes.lessons import lesson_routes
 from headstart.query_gateway.routes.screens import screen_routes
 from headstart.query_gateway.routes.sessions import session_routes
 from headstart.query_gateway.routes.subscriptions import subscription_routes
+from headstart.query_gateway.routes.watchlist import watchlist_routes
 from headstart.query_gateway.screens import Screens
 from headstart.query_gateway.usage_log import FLUSH_SECONDS, UsageLog
+from headstart.query_gateway.watchlist import Watchlist
 from headstart.schemas.access import Tenant
 from headstart.schemas.config import Config
 from headstart.schemas.errors import ErrorReply, HeadstartError
@@ -45,8 +50,10 @@ _KEYED = [Depends(HTTPBearer(auto_error=False, description="An API key, if the s
 class Application:
     """Each tenant gets routes of its own over a store of its own, so no route has to keep tenants apart."""
 
-    def __init__(self, workers: Workers, access: AccessControl, config: Config, *, gateway: bool) -> None:
-        self._workers, self._config = workers, config
+    def __init__(
+        self, workers: Workers, access: AccessControl, config: Config, data_dir: Path, *, gateway: bool
+    ) -> None:
+        self._workers, self._config, self._data_dir = workers, config, data_dir
         self._feeds: list[tuple[EventHub, UsageLog]] = []
         self._pacers = Pacers()
         bare = TenantApp(self._with_operations())
@@ -78,6 +85,9 @@ class Application:
             screen_routes(store, Screens(store, usage, pacer)),
             history_routes(store),
             alert_routes(router),
+            watchlist_routes(store, Watchlist(store, pacer), usage),
+            lesson_routes(store, self._data_dir),
+            key_routes(),
             chat_routes(store, router),
             subscription_routes(Subscriptions(store), self._config.tenants.get(tenant, Tenant()), router),
         ):

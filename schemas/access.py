@@ -2,7 +2,7 @@
 
 from typing import Annotated, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import BaseModel, Field, model_validator
 
 from headstart.schemas.base import Schema
 
@@ -19,6 +19,11 @@ class Grant(Schema):
 
     def allows(self, scope: Scope) -> bool:
         return scope in self.scopes or "admin" in self.scopes
+
+
+class KeyInfo(BaseModel):
+    tenant: str
+    scopes: list[Scope] = Field(description="All that it allows, so `admin` comes with the other two.")
 
 
 class ApiKey(Grant):

@@ -3,6 +3,7 @@
 import base64
 import binascii
 from datetime import datetime
+from operator import not_
 from typing import Annotated, Literal, Self
 from urllib.parse import urlsplit
 
@@ -64,6 +65,7 @@ class Alert(Schema):
     )
     webhook: WebhookUrl | None = None
     topic: Topic | None = None
+    paused: bool = Field(False, exclude_if=not_, description="It does not fire. What fired before is still delivered.")
 
     @property
     def addresses(self) -> dict[Channel, str]:
@@ -88,7 +90,7 @@ class AlertRequest(Alert):
 
 class StoredAlert(Schema):
     format: Literal[2] = 2
-    id: str = Field(description="New when the alert is made or its `when` changes. Sessions then start afresh.")
+    id: str = Field(description="New when the alert is made, resumed or gets another `when`. Sessions start afresh.")
     alert: Alert
     secret: str | None = Field(None, repr=False)
     secret_key: str | None = Field(None, description="A digest of the request that made the secret, with its key.")

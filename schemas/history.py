@@ -8,10 +8,11 @@ from typing import Literal, Self
 
 from pydantic import BaseModel, Field, model_validator
 
+from headstart.schemas.alerts import Channel
 from headstart.schemas.answers import Basis
 from headstart.schemas.base import Name, Schema, Time, absent
 from headstart.schemas.csv_cells import cell
-from headstart.schemas.events import Cause, Input
+from headstart.schemas.events import AlertEvent, Cause, Input
 from headstart.schemas.records import Headline
 
 DEFAULT_PAGE, MAX_PAGE = 1000, 5000
@@ -40,6 +41,15 @@ class HistoryEntry(BaseModel):
 class HistoryPage(BaseModel):
     answers: list[HistoryEntry] = Field(description="Oldest first, in the order of their publication.")
     next: str | None = Field(description="Send it as `next` for the following page. Null on the last.")
+
+
+class LoggedFiring(AlertEvent):
+    published: datetime = Field(description="By the worker's clock.")
+    waiting: list[Channel] = Field(description="The channels to which it is still to be delivered.")
+
+
+class FiringList(BaseModel):
+    firings: list[LoggedFiring] = Field(description="Newest first.")
 
 
 class HistoryFilter(Schema):

@@ -1,8 +1,9 @@
 """What `teach` makes for one question, and the feedback from which it can learn more."""
 
+from datetime import datetime
 from typing import Annotated, Literal
 
-from pydantic import Field
+from pydantic import BaseModel, Field
 
 from headstart.schemas.base import Count, Name, Schema, Time, absent, digest
 from headstart.schemas.calibration import Certificate, Labels
@@ -77,6 +78,44 @@ class Lesson(Schema):
     @property
     def id(self) -> str:
         return digest(self.key, self.created.isoformat(), sorted(self.files.items()))
+
+
+class Audit(BaseModel):
+    """What has been found of a certificate's answers since it was made."""
+
+    audits: int = Field(description="Certified answers that were checked.")
+    errors: int
+    disagreements: int = Field(description="With the fall-through.")
+    withdrawn: str | None = Field(description="Why the certificate no longer holds.")
+
+
+class _Audited(BaseModel):
+    id: str
+    model: str
+    created: datetime
+    certificate: Certificate | None
+    audit: Audit
+
+
+class LessonInfo(_Audited):
+    about: About
+    question: str
+    choices: list[str]
+    teacher: str | None
+    when: str | None
+    report: Report
+    feedback: int = Field(description="Examples on which feedback is kept.")
+
+
+class CalibrationInfo(_Audited):
+    trend: bool = Field(description="Whether it is the trend's, and not another question's.")
+    labels: Labels
+    windows: int
+
+
+class LessonList(BaseModel):
+    lessons: list[LessonInfo]
+    calibrations: list[CalibrationInfo]
 
 
 class Feedback(Schema):

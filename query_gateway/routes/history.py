@@ -1,26 +1,34 @@
-"""The route for a session's past answers and alerts."""
+"""Routes for past answers and alerts."""
 
 from collections.abc import AsyncIterator
+from functools import partial
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Query, Request, Response
 from fastapi.responses import StreamingResponse
 
 from headstart.cluster.checked_route import PACER, CheckedRoute
-from headstart.infra import history
+from headstart.infra import firings, history
 from headstart.infra.pacing import Pacer
+from headstart.infra.shared_calls import SharedCalls
 from headstart.infra.store.base import Store
 from headstart.query_gateway.routes.parameters import PathName
 from headstart.schemas.errors import NotFound
-from headstart.schemas.history import HistoryFilter, HistoryPage, csv_lines
+from headstart.schemas.history import FiringList, HistoryFilter, HistoryPage, csv_lines
 
 _CSV: dict[int | str, dict[str, Any]] = {200: {"content": {"text/csv": {"schema": {"type": "string"}}}}}
 
 
 def history_routes(store: Store) -> APIRouter:
-    routes = APIRouter(prefix="/v1/sessions", tags=["sessions"], route_class=CheckedRoute)
+    routes = APIRouter(prefix="/v1", route_class=CheckedRoute)
+    newest_firings = SharedCalls(partial(firings.newest, store))
 
-    @routes.get("/{id}/history", response_model=HistoryPage, responses=_CSV)
+    @routes.get("/firings", tags=["alerts"])
+    async def list_firings(request: Request) -> FiringList:
+        """The newest 100 in the histories of all sessions."""
+        return FiringList(firings=await newest_firings(request.scope[PACER]))
+
+    @routes.get("/sessions/{id}/history", response_model=HistoryPage, responses=_CSV, tags=["sessions"])
     async def get_history(id: PathName, wanted: Annotated[HistoryFilter, Query()], request: Request) -> Response:
         """The standing answers and the alerts that were published, oldest first."""
         if not (await store.snapshot(id)).exists:

@@ -80,7 +80,8 @@ class AlertBook:
                     entries[name] = Entry(stored, Rule(name, stored.alert, stored.id))
                 except HeadstartError as error:
                     log.error("alert %r cannot fire, so add it again or remove it: %s", name, error)
-        rules, by_session = [entries[name].rule for name in sorted(entries)], defaultdict(list)
+        rules = [entries[name].rule for name in sorted(entries) if not entries[name].stored.alert.paused]
+        by_session = defaultdict(list)
         for rule in rules:
             for session_id in set(rule.alert.sessions or ()):
                 by_session[session_id].append(rule)

@@ -1,0 +1,41 @@
+"""The route that lists lessons and calibrations, each with what its audit has found."""
+
+from pathlib import Path
+
+from fastapi import APIRouter
+
+from headstart.cluster.checked_route import CheckedRoute
+from headstart.infra import audits, calibrations, lessons
+from headstart.infra.store.base import Store
+from headstart.schemas.access import DEFAULT_TENANT
+from headstart.schemas.calibration import Calibration
+from headstart.schemas.lessons import Audit, CalibrationInfo, Lesson, LessonInfo, LessonList
+
+
+def lesson_routes(store: Store, data_dir: Path) -> APIRouter:
+    routes = APIRouter(prefix="/v1/lessons", tags=["lessons"], route_class=CheckedRoute)
+
+    @routes.get("")
+    async def list_lessons() -> LessonList:
+        """Those in the store and in this gateway's data folder. Audits and feedback are this tenant's own."""
+        return LessonList(
+            lessons=[await describe_lesson(each) for each in await lessons.listed(data_dir, store)],
+            calibrations=[
+                CalibrationInfo(**dict(each), id=key, trend=each.header is not None, audit=await audit_of(each))
+                for key, each in (await calibrations.newest(data_dir, store)).items()
+            ],
+        )
+
+    async def describe_lesson(lesson: Lesson) -> LessonInfo:
+        feedback = await store.count(lessons.FEEDBACK_TABLE.format(lesson.key.partition("-")[2]))
+        info = LessonInfo(**dict(lesson), id=lesson.id, feedback=feedback, audit=await audit_of(lesson))
+        if store.tenant != DEFAULT_TENANT:
+            # Tenants share a lesson, but not the texts that taught it.
+            info.report = info.report.model_copy(update={"mistakes": ()})
+        return info
+
+    async def audit_of(source: Calibration | Lesson) -> Audit:
+        evidence = await audits.evidence(source, store)
+        return Audit(**dict(evidence), withdrawn=await store.row(audits.WITHDRAWN, audits.key_of(source)))
+
+    return routes
