@@ -160,12 +160,13 @@ def _keep_flowing(client: "Client", bars: "Sequence[Bar]") -> None:
     from headstart.sessions.labels import history
 
     series = history.by_symbol(bars)
+    for symbol in series:
+        window = client.put_session(symbol).profile.window
+        client.put_standing(symbol, "direction", STANDING_QUESTION, choices=STANDING_CHOICES)
     while True:
         for symbol, its_own in series.items():
-            # A session would drop the earlier years as late.
-            client.delete_session(symbol)
-            window = client.put_session(symbol).profile.window
-            client.put_standing(symbol, "direction", STANDING_QUESTION, choices=STANDING_CHOICES)
+            # A full window would drop the earlier years as late. The session stays, with what the user added to it.
+            client.remove_records(symbol, since=its_own[0].time)
             client.push(symbol, its_own[:window])
         for day in zip(*(its_own[window:] for its_own in series.values()), strict=False):
             for symbol, bar in zip(series, day, strict=True):
