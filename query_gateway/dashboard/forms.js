@@ -1,80 +1,81 @@
-// What the user can do to the session that is shown: ask, add or remove a standing query, and see the prompt.
+// Forms that explain a mistake beside its field, and keep what was typed.
 
-import { call, pathOf } from "./api.js";
-import { $, counted, riskOf, write } from "./dom.js";
+import { h, write } from "./dom.js";
+import { sentence } from "./format.js";
 
-const PATHS = {
-  fast: "computed ahead, through the gate",
-  standing: "computed ahead",
-  resume: "only the question's tokens ran",
-  cold: "the window had to be computed too",
-};
+const MOST_CHOICES = 32;
+let fields = 0;
 
-let session, onChange, leaving, asking;
-
-export function resetForms(id, whenChanged) {
-  leaving?.abort();
-  [session, onChange, leaving] = [id, whenChanged, new AbortController()];
-  for (const id of ["answer", "answer-note", "ask-error", "add-error", "prompt", "prompt-note"]) write($(id), "");
-  $("seen").open = false;
-}
-
-export function removeStanding(name) {
-  return reporting($("add-error"), leaving.signal, async () => {
-    await call("DELETE", pathOf(session, "standing", name));
-    $("add").elements.name.focus();
-    onChange();
-  });
-}
-
-async function reporting(place, signal, work) {
-  write(place, "");
-  try {
-    await work();
-  } catch (error) {
-    if (!signal.aborted) write(place, error.message);
+// Its message has the form of the server's: the field's name, and what is wrong with it.
+export class Mistake extends Error {
+  constructor(name, message) {
+    super(`${name}: ${message}`);
   }
 }
 
-function questionIn({ elements }) {
-  const choices = elements.choices.value.split(",").map((choice) => choice.trim()).filter(Boolean);
-  return { question: elements.question.value.trim() || undefined, choices: choices.length ? choices : undefined };
+// With `options`, as pairs of a value and its text, it is a list to choose from.
+export function field(label, name, { hint, options, ...properties } = {}) {
+  const id = `field-${++fields}`;
+  const common = { id, name, "aria-describedby": `${id}-hint ${id}-mistake` };
+  const input = options
+    ? h("select", { ...common, ...properties }, options.map(([value, text]) => h("option", { value }, text)))
+    : h("input", { ...common, autocomplete: "off", autocapitalize: "off", spellcheck: false, ...properties });
+  return h(
+    "div",
+    { className: "field" },
+    h("label", { htmlFor: id }, label),
+    input,
+    h("p", { id: `${id}-hint`, className: "hint" }, hint),
+    h("p", { id: `${id}-mistake`, className: "error", role: "alert" }),
+  );
 }
 
-$("ask").onsubmit = async (event) => {
-  event.preventDefault();
-  asking?.abort();
-  const signal = AbortSignal.any([leaving.signal, (asking = new AbortController()).signal]);
-  write($("answer"), "");
-  write($("answer-note"), "Asking…");
-  await reporting($("ask-error"), signal, async () => {
-    const started = performance.now();
-    const answer = await call("POST", pathOf(session, "query"), questionIn($("ask")), signal);
-    const milliseconds = (performance.now() - started).toFixed(1);
-    const about = `Version ${answer.version}, ${riskOf(answer)}.`;
-    write($("answer"), answer.answer || "(nothing)");
-    write($("answer-note"), `${answer.path} path, ${milliseconds} ms: ${PATHS[answer.path]}. ${about}`);
-  });
-  if ($("ask-error").textContent) write($("answer-note"), "");
-};
+export const errorLine = () => h("p", { className: "error", role: "alert" });
 
-$("add").onsubmit = (event) => {
-  event.preventDefault();
-  reporting($("add-error"), leaving.signal, async () => {
-    await call("PUT", pathOf(session, "standing", $("add").elements.name.value.trim()), questionIn($("add")));
-    $("add").reset();
-    onChange();
-  });
-};
+// For a poll's errors. The header reports a server that gave no reply.
+export const reportIn = (line) => (error) => write(line, error?.status ? sentence(error.message) : "");
 
-function showPrompt() {
-  const { signal } = leaving;
-  reporting($("prompt-note"), signal, async () => {
-    const answer = await call("POST", pathOf(session, "query"), { explain: true }, signal);
-    write($("prompt"), answer.prompt);
-    write($("prompt-note"), `Version ${answer.version}, ${counted(answer.prompt_token_ids.length, "token")}.`);
-  });
+// `submit` gets the trimmed text of each field by name.
+export function form(children, verb, submit, ...moreButtons) {
+  const failure = errorLine();
+  const submitter = h("button", { className: "primary" }, verb);
+  const made = h("form", { noValidate: true }, children, failure, h("div", { className: "actions" }, moreButtons, submitter));
+  made.onsubmit = async (event) => {
+    event.preventDefault();
+    if (submitter.ariaDisabled) return;
+    submitter.ariaDisabled = "true";
+    for (const line of made.querySelectorAll(".error")) write(line, "");
+    for (const input of made.elements) input.ariaInvalid = null;
+    try {
+      await submit(Object.fromEntries([...new FormData(made)].map(([name, text]) => [name, text.trim()])));
+    } catch (error) {
+      const [, name, reason] = /^(?:standing\..*?\.(?=expression: |question: ))?(\w+)(?:\.\d+)?: (.*)/s.exec(error.message) ?? [];
+      const input = name && made.elements.namedItem(name);
+      if (!input || input.closest("[hidden]")) return write(failure, sentence(error.message));
+      write(input.parentNode.lastChild, sentence(reason.replace(/^(String|Input) should /, "It must ").replace(/^(must|cannot) /, "It $1 ")));
+      input.ariaInvalid = "true";
+      input.focus();
+    } finally {
+      submitter.ariaDisabled = null;
+    }
+  };
+  return made;
 }
 
-$("seen").ontoggle = () => $("seen").open && showPrompt();
-$("look-again").onclick = showPrompt;
+export const listIn = (text, separator = ",") => text.split(separator).map((part) => part.trim()).filter(Boolean);
+
+export function nameIn({ name }) {
+  if (!name) throw new Mistake("name", "Give it a short name.");
+  if (/^\.\.?$/.test(name)) throw new Mistake("name", "A name needs more than dots.");
+  return name;
+}
+
+// Commas separate choices. Text that has none may use slashes, bars or “or”, as in yes/no.
+export function choicesIn({ choices: text }) {
+  if (!text) return undefined;
+  const choices = listIn(text, text.includes(",") ? "," : /[/|;]| or /);
+  if (choices.length < 2) throw new Mistake("choices", "Give at least two choices with commas between, such as yes, no.");
+  if (choices.length > MOST_CHOICES) throw new Mistake("choices", `Give at most ${MOST_CHOICES} choices.`);
+  if (new Set(choices).size < choices.length) throw new Mistake("choices", "Give each choice once.");
+  return choices;
+}

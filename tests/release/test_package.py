@@ -34,7 +34,7 @@ def place(tmp_path_factory):
 
 def assert_serves_the_dashboard(url):
     page = httpx2.get(url, trust_env=False).text
-    files = {*re.findall(r"dashboard/[\w.]+", page), "dashboard/session.js"}
+    files = {*re.findall(r"dashboard/[\w.]+", page), "dashboard/watchlist.js", "dashboard/lightweight_charts.js"}
     assert len(files) > 5
     assert all(httpx2.get(f"{url}/{file}", trust_env=False).is_success for file in files)
 

@@ -1,0 +1,180 @@
+"""A symbol's page, the alerts, the lessons and the engine."""
+
+import re
+
+from playwright.async_api import expect
+
+from headstart.infra import lessons
+from headstart.schemas.lessons import Mistake, Share
+from tests.query_gateway.dashboard.browser import answer_of, button, check_accessible, fill
+from tests.support.api import path, serving
+from tests.support.data import START, record, records
+from tests.support.lessons import save_lesson
+from tests.support.receiver import receiving
+
+NEWS = {"question": "Good or bad?", "choices": ["good", "bad"], "about": "headline"}
+
+
+async def test_the_chart_is_marked_from_history_and_forgets_bars_that_have_gone(api, visiting):
+    # The trend is left out: which way this model leans is not the test's to know.
+    await api.create()
+    await api.ok("PUT", path("SPY", "standing", "high"), {"expression": "close > 110"})
+    await api.ok("PUT", path("SPY", "standing", "news"), NEWS)
+    await api.ok("PUT", "/v1/alerts/jump", {"when": "close > 115"})
+    async with visiting(api.url, "session=SPY") as page:
+        chart, timeline = page.locator("#chart"), page.locator(".timeline li").filter(has_not_text="trend")
+        await expect(chart).to_have_attribute("aria-label", re.compile(r"^6 bars, from 100\.00 to 105\.00"))
+        await api.push("SPY", [{"time": START + 370, "text": "Fed holds rates"}])
+        await api.push("SPY", [record(7, 111)])
+        await api.push("SPY", [record(8, 120)])
+        marks = ["jump fired close = 120", "high no → yes= computed", re.compile(r"Fed holds ratesnews: \w+ \? unv")]
+        for _ in range(2):
+            await expect(timeline).to_contain_text(marks)
+            await expect(chart).to_have_attribute("aria-label", re.compile(r"to 120\.00, with [3-9] marks"))
+            await expect(page.locator("#last")).to_have_text("120.00")
+            await page.reload()
+        await expect(page.locator(".legend")).to_contain_text("■ Headline● Change of answer▼ Alert")
+        await expect(page.locator(".figures")).to_contain_text("C 120.00")
+        await check_accessible(page, "symbol")
+
+        await api.ok("POST", path("SPY", "rollback"), {"records": 1})
+        await api.push("SPY", [record(8, 112), record(9, 113)])
+        await expect(chart).to_have_attribute("aria-label", re.compile(r"to 113\.00"))
+        await expect(timeline).to_contain_text(marks[1:])
+        await expect(timeline).to_have_count(2)
+
+        await api.ok("DELETE", path("SPY"))
+        await api.create(bars=12)
+        await expect(chart).to_have_attribute("aria-label", "12 bars, from 100.00 to 111.00, with 0 marks")
+        await api.ok("DELETE", path("SPY"))
+        await expect(page.get_by_text("There is no such symbol")).to_be_visible()
+
+
+async def test_asking_and_adding_explain_mistakes_keep_the_text_and_ask_before_they_destroy(api, visiting):
+    await api.create()
+    async with visiting(api.url, "session=SPY") as page:
+        ask, add, dialog = page.locator("form").first, page.locator("#add"), page.get_by_role("dialog")
+        await fill(ask, Question="Is it high?", Choices="yes")
+        await page.keyboard.press("Enter")
+        await expect(ask.get_by_label("Choices")).to_have_accessible_description(re.compile("at least two choices"))
+        await api.create("AAA")
+        await fill(ask, Choices="yes/no")
+        await page.keyboard.press("Enter")
+        said = (await api.ask(question="Is it high?", choices=["yes", "no"]))["answer"]
+        await expect(page.locator("#asked")).to_have_text(re.compile(rf"^{said} \w+ \? unverified$"))
+        await api.push("SPY", [record(6, 90)])
+        await expect(page.locator("#asked")).to_have_text(re.compile(rf"^{said} \w+ \? unverified · last known$"))
+        await expect(page.get_by_text("Ask again for a current answer")).to_be_visible()
+        await expect(page.get_by_role("heading", level=1)).to_have_text("SPY")
+        await expect(ask.get_by_label("Question", exact=True)).to_have_value("Is it high?")
+
+        await add.locator("summary").click()
+        await add.get_by_label("Kind").select_option("expression")
+        await fill(add, Name="high", Expression="smaa(close, 2)")
+        await page.keyboard.press("Enter")
+        await expect(add.get_by_label("Expression", exact=True)).to_have_accessible_description(
+            re.compile("At character 1.*did you mean 'sma'")
+        )
+        await fill(add, Expression="sma(close, 2)")
+        await page.keyboard.press("Enter")
+        await expect(answer_of(page, "high")).to_have_text(re.compile(r"^97\.50 \w+ = computed$"))
+        await expect(add).to_contain_text("Added “high”")
+
+        await add.get_by_label("Kind").select_option("window")
+        await fill(add, Name="high", Question="Is it high?", Choices="yes, no")
+        for choice in ("Cancel", "Replace"):
+            await button(add, "Add").click()
+            await expect(dialog).to_contain_text("That name now stands for: sma(close, 2)")
+            await button(dialog, choice).click()
+        await expect(answer_of(page, "high")).to_contain_text("unverified")
+        for choice in ("Cancel", "Remove"):
+            assert (await api.session())["standing"] == ["high"]
+            await button(page, "Remove high").click()
+            await button(dialog, choice).click()
+        await expect(page.locator("#answers li")).to_have_count(1)
+
+
+async def test_an_alert_is_made_edited_paused_and_removed_and_its_log_follows_delivery(tmp_path, tiny, visiting):
+    async with (
+        receiving() as receiver,
+        serving(tmp_path, tiny, allow_webhook=(receiver.host,)) as api,
+        visiting(api.url, "session=SPY") as page,
+    ):
+        await api.create()
+        dialog, listed, log = page.get_by_role("dialog"), page.locator("#alerts li"), page.locator("#firings tr")
+        await page.get_by_role("link", name="New alert").click()
+        await fill(dialog, Name="up", Condition="close > 200", Webhook="desk")
+        await page.keyboard.press("Enter")
+        await expect(dialog.get_by_label("Webhook")).to_have_accessible_description(re.compile("It must be an http"))
+        await check_accessible(page, "alert-form")
+        await fill(dialog, Webhook=receiver.url)
+        await page.keyboard.press("Enter")
+        secret = await page.locator("dialog pre").text_content()
+        await button(page, "Done").click()
+        await expect(listed).to_contain_text("up Activeclose > 200SPY")
+
+        receiver.status_of = lambda alert: 500
+        await api.push("SPY", [record(6, 201)])
+        await expect(page.locator("#fired")).to_have_text("⚑ up fired on SPY")
+        await expect(log).to_contain_text([re.compile("upSPYclose = 201.*= computed✕ Not delivered to its webhook")])
+        await check_accessible(page, "alerts")
+        receiver.status_of = lambda alert: 204
+        await expect(log).to_contain_text(["✓ Delivered"])
+        assert receiver.received[-1].verify(secret)["name"] == "up"
+
+        await button(page, "Pause up").click()
+        await expect(listed).to_contain_text("Paused")
+        await button(page, "Edit up").click()
+        await fill(dialog, Condition="close > 210")
+        await page.keyboard.press("Enter")
+        await expect(listed).to_contain_text("up Pausedclose > 210SPY")
+        await api.push("SPY", [record(7, 211), record(8, 200)])
+        await button(page, "Resume up").click()
+        await expect(listed).to_contain_text("Active")
+        await api.ok("PUT", "/v1/alerts/other", {"when": "close < 0"})
+        await api.push("SPY", [record(9, 212)])
+        await expect(log).to_contain_text(["close = 212", "close = 201"])
+        await expect(log).to_have_count(2)
+
+        await button(page, "New alert").click()
+        await fill(dialog, Name="up", Condition="close > 1")
+        await page.keyboard.press("Enter")
+        await button(page.get_by_role("dialog", name="Replace “up”?"), "Cancel").click()
+        await expect(dialog).to_have_count(1)
+        await expect(dialog.get_by_label("Condition")).to_have_value("close > 1")
+        await button(dialog, "Cancel").click()
+        for choice in ("Cancel", "Remove"):
+            assert (await api.ok("GET", "/v1/alerts/up"))["when"] == "close > 210"
+            await button(page, "Remove up").click()
+            await button(dialog, choice).click()
+        await expect(listed.locator("h3")).to_have_text(["other"])
+
+
+async def test_an_answer_that_is_marked_wrong_shows_in_its_lessons_audit(tmp_path, tiny, tiny_model, visiting):
+    lesson, _ = save_lesson(tiny_model, tmp_path, NEWS)
+    mistakes = (Mistake(example="<b>Acme</b> falls", label="bad", answer="good", gap=1),)
+    report = lesson.report.model_copy(update={"right": Share(count=45, of=50), "mistakes": mistakes})
+    files = await lessons.files_of(lesson, tmp_path, None)
+    await lessons.save(lesson.model_copy(update={"report": report}), files, tmp_path, None)
+    async with serving(tmp_path, tiny) as api, visiting(api.url, "session=SPY") as page:
+        await api.create()
+        await api.ok("PUT", path("SPY", "standing", "news"), NEWS)
+        await api.push("SPY", [*records(6, 7), {"time": START + 430, "text": "Fed holds rates"}])
+        await expect(answer_of(page, "news")).to_contain_text("certified")
+        await answer_of(page, "news").click()
+        await page.get_by_role("button", name="Wrong").click()
+        await expect(page.get_by_role("dialog")).to_contain_text("Kept: the right answer is")
+        await page.keyboard.press("Escape")
+
+        await page.get_by_role("link", name="Lessons").click()
+        card = page.locator(".stack .card")
+        await expect(card.get_by_role("heading")).to_have_text("Good or bad? ✓ certified")
+        await expect(card).to_contain_text(re.compile(r"1 certified answer checked, 1 wrong.*90% \(45 of 50\)"))
+        await card.locator("summary").click()
+        await expect(card.get_by_role("cell", name="<b>Acme</b> falls")).to_be_visible()
+        await check_accessible(page, "lessons")
+
+        await page.get_by_role("link", name="Engine").click()
+        gap = (await api.ready())["gate"]["gap"]
+        await expect(page.locator("#sessions")).to_contain_text(f"Fired: gap {gap:.1f}, threshold 0.0")
+        await expect(page.locator(".tiles")).to_contain_text(re.compile(r"Mean pass[\d.]+ ms"))
