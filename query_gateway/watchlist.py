@@ -16,7 +16,6 @@ from headstart.schemas.queries import Query, Question
 from headstart.schemas.watchlist import LastAnswer, Watched, WatchlistRow
 from headstart.sessions.alerts.moments import newest_headline
 from headstart.sessions.answers import precomputed
-from headstart.sessions.state.jumps import warnings_of
 
 MOST_CLOSES = 64
 _ANY_TREND = Query(max_lag=2**63)
@@ -91,7 +90,8 @@ def row_of(snapshot: Snapshot) -> WatchlistRow:
             for name, query in sorted(state.standing.items())
         },
         error=snapshot.error,
-        warnings=warnings_of(state),
+        # Finding them again would cost more than all the rest of the row.
+        warnings=trend[1].warnings if trend else (),
     )
 
 

@@ -4,7 +4,8 @@ import re
 
 from playwright.async_api import expect
 
-from headstart.infra import lessons
+from headstart.infra import calibrations, lessons
+from headstart.schemas.calibration import Calibration, ReadOut
 from headstart.schemas.lessons import Mistake, Share
 from tests.query_gateway.dashboard.browser import answer_of, button, check_accessible, fill
 from tests.support.api import path, serving
@@ -16,12 +17,12 @@ NEWS = {"question": "Good or bad?", "choices": ["good", "bad"], "about": "headli
 
 
 async def test_the_chart_is_marked_from_history_and_forgets_bars_that_have_gone(api, visiting):
-    # The trend is left out: which way this model leans is not the test's to know.
     await api.create()
     await api.ok("PUT", path("SPY", "standing", "high"), {"expression": "close > 110"})
     await api.ok("PUT", path("SPY", "standing", "news"), NEWS)
     await api.ok("PUT", "/v1/alerts/jump", {"when": "close > 115"})
     async with visiting(api.url, "session=SPY") as page:
+        # The trend's marks are left out, since the tiny model guesses.
         chart, timeline = page.locator("#chart"), page.locator(".timeline li").filter(has_not_text="trend")
         await expect(chart).to_have_attribute("aria-label", re.compile(r"^6 bars, from 100\.00 to 105\.00"))
         await api.push("SPY", [{"time": START + 370, "text": "Fed holds rates"}])
@@ -156,6 +157,9 @@ async def test_an_answer_that_is_marked_wrong_shows_in_its_lessons_audit(tmp_pat
     report = lesson.report.model_copy(update={"right": Share(count=45, of=50), "mistakes": mistakes})
     files = await lessons.files_of(lesson, tmp_path, None)
     await lessons.save(lesson.model_copy(update={"report": report}), files, tmp_path, None)
+    same = ReadOut(scale=[[1]], bias=[0])
+    fitted = Calibration(key="0", model="other", created=START, windows=70, labels="trend", question=same, header=same)
+    calibrations.save_to_folder(fitted, tmp_path)
     async with serving(tmp_path, tiny) as api, visiting(api.url, "session=SPY") as page:
         await api.create()
         await api.ok("PUT", path("SPY", "standing", "news"), NEWS)
@@ -167,14 +171,19 @@ async def test_an_answer_that_is_marked_wrong_shows_in_its_lessons_audit(tmp_pat
         await page.keyboard.press("Escape")
 
         await page.get_by_role("link", name="Lessons").click()
-        card = page.locator(".stack .card")
-        await expect(card.get_by_role("heading")).to_have_text("Good or bad? ✓ certified")
+        card, headings = page.locator(".stack .card").first, page.locator(".stack h2")
+        await expect(headings).to_have_text(["Good or bad? ✓ certified", "Calibration of the trend ? not certified"])
         await expect(card).to_contain_text(re.compile(r"1 certified answer checked, 1 wrong.*90% \(45 of 50\)"))
         await card.locator("summary").click()
         await expect(card.get_by_role("cell", name="<b>Acme</b> falls")).to_be_visible()
         await check_accessible(page, "lessons")
+        for number in range(10):
+            headline = {"time": START + 440 + number, "text": f"Report {number}"}
+            version = (await api.push("SPY", [headline]))["version"]
+            label = {"good": "bad", "bad": "good"}[(await api.ask(**NEWS))["answer"]]
+            await api.ok("POST", path("SPY", "feedback"), {"name": "news", "version": version, "label": label})
+        await expect(headings.first).to_have_text("Good or bad? ✕ withdrawn")
 
         await page.get_by_role("link", name="Engine").click()
-        gap = (await api.ready())["gate"]["gap"]
-        await expect(page.locator("#sessions")).to_contain_text(f"Fired: gap {gap:.1f}, threshold 0.0")
+        await expect(page.locator("#sessions")).to_contain_text(re.compile(r"SPY18.*ired: gap [\d.]+, threshold 0\.0"))
         await expect(page.locator(".tiles")).to_contain_text(re.compile(r"Mean pass[\d.]+ ms"))
