@@ -110,21 +110,28 @@ class Rig:
     def prompt(self, session: str, query: Query) -> list[int]:
         return self.client.ask(session, query.model_copy(update={"explain": True})).prompt_token_ids or []
 
+    def chat(self, text: str, **more: Any) -> dict[str, Any]:
+        """Gives the greedy reply to one message."""
+        body = {"messages": [{"role": "user", "content": text}], "temperature": 0, **more}
+        if (reply := self._http.post("/v1/chat/completions", json=body)).is_error:
+            raise HeadstartError(f"a chat was refused: {reply.text}")
+        return dict(reply.json())
+
     def metric(self, name: str, **labels: str) -> float:
         return read_metric(self._http, name, labels)
 
     def resident_mb(self) -> float:
         return self.metric("process_resident_memory_bytes") / 2**20
 
-    def settle(self) -> None:
-        """Waits until the server has done its idle work."""
+    def settle(self, seconds: float = QUIET_SECONDS) -> None:
+        """Waits until the server has done its idle work, and has been quiet for so long."""
         before = None
         while True:
             now = self.metric("process_cpu_seconds_total"), self.metric("headstart_tokens_total")
-            if before and now[0] - before[0] < BUSY_SHARE * QUIET_SECONDS and now[1] == before[1]:
+            if before and now[0] - before[0] < BUSY_SHARE * seconds and now[1] == before[1]:
                 return
             before = now
-            time.sleep(QUIET_SECONDS)
+            time.sleep(seconds)
 
     def delete_sessions(self) -> None:
         for session in self.client.sessions():

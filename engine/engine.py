@@ -8,21 +8,28 @@ import threading
 import time
 from collections import Counter
 from collections.abc import Callable, Hashable, Sequence
+from concurrent.futures import Future
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from queue import SimpleQueue
-from typing import Self
+from typing import Self, TypeVar
 
 from headstart.engine.batch import Interrupt, Interrupted
 from headstart.engine.cache.memory import out_of_memory
+from headstart.engine.drafter import Drafter
 from headstart.engine.jobs import Job, Priority
 from headstart.engine.model.loader import Model
 from headstart.engine.scheduler import Budgets, Piece, Scheduler
 from headstart.infra import metrics
+from headstart.infra.background import settle
 from headstart.schemas.errors import HeadstartError, TooLong, Unavailable
+from headstart.sessions.chat.speculation import PassTimes
 from headstart.sessions.prompt.branches import Branch, Tokens
 
 log = logging.getLogger(__name__)
+
+T = TypeVar("T")
 
 # On a CPU, a longer pass takes more memory and gains little speed.
 MAX_PASS_TOKENS = {"cpu": 256, "cuda": 1024}
@@ -41,10 +48,14 @@ SHORT_OF_MEMORY_SECONDS = 60
 class Engine:
     """Use it as a context manager. Other threads only ever leave messages; the loop alone touches the pool."""
 
-    def __init__(self, model: Model, pass_tokens: int | None = None, *, serving: bool = False) -> None:
-        self._serving = serving
+    def __init__(
+        self, model: Model, pass_tokens: int | None = None, *, serving: bool = False, drafting: bool = False
+    ) -> None:
+        self._serving, self._drafting = serving, drafting
         self.model = model
-        self.scheduler = Scheduler(model.runner.pool.cells)
+        self.scheduler = Scheduler(model.runner.pool.cells, rope=model.runner.rope)
+        self.times = PassTimes()
+        self._drafter = Drafter(Engine(model.draft, pass_tokens, drafting=True)) if model.draft else None
         self.pass_tokens = pass_tokens or MAX_PASS_TOKENS[model.runner.pool.device.type]
         self._inbox: SimpleQueue[Callable[[], None]] = SimpleQueue()
         self._thread = threading.Thread(target=self._loop, name="engine", daemon=True)
@@ -70,6 +81,8 @@ class Engine:
             raise Unavailable("the engine has stopped: restart the worker")
         if time.monotonic() - self._pass_began > STUCK_SECONDS:
             raise Unavailable(f"a pass of the model has run for over {STUCK_SECONDS} s: restart the worker")
+        if self._drafter:
+            self._drafter.engine.check_alive()
 
     def check_fits(self, trunk: Tokens, branches: Sequence[Branch]) -> None:
         length = len(trunk) + max((branch.depth for branch in branches), default=0)
@@ -86,6 +99,7 @@ class Engine:
         if self._stopped:
             raise Unavailable("the engine has stopped")
         self.check_fits(job.trunk, job.branches)
+        assert self.model.runner.rope or not (job.injection or job.export), "callers check for a rope"
         job.adapters = {each.adapter: self.model.runner.adapters[each.adapter] for each in job.branches if each.adapter}
         if job.priority == Priority.QUERY:
             self._last_query = time.monotonic()
@@ -93,6 +107,21 @@ class Engine:
         if job.priority != Priority.IDLE:
             self._interrupt.value = True
         return job
+
+    def submit_draft(self, job: Job) -> Job:
+        """Gives a job to the draft model."""
+        assert self._drafter, "callers check for a draft model"
+        self._drafter.engine.submit(job)
+        self.call(lambda: None)
+        return job
+
+    def call(self, work: Callable[[], T]) -> Future[T]:
+        """Runs other work of torch's between two passes. On a thread of its own it would slow every pass."""
+        if self._stopped:
+            raise Unavailable("the engine has stopped")
+        self._inbox.put(partial(settle, future := Future[T](), work))
+        self._interrupt.value = True
+        return future
 
     def forget(self, key: Hashable) -> None:
         """Frees the trunk that was kept under this key."""
@@ -102,12 +131,17 @@ class Engine:
         """Runs one pass, if there is anything to compute."""
         self._interrupt.value = False
         self._read_inbox()
-        groups = self.scheduler.schedule(self._budgets())
+        drafted = bool(self._drafter and self._drafter.engine.step())
+        # A whole draft takes a pass for each token, and idle work would come between any two.
+        groups = self.scheduler.schedule(replace(self._budgets(), idle=0) if drafted else self._budgets())
         if groups:
             self._run(groups)
+            if self._drafter:
+                self._drafter.propose([piece for group in groups for piece in group], self.times)
         self.scheduler.retire()
-        metrics.FREE_CELLS.set(self.scheduler.tree.budget.free)
-        return bool(groups)
+        if not self._drafting:
+            metrics.FREE_CELLS.set(self.scheduler.tree.budget.free)
+        return drafted or bool(groups)
 
     def _loop(self) -> None:
         if self._serving and sys.platform == "linux":
@@ -120,10 +154,15 @@ class Engine:
                 if not self.step() and not self.scheduler.jobs and not self._stopped:
                     self._inbox.get()()
         finally:
-            self._stopped = True
-            self._read_inbox()
-            for job in self.scheduler.jobs:
-                job.fail(Unavailable("the engine has stopped"))
+            self._fail_all()
+
+    def _fail_all(self) -> None:
+        self._stopped = True
+        self._read_inbox()
+        for job in self.scheduler.jobs:
+            job.fail(Unavailable("the engine has stopped"))
+        if self._drafter:
+            self._drafter.engine._fail_all()
 
     def _read_inbox(self) -> None:
         while not self._inbox.empty():
@@ -176,13 +215,14 @@ class Engine:
             piece.job.fail(failure)
 
     def _note_speed(self, pieces: Sequence[Piece], seconds: float) -> None:
-        metrics.PASS_SECONDS.labels(pieces[0].job.priority.name.lower()).observe(seconds)
-        counts = Counter[Priority]()
+        counts = Counter[str]()
         for piece in pieces:
-            counts[piece.job.priority] += len(piece.span.tokens)
+            counts["draft" if self._drafting else piece.job.priority.name.lower()] += len(piece.span.tokens)
+        metrics.PASS_SECONDS.labels(next(iter(counts))).observe(seconds)
         for priority, count in counts.items():
-            metrics.TOKENS.labels(priority.name.lower()).inc(count)
+            metrics.TOKENS.labels(priority).inc(count)
         tokens = counts.total()
+        self.times.add(tokens, seconds, time.monotonic())
         # Smaller passes are mostly fixed cost, and say little about the rate.
         if tokens >= MIN_PASS_TOKENS:
             self._tokens_per_second += 0.25 * (tokens / seconds - self._tokens_per_second)

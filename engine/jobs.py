@@ -5,8 +5,10 @@ from concurrent.futures import Future, InvalidStateError
 from contextlib import suppress
 from dataclasses import dataclass, field
 from enum import IntEnum
+from typing import Any
 
 from headstart.engine.adapter import Adapter
+from headstart.engine.cache.chunks import Chunk, Injection
 from headstart.sessions.chat.sampling import Sampler
 from headstart.sessions.prompt.branches import Branch, Reading, Tokens
 
@@ -33,6 +35,14 @@ class Pin:
     """Whether the first branch, and what the model wrote on it, are kept as well."""
 
 
+@dataclass(frozen=True)
+class Export:
+    """Asks for the keys and values of some parts of a job's trunk."""
+
+    parts: Sequence[range]
+    chunks: Future[list[Chunk]] = field(default_factory=Future)
+
+
 @dataclass(eq=False)
 class Job:
     trunk: Tokens
@@ -50,6 +60,11 @@ class Job:
     cancelled: bool = False
     tenant: str = ""
     """Tenants get equal shares of the engine's time, however many jobs each has."""
+    injection: Injection | None = None
+    """The part of the trunk whose keys and values are copied in, and not computed."""
+    after: Sequence[int] = ()
+    """For each branch, the length of the trunk's prefix that it follows. By default that is the whole."""
+    export: Export | None = None
     readings: list[Future[Reading]] = field(init=False)
 
     def __post_init__(self) -> None:
@@ -63,11 +78,20 @@ class Job:
     def branch_cells(self) -> int:
         return sum(branch.cells for branch in self.branches)
 
+    @property
+    def path(self) -> Tokens:
+        """The trunk, as the prefix tree knows it."""
+        return self.injection.marked(self.trunk) if self.injection else self.trunk
+
+    @property
+    def _futures(self) -> list[Future[Any]]:
+        return [*self.readings, self.export.chunks] if self.export else [*self.readings]
+
     def cancel(self) -> None:
         """Any thread may call this. The job's cells are freed before the next pass."""
         self.cancelled = True
-        for reading in self.readings:
-            reading.cancel()
+        for future in self._futures:
+            future.cancel()
 
     def finish(self, index: int, reading: Reading) -> None:
         with suppress(InvalidStateError):
@@ -75,6 +99,6 @@ class Job:
 
     def fail(self, error: Exception) -> None:
         self.cancelled = True
-        for reading in self.readings:
+        for future in self._futures:
             with suppress(InvalidStateError):
-                reading.set_exception(error)
+                future.set_exception(error)

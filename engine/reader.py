@@ -14,6 +14,8 @@ from headstart.sessions.prompt.branches import Branch, Reading, Tokens
 
 TOP_LOGITS = 10
 SMALLEST_SHARE = 1e-9
+# Prompt lookup drafts so many tokens only in a long copy. Its shorter drafts are worse than a draft model's.
+SURE_DRAFT = 12
 
 
 class Reader:
@@ -38,6 +40,21 @@ class Reader:
 
     def span(self, node: Node, tokens: Tokens, cells: Cells) -> Span:
         return plain_span(tokens, cells, self._wanted(node, len(tokens)))
+
+    @property
+    def room_for_draft(self) -> int:
+        """How many tokens a draft may have, between a token's choice and the pass that computes it."""
+        waiting = self._generated and self._node.computed == self._settled - 1
+        copying = len(self._node.tokens) - self._settled >= SURE_DRAFT
+        return self._branch.own_cells - self._settled if waiting and not copying else 0
+
+    @property
+    def text_so_far(self) -> Tokens:
+        return self._job.trunk + self._node.tokens[: self._settled]
+
+    def offer(self, draft: Tokens) -> None:
+        settled, held = self._node.tokens[: self._settled], self._node.tokens[self._settled :]
+        self._node.tokens = settled + self._job.sampler.redraft(held, draft)
 
     def _wanted(self, node: Node, count: int) -> Wanted:
         """Says what a pass over the node's next `count` tokens has to give back."""
@@ -118,3 +135,7 @@ class HeadReader:
 
 
 AnyReader = Reader | HeadReader
+
+
+def reader_for(branch: Branch) -> type[AnyReader]:
+    return HeadReader if branch.adapter else Reader

@@ -7,6 +7,7 @@ from weakref import WeakValueDictionary
 
 from headstart.engine.adapter import MAX_RANK, Adapter
 from headstart.engine.batch import Batch, Decoder, Groups, Interrupt, Result, Span
+from headstart.engine.cache.chunks import ChunkedRope
 from headstart.engine.cache.pool import KVPool
 
 
@@ -25,6 +26,8 @@ class Runner:
     """Which decoder this is, and why."""
     gap_noise: float = 0.0
     """How far a gap was seen to move with the shape of its pass. In float32 that is too little to count."""
+    rope: ChunkedRope | None = None
+    """None if this model's keys cannot be moved to other positions."""
 
     def add_adapter(self, name: str, adapter: Adapter) -> None:
         ranks = {a.shape[:1] for a, _ in adapter.updates.values()}

@@ -9,10 +9,12 @@ from collections.abc import Callable, Hashable
 from dataclasses import dataclass, replace
 
 from headstart.engine.batch import Span, Wanted, plain_span
+from headstart.engine.cache.chunks import ChunkedRope
 from headstart.engine.cache.prefix_tree import Node, PrefixTree
 from headstart.engine.cache.stems import Stems
+from headstart.engine.chunk_copies import deliver, extend_by_injection
 from headstart.engine.jobs import Job, Priority, Skipped
-from headstart.engine.reader import AnyReader, HeadReader, Reader
+from headstart.engine.reader import AnyReader, reader_for
 from headstart.engine.shares import Shares
 
 # After this many passes for queries alone, one also carries background work, so that nothing starves.
@@ -65,8 +67,10 @@ class _Pinned:
 
 
 class Scheduler:
-    def __init__(self, total_cells: int, clock: Callable[[], float] = time.monotonic) -> None:
-        self._clock = clock
+    def __init__(
+        self, total_cells: int, clock: Callable[[], float] = time.monotonic, rope: ChunkedRope | None = None
+    ) -> None:
+        self._clock, self._rope = clock, rope
         self.tree = PrefixTree(total_cells)
         self.jobs: list[Job] = []
         self._running: dict[Job, _Running] = {}
@@ -110,7 +114,11 @@ class Scheduler:
     def retire(self) -> None:
         """Frees the cells of jobs that are finished, failed or cancelled."""
         for job in list(self.jobs):
-            if job.cancelled or (job in self._running and not self._lacking(job)):
+            if job.cancelled:
+                self._remove(job)
+            elif job in self._running and not self._lacking(job):
+                if job.export and self._rope:
+                    deliver(job, job.export, self._running[job].trunk, self._rope)
                 self._remove(job)
 
     def _choose(self, priority: Priority, budget: int) -> dict[Job, int]:
@@ -171,7 +179,7 @@ class Scheduler:
     def _admit(self, job: Job) -> bool:
         if self._shares.must_wait(job):
             return False
-        matched = self.tree.match(job.trunk, job.namespace)
+        matched = self.tree.match(path := job.path, job.namespace)
         # Letting go of the outdated end of the session's last trunk first lets the new tokens take its place.
         self._pin(job, matched)
         needed = len(job.trunk) - matched.end + job.branch_cells
@@ -182,10 +190,16 @@ class Scheduler:
             if not any(other.priority <= job.priority for other in self._running):
                 self._skip(job)
             return False
+        if job.injection and self._rope:
+            matched = extend_by_injection(self.tree, matched, job, job.injection, self._rope)
+            if job.cancelled:
+                self.tree.release(matched)
+                return False
         job.cached = sum(node.computed for node in matched.path())
-        trunk = self.tree.extend(matched, job.trunk)
+        trunk = self.tree.extend(matched, path)
         self._pin(job, trunk)
-        self._running[job] = _Running(trunk, self._branch_nodes(job, trunk))
+        branches = self._nodes_at_prefixes(job, trunk) if job.after else self._branch_nodes(job, trunk)
+        self._running[job] = _Running(trunk, branches)
         self._shares.admitted(job, len(job.trunk) + job.branch_cells)
         return True
 
@@ -196,10 +210,18 @@ class Scheduler:
             parent, new = stems.grow(index, beside)
             if parent is not trunk:
                 branch = replace(branch, tokens=branch.tokens[parent.end - trunk.end :])
-            kind = HeadReader if branch.adapter else Reader
-            reader = kind(job, index, branch, self.tree, parent, new[-1] if new else beside)
+            reader = reader_for(branch)(job, index, branch, self.tree, parent, new[-1] if new else beside)
             nodes += [*((node, None) for node in new), *((node, reader) for node in reader.nodes)]
             beside = reader.nodes[-1]
+        return nodes
+
+    def _nodes_at_prefixes(self, job: Job, trunk: Node) -> list[tuple[Node, AnyReader | None]]:
+        nodes: list[tuple[Node, AnyReader | None]] = []
+        for index, (branch, length) in enumerate(zip(job.branches, job.after, strict=True)):
+            parent = self.tree.match(job.path[:length], job.namespace)
+            reader = reader_for(branch)(job, index, branch, self.tree, parent, nodes[-1][0] if nodes else trunk)
+            self.tree.release(parent)
+            nodes += [(node, reader) for node in reader.nodes]
         return nodes
 
     def _make_room(self, job: Job, needed: int) -> bool:

@@ -20,6 +20,7 @@ from headstart.ingest.kafka.alert_topics import open_topic
 from headstart.ingest.kafka.feeds import Feeds
 from headstart.schemas.errors import HeadstartError, InvalidInput, NotOwner, Unavailable, UnreadableState
 from headstart.schemas.workers import WorkerInfo
+from headstart.worker.notes.shared import SharedByNotes
 from headstart.worker.ownership.peers import Peers
 from headstart.worker.precompute.refresh_queue import RefreshQueue
 from headstart.worker.precompute.watchers import Watchers
@@ -36,6 +37,7 @@ class Host:
         me = WorkerInfo(address=local.address, token=local.token, kafka=bool(settings.kafka), model=engine.model.name)
         me.webhook_hosts = settings.allow_webhook
         self._peers = Peers(me, self._store)
+        self._for_notes = SharedByNotes(engine, settings)
         self._of_tenants: dict[str, Worker] = {}
         self._feeds: dict[str, Feeds] = {}
         self._stack, self._open = AsyncExitStack(), asyncio.Event()
@@ -112,7 +114,7 @@ class Host:
             services = Services(self._engine, store, watchers, settings, self._peers, self._refresh_queue)
             if settings.kafka and feeds:
                 services = replace(services, open_topic=partial(open_topic, settings.kafka), symbol_of=feeds.symbol_of)
-            worker = Worker(services)
+            worker = Worker(services, self._for_notes)
             await stack.enter_async_context(worker.running())
             self._of_tenants[tenant] = worker
             self._stack.push_async_exit(stack.pop_all())
@@ -133,6 +135,7 @@ class Host:
         metrics.KAFKA_LAG.set(sum(consumer.lag for _, consumer in consumers))
         metrics.PAUSED.set(sum(consumer.paused for _, consumer in consumers))
         metrics.GENERATION.set(self._store.generation)
+        self._for_notes.report()
 
     async def _withdraw(self) -> None:
         with suppress(Unavailable):

@@ -3,12 +3,15 @@
 import asyncio
 import logging
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
+from concurrent.futures import Future
 from contextlib import asynccontextmanager
-from typing import Any
+from typing import Any, TypeVar
 
 from headstart.schemas.errors import HeadstartError
 
 log = logging.getLogger(__name__)
+
+T = TypeVar("T")
 
 # Longer than any task takes to clean up.
 CANCEL_AGAIN_SECONDS = 6
@@ -57,3 +60,12 @@ async def in_background(*coroutines: Coroutine[Any, Any, None]) -> AsyncIterator
         yield
     finally:
         await stop(*tasks)
+
+
+def settle(future: Future[T], work: Callable[[], T]) -> None:
+    """Does the work and gives the future its outcome, unless that was cancelled first."""
+    if future.set_running_or_notify_cancel():
+        try:
+            future.set_result(work())
+        except Exception as error:
+            future.set_exception(error)

@@ -37,3 +37,6 @@ ALERTS_PENDING = Gauge("headstart_alerts_pending", "Firings that wait for delive
 ALERT_DELIVERIES = Counter(
     "headstart_alert_deliveries", "Firings delivered or abandoned, and attempts that failed.", ["channel", "outcome"]
 )
+NOTES_RECALLED = Counter("headstart_notes_injected", "Notes injected, by whether their KV was cached.", ["kv"])
+NOTE_BYTES = Gauge("headstart_note_cache_bytes", "The size of notes' cached KV.", ["place"])
+RETRIEVAL_SECONDS = Histogram("headstart_note_retrieval_seconds", "From a question to its notes.", buckets=LATENCIES)

@@ -32,6 +32,7 @@ class ModelSettings:
     pool_mb: float | None = None
     general: bool = False
     """Leaves out the compiled decoder on a CPU, and CUDA graphs on a GPU."""
+    draft_model: str | None = None
 
 
 @dataclass(frozen=True)
@@ -58,3 +59,9 @@ class ServerSettings:
     """The hosts that alerts may be posted to, each as HOST or HOST:PORT."""
     history_days: float = 30
     history_rows: int = 10_000
+    embedding_model: str = "sentence-transformers/all-MiniLM-L6-v2"
+    recall_as: Literal["kv", "text"] = "kv"
+    notes_mb: float = 512
+    """The budget for notes' keys and values on the model's device."""
+    notes_host_mb: float = 1024
+    """The same in host memory, for those that leave the device."""

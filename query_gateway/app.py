@@ -32,6 +32,7 @@ from headstart.query_gateway.routes.events import event_routes
 from headstart.query_gateway.routes.history import history_routes
 from headstart.query_gateway.routes.key import key_routes
 from headstart.query_gateway.routes.lessons import lesson_routes
+from headstart.query_gateway.routes.notes import note_routes
 from headstart.query_gateway.routes.screens import screen_routes
 from headstart.query_gateway.routes.sessions import session_routes
 from headstart.query_gateway.routes.subscriptions import subscription_routes
@@ -88,6 +89,7 @@ class Application:
             watchlist_routes(store, Watchlist(store, pacer), usage),
             lesson_routes(store, self._data_dir),
             key_routes(),
+            note_routes(store),
             chat_routes(store, router),
             subscription_routes(Subscriptions(store), self._config.tenants.get(tenant, Tenant()), router),
         ):

@@ -46,6 +46,7 @@ class Answer(BaseModel):
     )
     about: About = Field("window", exclude_if=is_window)
     headline: Headline | None = Field(None, exclude_if=absent, description="The one that was judged.")
+    notes: list[str] | None = Field(None, exclude_if=absent, description="The ids of those recalled, best first.")
     warnings: Warnings = ()
     fingerprint: str
     prompt: str | None = Field(None, exclude_if=absent)

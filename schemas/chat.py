@@ -7,6 +7,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_valida
 from pydantic_core import PydanticSerializationError
 
 from headstart.schemas.base import Count, Number, Schema, Time
+from headstart.schemas.notes import Recall, RecallAs
 
 STREAM_MODEL_PREFIX = "session:"
 MAX_MESSAGES, MAX_TOOLS, MAX_TOP_LOGPROBS = 4096, 128, 20
@@ -20,6 +21,7 @@ OPENAI_HARMLESS = (
 
 ToolName = Annotated[str, Field(pattern=r"^[a-zA-Z0-9_.-]{1,128}$")]
 FinishReason = Literal["stop", "length", "tool_calls"]
+Judge = Literal["taught", "untaught", "none"]
 Effort = Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"]
 Stops = Annotated[
     list[Annotated[str, Field(min_length=1, max_length=200)]],
@@ -152,6 +154,11 @@ class Extras(Schema):
 
     reuse: Literal["ahead", "prefix", "none"] = Field("ahead", description="The other two are for comparison.")
     prompt_lookup: bool = True
+    draft: Literal["lossless", "parse", "none"] = Field("lossless", description="How a server's draft model is used.")
+    draft_threshold: Number | None = Field(
+        None, ge=0, le=1, description="How sure PARSE's judge must be of a prefix. 0 keeps the whole draft, unjudged."
+    )
+    recall_as: RecallAs | None = Field(None, description="The server's `--recall-as` by default.")
     prefill: str = Field("", description="The start of the reply, which the model goes on from.")
     timeout_ms: Count = Field(600_000, ge=1, le=3_600_000)
 
@@ -186,7 +193,12 @@ class ChatRequest(Lenient):
     top_logprobs: Count = Field(0, ge=0, le=MAX_TOP_LOGPROBS)
     stream: bool = False
     stream_options: StreamOptions = StreamOptions()
+    recall: Recall = 0
     headstart: Extras = Extras()
+
+    @property
+    def last_user_turn(self) -> int | None:
+        return max((number for number, each in enumerate(self.messages) if each.role == "user"), default=None)
 
     @property
     def limit(self) -> int | None:
@@ -232,6 +244,12 @@ class ChatRequest(Lenient):
             raise ValueError("stop: cannot be given with a format for the reply, which it would cut short")
         if self.headstart.prefill and self.constrained:
             raise ValueError(f"{self.constrained}: cannot hold a reply whose start is given")
+        if self.recall and self.last_user_turn is None:
+            raise ValueError("recall: needs a message of the user's to find notes for")
+        if self.headstart.draft == "parse" and (other := self.constrained or (self.logprobs and "logprobs")):
+            raise ValueError(f"{other}: cannot go with draft 'parse', in which another model chooses the tokens")
+        if self.headstart.draft_threshold is not None and self.headstart.draft != "parse":
+            raise ValueError("headstart.draft_threshold: goes with draft 'parse'")
         binding = [self.reply_schema, *(tool.function.parameters for tool in self.offered if tool.function.strict)]
         if self.constrained and (size := len(json.dumps(binding))) > MAX_SCHEMA_CHARACTERS:
             raise ValueError(f"{self.constrained}: the schemas have {size} characters, over {MAX_SCHEMA_CHARACTERS}")
@@ -295,6 +313,14 @@ class SessionVersion(BaseModel):
     as_of: Time | None
 
 
+class DraftReport(BaseModel):
+    """What became of a whole draft."""
+
+    drafted_tokens: int
+    kept_tokens: int
+    judge: Judge
+
+
 class ChatResult(BaseModel):
     """All of the reply, whatever was sent ahead as deltas."""
 
@@ -307,6 +333,8 @@ class ChatResult(BaseModel):
     window: SessionVersion | None
     reasoning: str = ""
     stopped_at: str | None = None
+    notes: list[str] | None = None
+    draft: DraftReport | None = None
 
     @property
     def message(self) -> Message:

@@ -15,6 +15,7 @@ LESSON_FILE, CONFIG_FILE = "lesson.json", "adapter_config.json"
 WEIGHTS_FILE, HEAD_FILE = "adapter_model.safetensors", "head.safetensors"
 FILES = CONFIG_FILE, WEIGHTS_FILE, HEAD_FILE
 
+Subject = About | Literal["draft"]
 Key = Annotated[str, Field(pattern=r"^[0-9a-f]{16}-[0-9a-f]{16}$")]
 
 
@@ -61,7 +62,7 @@ class Lesson(Schema):
     model: str
     model_fingerprint: str
     created: Time
-    about: About
+    about: Subject
     question: Text
     choices: Choices = Field(description="In the order of the head's outputs.")
     cue: str = Field(max_length=200, description="The text at whose end the head reads. It may hold {symbol}.")

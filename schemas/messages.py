@@ -9,6 +9,7 @@ from pydantic import BeforeValidator, Field
 from headstart.schemas import chat
 from headstart.schemas.base import Count, Number, validated
 from headstart.schemas.chat import Echoed, Lenient, Text
+from headstart.schemas.notes import Recall
 
 
 class TextBlock(Echoed):
@@ -120,6 +121,7 @@ class CountRequest(Lenient):
     output_config: OutputConfig = OutputConfig()
     output_format: OutputFormat | None = Field(None, description="The earlier name of `output_config.format`.")
     thinking: Thinking | None = None
+    recall: Recall = 0
     headstart: chat.Extras = chat.Extras()
 
     def as_chat(self) -> chat.ChatRequest:
@@ -146,6 +148,7 @@ class CountRequest(Lenient):
             "parallel_tool_calls": not choice.disable_parallel_tool_use,
             "response_format": wanted and {"type": "json_schema", "json_schema": {"schema": wanted.value}},
             "reasoning_effort": self.thinking and ("none" if self.thinking.type == "disabled" else "medium"),
+            "recall": self.recall,
             "headstart": extras,
         }
 

@@ -2,11 +2,13 @@
 
 from collections.abc import Sequence
 from datetime import datetime
+from operator import not_
 from typing import Annotated, Any, Literal, Self, TypedDict, TypeVar
 
 from pydantic import AfterValidator, Field, StringConstraints, model_validator
 
-from headstart.schemas.base import Count, Schema, Time
+from headstart.schemas.base import Count, Schema, Time, absent
+from headstart.schemas.notes import Recall, RecallAs
 
 DEFAULT_MAX_TOKENS = 48
 MAX_EXPRESSION_LENGTH = 1000
@@ -113,6 +115,14 @@ class Query(Question):
     max_lag: Count = Field(0, ge=0)
     max_data_age_ms: Count | None = Field(None, ge=0)
     timeout_ms: Count = Field(60_000, ge=1, le=3_600_000)
+    recall: Recall = Field(0, exclude_if=not_)
+    recall_as: RecallAs | None = Field(None, exclude_if=absent, description="The server's `--recall-as` by default.")
+
+    @model_validator(mode="after")
+    def _notes_go_before_a_question_about_the_window(self) -> Self:
+        if self.recall and (self.expression or self.about != "window" or self.mode == "ready"):
+            raise ValueError("recall: cannot go with an expression, a question about a headline, or mode 'ready'")
+        return self
 
     @model_validator(mode="after")
     def _explaining_needs_the_engine(self) -> Self:
@@ -137,3 +147,5 @@ class QueryOptions(TypedDict, total=False):
     max_lag: int
     max_data_age_ms: int
     timeout_ms: int
+    recall: int
+    recall_as: RecallAs

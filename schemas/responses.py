@@ -7,6 +7,7 @@ from pydantic import BeforeValidator, Field
 from headstart.schemas import chat
 from headstart.schemas.base import Count, Number, validated
 from headstart.schemas.chat import Echoed, Lenient
+from headstart.schemas.notes import Recall
 
 # Reasoning goes back as plain text, so there is none to encrypt.
 HARMLESS_INCLUDES = {"reasoning.encrypted_content"}
@@ -114,6 +115,7 @@ class ResponseRequest(Lenient):
     top_logprobs: Count = 0
     include: Annotated[list[Literal["message.output_text.logprobs"]], BeforeValidator(_without_harmless)] = Field([])
     stream: bool = False
+    recall: Recall = 0
     headstart: chat.Extras = chat.Extras()
 
     def after(self, history: list[chat.Message]) -> list[chat.Message]:
@@ -142,7 +144,7 @@ class ResponseRequest(Lenient):
         choice, wanted = self.tool_choice, self.text.format
         named = {"json_schema": wanted.model_dump(exclude={"type"})} if wanted.type == "json_schema" else {}
         system = [{"role": "system", "content": self.instructions}] if self.instructions else []
-        same = "model", "parallel_tool_calls", "temperature", "top_p", "top_logprobs", "stream", "headstart"
+        same = "model", "parallel_tool_calls", "temperature", "top_p", "top_logprobs", "stream", "recall", "headstart"
         request = {name: getattr(self, name) for name in same} | {
             "messages": [*system, *messages],
             "tools": [{"type": "function", "function": tool.model_dump(exclude={"type"})} for tool in self.tools],

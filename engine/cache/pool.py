@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import groupby
 
 import torch
 
@@ -26,14 +27,17 @@ class KVPool:
         self.spare_cell = cells
         """Padding tokens write here, and nothing reads it."""
 
-        def table(layer: LayerShape, size: int) -> torch.Tensor:
-            shape = layer.heads, cells + 1, size
+        def stack(layer: LayerShape, count: int, size: int) -> torch.Tensor:
+            shape = count, layer.heads, cells + 1, size
             if device.type == "cpu":
                 return zeros_on_cpu(shape, layer.dtype)
             return torch.zeros(shape, dtype=layer.dtype, device=device)
 
-        self.keys = [table(layer, layer.key_size) for layer in layers]
-        self.values = [table(layer, layer.value_size) for layer in layers]
+        alike = [(layer, len(list(run))) for layer, run in groupby(layers)]
+        self.stacks = [(stack(each, n, each.key_size), stack(each, n, each.value_size)) for each, n in alike]
+        """The keys and values of neighbouring layers of one shape, which can then be copied in one step."""
+        self.keys = [table for keys, _ in self.stacks for table in keys]
+        self.values = [table for _, values in self.stacks for table in values]
 
     def claim(self) -> None:
         """Takes the memory now and not under load. Every cell is lost."""

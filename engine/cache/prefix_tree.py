@@ -9,6 +9,7 @@ The rules:
 - A held node stays the end of the same prompt, however the nodes above it are split or joined.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from itertools import chain
 from typing import Self
@@ -66,13 +67,19 @@ class PrefixTree:
             node = child
         return self.hold(node)
 
-    def extend(self, matched: Node, prompt: Tokens) -> Node:
-        """Gives cells to the rest of a prompt that was just matched, and moves the hold to its end."""
+    def extend(self, matched: Node, prompt: Tokens, fill: Callable[[Cells], object] | None = None) -> Node:
+        """Gives cells to the rest of a prompt that was just matched, and moves the hold to its end.
+
+        With `fill`, which writes them, the cells need no pass.
+        """
         rest = prompt[matched.end :]
         if not rest:
             return matched
         child = Node(matched, matched.end, rest, self._allocate(len(rest), matched), holders=1)
         matched.children[rest[0]] = child
+        if fill:
+            fill(child.cells)
+            child.computed = len(rest)
         self.release(matched)
         return child
 
@@ -127,6 +134,8 @@ class PrefixTree:
     def _join(parent: Node, upper: Node) -> None:
         """Keeps paths short: without this they would grow by a node with every append."""
         (lower,) = upper.children.values()
+        if lower.computed and not upper.complete:
+            return  # the lower one was filled, and one count could not say what is left
         lower.parent, lower.start, lower.computed = parent, upper.start, upper.computed + lower.computed
         lower.tokens, lower.cells = upper.tokens + lower.tokens, np.concatenate([upper.cells, lower.cells])
         parent.children[lower.tokens[0]] = lower

@@ -17,6 +17,7 @@ from headstart.engine.batch import Decoder
 from headstart.engine.cache.pool import KVPool
 from headstart.engine.model import parity
 from headstart.engine.model.gap_noise import gap_noise
+from headstart.engine.model.rotation import chunked_rope
 from headstart.engine.runner import Runner
 from headstart.schemas.errors import UnusableModel
 from headstart.sessions.prompt.branches import Tokens
@@ -56,7 +57,7 @@ def assemble(
     check.verify(runner, float32)
     if found.layers[0].dtype != torch.float32:
         runner = replace(runner, gap_noise=gap_noise(runner, sample, max_context))
-    return runner, max_context
+    return replace(runner, rope=chunked_rope(network, runner, sample)), max_context
 
 
 def tuned(runner: Runner) -> Runner:

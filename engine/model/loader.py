@@ -4,9 +4,11 @@ import importlib.util
 import logging
 import sys
 import threading
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, TypeVar
 
 import llguidance
 import torch
@@ -22,16 +24,22 @@ from headstart.engine.model.constraints import grammar_vocabulary
 from headstart.engine.model.files import folder_of, weight_files
 from headstart.engine.model.fingerprint import fingerprints
 from headstart.engine.model.int4_loading import is_repacked, load_in_4_bits
+from headstart.engine.model.pairing import why_unfit
 from headstart.engine.model.response_parser import response_parser
 from headstart.engine.model.tokenizer import ChatTokenizer
 from headstart.engine.runner import Runner
+from headstart.infra.background import settle
 from headstart.infra.settings import DEFAULT_MODELS, ModelSettings
 from headstart.schemas.errors import UnusableModel
 from headstart.sessions.chat.tool_calls import ResponseParser
 
 log = logging.getLogger(__name__)
 
+T = TypeVar("T")
+
 CPU_INT8 = "cpu-int8"
+# A draft model's pool, beside the large one's. Its cells are several times smaller.
+DRAFT_POOL_SHARE = 0.25
 
 
 @dataclass(frozen=True)
@@ -46,6 +54,8 @@ class Model:
     format_1_fingerprint: str
     grammar_vocabulary: llguidance.LLTokenizer | None = None
     response_parser: ResponseParser | None = None
+    draft: "Model | None" = None
+    """A smaller model that writes drafts for this one."""
 
 
 def load_model(settings: ModelSettings) -> Model:
@@ -53,37 +63,57 @@ def load_model(settings: ModelSettings) -> Model:
 
 
 def start_loading(settings: ModelSettings) -> Future[Model]:
-    """Loads on a thread that then ends.
-
-    Every live thread that has run torch keeps its own OpenMP workers. Once those outnumber the cores they
-    sleep between operations, which halves the engine's speed.
-    """
-    device = best_device()
-    name = name_or_default(settings.model)
+    device, name = best_device(), name_or_default(settings.model)
     log.info("loading %s", name)
-    loading: Future[Model] = Future()
-    loading.set_running_or_notify_cancel()
 
-    def load() -> None:
-        try:
-            model = _load(name, device, settings)
-            # What loading needed is freed first, so that it never stands beside a full pool.
-            free_dropped_models()
-            vocabulary = grammar_vocabulary(model.tokenizer, model.stop_tokens)
-            model = replace(model, runner=tuned(model.runner), grammar_vocabulary=vocabulary)
-            return_freed_memory()
-            model.runner.pool.claim()
-            log.info("it runs on %s", model.runner.choice)
-            loading.set_result(model)
-        except Exception as error:
-            # transformers reports a missing, broken or unsupported model by many kinds of exception.
-            reason = " ".join(str(error).split())[:400]
-            refusal = UnusableModel(f"cannot use the model {name!r}: {reason}")
-            refusal.__cause__ = error
-            loading.set_exception(refusal)
+    def load() -> Model:
+        with refusing(f"the model {name!r}"):
+            model = _readied(_load(name, device, settings))
+        if not settings.draft_model:
+            return model
+        with refusing(f"{settings.draft_model!r} as a draft model for {name!r}"):
+            return replace(model, draft=_load_draft(settings.draft_model, model, settings))
 
-    threading.Thread(target=load, name="loading", daemon=True).start()
-    return loading
+    return on_a_thread_that_ends(load)
+
+
+def on_a_thread_that_ends(work: Callable[[], T]) -> Future[T]:
+    """Every live thread that has run torch keeps its own OpenMP workers.
+
+    Once those outnumber the cores they sleep between operations, which halves the engine's speed.
+    """
+    threading.Thread(target=settle, args=(future := Future[T](), work), name="loading", daemon=True).start()
+    return future
+
+
+@contextmanager
+def refusing(what: str) -> Iterator[None]:
+    """transformers reports a missing, broken or unsupported model by many kinds of exception."""
+    try:
+        yield
+    except Exception as error:
+        raise UnusableModel(f"cannot use {what}: {' '.join(str(error).split())[:400]}") from error
+
+
+def _readied(model: Model, *, with_grammars: bool = True) -> Model:
+    # What loading needed is freed first, so that it never stands beside a full pool.
+    free_dropped_models()
+    vocabulary = grammar_vocabulary(model.tokenizer, model.stop_tokens) if with_grammars else None
+    model = replace(model, runner=tuned(model.runner), grammar_vocabulary=vocabulary)
+    return_freed_memory()
+    model.runner.pool.claim()
+    log.info("it runs on %s", model.runner.choice)
+    return model
+
+
+def _load_draft(name: str, large: Model, settings: ModelSettings) -> Model:
+    log.info("loading %s, to write drafts", name)
+    pool = large.runner.pool
+    pool_mb = DRAFT_POOL_SHARE * sum(table.nbytes for table in (*pool.keys, *pool.values)) / 2**20
+    draft = _load(name, pool.device, ModelSettings(name, pool_mb=pool_mb, general=settings.general))
+    if reason := why_unfit(draft, large):
+        raise UnusableModel(reason)
+    return _readied(draft, with_grammars=False)
 
 
 def best_device() -> torch.device:

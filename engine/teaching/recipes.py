@@ -1,6 +1,6 @@
 """How lessons are trained. Each kind has one recipe, whatever the question; docs/teaching.md says how it was chosen."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 
 @dataclass(frozen=True)
@@ -55,3 +55,5 @@ WINDOW = Recipe(
     mean=False,
 )
 WINDOW_CUE = " first:\n"
+# Deeper than a window's, since the model has to have read the answer. It has not been tuned.
+DRAFT = replace(WINDOW, depth=(12 / 30, 22 / 30), batch=8, ends=1, least_epochs=3)

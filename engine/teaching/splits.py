@@ -54,11 +54,11 @@ def near_duplicates(texts: Sequence[str]) -> list[int]:
 
 def by_text(rows: Sequence[LabelledText], feedback: Sequence[LabelledText], risk: float) -> Split[LabelledText]:
     """Feedback overrules a file's label for the same text. It is picked by hand, so it only ever trains."""
-    exact = {(*_words(row.text), row.symbol): row for row in (*rows, *feedback)}
+    exact = {(*_words(row.text), row.subject): row for row in (*rows, *feedback)}
     groups: dict[int, dict[tuple[str | None, int], LabelledText]] = defaultdict(dict)
     picked, given = set(), set(feedback)
     for row, number in zip(exact.values(), near_duplicates([row.text for row in exact.values()]), strict=True):
-        groups[number].setdefault((row.symbol, row.label), row)
+        groups[number].setdefault((row.subject, row.label), row)
         picked |= {number} if row in given else set()
     free = [list(group.values()) for number, group in groups.items() if number not in picked]
     random.Random(0).shuffle(free)

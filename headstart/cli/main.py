@@ -16,6 +16,7 @@ from headstart.cli import (
     doctor,
     files,
     lessons,
+    notes,
     queries,
     repairs,
     servers,
@@ -28,13 +29,14 @@ SERVING = servers.serve, servers.worker, servers.gateway
 SUBSCRIBING = subscriptions.subscribe, subscriptions.subscriptions, subscriptions.unsubscribe
 MENDING = repairs.remove_records, repairs.delete, subscriptions.rebuild
 ASKING = queries.sessions, queries.ask, queries.screen, queries.standing, queries.watch, queries.feedback
-TEACHING = calibrate.calibrate, teach.teach, lessons.lessons
+TEACHING = calibrate.calibrate, teach.teach, teach.teach_judge, lessons.lessons
 COMMANDS = (
     *SERVING,
     *SUBSCRIBING,
     *ASKING,
     alerts.alert,
     alerts.history,
+    notes.notes,
     assistant.mcp,
     *MENDING,
     *TEACHING,

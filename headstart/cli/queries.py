@@ -54,6 +54,7 @@ def sessions(as_json: bool, server: options.Server) -> None:
 @option("--max-lag", type=int, help="Accept an answer that is this many versions behind.")
 @option("--max-data-age-ms", type=int, help="Refuse if the newest price is older than this.")
 @option("--timeout-ms", type=int, help="Bound every wait.")
+@option("--recall", type=int, help="Put so many of the most relevant notes before the question.")
 @option("--explain", is_flag=True, help="Show the prompt and the top logits too. It implies --json.")
 @options.as_json
 @options.server
@@ -70,6 +71,8 @@ def ask(session: str, as_json: bool, server: options.Server, **fields: Any) -> N
     answer = client.ask(session, query, on_text=lambda text: click.echo(text, nl=False))
     click.echo()
     note(f"({_provenance(answer)})")
+    if answer.notes is not None:
+        note(f"Notes: {', '.join(answer.notes) or 'none'}")
     if answer.reason:
         note(answer.reason)
     for warning in answer.warnings:

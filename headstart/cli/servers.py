@@ -76,6 +76,26 @@ _working = options.together(
         default=ServerSettings.history_rows,
         help="How many publications a session's history keeps, and as many alerts.",
     ),
+    option("--draft-model", metavar="ID_OR_DIR", help="A small model with the same tokenizer, to write drafts."),
+    option("--embedding-model", metavar="ID_OR_DIR", default=ServerSettings.embedding_model, help="Finds notes."),
+    option(
+        "--recall-as",
+        type=click.Choice(["kv", "text"]),
+        default=ServerSettings.recall_as,
+        help="Inject recalled notes' keys and values, or have the model read their text.",
+    ),
+    option(
+        "--notes-mb",
+        type=options.Amount(0, 2**30),
+        default=ServerSettings.notes_mb,
+        help="The memory for notes' keys and values on the model's device.",
+    ),
+    option(
+        "--notes-host-mb",
+        type=options.Amount(0, 2**30),
+        default=ServerSettings.notes_host_mb,
+        help="The host's memory for those that leave the device.",
+    ),
 )
 
 
@@ -111,7 +131,8 @@ def _with_model(model: str | None, quantize: Any, pool_mb: float | None, general
     options.need_engine()
     if given["advertise"] and not given["advertise"].startswith(("http://", "https://")):
         raise click.BadParameter("give a URL, such as http://worker-1:8001", param_hint="--advertise")
-    return ServerSettings(model=ModelSettings(model, quantize, pool_mb, general), **given)
+    settings = ModelSettings(model, quantize, pool_mb, general, given.pop("draft_model"))
+    return ServerSettings(model=settings, **given)
 
 
 def _run(settings: ServerSettings, log_format: Any, *, gateway: bool) -> None:

@@ -1,5 +1,7 @@
-"""`teach`: makes a lesson for one question."""
+"""`teach` and `teach-judge`: each makes a lesson for one question."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -16,7 +18,8 @@ from headstart.infra.settings import ModelSettings
 
 if TYPE_CHECKING:
     from headstart.cli.stored import Stored
-    from headstart.engine.teaching.lesson import Task
+    from headstart.engine.model.loader import Model
+    from headstart.engine.teaching.lesson import Task, Taught
     from headstart.engine.teaching.splits import Split
     from headstart.ingest.files.context import Hints
     from headstart.schemas.calibration import Rule
@@ -102,14 +105,48 @@ def teach(
     from headstart.engine.teaching import lesson
 
     sources = Sources(files, query, profile, risk, feedback, labelling, condition)
-    try:
+    with _interruptible():
         split = sources.headlines() if query.about == "headline" else sources.windows(hints, label_file, rule, windows)
         origin = {"labels": "teacher", "teacher": labelling.model} if labelling else {"labels": rule or "file"}
         origin = {"labels": "expression", "when": condition.text} if condition else origin
         taught = lesson.teach(task_for(split, profile, query, model), split, risk, origin, progress)
+    _save(taught, stored)
+
+
+@click.command("teach-judge")
+@click.argument("files", metavar="FILE...", type=options.DATA_FILE, nargs=-1, required=True)
+@risk
+@options.model
+@options.stored
+def teach_judge(files: tuple[Path, ...], risk: float, stored: "Stored", **model: Any) -> None:
+    """Teach the large model to judge drafts, from a file with the columns question, draft and label (yes or no)."""
+    options.need_engine()
+    from headstart.engine.teaching import lesson, splits
+    from headstart.engine.teaching.draft_task import DraftTask
+    from headstart.infra import lessons
+    from headstart.ingest.files.labelled_text import read_drafts
+    from headstart.sessions.chat.judging import CHOICES
+
+    lessons.folder(stored.data_dir).mkdir(parents=True, exist_ok=True)
+    with _interruptible():
+        split = splits.by_text(read_drafts(files, CHOICES, note), (), risk)
+        splits.check_classes([each.label for group in split.train for each in group], CHOICES)
+        taught = lesson.teach(DraftTask(_loaded(model)), split, risk, {"labels": "file"}, progress)
+    _save(taught, stored)
+
+
+@contextmanager
+def _interruptible() -> Iterator[None]:
+    try:
+        yield
     except KeyboardInterrupt:
         note("Stopped. No lesson was changed.")
         raise click.exceptions.Exit(INTERRUPTED) from None
+
+
+def _save(taught: "Taught", stored: "Stored") -> None:
+    from headstart.infra import lessons
+
     print_report(taught.lesson)
     if not taught.beats_commonest_class:
         raise click.ClickException(
@@ -120,13 +157,17 @@ def teach(
 
 
 def task_for(split: "Split[Any]", profile: "Profile", query: "Question", model: dict[str, Any]) -> "Task":
-    from headstart.engine.model.loader import load_model
     from headstart.engine.teaching.lesson import Task
 
-    note("Loading the model")
-    loaded = load_model(replace(ModelSettings(**model), pool_mb=model["pool_mb"] or POOL_MB))
     with_symbols = query.about == "headline" and any(each.symbol for group in split.train for each in group)
-    return Task(loaded, profile, query, with_symbols=with_symbols)
+    return Task(_loaded(model), profile, query, with_symbols=with_symbols)
+
+
+def _loaded(model: dict[str, Any]) -> "Model":
+    from headstart.engine.model.loader import load_model
+
+    note("Loading the model")
+    return load_model(replace(ModelSettings(**model), pool_mb=model["pool_mb"] or POOL_MB))
 
 
 def _query(

@@ -22,6 +22,7 @@ from headstart.schemas.errors import MAX_PROBLEMS_NAMED, InvalidInput, Overloade
 from headstart.schemas.events import EVENT, AnswerList, Event
 from headstart.schemas.history import HistoryFilter, HistoryPage, Kind
 from headstart.schemas.mutations import OnText, Removal
+from headstart.schemas.notes import NOTES_A_REQUEST, DeletedNote, NewNote, Note, NoteContent, NoteIds, NotePage
 from headstart.schemas.profile import Profile
 from headstart.schemas.queries import About, Query, QueryOptions, StandingQuery
 from headstart.schemas.rebuilds import Rebuild
@@ -290,6 +291,37 @@ class AsyncClient:
 
     async def delete_alert(self, name: str) -> DeletedAlert:
         return await self._call(DeletedAlert, "DELETE", path_of("alerts", name))
+
+    async def notes(self, symbol: str | None = None) -> list[Note]:
+        """All notes, or those that name a symbol, by time and id. One that is damaged is left out, with a warning."""
+        notes, wanted = list[Note](), {"symbol": symbol} if symbol else {}
+        while True:
+            page = await self._call(NotePage, "GET", f"{path_of('notes')}?{urlencode(wanted)}")
+            notes += page.notes
+            for cause in (page.damaged or {}).values():
+                log.warning("%s: add it again, or remove it", cause)
+            if page.next is None:
+                return sorted(notes, key=lambda note: (note.time is None, note.time, note.id))
+            wanted["next"] = page.next
+
+    async def note(self, note_id: str) -> Note:
+        return await self._call(Note, "GET", path_of("notes", note_id))
+
+    async def put_note(
+        self, note_id: str, text: str, *, symbols: Sequence[str] = (), time: datetime | str | None = None
+    ) -> Note:
+        content = validated(NoteContent, {"text": text, "symbols": symbols, "time": time})
+        return await self._call(Note, "PUT", path_of("notes", note_id), content)
+
+    async def add_notes(self, notes: Iterable[NoteContent | Mapping[str, Any]]) -> list[str]:
+        """Gives their ids. All are checked first. They then go in batches, and an error leaves the earlier ones in."""
+        unsent, ids = iter([validated(NewNote, dict(note)) for note in notes]), list[str]()
+        while batch := list(islice(unsent, NOTES_A_REQUEST)):
+            ids += (await self._call(NoteIds, "POST", path_of("notes"), {"notes": batch})).ids
+        return ids
+
+    async def delete_note(self, note_id: str) -> DeletedNote:
+        return await self._call(DeletedNote, "DELETE", path_of("notes", note_id))
 
     async def subscriptions(self) -> list[ShownSubscription]:
         """One that is damaged is left out, with a warning."""

@@ -14,9 +14,10 @@ from headstart.schemas.answers import Answer, Path
 from headstart.schemas.errors import NotReady, Unavailable
 from headstart.schemas.mutations import OnText
 from headstart.schemas.queries import Query, Question
-from headstart.sessions.answers import precomputed
+from headstart.sessions.answers import basis, precomputed
 from headstart.sessions.chat.reply import Detokenizer
 from headstart.sessions.chat.sampling import Sample, Sampler
+from headstart.sessions.chat.speculation import Acceptance
 from headstart.sessions.expressions import series
 from headstart.sessions.expressions.checks import check_references
 from headstart.sessions.expressions.evaluation import Result
@@ -25,6 +26,7 @@ from headstart.sessions.expressions.parser import Expression
 from headstart.sessions.expressions.standing import NO_TREND_YET, answer_of, formula_of, plan_of
 from headstart.sessions.prompt.branches import Branch, Reading
 from headstart.sessions.state import window
+from headstart.worker.notes.recall import Recaller
 from headstart.worker.precompute import computed, headline_judge
 from headstart.worker.services import Services, on_this_loop
 from headstart.worker.session import Change, OwnedSession, View
@@ -34,14 +36,16 @@ MAX_CACHED_PER_VERSION = 256
 CROWD_SECONDS, LOOK_AGAIN_SECONDS = 30, 0.5
 
 
-async def answer(session: OwnedSession, query: Query, services: Services, on_text: OnText | None) -> Answer:
+async def answer(
+    session: OwnedSession, query: Query, services: Services, notes: Recaller, on_text: OnText | None
+) -> Answer:
     session.want()
     while not precomputed.far_enough(query, (view := session.view).state.version, view.state.as_of):
         await session.next(Change.COMMIT).wait()
     precomputed.check_age(query, view.state.as_of)
     if query.about == "headline":
         return await _judge_headline(session, view, query, services)
-    if precomputed.may_be_ready(query) and (formula := formula_of(query, view.state)):
+    if precomputed.may_be_computed(query) and (formula := formula_of(query, view.state)):
         return await _compute(session, view, query, formula, services)
     await view.tokenize()
     branch = view.interpreter.branch(view.state, query)
@@ -65,10 +69,15 @@ async def answer(session: OwnedSession, query: Query, services: Services, on_tex
         published, coming = session.next(Change.PUBLICATION), _is_coming(session, session.view, query)
         if found := await look_in_store():
             return found
-    job = _job(session, view, query, branch)
-    if on_text:
-        job.sampler = Sampler(on_sample=on_this_loop(_TextStream(services.engine.model, on_text).add))
+    job, recalled = _job(session, view, query, branch), None
+    on_sample = on_this_loop(_TextStream(services.engine.model, on_text).add) if on_text else None
+    job.sampler = Sampler(on_sample=on_sample, acceptance=Acceptance())
     with services.place_in_queue():
+        if query.recall:
+            question = query.question or view.state.profile.trend_question
+            recalled = await notes.recall(question, query.recall, query.recall_as, view.state)
+            # The session's pin stays on its own trunk.
+            job = replace(job, trunk=job.trunk + recalled.tokens, injection=recalled.at(len(job.trunk)), pin=None)
         reading = asyncio.wrap_future(services.submit(job).readings[0])
         try:
             # Straight after a commit, the pre-position that is under way may get there first.
@@ -81,6 +90,9 @@ async def answer(session: OwnedSession, query: Query, services: Services, on_tex
             reading.cancel()
             job.cancel()
     result = _finish(session, view, query, job)
+    if recalled:
+        grounds = dict(basis.unverified(basis.RECALLED)) if recalled.ids else {}
+        return result.model_copy(update={"notes": recalled.ids, **grounds})
     if precomputed.may_be_ready(query):
         await _remember(session, view, query, result, services)
     return result
@@ -105,6 +117,7 @@ async def _compute(
     found = await asyncio.to_thread(compute) if plan.work > computed.WORK_ON_THE_LOOP else compute()
     result = answer_of(found, state, view.interpreter.fingerprint)
     result.latest_version = session.newest_version
+    result.notes = [] if query.recall else None
     return result
 
 

@@ -38,10 +38,10 @@ class Services:
     asking: set[object] = field(default_factory=set)
     audit_lock: asyncio.Lock = field(default_factory=asyncio.Lock)
 
-    def submit(self, job: Job) -> Job:
+    def submit(self, job: Job, *, to_draft_model: bool = False) -> Job:
         job.tenant = self.store.tenant
         job.namespace = f"{self.store.tenant}/{job.namespace}"
-        return self.engine.submit(job)
+        return self.engine.submit_draft(job) if to_draft_model else self.engine.submit(job)
 
     @property
     def queue_is_full(self) -> bool:

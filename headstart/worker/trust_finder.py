@@ -18,6 +18,7 @@ from headstart.schemas.lessons import Lesson
 from headstart.schemas.profile import Profile
 from headstart.sessions.answers.basis import Trust, question_id
 from headstart.sessions.answers.interpreter import Interpreter
+from headstart.sessions.chat import judging
 from headstart.sessions.prompt.headline import HeadlineLayout
 from headstart.sessions.prompt.layout import Layout
 
@@ -75,6 +76,10 @@ class TrustFinder:
         used: list[Calibration | Lesson] = [*fitted.values(), *(by_question := _by_question(taught)).values()]
         withdrawn = {each.key: reason for each in used if (reason := sources.withdrawn.get(audits.key_of(each)))}
         return Trust(fitted, by_question, withdrawn, [adapter for _, adapter in taught], self._model.runner.gap_noise)
+
+    def draft_judge(self) -> Lesson | None:
+        key = judging.lesson_key(self._model.fingerprint)
+        return next((lesson for lesson, _ in self._loaded if lesson.key == key), None)
 
     async def interpreter(self, profile: Profile) -> Interpreter:
         trust = self.trust(await self.sources(), profile)

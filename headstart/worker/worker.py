@@ -48,6 +48,8 @@ from headstart.worker.alerts.recorder import Alerting
 from headstart.worker.bar_timer import BarTimer
 from headstart.worker.chat.chats import Chats
 from headstart.worker.fit import check_fits
+from headstart.worker.notes.recall import Recaller
+from headstart.worker.notes.shared import SharedByNotes
 from headstart.worker.ownership.leases import Leases
 from headstart.worker.ownership.peers import LEASE_SECONDS
 from headstart.worker.precompute.headline_judge import questions_of
@@ -78,12 +80,13 @@ class _Remembered(BaseModel):
 
 
 class Worker:
-    def __init__(self, services: Services) -> None:
+    def __init__(self, services: Services, for_notes: SharedByNotes) -> None:
         self._services, self._store = services, services.store
         self._trust = TrustFinder(services.engine.model, services.store, services.settings.data_dir)
         self._alerting = _alerting(services, self._wake_sessions)
         self.leases = Leases(services, self._trust, self._alerting)
-        self._chats = Chats(services)
+        self._notes = Recaller(services, for_notes)
+        self._chats = Chats(services, self._notes, self._trust.draft_judge)
         self._usage = UsageTracker(self.leases, services)
         self._bar_timer = BarTimer(self.leases.follow(), Subscriptions(self._store), self)
         self._trust_poller = TrustPoller(self._trust, self.leases)
@@ -107,10 +110,13 @@ class Worker:
                     repeat("closing quiet bars", self._bar_timer.tick, UPKEEP_SECONDS / 4),
                     repeat("reporting usage", self._usage.report, UPKEEP_SECONDS),
                     repeat("ending silent chats", self._chats.conversations.expire, UPKEEP_SECONDS),
+                    repeat("looking for notes", self._notes.catch_up, UPKEEP_SECONDS),
+                    repeat("encoding notes", self._notes.encode_ahead, UPKEEP_SECONDS),
                 ):
                     yield
         finally:
             await self.leases.close()
+            await self._notes.close()
 
     async def mutate(self, session_id: str, mutation: Mutation, key: str | None = None) -> Outcome:
         if isinstance(mutation, GiveFeedback):
@@ -145,7 +151,7 @@ class Worker:
         try:
             async with asyncio.timeout(query.timeout_ms / 1000):
                 session = await self._current(session_id)
-                return await fall_through.answer(session, query, self._services, on_text)
+                return await fall_through.answer(session, query, self._services, self._notes, on_text)
         except TimeoutError:
             raise TimedOut.after(query.timeout_ms) from None
 

@@ -25,7 +25,7 @@ USER 0
 # hadolint ignore=DL3008
 RUN apt-get update && apt-get install --yes --no-install-recommends gcc libc6-dev && rm -rf /var/lib/apt/lists/*
 # hadolint ignore=DL3013
-RUN --mount=from=wheel,source=/wheels,target=/wheels pip install --no-cache-dir "$(echo /wheels/*.whl)[worker,quantize,registry]"
+RUN --mount=from=wheel,source=/wheels,target=/wheels pip install --no-cache-dir "$(echo /wheels/*.whl)[worker,notes,quantize,registry]"
 ENV HF_HOME=/data/models XDG_CACHE_HOME=/data/cache
 USER 1000
 CMD ["serve"]

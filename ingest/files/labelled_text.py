@@ -1,23 +1,18 @@
-"""Reads headlines to teach on: a table with the columns text and label, and perhaps symbol."""
+"""Reads labelled texts to teach on: headlines, or drafts for PARSE's judge."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from itertools import chain
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
-from typing import IO
 
-from headstart.ingest.files import delimited
-from headstart.ingest.files.archives import COLUMNAR, opened, starts_with
+from headstart.ingest.files.archives import opened
 from headstart.ingest.files.context import FileContext, Hints
-from headstart.ingest.files.encodings import as_text
-from headstart.ingest.files.headers import Row
-from headstart.ingest.files.layouts import SAMPLE_ROWS
-from headstart.ingest.json_text import parse_json
-from headstart.recognition.names import plain
+from headstart.ingest.files.text_rows import named_rows
 from headstart.schemas.records import MAX_HEADLINE_LENGTH
-from headstart.sessions.labels.history import LabelledText
+from headstart.sessions.labels.history import LabelledDraft, LabelledText
 
 MAX_ROWS = 50_000
 NAMES = {"text": "text", "headline": "text", "label": "label", "symbol": "symbol", "ticker": "symbol"}
+DRAFT_NAMES = {name: name for name in ("question", "draft", "label")}
+MAX_DRAFT_LENGTH = 16_000
 UNLABELLED = -1
 
 
@@ -29,7 +24,7 @@ def read_texts(
     rows: list[LabelledText] = []
     for name, file in (each for path in paths for each in opened(path, say)):
         context = FileContext(name, Hints(), say)
-        for line, row in _rows(file, context, {"text", "label"} if labelled else {"text"}):
+        for line, row in named_rows(file, context, NAMES, {"text", "label"} if labelled else {"text"}):
             text, label = row.get("text", ""), row.get("label", "")
             if not text or (labelled and not label):
                 context.skip("no label" if text else "no text", [line])
@@ -46,57 +41,22 @@ def read_texts(
     return rows
 
 
-def _rows(file: IO[bytes], context: FileContext, needed: set[str]) -> Iterator[tuple[int, dict[str, str]]]:
-    if starts_with(file, COLUMNAR):
-        raise context.refusal("this is Parquet or Feather: save it as CSV or JSON Lines")
-    text = as_text(file, context)
-    first = text.readline().strip()
-    text.seek(0)
-    if first.startswith("{"):
-        yield from _objects(text, context)
-        return
-    rows: Iterator[Row]
-    if NAMES.get(plain(first)) == "text":
-        rows = ((number, [_unquoted(line.strip())]) for number, line in enumerate(text, 1) if line.strip())
-    else:
-        rows = chain(*delimited.split(text, context, _separator_of_header(text, needed))[1:])
-    fields = next((found for _, row in rows if needed <= set(found := _fields(row))), None)
-    if fields is None:
-        raise context.refusal(f"it needs a header with the columns {' and '.join(sorted(needed, reverse=True))}")
-    if twice := [field for field in NAMES.values() if fields.count(field) > 1]:
-        raise context.refusal(f"two columns could be the {twice[0]}: rename one")
-    for line, row in rows:
-        if any(cell.strip() for cell in row[len(fields) :]):
-            raise context.refusal("this row has more cells than the header; does its text need quotes?", line)
-        if _fields(row) != fields:
-            yield line, {field: cell.strip() for field, cell in zip(fields, row, strict=False) if field}
-
-
-def _unquoted(line: str) -> str:
-    """A lone column is one text to a line, commas and all."""
-    return line[1:-1].replace('""', '"') if line.startswith('"') and line.endswith('"') else line
-
-
-def _fields(names: Iterable[str]) -> list[str | None]:
-    return [NAMES.get(plain(name)) for name in names]
-
-
-def _separator_of_header(text: IO[str], needed: set[str]) -> str | None:
-    """Prose is full of commas and spaces, so the header decides where it can."""
-    lines = [text.readline() for _ in range(SAMPLE_ROWS)]
-    text.seek(0)
-    fitting = (each for line in lines for each in ",;\t|" if each in line and needed <= set(_fields(line.split(each))))
-    return next(fitting, None)
-
-
-def _objects(text: IO[str], context: FileContext) -> Iterator[tuple[int, dict[str, str]]]:
-    for line, content in enumerate(text, 1):
-        try:
-            item = parse_json(content.encode()) if content.strip() else {}
-        except ValueError as error:
-            raise context.refusal(f"not valid JSON: {error}", line) from None
-        if not isinstance(item, dict):
-            raise context.refusal("this is no JSON object", line)
-        if item:
-            named = zip(_fields(item), item.values(), strict=True)
-            yield line, {field: str(value).strip() for field, value in named if field and value is not None}
+def read_drafts(paths: Iterable[Path], choices: Sequence[str], say: Callable[[str], object]) -> list[LabelledText]:
+    """Each row is a question, the start of an answer to it, and whether that is right so far."""
+    rows: list[LabelledText] = []
+    for name, file in (each for path in paths for each in opened(path, say)):
+        context = FileContext(name, Hints(), say)
+        for line, row in named_rows(file, context, DRAFT_NAMES, set(DRAFT_NAMES)):
+            question, draft, label = (row.get(field, "") for field in DRAFT_NAMES)
+            if not (question and draft and label):
+                context.skip("an empty cell", [line])
+                continue
+            if label.casefold() not in choices:
+                raise context.refusal(f"label: {label!r:.40} is not one of {', '.join(choices)}", line)
+            if len(question + draft) > MAX_DRAFT_LENGTH:
+                raise context.refusal(f"a question and its draft can have {MAX_DRAFT_LENGTH} characters", line)
+            if len(rows) == MAX_ROWS:
+                raise context.refusal(f"a lesson can take {MAX_ROWS:,} rows", line)
+            rows.append(LabelledDraft(question, None, choices.index(label.casefold()), draft))
+        context.report_lines()
+    return rows

@@ -11,7 +11,7 @@ from fastapi.sse import format_sse_event
 
 from headstart.cluster.responses import json_response
 from headstart.query_gateway.http.errors import openai_error
-from headstart.query_gateway.protocols.framing import ChatFraming, window_of
+from headstart.query_gateway.protocols.framing import ChatFraming, own_fields
 from headstart.schemas.chat import ChatRequest, ChatResult, Delta, TokenLogprob
 from headstart.schemas.errors import HeadstartError
 
@@ -29,7 +29,7 @@ class CompletionFraming(ChatFraming):
             result.logprobs, result.finish_reason, message=message | ({"tool_calls": calls} if calls else {})
         )
         body = {"object": "chat.completion", "model": result.model, "choices": [choice]}
-        return json_response(self._head | body | {"usage": result.usage.model_dump()} | window_of(result))
+        return json_response(self._head | body | {"usage": result.usage.model_dump()} | own_fields(result))
 
     def written(self, piece: Delta) -> bytes:
         delta = {"content": piece.text} | _reasoning(piece.reasoning) | ({} if self._begun else {"role": "assistant"})
@@ -40,7 +40,7 @@ class CompletionFraming(ChatFraming):
         chunk, chunks = partial(self._chunk, result.model), []
         for index, call in enumerate(result.tool_calls):
             chunks.append(chunk([self._choice([], delta={"tool_calls": [{"index": index, **call.model_dump()}]})]))
-        chunks.append(chunk([self._choice([], result.finish_reason, delta={})], **window_of(result)))
+        chunks.append(chunk([self._choice([], result.finish_reason, delta={})], **own_fields(result)))
         if self._request.stream_options.include_usage:
             chunks.append(chunk([], usage=result.usage.model_dump()))
         return b"".join([*chunks, format_sse_event(data_str="[DONE]")])

@@ -45,5 +45,8 @@ def typed_event(kind: str, /, **fields: Any) -> bytes:
     return format_sse_event(event=kind, data_str=orjson.dumps({"type": kind, **fields}).decode())
 
 
-def window_of(result: ChatResult) -> dict[str, Any]:
-    return {"headstart": result.window.model_dump(mode="json")} if result.window else {}
+def own_fields(result: ChatResult) -> dict[str, Any]:
+    """Gives what a reply has beyond its protocol."""
+    ours = result.window.model_dump(mode="json") if result.window else {}
+    ours |= {"draft": result.draft.model_dump()} if result.draft else {}
+    return ({"headstart": ours} if ours else {}) | ({} if result.notes is None else {"notes": result.notes})

@@ -8,7 +8,7 @@ from fastapi import Response
 
 from headstart.cluster.responses import json_response
 from headstart.query_gateway.http.errors import anthropic_error
-from headstart.query_gateway.protocols.framing import ChatFraming, typed_event, window_of
+from headstart.query_gateway.protocols.framing import ChatFraming, own_fields, typed_event
 from headstart.schemas.chat import ChatResult, Delta, ToolCall
 from headstart.schemas.errors import HeadstartError
 
@@ -30,7 +30,7 @@ class MessageFraming(ChatFraming):
         # As they were written, since a number may be beyond a float or 64 bits.
         content += (_use(call, orjson.Fragment(call.function.arguments)) for call in result.tool_calls)
         body = self._head | {"model": result.model, "content": content, "usage": _final_usage(result)}
-        return json_response(body | _stop(result) | window_of(result))
+        return json_response(body | _stop(result) | own_fields(result))
 
     def written(self, piece: Delta) -> bytes:
         events = []
@@ -50,7 +50,7 @@ class MessageFraming(ChatFraming):
         for call in result.tool_calls:
             events.append(self._start(_use(call, {})))
             events.append(self._delta({"type": "input_json_delta", "partial_json": call.function.arguments}))
-        last = typed_event("message_delta", delta=_stop(result), usage=_final_usage(result), **window_of(result))
+        last = typed_event("message_delta", delta=_stop(result), usage=_final_usage(result), **own_fields(result))
         return b"".join([*events, self._close(), last, typed_event("message_stop")])
 
     def error(self, error: HeadstartError) -> bytes:

@@ -8,7 +8,7 @@ from fastapi import Response
 
 from headstart.cluster.responses import json_response
 from headstart.query_gateway.http.errors import openai_error
-from headstart.query_gateway.protocols.framing import ChatFraming, typed_event, window_of
+from headstart.query_gateway.protocols.framing import ChatFraming, own_fields, typed_event
 from headstart.schemas.chat import ChatResult, Delta, TokenLogprob, ToolCall
 from headstart.schemas.errors import HeadstartError
 from headstart.schemas.responses import ResponseRequest
@@ -50,7 +50,7 @@ class ResponseFraming(ChatFraming):
                 "output_tokens_details": {"reasoning_tokens": usage.completion_tokens_details.reasoning_tokens},
                 "total_tokens": usage.total_tokens,
             },
-            **window_of(result),
+            **own_fields(result),
         }
 
     def whole(self, result: ChatResult) -> Response:

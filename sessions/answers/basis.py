@@ -7,8 +7,7 @@ from typing import TypedDict
 from headstart.schemas.answers import Basis
 from headstart.schemas.base import digest
 from headstart.schemas.calibration import Calibration, Certificate
-from headstart.schemas.lessons import Lesson
-from headstart.schemas.queries import About
+from headstart.schemas.lessons import Lesson, Subject
 from headstart.schemas.sessions import Checkpoint
 from headstart.sessions.labels import rules
 from headstart.sessions.state import window
@@ -26,6 +25,7 @@ NOT_GATED = (
 )
 OTHER_QUESTION = "The gate gave the trend's answer without reading this question: turn off `gate.any_question`."
 NOT_FIRED = "The gate did not fire on this window: ask for the trend, which then falls through to the model."
+RECALLED = "Notes were put before the question, and no certificate was earned with those: leave out `recall`."
 OTHER_THRESHOLD = "The profile's `gate.threshold` is not one that was certified: leave it unset."
 
 
@@ -50,7 +50,7 @@ class Grounds(TypedDict):
     risk_bound: float | None
 
 
-def question_id(about: About, question: str | None, choices: Sequence[str]) -> str:
+def question_id(about: Subject, question: str | None, choices: Sequence[str]) -> str:
     """Case, spacing and the order of the choices don't matter. Every wording of the trend is None."""
     return digest(about, question and " ".join(question.casefold().split()), sorted(choices))
 

@@ -58,8 +58,12 @@ def fields_of(standing: Mapping[str, Question], name: str) -> list[str]:
     return [*standing_fields(standing, name), public_field(name)]
 
 
-def may_be_ready(query: Query) -> bool:
+def may_be_computed(query: Query) -> bool:
     return query.mode != "cold" and not query.explain
+
+
+def may_be_ready(query: Query) -> bool:
+    return may_be_computed(query) and not query.recall
 
 
 def is_standing(query: Question, state: Checkpoint) -> bool:

@@ -16,6 +16,7 @@ from headstart.sessions.prompt.branches import Tokens
 
 # Stands where text that we do not know yet will go. No client can know it.
 MARK = f"m{uuid.uuid4().hex}"
+NOTES_MARK = f"n{uuid.uuid4().hex}"
 LONGEST_TOKEN = 32
 # Tokenizing takes hundreds of bytes for each character, so a text that may well be too long is first counted in parts.
 USUAL_TOKEN, PART_CHARACTERS = 4, 16_384
@@ -30,6 +31,7 @@ class ChatPrompt:
     """The form of call that it asks for."""
     thinking: bool
     """Whether it ends inside the model's reasoning."""
+    notes_at: int = 0
 
 
 class Prompter:
@@ -40,12 +42,18 @@ class Prompter:
     def dialect(self) -> Dialect:
         return Dialect.of(self._template)
 
-    def prompt(self, request: ChatRequest, trunk: Tokens | None = None) -> ChatPrompt:
-        """A stream session's trunk ends inside the first user turn, and the chat goes on from there."""
+    def prompt(self, request: ChatRequest, trunk: Tokens | None = None, notes: Tokens = ()) -> ChatPrompt:
+        """A stream session's trunk ends inside the first user turn, and the chat goes on from there.
+
+        Notes open the user's last turn, so that all the turns before it can be reused.
+        """
         within, markers = trunk is not None, self._template.reasoning
         if request.thinks and not markers:
             raise InvalidInput("reasoning_effort: this model does not reason; leave it out, or ask for none")
-        text, form = self._render(request, request.messages, within)
+        messages = list(request.messages)
+        if notes and (last := request.last_user_turn) is not None:
+            messages[last] = messages[last].model_copy(update={"content": f"{NOTES_MARK}{messages[last].content}"})
+        text, form = self._render(request, messages, within)
         if markers and not request.thinks:
             if request.reasoning_effort or request.constrained or request.headstart.prefill:
                 text = markers.closed(text)
@@ -56,10 +64,16 @@ class Prompter:
             raise _too_long(f"{len(text)} characters", self._max_context)
         if len(text) > max(PART_CHARACTERS, USUAL_TOKEN * self._max_context):
             self._refuse_early(text)
-        tokens = (trunk or ()) + self._template.encode_rendered(text, continued=within)
+        before, marked, after = text.partition(NOTES_MARK)
+        if notes and (not marked or NOTES_MARK in after):
+            raise InvalidInput("recall: the model's chat template does not write the user's last message exactly once")
+        tokens = (trunk or ()) + self._template.encode_rendered(before, continued=within)
+        notes_at = len(tokens)
+        tokens += notes + self._template.encode_rendered(after, continued=True) if notes else ()
         if not 0 < len(tokens) <= self._max_context:
             raise _too_long(f"{len(tokens)} tokens", self._max_context)
-        return ChatPrompt(tokens, form, bool(markers and not request.headstart.prefill and markers.is_open(text)))
+        thinking = bool(markers and not request.headstart.prefill and markers.is_open(text))
+        return ChatPrompt(tokens, form, thinking, notes_at)
 
     def envelope(self, request: ChatRequest, reply: Message) -> Tokens:
         """The next prompt, up to where the tool's result or the user's next words will go.

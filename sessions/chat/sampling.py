@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from headstart.sessions.chat.prompt_lookup import PromptLookup
+from headstart.sessions.chat.speculation import Acceptance
 from headstart.sessions.prompt.branches import Tokens
 
 Logits = NDArray[np.float32]
@@ -47,7 +48,7 @@ class Constraint(Protocol):
 class Sampler:
     """A draft is never trusted: each token is chosen from the model's logits, and then compared with it.
 
-    So the text, and the draws that it takes, are the same with and without a lookup.
+    So the text, and the draws that it takes, are the same with and without drafts.
     """
 
     def __init__(
@@ -56,8 +57,10 @@ class Sampler:
         on_sample: Callable[[Sample], object] | None = None,
         lookup: PromptLookup | None = None,
         constraint: Constraint | None = None,
+        acceptance: Acceptance | None = None,
     ) -> None:
-        self._constraint = constraint
+        """With an `acceptance`, the engine's draft model may write for it."""
+        self._constraint, self.acceptance = constraint, acceptance
         self._sampling, self._on_sample, self._lookup = sampling or Sampling(), on_sample, lookup
         self._draws: np.random.Generator | None = None
         self.drafted = self.accepted = 0
@@ -69,9 +72,18 @@ class Sampler:
             self._constraint.add(token)
         if self._lookup:
             self._lookup.add(token)
+        if self.acceptance:
+            self.acceptance.add(token)
         if self._on_sample:
             self._on_sample(self._describe(token, logits))
         return token
+
+    def adopt(self, token: int) -> None:
+        """Takes a token that another model chose."""
+        if self._lookup:
+            self._lookup.add(token)
+        if self._on_sample:
+            self._on_sample(Sample(token))
 
     def draft(self, room: int) -> Tokens:
         """Tokens that a grammar forces are a draft that cannot be wrong."""
@@ -80,6 +92,16 @@ class Sampler:
             draft = max(self._constraint.forced()[:room], self._constraint.allowed_of(draft), key=len)
         self.drafted += len(draft)
         return draft
+
+    def redraft(self, held: Tokens, offered: Tokens) -> Tokens:
+        """Puts the draft model's draft in place of the one that it made, unless a grammar forces more."""
+        offered = self._constraint.allowed_of(offered) if self._constraint else offered
+        if len(offered) <= len(self._constraint.forced() if self._constraint else ()):
+            return held
+        if self.acceptance:
+            self.acceptance.expect(offered)
+        self.drafted += len(offered) - len(held)
+        return offered
 
     def _sample(self, logits: Logits) -> int:
         sampling = self._sampling

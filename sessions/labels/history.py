@@ -28,6 +28,22 @@ class LabelledText:
     symbol: str | None
     label: int
 
+    @property
+    def subject(self) -> str | None:
+        """What is judged about the text. One text may be labelled for several."""
+        return self.symbol
+
+
+@dataclass(frozen=True)
+class LabelledDraft(LabelledText):
+    """Its text is the question, so all the drafts for one stay on the same side of a split."""
+
+    draft: str
+
+    @property
+    def subject(self) -> str:
+        return self.draft
+
 
 class News:
     """The headlines that had come out when a window's last bar closed."""

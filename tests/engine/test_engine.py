@@ -22,11 +22,11 @@ class Rig:
 
     def __init__(self, model, cells=2000, pass_tokens=512):
         self.pool, self.passes, self.failure = model.runner.pool, [], None
-        self.adapters = model.runner.adapters
+        self.adapters, self.rope = model.runner.adapters, model.runner.rope
         self.meanwhile, self.now = None, 0
         self._run = model.runner.run
         self.engine = Engine(replace(model, runner=self), pass_tokens)
-        self.engine.scheduler = Scheduler(cells, lambda: self.now)
+        self.engine.scheduler = Scheduler(cells, lambda: self.now, self.rope)
 
     def run(self, groups, interrupt):
         self.passes.append([token for group in groups for span in group for token in span.tokens])

@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from typing import TypeVar
 
@@ -11,12 +12,15 @@ from headstart.engine.jobs import Job, Priority, Skipped
 from headstart.infra import metrics
 from headstart.schemas.chat import ChatCall, ChatRequest, ChatResult, SessionVersion
 from headstart.schemas.errors import HeadstartError
+from headstart.schemas.lessons import Lesson
 from headstart.schemas.mutations import OnDelta
 from headstart.sessions.chat.sampling import FirstLogits
 from headstart.sessions.prompt.branches import Branch, Tokens
 from headstart.worker.chat.completion import Completion
 from headstart.worker.chat.conversations import Conversation, Conversations
+from headstart.worker.chat.parse import Parse
 from headstart.worker.chat.plan import Planner
+from headstart.worker.notes.recall import Recalled, Recaller
 from headstart.worker.services import Services, on_this_loop
 from headstart.worker.session import View
 
@@ -29,8 +33,8 @@ T = TypeVar("T")
 
 
 class Chats:
-    def __init__(self, services: Services) -> None:
-        self._services = services
+    def __init__(self, services: Services, notes: Recaller, draft_judge: Callable[[], Lesson | None]) -> None:
+        self._services, self._notes, self._draft_judge = services, notes, draft_judge
         self._planner = Planner(services.engine.model)
         self.conversations = Conversations(services.engine, services.settings.conversation_seconds)
         self._replied: list[tuple[Conversation, ChatRequest, Callable[[], Tokens]]] = []
@@ -41,26 +45,37 @@ class Chats:
         request = call.request
         with self._services.place_in_queue():
             large = len(request.model_dump_json()) > LARGE_REQUEST
-            prepare = partial(self._planner.plan, request, view.trunk if view else None)
+            extras, recalled = request.headstart, await self._recall(request, view)
+            parse = (
+                Parse(self._services, self._draft_judge(), extras.draft_threshold) if extras.draft == "parse" else None
+            )
+            prepare = partial(self._planner.plan, request, view.trunk if view else None, recalled)
             plan = await self._on_thread(prepare) if large or request.constrained else prepare()
             prompt = plan.prompt
             # So that a client's speed cannot change which conversation its request continues.
             self._follow_replies()
-            lasting = not view and request.headstart.reuse != "none"
+            with_notes = bool(recalled and recalled.ids)
+            lasting = not view and extras.reuse != "none"
             conversation = self.conversations.find(call.conversation_id, prompt) if lasting else Conversation(None, ())
             ready = conversation.ready[1] if conversation.ready and conversation.ready[0] == prompt else None
             conversation.invalidate()
-            completion = Completion(request, plan, self._services)
+            completion = Completion(request, plan, self._services, parse)
             if request.limit == 0:
-                completion.cached = await self._warm_up(conversation, prompt) if lasting else 0
+                completion.cached = await self._warm_up(conversation, prompt) if lasting and not with_notes else 0
             else:
-                conversation.history = prompt
+                # The next turn comes without these notes, so nothing is kept from where they start.
+                conversation.history = prompt[: plan.notes_at] if with_notes else prompt
                 with self.conversations.turn(conversation):
-                    await completion.write(conversation.pin, ready, on_delta)
+                    try:
+                        await completion.write(conversation.pin, None if with_notes else ready, on_delta)
+                    finally:
+                        if lasting and with_notes:
+                            self._keep_only_history(conversation)
         window = (
             SessionVersion(session=view.state.id, version=view.state.version, as_of=view.state.as_of) if view else None
         )
         result = completion.result(window)
+        result.notes = recalled.ids if recalled else None
         metrics.CHAT_TOKENS.labels("cached").inc(completion.cached or 0)
         metrics.CHAT_TOKENS.labels("prompt").inc(len(prompt))
         if lasting and request.limit != 0:
@@ -71,6 +86,17 @@ class Chats:
                 self._replied.append((conversation, request, envelope))
                 asyncio.get_running_loop().call_later(AFTER_REPLY_SECONDS, self._follow_replies)
         return result
+
+    async def _recall(self, request: ChatRequest, view: View | None) -> Recalled | None:
+        if not request.recall or (last := request.last_user_turn) is None:
+            return None
+        question, state = request.messages[last].content or "", view.state if view else None
+        return await self._notes.recall(question, request.recall, request.headstart.recall_as, state)
+
+    def _keep_only_history(self, conversation: Conversation) -> None:
+        with suppress(HeadstartError):
+            pin = replace(conversation.pin, with_text=False)
+            self._services.submit(Job(conversation.history, [], Priority.QUERY, pin))
 
     async def _on_thread(self, work: Callable[[], T]) -> T:
         """A tenant has one thread of its own, which bounds its memory, also if its clients hang up."""

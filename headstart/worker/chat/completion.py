@@ -12,7 +12,9 @@ from headstart.schemas.mutations import OnDelta
 from headstart.sessions.chat.prompt_lookup import PromptLookup
 from headstart.sessions.chat.reply import PART_OF_A_CHARACTER, Detokenizer
 from headstart.sessions.chat.sampling import Logits, Sample, Sampler, Sampling
+from headstart.sessions.chat.speculation import Acceptance
 from headstart.sessions.prompt.branches import Branch, Tokens
+from headstart.worker.chat.parse import Parse
 from headstart.worker.chat.plan import Plan
 from headstart.worker.services import Services, on_this_loop
 
@@ -21,8 +23,9 @@ ROUND_TOKENS = 128
 
 
 class Completion:
-    def __init__(self, request: chat.ChatRequest, plan: Plan, services: Services) -> None:
-        self._request = request
+    def __init__(self, request: chat.ChatRequest, plan: Plan, services: Services, parse: Parse | None = None) -> None:
+        self._request, self._plan, self._parse = request, plan, parse
+        self._draft: chat.DraftReport | None = None
         self._prompt = plan.prompt
         self._services = services
         self._model = services.engine.model
@@ -32,12 +35,13 @@ class Completion:
         self._matcher, self._reasoning, self._reply = plan.matcher, plan.reasoning, plan.reply
         self._reasoning_tokens = 0
         self._samples: asyncio.Queue[Sample | None] = asyncio.Queue()
-        sampling = Sampling(
+        self._sampling = Sampling(
             request.temperature, request.top_p, request.seed, request.top_logprobs if request.logprobs else None
         )
         lookup = PromptLookup(plan.prompt) if request.headstart.prompt_lookup else None
         self._send = on_this_loop(self._samples.put_nowait)
-        self._sampler = Sampler(sampling, self._send, lookup, plan.matcher)
+        acceptance = None if request.headstart.draft == "none" else Acceptance()
+        self._sampler = Sampler(self._sampling, self._send, lookup, plan.matcher, acceptance)
         self._namespace = uuid.uuid4().hex if request.headstart.reuse == "none" else ""
         self._written: Tokens = ()
         self._logprobs: list[chat.TokenLogprob] = []
@@ -84,6 +88,7 @@ class Completion:
             window=window,
             reasoning=self._reasoning.text,
             stopped_at=self._reply.stopped_at,
+            draft=self._draft,
         )
 
     def _take(self, sample: Sample, detokenizer: Detokenizer) -> str:
@@ -107,7 +112,15 @@ class Completion:
         )
 
     async def _generate(self, pin: Pin, ready: Logits | None) -> AsyncGenerator[Sample]:
-        if ready is not None:
+        if self._parse:
+            kept = await self._parse.run(self._plan, self._limit, self._sampling, pin, self._namespace)
+            self._draft, self.cached = kept.report, kept.cached
+            for token in kept.tokens:
+                self._sampler.adopt(token)
+            self._send(None)
+            async for sample in self._received():
+                yield sample
+        elif ready is not None:
             self.cached = len(self._prompt)
             self._sampler.choose(ready)
             self._send(None)
@@ -118,9 +131,9 @@ class Completion:
         while len(self._written) < self._limit and self._model.stop_tokens.isdisjoint(self._written[-1:]):
             *trunk, last = self._prompt + self._written
             branch = Branch((last,), max_tokens=min(ROUND_TOKENS, self._limit - len(self._written)))
-            job = self._services.submit(
-                Job(tuple(trunk), [branch], Priority.QUERY, pin, self._namespace, self._sampler)
-            )
+            job = Job(tuple(trunk), [branch], Priority.QUERY, pin, self._namespace, self._sampler)
+            job.injection = self._plan.injection
+            self._services.submit(job)
             job.readings[0].add_done_callback(lambda _: self._send(None))
             try:
                 async for sample in self._received():

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from headstart.engine.cache.chunks import Injection
 from headstart.engine.model.chat_template import ChatTemplate
 from headstart.engine.model.constraints import Grammars, Matcher
 from headstart.engine.model.loader import Model
@@ -14,6 +15,7 @@ from headstart.sessions.chat.reasoning import Reasoning
 from headstart.sessions.chat.reply import Reply
 from headstart.sessions.chat.tool_calls import CallReader
 from headstart.sessions.prompt.branches import Tokens
+from headstart.worker.notes.recall import Recalled
 
 ANY_ARGUMENTS = {"type": "object"}
 
@@ -24,6 +26,8 @@ class Plan:
     matcher: Matcher | None
     reasoning: Reasoning
     reply: Reply
+    injection: Injection | None
+    notes_at: int
 
 
 class Planner:
@@ -32,8 +36,8 @@ class Planner:
         self._grammars = Grammars(model.grammar_vocabulary)
         self.prompter = Prompter(self._template, model.max_context)
 
-    def plan(self, request: ChatRequest, trunk: Tokens | None = None) -> Plan:
-        prompt = self.prompter.prompt(request, trunk)
+    def plan(self, request: ChatRequest, trunk: Tokens | None = None, recalled: Recalled | None = None) -> Plan:
+        prompt = self.prompter.prompt(request, trunk, recalled.tokens if recalled else ())
         tools: Parameters = {tool.function.name: tool.function.arguments_schema for tool in request.offered}
         matcher = None
         if request.constrained:
@@ -45,7 +49,9 @@ class Planner:
         calls = CallReader(tools, prompt.form, self._template.response_parser, exact=bool(matcher)) if tools else None
         # A stop string would cut a call that has to be made.
         reply = Reply(() if request.must_call else request.stop, calls)
-        return Plan(prompt.tokens, matcher, Reasoning(self._template.reasoning, prompt.thinking), reply)
+        reasoning = Reasoning(self._template.reasoning, prompt.thinking)
+        injection = recalled.at(prompt.notes_at) if recalled else None
+        return Plan(prompt.tokens, matcher, reasoning, reply, injection, prompt.notes_at)
 
     def _matcher(self, request: ChatRequest, prompt: ChatPrompt, tools: Parameters) -> Matcher:
         markers = self._template.reasoning if prompt.thinking else None

@@ -34,6 +34,7 @@ from headstart.schemas.profile import Profile
 from headstart.schemas.queries import Query, StandingQuery
 from headstart.schemas.workers import WorkerInfo
 from headstart.sessions.prompt.layout import Layout
+from headstart.worker.notes.shared import SharedByNotes
 from headstart.worker.ownership.peers import Peers
 from headstart.worker.precompute.refresh_queue import RefreshQueue
 from headstart.worker.precompute.watchers import Watchers
@@ -96,9 +97,8 @@ class Promises(RuleBasedStateMachine):
         self.engine, self.store = Engine(self.model, pass_tokens=24), EmbeddedStore(self.data_dir)
         watchers, given = Watchers(self.store.bus, lambda _: None), ServerSettings(data_dir=self.data_dir)
         peers = Peers(WorkerInfo(address="here", kafka=False), self.store)
-        self.worker = Worker(
-            Services(self.engine, self.store, watchers, given, peers, RefreshQueue(self.engine.pass_tokens))
-        )
+        services = Services(self.engine, self.store, watchers, given, peers, RefreshQueue(self.engine.pass_tokens))
+        self.worker = Worker(services, SharedByNotes(self.engine, given))
         self.stack.push_async_callback(self.store.close)
         self.run(self.stack.enter_async_context(self.worker.running()))
 

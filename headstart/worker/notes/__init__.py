@@ -1,0 +1,1 @@
+"""Notes: finding those that bear on a question, and having their keys and values ready."""
