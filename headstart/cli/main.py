@@ -10,7 +10,7 @@ from headstart.cli import (
     alerts,
     assistant,
     backtest,
-    bench_desk,
+    bench_notes,
     calibrate,
     demo,
     doctor,
@@ -45,7 +45,7 @@ COMMANDS = (
     backtest.backtest,
     demo.demo,
     doctor.doctor,
-    bench_desk.bench,
+    bench_notes.bench,
 )
 
 

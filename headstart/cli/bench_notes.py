@@ -1,0 +1,90 @@
+"""`bench notes` and `bench drafts`. docs/notes.md and docs/drafts.md have the methods."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from headstart.cli import options
+from headstart.cli.bench_desk import bench as bench
+from headstart.cli.bench_speed import COUNT, common, show, started_rig
+from headstart.cli.display import progress
+from headstart.cli.options import option
+from headstart.infra.settings import DEFAULT_MODELS
+
+if TYPE_CHECKING:
+    from headstart.bench.rig import Tables
+
+PARTS = "first-token", "quality", "retrieval"
+# Enough for one conversation's notes on the 1.7B model. It is taken only as it is used.
+CACHE_MB = 8192
+
+
+@bench.command("notes")
+@click.argument("data", metavar="LOCOMO", type=options.FILE)
+@option("--part", "parts", type=click.Choice(PARTS), multiple=True, show_default="all", help="Repeatable.")
+@option("--rounds", type=COUNT, default=20, help="Questions to time.")
+@option("--conversations", type=COUNT, default=2, help="Score so many, from the file's first on.")
+@option("--questions", type=COUNT, default=75, help="The size of the sample from each.")
+@option("--recall", type=click.IntRange(1, 100), default=10, help="Notes for each scored question.")
+@option("--notes", "count", type=click.IntRange(1, 250_000), default=100_000, help="Time retrieval among so many.")
+@common
+def bench_notes(
+    data: Path,
+    parts: tuple[str, ...],
+    rounds: int,
+    conversations: int,
+    questions: int,
+    recall: int,
+    count: int,
+    as_json: bool,
+    **model: Any,
+) -> None:
+    """Time and score recalled notes on LoCoMo, whose locomo10.json you download."""
+    from headstart.bench.quality import locomo
+    from headstart.bench.speed import notes
+
+    read = locomo.read(data)
+    found: Tables = {}
+    for part in parts or PARTS:
+        flags = ("--recall-as=text",) if part == "retrieval" else (f"--notes-mb={CACHE_MB}",)
+        with started_rig(model, more=flags) as rig:
+            if part == "first-token":
+                with progress("Timing", rounds, "questions") as advance:
+                    found |= notes.first_token(rig, read[0], rounds, advance)
+            elif part == "quality":
+                with progress("Asking", len(read[:conversations]) * questions, "questions") as advance:
+                    found |= locomo.measure(rig, read[:conversations], questions, recall, advance)
+            else:
+                with progress("Adding", count, "notes") as advance:
+                    found |= notes.retrieval(rig, read, count, rounds, advance)
+    show(found, as_json)
+
+
+@bench.command()
+@click.argument("gsm8k", type=options.FILE)
+@option("--draft-model", metavar="ID_OR_DIR", default=DEFAULT_MODELS["cpu"], help="It writes for --model.")
+@option("--problems", type=COUNT, default=40, help="The size of the sample.")
+@option(
+    "--threshold",
+    "thresholds",
+    type=options.Amount(0, 1, min_open=True),
+    multiple=True,
+    default=(0.5, 0.9),
+    help="Of PARSE's judge. Repeatable.",
+)
+@common
+def drafts(
+    gsm8k: Path, draft_model: str, problems: int, thresholds: tuple[float, ...], as_json: bool, **model: Any
+) -> None:
+    """Time and score a draft model on GSM8K's test set, which you download as JSON Lines."""
+    from headstart.bench.speed.drafts import measure, sample_of
+
+    sample = sample_of(gsm8k, problems)
+    model["model"] = model["model"] or DEFAULT_MODELS["cuda"]
+    with (
+        started_rig(model, more=(f"--draft-model={draft_model}",)) as rig,
+        progress("Solving", len(sample), "problems") as advance,
+    ):
+        tables = measure(rig, sample, thresholds, advance)
+    show(tables, as_json)
