@@ -9,7 +9,7 @@ from itertools import cycle, islice, product
 
 import numpy as np
 
-from headstart.bench.intervals import mean_of, ratio_of
+from headstart.bench.intervals import median_of
 from headstart.bench.quality.locomo import Conversation, load
 from headstart.bench.rig import Rig, Tables
 from headstart.schemas.notes import NewNote
@@ -38,14 +38,14 @@ def first_token(rig: Rig, conversation: Conversation, rounds: int, advance: Call
         {
             "notes": count,
             "prompt tokens": round(statistics.mean(tokens[count])),
-            "as text, ms": statistics.mean(times[count, "text"]),
-            "injected, ms": statistics.mean(times[count, "kv"]),
-            "text over injected": ratio_of(times[count, "text"], times[count, "kv"]),
-            f"injected over {FEW}": ratio_of(times[count, "kv"], times[FEW, "kv"]),
+            "as text, ms": statistics.median(times[count, "text"]),
+            "injected, ms": statistics.median(times[count, "kv"]),
+            "text over injected": median_of(np.divide(times[count, "text"], times[count, "kv"]).tolist()),
+            f"injected over {FEW}": median_of(np.divide(times[count, "kv"], times[FEW, "kv"]).tolist()),
         }
         for count in (FEW, MANY)
     ]
-    return {f"The first token, by the mean of {rounds} questions, with 95% intervals": rows}
+    return {f"The first token, by the median of {rounds} questions, with 95% intervals": rows}
 
 
 def retrieval(
@@ -77,6 +77,5 @@ def retrieval(
             before = rig.metric(RETRIEVAL)
             rig.chat(question, model=model, max_tokens=0, recall=MANY, headstart={"reuse": "none"})
             times.append(1000 * (rig.metric(RETRIEVAL) - before))
-        p50, p95 = np.percentile(times, [50, 95]).tolist()
-        rows.append({"among": among, "p50 ms": p50, "p95 ms": p95, "mean ms": mean_of(times)})
+        rows.append({"among": among, "p50 ms": median_of(times, 1), "p95 ms": float(np.percentile(times, 95))})
     return {f"The best {MANY} of {count:,} notes, which took {indexed:.0f} s to add and embed": rows}

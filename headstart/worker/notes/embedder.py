@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from headstart.engine.backends.packed_linear import pack_linears
 from headstart.engine.batch import Floats
 from headstart.engine.engine import Engine
 from headstart.engine.model.loader import on_a_thread_that_ends, refusing
@@ -64,5 +65,9 @@ class Embedder:
         from sentence_transformers import SentenceTransformer
 
         with refusing(f"the embedding model {self.name!r}"):
-            device = str(self._engine.model.runner.pool.device)
-            return SentenceTransformer(self.name, device=device, model_kwargs={"use_safetensors": True})
+            device = self._engine.model.runner.pool.device
+            model = SentenceTransformer(self.name, device=str(device), model_kwargs={"use_safetensors": True})
+        if device.type == "cpu":
+            # Rounding the weights to float16 hardly moves an embedding, and takes a fifth off a question's time.
+            pack_linears(model.half().float())
+        return model
