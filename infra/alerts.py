@@ -9,13 +9,13 @@ from typing import NamedTuple
 
 from pydantic import TypeAdapter, ValidationError
 
+from headstart.infra.delete_receipts import DeleteReceipts
 from headstart.infra.store.base import Store
 from headstart.schemas.alerts import MAX_ALERTS, SECRET_PREFIX, AlertRequest, Channel, Deliveries, StoredAlert
 from headstart.schemas.base import digest, restored
 from headstart.schemas.errors import LimitReached, NotFound, UnreadableState
 
 TABLE, CHANGES_TABLE, REPORTS_TABLE = "alerts", "alert-changes", "alert-deliveries"
-DELETES_KEPT = 16
 
 Report = dict[str, dict[Channel, Deliveries]]
 """By alert."""
@@ -64,15 +64,11 @@ class Alerts:
                 raise LimitReached(f"there can be {MAX_ALERTS:,} alerts: let one watch several sessions")
 
     async def delete(self, name: str, key: str | None = None) -> None:
-        """The last few keys are kept, so that a delete whose reply was lost succeeds when it is sent again."""
-        receipts = (await self.store.row(CHANGES_TABLE, "deletes") or "").split()
-        if not (key and digest(name, key) in receipts):
+        receipts = DeleteReceipts(self.store, CHANGES_TABLE, "deletes")
+        if not await receipts.has(name, key):
             if await self.store.row(TABLE, name) is None:
                 raise _unknown(name)
-            if key:
-                await self.store.put(
-                    CHANGES_TABLE, {"deletes": " ".join([*receipts, digest(name, key)][-DELETES_KEPT:])}
-                )
+            await receipts.add(name, key)
         await self.store.delete(TABLE, [name])
         await self._note_change()
 

@@ -10,15 +10,16 @@ import zlib
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 
+from headstart.infra.delete_receipts import DeleteReceipts
 from headstart.infra.pacing import Pacer
 from headstart.infra.store.base import Store
-from headstart.schemas.base import digest, restored
+from headstart.schemas.base import restored
 from headstart.schemas.errors import LimitReached, NotFound, UnreadableState
 from headstart.schemas.notes import MAX_NOTES, Note, NotePage, StoredNote
 
 SHARDS = 64
 NOTES_TABLE, VECTORS_TABLE, STAMPS_TABLE = "notes:{}", "note-vectors:{}", "note-stamps"
-DELETES_TABLE, DELETES_KEPT = "note-deletes", 16
+DELETES_TABLE = "note-deletes"
 
 
 def shard_of(note_id: str) -> int:
@@ -68,18 +69,16 @@ class Notes:
         await self._stamp(changed)
 
     async def delete(self, note_id: str, key: str | None = None) -> None:
-        """The last few keys are kept, so that a delete whose reply was lost succeeds when it is sent again."""
-        shard, receipt = shard_of(note_id), key and digest(note_id, key)
-        receipts = (await self._store.row(DELETES_TABLE, str(shard)) or "").split()
+        shard = shard_of(note_id)
+        receipts = DeleteReceipts(self._store, DELETES_TABLE, str(shard))
         if found := await self._row(note_id) is not None:
-            if receipt:
-                await self._store.put(DELETES_TABLE, {str(shard): " ".join([*receipts, receipt][-DELETES_KEPT:])})
+            await receipts.add(note_id, key)
             await self._store.delete(NOTES_TABLE.format(shard), [note_id])
             await self.delete_vectors(shard, [note_id])
         # Also if it is gone, as an earlier try may have failed just before this step.
         if found or shard in await self.stamps():
             await self._stamp([shard])
-        if not found and receipt not in receipts:
+        if not found and not await receipts.has(note_id, key):
             raise _unknown(note_id)
 
     async def page(self, symbol: str | None, after: str | None, limit: int, pacer: Pacer) -> NotePage:

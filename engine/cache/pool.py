@@ -39,6 +39,10 @@ class KVPool:
         self.keys = [table for keys, _ in self.stacks for table in keys]
         self.values = [table for _, values in self.stacks for table in values]
 
+    @property
+    def size(self) -> int:
+        return sum(keys.nbytes + values.nbytes for keys, values in self.stacks)
+
     def claim(self) -> None:
         """Takes the memory now and not under load. Every cell is lost."""
         for table in (*self.keys, *self.values):

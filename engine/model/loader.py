@@ -109,7 +109,7 @@ def _readied(model: Model, *, with_grammars: bool = True) -> Model:
 def _load_draft(name: str, large: Model, settings: ModelSettings) -> Model:
     log.info("loading %s, to write drafts", name)
     pool = large.runner.pool
-    pool_mb = DRAFT_POOL_SHARE * sum(table.nbytes for table in (*pool.keys, *pool.values)) / 2**20
+    pool_mb = DRAFT_POOL_SHARE * pool.size / 2**20
     draft = _load(name, pool.device, ModelSettings(name, pool_mb=pool_mb, general=settings.general))
     if reason := why_unfit(draft, large):
         raise UnusableModel(reason)

@@ -47,7 +47,7 @@ class Encoder:
     async def encode_ahead(self) -> bool:
         """Encodes the newest notes as idle work, while the cache has room. Says whether it got through them all."""
         pool = self._model.runner.pool
-        cell_bytes = sum(table.nbytes for table in (*pool.keys, *pool.values)) // pool.cells
+        cell_bytes = pool.size // pool.cells
         newest = await asyncio.to_thread(heapq.nlargest, AHEAD_AT_MOST, list(self._notebook.lines.values()))
         for start in range(0, len(newest), AHEAD_AT_ONCE):
             batch = newest[start : start + AHEAD_AT_ONCE]
