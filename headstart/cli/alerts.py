@@ -28,6 +28,7 @@ def alert() -> None:
 @option("--webhook", metavar="URL", help="Post each firing here. The server needs --allow-webhook for its host.")
 @option("--secret", help="Sign with this one, and make none. Better set as HEADSTART_SECRET.")
 @option("--topic", help="Write each firing to this Kafka topic.")
+@option("--paused", is_flag=True, help="Keep it from firing, until it is added again without this.")
 @options.as_json
 @options.server
 def add(
@@ -43,6 +44,8 @@ def add(
         click.echo(added.model_dump_json())
         return
     click.echo(f"{added.name} fires when this turns true: {added.when}")
+    if added.paused:
+        click.echo("It is paused.")
     if added.secret:
         click.echo(f"Its webhooks are signed with this secret, which is not shown again: {added.secret}")
     if added.warning:
@@ -61,6 +64,8 @@ def list_alerts(as_json: bool, server: options.Server) -> None:
     header = "name", "when", "sessions", "cooldown", "to", "delivered", "pending", "failures", "abandoned"
     table(header, [row for each in found for row in _rows(each)])
     for each in found:
+        if each.paused:
+            note(f"{each.name} is paused.")
         for channel, count in each.deliveries.items():
             if count.last_error and count.last_error_at:
                 note(f"{each.name}, to its {channel}, at {count.last_error_at:%Y-%m-%dT%H:%M:%SZ}: {count.last_error}")

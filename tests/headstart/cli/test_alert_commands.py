@@ -27,6 +27,8 @@ def test_alerts_and_history(tmp_path, tiny):
         lines = output("history", "SPY", "last", "--from", START, "--to", "2023-11-15", "--json").splitlines()
         assert [json.loads(line)["value"] for line in lines] == [100, 101]
         assert output("history", "SPY", "--kind", "alert", "--csv").splitlines()[1].startswith("alert,up,")
+        output("alert", "add", "up", "close > 100", "--paused")
+        assert "up is paused" in output("alert", "list")
         output("alert", "remove", "up")
         assert [json.loads(line)["name"] for line in output("alert", "list", "--json").splitlines()] == ["quiet"]
 
