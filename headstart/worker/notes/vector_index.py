@@ -59,4 +59,5 @@ class VectorIndex:
 
 def _rounded(vectors: Floats) -> Floats:
     """Scales unit vectors so that only a value of 8 times the usual size is clipped."""
-    return np.clip(np.rint(16 * vectors.shape[1] ** 0.5 * vectors), -127, 127, dtype=np.float32)
+    rounded: Floats = np.clip(np.rint(16 * vectors.shape[1] ** 0.5 * vectors), -127, 127, dtype=np.float32)
+    return rounded
