@@ -14,6 +14,7 @@ from headstart.engine.backends.gpu.selection import select
 from headstart.engine.backends.int4 import Int4Linear
 from headstart.engine.backends.packed_linear import pack_linears
 from headstart.engine.batch import Decoder
+from headstart.engine.cache.memory import free_dropped_models
 from headstart.engine.cache.pool import KVPool
 from headstart.engine.model import parity
 from headstart.engine.model.gap_noise import gap_noise
@@ -50,6 +51,7 @@ def assemble(
     choice = "the general path"
     if backend.startswith("compiled"):
         decoder = CompiledDecoder(network, pool, in_8_bits=backend != "compiled")
+        _drop_weights(network)
         choice = f"the {backend.replace('compiled', 'compiled decoder')}"
     elif backend == "graphs" and found.plain_attention and len(set(found.layers)) == 1:
         decoder, choice = select(general, sample, max_context, GraphCapture)
@@ -66,6 +68,13 @@ def tuned(runner: Runner) -> Runner:
         return runner
     tune(runner.decoder, runner.pool.cells)
     return replace(runner, choice=f"{runner.choice}, with {runner.decoder.tiling}")
+
+
+def _drop_weights(network: Any) -> None:
+    """The first pass takes much of the pool's memory, which should not stand beside two copies of the weights."""
+    for weight in network.parameters():
+        weight.data = weight.new_empty(0)
+    free_dropped_models()
 
 
 def _pool_cells(pool_mb: float | None, found: LayerProbe, device: torch.device) -> int:
