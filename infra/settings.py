@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from headstart.infra.broker import Broker
     from headstart.schemas.config import Config
 
-# docs/quality.md gives the reasons.
+# docs/figures.md gives the reasons.
 DEFAULT_MODELS = {"cpu": "HuggingFaceTB/SmolLM2-135M-Instruct", "cuda": "HuggingFaceTB/SmolLM2-1.7B-Instruct"}
 DEFAULT_HOST = "127.0.0.1"
 DEFAULT_PORT = 8000

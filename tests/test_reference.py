@@ -8,6 +8,7 @@ from headstart.infra import metrics
 from headstart.schemas import errors
 
 ROOT = Path(__file__).parents[1]
+PAGES = [*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")]
 
 
 def missing(names, *pages):
@@ -16,25 +17,30 @@ def missing(names, *pages):
 
 
 def test_commands_and_server_options():
-    assert missing((f"`{name}" for name in main.commands), "running.md") == []
+    assert missing((f"`{name}" for name in main.commands), "guides/running.md") == []
     assert (
-        missing((option.opts[0] for option in main.commands["serve"].params), "settings.md", "kafka.md", "registry.md")
+        missing(
+            (option.opts[0] for option in main.commands["serve"].params),
+            "reference/settings.md",
+            "guides/kafka.md",
+            "reference/registry.md",
+        )
         == []
     )
 
 
 async def test_routes_and_errors(api):
-    assert missing((await api.ok("GET", "/openapi.json"))["paths"], "api.md") == []
+    assert missing((await api.ok("GET", "/openapi.json"))["paths"], "reference/api.md") == []
     kinds = set(errors.HeadstartError.__subclasses__()) - {errors.UnusableModel}
-    assert missing((f"`{kind.code}`" for kind in kinds), "api.md") == []
+    assert missing((f"`{kind.code}`" for kind in kinds), "reference/api.md") == []
 
 
 def test_metrics():
-    assert missing(re.findall(r'"headstart_(\w+)"', Path(metrics.__file__).read_text()), "monitoring.md") == []
+    assert missing(re.findall(r'"headstart_(\w+)"', Path(metrics.__file__).read_text()), "guides/monitoring.md") == []
 
 
 def test_links():
-    for page in [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]:
+    for page in PAGES:
         for target, _, anchor in (link.partition("#") for link in re.findall(r"\]\((.*?)\)", page.read_text())):
             file = page.parent / target if target else page
             assert file.exists(), (page.name, target)
@@ -44,7 +50,7 @@ def test_links():
 
 
 def test_the_files_that_the_docs_name_exist():
-    text = "".join(page.read_text() for page in [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
+    text = "".join(page.read_text() for page in PAGES)
     folders = "bench|engine|headstart|infra|ingest|query_gateway|schemas|sessions|tests"
     named = re.findall(rf"(?<![\w/.])((?:{folders})/[\w/]*(?:\.(?:py|lua)|/))(?![\w{{])", text)
     assert len(named) > 40

@@ -1,4 +1,4 @@
-"""How lessons are trained. Each kind has one recipe, whatever the question; docs/teaching.md says how it was chosen."""
+"""How lessons are trained. Each kind has one recipe, whatever the question; docs/figures.md says why."""
 
 from dataclasses import dataclass, replace
 

@@ -1,4 +1,4 @@
-"""`bench desk`. docs/expressions.md has the method."""
+"""`bench desk`. docs/figures.md has the method."""
 
 from typing import TYPE_CHECKING, Any
 

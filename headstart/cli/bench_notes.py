@@ -1,4 +1,4 @@
-"""`bench notes` and `bench drafts`. docs/notes.md and docs/drafts.md have the methods."""
+"""`bench notes` and `bench drafts`. docs/figures.md has the method."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING, Any

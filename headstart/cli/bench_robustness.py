@@ -1,4 +1,4 @@
-"""`bench robustness`. docs/robustness.md has the method."""
+"""`bench robustness`. docs/figures.md has the method."""
 
 import os
 import sys

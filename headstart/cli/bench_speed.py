@@ -1,4 +1,4 @@
-"""`bench`, and its commands about speed. docs/speed.md has the method."""
+"""`bench`, and its commands about speed. docs/figures.md has the method."""
 
 import math
 import shutil

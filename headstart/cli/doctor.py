@@ -171,7 +171,7 @@ def _check_model(settings: ModelSettings, profile: "Profile", data_dir: Path, sa
         raise Unavailable(f"{error}. Give --model a Hugging Face name that you can reach, or a folder.") from None
     say("ok", f"{model.name} matches transformers, and has {model.max_context} tokens of context")
     if isinstance(model.runner.decoder, GeneralDecoder) and not settings.general:
-        say("warn", f"it runs on {model.runner.choice}. That is slower: docs/running.md says what the fast paths need")
+        say("warn", f"it runs on {model.runner.choice}. That is slower: see docs/reference/models.md")
     else:
         say("ok", f"it runs on {model.runner.choice}")
     if noise := model.runner.gap_noise:

@@ -1,1 +1,1 @@
-"""The fault suite. `make chaos` runs it, and docs/robustness.md says what it checks."""
+"""The fault suite. `make chaos` runs it, and docs/reference/fault-suite.md says what it checks."""

@@ -1,4 +1,4 @@
-"""The files that docs/desk.md uses agree with it, and its receiver takes only what is signed."""
+"""The files that docs/tutorial.md uses agree with it, and its receiver takes only what is signed."""
 
 import subprocess
 import sys

@@ -55,7 +55,7 @@ def wait_for_broker(address):
     ("page", "expected"),
     [
         ("README.md", ["SPY: 5031 accepted", "\ndown\n", "\nno\n"]),
-        ("docs/walkthrough.md", ["Certified on", "\ndown\n", "down fast 0.05"]),
+        ("docs/tutorial.md", ["Certified on", "\ndown\n", "down fast 0.05"]),
     ],
 )
 def test_every_command_runs(shell, page, expected):
@@ -87,7 +87,7 @@ def test_the_desk_gets_its_webhook(shell):
     def received():
         return "".join(log.read_text() for log in shell.folder.glob("*.log")).partition("Verified:")[2]
 
-    for written in commands_in("docs/desk.md", installing=False):
+    for written in commands_in("docs/tutorial.md", installing=False):
         command = re.sub("9000|9092", lambda port: ports[port[0]], written)
         command = re.sub(" (infra|headstart)/", rf" {ROOT}/\1/", command)
         if "# stays up" in command:

@@ -83,7 +83,7 @@ def test_the_docs_commands_that_install(place, shell):
     """All but `make test`, which is what CI runs before this."""
     shell.use(place / "env" / "bin", place / "data")
     shell.variables["HEADSTART_DAYS"], output = "3", ""
-    for page in ("README.md", "docs/walkthrough.md"):
+    for page in ("README.md", "docs/tutorial.md"):
         for command in (each for each in commands_in(page, installing=True) if not each.startswith("make test")):
             output += shell.run(f"cd {place / 'clone' if command.startswith('pip') else ROOT} && {command}")
     assert all(part in output for part in ("The gate fired on 6 of 6", "Successfully installed headstart"))

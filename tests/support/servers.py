@@ -17,7 +17,7 @@ from headstart.local.processes import free_port, listening, local_redis
 from tests.support.api import eventually
 
 LOCAL_KAFKA = Path(__file__).parents[2] / "infra" / "deploy" / "local_kafka.py"
-_REDIS_DOCS = (Path(__file__).parents[2] / "docs" / "redis.md").read_text()
+_REDIS_DOCS = (Path(__file__).parents[2] / "docs" / "reference" / "redis.md").read_text()
 SMALLEST_ACL = re.search(r"ACL SETUSER headstart on >PASSWORD (.*)", _REDIS_DOCS)[1].split()
 FOR_A_CLUSTER = re.search(r"`(.*)` \| Redis Cluster", _REDIS_DOCS)[1].replace("\\", "").split()
 

@@ -9,7 +9,7 @@ from redis.exceptions import NoPermissionError
 from headstart.schemas.errors import InvalidInput
 
 KEY, CHANNEL = "KEY", "CHANNEL"
-# Each with as many arguments as Redis needs to find its key. docs/redis.md has the same list.
+# Each with as many arguments as Redis needs to find its key. docs/reference/redis.md has the same list.
 ON_KEYS = (
     *("get KEY", "set KEY 0", "del KEY", "unlink KEY", "exists KEY", "type KEY", "pexpire KEY 0", "pexpireat KEY 0"),
     *("hget KEY 0", "hmget KEY 0", "hgetall KEY", "hkeys KEY", "hlen KEY", "hexists KEY 0", "hset KEY 0 0"),
@@ -46,4 +46,4 @@ async def _check(call: Any, needed: list[str], prefix: str) -> None:
 
 
 def _lacking(rules: str) -> InvalidInput:
-    return InvalidInput(f"the user in --redis lacks permissions: give it {rules} (docs/redis.md has the whole ACL)")
+    return InvalidInput(f"the user in --redis lacks permissions: give it {rules} (see docs/reference/redis.md)")

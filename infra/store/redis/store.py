@@ -1,4 +1,4 @@
-"""The store on Redis. docs/redis.md describes the keys that users may read."""
+"""The store on Redis. docs/reference/redis.md describes the keys that users may read."""
 
 import asyncio
 import math

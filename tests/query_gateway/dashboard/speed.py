@@ -1,4 +1,4 @@
-"""Times the dashboard against a server with the tests' tiny model. docs/dashboard.md has the method.
+"""Times the dashboard against a server with the tests' tiny model. docs/figures.md has the method.
 
 python -m tests.query_gateway.dashboard.speed [--redis]
 """
