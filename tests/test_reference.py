@@ -17,16 +17,9 @@ def missing(names, *pages):
 
 
 def test_commands_and_server_options():
-    assert missing((f"`{name}" for name in main.commands), "guides/running.md") == []
-    assert (
-        missing(
-            (option.opts[0] for option in main.commands["serve"].params),
-            "reference/settings.md",
-            "guides/kafka.md",
-            "reference/registry.md",
-        )
-        == []
-    )
+    assert missing((f"`{name}" for name in main.commands), "reference/commands.md") == []
+    options = (option.opts[0] for option in main.commands["serve"].params)
+    assert missing(options, "reference/settings.md", "reference/kafka.md") == []
 
 
 async def test_routes_and_errors(api):
@@ -36,7 +29,7 @@ async def test_routes_and_errors(api):
 
 
 def test_metrics():
-    assert missing(re.findall(r'"headstart_(\w+)"', Path(metrics.__file__).read_text()), "guides/monitoring.md") == []
+    assert missing(re.findall(r'"headstart_(\w+)"', Path(metrics.__file__).read_text()), "reference/metrics.md") == []
 
 
 def test_links():
