@@ -6,12 +6,11 @@ import random
 import time
 import uuid
 from collections.abc import Awaitable, Callable, Iterable, Mapping
-from contextlib import suppress
 from datetime import UTC, datetime
 from functools import lru_cache
 from typing import Any, Literal
 
-from pydantic import BaseModel, Field, ValidationError
+from pydantic import Field, ValidationError
 
 from headstart.infra.store.base import Store
 from headstart.schemas.base import Schema, digest, restored, validated
@@ -20,6 +19,7 @@ from headstart.schemas.errors import (
     KafkaNotConfigured,
     KeyReused,
     LimitReached,
+    NewerFormat,
     NotFound,
     UnreadableState,
 )
@@ -136,8 +136,9 @@ class Subscriptions:
         for source, text in (await self.store.table(_offsets_table(stored))).items():
             try:
                 found[source] = restored(ResumeOffset, text, f"the resume offset of {source}")
+            except NewerFormat:
+                raise
             except UnreadableState as error:
-                _raise_if_newer(text, error)
                 log.warning("%s", error)
         return found
 
@@ -247,21 +248,11 @@ def _parsed(name: str, text: str | None) -> _Row | str:
     """Gives the row, or says how it is damaged. Workers read every row twice a second."""
     try:
         return _Row() if text is None else restored(_Row, text, f"subscription {name!r}")
+    except NewerFormat:
+        raise
     except UnreadableState as error:
-        _raise_if_newer(text or "", error)
         log.error("%s: subscribe again, or unsubscribe", error)
         return str(error)
-
-
-class _Stamp(BaseModel):
-    format: int
-
-
-def _raise_if_newer(text: str, error: UnreadableState) -> None:
-    """What a newer release wrote is not damaged, and must not be written over."""
-    with suppress(ValidationError):
-        if _Stamp.model_validate_json(text).format > FORMAT:
-            raise error
 
 
 def _current(name: str, row: _Row | str) -> StoredSubscription:

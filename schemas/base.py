@@ -8,7 +8,7 @@ from typing import Annotated, TypeVar
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
-from headstart.schemas.errors import InvalidInput, UnreadableState
+from headstart.schemas.errors import InvalidInput, NewerFormat, UnreadableState
 
 M = TypeVar("M", bound=BaseModel)
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
@@ -34,11 +34,10 @@ def restored(kind: type[M], stored: str | bytes, what: str) -> M:
     try:
         return kind.model_validate_json(stored)
     except ValidationError as error:
+        ours = kind.model_fields["format"].default if "format" in kind.model_fields else 0
         for problem in error.errors():
-            if problem["loc"] == ("format",) and isinstance(problem["input"], int):
-                raise UnreadableState(
-                    f"{what} has format {problem['input']}, from a newer release: upgrade headstart"
-                ) from None
+            if problem["loc"] == ("format",) and isinstance(found := problem["input"], int) and found > ours:
+                raise NewerFormat(f"{what} has format {found}, from a newer release: upgrade headstart") from None
         raise UnreadableState(f"{what} is damaged: {InvalidInput.naming(error.errors())}") from None
 
 

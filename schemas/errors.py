@@ -170,6 +170,10 @@ class UnreadableState(HeadstartError):
     code = "unreadable_state"
 
 
+class NewerFormat(UnreadableState):
+    """A newer release stored it. It is not damaged, and must not be written over."""
+
+
 class SessionDamaged(UnreadableState):
     """One session's checkpoint cannot be loaded. It can be deleted or rebuilt, and no other session is affected."""
 

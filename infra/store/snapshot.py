@@ -8,7 +8,7 @@ from pydantic import ValidationError
 
 from headstart.schemas.answers import Answer, PrePosition
 from headstart.schemas.base import M, restored
-from headstart.schemas.errors import ErrorDetail, SessionDamaged, UnreadableState
+from headstart.schemas.errors import ErrorDetail, NewerFormat, SessionDamaged, UnreadableState
 from headstart.schemas.sessions import Checkpoint
 from headstart.schemas.usage import Usage
 from headstart.sessions.answers.precomputed import HEADER_FIELD
@@ -16,7 +16,6 @@ from headstart.sessions.answers.precomputed import HEADER_FIELD
 READY_VERSION_FIELD = "ready_version"
 USAGE_FIELD = "usage"
 FAILURE_FIELD = "failure"
-NEWER = "from a newer release"
 
 
 def parsed(kind: type[M], stored: str | None) -> M | None:
@@ -40,18 +39,18 @@ class Snapshot:
 
     @property
     def checkpoint(self) -> Checkpoint:
-        if isinstance(self._read, str):
-            raise SessionDamaged(self._read)
+        if isinstance(self._read, UnreadableState):
+            raise SessionDamaged(str(self._read))
         return self._read
 
     @property
     def damaged(self) -> bool:
-        return isinstance(self._read, str)
+        return isinstance(self._read, UnreadableState)
 
     @property
     def too_new(self) -> bool:
         """Whether the checkpoint is of a later format, so that an upgrade would mend the session."""
-        return isinstance(self._read, str) and f"{NEWER}: upgrade headstart" in self._read
+        return isinstance(self._read, NewerFormat)
 
     @property
     def checkpoint_or_blank(self) -> Checkpoint:
@@ -65,8 +64,8 @@ class Snapshot:
     @property
     def error(self) -> ErrorDetail | None:
         """Why the session cannot be loaded, or why its answers cannot be computed."""
-        if isinstance(self._read, str):
-            return SessionDamaged(self._read).reply().error
+        if isinstance(self._read, UnreadableState):
+            return SessionDamaged(str(self._read)).reply().error
         return parsed(ErrorDetail, self.latest.get(FAILURE_FIELD))
 
     @property
@@ -86,7 +85,7 @@ class Snapshot:
         return parsed(Answer, self.latest.get(field))
 
     @cached_property
-    def _read(self) -> Checkpoint | str:
+    def _read(self) -> Checkpoint | UnreadableState:
         """The checkpoint, or why there is none."""
         if self.stored is None:
             return Checkpoint(id=self.session)
@@ -98,5 +97,6 @@ class Snapshot:
         except UnreadableState as error:
             if not self.live:
                 return Checkpoint(id=self.session, version=self.version)
-            return str(error) if NEWER in str(error) else f"{error}. Delete the session, or replace or rebuild it"
+            cure = "" if isinstance(error, NewerFormat) else ". Delete the session, or replace or rebuild it"
+            return type(error)(f"{error}{cure}")
         return state

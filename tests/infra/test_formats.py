@@ -18,6 +18,7 @@ from headstart.infra.pacing import Pacer
 from headstart.infra.store.embedded import EmbeddedStore
 from headstart.infra.store.redis.generation import GenerationWatch
 from headstart.infra.store.redis.store import GENERATION, RedisStore
+from headstart.infra.store.snapshot import Snapshot
 from headstart.infra.subscriptions import Subscriptions
 from headstart.schemas.errors import UnreadableState
 from headstart.schemas.history import HistoryFilter
@@ -104,6 +105,14 @@ async def test_a_newer_format_is_refused_by_name_and_left_alone(redis_url):
         await RedisStore.open(redis_url)
     assert await store.connection.client.get(GENERATION) == newer
     await store.close()
+
+
+@pytest.mark.parametrize(
+    ("stored", "newer"), [('{"format": 3}', True), ('{"format": 0}', False), ('{"from a newer release": 1}', False)]
+)
+def test_only_a_higher_format_is_taken_for_a_newer_release(stored, newer):
+    snapshot = Snapshot("SPY", 1, stored, {})
+    assert (snapshot.too_new, "Delete the session" in snapshot.error.message) == (newer, not newer)
 
 
 @pytest.mark.parametrize("on_redis", [False, True])

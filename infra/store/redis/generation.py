@@ -11,9 +11,8 @@ import uuid
 from typing import Literal
 
 from headstart.infra.store.redis.connection import RedisConnection, reaching_redis
-from headstart.infra.store.snapshot import NEWER
 from headstart.schemas.base import Schema, restored
-from headstart.schemas.errors import UnreadableState
+from headstart.schemas.errors import NewerFormat, UnreadableState
 from headstart.schemas.sessions import FORMAT
 
 log = logging.getLogger(__name__)
@@ -37,9 +36,9 @@ DAMAGED = _Generation(id="", floor=0, servers=frozenset())
 def _read(stored: str) -> _Generation:
     try:
         return restored(_Generation, stored, "the data in this Redis")
+    except NewerFormat:
+        raise
     except UnreadableState as error:
-        if NEWER in str(error):
-            raise
         log.error("%s. That counts as a loss of writes", error)
         return DAMAGED
 
