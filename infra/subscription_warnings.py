@@ -9,7 +9,7 @@ from pydantic import BaseModel
 
 from headstart.infra.store.base import Store
 from headstart.infra.store.snapshot import parsed
-from headstart.infra.subscriptions import warnings_table
+from headstart.infra.subscription_tables import table_of
 from headstart.schemas.subscriptions import StoredSubscription
 
 # No topic:partition is called so.
@@ -32,7 +32,7 @@ class PartitionReport(BaseModel):
 
 class SubscriptionWarnings:
     def __init__(self, store: Store, stored: StoredSubscription) -> None:
-        self._store, self._table, self._revision = store, warnings_table(stored), stored.revision
+        self._store, self._table, self._revision = store, table_of(stored, "warnings"), stored.revision
 
     async def report_topics(self, warnings: list[str]) -> None:
         row = TopicsReport(revision=self._revision, warnings=warnings).model_dump_json()

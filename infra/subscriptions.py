@@ -1,18 +1,20 @@
-"""Subscriptions in the store, and the resume offsets from which their consumers resume."""
+"""A tenant's subscriptions in the store."""
 
 import asyncio
 import logging
 import random
 import time
 import uuid
-from collections.abc import Awaitable, Callable, Iterable, Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from datetime import UTC, datetime
 from functools import lru_cache
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 from pydantic import Field, ValidationError
 
 from headstart.infra.store.base import Store
+from headstart.infra.subscription_offsets import SubscriptionOffsets
+from headstart.infra.subscription_tables import TableKind, table_of
 from headstart.schemas.base import Schema, digest, restored, validated
 from headstart.schemas.errors import (
     InvalidInput,
@@ -30,7 +32,6 @@ from headstart.schemas.subscriptions import (
     ChangedSubscription,
     FieldChange,
     RecordCounts,
-    ResumeOffset,
     StoredSubscription,
     Subscription,
     SubscriptionInfo,
@@ -39,7 +40,6 @@ from headstart.schemas.subscriptions import (
 log = logging.getLogger(__name__)
 
 TABLE = "subscriptions"
-FORMAT = 2
 RECEIPTS_KEPT = 16
 MAX_SUBSCRIPTIONS = 100
 DELETED_KEPT = 100
@@ -67,7 +67,7 @@ class _Row(Schema):
 
 class Subscriptions:
     def __init__(self, store: Store) -> None:
-        self.store = store
+        self.store, self.offsets = store, SubscriptionOffsets(store)
         self._seen: dict[str, str] = {}
         self._seen_in = store.generation
         self._creating = asyncio.Lock()
@@ -127,42 +127,18 @@ class Subscriptions:
         return reply
 
     async def drop_tables(self, ended: StoredSubscription) -> None:
-        for table in (table_of(ended) for table_of in _TABLES):
+        for table in (table_of(ended, kind) for kind in get_args(TableKind)):
             await self.store.delete(table, list(await self.store.table(table)))
-
-    async def resume_offsets(self, stored: StoredSubscription) -> dict[str, ResumeOffset]:
-        """Gives them by topic:partition. Without a damaged one, its partition is read from the start again."""
-        found = {}
-        for source, text in (await self.store.table(_offsets_table(stored))).items():
-            try:
-                found[source] = restored(ResumeOffset, text, f"the resume offset of {source}")
-            except NewerFormat:
-                raise
-            except UnreadableState as error:
-                log.warning("%s", error)
-        return found
-
-    async def set_resume_offsets(self, stored: StoredSubscription, resume_offsets: Mapping[str, ResumeOffset]) -> None:
-        rows = {
-            source: each.model_copy(update={"format": FORMAT}).model_dump_json()
-            for source, each in resume_offsets.items()
-        }
-        await self.store.put(_offsets_table(stored), rows)
 
     async def counts(self, name: str) -> RecordCounts:
         total = RecordCounts()
-        for resume in (await self.resume_offsets(await self.get(name))).values():
+        for resume in (await self.offsets.read(await self.get(name))).values():
             total = total.plus(dict(resume.counts))
         return total
 
-    async def mark_zero_lag(self, stored: StoredSubscription, sources: Iterable[str]) -> None:
-        """Says that all is committed which these partitions held at some moment since their last mark."""
-        if marks := dict.fromkeys(sources, uuid.uuid4().hex):
-            await self.store.put(_marks_table(stored), marks)
-
     async def zero_lag_marks(self) -> dict[str, dict[str, str]]:
         """Gives the newest marks by subscription, and then by topic:partition."""
-        return {name: await self.store.table(_marks_table(stored)) for name, stored in (await self.all()).items()}
+        return {name: await self.offsets.zero_lag_marks(stored) for name, stored in (await self.all()).items()}
 
     async def sessions_of(self, name: str, where: Callable[[Checkpoint], bool] = bool) -> set[str]:
         """Lists the sessions that a subscription has fed, as far as they can be read."""
@@ -299,26 +275,3 @@ def _refuse_unknown(patch: Mapping[str, Any]) -> None:
 def _changes(before: SubscriptionInfo, after: SubscriptionInfo) -> list[FieldChange]:
     found = differences(before.model_dump(mode="json"), after.model_dump(mode="json"))
     return [FieldChange(field=field, before=old, after=new) for field, old, new in found]
-
-
-def _offsets_table(stored: StoredSubscription) -> str:
-    return f"floors:{stored.generation}"
-
-
-def _marks_table(stored: StoredSubscription) -> str:
-    return f"zero-lag:{stored.generation}"
-
-
-def broadcasts_table(stored: StoredSubscription) -> str:
-    return f"broadcasts:{stored.generation}"
-
-
-def followed_table(stored: StoredSubscription) -> str:
-    return f"followed:{stored.generation}"
-
-
-def warnings_table(stored: StoredSubscription) -> str:
-    return f"warnings:{stored.generation}"
-
-
-_TABLES = _offsets_table, _marks_table, broadcasts_table, followed_table, warnings_table

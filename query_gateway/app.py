@@ -33,6 +33,7 @@ from headstart.query_gateway.routes.history import history_routes
 from headstart.query_gateway.routes.key import key_routes
 from headstart.query_gateway.routes.lessons import lesson_routes
 from headstart.query_gateway.routes.notes import note_routes
+from headstart.query_gateway.routes.rebuilds import rebuild_routes
 from headstart.query_gateway.routes.screens import screen_routes
 from headstart.query_gateway.routes.sessions import session_routes
 from headstart.query_gateway.routes.subscriptions import subscription_routes
@@ -55,7 +56,7 @@ class Application:
         self, workers: Workers, access: AccessControl, config: Config, data_dir: Path, *, gateway: bool
     ) -> None:
         self._workers, self._config, self._data_dir = workers, config, data_dir
-        self._feeds: list[tuple[EventHub, UsageLog]] = []
+        self._background: list[tuple[EventHub, UsageLog]] = []
         self._pacers = Pacers()
         bare = TenantApp(self._with_operations())
         sites = {name: self._public(name) if gateway else bare for name in config.tenant_names}
@@ -66,11 +67,11 @@ class Application:
         self.middleware = Middleware(access, sites, TenantApp(internal), token, self._pacers)
 
     def tasks(self) -> list[Coroutine[Any, Any, None]]:
-        reports = [repeat("reporting hits", usage.flush, FLUSH_SECONDS) for _, usage in self._feeds]
-        return [*reports, *(events.run() for events, _ in self._feeds)]
+        reports = [repeat("reporting hits", usage.flush, FLUSH_SECONDS) for _, usage in self._background]
+        return [*reports, *(events.run() for events, _ in self._background)]
 
     def end_event_streams(self) -> None:
-        for events, _ in self._feeds:
+        for events, _ in self._background:
             events.close()
 
     def _public(self, tenant: str) -> TenantApp:
@@ -79,7 +80,7 @@ class Application:
         pacer = self._pacers[tenant]
         events, usage = EventHub(store.bus, pacer), UsageLog(store.bus)
         listings = Listings(store, usage, pacer)
-        self._feeds.append((events, usage))
+        self._background.append((events, usage))
         for routes in (
             session_routes(store, router, usage, listings),
             event_routes(store, listings, EventStreams(events, usage, listings, pacer), usage),
@@ -92,6 +93,7 @@ class Application:
             note_routes(store),
             chat_routes(store, router),
             subscription_routes(Subscriptions(store), self._config.tenants.get(tenant, Tenant()), router),
+            rebuild_routes(Subscriptions(store)),
         ):
             app.include_router(routes, dependencies=_KEYED)
         app.include_router(dashboard_routes())

@@ -12,7 +12,7 @@ from heapq import nlargest
 from pydantic import BaseModel, ValidationError
 
 from headstart.infra.store.base import Store
-from headstart.infra.subscriptions import broadcasts_table
+from headstart.infra.subscription_tables import table_of
 from headstart.schemas.base import digest
 from headstart.schemas.profile import Profile
 from headstart.schemas.records import Headline
@@ -40,7 +40,7 @@ def newest(headlines: Iterable[Headline], count: int) -> list[Headline]:
 
 class Broadcasts:
     def __init__(self, store: Store, stored: StoredSubscription) -> None:
-        self._store, self._table = store, broadcasts_table(stored)
+        self._store, self._table = store, table_of(stored, "broadcasts")
         self._kept = kept_for(stored.subscription.profile)
         self._rows: dict[str, _Row] = {}
         self._added: set[str] = set()

@@ -219,7 +219,7 @@ class Consumer(ConsumerRebalanceListener):  # type: ignore[misc]
             reached = [each for each in assigned if await self._consumer.position(each) >= self._ends[each]]
             if waiting := self._writer.waiting_messages:
                 reached = []
-            await self._subscriptions.mark_zero_lag(self._stored, map(source_of, reached))
+            await self._subscriptions.offsets.mark_zero_lag(self._stored, map(source_of, reached))
             self._ends = {partition: self._ends[partition] for partition in assigned.difference(reached)}
             lags = [(self._consumer.highwater(each) or 0) - await self._consumer.position(each) for each in assigned]
             self.lag = waiting + sum(max(0, lag) for lag in lags)
@@ -262,7 +262,7 @@ class Consumer(ConsumerRebalanceListener):  # type: ignore[misc]
             source_of(partition): ledgers[partition].entered(resume, poll.counts[source_of(partition)])
             for partition, resume in resume_offsets.items()
         }
-        await self._subscriptions.set_resume_offsets(self._stored, counted)
+        await self._subscriptions.offsets.write(self._stored, counted)
         # It fails if the partition has just moved, and nothing depends on it.
         with suppress(KafkaError, IllegalStateError):
             await self._consumer.commit({partition: resume.offset for partition, resume in resume_offsets.items()})

@@ -9,7 +9,8 @@ from typing import Self
 
 from headstart.infra.background import in_background, repeat, stop
 from headstart.infra.broker import Broker
-from headstart.infra.subscriptions import Subscriptions, followed_table
+from headstart.infra.subscription_tables import table_of
+from headstart.infra.subscriptions import Subscriptions
 from headstart.ingest.kafka.consumer import Consumer
 from headstart.ingest.kafka.dead_letters import DeadLetters
 from headstart.ingest.kafka.output import OutputTopic
@@ -95,13 +96,13 @@ class Feeds:
         """Gives every session a changed profile and standing queries, so that none waits for its next record."""
         await self._consuming.wait()
         store, name, defaults = self._subscriptions.store, stored.subscription.name, stored.subscription.defaults
-        if await store.row(followed_table(stored), "revision") != str(stored.revision):
+        if await store.row(table_of(stored, "followed"), "revision") != str(stored.revision):
             # The second round is for sessions that other workers made before they noticed the change.
             for pause in (0, STRAGGLER_SECONDS):
                 await asyncio.sleep(pause)
                 behind = await self._subscriptions.sessions_of(name, lambda state: state.templates[name] != defaults)
                 await send_to_all(self._owner, behind, empty_feed(stored, store.generation))
-            await store.put(followed_table(stored), {"revision": str(stored.revision)})
+            await store.put(table_of(stored, "followed"), {"revision": str(stored.revision)})
         await asyncio.Event().wait()
 
     def _start(self, name: str, stored: StoredSubscription) -> _Running:

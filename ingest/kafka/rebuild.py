@@ -124,7 +124,7 @@ class _Reader:
             return
         await self.consumer.start()
         self.consumer.assign(self._partitions)
-        known = await subscriptions.resume_offsets(self._stored)
+        known = await subscriptions.offsets.read(self._stored)
         starts = await self.consumer.beginning_offsets(self._partitions)
         for partition, end in (await self.consumer.end_offsets(self._partitions)).items():
             held, topic_id = known.get(source_of(partition)), ids.get(partition.topic, "")

@@ -41,7 +41,7 @@ class ResumeOffsets:
     async def place(self, partitions: Collection[TopicPartition]) -> None:
         ids = await self._topics.ids({partition.topic for partition in partitions})
         partitions = [partition for partition in partitions if partition.topic in ids]
-        known = await self._subscriptions.resume_offsets(self._stored)
+        known = await self._subscriptions.offsets.read(self._stored)
         starts = await self._consumer.beginning_offsets(partitions)
         for partition, end in (await self._consumer.end_offsets(partitions)).items():
             held, anew = known.get(source_of(partition)), self._resume_at(starts[partition], ids[partition.topic])
@@ -51,7 +51,7 @@ class ResumeOffsets:
             else:
                 resume = _resumed(partition, held, anew, end).model_copy(update={"counts": held.counts})
             if resume != held:
-                await self._subscriptions.set_resume_offsets(self._stored, {source_of(partition): resume})
+                await self._subscriptions.offsets.write(self._stored, {source_of(partition): resume})
             self._consumer.seek(partition, resume.offset)
             self.placed[partition], self.ledgers[partition] = resume, Ledger(resume.counts)
 

@@ -8,16 +8,14 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Body, Response
 
 from headstart.cluster.checked_route import CheckedRoute
-from headstart.infra import rebuilds
 from headstart.infra.subscription_warnings import SubscriptionWarnings
 from headstart.infra.subscriptions import Subscriptions
 from headstart.query_gateway.routes.parameters import Details, IdempotencyKey, PathName
 from headstart.schemas.access import DEFAULT_TENANT, Tenant
-from headstart.schemas.errors import Forbidden, HeadstartError, NotFound
+from headstart.schemas.errors import Forbidden, HeadstartError
 from headstart.schemas.mutations import CheckDefaults, Owner
 from headstart.schemas.profile import Profile
 from headstart.schemas.queries import for_first_release
-from headstart.schemas.rebuilds import Rebuild
 from headstart.schemas.subscriptions import (
     DEAD_LETTERS,
     ChangedSubscription,
@@ -32,14 +30,7 @@ from headstart.sessions.expressions.checks import check_standing
 
 
 def subscription_routes(subscriptions: Subscriptions, tenant: Tenant, owner: Owner) -> APIRouter:
-    routes = APIRouter(tags=["subscriptions"])
-    routes.include_router(_routes(subscriptions, tenant, owner))
-    routes.include_router(_rebuild_routes(subscriptions))
-    return routes
-
-
-def _routes(subscriptions: Subscriptions, tenant: Tenant, owner: Owner) -> APIRouter:
-    routes = APIRouter(prefix="/v1/subscriptions", route_class=CheckedRoute)
+    routes = APIRouter(prefix="/v1/subscriptions", tags=["subscriptions"], route_class=CheckedRoute)
 
     async def check(subscription: SubscriptionInfo) -> None:
         _check_topics(subscription, subscriptions.store.tenant, tenant)
@@ -103,24 +94,6 @@ def _routes(subscriptions: Subscriptions, tenant: Tenant, owner: Owner) -> APIRo
     ) -> ShownSubscription:
         """Ends the subscription. Its sessions stay."""
         return _shown(await subscriptions.delete(name, key), details)
-
-    return routes
-
-
-def _rebuild_routes(subscriptions: Subscriptions) -> APIRouter:
-    routes = APIRouter(prefix="/v1/sessions", route_class=CheckedRoute)
-
-    @routes.post("/{id}/rebuild", status_code=202)
-    async def rebuild_session(id: PathName) -> Rebuild:
-        """Has a worker replace the session's records with those that Kafka still has."""
-        await subscriptions.require_kafka()
-        if not any(stored.subscription.may_feed(id) for stored in (await subscriptions.all()).values()):
-            raise NotFound(f"no subscription feeds session {id!r}, so it cannot be rebuilt")
-        return await rebuilds.request(subscriptions.store, id)
-
-    @routes.get("/{id}/rebuild")
-    async def get_rebuild(id: PathName) -> Rebuild:
-        return await rebuilds.get(subscriptions.store, id)
 
     return routes
 

@@ -17,14 +17,14 @@ import headstart.server  # noqa: F401
 from headstart.cli.main import main
 from headstart.engine.runner import Runner
 from headstart.infra.store.redis.store import RedisStore
-from headstart.infra.subscriptions import Subscriptions
+from headstart.infra.subscription_offsets import SubscriptionOffsets
 from headstart.sessions.state import feed
 
 # A commit's steps, in order. A session's id says whether it is fed by Kafka or over HTTP.
 STEPS = {
     "commit": (RedisStore, "commit", lambda lease, *_: lease.session.startswith("K")),
     "http commit": (RedisStore, "commit", lambda lease, *_: lease.session.startswith("H")),
-    "resume offsets": (Subscriptions, "set_resume_offsets", lambda *_: True),
+    "resume offsets": (SubscriptionOffsets, "write", lambda *_: True),
     "kafka offsets": (AIOKafkaConsumer, "commit", lambda *_: True),
     "publish": (RedisStore, "publish", lambda *_: True),
 }
@@ -72,7 +72,7 @@ def die_before_counting(pipe, subscription):
     def applies(stored, *_):
         return stored.subscription.name == subscription
 
-    _hook(pipe, Subscriptions, "set_resume_offsets", applies, "before", signal.SIGKILL)
+    _hook(pipe, SubscriptionOffsets, "write", applies, "before", signal.SIGKILL)
 
 
 def _hook(pipe, owner, name, applies, when, number):

@@ -68,7 +68,7 @@ async def test_everything_opens_whole(tmp_path, tiny, redis_url, name, on_redis)
 async def assert_whole(tmp_path, tiny, url):
     store = await RedisStore.open(url) if url else EmbeddedStore(tmp_path)
     subscription = await Subscriptions(store).get("bars")
-    assert [resume.offset for resume in (await Subscriptions(store).resume_offsets(subscription)).values()] == [8]
+    assert [resume.offset for resume in (await Subscriptions(store).offsets.read(subscription)).values()] == [8]
     calibration = (await calibrations.newest(tmp_path, store))["0123"]
     assert (calibration.certificate.risk, await store.row(audits.WITHDRAWN, audits.key_of(calibration))) == (
         0.02,

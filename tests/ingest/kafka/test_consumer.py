@@ -8,6 +8,7 @@ from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, TopicPartition
 from aiokafka.admin import RecordsToDelete
 
 from headstart.infra.store.embedded import EmbeddedStore
+from headstart.infra.subscription_offsets import SubscriptionOffsets
 from headstart.infra.subscriptions import Subscriptions
 from headstart.ingest.kafka import consumer, fetching
 from headstart.ingest.kafka.poll import empty_feed
@@ -103,7 +104,7 @@ async def test_a_subscription_comes_back_after_a_restart_and_kafka_shows_no_lag(
 
 
 @pytest.mark.parametrize(
-    "failing", [(EmbeddedStore, "commit"), (Subscriptions, "set_resume_offsets"), (Subscriptions, "resume_offsets")]
+    "failing", [(EmbeddedStore, "commit"), (SubscriptionOffsets, "write"), (SubscriptionOffsets, "read")]
 )
 async def test_a_failure_at_any_step_of_a_commit_loses_and_doubles_nothing(
     tmp_path, tiny, kafka, topic, send, monkeypatch, failing
@@ -196,7 +197,7 @@ async def test_a_log_that_was_cut_short_is_read_again_and_new_records_are_not_ta
     store = EmbeddedStore(tmp_path)
     stored, state = await Subscriptions(store).get(topic), (await store.snapshot("SPY")).checkpoint
     resume = ResumeOffset(offset=500, log=state.logs[source], era=0)
-    await Subscriptions(store).set_resume_offsets(stored, {source: resume})
+    await Subscriptions(store).offsets.write(stored, {source: resume})
     far = Delivery(topic=topic, partition=int(source.rpartition(":")[2]), offset=499, records=[bar(2)])
     state, _ = mutations.apply(state, empty_feed(stored, 0).model_copy(update={"deliveries": [far]}))
     await store.commit(await store.acquire("SPY", "a", 60), state)

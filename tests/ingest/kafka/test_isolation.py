@@ -161,12 +161,12 @@ async def test_all_sessions_follow_a_patch_with_no_new_record_and_a_delete_leave
         assert (info["profile"]["window"], info["records"]) == (4, 1)
     store = await RedisStore.open(redis_url)
     subscriptions = Subscriptions(store)
-    offsets = await subscriptions.resume_offsets(stored := await subscriptions.get(topic))
+    offsets = await subscriptions.offsets.read(stored := await subscriptions.get(topic))
     # The row goes, and the tables stay, as if the consumer had written them just after the delete.
     await store.put("subscriptions", {topic: json.dumps({"format": 2})})
 
     async def gone():
-        return not await subscriptions.resume_offsets(stored)
+        return not await subscriptions.offsets.read(stored)
 
     assert offsets
     await eventually(gone)

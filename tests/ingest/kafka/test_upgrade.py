@@ -81,13 +81,13 @@ async def consume(store, kafka, topic):
     running = asyncio.create_task(Consumer(Broker(kafka), stored, subscriptions, Sessions(store), None, "me", 0).run())
 
     async def over():
-        return running.done() or (await subscriptions.resume_offsets(stored))[f"{topic}:0"].offset == MESSAGES
+        return running.done() or (await subscriptions.offsets.read(stored))[f"{topic}:0"].offset == MESSAGES
 
     await eventually(over)
     running.cancel()
     (ended,) = await asyncio.gather(running, return_exceptions=True)
     assert isinstance(ended, Killed | asyncio.CancelledError)
-    return (await subscriptions.resume_offsets(stored))[f"{topic}:0"].offset < MESSAGES
+    return (await subscriptions.offsets.read(stored))[f"{topic}:0"].offset < MESSAGES
 
 
 async def test_a_death_at_any_write_of_the_upgrade_replays_and_skips_no_record(tmp_path, kafka, topic):
