@@ -26,17 +26,17 @@ from headstart.infra.subscription_warnings import SubscriptionWarnings
 from headstart.infra.subscriptions import Subscriptions
 from headstart.ingest.kafka.dead_letters import DeadLetters, report
 from headstart.ingest.kafka.dispatch import Dispatcher
-from headstart.ingest.kafka.fetching import fetch
+from headstart.ingest.kafka.fetching import fetch, new_consumer
 from headstart.ingest.kafka.internals import close_consumer
 from headstart.ingest.kafka.partition_reports import PartitionReports
 from headstart.ingest.kafka.poll import Poll, empty_feed, source_of
 from headstart.ingest.kafka.poll_writer import PollWriter
 from headstart.ingest.kafka.registry.pauses import Pauses
 from headstart.ingest.kafka.resume_offsets import Ledger, ResumeOffsets
-from headstart.ingest.kafka.topics import REQUEST_TIMEOUT_MS, Topics, uncreated
+from headstart.ingest.kafka.topic_watch import TopicWatch
+from headstart.ingest.kafka.topics import Topics
 from headstart.schemas.errors import Unavailable
 from headstart.schemas.mutations import Owner
-from headstart.schemas.profile import Profile
 from headstart.schemas.subscriptions import ResumeOffset, StoredSubscription
 
 log = logging.getLogger(__name__)
@@ -82,11 +82,9 @@ class Consumer(ConsumerRebalanceListener):  # type: ignore[misc]
         self._misplaced: Exception | None = None
         self._committing = asyncio.Lock()
         self._writer = PollWriter(stored, subscriptions, owner)
-        self._missing_topics: set[str] = set()
-        self._inspected: set[str] = set()
-        self._uncreated: list[str] = []
-        self._warnings = SubscriptionWarnings(subscriptions.store, stored)
-        self._pauses, self._reports = Pauses(broker), PartitionReports(self._warnings)
+        warnings = SubscriptionWarnings(subscriptions.store, stored)
+        self._watch, self._reports = TopicWatch(broker, self._subscription, warnings), PartitionReports(warnings)
+        self._pauses = Pauses(broker)
         self.partitions: set[str] = set()
         """As subscription/topic:partition."""
         self.lag = 0
@@ -103,16 +101,17 @@ class Consumer(ConsumerRebalanceListener):  # type: ignore[misc]
         self._gathered, self._consumer = _Gathered(), self._new_consumer()
         self._writer = PollWriter(self._stored, self._subscriptions, self._owner)
         try:
-            async with Topics(self._broker) as self._topics:
-                self._offsets = ResumeOffsets(self._stored, self._subscriptions, self._consumer, self._topics)
-                await self._inspect_topics()
+            async with Topics(self._broker) as topics:
+                self._offsets = ResumeOffsets(self._stored, self._subscriptions, self._consumer, topics)
+                inspect = partial(self._watch.inspect, topics)
+                await inspect()
                 self._subscribe()
                 await self._consumer.start()
-                async with in_background(repeat("looking at topics", self._inspect_topics, SILENCE_CHECK_SECONDS)):
+                async with in_background(repeat("looking at topics", inspect, SILENCE_CHECK_SECONDS)):
                     while True:
                         await self._poll()
         except KafkaError as error:
-            raise await self._reported(error) from error
+            raise await self._watch.reported(error) from error
         finally:
             self.partitions = set()
             try:
@@ -154,23 +153,19 @@ class Consumer(ConsumerRebalanceListener):  # type: ignore[misc]
     def _new_consumer(self) -> AIOKafkaConsumer:
         store = self._subscriptions.store
         group = "headstart" if store is store.root else f"headstart@{store.tenant}"
-        return AIOKafkaConsumer(
-            **self._broker.client_options(),
+        return new_consumer(
+            self._broker,
             client_id=f"headstart-{quote(self._name, safe='')}",
             group_id=f"{group}.{quote(self._subscription.name, safe='')}",
-            enable_auto_commit=False,
-            auto_offset_reset="earliest",
-            isolation_level="read_committed",
             session_timeout_ms=SESSION_TIMEOUT_MS,
             heartbeat_interval_ms=HEARTBEAT_MS,
             max_poll_interval_ms=POLL_INTERVAL_MS,
-            request_timeout_ms=REQUEST_TIMEOUT_MS,
             metadata_max_age_ms=METADATA_AGE_MS,
         )
 
     def _subscribe(self) -> None:
         """Given a name, aiokafka reads no topic until that one exists. Given a pattern, it reads those that do."""
-        if self._subscription.pattern or (self._missing_topics and self._uncreated):
+        if self._subscription.pattern or self._watch.waits_for_a_topic:
             self._consumer.subscribe(pattern=self._subscription.read_topics, listener=self)
         else:
             self._consumer.subscribe(self._subscription.topics, listener=self)
@@ -223,30 +218,6 @@ class Consumer(ConsumerRebalanceListener):  # type: ignore[misc]
             self._ends = {partition: self._ends[partition] for partition in assigned.difference(reached)}
             lags = [(self._consumer.highwater(each) or 0) - await self._consumer.position(each) for each in assigned]
             self.lag = waiting + sum(max(0, lag) for lag in lags)
-
-    async def _inspect_topics(self) -> None:
-        """A poll is just as empty when the broker is gone, or a topic is misspelt. aiokafka waits for both."""
-        try:
-            names = await self._topics.names()
-            new = list(filter(self._subscription.reads, names - self._inspected))
-            for warning in await self._topics.warnings(new, self._subscription.profile or Profile()):
-                log.warning("%s", warning)
-            lacks_some = not names.issuperset([*self._subscription.topics, *self._subscription.written_topics])
-            warnings = uncreated(self._subscription, names, await self._topics.are_created()) if lacks_some else []
-        except KafkaError as error:
-            raise await self._reported(error) from error
-        self._inspected, missing = names, set(self._subscription.topics) - names
-        for topic in missing - self._missing_topics:
-            log.warning("subscription %r is waiting for the topic %r to exist", self._subscription.name, topic)
-        for warning in [each for each in warnings if each not in self._uncreated]:
-            log.warning("subscription %r: %s", self._subscription.name, warning)
-        self._missing_topics, self._uncreated = missing, warnings
-        await self._warnings.report_topics(warnings)
-
-    async def _reported(self, error: KafkaError) -> Unavailable:
-        message = f"Kafka at {self._broker.address} is unavailable: {self._broker.unreachable(error)}"
-        await self._warnings.report_topics([message])
-        return Unavailable(message)
 
     async def _commit(self, gathered: _Gathered) -> None:
         logs = {source_of(partition): resume.log for partition, resume in gathered.resume_offsets.items()}

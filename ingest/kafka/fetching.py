@@ -1,6 +1,9 @@
-"""Takes messages from a consumer, within limits on their number and their size."""
+"""Takes committed messages from Kafka, within limits on their number and their size."""
 
 from aiokafka import AIOKafkaConsumer, ConsumerRecord, TopicPartition
+
+from headstart.infra.broker import Broker
+from headstart.ingest.kafka.topics import REQUEST_TIMEOUT_MS
 
 POLL_MS = 500
 MESSAGES_PER_FETCH = 8000
@@ -9,6 +12,18 @@ BYTES_PER_FETCH = 16 * 2**20
 MESSAGES_A_STEP = 16
 
 Polled = dict[TopicPartition, list[ConsumerRecord]]
+
+
+def new_consumer(broker: Broker, **options: object) -> AIOKafkaConsumer:
+    """A subscription and a rebuild both read with this, so that they see the same messages."""
+    return AIOKafkaConsumer(
+        **broker.client_options(),
+        enable_auto_commit=False,
+        auto_offset_reset="earliest",
+        isolation_level="read_committed",
+        request_timeout_ms=REQUEST_TIMEOUT_MS,
+        **options,
+    )
 
 
 async def fetch(consumer: AIOKafkaConsumer) -> Polled:

@@ -20,12 +20,13 @@ Addressed = tuple[Sequence[str], Record]
 
 # Parsing cannot be cut into slices. This is four times what a broker takes by default.
 MAX_MESSAGE_MIB = 4
+TOO_LARGE = f"a message can be at most {MAX_MESSAGE_MIB} MiB once it is decompressed"
 
 
 def entries(key: bytes | None, value: bytes, mapping: FieldMapping | None = None) -> Iterator[Addressed | Passed | str]:
     """Yields for each thing in a message its record, or what is wrong with it. One bad record spoils no other."""
     if len(value) > MAX_MESSAGE_MIB * 2**20:
-        yield f"a message can be at most {MAX_MESSAGE_MIB} MiB once it is decompressed"
+        yield TOO_LARGE
         return
     try:
         parsed = parse_json(value)

@@ -7,7 +7,7 @@ import asyncio
 import logging
 from contextlib import AsyncExitStack
 
-from aiokafka import AIOKafkaConsumer, TopicPartition
+from aiokafka import TopicPartition
 from aiokafka.errors import KafkaError
 
 from headstart.infra import rebuilds
@@ -15,13 +15,13 @@ from headstart.infra.broker import Broker
 from headstart.infra.subscriptions import Subscriptions
 from headstart.ingest.kafka import broadcasts
 from headstart.ingest.kafka.dispatch import Dispatcher
-from headstart.ingest.kafka.fetching import fetch
+from headstart.ingest.kafka.fetching import fetch, new_consumer
 from headstart.ingest.kafka.internals import close_consumer
 from headstart.ingest.kafka.poll import Poll, empty_feed, source_of
 from headstart.ingest.kafka.registry.framing import schema_ids
 from headstart.ingest.kafka.registry.pauses import registry_of
 from headstart.ingest.kafka.resume_offsets import first_offset, topic_id_of
-from headstart.ingest.kafka.topics import REQUEST_TIMEOUT_MS, Topics
+from headstart.ingest.kafka.topics import Topics
 from headstart.schemas.errors import HeadstartError, NotFound, SessionDamaged, Unavailable
 from headstart.schemas.mutations import DeleteSession, Owner, Restore
 from headstart.schemas.records import Headline
@@ -101,15 +101,8 @@ class _Reader:
     def __init__(self, broker: Broker, stored: StoredSubscription, max_future_seconds: float) -> None:
         self._broker, self._stored, self._subscription = broker, stored, stored.subscription
         self._dispatcher, self._registry = Dispatcher(stored.subscription, max_future_seconds), registry_of(broker)
-        self.consumer = AIOKafkaConsumer(
-            **broker.client_options(),
-            enable_auto_commit=False,
-            auto_offset_reset="earliest",
-            isolation_level="read_committed",
-            request_timeout_ms=REQUEST_TIMEOUT_MS,
-            # A fetch that waits for messages holds up the question of where the partitions end.
-            fetch_max_wait_ms=20,
-        )
+        # A fetch that waits for messages holds up the question of where the partitions end.
+        self.consumer = new_consumer(broker, fetch_max_wait_ms=20)
         self._partitions: list[TopicPartition] = []
         self._logs: dict[str, str] = {}
         self._broadcasts: list[Headline] = []

@@ -7,7 +7,7 @@ from typing import Any
 from aiokafka import ConsumerRecord
 
 from headstart.infra.broker import INSTALL_REGISTRY
-from headstart.ingest.kafka.messages import MAX_MESSAGE_MIB, Addressed, decoded_entries
+from headstart.ingest.kafka.messages import MAX_MESSAGE_MIB, TOO_LARGE, Addressed, decoded_entries
 from headstart.recognition.vendors import Passed
 from headstart.schemas.subscriptions import FieldMapping
 
@@ -70,7 +70,7 @@ def _decoded(framed: Framed, decoders: Decoders) -> Any:
     if isinstance(decode := decoders.get(schema_id, NO_REGISTRY), str):
         raise ValueError(decode)
     if len(encoded) > MAX_MESSAGE_MIB * 2**20:
-        raise ValueError(f"a message can be at most {MAX_MESSAGE_MIB} MiB once it is decompressed")
+        raise ValueError(TOO_LARGE)
     try:
         return decode(encoded)
     except Exception as error:  # each library has several kinds, down to IndexError
