@@ -1,6 +1,6 @@
 """Every failure that a user can meet, with the code and HTTP status under which it is reported."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from pydantic import BaseModel
@@ -40,6 +40,8 @@ class HeadstartError(Exception):
 class InvalidInput(HeadstartError):
     code = "invalid_input"
     status = 422
+    locations: Sequence[tuple[str | int, ...]] = ()
+    """The paths of the fields that failed validation. A reply carries only the message."""
 
     @classmethod
     def naming(cls, problems: Iterable[Mapping[str, Any]], source: str = "", *, unnamed: int = 0) -> "InvalidInput":
@@ -48,7 +50,9 @@ class InvalidInput(HeadstartError):
         message = "; ".join(map(_name, found[:MAX_PROBLEMS_NAMED]))
         if more := unnamed + len(found[MAX_PROBLEMS_NAMED:]):
             message += f"; and {more} more"
-        return cls(f"{source}: {message}" if source else message)
+        error = cls(f"{source}: {message}" if source else message)
+        error.locations = [tuple(problem["loc"]) for problem in found]
+        return error
 
 
 def _name(problem: Mapping[str, Any]) -> str:

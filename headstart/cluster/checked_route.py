@@ -14,7 +14,7 @@ from pydantic import TypeAdapter, ValidationError
 from headstart.cluster import sliced_json
 from headstart.infra.pacing import Pacer
 from headstart.recognition.pushed import PushedRecord
-from headstart.schemas import messages, responses
+from headstart.schemas import chat_paths, messages, responses
 from headstart.schemas.base import Name
 from headstart.schemas.chat import MAX_MESSAGES, MAX_TOOLS, Message, Tool
 from headstart.schemas.errors import MAX_PROBLEMS_NAMED, InvalidInput
@@ -24,7 +24,7 @@ from headstart.schemas.records import MAX_BATCH, Delivery
 PACER = "headstart.pacer"
 MANY_VALUES = {
     "/v1/sessions/{id}/records": 2_000_000,
-    **dict.fromkeys(("/v1/chat/completions", "/v1/responses", "/v1/messages", "/v1/messages/count_tokens"), 200_000),
+    **dict.fromkeys(chat_paths.POSTED, 200_000),
     "/v1/subscriptions/{name}": 60_000,
 }
 # Outside of the long lists below. Each value can be an error, and naming those is work for one turn of the loop.
@@ -51,12 +51,12 @@ _ANTHROPICS: _Lists = {
     "tools": (TypeAdapter(messages.Tool), MAX_TOOLS),
 }
 _OWN_LISTS: dict[str, _Lists] = {
-    "/v1/responses": {
+    chat_paths.RESPONSES: {
         "input": (TypeAdapter(responses.Item), MAX_MESSAGES),
         "tools": (TypeAdapter(responses.FunctionTool), MAX_TOOLS),
     },
-    "/v1/messages": _ANTHROPICS,
-    "/v1/messages/count_tokens": _ANTHROPICS,
+    chat_paths.MESSAGES: _ANTHROPICS,
+    chat_paths.COUNT_TOKENS: _ANTHROPICS,
 }
 _WRAPPERS = "mutation", "call", "request"
 

@@ -1,27 +1,29 @@
 """Reads requests' bodies, within limits on their size, their time, their number and their memory together."""
 
 import asyncio
+import re
 
 from starlette.types import Receive
 
 from headstart.query_gateway.http.fair_limit import FairLimit
+from headstart.schemas import chat_paths
 from headstart.schemas.errors import BodyTooLarge, BodyTooSlow, Overloaded
 
 MIB = 2**20
-# By the end of the path.
-LARGE_BODIES = {b"/records": 16 * MIB} | dict.fromkeys(
-    (b"/completions", b"/responses", b"/messages", b"/count_tokens"), 4 * MIB
-)
-MAX_BODY = MIB
+MAX_BODY, MAX_CHAT_BODY, MAX_RECORDS_BODY = MIB, 4 * MIB, 16 * MIB
 MAX_HELD = 128 * MIB
 MAX_ARRIVING = 4096
 # A query is small enough to get through whatever else is being sent.
 SMALL_BODY = 16 * 2**10
 READ_SECONDS = 30
+_RECORDS_PATH = re.compile(rb"/v1/sessions/[^/]+/records")
+_CHAT_PATHS = frozenset(map(str.encode, chat_paths.POSTED))
 
 
 def limit_for(raw_path: bytes) -> int:
-    return LARGE_BODIES.get(raw_path[raw_path.rfind(b"/") :], MAX_BODY)
+    if _RECORDS_PATH.fullmatch(raw_path):
+        return MAX_RECORDS_BODY
+    return MAX_CHAT_BODY if raw_path in _CHAT_PATHS else MAX_BODY
 
 
 class Bodies:

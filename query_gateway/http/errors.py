@@ -10,10 +10,9 @@ from starlette.exceptions import HTTPException
 
 from headstart.cluster.responses import json_response
 from headstart.infra import metrics
+from headstart.schemas.chat_paths import ANTHROPIC_PREFIX, OPENAI_PREFIXES
 from headstart.schemas.errors import HeadstartError, InvalidInput, Overloaded, TooLong, Unauthorized, Unavailable
 
-OPENAI_PATHS = b"/v1/chat/", b"/v1/models", b"/v1/responses"
-ANTHROPIC_PATH = b"/v1/messages"
 ANTHROPIC_TYPES = {
     401: "authentication_error",
     403: "permission_error",
@@ -40,13 +39,14 @@ def openai_error(error: HeadstartError) -> dict[str, Any]:
 def anthropic_error(error: HeadstartError) -> dict[str, Any]:
     kind = ANTHROPIC_TYPES.get(error.status, "api_error" if error.status >= 500 else "invalid_request_error")
     # Told so, the SDK's tool runner sends whole histories, which the prefix cache serves as well.
-    details = {"details": {"error_code": "thread_unsupported_request"}} if str(error).startswith("thread: ") else {}
+    threaded = isinstance(error, InvalidInput) and ("thread",) in error.locations
+    details = {"details": {"error_code": "thread_unsupported_request"}} if threaded else {}
     return {"type": "error", "error": {"type": kind, "code": error.code, "message": str(error), **details}}
 
 
 def error_response(error: HeadstartError, raw_path: bytes) -> Response:
-    if raw_path.startswith((*OPENAI_PATHS, ANTHROPIC_PATH)):
-        in_their_form = anthropic_error if raw_path.startswith(ANTHROPIC_PATH) else openai_error
+    if (path := raw_path.decode("latin-1")).startswith((*OPENAI_PREFIXES, ANTHROPIC_PREFIX)):
+        in_their_form = anthropic_error if path.startswith(ANTHROPIC_PREFIX) else openai_error
         response = json_response(in_their_form(error), 400 if error.status == 422 else error.status)
     else:
         response = json_response(error.reply(), error.status)

@@ -15,7 +15,7 @@ from headstart.infra.store.base import Store
 from headstart.query_gateway.protocols.completions import CompletionFraming
 from headstart.query_gateway.protocols.messages import MessageFraming
 from headstart.query_gateway.protocols.responses import ResponseFraming
-from headstart.schemas import messages, responses
+from headstart.schemas import chat_paths, messages, responses
 from headstart.schemas.base import check_name
 from headstart.schemas.chat import STREAM_MODEL_PREFIX, ChatCall, ChatRequest, ChatResult
 from headstart.schemas.errors import InvalidInput, NotFound, TooLong
@@ -28,7 +28,7 @@ ConversationId = Annotated[
 
 
 def chat_routes(store: Store, owner: Owner) -> APIRouter:
-    routes = APIRouter(prefix="/v1", tags=["chat"], route_class=CheckedRoute)
+    routes = APIRouter(tags=["chat"], route_class=CheckedRoute)
     kept = KeptResponses(store)
 
     async def models() -> list[dict[str, Any]]:
@@ -36,12 +36,12 @@ def chat_routes(store: Store, owner: Owner) -> APIRouter:
         names += [STREAM_MODEL_PREFIX + session for session in await store.sessions()]
         return [{"id": name, "object": "model", "created": 0, "owned_by": "headstart"} for name in names]
 
-    @routes.get("/models", response_model=dict[str, Any])
+    @routes.get(chat_paths.MODELS, response_model=dict[str, Any])
     async def list_models() -> Response:
         """The model, and then each stream session."""
         return json_response({"object": "list", "data": await models()})
 
-    @routes.get("/models/{name:path}")
+    @routes.get(chat_paths.MODELS + "/{name:path}")
     async def get_model(name: str) -> dict[str, Any]:
         wanted = unquote_to_bytes(name.encode("latin-1"))
         for model in await models():
@@ -62,12 +62,12 @@ def chat_routes(store: Store, owner: Owner) -> APIRouter:
             session = conversation_id
         return ChatCall(request=body, session=session, conversation_id=conversation_id)
 
-    @routes.post("/chat/completions", responses=ANY_JSON)
+    @routes.post(chat_paths.COMPLETIONS, responses=ANY_JSON)
     async def chat(body: ChatRequest, request: Request, conversation_id: ConversationId = None) -> Response:
         call = await call_of(body, conversation_id)
         return await respond(request, partial(owner.chat, call), CompletionFraming(body), body.stream)
 
-    @routes.post("/responses", responses=ANY_JSON)
+    @routes.post(chat_paths.RESPONSES, responses=ANY_JSON)
     async def create_response(
         body: responses.ResponseRequest, request: Request, conversation_id: ConversationId = None
     ) -> Response:
@@ -86,16 +86,16 @@ def chat_routes(store: Store, owner: Owner) -> APIRouter:
         with _naming(responses.NAMES):
             return await respond(request, reply, framing, body.stream)
 
-    @routes.get("/responses/{id}")
+    @routes.get(chat_paths.RESPONSES + "/{id}")
     async def get_response(id: str) -> dict[str, Any]:
         return (await kept.get(id)).body
 
-    @routes.delete("/responses/{id}")
+    @routes.delete(chat_paths.RESPONSES + "/{id}")
     async def delete_response(id: str) -> dict[str, Any]:
         await kept.delete(id)
         return {"id": id, "object": "response", "deleted": True}
 
-    @routes.post("/messages", responses=ANY_JSON)
+    @routes.post(chat_paths.MESSAGES, responses=ANY_JSON)
     async def create_message(
         body: messages.MessagesRequest, request: Request, conversation_id: ConversationId = None
     ) -> Response:
@@ -104,7 +104,7 @@ def chat_routes(store: Store, owner: Owner) -> APIRouter:
             call = await call_of(body.as_chat(), conversation_id)
             return await respond(request, partial(owner.chat, call), MessageFraming(), body.stream)
 
-    @routes.post("/messages/count_tokens")
+    @routes.post(chat_paths.COUNT_TOKENS)
     async def count_tokens(body: messages.CountRequest, conversation_id: ConversationId = None) -> dict[str, int]:
         with _naming(messages.NAMES):
             result = await owner.chat(await call_of(body.as_chat(), conversation_id))

@@ -82,6 +82,14 @@ async def test_the_tool_runner_goes_on_without_a_thread(api):
     assert second.cache_read_input_tokens >= first.input_tokens + first.cache_read_input_tokens
 
 
+async def test_a_thread_is_refused_by_its_code_whatever_else_is_wrong(api):
+    for more, details in [({"thread": {}}, {"error_code": "thread_unsupported_request"}), ({}, None)]:
+        async with anthropic_of(api) as client:
+            with pytest.raises(anthropic.BadRequestError) as refused:
+                await client.messages.create(**ASK, extra_body={"top_p": "high", **more})
+        assert refused.value.body["error"].get("details") == details
+
+
 async def test_parse_gives_a_typed_reply(api):
     async with anthropic_of(api) as client:
         assert isinstance((await client.messages.parse(**ASK, output_format=Order)).parsed_output, Order)
