@@ -1,11 +1,9 @@
 """Requests to rebuild sessions from Kafka. They wait in the store, so that any worker can finish one."""
 
-from contextlib import suppress
 from datetime import UTC, datetime
 
-from pydantic import ValidationError
-
 from headstart.infra.store.base import Store
+from headstart.infra.store.snapshot import parsed
 from headstart.schemas.errors import LimitReached, NotFound
 from headstart.schemas.rebuilds import Rebuild
 
@@ -16,16 +14,13 @@ FINISHED_KEPT = 100
 
 async def listed(store: Store) -> list[Rebuild]:
     """Lists them oldest first. A row that cannot be read is left out, and the next request replaces it."""
-    found = []
-    for text in (await store.table(TABLE)).values():
-        with suppress(ValidationError):
-            found.append(Rebuild.model_validate_json(text))
-    return sorted(found, key=lambda rebuild: rebuild.requested)
+    found = (parsed(Rebuild, text) for text in (await store.table(TABLE)).values())
+    return sorted(filter(None, found), key=lambda rebuild: rebuild.requested)
 
 
 async def get(store: Store, session_id: str) -> Rebuild:
-    with suppress(ValidationError):
-        return Rebuild.model_validate_json(await store.row(TABLE, session_id) or "")
+    if rebuild := parsed(Rebuild, await store.row(TABLE, session_id)):
+        return rebuild
     raise NotFound(f"no rebuild of session {session_id!r} was asked for lately")
 
 

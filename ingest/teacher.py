@@ -12,6 +12,7 @@ import httpx2
 import orjson
 
 from headstart.schemas.base import digest
+from headstart.schemas.chat import STREAM_MODEL_PREFIX
 from headstart.schemas.errors import InvalidInput, Unavailable
 from headstart.sessions.prompt.wording import choice_question
 
@@ -68,7 +69,7 @@ class Teacher:
         with self._client() as http:
             listed = self._call(http, "GET", "/models", None, lambda reply: [each["id"] for each in reply["data"]])
         # A headstart server lists its sessions too.
-        if len(names := [name for name in listed if not str(name).startswith("session:")]) != 1:
+        if len(names := [name for name in listed if not str(name).startswith(STREAM_MODEL_PREFIX)]) != 1:
             raise InvalidInput(f"the teacher has {len(names)} models: name one with --teacher-model")
         return str(names[0])
 

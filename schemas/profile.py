@@ -55,7 +55,7 @@ class Profile(Schema):
     interval_s: Number | None = Field(
         None,
         ge=0.001,
-        le=366 * 86400,
+        le=366 * DAY_SECONDS,
         description="A bar's length. By default trades make minute bars, and other bars' is read from their times.",
     )
     timezone: str | None = Field(
@@ -64,7 +64,7 @@ class Profile(Schema):
         exclude_if=absent,
         description="The zone, such as Australia/Sydney, at whose midnight trades' daily bars start. UTC by default.",
     )
-    lateness_s: Number = Field(0, ge=0, le=86400, description="How long past its end a bar waits for its trades.")
+    lateness_s: Number = Field(0, ge=0, le=DAY_SECONDS, description="How long past its end a bar waits for its trades.")
     headlines: HeadlineLimits = HeadlineLimits()
     system: Wording = Field(
         "You are a market analyst. Answer questions about the prices that the user gives you.",

@@ -46,7 +46,7 @@ class Question(Schema):
     )
     about: About = Field("window", exclude_if=is_window, description="`headline` is the session's newest, alone.")
     expression: ExpressionText | None = Field(
-        None, exclude_if=lambda text: text is None, description="In place of a question. It is computed with no model."
+        None, exclude_if=absent, description="In place of a question. It is computed with no model."
     )
 
     @staticmethod

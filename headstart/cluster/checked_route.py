@@ -13,6 +13,7 @@ from pydantic import TypeAdapter, ValidationError
 
 from headstart.cluster import sliced_json
 from headstart.infra.pacing import Pacer
+from headstart.recognition.nested import hold_at_most
 from headstart.recognition.pushed import PushedRecord
 from headstart.schemas import chat_paths, messages, responses
 from headstart.schemas.base import Name
@@ -91,7 +92,7 @@ class CheckedRoute(APIRoute):
             if len(body) <= sliced_json.PIECE_CHARACTERS:
                 sliced_json.check_nesting(body, self._levels)
                 return await handle(request)
-            async with self._turn_of(body):
+            async with self._slot_for(body):
                 return await handle(_ParsedRequest(request, body, await self._parse(body, pacer)))
 
         return checked
@@ -119,7 +120,7 @@ class CheckedRoute(APIRoute):
     def _max_values(self) -> float:
         return math.inf if self._internal else MANY_VALUES.get(self.path, MAX_VALUES)
 
-    def _turn_of(self, body: bytes) -> AbstractAsyncContextManager[None]:
+    def _slot_for(self, body: bytes) -> AbstractAsyncContextManager[None]:
         large = self.path.endswith("/records") and len(body) > LARGE_BATCH_BYTES
         return self._large_batches if large else nullcontext()
 
@@ -156,11 +157,8 @@ def _check_the_rest(parsed: Any, lists: _Lists) -> None:
     found = [parsed]
     if isinstance(parsed, dict):
         found = [value for name, value in parsed.items() if name not in lists or not isinstance(value, list)]
-    for value in found:
-        inner = value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()
-        if len(found) + len(inner) > MAX_VALUES:
-            raise sliced_json.too_many(MAX_VALUES)
-        found += inner
+    if not hold_at_most(found, MAX_VALUES):
+        raise sliced_json.too_many(MAX_VALUES)
 
 
 async def _validate_long_lists(parsed: Any, lists: _Lists, pacer: Pacer) -> None:

@@ -1,6 +1,6 @@
 """Takes flat records out of a JSON value: from a message's envelope, or from the shapes in which a table is written."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from typing import Any
@@ -103,6 +103,17 @@ def _is_scalar(value: object) -> bool:
 
 def is_flat(value: Any) -> bool:
     return all(map(_is_scalar, value.values() if isinstance(value, dict) else value))
+
+
+def hold_at_most(values: Iterable[Any], most: int) -> bool:
+    """Counts JSON values with all that are nested in them, and stops once they are too many."""
+    found = list(values)
+    for value in found:
+        inner = value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()
+        if len(found) + len(inner) > most:
+            return False
+        found += inner
+    return True
 
 
 def _as_table(value: dict[str, Any], nested: dict[str, Any]) -> list[dict[str, Any]] | None:

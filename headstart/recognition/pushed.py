@@ -9,6 +9,7 @@ from pydantic import Field, WrapValidator
 from headstart.recognition.books import OrderBook
 from headstart.recognition.columns import Unsure
 from headstart.recognition.messages import records_of
+from headstart.recognition.nested import hold_at_most
 from headstart.recognition.vendors import BOOK, Passed
 from headstart.schemas.base import Schema
 from headstart.schemas.records import MAX_BATCH, Record
@@ -18,22 +19,12 @@ MAX_VALUES = 2000
 
 
 def _recognized(item: Any, validate: Callable[[Any], Record]) -> Record | Passed:
-    found = list(islice(records_of(item, keyed=True), 2)) if _is_small(item) else [item]
+    found = list(islice(records_of(item, keyed=True), 2)) if hold_at_most([item], MAX_VALUES) else [item]
     if len(found) != 1:
         raise ValueError("must hold one record: list each of a message's records by itself")
     if isinstance(doubt := OrderBook(OrderBook.REASON) if found[0] is BOOK else found[0], Unsure):
         raise ValueError(doubt.reason)
     return found[0] if isinstance(found[0], Passed) else validate(found[0])
-
-
-def _is_small(item: Any) -> bool:
-    found = [item]
-    for value in found:
-        inner = value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()
-        if len(found) + len(inner) > MAX_VALUES:
-            return False
-        found += inner
-    return True
 
 
 PushedRecord = Annotated[Record, WrapValidator(_recognized)]

@@ -57,6 +57,10 @@ class _Table:
         series = self.found.get("symbol", self.found.get("group"))
         self._bars = prices.Bars(self._time, None if series is None else self.columns[series])
 
+    @property
+    def _times(self) -> Assignment:
+        return {field: index for field, index in self.found.items() if field in ("time", "clock")}
+
     def by_names(self) -> BySymbol | None:
         value = next((field for field in ("close", "price") if self._is_priced(field)), "")
         if not value and (sides := books.by_side(self.columns)):
@@ -133,13 +137,12 @@ class _Table:
     def by_ticker(self, numbers: Sequence[Column]) -> BySymbol:
         """Columns that are empty at first belong to symbols that were listed later."""
         _refuse_returns(numbers)
-        times = {field: index for field, index in self.found.items() if field in ("time", "clock")}
         tickers = [each for each in self.columns if each in numbers or (each in self._unused() and not each.filled)]
         if not numbers or len({each.name for each in tickers if each.name}) < sum(
             bool(each.name or each.filled) for each in tickers
         ):
             raise Unsure("with one column for each symbol, each needs a name of its own")
-        return {each.name: times | {"close": each.index} for each in tickers if each.name}
+        return {each.name: self._times | {"close": each.index} for each in tickers if each.name}
 
     def of_kind(self, value: str, given: Assignment | None = None) -> Assignment:
         found = dict(self.found)
@@ -221,11 +224,12 @@ class _Table:
 
     def _several(self, value: str, rivals: Sequence[Column]) -> BySymbol:
         """Names such as AAPL.Close and MSFT.Close are each one symbol's. Others may be a bar's four prices."""
-        times = {field: index for field, index in self.found.items() if field in ("time", "clock")}
         symbols = [_without_field(each.name) for each in rivals]
         if all(map(TICKER.fullmatch, symbols)) and len(set(symbols)) == len(symbols) and "symbol" not in self.found:
             return {
-                symbol: its_own(self.columns, [_without_field(each.name) == symbol for each in self.columns], times)
+                symbol: its_own(
+                    self.columns, [_without_field(each.name) == symbol for each in self.columns], self._times
+                )
                 for symbol in symbols
             }
         if not self.alone and (bars := self._bars.unnamed(rivals, usual_order=False)):

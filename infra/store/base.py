@@ -21,9 +21,7 @@ from typing import Self
 from headstart.infra.store.bus import Bus
 from headstart.infra.store.extract import Extract
 from headstart.infra.store.journal import Journal, Journaled
-from headstart.infra.store.snapshot import READY_VERSION_FIELD as READY_VERSION_FIELD
-from headstart.infra.store.snapshot import USAGE_FIELD as USAGE_FIELD
-from headstart.infra.store.snapshot import Snapshot as Snapshot
+from headstart.infra.store.snapshot import Snapshot
 from headstart.schemas.access import DEFAULT_TENANT
 from headstart.schemas.errors import HeadstartError, LimitReached, NotOwner
 from headstart.schemas.history import Kind

@@ -11,20 +11,12 @@ from typing import Self
 from weakref import WeakValueDictionary
 
 from headstart.infra.store import base, embedded_journal
-from headstart.infra.store.base import (
-    READY_VERSION_FIELD,
-    RECEIPTS_KEPT,
-    USAGE_FIELD,
-    Lease,
-    Publication,
-    Receipt,
-    Snapshot,
-    Store,
-)
+from headstart.infra.store.base import RECEIPTS_KEPT, Lease, Publication, Receipt, Store
 from headstart.infra.store.bus import InProcessBus
 from headstart.infra.store.database import Database, Statement
 from headstart.infra.store.extract import Extract
 from headstart.infra.store.journal import Journal, Journaled
+from headstart.infra.store.snapshot import READY_VERSION_FIELD, USAGE_FIELD, Snapshot
 from headstart.schemas.access import DEFAULT_TENANT
 from headstart.schemas.errors import HeadstartError
 from headstart.schemas.history import Kind

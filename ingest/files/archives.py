@@ -23,7 +23,8 @@ MAX_DOCUMENT_BYTES = 48 * 2**20
 # Prices compress about tenfold, and a bomb a thousandfold.
 MAX_EXPANSION, SMALL_BYTES = 150, 16 * 2**20
 MAX_NESTING, MAX_MEMBERS = 3, 10_000
-PARQUET, FEATHER = COLUMNAR = b"PAR1", b"ARROW1"
+PARQUET = b"PAR1"
+COLUMNAR = PARQUET, b"ARROW1"
 DECOMPRESSORS: dict[bytes, Callable[[IO[bytes]], Any]] = {
     b"\x1f\x8b": gzip.open,
     b"BZh": bz2.open,

@@ -1,7 +1,7 @@
 // A symbol's bars with their marks, drawn by TradingView's Lightweight Charts.
 
 import { h, write } from "./dom.js";
-import { counted, figure, moment, price } from "./format.js";
+import { counted, figure, moment, price, seconds } from "./format.js";
 import { AreaSeries, CandlestickSeries, createChart, createSeriesMarkers, HistogramSeries } from "./lightweight_charts.js";
 import { KINDS } from "./marks.js";
 
@@ -14,7 +14,6 @@ const SHAPES = {
 const LABEL_PIXELS = 150;
 const LABEL_LENGTH = 20;
 
-const seconds = (time) => Date.parse(time) / 1000;
 const colour = (name) => getComputedStyle(document.documentElement).getPropertyValue(`--${name}`).trim();
 const cut = (text) => (text.length > LABEL_LENGTH ? `${text.slice(0, LABEL_LENGTH - 1)}…` : text);
 

@@ -20,14 +20,15 @@ export const change = (percent) => (percent == null ? "–" : `${percent > 0 ? "
 export const toneOf = (number) => (number > 0 ? "up" : number < 0 ? "down" : "flat");
 export const percent = (share) => `${+(share * 100).toPrecision(3)}%`;
 export const counted = (count, noun) => `${WHOLE.format(count)} ${noun}${count === 1 ? "" : "s"}`;
+export const seconds = (time) => Date.parse(time) / 1000;
 export const moment = (time) => new Date(time).toISOString().replace("T", " ").replace(/( 00:00:00)?\.\d+Z$/, "");
 export const sentence = (text) => text.replace(/^[a-z]/, (first) => first.toUpperCase()).replace(/[^.?!]$/, "$&.");
 
 export function age(time) {
   if (!time) return "";
-  const seconds = Math.max(0, (Date.now() - Date.parse(time)) / 1000);
-  const [unit, length] = AGES.find(([, length]) => seconds >= length) ?? AGES.at(-1);
-  return `${Math.floor(seconds / length)}${unit}`;
+  const elapsed = Math.max(0, (Date.now() - Date.parse(time)) / 1000);
+  const [unit, length] = AGES.find(([, length]) => elapsed >= length) ?? AGES.at(-1);
+  return `${Math.floor(elapsed / length)}${unit}`;
 }
 
 export const inputsOf = ({ inputs }) =>

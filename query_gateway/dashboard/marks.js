@@ -1,15 +1,13 @@
 // What is marked on a chart: headlines, changes of answer and alerts, from the session's history.
 
 import { get, pathOf } from "./api.js";
-import { inputsOf } from "./format.js";
+import { inputsOf, seconds } from "./format.js";
 
 export const KINDS = {
   headline: { sign: "■", label: "Headline" },
   answer: { sign: "●", label: "Change of answer" },
   alert: { sign: "▼", label: "Alert" },
 };
-
-const seconds = (time) => Date.parse(time) / 1000;
 
 // Holds the entries from the chart's first bar on, and reads only those that are new.
 export class History {

@@ -19,7 +19,7 @@ export const basisTag = (basis) => h("span", { className: `basis ${basis}`, titl
 export const isTrend = (query) => !query.question && !query.expression;
 export const timeOf = (answer) => answer.headline?.time ?? answer.as_of;
 export const saidBy = (answer) => (typeof answer.value === "number" ? figure(answer.value) : answer.answer || "–");
-export const isLastKnown = (answer) => answer.version !== undefined && !(answer.current && market.live);
+const isLastKnown = (answer) => answer.version !== undefined && !(answer.current && market.live);
 
 // A profile can have its own words for the three.
 const directionOf = (query, answer) => (isTrend(query) ? DIRECTIONS[query.choices?.indexOf(answer.answer)] : undefined);

@@ -10,7 +10,8 @@ from headstart.cluster.checked_route import CheckedRoute
 from headstart.cluster.responses import AnswerFraming, respond
 from headstart.infra import metrics
 from headstart.infra.ready_answers import ready_answer
-from headstart.infra.store.base import Snapshot, Store
+from headstart.infra.store.base import Store
+from headstart.infra.store.snapshot import Snapshot
 from headstart.query_gateway.listings import Listings, describe
 from headstart.query_gateway.routes.parameters import Details, IdempotencyKey, PathName
 from headstart.query_gateway.usage_log import UsageLog

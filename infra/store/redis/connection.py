@@ -48,10 +48,15 @@ def reaching_redis() -> Iterator[None]:
         raise asyncio.CancelledError
 
 
+def as_dict(flat: list[Any]) -> dict[Any, Any]:
+    """Pairs a reply that lists names and values in turn."""
+    return dict(zip(flat[::2], flat[1::2], strict=True))
+
+
 @dataclass(frozen=True)
 class RedisNode:
     run_id: str
-    """Or a mark, if the user may not run INFO: a script of our own in its cache, which no restart or replica keeps."""
+    """If the user may not run INFO, this names a script that we left in the cache. No restart or replica keeps one."""
     promotion: str | None
     """Names its last change from replica to primary, if there was one."""
     call: Any
@@ -77,7 +82,7 @@ async def _risky_settings(call: Any) -> list[str] | None:
 async def _hello(call: Any) -> dict[str, Any]:
     """Gives what every user may know of a server, under INFO's names. Protocol 2 has it as a flat list."""
     reply = await call("HELLO")
-    about = reply if isinstance(reply, dict) else dict(zip(reply[::2], reply[1::2], strict=True))
+    about = reply if isinstance(reply, dict) else as_dict(reply)
     mode = about["mode"]
     named = {"redis_version": about["version"], "redis_mode": mode, "cluster_enabled": mode == "cluster"}
     return named | {"role": about.get("role")}

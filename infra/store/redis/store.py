@@ -16,7 +16,7 @@ from headstart.infra.store.base import RECEIPTS_KEPT, Lease, Publication, Receip
 from headstart.infra.store.extract import Extract
 from headstart.infra.store.journal import Journal, Journaled
 from headstart.infra.store.redis.bus import RedisBus
-from headstart.infra.store.redis.connection import RedisConnection, reaching_redis
+from headstart.infra.store.redis.connection import RedisConnection, as_dict, reaching_redis
 from headstart.infra.store.redis.generation import GenerationWatch
 from headstart.infra.store.redis.scripts import SessionScripts, stem_of
 from headstart.infra.store.snapshot import Snapshot, parsed
@@ -32,7 +32,7 @@ from headstart.sessions.expressions import series
 BARS_A_GROUP, GROUP_CHARACTERS = 3, 32
 PREFIX = "headstart:v1"
 WORKERS, GENERATION = f"{PREFIX}:workers", f"{PREFIX}:era"
-# Of the sessions that were deleted and are still in the index, as format 1 left them.
+# Format 1 left deleted sessions in the index. So many are taken out at a time.
 RETIRED_AT_ONCE = 100
 
 
@@ -59,10 +59,8 @@ class RedisStore(Store):
         self._generation: GenerationWatch = root._generation if root else GenerationWatch(connection, GENERATION)
         self._scripts = SessionScripts(connection, self._prefix, upkeep=False)
         self._upkeep_scripts = SessionScripts(connection, self._prefix, upkeep=True)
-        self._shared, self._upkeep_shared = (
-            connection.script("shared.lua"),
-            connection.script("shared.lua", upkeep=True),
-        )
+        self._shared = connection.script("shared.lua")
+        self._upkeep_shared = connection.script("shared.lua", upkeep=True)
         self._permitted = False
         self.bus = RedisBus(connection, self._prefix)
 
@@ -190,7 +188,7 @@ class RedisStore(Store):
 
     async def journaled(self, session: str) -> Journaled:
         *hashes, newest = await self._step("journaled", session)
-        marks, outbox = (dict(zip(each[::2], each[1::2], strict=True)) for each in hashes)
+        marks, outbox = map(as_dict, hashes)
         return Journaled(marks, outbox, newest)
 
     async def history(
@@ -343,7 +341,7 @@ class RedisStore(Store):
 
 def _snapshot(session: str, reply: Sequence[Any]) -> Snapshot:
     version, stored, latest, live = reply
-    return Snapshot(session, version, stored, dict(zip(latest[::2], latest[1::2], strict=True)), bool(live))
+    return Snapshot(session, version, stored, as_dict(latest), bool(live))
 
 
 def _base64_of(columns: Sequence[bytes]) -> bytes:

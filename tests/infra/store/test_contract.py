@@ -4,9 +4,10 @@ import asyncio
 
 import pytest
 
-from headstart.infra.store.base import RECEIPTS_KEPT, USAGE_FIELD, Publication, Receipt
+from headstart.infra.store.base import RECEIPTS_KEPT, Publication, Receipt
 from headstart.infra.store.bus import EVENTS_KEPT
 from headstart.infra.store.redis.scripts import BATCH
+from headstart.infra.store.snapshot import USAGE_FIELD
 from headstart.schemas.errors import NotOwner
 from headstart.schemas.sessions import Checkpoint
 from headstart.schemas.workers import WorkerInfo

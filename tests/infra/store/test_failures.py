@@ -5,9 +5,9 @@ from contextlib import closing
 import pytest
 import redis.asyncio
 
-from headstart.infra.store.base import Snapshot
 from headstart.infra.store.embedded import EmbeddedStore
 from headstart.infra.store.redis.store import GENERATION, RedisStore
+from headstart.infra.store.snapshot import Snapshot
 from headstart.local.processes import free_port, local_redis
 from headstart.schemas.errors import InvalidInput, Unavailable, UnreadableState
 from tests.support.servers import frozen_redis
