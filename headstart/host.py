@@ -58,7 +58,7 @@ class Host:
                 async with in_background(repeat("looking for tenants", self._start_tenants, UPKEEP_SECONDS)):
                     yield self
             finally:
-                # Or a record that is still being consumed could take a session on again.
+                # Otherwise a record that is still being consumed could take a session on again.
                 self._local.host = None
 
     async def hand_over(self) -> None:

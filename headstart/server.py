@@ -42,13 +42,13 @@ def run(settings: ServerSettings, *, gateway: bool, log_format: logs.LogFormat =
     logs.configure(log_format, _secrets(settings))
     allow_many_connections()
     prometheus_client.REGISTRY.register(GpuMetrics())
-    # Or the first expression would hold up the event loop with its import.
+    # Otherwise the first expression would hold up the event loop with its import.
     ta_lib()
 
     async def serve() -> None:
         cancel_at_sigterm()
         async with running(settings, gateway=gateway) as url:
-            # Or every full collection would walk through all that torch has imported, and stall requests.
+            # Otherwise every full collection would walk through all that torch has imported, and stall requests.
             gc.freeze()
             log.info("ready at %s", url)
             await asyncio.Event().wait()
@@ -127,5 +127,5 @@ def _secrets(settings: ServerSettings) -> list[str]:
     if settings.kafka:
         secrets += [settings.kafka.password, settings.kafka.schema_registry_password]
     secrets += passwords(settings.redis or "")
-    # One of a few characters would hide ordinary words, and so give itself away.
+    # A very short secret would hide ordinary words, and so give itself away.
     return [secret for secret in secrets if secret and len(secret) >= SHORTEST_HIDDEN]

@@ -19,7 +19,7 @@ SESSIONS_NAMED = 5
 async def check_alert(store: Store, name: str, alert: Alert) -> str | None:
     """Raises if the alert is refused. Otherwise it gives a warning, if the alert cannot fire as things stand."""
     rule = rule_of(name, alert)
-    # One whose standing query has been removed can still be paused.
+    # An alert whose standing query has been removed can still be paused.
     warning = None if alert.paused else await check_answers(store, rule)
     if alert.topic:
         await check_topic(store, alert.topic)
@@ -69,7 +69,7 @@ async def check_answers(store: Store, rule: Rule) -> str | None:
     """It is enough that one session or subscription has what the alert reads. With none at all, this only warns."""
     if not rule.expression.references:
         return None
-    # By whether the names were all known, in which case the mistake is the more telling one.
+    # The key says whether a session had all the names. Its mistake is then the one to report.
     mistakes: dict[bool, InvalidInput] = {}
     names = {source.name for source in rule.expression.sources}
     async with aclosing(_standing_of_watched(store, rule)) as watched:

@@ -18,7 +18,7 @@ from headstart.schemas.errors import LimitReached, NotFound, UnreadableState
 TABLE, CHANGES_TABLE, REPORTS_TABLE = "alerts", "alert-changes", "alert-deliveries"
 
 Report = dict[str, dict[Channel, Deliveries]]
-"""By alert."""
+"""The deliveries of each alert, by its name."""
 _REPORT = TypeAdapter(Report)
 
 

@@ -40,5 +40,5 @@ def short_collections() -> Iterator[None]:
         yield
     finally:
         gc.callbacks.remove(freezer)
-        # Or Triton, which torch imports, reports at exit what was frozen as leaked.
+        # Otherwise Triton, which torch imports, reports at exit what was frozen as leaked.
         gc.unfreeze()

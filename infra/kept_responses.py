@@ -35,7 +35,7 @@ def new_id() -> str:
 class KeptResponses:
     def __init__(self, store: Store) -> None:
         self._store = store
-        # Or each of many replies that end together would try again for all the others.
+        # Otherwise each of many replies that end together would try again for all the others.
         self._taking = asyncio.Lock()
 
     async def keep(self, response_id: str, response: KeptResponse) -> None:

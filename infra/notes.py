@@ -75,7 +75,7 @@ class Notes:
             await receipts.add(note_id, key)
             await self._store.delete(NOTES_TABLE.format(shard), [note_id])
             await self.delete_vectors(shard, [note_id])
-        # Also if it is gone, as an earlier try may have failed just before this step.
+        # The shard is stamped even if the note is gone, as an earlier try may have failed just before this step.
         if found or shard in await self.stamps():
             await self._stamp([shard])
         if not found and not await receipts.has(note_id, key):

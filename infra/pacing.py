@@ -9,7 +9,7 @@ from typing import TypeVar
 T = TypeVar("T")
 
 SLICE_SECONDS = 0.0005
-# For a tenant that is alone. Beside another it is one.
+# A tenant that is alone runs this many slices in a turn of the loop. Beside another it runs one.
 SLICES_A_TURN = 16
 ACTIVE_SECONDS = 2
 

@@ -25,9 +25,9 @@ class TopicsReport(BaseModel):
 
 class PartitionReport(BaseModel):
     paused: str | None
-    """Why, if it is."""
+    """Why the partition is paused, if it is."""
     sessions: list[str]
-    """Those that have had prices from it since its worker began to read it."""
+    """The sessions that have had prices from it since its worker began to read it."""
 
 
 class SubscriptionWarnings:

@@ -250,7 +250,7 @@ def _updated(before: StoredSubscription | None, wanted: SubscriptionInfo) -> Sto
         )
     if before.subscription == wanted:
         return before
-    # By the clock, so that it still rises after the store has lost an update.
+    # The revision follows the clock, so that it still rises after the store has lost an update.
     revision = max(before.revision + 1, time.time_ns() // 1000)
     return before.model_copy(update={"subscription": wanted, "revision": revision})
 

@@ -1,1 +1,1 @@
-"""Feeds in: the Kafka consumer, file readers and replay."""
+"""The ways in for records: the Kafka consumer, file readers and replay."""

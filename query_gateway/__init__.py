@@ -1,1 +1,1 @@
-"""HTTP out: routes, the fast path and forwarding."""
+"""The HTTP API and the dashboard."""

@@ -40,7 +40,7 @@ class _Findings:
     undecided: list[dict[str, Any]] = field(default_factory=list)
     screened: int = 0
     names: set[str] = field(default_factory=set)
-    """Of all the sessions' standing queries."""
+    """The names of all the sessions' standing queries."""
     choices: defaultdict[str, set[str | None]] = field(default_factory=lambda: defaultdict(set))
     """What the answers that were read could have been, by name. None stands for any text."""
     waiting: set[str] = field(default_factory=set)

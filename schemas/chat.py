@@ -12,7 +12,7 @@ from headstart.schemas.notes import Recall, RecallAs
 
 STREAM_MODEL_PREFIX = "session:"
 MAX_MESSAGES, MAX_TOOLS, MAX_TOP_LOGPROBS = 4096, 128, 20
-# Of all the schemas that one reply is held to.
+# This bounds the total length of the schemas that one reply is held to.
 MAX_SCHEMA_CHARACTERS = 200_000
 NO_ARGUMENTS = {"type": "object", "properties": {}}
 OPENAI_HARMLESS = (

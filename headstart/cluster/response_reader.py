@@ -1,4 +1,4 @@
-"""The calling side of `replies`: HTTP responses as errors and answers again."""
+"""Turns the HTTP responses that `responses.py` writes back into errors and answers."""
 
 from httpx2 import Response, ServerSentEvent
 from pydantic import ValidationError

@@ -41,7 +41,7 @@ def by_side(columns: Sequence[Column]) -> Assignment:
 
 
 def kind_of_rows(columns: Sequence[Column], found: Assignment) -> Assignment | None:
-    """For rows with one price. Gives the column that marks the trades among them, or None if there are no trades."""
+    """Gives the column that marks the trades among rows with one price, or None if there are no trades."""
     for each in columns:
         values = set(each.filled) if plain(each.name) in SYNONYMS["kind"] else set()
         if any(map(NO_TRADE.fullmatch, values)) or (plain(each.name) == "action" and values & ACTIONS):

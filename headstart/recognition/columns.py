@@ -138,7 +138,7 @@ class Column:
 
     @cached_property
     def direction(self) -> int:
-        """Of times: 1 if they rise and -1 if they fall, whichever of day and month comes first. 0 is neither."""
+        """Gives 1 if its times rise, -1 if they fall and otherwise 0, whichever of day and month comes first."""
         parts = [
             re.findall(r"\d{1,19}", re.sub(r"\.\d+$", "", cell) if self.form == "epoch" else cell)
             for cell in self.filled

@@ -113,7 +113,7 @@ def _orders(four: Four) -> Iterator[Four]:
 
 
 def volume_after(prices: Assignment, columns: Sequence[Column], *, daily: bool) -> Assignment:
-    """It follows the prices, but for an average price, which lies in the bar's range, or a day's adjusted close."""
+    """Takes the column after the prices as the volume, passing over an average price or a day's adjusted close."""
     by_index = {each.index: each for each in columns}
     high, low = by_index[prices["high"]].numbers, by_index[prices["low"]].numbers
     rest = [each for each in columns if each.index > max(prices.values())]
@@ -125,7 +125,7 @@ def volume_after(prices: Assignment, columns: Sequence[Column], *, daily: bool) 
 
 
 def lone_volume(close: Column, columns: Sequence[Column], *, or_only: bool) -> Assignment:
-    """Among columns with unknown names, it is the one that the close turns into another, or else the only one left."""
+    """Takes as the volume a column whose product with the close is another column, or else the only one left."""
     sizes = [each for each in columns if not each.is_steady and (each.values >= 0).all() and "%" not in each.filled[0]]
     paid_for = [one for one, other in permutations(sizes[:MOST_CANDIDATES], 2) if _is_product(other, one, close, 0.05)]
     return assigned(["volume"], paid_for or (sizes if len(sizes) == 1 and or_only else []))

@@ -213,7 +213,7 @@ class _Table:
         return bars and bars | prices.lone_volume(self.columns[bars["close"]], others, or_only=True)
 
     def _leading(self, numbers: list[Column]) -> list[Column]:
-        """With no header, a price and a size right after the time need nothing that follows some text."""
+        """With no header, exactly two numbers right after the time are the price and the size. The rest are ignored."""
         start = max(self._time.index, self.found.get("clock", 0)) + 1
         run = [
             each

@@ -11,7 +11,7 @@ _NEWEST_POSITION = f"coalesce((SELECT position {_OF_LOG} ORDER BY number DESC LI
 _ADD = f"INSERT OR IGNORE INTO history VALUES (?1, ?2, ?3, {_NEWEST_POSITION} + 1, ?4)"
 _OLDEST_KEPT = f"(SELECT number {_OF_LOG} AND position > {_NEWEST_POSITION} - ?3 ORDER BY number LIMIT 1)"
 _CAP = f"DELETE {_OF_LOG} AND number < {_OLDEST_KEPT}"
-# Of any session, so that a quiet one's rows go too.
+# Any session's old rows are deleted, so that a quiet one's go too.
 _EXPIRE = "DELETE FROM history WHERE rowid IN (SELECT rowid FROM history WHERE number < ? LIMIT 256)"
 
 READ_HISTORY = f"SELECT kind, number, CAST(row AS TEXT) {_OF_LOG} AND number >= ?3 ORDER BY number LIMIT ?4"

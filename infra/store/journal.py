@@ -12,7 +12,7 @@ KINDS: tuple[Kind, ...] = "answer", "alert"
 class Retention(NamedTuple):
     seconds: float
     rows: int
-    """Of each kind, in each session."""
+    """A session keeps this many rows of each kind."""
 
     @property
     def oldest_number(self) -> int:

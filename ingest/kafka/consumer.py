@@ -86,7 +86,7 @@ class Consumer(ConsumerRebalanceListener):  # type: ignore[misc]
         self._watch, self._reports = TopicWatch(broker, self._subscription, warnings), PartitionReports(warnings)
         self._pauses = Pauses(broker)
         self.partitions: set[str] = set()
-        """As subscription/topic:partition."""
+        """The assigned partitions, each as subscription/topic:partition."""
         self.lag = 0
 
     @property

@@ -42,7 +42,7 @@ class _Waiting:
     sessions: list[str]
     finish: Finish
     share: float
-    """Of the backlog's room."""
+    """How much of the backlog's room this poll takes."""
 
 
 class PollWriter:

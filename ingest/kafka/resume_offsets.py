@@ -18,7 +18,7 @@ log = logging.getLogger(__name__)
 
 @dataclass
 class Ledger:
-    """A partition's counts from one placing on. A poll from before the next placing keeps the old ledger."""
+    """A partition's counts since it was assigned. A poll from before the next assignment keeps the old ledger."""
 
     counts: RecordCounts
 

@@ -23,7 +23,7 @@ LEAST_STEP = 10**9
 
 class _Generation(Schema):
     format: Literal[1, 2] = 2
-    """That of all of headstart's keys."""
+    """This is the format of all of headstart's keys."""
     id: str
     floor: int
     """The generation's number, under its stored name."""

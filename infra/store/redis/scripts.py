@@ -40,7 +40,7 @@ class SessionScripts:
             return await self._one(self._keys(session), [name, *arguments])
 
     async def step_with_others(self, name: str, session: str, *arguments: Any) -> Any:
-        """For a step that many sessions take at the same moment."""
+        """Sends the step in one pipeline with those that other sessions take at the same moment."""
         if self._batcher:
             with reaching_redis(), suppress(NoScriptError):
                 command = "EVALSHA", self._one.sha, len(KEYS), *self._keys(session), name, *arguments
@@ -48,7 +48,7 @@ class SessionScripts:
         return await self.step(name, session, *arguments)
 
     async def steps(self, name: str, sessions: Sequence[str]) -> list[Any]:
-        """Only one server's pipeline loads a script that it lacks."""
+        """A cluster gets no pipeline, because that would not load a script that a node lacks."""
         if self._clustered:
             return await asyncio.gather(*(self.step(name, session) for session in sessions))
         with reaching_redis():

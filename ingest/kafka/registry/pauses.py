@@ -39,7 +39,7 @@ class Pauses:
         self._lookups: dict[TopicPartition, asyncio.Task[Decoders]] = {}
         self._one_at_a_time = asyncio.Lock()
         self.reasons: dict[str, str] = {}
-        """By topic:partition, for those whose look-up has failed at least once."""
+        """Why the last look-up of a schema failed, by topic:partition."""
 
     def admit(self, consumer: AIOKafkaConsumer, fetched: Polled) -> tuple[Polled, Decoders]:
         """Gives the messages that can be decoded now. The rest are fetched again once their schemas have come."""
@@ -65,7 +65,7 @@ class Pauses:
         return admitted, decoders
 
     async def clear(self) -> None:
-        """For when the consumer gives up its partitions, with which their pauses end."""
+        """Ends all pauses, for when the consumer gives up its partitions."""
         lookups, self._lookups = self._lookups, {}
         await stop(*lookups.values())
         self.reasons = {}
