@@ -80,6 +80,10 @@ class Lesson(Schema):
     def id(self) -> str:
         return digest(self.key, self.created.isoformat(), sorted(self.files.items()))
 
+    @property
+    def question_id(self) -> str:
+        return self.key.partition("-")[2]
+
 
 class Audit(BaseModel):
     """What has been found of a certificate's answers since it was made."""

@@ -27,7 +27,7 @@ def lesson_routes(store: Store, data_dir: Path) -> APIRouter:
         )
 
     async def describe_lesson(lesson: Lesson) -> LessonInfo:
-        feedback = await store.count(lessons.FEEDBACK_TABLE.format(lesson.key.partition("-")[2]))
+        feedback = await store.count(lessons.FEEDBACK_TABLE.format(lesson.question_id))
         info = LessonInfo(**dict(lesson), id=lesson.id, feedback=feedback, audit=await audit_of(lesson))
         if store.tenant != DEFAULT_TENANT:
             # Tenants share a lesson, but not the texts that taught it.
