@@ -8,9 +8,9 @@ from numpy.typing import NDArray
 RESAMPLES = 2000
 
 
-def mean_of(values: Sequence[float], digits: int = 1) -> str:
+def mean_of(values: Sequence[float]) -> str:
     """Writes the mean with its 95% interval."""
-    return ratio_of(values, [1] * len(values), digits)
+    return ratio_of(values, [1] * len(values), digits=1)
 
 
 def ratio_of(values: Sequence[float], bases: Sequence[float], digits: int = 2) -> str:

@@ -3,7 +3,8 @@
 import tempfile
 import threading
 import time
-from collections.abc import Iterator, Mapping, Sequence
+import uuid
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from itertools import islice
@@ -32,6 +33,7 @@ from headstart.schemas.sessions import Outcome
 Tables = dict[str, list[dict[str, Any]]]
 """What a benchmark found: rows, by the title of their table."""
 
+CHAT = "/v1/chat/completions"
 PATIENCE_SECONDS = 900
 QUIET_SECONDS = 0.1
 BUSY_SHARE = 0.3
@@ -50,14 +52,14 @@ class Publications:
     def __init__(self, url: str) -> None:
         self.log: list[Published] = []
         self._newest: dict[str, Published] = {}
-        self._news = threading.Condition()
+        self._arrived = threading.Condition()
         self._channel = redis.Redis.from_url(url).pubsub()
         self._channel.psubscribe(**{f"{PREFIX}:*:pre-positions": self._take})
         self._thread = self._channel.run_in_thread(sleep_time=0.5, daemon=True)
 
     def wait_for(self, session: str, version: int) -> Published:
-        with self._news:
-            if not self._news.wait_for(lambda: self.version_of(session) >= version, PATIENCE_SECONDS):
+        with self._arrived:
+            if not self._arrived.wait_for(lambda: self.version_of(session) >= version, PATIENCE_SECONDS):
                 raise TimedOut(f"version {version} of session {session!r} was never published: raise --pool-mb")
             return self._newest[session]
 
@@ -70,10 +72,10 @@ class Publications:
 
     def _take(self, message: Mapping[str, Any]) -> None:
         now, ready = time.perf_counter(), PrePosition.model_validate_json(message["data"])
-        with self._news:
+        with self._arrived:
             self._newest[ready.session] = published = Published(ready.session, ready.version, now)
             self.log.append(published)
-            self._news.notify_all()
+            self._arrived.notify_all()
 
 
 class Rig:
@@ -110,12 +112,14 @@ class Rig:
     def prompt(self, session: str, query: Query) -> list[int]:
         return self.client.ask(session, query.model_copy(update={"explain": True})).prompt_token_ids or []
 
-    def chat(self, text: str, **more: Any) -> dict[str, Any]:
-        """Gives the greedy reply to one message."""
-        body = {"messages": [{"role": "user", "content": text}], "temperature": 0, **more}
-        if (reply := self._http.post("/v1/chat/completions", json=body)).is_error:
-            raise HeadstartError(f"a chat was refused: {reply.text}")
+    def post(self, path: str, body: Mapping[str, Any]) -> dict[str, Any]:
+        if (reply := self._http.post(path, json=body)).is_error:
+            raise HeadstartError(f"a request was refused: {reply.text}")
         return dict(reply.json())
+
+    def chat(self, text: str, **more: Any) -> dict[str, Any]:
+        """Gives the reply to one message, at a temperature of 0."""
+        return self.post(CHAT, {"messages": [{"role": "user", "content": text}], "temperature": 0, **more})
 
     def metric(self, name: str, **labels: str) -> float:
         return read_metric(self._http, name, labels)
@@ -136,6 +140,18 @@ class Rig:
     def delete_sessions(self) -> None:
         for session in self.client.sessions():
             self.client.delete_session(session.id)
+
+
+def scratch_topic() -> str:
+    return f"headstart-bench-{uuid.uuid4().hex[:8]}"
+
+
+def wait_until(condition: Callable[[], object], what: str, between_looks: float = 0.25) -> None:
+    deadline = time.monotonic() + PATIENCE_SECONDS
+    while not condition():
+        if time.monotonic() > deadline:
+            raise TimedOut(f"waited {PATIENCE_SECONDS} s until {what}")
+        time.sleep(between_looks)
 
 
 def read_metric(http: httpx2.Client, name: str, labels: Mapping[str, str]) -> float:

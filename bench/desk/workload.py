@@ -8,9 +8,7 @@ from typing import Any
 
 import orjson
 
-from headstart.bench.rig import Rig
-from headstart.bench.robustness.scratch_server import wait_until
-from headstart.bench.speed.ingestion import scratch_topic
+from headstart.bench.rig import Rig, scratch_topic, wait_until
 from headstart.infra.broker import Broker
 from headstart.ingest.kafka.producer import KafkaMessage, producer
 from headstart.local.random_walk import random_walk
@@ -44,10 +42,10 @@ class Market:
         self._walks: dict[str, Iterator[dict[str, Any]]] = {}
         rig.client.subscribe(self.topic, Subscription(topics=[self.topic], profile=profile, standing=STANDING))
 
-    def grow_to(self, symbols: int, bars: int = FIRST_BARS) -> None:
+    def grow_to(self, symbols: int) -> None:
         new = {f"S{number}": self._walk(number) for number in range(len(self._walks), symbols)}
         self._walks |= new
-        self._commit([_message(symbol, walk, bars) for symbol, walk in new.items()], len(new) * bars)
+        self._commit([_message(symbol, walk, FIRST_BARS) for symbol, walk in new.items()], len(new) * FIRST_BARS)
 
     def feed(self, bars: int, in_a_message: int) -> tuple[float, float]:
         """Gives each symbol so many more bars. Returns the seconds that this took, and the server's on a CPU."""

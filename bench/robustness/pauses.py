@@ -12,11 +12,10 @@ from urllib.parse import urlsplit
 
 import orjson
 
-from headstart.bench.rig import Tables
+from headstart.bench.rig import Tables, scratch_topic, wait_until
 from headstart.bench.robustness import large_inputs
 from headstart.bench.robustness.large_inputs import SESSION
-from headstart.bench.robustness.scratch_server import ScratchServer, bar, wait_until
-from headstart.bench.speed.ingestion import scratch_topic
+from headstart.bench.robustness.scratch_server import ScratchServer, bar
 from headstart.ingest.kafka.producer import KafkaMessage
 
 BETWEEN_CHECKS_SECONDS = 0.01

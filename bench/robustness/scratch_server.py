@@ -3,8 +3,7 @@
 import asyncio
 import os
 import tempfile
-import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
@@ -14,14 +13,13 @@ import httpx2
 import orjson
 import redis
 
-from headstart.bench.rig import PATIENCE_SECONDS, read_metric
-from headstart.bench.speed.ingestion import scratch_topic
+from headstart.bench.rig import PATIENCE_SECONDS, read_metric, scratch_topic, wait_until
 from headstart.infra.broker import Broker
 from headstart.infra.store.redis.store import PREFIX
 from headstart.ingest.kafka.producer import KafkaMessage, producer
 from headstart.local.processes import LocalServer, local_redis, local_server
 from headstart.schemas.answers import PrePosition
-from headstart.schemas.errors import HeadstartError, TimedOut
+from headstart.schemas.errors import HeadstartError
 
 KEY, GREEDY_KEY = "the-default-tenant", "the-greedy-tenant"
 CONFIG = f"""keys = [
@@ -45,14 +43,6 @@ def bar_messages(symbols: Iterable[str], minutes: range) -> Iterator[KafkaMessag
         for start in range(0, len(minutes), RECORDS_IN_A_MESSAGE):
             bars = [bar(minute) for minute in minutes[start : start + RECORDS_IN_A_MESSAGE]]
             yield KafkaMessage(symbol.encode(), orjson.dumps(bars))
-
-
-def wait_until(condition: Callable[[], object], what: str, between_looks: float = 0.25) -> None:
-    deadline = time.monotonic() + PATIENCE_SECONDS
-    while not condition():
-        if time.monotonic() > deadline:
-            raise TimedOut(f"waited {PATIENCE_SECONDS} s until {what}")
-        time.sleep(between_looks)
 
 
 class ScratchServer:

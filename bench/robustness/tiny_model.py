@@ -1,6 +1,7 @@
 """A random model so small that the time measured is the service's own."""
 
 from pathlib import Path
+from typing import Any
 
 import tokenizers
 import torch
@@ -18,8 +19,11 @@ CONTEXT = 2**17
 
 
 def save_tiny_model(folder: Path) -> Path:
-    """After "went" it says " up" or " down", so that the gate can fire."""
-    tokenizer = _tokenizer()
+    profile = Profile()
+    backend = byte_level_bpe(f"{profile.system} {profile.trend_question} {profile.lead_in} up down")
+    tokenizer = transformers.PreTrainedTokenizerFast(
+        tokenizer_object=backend, eos_token="<|im_end|>", chat_template=CHAT_TEMPLATE
+    )
     config = transformers.AutoConfig.for_model(
         "llama",
         vocab_size=len(tokenizer),
@@ -34,17 +38,22 @@ def save_tiny_model(folder: Path) -> Path:
     )
     torch.manual_seed(0)
     network = transformers.AutoModelForCausalLM.from_config(config)
-    went, up, down = tokenizer.encode(" went up down")
-    with torch.no_grad():
-        network.get_input_embeddings().weight[went, 0] = 30
-        network.get_output_embeddings().weight[[up, down], 0] = 3
+    let_the_gate_fire(network, tokenizer)
     transformers.logging.disable_progress_bar()
     network.to(torch.bfloat16).save_pretrained(folder)
     tokenizer.save_pretrained(folder)
     return folder
 
 
-def _tokenizer() -> transformers.PreTrainedTokenizerFast:
+@torch.no_grad()
+def let_the_gate_fire(network: Any, tokenizer: Any) -> None:
+    """Makes the network say " up" or " down" after "went". Which of them is random."""
+    went, up, down = tokenizer.encode(" went up down")
+    network.get_input_embeddings().weight[went, 0] = 30
+    network.get_output_embeddings().weight[[up, down], 0] = 3
+
+
+def byte_level_bpe(corpus: str) -> tokenizers.Tokenizer:
     backend = tokenizers.Tokenizer(tokenizers.models.BPE())
     backend.pre_tokenizer = tokenizers.pre_tokenizers.ByteLevel(add_prefix_space=False)
     backend.decoder = tokenizers.decoders.ByteLevel()
@@ -53,8 +62,5 @@ def _tokenizer() -> transformers.PreTrainedTokenizerFast:
         initial_alphabet=tokenizers.pre_tokenizers.ByteLevel.alphabet(),
         show_progress=False,
     )
-    profile = Profile()
-    backend.train_from_iterator([f"{profile.system} {profile.trend_question} {profile.lead_in} up down"], trainer)
-    return transformers.PreTrainedTokenizerFast(
-        tokenizer_object=backend, eos_token="<|im_end|>", chat_template=CHAT_TEMPLATE
-    )
+    backend.train_from_iterator([corpus], trainer)
+    return backend

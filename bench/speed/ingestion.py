@@ -2,12 +2,11 @@
 
 import asyncio
 import time
-import uuid
 from collections.abc import Callable, Iterator, Mapping
 from itertools import islice
 from typing import Any
 
-from headstart.bench.rig import PATIENCE_SECONDS, Rig, Tables
+from headstart.bench.rig import PATIENCE_SECONDS, Rig, Tables, scratch_topic
 from headstart.bench.speed import avro_bars
 from headstart.bench.workload import profile_of
 from headstart.infra.broker import Broker
@@ -20,10 +19,6 @@ from headstart.schemas.subscriptions import Subscription
 LOOK_SECONDS = 0.25
 
 Encoder = Callable[[Bar], bytes]
-
-
-def scratch_topic() -> str:
-    return f"headstart-bench-{uuid.uuid4().hex[:8]}"
 
 
 def _json(bar: Bar) -> bytes:

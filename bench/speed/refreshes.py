@@ -76,8 +76,8 @@ def measure(model: str | None, sessions: int, rounds: int, on_round: Callable[[]
             engine = stack.enter_context(Engine(instant, MAX_PASS_TOKENS["cuda"], serving=True))
             stack.callback(decoder.open.set)
             host = await stack.enter_async_context(Host(engine, workers, local, settings).running())
-            fleet = _Sessions(await host.of_tenant(store.tenant), decoder, sessions)
-            return [await fleet.row(standing, rounds, on_round) for standing in (0, 8)]
+            fed = _Sessions(await host.of_tenant(store.tenant), decoder, sessions)
+            return [await fed.row(standing, rounds, on_round) for standing in (0, 8)]
 
     with (
         tempfile.TemporaryDirectory() as folder,

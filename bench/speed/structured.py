@@ -6,18 +6,16 @@ import time
 from collections import Counter
 from collections.abc import Callable
 from decimal import Decimal
+from functools import partial
 from typing import Any
 
-import httpx2
 import jsonschema_rs
 
-from headstart.bench.rig import PATIENCE_SECONDS, Rig, Tables
+from headstart.bench.rig import CHAT, Rig, Tables
 from headstart.bench.speed.varied_schemas import varied_schemas
-from headstart.schemas.errors import HeadstartError
 
 Json = dict[str, Any]
 MAX_TOKENS, TIMED_TOKENS = 256, 64
-CHAT = "/v1/chat/completions"
 STORY = "Describe a day at the stock exchange, in several paragraphs."
 # Nothing of the long text is forced, so every token pays for a mask.
 ESSAY = {"type": "object", "properties": {"text": {"type": "string", "minLength": 2000}}, "required": ["text"]}
@@ -31,49 +29,37 @@ ORDERS = {"type": "array", "items": {"type": "object", "properties": ORDER, "req
 BRIEFING = "You advise a trading desk. Be brief, and give no figure that you were not given. " * 20
 
 
-class Caller:
-    def __init__(self, rig: Rig, http: httpx2.Client) -> None:
-        self._rig, self._http = rig, http
-
-    def post(self, path: str, body: Json) -> Json:
-        if (reply := self._http.post(path, json=body)).is_error:
-            raise HeadstartError(f"a request was refused: {reply.text}")
-        return dict(reply.json())
-
-    def chat(self, text: str, schema: Json | None, **more: Any) -> Json:
-        wanted = schema and {"type": "json_schema", "json_schema": {"name": "reply", "schema": schema}}
-        return self.post(CHAT, {"messages": [_user(text)], "response_format": wanted, **more})
-
-    def per_token(self, schema: Json | None) -> tuple[float, float]:
-        """Gives the milliseconds and the passes that a token takes, beyond the first."""
-        costs = []
-        for length in (1, 1, TIMED_TOKENS):
-            passes, started = self._passes(), time.perf_counter()
-            reply = self.chat(STORY, schema, max_tokens=length, temperature=0, headstart={"prompt_lookup": False})
-            milliseconds = 1000 * (time.perf_counter() - started)
-            costs.append((milliseconds, self._passes() - passes, reply["usage"]["completion_tokens"]))
-            self._rig.settle()
-        milliseconds, passes, tokens = (whole - first for first, whole in zip(*costs[1:], strict=True))
-        return milliseconds / max(1, tokens), passes / max(1, tokens)
-
-    def _passes(self) -> float:
-        return self._rig.metric("headstart_pass_seconds_count", priority="query")
-
-
 def measure(rig: Rig, schemas: int, rounds: int, advance: Callable[[], object]) -> Tables:
-    with httpx2.Client(base_url=rig.url, trust_env=False, timeout=PATIENCE_SECONDS) as http:
-        caller = Caller(rig, http)
-        return {
-            "Decoding": _costs(caller, rounds),
-            "A second turn": _later_turns(caller),
-            "Varied schemas": [_validity(caller, schemas, advance)],
-        }
+    return {
+        "Decoding": _costs(rig, rounds),
+        "A second turn": _later_turns(rig),
+        "Varied schemas": [_validity(rig, schemas, advance)],
+    }
 
 
-def _validity(caller: Caller, count: int, advance: Callable[[], object]) -> Json:
+def _chat(rig: Rig, text: str, schema: Json | None, **more: Any) -> Json:
+    """Unlike `Rig.chat`, it leaves the temperature at the server's default."""
+    wanted = schema and {"type": "json_schema", "json_schema": {"name": "reply", "schema": schema}}
+    return rig.post(CHAT, {"messages": [_user(text)], "response_format": wanted, **more})
+
+
+def _per_token(rig: Rig, schema: Json | None) -> tuple[float, float]:
+    """Gives the milliseconds and the passes that a token takes, beyond the first."""
+    costs, passes_so_far = [], partial(rig.metric, "headstart_pass_seconds_count", priority="query")
+    for length in (1, 1, TIMED_TOKENS):
+        passes, started = passes_so_far(), time.perf_counter()
+        reply = _chat(rig, STORY, schema, max_tokens=length, temperature=0, headstart={"prompt_lookup": False})
+        milliseconds = 1000 * (time.perf_counter() - started)
+        costs.append((milliseconds, passes_so_far() - passes, reply["usage"]["completion_tokens"]))
+        rig.settle()
+    milliseconds, passes, tokens = (whole - first for first, whole in zip(*costs[1:], strict=True))
+    return milliseconds / max(1, tokens), passes / max(1, tokens)
+
+
+def _validity(rig: Rig, count: int, advance: Callable[[], object]) -> Json:
     found = Counter({"schemas": count, "valid": 0, "invalid": 0, "cut at max_tokens": 0})
     for seed, schema in enumerate(varied_schemas(count)):
-        (choice,) = caller.chat("Describe a trade, as JSON.", schema, max_tokens=MAX_TOKENS, seed=seed)["choices"]
+        (choice,) = _chat(rig, "Describe a trade, as JSON.", schema, max_tokens=MAX_TOKENS, seed=seed)["choices"]
         if choice["finish_reason"] == "length":
             found["cut at max_tokens"] += 1
         else:
@@ -92,9 +78,9 @@ def is_valid(text: str, schema: Json) -> bool:
         return False
 
 
-def _costs(caller: Caller, rounds: int) -> list[Json]:
+def _costs(rig: Rig, rounds: int) -> list[Json]:
     kinds = {"free": None, "one long string": ESSAY, "a list of orders": ORDERS}
-    timed = [{name: caller.per_token(schema) for name, schema in kinds.items()} for _ in range(rounds)]
+    timed = [{name: _per_token(rig, schema) for name, schema in kinds.items()} for _ in range(rounds)]
     return [
         {
             "reply": name,
@@ -106,26 +92,26 @@ def _costs(caller: Caller, rounds: int) -> list[Json]:
     ]
 
 
-def _later_turns(caller: Caller) -> list[Json]:
+def _later_turns(rig: Rig) -> list[Json]:
     def row(protocol: str, before: int, prompt: int, cached: int) -> Json:
         return {"protocol": protocol, "prompt": prompt, "new tokens": prompt - before, "computed": prompt - cached}
 
     first, second = (_user(f"Chat. {BRIEFING}"), _user("And why is that?"))
-    one = caller.post(CHAT, {"messages": [first], "max_tokens": 16, "temperature": 0})
-    two = caller.post(CHAT, {"messages": [first, one["choices"][0]["message"], second], "max_tokens": 1})["usage"]
+    one = rig.post(CHAT, {"messages": [first], "max_tokens": 16, "temperature": 0})
+    two = rig.post(CHAT, {"messages": [first, one["choices"][0]["message"], second], "max_tokens": 1})["usage"]
     rows = [
         row("chat", one["usage"]["total_tokens"], two["prompt_tokens"], two["prompt_tokens_details"]["cached_tokens"])
     ]
 
-    one = caller.post("/v1/responses", {"input": f"Responses. {BRIEFING}", "max_output_tokens": 16, "temperature": 0})
-    two = caller.post("/v1/responses", {"input": [second], "previous_response_id": one["id"], "max_output_tokens": 1})
+    one = rig.post("/v1/responses", {"input": f"Responses. {BRIEFING}", "max_output_tokens": 16, "temperature": 0})
+    two = rig.post("/v1/responses", {"input": [second], "previous_response_id": one["id"], "max_output_tokens": 1})
     cached = two["usage"]["input_tokens_details"]["cached_tokens"]
     rows.append(row("responses", one["usage"]["total_tokens"], two["usage"]["input_tokens"], cached))
 
     first = _user(f"Messages. {BRIEFING}")
-    one = caller.post("/v1/messages", {"messages": [first], "max_tokens": 16, "temperature": 0})
+    one = rig.post("/v1/messages", {"messages": [first], "max_tokens": 16, "temperature": 0})
     turns = [first, {"role": "assistant", "content": one["content"]}, second]
-    two = caller.post("/v1/messages", {"messages": turns, "max_tokens": 1})["usage"]
+    two = rig.post("/v1/messages", {"messages": turns, "max_tokens": 1})["usage"]
     cached = two["cache_read_input_tokens"]
     return [*rows, row("messages", sum(one["usage"].values()), two["input_tokens"] + cached, cached)]
 

@@ -8,8 +8,8 @@ import torch
 import transformers
 from torch import nn
 
-from headstart.bench.rig import Rig, Tables
-from headstart.bench.speed.ingestion import produce, scratch_topic
+from headstart.bench.rig import Rig, Tables, scratch_topic
+from headstart.bench.speed.ingestion import produce
 from headstart.bench.workload import profile_of
 from headstart.engine.backends.packed_linear import PackedLinear, packing_works
 from headstart.engine.engine import MAX_PASS_TOKENS

@@ -3,7 +3,6 @@
 import importlib.util
 import textwrap
 from collections.abc import Iterator
-from dataclasses import replace
 from datetime import UTC
 from functools import partial
 from pathlib import Path
@@ -15,7 +14,6 @@ from headstart.cli import options
 from headstart.cli.display import note, progress, table
 from headstart.cli.options import option
 from headstart.cli.teach import POOL_MB
-from headstart.infra.settings import ModelSettings
 
 if TYPE_CHECKING:
     from headstart.backtest.model import Answerer
@@ -118,7 +116,7 @@ def _answerer(setup: "Setup", stored: "Stored", settings: dict[str, Any]) -> "An
 
     withdrawn = stored.table(WITHDRAWN)
     note("Loading the model")
-    engine = Engine(load_model(replace(ModelSettings(**settings), pool_mb=settings["pool_mb"] or POOL_MB)))
+    engine = Engine(load_model(options.model_settings(settings, POOL_MB)))
     asyncio.run(check_fits(setup.session("SYMBOL"), engine))
     return Answerer(engine, stored.run(partial(find_interpreter, engine.model, setup.profile, withdrawn)))
 

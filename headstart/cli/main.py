@@ -10,7 +10,6 @@ from headstart.cli import (
     alerts,
     assistant,
     backtest,
-    bench_notes,
     calibrate,
     demo,
     doctor,
@@ -23,6 +22,7 @@ from headstart.cli import (
     subscriptions,
     teach,
 )
+from headstart.cli.bench.group import bench
 from headstart.schemas.errors import HeadstartError
 
 SERVING = servers.serve, servers.worker, servers.gateway
@@ -45,7 +45,7 @@ COMMANDS = (
     backtest.backtest,
     demo.demo,
     doctor.doctor,
-    bench_notes.bench,
+    bench,
 )
 
 

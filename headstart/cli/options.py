@@ -6,14 +6,14 @@ import importlib.util
 import io
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 import click
 from click.core import ParameterSource
 
-from headstart.infra.settings import DEFAULT_MODELS, DEFAULT_URL, MAX_FUTURE_SECONDS, default_data_dir
+from headstart.infra.settings import DEFAULT_MODELS, DEFAULT_URL, MAX_FUTURE_SECONDS, ModelSettings, default_data_dir
 from headstart.schemas.errors import UnusableModel
 
 if TYPE_CHECKING:
@@ -274,6 +274,11 @@ model = together(
     ),
     precision,
 )
+
+
+def model_settings(given: dict[str, Any], pool_mb: float | None) -> ModelSettings:
+    """Takes the values of the `model` options, and the command's own default for --pool-mb."""
+    return replace(ModelSettings(**given), pool_mb=given["pool_mb"] or pool_mb)
 
 
 def need_engine() -> None:

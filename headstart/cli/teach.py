@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -14,7 +13,6 @@ from headstart.cli.calibrate import RISK
 from headstart.cli.display import note, progress
 from headstart.cli.lesson_report import print_report
 from headstart.cli.options import option
-from headstart.infra.settings import ModelSettings
 
 if TYPE_CHECKING:
     from headstart.cli.stored import Stored
@@ -167,7 +165,7 @@ def _loaded(model: dict[str, Any]) -> "Model":
     from headstart.engine.model.loader import load_model
 
     note("Loading the model")
-    return load_model(replace(ModelSettings(**model), pool_mb=model["pool_mb"] or POOL_MB))
+    return load_model(options.model_settings(model, POOL_MB))
 
 
 def _query(

@@ -12,10 +12,7 @@ from headstart.infra.settings import ModelSettings
 from headstart.schemas.errors import InvalidInput
 from tests.support.drafts import save_like
 from tests.support.servers import require
-
-
-def nothing(*_):
-    pass
+from tests.support.tables import nothing
 
 
 def test_scores():

@@ -4,10 +4,10 @@ import functools
 import json
 from pathlib import Path
 
-import tokenizers
 import torch
 import transformers
 
+from headstart.bench.robustness.tiny_model import byte_level_bpe, let_the_gate_fire
 from headstart.engine.engine import Engine
 from headstart.engine.jobs import Job, Pin, Priority
 from headstart.engine.model.loader import load_model
@@ -45,15 +45,7 @@ def pool_mb(cells):
 
 
 def tiny_tokenizer(chat_template=CHAT_ML):
-    backend = tokenizers.Tokenizer(tokenizers.models.BPE())
-    backend.pre_tokenizer = tokenizers.pre_tokenizers.ByteLevel(add_prefix_space=False)
-    backend.decoder = tokenizers.decoders.ByteLevel()
-    trainer = tokenizers.trainers.BpeTrainer(
-        special_tokens=["<|im_start|>", "<|im_end|>"],
-        initial_alphabet=tokenizers.pre_tokenizers.ByteLevel.alphabet(),
-        show_progress=False,
-    )
-    backend.train_from_iterator([CORPUS], trainer)
+    backend = byte_level_bpe(CORPUS)
     backend.add_tokens(["<tool_call>"])
     return transformers.PreTrainedTokenizerFast(
         tokenizer_object=backend, eos_token="<|im_end|>", chat_template=chat_template
@@ -61,16 +53,12 @@ def tiny_tokenizer(chat_template=CHAT_ML):
 
 
 def save_tiny_model(folder, architecture="llama", seed=0, dtype=torch.bfloat16, jitter=False, **settings):
-    """After "went" it says " up" or " down", so that the gate can fire. Which of them is random."""
     tokenizer = tiny_tokenizer()
     config = transformers.AutoConfig.for_model(architecture, vocab_size=len(tokenizer), **SIZES | settings)
     torch.manual_seed(seed)
     network = transformers.AutoModelForCausalLM.from_config(config)
-    went, up, down = tokenizer.encode(" went up down")
+    let_the_gate_fire(network, tokenizer)
     with torch.no_grad():
-        embedding, head = network.get_input_embeddings().weight, network.get_output_embeddings().weight
-        embedding[went, 0] = 30
-        head[[up, down], 0] = 3
         # Biases start at 0 and norms at 1, where leaving one out would go unnoticed.
         for weight in network.parameters() if jitter else ():
             weight += (weight.dim() == 1) * 0.2 * torch.randn_like(weight)

@@ -1,26 +1,16 @@
 """That each benchmark measures what it names. No test here looks at how fast anything is."""
 
-import contextlib
-import json
-import threading
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from pathlib import Path
-
 import pytest
 import torch
 from prometheus_client import REGISTRY
-from torch.utils.flop_counter import FlopCounterMode
 
 from headstart.bench.rig import Published, scratch_rig
 from headstart.bench.speed import (
-    against_peers,
-    arithmetic,
     avro_bars,
     fast_path,
     gpu,
     hops,
     ingestion,
-    llama_cpp,
     overfed,
     overload,
     refreshes,
@@ -28,94 +18,11 @@ from headstart.bench.speed import (
     structured,
     sweep,
 )
-from headstart.bench.speed.peers import ServerPeer, TransformersPeer
 from headstart.infra.settings import ModelSettings
 from headstart.local.processes import free_port
 from tests.headstart.cli.test_commands import run
-from tests.support.models import SIZES, reference, save_tiny_model
-
-
-def nothing(*_):
-    pass
-
-
-def column(rows, name):
-    return [row[name] for row in rows]
-
-
-@pytest.fixture
-def completions_url(tiny):
-    """A server with OpenAI's completions route, in front of plain transformers."""
-    peer, lock = TransformersPeer(tiny), threading.Lock()
-
-    class Handler(BaseHTTPRequestHandler):
-        def do_GET(self):
-            self.reply({"data": [{"id": "tiny"}]})
-
-        def do_POST(self):
-            asked = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-            assert (self.path, asked["model"], asked["temperature"]) == ("/v1/completions", "tiny", 0)
-            with lock:
-                done = peer.complete(asked["prompt"], asked["max_tokens"])
-            self.reply({"choices": [{"text": done.text}], "usage": {"completion_tokens": done.tokens}})
-
-        def reply(self, content):
-            self.send_response(200)
-            self.send_header("Content-Length", str(len(body := json.dumps(content).encode())))
-            self.end_headers()
-            self.wfile.write(body)
-
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        threading.Thread(target=server.serve_forever).start()
-        yield f"http://127.0.0.1:{server.server_port}/v1"
-        server.shutdown()
-
-
-def test_peers_get_the_same_prompts_and_so_give_the_same_tokens(rig, completions_url, monkeypatch):
-    monkeypatch.setattr(against_peers, "PAUSE_SECONDS", 0)
-    against_peers.prepare(rig, 200)
-    times, agreement = against_peers.measure(rig, {"other": ServerPeer(completions_url)}, None, 2, nothing).values()
-    assert agreement == [{"peer": "other", "same first token": 8, "of": 8}]
-    assert column(times, "engine") == ["headstart", "other"] * 4
-    assert times[1]["over headstart"] == times[1]["p50 ms"] / times[0]["p50 ms"]
-
-
-def test_the_arithmetic_limit_counts_what_torch_counts(tiny):
-    with FlopCounterMode(display=False) as counter:
-        reference(tiny)(torch.tensor([[5] * 7]))
-    limit = arithmetic.limit_for(tiny)
-    # torch also counts the positions' angles, as a product.
-    assert limit.operations(7, 7, 7) == pytest.approx(counter.get_total_flops(), abs=7 * SIZES["head_dim"])
-    assert limit.operations(7, 1, 7) < 0.6 * limit.operations(7, 7, 7)
-
-
-def test_llama_cpp_races_at_its_best_settings_for_each_work(monkeypatch):
-    @contextlib.contextmanager
-    def started(program, weights, settings, context):
-        running.append(settings)
-        yield settings
-        running.remove(settings)
-
-    def trial(settings, prompts):
-        place = llama_cpp.SETTINGS.index(settings)
-        return {"questions ms": abs(place - 1), "decode ms": abs(place - 3)}
-
-    running = []
-    monkeypatch.setattr(llama_cpp, "started", started)
-    monkeypatch.setattr(llama_cpp, "trial", trial)
-    with contextlib.ExitStack() as stack:
-        peers, rows = llama_cpp.at_its_best("llama-server", Path("F16.gguf"), [[1, 2]], stack)
-        assert list(peers.values()) == running == [llama_cpp.SETTINGS[1], llama_cpp.SETTINGS[3]]
-    assert tuple(column(rows, "settings")) == llama_cpp.SETTINGS
-
-
-def test_the_transformers_peer_keeps_its_cache_and_stays_right(tiny):
-    peer, computed = TransformersPeer(tiny), []
-    peer._network.register_forward_pre_hook(lambda _, given: computed.append(given[0].shape[1]))
-    for prompt in ([*range(10, 40), 5], [*range(10, 40), 6, 7], [*range(10, 40), 6, 7]):
-        expected = reference(tiny).generate(torch.tensor([prompt]), max_new_tokens=2, do_sample=False)[0, -2:]
-        assert peer.complete(prompt, 2).text == peer._tokenizer.decode(expected)
-    assert computed == [31, 1, 2, 1, 1, 1]
+from tests.support.models import SIZES
+from tests.support.tables import column, nothing
 
 
 def test_fast_path_times_every_route_with_the_engine_idle_and_busy(rig):
@@ -203,13 +110,6 @@ def test_refreshes_are_all_published_before_they_are_counted(tiny):
     assert [seen[1] - seen[0], seen[3] - seen[2]] == [5, 5]
 
 
-def test_a_command_prints_its_tables(tiny):
-    shown = run("bench", "peers", "--model", tiny, "--pool-mb", 2, "--context", 100, "--rounds", 1).stdout
-    assert shown.splitlines()[-1].split() == ["transformers", "4", "4"]
-    assert "the decoder's instructions" in shown.lower()
-    assert shown.count("the limit of float32 arithmetic") == 2
-
-
 def test_what_a_benchmark_lacks_is_said_before_it_starts(tmp_path, monkeypatch):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
     assert "no CUDA GPU" in run("bench", "gpu", status=1).stderr
@@ -221,26 +121,6 @@ def test_what_a_benchmark_lacks_is_said_before_it_starts(tmp_path, monkeypatch):
     assert "install redis-server" in run("bench", "hops", status=1, PATH="").stderr
 
 
-def test_agent_plays_every_contender_and_they_all_say_the_same(tmp_path):
-    flags = (
-        "--model",
-        save_tiny_model(tmp_path, max_position_embeddings=4096),
-        "--pool-mb",
-        "4",
-        "--turns",
-        "2",
-        "--rounds",
-        "1",
-        "--json",
-    )
-    result = run("bench", "agent", *flags)
-    assert result.exit_code == 0, result.output
-    turns, decoding = json.loads(result.stdout).values()
-    computed = [row["p50 tokens computed"] for row in turns]
-    assert computed[0] > computed[1] >= computed[2] >= computed[3]
-    assert [row["same replies"] for row in turns] + [row["same text"] for row in decoding] == [True] * 7
-
-
 def test_overload_offers_ten_times_the_capacity_and_the_fast_path_answers_all(rig, monkeypatch):
     monkeypatch.setattr(overload, "CONNECTIONS", 20)
     monkeypatch.setattr(overload, "CAPACITY_CLIENTS", 1)
@@ -249,11 +129,6 @@ def test_overload_offers_ten_times_the_capacity_and_the_fast_path_answers_all(ri
     assert fast == ["fast path, overloaded: 200", "fast path, 20 clients: 200"]
     assert sum(row["count"] for row in queries if row["queries"].startswith("overloaded")) == load["offered"]
     assert load["offered"] <= 10 * load["capacity, a second"]
-
-
-def test_the_loop_that_gives_the_arithmetic_limit_does_every_step(tiny):
-    loop = arithmetic.limit_for(tiny)._library.multiply_adds
-    assert loop(2, 1000) == 2000 * loop(1, 1) > 0
 
 
 def test_the_benchmark_of_structured_output_tells_valid_from_invalid_and_counts_new_tokens(rig, monkeypatch):

@@ -1,4 +1,4 @@
-"""`bench robustness`. docs/figures.md has the method."""
+"""`bench robustness`."""
 
 import os
 import sys
@@ -10,8 +10,7 @@ from typing import TYPE_CHECKING
 import click
 
 from headstart.cli import options
-from headstart.cli.bench_quality import bench as bench
-from headstart.cli.bench_speed import scratch_kafka, show
+from headstart.cli.bench.shared import scratch_kafka, show
 from headstart.cli.display import note
 from headstart.cli.options import option
 from headstart.schemas.errors import Unavailable
@@ -22,7 +21,7 @@ if TYPE_CHECKING:
 PARTS = "pauses", "idle", "tenants", "growth", "churn"
 
 
-@bench.command()
+@click.command()
 @scratch_kafka
 @option("--part", "parts", type=click.Choice(PARTS), multiple=True, show_default="all", help="Repeatable.")
 @option("--scale", type=click.FloatRange(0, 1, min_open=True), default=1.0, help="Shrink every input to this share.")

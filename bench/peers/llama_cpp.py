@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 
-from headstart.bench.speed.peers import Peer, ServerPeer
+from headstart.bench.peers.engines import Peer, ServerPeer
 from headstart.infra.settings import DEFAULT_HOST
 from headstart.local.processes import answering, free_port
 from headstart.local.stopwatch import milliseconds_since

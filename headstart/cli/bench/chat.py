@@ -1,4 +1,4 @@
-"""`bench notes` and `bench drafts`. docs/figures.md has the method."""
+"""`bench`'s commands about chats: agents, structured output, notes and drafts."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -6,30 +6,59 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from headstart.cli import options
-from headstart.cli.bench_desk import bench as bench
-from headstart.cli.bench_speed import COUNT, common, show, started_rig
-from headstart.cli.display import progress
+from headstart.cli.bench.shared import COUNT, common, peer_urls, show, started_rig
+from headstart.cli.display import note, progress
 from headstart.cli.options import option
 from headstart.infra.settings import DEFAULT_MODELS
 
 if TYPE_CHECKING:
     from headstart.bench.rig import Tables
 
-PARTS = "first-token", "quality", "retrieval"
+NOTES_PARTS = "first-token", "quality", "retrieval"
 # Enough for one conversation's notes on the 1.7B model. It is taken only as it is used.
 CACHE_MB = 8192
 
 
-@bench.command("notes")
+@click.command()
+@peer_urls
+@option("--turns", type=COUNT, multiple=True, default=(6, 6, 6, 35), help="A trace's length. Repeatable.")
+@option("--rounds", type=COUNT, default=5, help="Of each decoding task.")
+@common
+def agent(urls: dict[str, str], turns: tuple[int, ...], rounds: int, as_json: bool, **model: Any) -> None:
+    """Replay generated agents' traces under each kind of reuse, and time prompt lookup."""
+    from headstart.bench.agents.reuse import OURS, PRODUCT, contenders, decoding, first_tokens
+
+    note("Starting a server")
+    with contenders(options.model_settings(model, 2048)) as ours:
+        tables = decoding(ours[PRODUCT], rounds)
+        with progress("Playing", sum(turns) * (len(OURS) + len(urls)), "turns") as advance:
+            tables = first_tokens(ours, urls, turns, advance) | tables
+    show(tables, as_json)
+
+
+@click.command()
+@option("--schemas", type=COUNT, default=200, help="How many to try.")
+@option("--rounds", type=COUNT, default=9, help="Of each decoding task.")
+@common
+def structured(schemas: int, rounds: int, as_json: bool, **model: Any) -> None:
+    """Check structured output on varied schemas, and time it against free decoding."""
+    from headstart.bench.speed.structured import measure
+
+    with started_rig(model) as rig, progress("Writing", schemas, "schemas") as advance:
+        tables = measure(rig, schemas, rounds, advance)
+    show(tables, as_json)
+
+
+@click.command()
 @click.argument("data", metavar="LOCOMO", type=options.FILE)
-@option("--part", "parts", type=click.Choice(PARTS), multiple=True, show_default="all", help="Repeatable.")
+@option("--part", "parts", type=click.Choice(NOTES_PARTS), multiple=True, show_default="all", help="Repeatable.")
 @option("--rounds", type=COUNT, default=20, help="Questions to time.")
 @option("--conversations", type=COUNT, default=2, help="Score so many, from the file's first on.")
 @option("--questions", type=COUNT, default=75, help="The size of the sample from each.")
 @option("--recall", type=click.IntRange(1, 100), default=10, help="Notes for each scored question.")
 @option("--notes", "count", type=click.IntRange(1, 250_000), default=100_000, help="Time retrieval among so many.")
 @common
-def bench_notes(
+def notes(
     data: Path,
     parts: tuple[str, ...],
     rounds: int,
@@ -42,26 +71,26 @@ def bench_notes(
 ) -> None:
     """Time and score recalled notes on LoCoMo, whose locomo10.json you download."""
     from headstart.bench.quality import locomo
-    from headstart.bench.speed import notes
+    from headstart.bench.speed.notes import first_token, retrieval
 
     read = locomo.read(data)
     found: Tables = {}
-    for part in parts or PARTS:
+    for part in parts or NOTES_PARTS:
         flags = ("--recall-as=text",) if part == "retrieval" else (f"--notes-mb={CACHE_MB}",)
         with started_rig(model, more=flags) as rig:
             if part == "first-token":
                 with progress("Timing", rounds, "questions") as advance:
-                    found |= notes.first_token(rig, read[0], rounds, advance)
+                    found |= first_token(rig, read[0], rounds, advance)
             elif part == "quality":
                 with progress("Asking", len(read[:conversations]) * questions, "questions") as advance:
                     found |= locomo.measure(rig, read[:conversations], questions, recall, advance)
             else:
                 with progress("Adding", count, "notes") as advance:
-                    found |= notes.retrieval(rig, read, count, rounds, advance)
+                    found |= retrieval(rig, read, count, rounds, advance)
     show(found, as_json)
 
 
-@bench.command()
+@click.command()
 @click.argument("gsm8k", type=options.FILE)
 @option("--draft-model", metavar="ID_OR_DIR", default=DEFAULT_MODELS["cpu"], help="It writes for --model.")
 @option("--problems", type=COUNT, default=40, help="The size of the sample.")

@@ -1,76 +1,21 @@
-"""`bench`, and its commands about speed. docs/figures.md has the method."""
+"""`bench`'s commands about the speed of sessions: queries, refreshes, ingest and passes."""
 
-import math
-import shutil
 import tempfile
-from contextlib import AbstractContextManager, ExitStack, closing
-from dataclasses import replace
+from contextlib import ExitStack
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
 from headstart.cli import options
-from headstart.cli.demo import CALIBRATION_WINDOWS, RISK
+from headstart.cli.bench.shared import COUNT, common, context, scratch_kafka, show, started_rig
 from headstart.cli.display import note, print_json, progress, table
 from headstart.cli.options import option
 from headstart.infra.settings import ModelSettings
 from headstart.schemas.errors import Unavailable
 
-if TYPE_CHECKING:
-    from headstart.bench.rig import Rig, Tables
-    from headstart.bench.speed.peers import Peer
 
-TEST_WINDOWS = 64
-COUNT = click.IntRange(1)
-context = option("--context", type=click.IntRange(64), default=1000, help="About so many tokens in a prompt.")
-scratch_kafka = option("--kafka", metavar="HOST:PORT", required=True, help="A broker on which to make a scratch topic.")
-common = options.together(options.model, options.as_json)
-
-
-@click.group()
-def bench() -> None:
-    """Measure speed, the quality of answers, and the audit."""
-    options.need_engine()
-
-
-def show(tables: "Tables", as_json: bool) -> None:
-    if as_json:
-        print_json(tables)
-        return
-    for title, rows in tables.items():
-        click.echo(f"\n{title}")
-        if rows:
-            table(list(rows[0]), [[_rounded(cell) for cell in row.values()] for row in rows])
-
-
-def _rounded(cell: object) -> object:
-    """Rounds to three figures, but never into the exponent's form."""
-    if not isinstance(cell, float) or not cell or not math.isfinite(cell):
-        return cell
-    return f"{cell:,.{min(3, max(0, 2 - math.floor(math.log10(abs(cell)))))}f}"
-
-
-def started_rig(
-    model: dict[str, Any], kafka: str | None = None, pool_mb: int | None = None, more: tuple[str, ...] = ()
-) -> "AbstractContextManager[Rig]":
-    """`pool_mb` is what the default model needs for the benchmark's sessions."""
-    from headstart.bench.rig import scratch_rig
-
-    note("Starting a server")
-    return scratch_rig(replace(ModelSettings(**model), pool_mb=model["pool_mb"] or pool_mb), kafka, more=more)
-
-
-def _named_urls(_context: click.Context, _option: click.Parameter, given: tuple[str, ...]) -> dict[str, str]:
-    urls = {name: url or name for name, _, url in (each.partition("=") for each in given)}
-    if len(urls) < len(given) or not all(url.startswith(("http://", "https://")) for url in urls.values()):
-        raise click.BadParameter("give NAME=URL, such as llama.cpp=http://127.0.0.1:8080, and each name once")
-    if {"headstart", "transformers"} & urls.keys():
-        raise click.BadParameter("the names headstart and transformers are taken")
-    return urls
-
-
-@bench.command()
+@click.command()
 @option("--url", help="Time this server. By default one is started for the run.")
 @options.api_key
 @option("--redis", metavar="URL", help="Start it on this Redis, which no other worker may be using.")
@@ -107,86 +52,7 @@ def latency(
     )
 
 
-peer_urls = option("--peer", "urls", metavar="NAME=URL", multiple=True, callback=_named_urls, help="Repeatable.")
-
-
-@bench.command()
-@peer_urls
-@option("--turns", type=COUNT, multiple=True, default=(6, 6, 6, 35), help="A trace's length. Repeatable.")
-@option("--rounds", type=COUNT, default=5, help="Of each decoding task.")
-@common
-def agent(urls: dict[str, str], turns: tuple[int, ...], rounds: int, as_json: bool, **model: Any) -> None:
-    """Replay generated agents' traces under each kind of reuse, and time prompt lookup."""
-    from headstart.bench.speed.agent import OURS, PRODUCT, contenders, decoding, first_tokens
-
-    note("Starting a server")
-    with contenders(replace(ModelSettings(**model), pool_mb=model["pool_mb"] or 2048)) as ours:
-        tables = decoding(ours[PRODUCT], rounds)
-        with progress("Playing", sum(turns) * (len(OURS) + len(urls)), "turns") as advance:
-            tables = first_tokens(ours, urls, turns, advance) | tables
-    show(tables, as_json)
-
-
-@bench.command()
-@option("--schemas", type=COUNT, default=200, help="How many to try.")
-@option("--rounds", type=COUNT, default=9, help="Of each decoding task.")
-@common
-def structured(schemas: int, rounds: int, as_json: bool, **model: Any) -> None:
-    """Check structured output on varied schemas, and time it against free decoding."""
-    from headstart.bench.speed.structured import measure
-
-    with started_rig(model) as rig, progress("Writing", schemas, "schemas") as advance:
-        tables = measure(rig, schemas, rounds, advance)
-    show(tables, as_json)
-
-
-@bench.command()
-@peer_urls
-@option(
-    "--gguf",
-    type=click.Path(exists=True, dir_okay=False, path_type=Path),
-    multiple=True,
-    help="The same weights for llama.cpp, which is then raced at its fastest settings. Give F16 and Q8_0.",
-)
-@option("--llama-server", default="llama-server", help="llama.cpp's server, for --gguf.")
-@option("--no-transformers", is_flag=True, help="Leave out plain transformers.")
-@context
-@option("--rounds", type=COUNT, default=16, help="Each adds a bar.")
-@common
-def peers(
-    urls: dict[str, str],
-    gguf: tuple[Path, ...],
-    llama_server: str,
-    no_transformers: bool,
-    context: int,
-    rounds: int,
-    as_json: bool,
-    **model: Any,
-) -> None:
-    """Race plain transformers, llama.cpp, and any server with /v1/completions that runs the same weights."""
-    from headstart.bench.speed import against_peers, arithmetic, llama_cpp
-    from headstart.bench.speed.peers import ServerPeer, TransformersPeer
-
-    if gguf and not shutil.which(llama_server):
-        raise Unavailable(f"there is no program {llama_server!r}: build llama.cpp, and name its --llama-server")
-    with ExitStack() as stack:
-        rivals: dict[str, Peer] = {name: stack.enter_context(closing(ServerPeer(url))) for name, url in urls.items()}
-        rig, tables = stack.enter_context(started_rig(model)), {}
-        against_peers.prepare(rig, context)
-        for file in gguf:
-            note(f"Trying llama.cpp's settings for {file.name}")
-            best, tables[f"llama.cpp's settings for {file.name}"] = llama_cpp.at_its_best(
-                llama_server, file, against_peers.standing_prompts(rig), stack
-            )
-            rivals |= best
-        if not no_transformers:
-            rivals["transformers"] = TransformersPeer(model["model"])
-        with progress("Timing", rounds, "rounds") as advance:
-            tables |= against_peers.measure(rig, rivals, arithmetic.limit_for(model["model"]), rounds, advance)
-    show(tables, as_json)
-
-
-@bench.command()
+@click.command()
 @option("--seconds", type=COUNT, default=60, help="How long the overload lasts.")
 @common
 def overload(seconds: int, as_json: bool, **model: Any) -> None:
@@ -198,7 +64,7 @@ def overload(seconds: int, as_json: bool, **model: Any) -> None:
     show(tables, as_json)
 
 
-@bench.command()
+@click.command()
 @option("--sessions", type=COUNT, default=1000, help="How many get a bar in each round.")
 @option("--rounds", type=COUNT, default=16, help="Sixteen take in a hop.")
 @option("--model", help="Whose tokenizer to use. Its weights are not loaded.")
@@ -212,7 +78,7 @@ def refreshes(sessions: int, rounds: int, model: str | None, as_json: bool) -> N
     show(tables, as_json)
 
 
-@bench.command("fast-path")
+@click.command("fast-path")
 @context
 @option("--rounds", type=COUNT, default=500, help="Each sends 20 requests on every route.")
 @common
@@ -225,7 +91,7 @@ def fast_path(context: int, rounds: int, as_json: bool, **model: Any) -> None:
     show(tables, as_json)
 
 
-@bench.command()
+@click.command()
 @context
 @option("--hops", "count", type=COUNT, default=12, help="How many to go through.")
 @common
@@ -239,7 +105,7 @@ def hops(context: int, count: int, as_json: bool, **model: Any) -> None:
     show(tables, as_json)
 
 
-@bench.command()
+@click.command()
 @option("--sessions", type=COUNT, default=64)
 @option("--seconds", type=COUNT, default=60)
 @common
@@ -252,7 +118,7 @@ def overfed(sessions: int, seconds: int, as_json: bool, **model: Any) -> None:
     show(tables, as_json)
 
 
-@bench.command()
+@click.command()
 @scratch_kafka
 @option("--symbols", type=COUNT, default=64)
 @option("--bars", type=click.IntRange(1000), default=400_000, help="The backlog.")
@@ -271,7 +137,7 @@ def ingest(kafka: str, symbols: int, bars: int, avro: bool, as_json: bool, **mod
     show(tables, as_json)
 
 
-@bench.command()
+@click.command()
 @scratch_kafka
 @option("--symbols", type=COUNT, default=300)
 @option("--sweeps", type=COUNT, default=5)
@@ -285,7 +151,7 @@ def sweep(kafka: str, symbols: int, sweeps: int, as_json: bool, **model: Any) ->
     show(tables, as_json)
 
 
-@bench.command()
+@click.command()
 @option("--max-context", type=click.IntRange(256), default=8000, help="Go up to so many tokens.")
 @option("--max-sessions", type=COUNT, default=64)
 @option("--max-standing", type=COUNT, default=32)
@@ -302,47 +168,7 @@ def scaling(max_context: int, max_sessions: int, max_standing: int, rounds: int,
     show(tables, as_json)
 
 
-@bench.command()
-@option("--figures", type=click.Path(dir_okay=False, path_type=Path), default="paper.png", help="PNG, SVG or PDF.")
-@option("--rounds", type=COUNT, default=30, help="Each adds a bar, and times every path.")
-@option("--updates", type=COUNT, default=128, help="Bars in each Poisson trace.")
-@options.data_dir
-@common
-def paper(figures: Path, rounds: int, updates: int, data_dir: Path, as_json: bool, **model: Any) -> None:
-    """Regenerate the paper's Table 1 and Figures 4 to 7, with its closed-form model beside our measurements."""
-    if figures.suffix not in (".png", ".svg", ".pdf") or not figures.parent.is_dir():
-        raise click.BadParameter("give a .png, .svg or .pdf file in a folder that exists", param_hint="--figures")
-
-    from headstart.bench.paper import measurements
-    from headstart.bench.paper.gate import try_gate
-    from headstart.bench.paper.report import PaperReport
-    from headstart.bench.quality import trend
-    from headstart.bench.rig import scratch_rig
-    from headstart.engine.cache.memory import free_dropped_models
-    from headstart.engine.engine import Engine
-    from headstart.engine.model.loader import load_model
-    from headstart.local import index_history
-
-    # The demo's folder, so that the two share their readings and leave the user's calibrations alone.
-    folder, settings = data_dir / "demo", ModelSettings(**model)
-    plan = trend.plan(*index_history.split(), measurements.PROFILE, RISK, CALIBRATION_WINDOWS, TEST_WINDOWS)
-    with Engine(load_model(settings)) as engine, progress("Trying the gate", len(plan.windows), "windows") as advance:
-        gate = try_gate(engine, plan, folder, advance)
-    del engine
-    free_dropped_models()
-    with scratch_rig(settings, data_dir=folder) as rig:
-        with progress("Timing", rounds, "rounds") as advance:
-            timings = measurements.time_paths(rig, rounds, advance)
-        joules = measurements.joules_per_pre_position(rig, updates)
-        with progress("Poisson arrivals", updates * len(measurements.RATIOS), "bars") as advance:
-            traces = measurements.poisson_traces(rig, timings.refresh_ms, updates, advance)
-    report = PaperReport(timings, traces, gate, joules)
-    report.draw(figures)
-    show(report.tables(), as_json)
-    note(f"\nThe figures are in {figures}")
-
-
-@bench.command()
+@click.command()
 @option("--shape", "names", type=click.Choice(["8B", "70B"]), multiple=True, default=["8B", "70B"], help="Repeatable.")
 @context
 @option("--rounds", type=COUNT, default=30)
@@ -365,7 +191,7 @@ def gpu(names: tuple[str, ...], context: int, rounds: int, as_json: bool) -> Non
     show(tables, as_json)
 
 
-@bench.command()
+@click.command()
 @context
 @option("--rounds", type=COUNT, default=30, help="Samples of each figure.")
 @common

@@ -5,9 +5,9 @@ import time
 from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping
 
+from headstart.bench.peers.arithmetic import ArithmeticLimit
+from headstart.bench.peers.engines import Peer
 from headstart.bench.rig import Rig, Tables
-from headstart.bench.speed.arithmetic import ArithmeticLimit
-from headstart.bench.speed.peers import Peer
 from headstart.bench.workload import STANDING, profile_of, window_for
 from headstart.local.stopwatch import Samples, milliseconds_since
 from headstart.schemas.queries import Query

@@ -8,8 +8,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from headstart.cli import options, teach
-from headstart.cli.bench_speed import bench as bench
-from headstart.cli.bench_speed import common, show
+from headstart.cli.bench.shared import common, show
 from headstart.cli.calibrate import RISK
 from headstart.cli.display import note, print_json, progress, table
 from headstart.cli.options import option
@@ -22,7 +21,7 @@ TASKS = "trend", "headlines"
 QUALITY_MODELS = tuple(f"HuggingFaceTB/SmolLM2-{size}-Instruct" for size in ("135M", "360M", "1.7B"))
 
 
-@bench.command()
+@click.command()
 @option("--calibrate-on", type=options.FILE, multiple=True, help="Repeatable. By default the demo's earlier years.")
 @option("--test-on", type=options.FILE, multiple=True, help="Repeatable. By default the demo's later years.")
 @option("--model", "models", metavar="ID_OR_DIR", multiple=True, default=QUALITY_MODELS, help="Repeatable.")
@@ -125,7 +124,7 @@ def _print_quality(rows: "list[Row]") -> None:
     table(("model", "series", *columns), [(Path(row.model).name, row.series, *cells(row)) for row in by_series])
 
 
-@bench.command()
+@click.command()
 @option("--risk", type=RISK, default=0.02, help="The certified risk.")
 @option("--runs", type=click.IntRange(1), default=1000, help="Simulated streams in each scenario.")
 @option("--audits", type=click.IntRange(1), default=5000, help="Audits in each stream.")
@@ -151,7 +150,7 @@ def audit(risk: float, runs: int, audits: int, as_json: bool) -> None:
     table(("stream", "failure rate", "alarms", "median audits to the alarm"), rows)
 
 
-@bench.command("teach")
+@click.command("teach")
 @option("--teach-on", type=options.FILE, multiple=True, required=True, help="Repeatable.")
 @option("--test-on", type=options.FILE, multiple=True, required=True, help="Repeatable.")
 @option("--question", default="Is this news good or bad for the company?", help="For headlines.")

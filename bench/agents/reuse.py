@@ -10,10 +10,10 @@ from statistics import median
 
 import httpx2
 
-from headstart.bench.rig import PATIENCE_SECONDS, Tables
-from headstart.bench.speed.agent_players import CHAT, PeerPlayer, Player, Request, Streamed, stream
-from headstart.bench.speed.agent_traces import SYMBOLS, closes, trace
-from headstart.bench.speed.peers import served_model
+from headstart.bench.agents.players import PeerPlayer, Player, Request, Streamed, stream
+from headstart.bench.agents.traces import SYMBOLS, closes, trace
+from headstart.bench.peers.engines import served_model
+from headstart.bench.rig import CHAT, PATIENCE_SECONDS, Tables
 from headstart.infra.settings import ModelSettings
 from headstart.local.processes import local_server, model_flags
 from headstart.schemas.chat import ChatRequest
@@ -21,7 +21,7 @@ from headstart.schemas.chat import ChatRequest
 # Each is a tenant, so that none finds another's cells.
 OURS = {"no reuse": "none", "prefix reuse": "prefix", "+ envelope": "ahead", "+ warm-up": "ahead"}
 BASELINE, PRODUCT, WARMED = "no reuse", "+ envelope", "+ warm-up"
-DECODE_ROUNDS, DECODE_TOKENS = 5, 128
+DECODE_TOKENS = 128
 _QUOTES = [{"symbol": symbol, "close": close} for symbol, close in zip(SYMBOLS, closes(0, len(SYMBOLS)), strict=True)]
 _NOTE = (
     "Shares opened lower on Tuesday after the central bank held rates and warned that inflation would take longer to "
@@ -71,7 +71,7 @@ def first_tokens(
     return {f"Time to the first token, {length} turns": _rows(turns) for length, turns in played.items()}
 
 
-def decoding(http: httpx2.Client, rounds: int = DECODE_ROUNDS) -> Tables:
+def decoding(http: httpx2.Client, rounds: int) -> Tables:
     rows = []
     for task, text in DECODE_TASKS.items():
         request = {"messages": [{"role": "user", "content": text}], "max_tokens": DECODE_TOKENS}

@@ -9,12 +9,12 @@ from typing import Any
 import httpx2
 import orjson
 
-from headstart.bench.speed.agent_traces import TOOLS, Trace
+from headstart.bench.agents.traces import TOOLS, Trace
+from headstart.bench.rig import CHAT
 from headstart.local.stopwatch import milliseconds_since
 from headstart.schemas.errors import Unavailable
 
 MAX_TOKENS = 32
-CHAT = "/v1/chat/completions"
 Request = dict[str, Any]
 
 

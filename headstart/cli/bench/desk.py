@@ -1,11 +1,10 @@
-"""`bench desk`. docs/figures.md has the method."""
+"""`bench desk`."""
 
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from headstart.cli.bench_robustness import bench as bench
-from headstart.cli.bench_speed import COUNT, common, scratch_kafka, show, started_rig
+from headstart.cli.bench.shared import COUNT, common, scratch_kafka, show, started_rig
 from headstart.cli.display import note
 from headstart.cli.options import option
 
@@ -16,7 +15,7 @@ PARTS = "answers", "screens", "ingest", "alerts"
 ROUNDS = 50
 
 
-@bench.command()
+@click.command()
 @scratch_kafka
 @option("--part", "parts", type=click.Choice(PARTS), multiple=True, show_default="all", help="Repeatable.")
 @option("--symbols", type=COUNT, default=1000, help="Sessions to feed. Screens also take ten times as many.")

@@ -1,0 +1,1 @@
+"""headstart against other engines, and against the limit of the CPU's arithmetic."""

@@ -1,0 +1,1 @@
+"""The commands under `headstart bench`. docs/figures.md has their methods."""

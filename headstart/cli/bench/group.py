@@ -1,0 +1,18 @@
+"""`bench`, and the list of its commands."""
+
+import click
+
+from headstart.cli import options
+from headstart.cli.bench import chat, desk, paper, peers, quality, robustness, speed
+
+QUERIES = speed.latency, speed.fast_path, speed.overload
+FEEDS = speed.refreshes, speed.hops, speed.overfed, speed.ingest, speed.sweep
+PASSES = speed.scaling, speed.gpu, speed.judge, peers.peers
+CHATS = chat.agent, chat.structured, chat.notes, chat.drafts
+QUALITY = quality.quality, quality.audit, quality.teach_and_test
+
+
+@click.group(commands=(*QUERIES, *FEEDS, *PASSES, *CHATS, *QUALITY, desk.desk, paper.paper, robustness.robustness))
+def bench() -> None:
+    """Measure speed, the quality of answers, and the audit."""
+    options.need_engine()

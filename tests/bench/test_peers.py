@@ -1,0 +1,104 @@
+"""That headstart and its peers get the same work. No test here looks at how fast anything is."""
+
+import contextlib
+import json
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+
+import pytest
+import torch
+from torch.utils.flop_counter import FlopCounterMode
+
+from headstart.bench.peers import arithmetic, comparison, llama_cpp
+from headstart.bench.peers.engines import ServerPeer, TransformersPeer
+from tests.headstart.cli.test_commands import run
+from tests.support.models import SIZES, reference
+from tests.support.tables import column, nothing
+
+
+@pytest.fixture
+def completions_url(tiny):
+    """A server with OpenAI's completions route, in front of plain transformers."""
+    peer, lock = TransformersPeer(tiny), threading.Lock()
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_GET(self):
+            self.reply({"data": [{"id": "tiny"}]})
+
+        def do_POST(self):
+            asked = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+            assert (self.path, asked["model"], asked["temperature"]) == ("/v1/completions", "tiny", 0)
+            with lock:
+                done = peer.complete(asked["prompt"], asked["max_tokens"])
+            self.reply({"choices": [{"text": done.text}], "usage": {"completion_tokens": done.tokens}})
+
+        def reply(self, content):
+            self.send_response(200)
+            self.send_header("Content-Length", str(len(body := json.dumps(content).encode())))
+            self.end_headers()
+            self.wfile.write(body)
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever).start()
+        yield f"http://127.0.0.1:{server.server_port}/v1"
+        server.shutdown()
+
+
+def test_peers_get_the_same_prompts_and_so_give_the_same_tokens(rig, completions_url, monkeypatch):
+    monkeypatch.setattr(comparison, "PAUSE_SECONDS", 0)
+    comparison.prepare(rig, 200)
+    times, agreement = comparison.measure(rig, {"other": ServerPeer(completions_url)}, None, 2, nothing).values()
+    assert agreement == [{"peer": "other", "same first token": 8, "of": 8}]
+    assert column(times, "engine") == ["headstart", "other"] * 4
+    assert times[1]["over headstart"] == times[1]["p50 ms"] / times[0]["p50 ms"]
+
+
+def test_the_arithmetic_limit_counts_what_torch_counts(tiny):
+    with FlopCounterMode(display=False) as counter:
+        reference(tiny)(torch.tensor([[5] * 7]))
+    limit = arithmetic.limit_for(tiny)
+    # torch also counts the positions' angles, as a product.
+    assert limit.operations(7, 7, 7) == pytest.approx(counter.get_total_flops(), abs=7 * SIZES["head_dim"])
+    assert limit.operations(7, 1, 7) < 0.6 * limit.operations(7, 7, 7)
+
+
+def test_llama_cpp_races_at_its_best_settings_for_each_work(monkeypatch):
+    @contextlib.contextmanager
+    def started(program, weights, settings, context):
+        running.append(settings)
+        yield settings
+        running.remove(settings)
+
+    def trial(settings, prompts):
+        place = llama_cpp.SETTINGS.index(settings)
+        return {"questions ms": abs(place - 1), "decode ms": abs(place - 3)}
+
+    running = []
+    monkeypatch.setattr(llama_cpp, "started", started)
+    monkeypatch.setattr(llama_cpp, "trial", trial)
+    with contextlib.ExitStack() as stack:
+        peers, rows = llama_cpp.at_its_best("llama-server", Path("F16.gguf"), [[1, 2]], stack)
+        assert list(peers.values()) == running == [llama_cpp.SETTINGS[1], llama_cpp.SETTINGS[3]]
+    assert tuple(column(rows, "settings")) == llama_cpp.SETTINGS
+
+
+def test_the_transformers_peer_keeps_its_cache_and_stays_right(tiny):
+    peer, computed = TransformersPeer(tiny), []
+    peer._network.register_forward_pre_hook(lambda _, given: computed.append(given[0].shape[1]))
+    for prompt in ([*range(10, 40), 5], [*range(10, 40), 6, 7], [*range(10, 40), 6, 7]):
+        expected = reference(tiny).generate(torch.tensor([prompt]), max_new_tokens=2, do_sample=False)[0, -2:]
+        assert peer.complete(prompt, 2).text == peer._tokenizer.decode(expected)
+    assert computed == [31, 1, 2, 1, 1, 1]
+
+
+def test_the_loop_that_gives_the_arithmetic_limit_does_every_step(tiny):
+    loop = arithmetic.limit_for(tiny)._library.multiply_adds
+    assert loop(2, 1000) == 2000 * loop(1, 1) > 0
+
+
+def test_a_command_prints_its_tables(tiny):
+    shown = run("bench", "peers", "--model", tiny, "--pool-mb", 2, "--context", 100, "--rounds", 1).stdout
+    assert shown.splitlines()[-1].split() == ["transformers", "4", "4"]
+    assert "the decoder's instructions" in shown.lower()
+    assert shown.count("the limit of float32 arithmetic") == 2
