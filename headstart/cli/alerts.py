@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from headstart.cli import options
-from headstart.cli.display import describe_inputs, note, table
+from headstart.cli.display import describe_inputs, note, one_line, print_json_lines, table
 from headstart.cli.options import option
 
 if TYPE_CHECKING:
@@ -59,7 +59,7 @@ def list_alerts(as_json: bool, server: options.Server) -> None:
     """Show the alerts, and how their delivery is doing."""
     found = server.connect().alerts()
     if as_json:
-        click.echo("".join(f"{each.model_dump_json()}\n" for each in found), nl=False)
+        print_json_lines(found)
         return
     header = "name", "when", "sessions", "cooldown", "to", "delivered", "pending", "failures", "abandoned"
     table(header, [row for each in found for row in _rows(each)])
@@ -107,7 +107,7 @@ def history(session: str, as_csv: bool, as_json: bool, server: options.Server, *
         if as_csv:
             click.echo(csv_lines(page.answers, header=following is None), nl=False)
         elif as_json:
-            click.echo("".join(f"{entry.model_dump_json()}\n" for entry in page.answers), nl=False)
+            print_json_lines(page.answers)
         else:
             rows += map(_row, page.answers)
         if not (following := page.next):
@@ -126,7 +126,7 @@ def _rows(info: "AlertInfo") -> list[tuple[object, ...]]:
         f"{len(info.sessions):,}" if len(info.sessions or ()) > 3 and info.sessions else ",".join(info.sessions or ())
     )
     watched = " ".join(filter(None, [watched, info.subscription and f"of {info.subscription}"])) or "all"
-    alert_cells = info.name, " ".join(info.when.split()), watched, f"{info.cooldown_s:g} s" if info.cooldown_s else None
+    alert_cells = info.name, one_line(info.when), watched, f"{info.cooldown_s:g} s" if info.cooldown_s else None
     rows: list[tuple[object, ...]] = []
     for place, (channel, count) in enumerate(info.deliveries.items()):
         counts = count.delivered, count.pending, count.failures, count.abandoned
@@ -136,6 +136,6 @@ def _rows(info: "AlertInfo") -> list[tuple[object, ...]]:
 
 def _row(entry: "HistoryEntry") -> tuple[object, ...]:
     about = [describe_inputs(entry.inputs or {}), repr(entry.headline.text) if entry.headline else ""]
-    answer = "fired" if entry.kind == "alert" else " ".join(entry.answer.split()) or None
+    answer = "fired" if entry.kind == "alert" else one_line(entry.answer) or None
     time = entry.time and entry.time.isoformat()
     return time, entry.version, entry.kind, entry.name or "trend", answer, entry.basis, " ".join(filter(None, about))

@@ -17,12 +17,10 @@ if TYPE_CHECKING:
     from headstart.schemas.profile import Profile
     from headstart.schemas.queries import Question
 
-RISK = click.FloatRange(0, 0.5, min_open=True)
-
 
 @click.command()
 @click.argument("files", metavar="FILE...", type=options.DATA_FILE, nargs=-1, required=True)
-@option("--risk", type=RISK, help="Certify that at most this share of the answers is wrong, such as 0.02.")
+@option("--risk", type=options.RISK, help="Certify that at most this share of the answers is wrong, such as 0.02.")
 @options.profile
 @option("--window", type=int, help="In place of the profile's.")
 @option("--hop", type=int, help="In place of the profile's.")
@@ -111,22 +109,19 @@ def _question(
     profile: "Profile", question: str | None, choices: list[str] | None, rule: "Rule | None", label_file: Path | None
 ) -> "Question | None":
     """Gives the question to calibrate, or None for the trend, however it is worded."""
+    from headstart.cli.questions import check_choices, is_the_trend
     from headstart.schemas.base import validated
     from headstart.schemas.queries import Question
-    from headstart.sessions.answers.eligibility import is_trend_query
     from headstart.sessions.labels import rules
 
     asked = validated(Question, {"question": question, "choices": choices})
     if rule and label_file:
         raise click.UsageError("give --rule or --labels, not both")
-    if is_trend_query(asked, "", profile.trend_choices, profile.trend_phrasings):
-        if rule not in (None, "trend"):
-            raise click.UsageError(f"--rule {rule} needs its own --question and --choices")
+    if is_the_trend(asked, rule, profile):
         return None
     if not asked.choices or not (rule or label_file):
         raise click.UsageError("a question other than the trend needs --choices, and --rule or --labels")
-    if rule and len(classes := rules.classes(rule, profile)) != len(asked.choices):
-        raise click.UsageError(f"--choices needs one word for each of the rule's classes: {', '.join(classes)}")
+    check_choices(asked.choices, rule, profile)
     if rule and not (profile.summary and rules.FIGURES[rule] in profile.figures):
         note(f"The profile's summary has no {rules.FIGURES[rule]!r} among its figures; small models need it.")
     return asked

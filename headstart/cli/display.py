@@ -1,15 +1,21 @@
-"""Progress on stderr, and tables on stdout."""
+"""What commands give back: progress on stderr, and tables or JSON on stdout."""
 
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from typing import TYPE_CHECKING
 
 import click
 import orjson
 from tqdm import tqdm
 
+if TYPE_CHECKING:
+    from pydantic import BaseModel
+
 # In a log, a bar that redraws ten times a second would drown everything else.
 LOG_INTERVAL_SECONDS = 15
+# The exit status after Ctrl-C.
+INTERRUPTED = 130
 
 
 @contextmanager
@@ -39,3 +45,11 @@ def describe_inputs(inputs: Mapping[str, object]) -> str:
 
 def print_json(value: object) -> None:
     click.echo(orjson.dumps(value, option=orjson.OPT_SERIALIZE_NUMPY | orjson.OPT_NON_STR_KEYS))
+
+
+def print_json_lines(models: "Iterable[BaseModel]") -> None:
+    click.echo("".join(f"{each.model_dump_json()}\n" for each in models), nl=False)
+
+
+def one_line(text: str) -> str:
+    return " ".join(text.split())

@@ -6,11 +6,11 @@ import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any
 
 import click
 
-from headstart.cli import options
+from headstart.cli import kafka_options, options
 from headstart.cli.options import option
 from headstart.infra.settings import ModelSettings
 from headstart.schemas.errors import HeadstartError, Unavailable
@@ -18,11 +18,11 @@ from headstart.schemas.errors import HeadstartError, Unavailable
 if TYPE_CHECKING:
     from headstart.engine.model.loader import Model
     from headstart.infra.broker import Broker
+    from headstart.local.chat_checks import Status
     from headstart.schemas.config import Config
     from headstart.schemas.profile import Profile
 
-Verdict = Literal["ok", "warn", "FAIL"]
-Say = Callable[[Verdict, str], None]
+Say = Callable[["Status", str], None]
 INTERVALS = {"second": 1, "minute": 60}
 
 
@@ -33,9 +33,9 @@ class _Report:
     def on(self, part: str) -> Iterator[Say]:
         """One part's failure does not keep the others from being checked."""
 
-        def say(verdict: Verdict, text: str) -> None:
-            self.failed |= verdict == "FAIL"
-            click.echo(f"{verdict:<5}{part:<9}{text}")
+        def say(status: "Status", text: str) -> None:
+            self.failed |= status == "FAIL"
+            click.echo(f"{status:<5}{part:<9}{text}")
 
         try:
             yield say
@@ -47,7 +47,7 @@ class _Report:
 @options.model
 @options.data_dir
 @option("--redis", metavar="URL", help="Check this Redis.")
-@options.broker_and_registry
+@kafka_options.broker_and_registry
 @options.config
 @options.profile
 @options.standing
@@ -186,8 +186,8 @@ def _check_model(settings: ModelSettings, profile: "Profile", data_dir: Path, sa
 def _check_chat(model: "Model", say: Say) -> None:
     from headstart.local.chat_checks import ChatChecks
 
-    for verdict, text in ChatChecks(model).findings():
-        say(verdict, text)
+    for status, text in ChatChecks(model).findings():
+        say(status, text)
 
 
 def _measure(model: "Model", profile: "Profile", standing: list[Any], say: Say) -> None:

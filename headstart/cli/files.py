@@ -9,16 +9,14 @@ from typing import TYPE_CHECKING
 import click
 from click.core import ParameterSource
 
-from headstart.cli import options
-from headstart.cli.display import note, progress
+from headstart.cli import kafka_options, options
+from headstart.cli.display import INTERRUPTED, note, progress
 from headstart.cli.options import option
 
 if TYPE_CHECKING:
     from headstart.cli.destinations import Destination
     from headstart.infra.broker import Broker
     from headstart.ingest.files.context import Hints
-
-INTERRUPTED = 130
 
 
 @click.command()
@@ -50,7 +48,7 @@ def _speed(_context: click.Context, _option: click.Parameter, value: str) -> flo
 @click.command()
 @click.argument("files", metavar="FILE...", type=options.DATA_FILE, nargs=-1, required=True)
 @options.server
-@options.broker
+@kafka_options.broker
 @option("--topic", help="Send to this Kafka topic, and not over HTTP.")
 @option("--prefix", default="", help="Put this before every symbol, to keep a replay apart from live sessions.")
 @option("--speed", metavar="X|max", default="max", callback=_speed, help="A multiple of real time.")

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import click
 
 from headstart.cli import options
-from headstart.cli.display import print_json, table
+from headstart.cli.display import one_line, print_json, table
 from headstart.cli.lesson_report import claim, print_report
 from headstart.schemas.errors import InvalidInput, NotFound, UnreadableState
 
@@ -46,7 +46,7 @@ def list_lessons(as_json: bool, stored: "Stored") -> None:
                 "id": name,
                 "kind": "lesson" if taught else "calibration",
                 "about": taught.about if taught else "window",
-                "question": " ".join(taught.question.split()) if taught else "the trend" if "-" not in name else None,
+                "question": one_line(taught.question) if taught else "the trend" if "-" not in name else None,
                 "right": f"{taught.report.right.rate:.1%}" if taught else None,
                 "certificate": "withdrawn" if audits.key_of(each) in withdrawn else status,
                 "model": each.model,

@@ -5,7 +5,7 @@ from pathlib import Path
 import click
 
 from headstart.cli import options
-from headstart.cli.display import note, progress, table
+from headstart.cli.display import note, one_line, print_json_lines, progress, table
 from headstart.cli.options import option
 
 SHOWN_CHARACTERS = 100
@@ -61,7 +61,7 @@ def list_notes(symbol: str | None, as_json: bool, server: options.Server) -> Non
     """Show the notes, by time. --json has their whole text."""
     found = server.connect().notes(symbol)
     if as_json:
-        click.echo("".join(f"{each.model_dump_json()}\n" for each in found), nl=False)
+        print_json_lines(found)
         return
     rows = [
         (each.id, each.time and each.time.isoformat(), ",".join(each.symbols) or None, _shown(each.text))
@@ -82,5 +82,5 @@ def remove(ids: tuple[str, ...], server: options.Server) -> None:
 
 
 def _shown(text: str) -> str:
-    line = "".join(filter(str.isprintable, " ".join(text.split())))
+    line = "".join(filter(str.isprintable, one_line(text)))
     return line if len(line) <= SHOWN_CHARACTERS else f"{line[: SHOWN_CHARACTERS - 1]}…"

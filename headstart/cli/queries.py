@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from headstart.cli import options
-from headstart.cli.display import describe_inputs, note, table
+from headstart.cli.display import describe_inputs, note, one_line, print_json_lines, table
 from headstart.cli.options import option
 
 if TYPE_CHECKING:
@@ -25,7 +25,7 @@ def sessions(as_json: bool, server: options.Server) -> None:
     """List the sessions."""
     found = server.connect().sessions()
     if as_json:
-        click.echo("".join(f"{session.model_dump_json()}\n" for session in found), nl=False)
+        print_json_lines(found)
         return
     rows = []
     for session in found:
@@ -132,14 +132,14 @@ def list_standing(session: str, as_json: bool, server: options.Server) -> None:
     """Show a session's standing queries and their current answers."""
     found = server.connect().standing(session)
     if as_json:
-        click.echo("".join(f"{query.model_dump_json()}\n" for query in found), nl=False)
+        print_json_lines(found)
         return
     rows = [
         (
             query.name,
-            _one_line(query.question),
+            one_line(query.question),
             ",".join(query.choices or "-"),
-            query.answer and _one_line(query.answer.answer),
+            query.answer and one_line(query.answer.answer),
             query.answer and query.answer.basis,
         )
         for query in found
@@ -198,7 +198,7 @@ def _describe(event: "Event") -> str:
         )
         return f"{event.session}  alert {event.name}: {describe_inputs(event.inputs)}  ({about})"
     skipped = f", {event.skipped} skipped" if event.skipped else ""
-    return f"{event.session}  {event.name or 'trend'}: {_one_line(event.answer)}  ({_provenance(event)}{skipped})"
+    return f"{event.session}  {event.name or 'trend'}: {one_line(event.answer)}  ({_provenance(event)}{skipped})"
 
 
 def _provenance(answer: "Answer") -> str:
@@ -209,7 +209,3 @@ def _provenance(answer: "Answer") -> str:
     parts += [f"risk at most {answer.risk_bound * 100:g}%"] if answer.risk_bound else []
     parts += [f"on {answer.headline.text!r}"] if answer.headline else []
     return ", ".join(parts)
-
-
-def _one_line(text: str) -> str:
-    return " ".join(text.split())

@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from headstart.cli import options
+from headstart.cli import kafka_options, options
 from headstart.cli.options import option
 from headstart.infra.settings import DEFAULT_HOST, DEFAULT_PORT, DEFAULT_WORKER_PORT, ModelSettings, ServerSettings
 from headstart.schemas.errors import InvalidInput
@@ -36,7 +36,7 @@ _shared_redis = option("--redis", metavar="URL", required=True, help="The Redis 
 _working = options.together(
     options.model,
     options.data_dir,
-    options.broker_and_registry,
+    kafka_options.broker_and_registry,
     option("--advertise", metavar="URL", help="Where gateways reach this worker, if not at its host and port."),
     option("--max-sessions", type=click.IntRange(1), default=ServerSettings.max_sessions, help="For each tenant."),
     option(

@@ -9,8 +9,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from headstart.cli import options
-from headstart.cli.calibrate import RISK
-from headstart.cli.display import note, progress
+from headstart.cli.display import INTERRUPTED, note, progress
 from headstart.cli.lesson_report import print_report
 from headstart.cli.options import option
 
@@ -26,9 +25,10 @@ if TYPE_CHECKING:
 
 # Enough for the few prompts that are certified at a time.
 POOL_MB = 512
-INTERRUPTED = 130
 
-risk = option("--risk", type=RISK, default=0.05, help="Certify that at most this share of certified answers is wrong.")
+risk = option(
+    "--risk", type=options.RISK, default=0.05, help="Certify that at most this share of certified answers is wrong."
+)
 windows = option("--windows", type=click.IntRange(60, 20_000), default=2000, help="Train on at most so many windows.")
 
 
@@ -179,19 +179,16 @@ def _query(
     teacher: str | None,
 ) -> "tuple[Question, Rule | None]":
     """The trend, however it is worded, is a query with no question, and is labelled by its rule by default."""
+    from headstart.cli.questions import check_choices, is_the_trend
     from headstart.schemas.base import validated
     from headstart.schemas.queries import Question
-    from headstart.sessions.answers.eligibility import is_trend_query
-    from headstart.sessions.labels import rules
 
     if len(given := [each for each in (rule, label_file, when, teacher) if each]) > 1:
         raise click.UsageError("give one of --labels, --rule, --when and --teacher")
     query = validated(Question, {"question": question, "choices": choices})
     if when and len(query.choices or profile.trend_choices) != 2:
         raise click.UsageError("--when needs two choices: one for true, and one for false")
-    if about != "headline" and is_trend_query(query, "", profile.trend_choices, profile.trend_phrasings):
-        if rule not in (None, "trend"):
-            raise click.UsageError(f"--rule {rule} needs its own --question and --choices")
+    if about != "headline" and is_the_trend(query, rule, profile):
         return Question(), rule if given else "trend"
     if not query.choices:
         raise click.UsageError("a question other than the trend needs --choices")
@@ -200,6 +197,5 @@ def _query(
         raise click.UsageError("a headline's label is in its own file, or comes from --teacher")
     if about == "window" and not given:
         raise click.UsageError("a question about the window needs --labels, --rule, --when or --teacher")
-    if rule and len(classes := rules.classes(rule, profile)) != len(query.choices):
-        raise click.UsageError(f"--choices needs one word for each of the rule's classes: {', '.join(classes)}")
+    check_choices(query.choices, rule, profile)
     return query.model_copy(update={"about": about}), rule

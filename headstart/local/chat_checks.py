@@ -9,7 +9,8 @@ from headstart.schemas.chat import ChatRequest, named_tool
 from headstart.schemas.errors import HeadstartError
 from headstart.worker.chat.plan import Planner
 
-Finding = tuple[Literal["ok", "warn", "FAIL"], str]
+Status = Literal["ok", "warn", "FAIL"]
+Finding = tuple[Status, str]
 
 SYSTEM, QUESTION, LEAD_IN = "You watch prices.", "Over  two days:\n  SPY 501.5 €\n\nWhich way?", "Overall, it went"
 ARGUMENTS = {"type": "object", "properties": {"symbol": {"enum": ["SPY"]}}, "required": ["symbol"]}

@@ -9,7 +9,6 @@ import click
 
 from headstart.cli import options, teach
 from headstart.cli.bench.shared import common, show
-from headstart.cli.calibrate import RISK
 from headstart.cli.display import note, print_json, progress, table
 from headstart.cli.options import option
 from headstart.infra.settings import ModelSettings
@@ -28,7 +27,7 @@ QUALITY_MODELS = tuple(f"HuggingFaceTB/SmolLM2-{size}-Instruct" for size in ("13
 @option("--task", "tasks", type=click.Choice(TASKS), multiple=True, default=TASKS, help="Repeatable.")
 @options.precision
 @options.profile
-@option("--risk", type=RISK, default=0.02, help="The risk to certify.")
+@option("--risk", type=options.RISK, default=0.02, help="The risk to certify.")
 @option("--windows", type=click.IntRange(40), default=220, help="At most this many to fit and certify on.")
 @option("--test-windows", type=click.IntRange(1), default=40, help="At most this many from each symbol tested on.")
 @options.data_dir
@@ -125,7 +124,7 @@ def _print_quality(rows: "list[Row]") -> None:
 
 
 @click.command()
-@option("--risk", type=RISK, default=0.02, help="The certified risk.")
+@option("--risk", type=options.RISK, default=0.02, help="The certified risk.")
 @option("--runs", type=click.IntRange(1), default=1000, help="Simulated streams in each scenario.")
 @option("--audits", type=click.IntRange(1), default=5000, help="Audits in each stream.")
 @options.as_json
