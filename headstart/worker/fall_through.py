@@ -148,11 +148,7 @@ async def _judge_headline(session: OwnedSession, view: View, query: Query, servi
             reading = await headline_judge.wait_for(known)
             return interpreter.answer(view.state, query, reading, "standing", headline)
     with services.place_in_queue():
-        job = services.submit(Job((), [branch], Priority.QUERY))
-        try:
-            await asyncio.wrap_future(job.readings[0])
-        finally:
-            job.cancel()
+        await services.read(job := Job((), [branch], Priority.QUERY))
     if view.state.profile.speculation.cache:
         headline_judge.remember(session, branch, job.readings[0])
     return _finish(session, view, query, job)

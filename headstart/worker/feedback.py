@@ -1,6 +1,5 @@
 """Keeps a user's right answer for the next lesson, and counts it in the audit of the certificate that covers it."""
 
-import asyncio
 import logging
 from datetime import UTC, datetime
 
@@ -107,11 +106,7 @@ async def _certified(
 
 async def _read(trunk: Tokens, branch: Branch, services: Services) -> Reading:
     with services.place_in_queue():
-        job = services.submit(Job(trunk, [branch], Priority.QUERY))
-        try:
-            return await asyncio.wrap_future(job.readings[0])
-        finally:
-            job.cancel()
+        return (await services.read(Job(trunk, [branch], Priority.QUERY)))[0]
 
 
 async def _audit(source: Calibration | Lesson, risk: float, wrong: bool, services: Services) -> None:

@@ -8,7 +8,7 @@ from headstart.schemas.base import EPOCH
 from headstart.schemas.errors import TooLong
 from headstart.schemas.records import Bar
 from headstart.schemas.sessions import Checkpoint
-from headstart.sessions.expressions.standing import plan_of
+from headstart.sessions.expressions.standing import headline_questions, window_questions
 from headstart.sessions.prompt.layout import Layout
 from headstart.sessions.state import window
 
@@ -28,12 +28,9 @@ async def check_fits(state: Checkpoint, engine: Engine) -> None:
 def _check_fits(state: Checkpoint, engine: Engine) -> None:
     layout, longest = Layout(engine.model.tokenizer, state.profile), window.longest(state.profile)
     trunk = layout.trunk(list(islice(cycle(WIDE_BARS), longest)))
-    computed = plan_of(state).steps
-    about_window = (each for name, each in state.standing.items() if each.about == "window" and name not in computed)
     try:
-        engine.check_fits(trunk, [layout.trend, *map(layout.question, about_window)])
+        engine.check_fits(trunk, [layout.trend, *map(layout.question, window_questions(state).values())])
     except TooLong as error:
         raise TooLong(f"with a full window of {longest} bars at prices such as {WIDE_BARS[0].open}, {error}") from None
-    for query in state.standing.values():
-        if query.about == "headline":
-            engine.check_fits((), [layout.headline.untaught(LONG_HEADLINE, state.id, query)])
+    for query in headline_questions(state).values():
+        engine.check_fits((), [layout.headline.untaught(LONG_HEADLINE, state.id, query)])

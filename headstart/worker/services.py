@@ -16,6 +16,7 @@ from headstart.schemas.answers import Answer
 from headstart.schemas.errors import Overloaded
 from headstart.schemas.queries import Question
 from headstart.schemas.sessions import Checkpoint
+from headstart.sessions.prompt.branches import Reading
 from headstart.worker.alerts.channels import OpenTopic
 from headstart.worker.ownership.peers import Peers
 from headstart.worker.precompute.refresh_queue import RefreshQueue
@@ -59,13 +60,17 @@ class Services:
         finally:
             self.asking.remove(place)
 
-    async def compute(self, view: View, question: Question, priority: Priority, pin: Pin | None = None) -> Answer:
-        """One question's exact answer, in the background. Raises `Skipped` if cells are short."""
-        job = self.submit(Job(view.trunk, [view.interpreter.branch(view.state, question)], priority, pin))
+    async def read(self, job: Job, *, to_draft_model: bool = False) -> list[Reading]:
+        """Submits a job and waits for its readings. If the wait ends early, so does the job."""
+        self.submit(job, to_draft_model=to_draft_model)
         try:
-            reading = await asyncio.wrap_future(job.readings[0])
+            return [await asyncio.wrap_future(reading) for reading in job.readings]
         finally:
             job.cancel()
+
+    async def compute(self, view: View, question: Question, priority: Priority, pin: Pin | None = None) -> Answer:
+        """Gives one question's exact answer. Below a query's priority, it raises `Skipped` if cells are short."""
+        (reading,) = await self.read(Job(view.trunk, [view.interpreter.branch(view.state, question)], priority, pin))
         return view.interpreter.answer(view.state, question, reading, "standing")
 
 

@@ -15,6 +15,7 @@ from headstart.infra.store.base import Lease
 from headstart.schemas.errors import HeadstartError
 from headstart.schemas.records import Headline
 from headstart.schemas.sessions import Checkpoint
+from headstart.sessions.alerts.moments import newest_headline
 from headstart.sessions.answers.demand import Demand
 from headstart.sessions.answers.interpreter import Interpreter
 from headstart.sessions.expressions.evaluation import Result
@@ -76,7 +77,7 @@ class View:
     @property
     def headline(self) -> Headline | None:
         """The newest, even if it is older than the window."""
-        return self.state.headlines[-1] if self.state.headlines else None
+        return newest_headline(self.state)
 
 
 class OwnedSession:

@@ -36,7 +36,7 @@ from headstart.schemas.profile import Profile
 from headstart.schemas.queries import Query
 from headstart.schemas.records import Headline
 from headstart.schemas.sessions import Checkpoint, Outcome
-from headstart.sessions.expressions.standing import plan_of
+from headstart.sessions.expressions.standing import headline_questions, plan_of
 from headstart.sessions.state import mutations
 from headstart.sessions.state.append import Arrival
 from headstart.sessions.state.horizon import Horizon
@@ -52,7 +52,6 @@ from headstart.worker.notes.recall import Recaller
 from headstart.worker.notes.shared import SharedByNotes
 from headstart.worker.ownership.leases import Leases
 from headstart.worker.ownership.peers import LEASE_SECONDS
-from headstart.worker.precompute.headline_judge import questions_of
 from headstart.worker.precompute.usage_tracker import SESSIONS_A_TURN, UsageTracker
 from headstart.worker.services import Services
 from headstart.worker.session import MAX_UNJUDGED, Change, OwnedSession, View
@@ -212,7 +211,7 @@ class Worker:
 
     def _queue_for_judging(self, session: OwnedSession, headlines: list[Headline]) -> None:
         """Nothing is awaited between a commit and this, so the judge that the commit woke finds them."""
-        if not headlines or not questions_of(session.view):
+        if not headlines or not headline_questions(session.view.state):
             return
         if (dropped := len(session.unjudged) + len(headlines) - MAX_UNJUDGED) > 0:
             metrics.UNJUDGED.inc(dropped)

@@ -26,7 +26,7 @@ from headstart.sessions.alerts.rule import Firing, Mark, Rule
 from headstart.sessions.expressions import series as tables
 from headstart.sessions.expressions.evaluation import Result
 from headstart.sessions.expressions.series import TIME, Series
-from headstart.sessions.expressions.standing import MISSING, Known, Plan, Step, plan_of
+from headstart.sessions.expressions.standing import MISSING, Known, Plan, Step, headline_questions, plan_of
 from headstart.sessions.state.append import Arrival
 
 # As many as one alert can have in the largest batch.
@@ -131,7 +131,7 @@ class Monitor:
         while awaited and self._backlog.stretches[0].headline != headline:
             self._look_at_first(watches, {})
         kept = {name: (each.answer, each.basis, each.reason) for name, each in answers.items()}
-        judgement = _Judgement(headline=headline, questions=_headline_questions(state), answers=kept)
+        judgement = _Judgement(headline=headline, questions=headline_questions(state), answers=kept)
         if judgement != self._judgement:
             self._judgement = judgement
             self._changed.add("headlines")
@@ -161,7 +161,7 @@ class Monitor:
     def _look_at_waiting(self, watches: list[_Watch]) -> None:
         """Goes on until it meets a headline that is not judged yet."""
         judgement = self._judgement
-        if judgement and judgement.questions != _headline_questions(self._state):
+        if judgement and judgement.questions != headline_questions(self._state):
             judgement = None
         while self._backlog.stretches:
             headline = self._backlog.stretches[0].headline
@@ -250,7 +250,3 @@ def _watches(rules: Sequence[Rule], state: Checkpoint) -> dict[Reads, list[_Watc
         reads = Reads.BARS if not on_headline else Reads.HEADLINE if all(on_headline) else Reads.WINDOW
         found[reads].append(_Watch(rule, step, plan, any(on_headline)))
     return found
-
-
-def _headline_questions(state: Checkpoint) -> dict[str, StandingQuery]:
-    return {name: query for name, query in state.standing.items() if query.about == "headline"}

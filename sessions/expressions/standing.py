@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from headstart.schemas.answers import Answer
 from headstart.schemas.errors import InvalidInput
-from headstart.schemas.queries import Question
+from headstart.schemas.queries import Question, StandingQuery
 from headstart.schemas.sessions import Checkpoint
 from headstart.sessions.answers import precomputed
 from headstart.sessions.expressions import evaluation, facts
@@ -132,6 +132,16 @@ def plan_of(state: Checkpoint) -> Plan:
             _plans.clear()
         plan = _plans[key] = Plan(standing, asked)
     return plan
+
+
+def window_questions(state: Checkpoint) -> dict[str, StandingQuery]:
+    """Gives the standing queries that the model answers about the window, and so anew for each version."""
+    computed = plan_of(state).steps
+    return {name: query for name, query in state.standing.items() if query.about == "window" and name not in computed}
+
+
+def headline_questions(state: Checkpoint) -> dict[str, StandingQuery]:
+    return {name: query for name, query in state.standing.items() if query.about == "headline"}
 
 
 def formula_of(query: Question, state: Checkpoint) -> Expression | Fact | None:

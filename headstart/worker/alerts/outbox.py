@@ -5,28 +5,23 @@ event stream have one lane each. A webhook has several, and a session always use
 """
 
 import asyncio
-import logging
 import zlib
-from collections import defaultdict, deque
+from collections import deque
 from collections.abc import AsyncIterator, Iterable
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, field
-from datetime import UTC, datetime
 from itertools import islice
 from typing import NamedTuple
 
-from headstart.infra import metrics
-from headstart.infra.alerts import Alerts, Report
 from headstart.infra.background import in_background, repeat, stop
 from headstart.infra.store.base import Lease, Store
 from headstart.infra.store.journal import now_as_number
 from headstart.infra.webhooks import Refused
-from headstart.schemas.alerts import Channel, Deliveries
-from headstart.schemas.errors import HeadstartError, Unavailable
+from headstart.schemas.alerts import Channel
+from headstart.schemas.errors import Unavailable
 from headstart.worker.alerts.book import AlertBook
 from headstart.worker.alerts.channels import AT_ONCE, Channels, Message, Send
-
-log = logging.getLogger(__name__)
+from headstart.worker.alerts.delivery_counts import DeliveryCounts
 
 WEBHOOK_LANES = 16
 FIRST_PAUSE_SECONDS, LONGEST_PAUSE_SECONDS = 0.25, 15
@@ -79,23 +74,21 @@ class _Lane:
 
 class Outbox:
     def __init__(self, store: Store, book: AlertBook, channels: Channels, worker: str) -> None:
-        self._store, self._book, self._channels, self._worker = store, book, channels, worker
+        self._store, self._book, self._channels = store, book, channels
         self._lanes: dict[_Address, _Lane] = {}
         self._tasks: set[asyncio.Task[None]] = set()
         self._pending: dict[tuple[str, str], Pending] = {}
         self._done: dict[tuple[str, str], None] = {}
         """Those that need no more delivery, and are still in the store."""
         self._some_done = asyncio.Event()
-        self._counts: defaultdict[tuple[str, Channel], Deliveries] = defaultdict(Deliveries)
-        self._reported_in: int | None = None
-        self._unreported = False
+        self._counts = DeliveryCounts(store, book, worker)
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
         try:
             async with in_background(
                 repeat("noting deliveries", self._keep_removing, FIRST_PAUSE_SECONDS),
-                repeat("reporting deliveries", self._report, REPORT_SECONDS),
+                repeat("reporting deliveries", self._counts.report, REPORT_SECONDS),
             ):
                 yield
         finally:
@@ -112,8 +105,7 @@ class Outbox:
                 known.holding = pending.holding
             elif key not in self._done:
                 self._pending[key] = pending
-                self._count(pending).pending += 1
-                metrics.ALERTS_PENDING.inc()
+                self._counts.pending(pending.alert, pending.channel, 1)
                 self._enqueue(pending)
         while (over := len(self._pending) - MAX_PENDING) > 0:
             longest = max((lane.queue for lane in self._lanes.values()), key=len)
@@ -126,7 +118,7 @@ class Outbox:
     def note_lost(self, alert: str, count: int, reason: str) -> None:
         """Counts firings that never reached the outbox as given up on each of the alert's channels."""
         for channel in self._book.entries[alert].stored.alert.addresses if alert in self._book.entries else ():
-            self._note_abandoned(alert, channel, count, reason)
+            self._counts.abandoned(alert, channel, count, reason)
 
     def _address_of(self, pending: Pending) -> _Address:
         """Goes by the alert as it is now, so that mending a URL also mends what is waiting. Lane -1 is for none."""
@@ -208,9 +200,8 @@ class Outbox:
         secrets = [entries[each.alert].stored.secret if each.alert in entries else None for each in batch]
         await send([Message(each.key[0], each.id, each.body, key) for each, key in zip(batch, secrets, strict=True)])
         lane.failures = 0
-        metrics.ALERT_DELIVERIES.labels(batch[0].channel, "delivered").inc(len(batch))
+        self._counts.delivered([pending.alert for pending in batch], batch[0].channel)
         for pending in batch:
-            self._count(pending).delivered += 1
             self._finish(pending)
         batch.clear()
 
@@ -231,18 +222,10 @@ class Outbox:
             await asyncio.sleep(LONGEST_PAUSE_SECONDS)
 
     def _note_failure(self, address: _Address, lane: _Lane, batch: list[Pending], error: BaseException) -> None:
-        foreseen = isinstance(error, HeadstartError)
-        reason, now = str(error) if foreseen else f"an internal error ({type(error).__name__})", datetime.now(UTC)
         lane.failures += 1
-        metrics.ALERT_DELIVERIES.labels(address.channel, "failed").inc()
         # An alert whose firings wait behind the one that failed is held up by the same cause.
-        for name in {pending.alert for pending in (*batch, *islice(lane.queue, AT_ONCE["topic"]))}:
-            count = self._counts[name, address.channel]
-            if count.last_error != reason or (now - (count.last_error_at or now)).total_seconds() > IDLE_SECONDS:
-                message = "alert %r was not delivered to its %s, and will be tried again: %s"
-                log.warning(message, name, address.channel, reason, exc_info=None if foreseen else error)
-            count.failures, count.last_error, count.last_error_at = count.failures + 1, reason, now
-            self._unreported = True
+        held_up = {pending.alert for pending in (*batch, *islice(lane.queue, AT_ONCE["topic"]))}
+        self._counts.failed(held_up, address.channel, error)
         for pending in reversed(batch):
             pending.refusals += isinstance(error, Refused)
             if pending.refusals >= REFUSALS_IN_ORDER:
@@ -251,16 +234,8 @@ class Outbox:
                 lane.queue.appendleft(pending)
 
     def _abandon(self, pending: Pending, reason: str) -> None:
-        self._note_abandoned(pending.alert, pending.channel, 1, reason)
+        self._counts.abandoned(pending.alert, pending.channel, 1, reason)
         self._finish(pending)
-
-    def _note_abandoned(self, alert: str, channel: Channel, more: int, reason: str) -> None:
-        count, reason = self._counts[alert, channel], f"firings were given up, as {reason}"
-        if count.last_error != reason:
-            log.error("of alert %r and its %s, %s", alert, channel, reason)
-        count.abandoned, count.last_error, count.last_error_at = count.abandoned + more, reason, datetime.now(UTC)
-        metrics.ALERT_DELIVERIES.labels(channel, "abandoned").inc(more)
-        self._unreported = True
 
     def _finish(self, pending: Pending) -> None:
         self._forget(pending)
@@ -269,12 +244,7 @@ class Outbox:
 
     def _forget(self, pending: Pending) -> None:
         del self._pending[pending.key]
-        self._count(pending).pending -= 1
-        metrics.ALERTS_PENDING.dec()
-
-    def _count(self, pending: Pending) -> Deliveries:
-        self._unreported = True
-        return self._counts[pending.alert, pending.channel]
+        self._counts.pending(pending.alert, pending.channel, -1)
 
     async def _keep_removing(self) -> None:
         while True:
@@ -287,16 +257,3 @@ class Outbox:
             await self._store.delivered(keys)
             for key in keys:
                 del self._done[key]
-
-    async def _report(self) -> None:
-        """Also runs after a start and a loss of writes, when the store has an older report or none."""
-        for key in [key for key, count in self._counts.items() if not count.pending and not self._book.has(key[0])]:
-            del self._counts[key]
-            self._unreported = True
-        if self._unreported or self._reported_in != self._store.generation:
-            report = Report()
-            for (name, channel), count in self._counts.items():
-                report.setdefault(name, {})[channel] = count
-            generation, self._reported_in, self._unreported = self._store.generation, None, False
-            await Alerts(self._store).report(self._worker, report)
-            self._reported_in = generation

@@ -1,6 +1,5 @@
 """PARSE: the draft model writes a whole reply, and the large one judges its prefixes in one pass."""
 
-import asyncio
 from dataclasses import dataclass, replace
 from itertools import compress
 
@@ -11,7 +10,7 @@ from headstart.schemas.lessons import Lesson
 from headstart.sessions.chat import judging
 from headstart.sessions.chat.prompt_lookup import PromptLookup
 from headstart.sessions.chat.sampling import Sampler, Sampling
-from headstart.sessions.prompt.branches import Branch, Reading, Tokens
+from headstart.sessions.prompt.branches import Branch, Tokens
 from headstart.worker.chat.plan import Plan
 from headstart.worker.services import Services
 
@@ -46,7 +45,7 @@ class Parse:
             cuts = judging.cuts(draft, self._model.tokenizer.decode)
             job = Job(prompt + draft, [self._question] * len(cuts), Priority.QUERY, replace(pin, with_text=False))
             job.namespace, job.injection, job.after = namespace, plan.injection, [len(prompt) + cut for cut in cuts]
-            verdicts = [judging.passes(each, self._lesson, self._threshold) for each in await self._read(job)]
+            verdicts = [judging.passes(each, self._lesson, self._threshold) for each in await self._services.read(job)]
             kept, cached = max(compress(cuts, verdicts), default=0), min(job.cached or 0, len(prompt))
         judge: Judge = "none" if self._threshold == 0 else "taught" if self._lesson else "untaught"
         ending = (min(self._model.stop_tokens),) if 0 < kept == len(draft) < most else ()
@@ -57,13 +56,6 @@ class Parse:
     async def _draft(self, prompt: Tokens, most: int, sampling: Sampling, namespace: str) -> Tokens:
         sampler = Sampler(sampling, lookup=PromptLookup(prompt))
         job = Job(prompt[:-1], [Branch(prompt[-1:], max_tokens=most)], Priority.QUERY, None, namespace, sampler)
-        (reading,) = await self._read(job, to_draft_model=True)
+        (reading,) = await self._services.read(job, to_draft_model=True)
         # A sample can be one of the tokens with which a model pads its vocabulary.
         return reading.generated if max(reading.generated, default=0) < len(self._model.tokenizer.pretrained) else ()
-
-    async def _read(self, job: Job, *, to_draft_model: bool = False) -> list[Reading]:
-        self._services.submit(job, to_draft_model=to_draft_model)
-        try:
-            return [await asyncio.wrap_future(reading) for reading in job.readings]
-        finally:
-            job.cancel()

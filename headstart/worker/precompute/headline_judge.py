@@ -9,8 +9,8 @@ from functools import partial
 from headstart.engine.jobs import Job, Priority
 from headstart.schemas.answers import Answer
 from headstart.schemas.errors import TooLong
-from headstart.schemas.queries import StandingQuery
 from headstart.schemas.records import Headline
+from headstart.sessions.expressions.standing import headline_questions
 from headstart.sessions.prompt.branches import Branch, Reading
 from headstart.worker.precompute.publisher import Publisher
 from headstart.worker.services import Services
@@ -21,10 +21,6 @@ log = logging.getLogger(__name__)
 # About a pass of tokens, so that a burst holds up no refresh for long.
 JUDGEMENTS_AT_ONCE = 8
 JUDGEMENTS_KEPT = 256
-
-
-def questions_of(view: View) -> dict[str, StandingQuery]:
-    return {name: query for name, query in view.state.standing.items() if query.about == "headline"}
 
 
 def remember(session: OwnedSession, branch: Branch, reading: Future[Reading]) -> None:
@@ -58,7 +54,7 @@ class HeadlineJudge:
         session = self._session
         while not session.ended:
             view, committed = session.view, session.next(Change.COMMIT)
-            if not questions_of(view):
+            if not headline_questions(view.state):
                 session.unjudged.clear()
             elif session.unjudged or self._told != _subject(view):
                 async with self._services.refresh_queue.take(wanted=True, tenant=self._services.store.tenant):
@@ -68,7 +64,7 @@ class HeadlineJudge:
 
     async def start(self, view: View, headline: Headline | None) -> dict[str, Future[Reading] | None]:
         """Gives each question's reading of a headline, by name. It starts only those that are not known."""
-        questions, started = questions_of(view), dict[str, Future[Reading] | None]()
+        questions, started = headline_questions(view.state), dict[str, Future[Reading] | None]()
         if headline is None:
             return dict.fromkeys(questions)
         prompt = partial(view.interpreter.headline_branch, view.state, headline=headline)
@@ -103,7 +99,7 @@ class HeadlineJudge:
     async def _judge_next(self, view: View) -> bool:
         """Gives False if the store refused the answers, as it does when a commit has changed the questions."""
         waiting = self._session.unjudged
-        count = min(len(waiting), max(1, JUDGEMENTS_AT_ONCE // max(1, len(questions_of(view)))))
+        count = min(len(waiting), max(1, JUDGEMENTS_AT_ONCE // max(1, len(headline_questions(view.state)))))
         self._in_burst = len(waiting) > 1
         taken, sent = [waiting.popleft() for _ in range(count)], False
         # The newest goes last, so that a listener's last event is always the current answer.

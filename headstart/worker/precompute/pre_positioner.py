@@ -12,7 +12,7 @@ from headstart.infra import clock, metrics
 from headstart.infra.background import abandon, repeat
 from headstart.schemas.errors import HeadstartError, Overloaded, TooLong, Unavailable
 from headstart.schemas.queries import Question
-from headstart.sessions.expressions.standing import plan_of
+from headstart.sessions.expressions.standing import plan_of, window_questions
 from headstart.sessions.prompt.branches import Branch, Reading, Tokens, shared_length
 from headstart.sessions.state import window
 from headstart.worker.precompute.headline_judge import HeadlineJudge
@@ -182,9 +182,8 @@ class PrePositioner:
         left_out, self._left_out = self._left_out, {}
         if len(state.bars) >= window.MIN_TREND_BARS:
             branches[None] = interpreter.layout.header
-        computed = plan_of(state).steps
-        for name, query in state.standing.items():
-            if query.about == "window" and name not in computed and interpreter.can_answer(state, query):
+        for name, query in window_questions(state).items():
+            if interpreter.can_answer(state, query):
                 branch = interpreter.branch(state, query)
                 try:
                     self._services.engine.check_fits(view.trunk, [*branches.values(), branch])
