@@ -16,6 +16,7 @@ from headstart.engine.chunk_copies import deliver, extend_by_injection
 from headstart.engine.jobs import Job, Priority, Skipped
 from headstart.engine.reader import AnyReader, reader_for
 from headstart.engine.shares import Shares
+from headstart.sessions.prompt.branches import Tokens
 
 # After this many passes for queries alone, one also carries background work, so that nothing starves.
 QUERY_PASSES_IN_A_ROW = 4
@@ -198,7 +199,7 @@ class Scheduler:
         job.cached = sum(node.computed for node in matched.path())
         trunk = self.tree.extend(matched, path)
         self._pin(job, trunk)
-        branches = self._nodes_at_prefixes(job, trunk) if job.after else self._branch_nodes(job, trunk)
+        branches = self._nodes_at_prefixes(job, path, trunk) if job.after else self._branch_nodes(job, trunk)
         self._running[job] = _Running(trunk, branches)
         self._shares.admitted(job, len(job.trunk) + job.branch_cells)
         return True
@@ -215,10 +216,10 @@ class Scheduler:
             beside = reader.nodes[-1]
         return nodes
 
-    def _nodes_at_prefixes(self, job: Job, trunk: Node) -> list[tuple[Node, AnyReader | None]]:
+    def _nodes_at_prefixes(self, job: Job, path: Tokens, trunk: Node) -> list[tuple[Node, AnyReader | None]]:
         nodes: list[tuple[Node, AnyReader | None]] = []
         for index, (branch, length) in enumerate(zip(job.branches, job.after, strict=True)):
-            parent = self.tree.match(job.path[:length], job.namespace)
+            parent = self.tree.match(path[:length], job.namespace)
             reader = reader_for(branch)(job, index, branch, self.tree, parent, nodes[-1][0] if nodes else trunk)
             self.tree.release(parent)
             nodes += [(node, reader) for node in reader.nodes]

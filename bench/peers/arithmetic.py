@@ -11,7 +11,7 @@ import transformers
 
 from headstart.engine.backends.cpu.compiler import NotCompiled, load_library
 from headstart.engine.backends.cpu.tuning import cpu_name
-from headstart.engine.backends.llama import has_llama_layers
+from headstart.engine.backends.llama import has_llama_layers, head_size
 from headstart.engine.model.loader import best_device, name_or_default
 
 STEPS, ROUNDS = 2**21, 5
@@ -52,8 +52,7 @@ class ArithmeticLimit:
     def operations(self, tokens: float, read: int, context: int) -> float:
         """Counts products and attention. Only the tokens that are `read` pass the whole of the last layer."""
         config = self._config
-        head_size = getattr(config, "head_dim", None) or config.hidden_size // config.num_attention_heads
-        queries, keys = config.num_attention_heads * head_size, config.num_key_value_heads * head_size
+        queries, keys = config.num_attention_heads * head_size(config), config.num_key_value_heads * head_size(config)
         stored = 2 * keys * config.hidden_size
         rest = config.hidden_size * (2 * queries + 3 * config.intermediate_size) + 2 * queries * context
         layers, vocabulary = config.num_hidden_layers, config.vocab_size * config.hidden_size

@@ -11,6 +11,7 @@ from torch import nn
 from headstart.bench.rig import Rig, Tables, scratch_topic
 from headstart.bench.speed.ingestion import produce
 from headstart.bench.workload import profile_of
+from headstart.engine.backends.llama import head_size
 from headstart.engine.backends.packed_linear import PackedLinear, packing_works
 from headstart.engine.engine import MAX_PASS_TOKENS
 from headstart.engine.model.loader import best_device, best_dtype, name_or_default
@@ -33,7 +34,7 @@ class MatrixProducts:
         self._device = best_device()
         config = transformers.AutoConfig.from_pretrained(name_or_default(model)).get_text_config()
         hidden, inner, heads = config.hidden_size, config.intermediate_size, config.num_attention_heads
-        size = getattr(config, "head_dim", None) or hidden // heads
+        size = head_size(config)
         attention_in = (heads + 2 * config.num_key_value_heads) * size
         shapes = (hidden, attention_in), (heads * size, hidden), (hidden, 2 * inner), (inner, hidden)
         self._layers = [self._linear(*shape) for shape in shapes * config.num_hidden_layers]

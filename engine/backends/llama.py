@@ -18,3 +18,7 @@ def has_llama_layers(config: Any) -> bool:
         and config.hidden_act == "silu"
         and not getattr(config, "sliding_window", None)
     )
+
+
+def head_size(config: Any) -> int:
+    return int(getattr(config, "head_dim", None) or config.hidden_size // config.num_attention_heads)

@@ -11,7 +11,7 @@ from torch.nn.functional import pad
 from torch.nn.utils.parametrize import register_parametrization
 
 from headstart.engine.backends.cpu.compiler import NotCompiled
-from headstart.engine.backends.llama import has_llama_layers
+from headstart.engine.backends.llama import has_llama_layers, head_size
 
 HEAD_SIZE_STEP = 8
 # In 8 bits, so many weights share a scale.
@@ -19,10 +19,8 @@ WEIGHT_GROUP = 64
 
 
 def suits(config: Any) -> bool:
-    if not has_llama_layers(config) or getattr(config, "quantization_config", None):
-        return False
-    head_size = getattr(config, "head_dim", None) or config.hidden_size // config.num_attention_heads
-    return bool(config.dtype == torch.bfloat16 and head_size % HEAD_SIZE_STEP == 0)
+    """Takes the config of a checkpoint that is not quantized."""
+    return has_llama_layers(config) and config.dtype == torch.bfloat16 and head_size(config) % HEAD_SIZE_STEP == 0
 
 
 class _Widen(nn.Module):

@@ -103,7 +103,7 @@ class Tiling:
 
 
 @cache
-def tiling(tokens: int, outputs: int, inputs: int, device: torch.device) -> Tiling:
+def tiling(tokens: int, outputs: int, inputs: int) -> Tiling:
     rows = next((rows for rows in (16, 32, 48, 64, 96, 128) if rows >= tokens), 128)
     programs = triton.cdiv(tokens, rows) * triton.cdiv(outputs, 128)
     return Tiling(rows, 128, max(1, min(8, 400 // programs, inputs // 512)), 4, 3)
@@ -113,7 +113,7 @@ def multiply(layer: Int4Linear, x: torch.Tensor, tile: Tiling | None = None) -> 
     """[tokens, K] -> [splits, tokens, N]. The next kernel adds the splits up: atomics would not repeat exactly."""
     x = x.contiguous() if layer.order is None else x.index_select(1, layer.order)
     tokens, outputs = len(x), layer.out_features
-    tile = tile or tiling(tokens, outputs, layer.in_features, x.device)
+    tile = tile or tiling(tokens, outputs, layer.in_features)
     out = x.new_empty(tile.splits, tokens, outputs, dtype=torch.float32 if tile.splits > 1 else x.dtype)
     rows = 1 << tile.rows.bit_length() - 1
     int4_product[triton.cdiv(tokens, tile.rows), triton.cdiv(outputs, tile.columns), tile.splits](
