@@ -81,7 +81,7 @@ def doctor(
         with report.on("chat") as say:
             _check_chat(loaded, say)
         with report.on("capacity") as say:
-            _measure(loaded, profile, list(queries.values()), say)
+            _measure(loaded, profile, queries, say)
     if report.failed:
         raise click.exceptions.Exit(1)
 
@@ -190,7 +190,7 @@ def _check_chat(model: "Model", say: Say) -> None:
         say(status, text)
 
 
-def _measure(model: "Model", profile: "Profile", standing: list[Any], say: Say) -> None:
+def _measure(model: "Model", profile: "Profile", standing: dict[str, Any], say: Say) -> None:
     from headstart.local.capacity import measure
 
     found = measure(model, profile, standing)

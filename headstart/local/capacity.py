@@ -1,7 +1,6 @@
 """How many symbols one engine can keep current, by its time and by its cells."""
 
 import time
-from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import islice
 
@@ -11,6 +10,8 @@ from headstart.engine.model.loader import Model
 from headstart.local.random_walk import random_walk
 from headstart.schemas.profile import Profile
 from headstart.schemas.queries import StandingQuery
+from headstart.schemas.sessions import Checkpoint
+from headstart.sessions.expressions.standing import window_questions
 from headstart.sessions.prompt.layout import Layout
 from headstart.sessions.state import window
 
@@ -32,9 +33,10 @@ class Capacity:
         return self.pool_cells // self.cells_per_symbol
 
 
-def measure(model: Model, profile: Profile, standing: Sequence[StandingQuery]) -> Capacity:
+def measure(model: Model, profile: Profile, standing: dict[str, StandingQuery]) -> Capacity:
     layout = Layout(model.tokenizer, profile)
-    branches = [layout.header, *(layout.question(query) for query in standing if query.question)]
+    asked = window_questions(Checkpoint(id="SYMBOL", profile=profile, standing=standing))
+    branches = [layout.header, *map(layout.question, asked.values())]
     walks = [list(islice(random_walk(seed), window.longest(profile) + BARS)) for seed in range(SYMBOLS)]
     longest = layout.trunk(walks[0][: window.longest(profile)])
     cells = len(longest) + len(layout.records(walks[0][: profile.window])) - len(layout.records(()))
