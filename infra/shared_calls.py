@@ -5,6 +5,8 @@ from collections.abc import Awaitable, Callable, Hashable
 from functools import partial
 from typing import Generic, TypeVar
 
+from headstart.infra.background import stop
+
 K = TypeVar("K", bound=Hashable)
 T = TypeVar("T")
 
@@ -19,13 +21,19 @@ class SharedCalls(Generic[K, T]):
         self._work = work
         self._waiting: dict[K, asyncio.Task[T]] = {}
         self._newest: dict[K, asyncio.Task[T]] = {}
+        self._tasks: set[asyncio.Task[T]] = set()
 
     async def __call__(self, key: K) -> T:
         if key not in self._waiting:
             task = asyncio.create_task(self._run(key, self._newest.get(key)))
+            self._tasks.add(task)
             task.add_done_callback(partial(self._forget, key))
             self._waiting[key] = self._newest[key] = task
         return await asyncio.shield(self._waiting[key])
+
+    async def close(self) -> None:
+        """Cancels the calls that run or wait, which a caller's own cancellation does not."""
+        await stop(*self._tasks)
 
     async def _run(self, key: K, earlier: asyncio.Task[T] | None) -> T:
         try:
@@ -37,6 +45,7 @@ class SharedCalls(Generic[K, T]):
         return await self._work(key)
 
     def _forget(self, key: K, task: asyncio.Task[T]) -> None:
+        self._tasks.remove(task)
         if self._newest.get(key) is task:
             del self._newest[key]
         # Every caller may have hung up, and asyncio logs an error that nobody has taken.

@@ -40,3 +40,14 @@ async def test_a_caller_that_hangs_up_or_a_call_that_fails_harms_no_other(calls)
     assert await staying == ("a", "done")
     with pytest.raises(ZeroDivisionError):
         await other
+
+
+async def test_closing_cancels_the_call_that_runs_and_the_one_that_waits(calls):
+    shared, begun = calls
+    running = asyncio.create_task(shared("a"))
+    await eventually(lambda: begun)
+    waiting = asyncio.create_task(shared("a"))
+    await asyncio.sleep(0)
+    await shared.close()
+    await asyncio.wait([running, waiting])
+    assert [each.cancelled() for each in (running, waiting, *begun)] == [True] * 3

@@ -10,8 +10,8 @@ from typing import TypeVar
 import numpy as np
 
 from headstart.engine.batch import Floats
-from headstart.infra.background import stop
 from headstart.infra.notes import Notes, read_row
+from headstart.infra.shared_calls import SharedCalls
 from headstart.infra.stored_files import warn_once
 from headstart.schemas.base import digest
 from headstart.schemas.errors import UnreadableState
@@ -31,22 +31,16 @@ class Retriever:
         self._row_hashes: dict[int, dict[str, int]] = {}
         self._index: VectorIndex | None = None
         self._thread = ThreadPoolExecutor(1, "notes")
-        self._reading: asyncio.Task[None] | None = None
+        self._reads = SharedCalls(self._read_changes)
         self.changes = 0
 
     async def close(self) -> None:
-        if self._reading:
-            await stop(self._reading)
+        await self._reads.close()
         self._thread.shutdown(wait=False)
 
     async def catch_up(self) -> None:
         """Returns once every change that was acknowledged before the call is taken in."""
-        # A read that was under way may have begun too early, so one more may be needed.
-        for _ in range(1 + bool(self._reading and not self._reading.done())):
-            if not self._reading or self._reading.done():
-                self._reading = asyncio.create_task(self._read_changes())
-                self._reading.add_done_callback(lambda task: task.cancelled() or task.exception())
-            await asyncio.shield(self._reading)
+        await self._reads(None)
 
     async def find(self, question: str, wanted: int, symbols: Collection[str] | None) -> list[Line]:
         """Gives the best first."""
@@ -57,7 +51,7 @@ class Retriever:
         found = await self._on_thread(lambda: index.nearest(vector, wanted, symbols))
         return [line for line in found if self.notebook.lines.get(line.id) == line]
 
-    async def _read_changes(self) -> None:
+    async def _read_changes(self, _: None) -> None:
         stamps = await self._notes.stamps()
         for shard in sorted(stamps.keys() | self._stamps.keys()):
             if stamps.get(shard) != self._stamps.get(shard):
