@@ -34,7 +34,7 @@ class Adapter:
     """LoRA's A [rank, inputs] and B [outputs, rank] by the module's path. Their values are exact in bfloat16."""
     scale: float
     weight: NDArray[np.float32]
-    """The head's, [choices, H] for the last token, or [choices, 2 H] for it and the mean over the tokens."""
+    """The head's weights, [choices, H] for the last token, or [choices, 2 H] for it and the mean over the tokens."""
     bias: NDArray[np.float32]
 
     @cached_property

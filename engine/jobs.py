@@ -56,7 +56,7 @@ class Job:
     cached: int | None = None
     """Set by the engine: how much of the trunk was computed already."""
     adapters: dict[str | None, Adapter] = field(default_factory=dict)
-    """Set by the engine: those of its branches, which stay loaded while it holds them."""
+    """Set by the engine: its branches' adapters, which stay loaded while it holds them."""
     cancelled: bool = False
     tenant: str = ""
     """Tenants get equal shares of the engine's time, however many jobs each has."""

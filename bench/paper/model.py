@@ -37,5 +37,5 @@ class ClosedForm:
 
 
 def hit_rate(queries_per_update: float) -> float:
-    """Under Poisson arrivals."""
+    """Gives the share of pre-positions that are used, under Poisson arrivals."""
     return queries_per_update / (1 + queries_per_update)

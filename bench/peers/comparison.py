@@ -118,7 +118,7 @@ def prepare(rig: Rig, context: int) -> None:
 def measure(
     rig: Rig, peers: Mapping[str, Peer], limit: ArithmeticLimit | None, rounds: int, on_round: Callable[[], object]
 ) -> Tables:
-    """Takes a rig that was prepared."""
+    """Takes a rig on which `prepare` has run."""
     Race(rig, peers).refresh(together=False)  # warms every cache, and is not counted
     race, lengths = Race(rig, peers, limit), []
     for number in range(rounds):

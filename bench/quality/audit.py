@@ -1,4 +1,4 @@
-"""The audit's alarm on simulated streams: how seldom it rings while the risk holds, and how soon once it doesn't."""
+"""The audit's alarm on simulated streams: how seldom it fires while the risk holds, and how soon after a drift."""
 
 import random
 import statistics

@@ -26,7 +26,7 @@ class _Cost(NamedTuple):
 
 
 class _Meter:
-    """Counts from its making."""
+    """Measures a server's costs from the moment that the meter is made."""
 
     def __init__(self, server: ScratchServer) -> None:
         self._server = server

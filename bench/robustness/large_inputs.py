@@ -27,7 +27,7 @@ class Request:
     path: str
     body: bytes
     profile: object
-    """That of the session that it is sent to."""
+    """The profile of the session that it is sent to."""
 
 
 def requests(scale: float) -> Iterator[Request]:

@@ -49,7 +49,7 @@ class _Tier:
         self.chunks: OrderedDict[Hashable, Chunk] = OrderedDict()
 
     def add(self, key: Hashable, chunk: Chunk) -> list[tuple[Hashable, Chunk]]:
-        """Gives those that no longer fit."""
+        """Adds a chunk, and gives the chunks that no longer fit."""
         self.chunks[key], leaving = chunk, []
         self.used += chunk.size
         while self.used > self.budget:

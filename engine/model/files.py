@@ -32,5 +32,5 @@ def weight_names(model: str) -> list[str]:
 
 
 def weight_files(model: str) -> list[Path]:
-    """Downloads those that are not here yet."""
+    """Gives the weights' paths, and downloads any file that is not here yet."""
     return [Path(str(cached_file(model, name))) for name in weight_names(model)]

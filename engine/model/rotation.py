@@ -34,7 +34,7 @@ def chunked_rope(network: Any, runner: Runner, sample: Tokens) -> ChunkedRope | 
 
 
 def _errors(one: Chunk, other: Chunk) -> torch.Tensor:
-    """Gives each layer's."""
+    """Gives the relative difference between two chunks' keys, for each layer."""
     keys = one.keys.float().flatten(1)
     errors: torch.Tensor = (keys - other.keys.flatten(1)).norm(dim=1) / keys.norm(dim=1)
     return errors

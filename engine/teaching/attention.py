@@ -20,7 +20,7 @@ def tree_mask(lengths: Sequence[int], ends: Sequence[int] = (), trunk: int = 0) 
 
 
 class PackedAttention:
-    """For prompts that follow no trunk."""
+    """Attention for prompts that follow no trunk."""
 
     def __init__(self, lengths: Sequence[int], device: torch.device) -> None:
         self._hidden = _additive(tree_mask(lengths), device)
@@ -32,7 +32,7 @@ class PackedAttention:
 
 
 class TrunkAttention:
-    """For the branches of several trunks, whose keys and values are given as [layers, 2, KV, N, D]."""
+    """Attention for the branches of several trunks, whose keys and values are given as [layers, 2, KV, N, D]."""
 
     def __init__(self, trunks: Sequence[torch.Tensor], masks: Sequence[torch.Tensor], device: torch.device) -> None:
         self._layers = zip(*(trunk.to(device) for trunk in trunks), strict=True)
@@ -51,7 +51,7 @@ class TrunkAttention:
 
 
 class RecordingAttention:
-    """For one trunk with its branches, in a single pass. It keeps each layer's keys and values."""
+    """Attention for one trunk with its branches, in a single pass. It keeps each layer's keys and values."""
 
     def __init__(self, seen: torch.Tensor) -> None:
         self._seen = seen

@@ -30,9 +30,9 @@ FROZEN_BATCH = 10
 @dataclass(frozen=True)
 class Prompt:
     trunk: Tokens
-    """These stay the base model's."""
+    """The tokens that pass the base model alone."""
     tokens: Tokens
-    """The adapter acts on these."""
+    """The tokens after the trunk, on which the adapter acts."""
     labels: Mapping[int, int]
     """The right choice by how much of the trunk comes first. A rule can label a window's shorter starts too."""
 

@@ -146,7 +146,7 @@ def _of_lesson(name: str, lesson: Lesson, runs: Sequence[Run]) -> Iterator[str]:
 
 
 def _headlines(runs: Sequence[Run]) -> list[Headline]:
-    """One for several symbols counts for each."""
+    """Lists the headlines. One that names several symbols is listed for each."""
     return [headline for run in runs for headline in set(run.headlines) if headline]
 
 

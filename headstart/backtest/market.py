@@ -21,7 +21,7 @@ def has_only_a_day(headline: Headline, zone: tzinfo) -> bool:
 
 
 def surely_known(headline: Headline, zone: tzinfo) -> datetime:
-    """One that has only its day may have come out after that day's close."""
+    """A headline that has only its day may have come out after that day's close."""
     if not has_only_a_day(headline, zone):
         return headline.time
     local = headline.time.astimezone(zone)

@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from headstart.engine.teaching.certification import Rate
 
 Rows = Iterator[Sequence[object]]
-"""The first is the header."""
+"""A table's rows, of which the first is the header."""
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,7 @@ class Report:
     horizons: Sequence[int]
     zone: tzinfo
     scores: Mapping[str, Mapping[str, "Rate"]]
-    """Against the labels, by standing query."""
+    """The scores against the labels, by standing query."""
     answerer: "Answerer | None"
 
     @cached_property

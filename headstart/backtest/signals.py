@@ -34,11 +34,11 @@ class Signal:
     unit: str
     """`bars`, `headlines`, or `records` for both."""
     of: int = 0
-    """How many of those had an answer."""
+    """How many of those units had an answer."""
     bases: Counter[str] = field(default_factory=Counter)
     """The firings, by their basis."""
     entries: dict[str, Entries] = field(default_factory=dict)
-    """By symbol."""
+    """Where its returns start, by symbol."""
     lasting: bool = False
     """Whether it counts every bar for which an answer holds, and not only a change."""
 

@@ -1,4 +1,4 @@
-"""`alert` and `history`."""
+"""`alert` and `history`: they manage alerts, and show what was answered and what fired."""
 
 from typing import TYPE_CHECKING, Any
 

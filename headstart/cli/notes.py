@@ -1,4 +1,4 @@
-"""`notes`."""
+"""`notes`: adds, lists and removes the notes that queries can recall."""
 
 from pathlib import Path
 

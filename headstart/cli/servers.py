@@ -1,4 +1,4 @@
-"""`serve`, and its two halves."""
+"""`serve`, and `worker` and `gateway`, which each run one half of it."""
 
 from collections.abc import Callable
 from typing import Any

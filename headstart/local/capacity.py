@@ -21,7 +21,7 @@ SYMBOLS, BARS = 4, 4
 @dataclass(frozen=True)
 class Capacity:
     seconds_per_bar: float
-    """With its share of the window that is built anew at each hop."""
+    """It includes the bar's share of rebuilding the window at each hop."""
     cells_per_symbol: int
     pool_cells: int
 

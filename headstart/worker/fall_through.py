@@ -60,7 +60,7 @@ async def answer(
         return found
     if query.mode == "ready":
         raise NotReady(f"no answer to this query is ready for version {view.state.version}; try mode 'auto'")
-    # A crowd that asks straight after a commit needs no place in the queue, only the pre-position.
+    # Queries that come straight after a commit may find the queue full, and need only the pre-position.
     give_up_at = time.monotonic() + CROWD_SECONDS
     while coming and services.queue_is_full and time.monotonic() < give_up_at:
         with suppress(TimeoutError):

@@ -35,7 +35,7 @@ class Trust:
 
     calibrations: Mapping[str, Calibration] = field(default_factory=dict)
     lessons: Mapping[str, Lesson] = field(default_factory=dict)
-    """By `question_id`."""
+    """The lessons that apply, by `question_id`."""
     withdrawn: Mapping[str, str] = field(default_factory=dict)
     """Why an audit withdrew a certificate, by the key of its calibration or lesson."""
     adapters: Sequence[object] = field(default=(), compare=False)

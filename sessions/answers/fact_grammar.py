@@ -78,7 +78,7 @@ ABOUT_THE_LAST_BAR = {
     "low": _wording(_of_last_bar("low"), _NOW),
     "volume": _wording(any_of(rf"{_LAST} {_VOLUME}", _of_last_bar(_VOLUME)), _NOW),
 }
-"""By the expression that answers it."""
+"""Each wording, by the expression that answers it."""
 
 ABOUT_A_SPAN = {
     "highest(high, {bars})": _over_a_span(
@@ -103,4 +103,4 @@ ABOUT_A_SPAN = {
     "highest(volume, {bars})": _over_a_span(rf"{_HIGHEST} {_VOLUME}"),
     "lowest(volume, {bars})": _over_a_span(rf"{_LOWEST} {_VOLUME}"),
 }
-"""By the expression that answers it, where `before` is one less than `bars`."""
+"""Each wording, by the expression that answers it, where `before` is one less than `bars`."""

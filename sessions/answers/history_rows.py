@@ -36,7 +36,7 @@ _ROW = TypeAdapter(tuple[int, Time | None, list[_Computed | _Kept]])
 
 
 def row_of(events: Sequence[AnswerEvent]) -> str:
-    """Takes answers of one version."""
+    """Writes the answers of one version as a row."""
     return orjson.dumps([events[0].version, events[0].as_of, list(map(_kept, events))]).decode()
 
 

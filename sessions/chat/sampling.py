@@ -22,7 +22,7 @@ class Sampling:
     top_p: float = 1
     seed: int | None = None
     top_logprobs: int | None = None
-    """None leaves out the chosen token's too."""
+    """How many alternatives to report. None reports no log-probability at all."""
 
 
 @dataclass(frozen=True)

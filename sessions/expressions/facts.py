@@ -32,7 +32,7 @@ class Fact(NamedTuple):
 
 
 def asked_by(query: Question, state: Checkpoint) -> Fact | None:
-    """None is anything but a plain factual question."""
+    """Gives the fact that a query asks for, or None if it is not a plain factual question."""
     if not query.question or not (asked := figure_asked(query, state.id, state.profile.trend_phrasings)):
         return None
     formula, named = asked

@@ -67,7 +67,7 @@ def packed_columns(series: Series) -> list[bytes]:
 
 
 def newest_time(times: bytes) -> datetime | None:
-    """Takes a packed column."""
+    """Gives the last time in a packed column of times."""
     return time_of(struct.unpack("<d", times[-VALUE_BYTES:])[0]) if times else None
 
 

@@ -59,7 +59,7 @@ _CYCLE = Result.no_data("Its subscriptions have made it read itself, through oth
 
 
 class Plan:
-    """Sessions with the same standing queries share one."""
+    """How to compute a set of standing queries. Sessions with the same set share one plan."""
 
     def __init__(self, standing: Standing, asked: Mapping[str, Fact]) -> None:
         self._standing, self._computed = standing, {*asked, *(name for name in standing if standing[name].expression)}
@@ -145,7 +145,7 @@ def headline_questions(state: Checkpoint) -> dict[str, StandingQuery]:
 
 
 def formula_of(query: Question, state: Checkpoint) -> Expression | Fact | None:
-    """None is a question for the model."""
+    """Gives what computes a query's answer, or None if it is a question for the model."""
     return parse(query.expression) if query.expression else facts.asked_by(query, state)
 
 

@@ -19,7 +19,7 @@ class Layer:
     attention_norm: torch.Tensor
     feed_forward_norm: torch.Tensor
     head_norms: torch.Tensor | None
-    """Qwen 3's, for queries and then for keys."""
+    """Qwen 3's norms, for queries and then for keys."""
     products: list[products.Product]
     """In the order of `MATRICES`."""
 

@@ -1,4 +1,4 @@
-"""`bench desk`."""
+"""`bench desk`: times the work that needs no model."""
 
 from typing import TYPE_CHECKING, Any
 

@@ -1,4 +1,4 @@
-"""`bench paper`."""
+"""`bench paper`: measures the paper's table and figures again."""
 
 from pathlib import Path
 from typing import Any

@@ -1,4 +1,4 @@
-"""`bench peers`."""
+"""`bench peers`: compares headstart with other engines on the same prompts."""
 
 import shutil
 from contextlib import ExitStack, closing

@@ -1,4 +1,4 @@
-"""`bench robustness`."""
+"""`bench robustness`: measures the service under large inputs, many sessions and floods."""
 
 import os
 import sys

@@ -36,7 +36,7 @@ CLOSING_SECONDS = 2
 
 @dataclass
 class Holding:
-    """A worker's time with a session, which outlasts the session's own object."""
+    """The lease under which firings were made. They can outlast this worker's ownership of their session."""
 
     lease: Lease
     passed_on: bool = False
@@ -79,7 +79,7 @@ class Outbox:
         self._tasks: set[asyncio.Task[None]] = set()
         self._pending: dict[tuple[str, str], Pending] = {}
         self._done: dict[tuple[str, str], None] = {}
-        """Those that need no more delivery, and are still in the store."""
+        """The firings that need no more delivery, and are still in the store."""
         self._some_done = asyncio.Event()
         self._counts = DeliveryCounts(store, book, worker)
 

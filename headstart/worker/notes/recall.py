@@ -22,9 +22,9 @@ from headstart.worker.services import Services
 @dataclass(frozen=True)
 class Recalled:
     ids: list[str]
-    """The best first."""
+    """The notes' ids, the best first."""
     tokens: Tokens = ()
-    """The best last, where it is nearest to the question."""
+    """Their text, with the best note last, where it is nearest to the question."""
     chunks: Sequence[Chunk] = ()
     """Empty if the model is to read the tokens."""
 

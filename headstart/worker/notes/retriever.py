@@ -43,7 +43,7 @@ class Retriever:
         await self._reads(None)
 
     async def find(self, question: str, wanted: int, symbols: Collection[str] | None) -> list[Line]:
-        """Gives the best first."""
+        """Gives the notes that are nearest to the question, the best first."""
         await self.catch_up()
         if not (index := self._index) or not self.notebook.lines:
             return []

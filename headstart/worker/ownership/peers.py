@@ -1,4 +1,4 @@
-"""This worker among the others."""
+"""Announces this worker to the others, and says which sessions it should take on or hand over."""
 
 from headstart.infra.store.base import Store
 from headstart.schemas.sessions import Checkpoint

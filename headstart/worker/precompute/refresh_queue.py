@@ -21,7 +21,7 @@ class Slot:
         self._on_change = on_change
 
     def weigh(self, tokens: int) -> None:
-        """Says how much of the engine's queue the turn still takes. The cap lets others past a long prefill."""
+        """Says how many tokens this refresh still has in the engine. The cap lets others past a long prefill."""
         before, self.tokens = self.tokens, min(tokens, self._heaviest)
         self._on_change(self.tokens - before)
 
