@@ -20,7 +20,7 @@ def evaluate(
 ) -> tuple[Taught, Tables]:
     started, computing = time.perf_counter(), time.process_time()
     taught = lesson.teach(task, split, risk, {"labels": labels}, progress)
-    train = [each for group in split.train for each in group]
+    train = split.trained_on
     cost = {
         "examples": len(train) + len(split.certify) + len(split.report),
         "trained on": len(train),

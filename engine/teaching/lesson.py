@@ -122,8 +122,8 @@ def teach(task: Task, split: Split[Any], risk: float, source: dict[str, Any], pr
         certifying, _ = trials(task, files, split.certify, 0, advance)
         held_out, untaught = trials(task, files, split.report, MAX_UNTAUGHT, advance)
     certificate = certification.certify(held_out, certifying, risk, certification.FINE_THRESHOLDS)
-    commonest = task.choices[Counter(each.label for group in split.train for each in group).most_common(1)[0][0]]
-    first, used = split.report[0], [*(each for group in split.train for each in group), *split.certify]
+    commonest = task.choices[Counter(each.label for each in split.trained_on).most_common(1)[0][0]]
+    first, used = split.report[0], [*split.trained_on, *split.certify]
     lesson = Lesson(
         **task.description(),
         created=datetime.now(UTC),
@@ -194,11 +194,10 @@ def word_counts(text_of: Callable[[Any], str], train: Sequence[Labelled], test: 
 def _report(
     task: Task, split: Split[Any], held_out: list[Trial], untaught: list[Trial], commonest: str, threshold: float | None
 ) -> Report:
-    train = [each for group in split.train for each in group]
     wrong = [pair for pair in zip(held_out, split.report, strict=True) if pair[0].answer != pair[0].label]
     coverage, errors = certified(held_out, threshold)
     return Report(
-        trained_on=len(train),
+        trained_on=len(split.trained_on),
         from_feedback=split.from_feedback,
         duplicates=split.duplicates,
         right=share_right(held_out),
@@ -212,7 +211,7 @@ def _report(
         certified=coverage,
         certified_wrong=errors,
         commonest_class=Share(count=sum(each.label == commonest for each in held_out), of=len(held_out)),
-        word_counts=word_counts(task.text, train, split.report),
+        word_counts=word_counts(task.text, split.trained_on, split.report),
         untaught=share_right(untaught),
         mistakes=tuple(
             Mistake(example=_named(task, example), label=trial.label, answer=trial.answer, gap=trial.gap)

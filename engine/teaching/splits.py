@@ -37,6 +37,10 @@ class Split(Generic[E]):
     duplicates: int = 0
     from_feedback: int = 0
 
+    @property
+    def trained_on(self) -> list[E]:
+        return [each for group in self.train for each in group]
+
 
 def _words(text: str) -> list[str]:
     return re.findall(r"\w+", _LINK.sub("", text.casefold())) or [text]

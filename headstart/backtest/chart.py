@@ -19,7 +19,7 @@ MARKERS = "v^os"
 PRICE_INCHES, ROW_INCHES = 2.0, 0.28
 
 
-def draw(report: Report, path: Path) -> Path:
+def draw(report: Report, path: Path) -> None:
     shown = report.signals[:MAX_SIGNALS]
     marked = [signal for signal, _ in shown if signal.fired and not signal.lasting][:MAX_MARKED]
     priced = [symbol for symbol, market in report.markets.items() if len(market)]
@@ -38,7 +38,6 @@ def draw(report: Report, path: Path) -> Path:
         panels[0].set_ylim(max(1, len(shown)) - 0.5, -0.5)
         below.supxlabel("Mean return less the base (%), with its 95% interval. Hollow: too few for one.", size=9)
         figure.savefig(path, dpi=110)
-    return path
 
 
 def _prices(axes: Axes, report: Report, symbol: str, marked: Sequence[Signal]) -> None:

@@ -1,7 +1,7 @@
 """A back-test's findings, and the CSV files that hold them."""
 
 import csv
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import astuple, dataclass, fields
 from datetime import datetime, tzinfo
 from functools import cached_property
@@ -61,10 +61,12 @@ class Report:
         if any(setup.standing[name].about == "window" for name in self.scores):
             yield "The scores' intervals are too narrow if the labels of neighbouring bars tend to agree."
 
-    def write(self, folder: Path) -> list[Path]:
+    def write(self, folder: Path) -> None:
         """Writes every file, even if it has no rows, so that none is left from an earlier run."""
         tables = {"returns": self._returns(), "alerts": self._alerts(), "answers": self._answers()}
-        return [_write(folder / f"{name}.csv", rows) for name, rows in (tables | {"scores": self._scores()}).items()]
+        for name, rows in (tables | {"scores": self._scores()}).items():
+            with (folder / f"{name}.csv").open("w", encoding="utf-8", newline="") as file:
+                csv.writer(file, lineterminator="\n").writerows(map(_cell, row) for row in rows)
 
     def _returns(self) -> Rows:
         yield "signal", "fired", "of", "unit", "horizon", *(each.name for each in fields(Returns))
@@ -103,12 +105,6 @@ class Report:
         yield "name", "score", "count", "of", "share", "low", "high"
         for name, found in self.scores.items():
             yield from ((name, what, rate.count, rate.of, rate.share, *rate.wilson) for what, rate in found.items())
-
-
-def _write(path: Path, rows: Iterable[Sequence[object]]) -> Path:
-    with path.open("w", encoding="utf-8", newline="") as file:
-        csv.writer(file, lineterminator="\n").writerows(map(_cell, row) for row in rows)
-    return path
 
 
 def _cell(value: object) -> object:

@@ -96,5 +96,5 @@ class Sources:
         return [replace(each, label=label) for each, label in zip(examples, labels, strict=True) if label is not None]
 
     def _checked(self, split: Split[Any]) -> Split[Any]:
-        splits.check_classes([each.label for group in split.train for each in group], self.choices)
+        splits.check_classes([each.label for each in split.trained_on], self.choices)
         return split

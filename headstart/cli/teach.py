@@ -128,7 +128,7 @@ def teach_judge(files: tuple[Path, ...], risk: float, stored: "Stored", **model:
     lessons.folder(stored.data_dir).mkdir(parents=True, exist_ok=True)
     with _interruptible():
         split = splits.by_text(read_drafts(files, CHOICES, note), (), risk)
-        splits.check_classes([each.label for group in split.train for each in group], CHOICES)
+        splits.check_classes([each.label for each in split.trained_on], CHOICES)
         taught = lesson.teach(DraftTask(_loaded(model)), split, risk, {"labels": "file"}, progress)
     _save(taught, stored)
 
@@ -157,7 +157,7 @@ def _save(taught: "Taught", stored: "Stored") -> None:
 def task_for(split: "Split[Any]", profile: "Profile", query: "Question", model: dict[str, Any]) -> "Task":
     from headstart.engine.teaching.lesson import Task
 
-    with_symbols = query.about == "headline" and any(each.symbol for group in split.train for each in group)
+    with_symbols = query.about == "headline" and any(each.symbol for each in split.trained_on)
     return Task(_loaded(model), profile, query, with_symbols=with_symbols)
 
 
