@@ -16,6 +16,7 @@ from headstart.schemas.base import digest, restored
 from headstart.schemas.errors import LimitReached, NotFound, UnreadableState
 
 TABLE, CHANGES_TABLE, REPORTS_TABLE = "alerts", "alert-changes", "alert-deliveries"
+DROPS_TABLE = "alert-drops"
 
 Report = dict[str, dict[Channel, Deliveries]]
 """The deliveries of each alert, by its name."""
@@ -95,6 +96,20 @@ class Alerts:
                     sums |= {channel: _sum(sums.get(channel, Deliveries()), each) for channel, each in channels.items()}
         return total
 
+    async def note_drops(self, numbers: Mapping[str, int]) -> None:
+        """Keeps the number of each alert's newest firing that was dropped undelivered. That outlasts the alert."""
+        for name, number in numbers.items():
+            while _number(row := await self.store.row(DROPS_TABLE, name)) < number:
+                if not _number(row) and row is not None:
+                    await self.store.delete(DROPS_TABLE, [name])  # damaged bytes never match in a swap
+                await self.store.swap(DROPS_TABLE, name, row, str(number))
+        if numbers and await self.store.count(DROPS_TABLE) > 2 * MAX_ALERTS:
+            drops = await self.drops()
+            await self.store.delete(DROPS_TABLE, sorted(drops, key=drops.__getitem__)[: -2 * MAX_ALERTS])
+
+    async def drops(self) -> dict[str, int]:
+        return {name: _number(row) for name, row in (await self.store.table(DROPS_TABLE)).items()}
+
     async def _note_change(self) -> None:
         await self.store.put(CHANGES_TABLE, {"stamp": uuid.uuid4().hex})
 
@@ -115,6 +130,10 @@ def _sum(one: Deliveries, other: Deliveries) -> Deliveries:
     later = max(one, other, key=lambda each: each.last_error_at.timestamp() if each.last_error_at else 0)
     counts = ("pending", "delivered", "failures", "abandoned")
     return later.model_copy(update={name: getattr(one, name) + getattr(other, name) for name in counts})
+
+
+def _number(row: str | None) -> int:
+    return int(row) if row and row.isdecimal() else 0
 
 
 def _unknown(name: str) -> NotFound:

@@ -1,10 +1,11 @@
-"""Finds a tenant's newest firings in its sessions' histories, and which of them are still to be delivered."""
+"""Finds a tenant's newest firings in its sessions' histories, and which of them were delivered."""
 
 import asyncio
 import heapq
 from contextlib import suppress
 from typing import get_args
 
+from headstart.infra.alerts import Alerts
 from headstart.infra.pacing import Pacer
 from headstart.infra.store.base import Store
 from headstart.schemas.alerts import Channel
@@ -40,9 +41,11 @@ async def newest(store: Store, pacer: Pacer) -> list[LoggedFiring]:
         outbox = (await store.journaled(session)).outbox
         for number in (number for number, of, _ in kept if of == session):
             waiting[number, session] = [channel for channel in get_args(Channel) if f"{number}:{channel}" in outbox]
-    found = []
+    # Read after the outboxes, since a worker notes a drop before it removes the firing.
+    found, drops = [], await Alerts(store).drops()
     for number, session, row in sorted(kept, reverse=True):
         with suppress(ValueError):
-            event = AlertEvent.model_validate_json(row)
-            found.append(LoggedFiring(**dict(event), published=time_of(number), waiting=waiting[number, session]))
+            event, channels = AlertEvent.model_validate_json(row), waiting[number, session]
+            delivered = not channels and number > drops.get(event.name, 0)
+            found.append(LoggedFiring(**dict(event), published=time_of(number), waiting=channels, delivered=delivered))
     return found

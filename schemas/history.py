@@ -46,6 +46,7 @@ class HistoryPage(BaseModel):
 class LoggedFiring(AlertEvent):
     published: datetime = Field(description="By the worker's clock.")
     waiting: list[Channel] = Field(description="The channels to which it is still to be delivered.")
+    delivered: bool = Field(description="False while it waits, and if it or a later one of its alert was dropped.")
 
 
 class FiringList(BaseModel):

@@ -13,6 +13,7 @@ from dataclasses import dataclass, field
 from itertools import islice
 from typing import NamedTuple
 
+from headstart.infra.alerts import Alerts
 from headstart.infra.background import in_background, repeat, stop
 from headstart.infra.store.base import Lease, Store
 from headstart.infra.store.journal import now_as_number
@@ -80,6 +81,8 @@ class Outbox:
         self._pending: dict[tuple[str, str], Pending] = {}
         self._done: dict[tuple[str, str], None] = {}
         """The firings that need no more delivery, and are still in the store."""
+        self._drops: dict[str, int] = {}
+        """The number of each alert's newest firing that was dropped, until the store has it."""
         self._some_done = asyncio.Event()
         self._counts = DeliveryCounts(store, book, worker)
 
@@ -217,7 +220,7 @@ class Outbox:
                 lane.queue.append(pending)
                 damaged = True
             else:
-                self._finish(pending)
+                self._drop(pending)
         if damaged:
             await asyncio.sleep(LONGEST_PAUSE_SECONDS)
 
@@ -235,6 +238,10 @@ class Outbox:
 
     def _abandon(self, pending: Pending, reason: str) -> None:
         self._counts.abandoned(pending.alert, pending.channel, 1, reason)
+        self._drop(pending)
+
+    def _drop(self, pending: Pending) -> None:
+        self._drops[pending.alert] = max(pending.number, self._drops.get(pending.alert, 0))
         self._finish(pending)
 
     def _finish(self, pending: Pending) -> None:
@@ -254,6 +261,9 @@ class Outbox:
 
     async def _remove_done(self) -> None:
         while keys := list(islice(self._done, 1000)):
+            # First, or a firing that has left the store's outbox would pass for delivered.
+            await Alerts(self._store).note_drops(noted := dict(self._drops))
+            self._drops = dict(self._drops.items() - noted.items())
             await self._store.delivered(keys)
             for key in keys:
                 del self._done[key]

@@ -163,6 +163,31 @@ async def test_firings_that_are_given_up_are_counted(api, receiver, monkeypatch,
     assert status["pending"] + status["abandoned"] == 11
 
 
+@pytest.mark.parametrize("removed", [False, True])
+async def test_a_dropped_firing_never_shows_as_delivered(tmp_path, tiny, receiver, monkeypatch, removed):
+    async def delivered():
+        firings = (await api.ok("GET", "/v1/firings"))["firings"]
+        return not any(each["waiting"] for each in firings) and [each["delivered"] for each in firings]
+
+    receiver.status_of = lambda _: 500
+    async with serving(tmp_path, tiny, allow_webhook=(receiver.host,)) as api:
+        await api.ok("PUT", path("SPY"), FIRES)
+        await add(api, receiver)
+        await push(api, 101)
+        await webhook_status(api, lambda found: found["failures"])
+        with monkeypatch.context() as patch:
+            if removed:
+                await api.ok("DELETE", "/v1/alerts/up")
+            else:
+                patch.setattr(outbox, "GIVE_UP_SECONDS", 0)
+            assert await eventually(delivered) == [False]
+    receiver.status_of = lambda _: 204
+    async with serving(tmp_path, tiny, allow_webhook=(receiver.host,)) as api:
+        await add(api, receiver)
+        await push(api, 99, 102, first=1)
+        assert await eventually(delivered) == [True, False]
+
+
 async def test_only_allowed_hosts_are_called(tmp_path, tiny, receiver, other_receiver):
     async with serving(tmp_path, tiny, allow_webhook=(receiver.host,)) as api:
         await api.ok("PUT", path("SPY"), FIRES)
