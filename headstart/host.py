@@ -13,8 +13,8 @@ from headstart.cluster.workers import LocalWorker, Workers
 from headstart.engine.engine import Engine
 from headstart.infra import metrics
 from headstart.infra.background import in_background, repeat
+from headstart.infra.logs import warn_once
 from headstart.infra.settings import ServerSettings
-from headstart.infra.stored_files import warn_once
 from headstart.infra.subscriptions import Subscriptions
 from headstart.ingest.kafka.alert_topics import open_topic
 from headstart.ingest.kafka.feeds import Feeds

@@ -4,7 +4,10 @@ import json
 import logging
 from collections.abc import Iterable
 from datetime import UTC, datetime
+from functools import lru_cache
 from typing import Literal
+
+log = logging.getLogger(__name__)
 
 LogFormat = Literal["text", "json"]
 HIDDEN = "[hidden]"
@@ -45,3 +48,8 @@ def configure(log_format: LogFormat, secrets: Iterable[str]) -> None:
     logging.basicConfig(handlers=[handler], level=logging.WARNING, force=True)
     logging.captureWarnings(True)
     logging.getLogger("headstart").setLevel(logging.INFO)
+
+
+@lru_cache(1024)
+def warn_once(message: str) -> None:
+    log.warning("%s", message)

@@ -5,8 +5,9 @@ from collections.abc import Awaitable, Callable, Iterator, Sequence
 from typing import TypeVar
 
 from headstart.infra.store.base import Store
-from headstart.infra.store.snapshot import Snapshot, parsed
+from headstart.infra.store.snapshot import Snapshot
 from headstart.schemas.answers import Answer, PrePosition
+from headstart.schemas.base import parsed
 from headstart.schemas.errors import TimedOut
 from headstart.schemas.events import NamedAnswer
 from headstart.schemas.queries import Query

@@ -3,7 +3,7 @@
 from datetime import UTC, datetime
 
 from headstart.infra.store.base import Store
-from headstart.infra.store.snapshot import parsed
+from headstart.schemas.base import parsed
 from headstart.schemas.errors import LimitReached, NotFound
 from headstart.schemas.rebuilds import Rebuild
 

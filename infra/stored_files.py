@@ -33,8 +33,3 @@ def _parse(kind: Any, content: bytes, source: str) -> Any:
     except UnreadableState as error:
         log.warning("ignoring a %s: %s", kind.__name__.lower(), error)
         return None
-
-
-@lru_cache(1024)
-def warn_once(message: str) -> None:
-    log.warning("%s", message)

@@ -8,8 +8,8 @@ from contextlib import suppress
 from pydantic import BaseModel
 
 from headstart.infra.store.base import Store
-from headstart.infra.store.snapshot import parsed
 from headstart.infra.subscription_tables import table_of
+from headstart.schemas.base import parsed
 from headstart.schemas.subscriptions import StoredSubscription
 
 # No topic:partition is called so.

@@ -11,9 +11,9 @@ from headstart.infra.pacing import Pacer
 from headstart.infra.ready_answers import pick
 from headstart.infra.store.base import Store
 from headstart.infra.store.extract import Extract
-from headstart.infra.store.snapshot import parsed
 from headstart.query_gateway.usage_log import UsageLog
 from headstart.schemas.answers import Answer
+from headstart.schemas.base import parsed
 from headstart.schemas.errors import HeadstartError, NotFound
 from headstart.schemas.queries import Query
 from headstart.sessions.answers import precomputed

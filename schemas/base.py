@@ -41,6 +41,14 @@ def restored(kind: type[M], stored: str | bytes, what: str) -> M:
         raise UnreadableState(f"{what} is damaged: {InvalidInput.naming(error.errors())}") from None
 
 
+def parsed(kind: type[M], stored: str | None) -> M | None:
+    """Reads a row that is only a cache, and that its writer will replace. A damaged one counts as absent."""
+    try:
+        return kind.model_validate_json(stored) if stored else None
+    except ValidationError:
+        return None
+
+
 def digest(*parts: object) -> str:
     """Stored keys are made of these, so the bytes must stay those of the standard library's `json`."""
     return hashlib.sha256(json.dumps(parts).encode()).hexdigest()[:16]

@@ -1,13 +1,13 @@
-"""OpenAI's chat protocol, as far as we speak it. The other protocols are translated into it."""
+"""A request in OpenAI's chat protocol, as far as we speak it. The other protocols are translated into it."""
 
 import json
 from operator import not_
 from typing import Annotated, Any, ClassVar, Literal, Self
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+from pydantic import BeforeValidator, ConfigDict, Field, model_validator
 from pydantic_core import PydanticSerializationError
 
-from headstart.schemas.base import Count, Number, Schema, Time
+from headstart.schemas.base import Count, Number, Schema
 from headstart.schemas.notes import Recall, RecallAs
 
 STREAM_MODEL_PREFIX = "session:"
@@ -21,8 +21,6 @@ OPENAI_HARMLESS = (
 )
 
 ToolName = Annotated[str, Field(pattern=r"^[a-zA-Z0-9_.-]{1,128}$")]
-FinishReason = Literal["stop", "length", "tool_calls"]
-Judge = Literal["taught", "untaught", "none"]
 Effort = Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"]
 Stops = Annotated[
     list[Annotated[str, Field(min_length=1, max_length=200)]],
@@ -272,82 +270,3 @@ class ChatCall(Schema):
     request: ChatRequest
     session: str | None = None
     conversation_id: str | None = None
-
-
-class Likelihood(BaseModel):
-    token: str
-    logprob: float
-    bytes: list[int] | None = Field(description="Null for part of a character.")
-
-
-class TokenLogprob(Likelihood):
-    top_logprobs: list[Likelihood]
-
-
-class Delta(BaseModel):
-    """The first one comes with the first token, even if its text is held back."""
-
-    model: str
-    text: str
-    logprobs: list[TokenLogprob]
-    reasoning: str = ""
-    prompt_tokens: int = 0
-    cached_tokens: int = 0
-
-
-class PromptDetails(BaseModel):
-    cached_tokens: int
-
-
-class CompletionDetails(BaseModel):
-    accepted_prediction_tokens: int
-    rejected_prediction_tokens: int
-    reasoning_tokens: int = 0
-
-
-class ChatUsage(BaseModel):
-    prompt_tokens: int
-    completion_tokens: int
-    total_tokens: int
-    prompt_tokens_details: PromptDetails
-    completion_tokens_details: CompletionDetails
-
-
-class SessionVersion(BaseModel):
-    session: str
-    version: int
-    as_of: Time | None
-
-
-class DraftReport(BaseModel):
-    """What became of a whole draft."""
-
-    drafted_tokens: int
-    kept_tokens: int
-    judge: Judge
-
-
-class ChatResult(BaseModel):
-    """All of the reply, whatever was sent ahead as deltas."""
-
-    model: str
-    text: str
-    tool_calls: list[ToolCall]
-    logprobs: list[TokenLogprob]
-    finish_reason: FinishReason
-    usage: ChatUsage
-    window: SessionVersion | None
-    reasoning: str = ""
-    stopped_at: str | None = None
-    notes: list[str] | None = None
-    draft: DraftReport | None = None
-
-    @property
-    def message(self) -> Message:
-        """The reply as a client sends it back."""
-        return Message(
-            role="assistant",
-            content=self.text,
-            tool_calls=self.tool_calls or None,
-            reasoning_content=self.reasoning or None,
-        )

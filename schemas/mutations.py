@@ -7,7 +7,8 @@ from pydantic import Field, model_validator
 
 from headstart.schemas.answers import Answer
 from headstart.schemas.base import Name, Schema, Time
-from headstart.schemas.chat import ChatCall, ChatResult, Delta
+from headstart.schemas.chat import ChatCall
+from headstart.schemas.chat_results import ChatResult, Delta
 from headstart.schemas.lessons import Feedback
 from headstart.schemas.profile import Profile
 from headstart.schemas.progress import Reader

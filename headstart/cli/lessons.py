@@ -80,9 +80,7 @@ def show(name: str, as_json: bool, stored: "Stored") -> None:
     if isinstance(found, Lesson):
         options.need_engine()
         print_report(found)
-        click.echo(
-            f"\nFeedback is kept on {len(stored.table(FEEDBACK_TABLE.format(found.key.partition('-')[2])))} example(s)."
-        )
+        click.echo(f"\nFeedback is kept on {len(stored.table(FEEDBACK_TABLE.format(found.question_id)))} example(s).")
     else:
         click.echo(f"A calibration of {found.model}, on {found.windows} windows. {claim(found)}")
     evidence = restored(Evidence, stored.table(audits.EVIDENCE).get(audits.key_of(found), "{}"), "its audit")

@@ -12,7 +12,8 @@ from headstart.cluster.checked_route import CheckedRoute
 from headstart.cluster.responses import AnswerFraming, Framing, respond
 from headstart.schemas.access import TenantName
 from headstart.schemas.base import Name, Schema
-from headstart.schemas.chat import ChatCall, ChatResult, Delta
+from headstart.schemas.chat import ChatCall
+from headstart.schemas.chat_results import ChatResult, Delta
 from headstart.schemas.mutations import Mutation, Owner
 from headstart.schemas.queries import Query
 from headstart.schemas.sessions import Outcome

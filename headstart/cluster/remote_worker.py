@@ -18,7 +18,8 @@ from headstart.cluster.internal_api import (
 from headstart.cluster.response_reader import checked, raise_if_error, take_event
 from headstart.schemas.answers import Answer
 from headstart.schemas.base import Schema
-from headstart.schemas.chat import ChatCall, ChatResult, Delta
+from headstart.schemas.chat import ChatCall
+from headstart.schemas.chat_results import ChatResult, Delta
 from headstart.schemas.errors import NotOwner, Unauthorized
 from headstart.schemas.mutations import Mutation, OnDelta, OnText
 from headstart.schemas.queries import Query

@@ -12,7 +12,8 @@ from headstart.cluster.remote_worker import RemoteWorker
 from headstart.cluster.workers import Workers, no_worker
 from headstart.infra.background import abandon
 from headstart.schemas.answers import Answer
-from headstart.schemas.chat import ChatCall, ChatRequest, ChatResult
+from headstart.schemas.chat import ChatCall, ChatRequest
+from headstart.schemas.chat_results import ChatResult
 from headstart.schemas.errors import NotOwner, Overloaded, TimedOut, Unavailable
 from headstart.schemas.mutations import Feed, Mutation, OnDelta, OnText, Owner, ReloadAlerts
 from headstart.schemas.queries import Query

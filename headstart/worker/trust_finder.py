@@ -10,8 +10,8 @@ from pathlib import Path
 from headstart.engine.adapter import Adapter
 from headstart.engine.model.loader import Model
 from headstart.infra import audits, calibrations, clock, lessons, model_names
+from headstart.infra.logs import warn_once
 from headstart.infra.store.base import Store
-from headstart.infra.stored_files import warn_once
 from headstart.schemas.calibration import Calibration
 from headstart.schemas.errors import UnreadableState
 from headstart.schemas.lessons import Lesson
@@ -117,7 +117,7 @@ class TrustFinder:
 
 
 def _by_question(taught: list[tuple[Lesson, Adapter]]) -> dict[str, Lesson]:
-    return {lesson.key.partition("-")[2]: lesson for lesson, _ in taught}
+    return {lesson.question_id: lesson for lesson, _ in taught}
 
 
 def _fits(calibration: Calibration, profile: Profile) -> bool:

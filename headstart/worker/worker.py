@@ -17,7 +17,8 @@ from headstart.infra.store.snapshot import Snapshot
 from headstart.infra.subscriptions import Subscriptions
 from headstart.schemas.answers import Answer
 from headstart.schemas.base import digest, restored
-from headstart.schemas.chat import ChatCall, ChatResult
+from headstart.schemas.chat import ChatCall
+from headstart.schemas.chat_results import ChatResult
 from headstart.schemas.errors import KeyReused, NotFound, TimedOut, Unavailable
 from headstart.schemas.mutations import (
     CheckDefaults,

@@ -4,10 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
-from pydantic import ValidationError
-
 from headstart.schemas.answers import Answer, PrePosition
-from headstart.schemas.base import M, restored
+from headstart.schemas.base import parsed, restored
 from headstart.schemas.errors import ErrorDetail, NewerFormat, SessionDamaged, UnreadableState
 from headstart.schemas.sessions import Checkpoint
 from headstart.schemas.usage import Usage
@@ -16,14 +14,6 @@ from headstart.sessions.answers.precomputed import HEADER_FIELD
 READY_VERSION_FIELD = "ready_version"
 USAGE_FIELD = "usage"
 FAILURE_FIELD = "failure"
-
-
-def parsed(kind: type[M], stored: str | None) -> M | None:
-    """Reads a row that is only a cache, and that its writer will replace. A damaged one counts as absent."""
-    try:
-        return kind.model_validate_json(stored) if stored else None
-    except ValidationError:
-        return None
 
 
 @dataclass(frozen=True)

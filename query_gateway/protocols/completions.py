@@ -12,7 +12,8 @@ from fastapi.sse import format_sse_event
 from headstart.cluster.responses import json_response
 from headstart.query_gateway.http.errors import openai_error
 from headstart.query_gateway.protocols.framing import ChatFraming, own_fields
-from headstart.schemas.chat import ChatRequest, ChatResult, Delta, TokenLogprob
+from headstart.schemas.chat import ChatRequest
+from headstart.schemas.chat_results import ChatResult, Delta, TokenLogprob
 from headstart.schemas.errors import HeadstartError
 
 

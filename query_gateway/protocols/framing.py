@@ -7,7 +7,7 @@ import orjson
 from fastapi.sse import format_sse_event
 
 from headstart.cluster.responses import Framing
-from headstart.schemas.chat import ChatResult, Delta
+from headstart.schemas.chat_results import ChatResult, Delta
 
 
 class ChatFraming(Framing[Delta, ChatResult], ABC):

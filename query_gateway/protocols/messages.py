@@ -9,7 +9,8 @@ from fastapi import Response
 from headstart.cluster.responses import json_response
 from headstart.query_gateway.http.errors import anthropic_error
 from headstart.query_gateway.protocols.framing import ChatFraming, own_fields, typed_event
-from headstart.schemas.chat import ChatResult, Delta, ToolCall
+from headstart.schemas.chat import ToolCall
+from headstart.schemas.chat_results import ChatResult, Delta
 from headstart.schemas.errors import HeadstartError
 
 STOP_REASONS = {"stop": "end_turn", "length": "max_tokens", "tool_calls": "tool_use"}

@@ -9,7 +9,8 @@ from fastapi import Response
 from headstart.cluster.responses import json_response
 from headstart.query_gateway.http.errors import openai_error
 from headstart.query_gateway.protocols.framing import ChatFraming, own_fields, typed_event
-from headstart.schemas.chat import ChatResult, Delta, TokenLogprob, ToolCall
+from headstart.schemas.chat import ToolCall
+from headstart.schemas.chat_results import ChatResult, Delta, TokenLogprob
 from headstart.schemas.errors import HeadstartError
 from headstart.schemas.responses import ResponseRequest
 

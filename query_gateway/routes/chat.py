@@ -17,7 +17,8 @@ from headstart.query_gateway.protocols.messages import MessageFraming
 from headstart.query_gateway.protocols.responses import ResponseFraming
 from headstart.schemas import chat_paths, messages, responses
 from headstart.schemas.base import check_name
-from headstart.schemas.chat import STREAM_MODEL_PREFIX, ChatCall, ChatRequest, ChatResult
+from headstart.schemas.chat import STREAM_MODEL_PREFIX, ChatCall, ChatRequest
+from headstart.schemas.chat_results import ChatResult
 from headstart.schemas.errors import InvalidInput, NotFound, TooLong
 from headstart.schemas.mutations import OnDelta, Owner
 

@@ -10,7 +10,8 @@ from typing import TypeVar
 
 from headstart.engine.jobs import Job, Priority, Skipped
 from headstart.infra import metrics
-from headstart.schemas.chat import ChatCall, ChatRequest, ChatResult, SessionVersion
+from headstart.schemas.chat import ChatCall, ChatRequest
+from headstart.schemas.chat_results import ChatResult, SessionVersion
 from headstart.schemas.errors import HeadstartError
 from headstart.schemas.lessons import Lesson
 from headstart.schemas.mutations import OnDelta

@@ -6,7 +6,7 @@ from collections.abc import AsyncGenerator
 from contextlib import aclosing
 
 from headstart.engine.jobs import Job, Pin, Priority
-from headstart.schemas import chat
+from headstart.schemas import chat, chat_results
 from headstart.schemas.errors import InvalidInput
 from headstart.schemas.mutations import OnDelta
 from headstart.sessions.chat.prompt_lookup import PromptLookup
@@ -25,7 +25,7 @@ ROUND_TOKENS = 128
 class Completion:
     def __init__(self, request: chat.ChatRequest, plan: Plan, services: Services, parse: Parse | None = None) -> None:
         self._request, self._plan, self._parse = request, plan, parse
-        self._draft: chat.DraftReport | None = None
+        self._draft: chat_results.DraftReport | None = None
         self._prompt = plan.prompt
         self._services = services
         self._model = services.engine.model
@@ -44,7 +44,7 @@ class Completion:
         self._sampler = Sampler(self._sampling, self._send, lookup, plan.matcher, acceptance)
         self._namespace = uuid.uuid4().hex if request.headstart.reuse == "none" else ""
         self._written: Tokens = ()
-        self._logprobs: list[chat.TokenLogprob] = []
+        self._logprobs: list[chat_results.TokenLogprob] = []
         self.cached: int | None = None
 
     async def write(self, pin: Pin, ready: Logits | None, on_delta: OnDelta | None) -> None:
@@ -62,24 +62,24 @@ class Completion:
         if self._matcher and (error := self._matcher.error):
             raise InvalidInput(f"{self._request.constrained}: the schema proved too complex to keep to: {error}")
 
-    def result(self, window: chat.SessionVersion | None = None) -> chat.ChatResult:
+    def result(self, window: chat_results.SessionVersion | None = None) -> chat_results.ChatResult:
         request, sampler, written = self._request, self._sampler, self._written
         functions = self._reply.finish() if written else []
         if isinstance(request.tool_choice, chat.NamedTool) or not request.parallel_tool_calls:
             del functions[1:]
         ended = self._reply.stopped_at or (written and written[-1] in self._model.stop_tokens)
-        return chat.ChatResult(
+        return chat_results.ChatResult(
             model=self._model.name,
             text=self._reply.text,
             tool_calls=[chat.ToolCall(id=f"call_{uuid.uuid4().hex[:24]}", function=each) for each in functions],
             logprobs=self._logprobs,
             finish_reason="tool_calls" if functions else "stop" if ended else "length",
-            usage=chat.ChatUsage(
+            usage=chat_results.ChatUsage(
                 prompt_tokens=len(self._prompt),
                 completion_tokens=len(written),
                 total_tokens=len(self._prompt) + len(written),
-                prompt_tokens_details=chat.PromptDetails(cached_tokens=self.cached or 0),
-                completion_tokens_details=chat.CompletionDetails(
+                prompt_tokens_details=chat_results.PromptDetails(cached_tokens=self.cached or 0),
+                completion_tokens_details=chat_results.CompletionDetails(
                     accepted_prediction_tokens=sampler.accepted,
                     rejected_prediction_tokens=sampler.drafted - sampler.accepted,
                     reasoning_tokens=self._reasoning_tokens,
@@ -101,8 +101,8 @@ class Completion:
             self._logprobs.append(self._logprob(sample))
         return text
 
-    def _delta(self, text: str, reasoning: str, logprobs: list[chat.TokenLogprob]) -> chat.Delta:
-        return chat.Delta(
+    def _delta(self, text: str, reasoning: str, logprobs: list[chat_results.TokenLogprob]) -> chat_results.Delta:
+        return chat_results.Delta(
             model=self._model.name,
             text=text,
             reasoning=reasoning,
@@ -148,12 +148,12 @@ class Completion:
             self._written += (sample.token,)
             yield sample
 
-    def _logprob(self, sample: Sample) -> chat.TokenLogprob:
-        def likelihood(token: int, logprob: float) -> chat.Likelihood:
+    def _logprob(self, sample: Sample) -> chat_results.TokenLogprob:
+        def likelihood(token: int, logprob: float) -> chat_results.Likelihood:
             text = self._model.tokenizer.decode([token])
-            return chat.Likelihood(
+            return chat_results.Likelihood(
                 token=text, logprob=logprob, bytes=None if PART_OF_A_CHARACTER in text else list(text.encode())
             )
 
         top = [likelihood(*each) for each in sample.top]
-        return chat.TokenLogprob(**dict(likelihood(sample.token, sample.logprob)), top_logprobs=top)
+        return chat_results.TokenLogprob(**dict(likelihood(sample.token, sample.logprob)), top_logprobs=top)

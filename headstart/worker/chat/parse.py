@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from itertools import compress
 
 from headstart.engine.jobs import Job, Pin, Priority
-from headstart.schemas.chat import DraftReport, Judge
+from headstart.schemas.chat_results import DraftReport, Judge
 from headstart.schemas.errors import InvalidInput
 from headstart.schemas.lessons import Lesson
 from headstart.sessions.chat import judging

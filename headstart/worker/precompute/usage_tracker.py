@@ -3,8 +3,8 @@
 import asyncio
 
 from headstart.infra import clock
-from headstart.infra.store.snapshot import parsed
-from headstart.infra.stored_files import warn_once
+from headstart.infra.logs import warn_once
+from headstart.schemas.base import parsed
 from headstart.schemas.usage import Usage, UsageNote
 from headstart.worker.ownership.leases import Leases
 from headstart.worker.services import Services

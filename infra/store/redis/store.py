@@ -19,8 +19,9 @@ from headstart.infra.store.redis.bus import RedisBus
 from headstart.infra.store.redis.connection import RedisConnection, as_dict, reaching_redis
 from headstart.infra.store.redis.generation import GenerationWatch
 from headstart.infra.store.redis.scripts import SessionScripts, stem_of
-from headstart.infra.store.snapshot import Snapshot, parsed
+from headstart.infra.store.snapshot import Snapshot
 from headstart.schemas.access import DEFAULT_TENANT
+from headstart.schemas.base import parsed
 from headstart.schemas.errors import HeadstartError, Unavailable
 from headstart.schemas.history import Kind
 from headstart.schemas.sessions import FORMAT, Checkpoint
