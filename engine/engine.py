@@ -21,8 +21,8 @@ from headstart.engine.drafter import Drafter
 from headstart.engine.jobs import Job, Priority
 from headstart.engine.model.loader import Model
 from headstart.engine.scheduler import Budgets, Piece, Scheduler
-from headstart.infra import metrics
-from headstart.infra.background import settle
+from headstart.infra.process import metrics
+from headstart.infra.tasks.background import settle
 from headstart.schemas.errors import HeadstartError, TooLong, Unavailable
 from headstart.sessions.chat.speculation import PassTimes
 from headstart.sessions.prompt.branches import Branch, Tokens

@@ -6,11 +6,11 @@ from collections.abc import Collection
 
 from headstart.cluster.router import Router
 from headstart.cluster.workers import Workers
-from headstart.infra.alert_checks import check_answers, check_topic, rule_of
-from headstart.infra.alerts import Alerts
+from headstart.infra.alerts.checks import check_answers, check_topic, rule_of
+from headstart.infra.alerts.definitions import Alerts
+from headstart.infra.alerts.webhooks import check_allowed
+from headstart.infra.kafka.subscriptions import Subscriptions
 from headstart.infra.store.base import Store
-from headstart.infra.subscriptions import Subscriptions
-from headstart.infra.webhooks import check_allowed
 from headstart.schemas.alerts import AlertRequest
 from headstart.schemas.base import digest, validated
 from headstart.schemas.config import Config, DeclaredAlert

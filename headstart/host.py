@@ -11,11 +11,11 @@ from typing import Self
 from headstart.cluster.router import Router
 from headstart.cluster.workers import LocalWorker, Workers
 from headstart.engine.engine import Engine
-from headstart.infra import metrics
-from headstart.infra.background import in_background, repeat
-from headstart.infra.logs import warn_once
+from headstart.infra.kafka.subscriptions import Subscriptions
+from headstart.infra.process import metrics
+from headstart.infra.process.logs import warn_once
 from headstart.infra.settings import ServerSettings
-from headstart.infra.subscriptions import Subscriptions
+from headstart.infra.tasks.background import in_background, repeat
 from headstart.ingest.kafka.alert_topics import open_topic
 from headstart.ingest.kafka.feeds import Feeds
 from headstart.schemas.errors import HeadstartError, InvalidInput, NotOwner, Unavailable, UnreadableState

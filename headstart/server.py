@@ -13,16 +13,16 @@ import prometheus_client
 import uvicorn
 
 from headstart.cluster.workers import LocalWorker, Workers
-from headstart.infra import logs
-from headstart.infra.background import in_background, repeat
-from headstart.infra.garbage import short_collections
-from headstart.infra.gpu import GpuMetrics
-from headstart.infra.limits import allow_many_connections
+from headstart.infra.process import logs
+from headstart.infra.process.garbage import short_collections
+from headstart.infra.process.gpu import GpuMetrics
+from headstart.infra.process.limits import allow_many_connections
 from headstart.infra.settings import ModelSettings, ServerSettings
 from headstart.infra.store.base import Store
 from headstart.infra.store.embedded import EmbeddedStore
 from headstart.infra.store.redis.sentinel import passwords
 from headstart.infra.store.redis.store import RedisStore
+from headstart.infra.tasks.background import in_background, repeat
 from headstart.query_gateway.app import Application
 from headstart.query_gateway.http.access import AccessControl, keys_of
 from headstart.query_gateway.http.server import listen, serving, url_of

@@ -1,1 +1,1 @@
-"""Outside systems: the store, settings and metrics."""
+"""Outside systems: the store, what is kept in it, settings and metrics."""

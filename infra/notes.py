@@ -10,9 +10,9 @@ import zlib
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 
-from headstart.infra.delete_receipts import DeleteReceipts
-from headstart.infra.pacing import Pacer
 from headstart.infra.store.base import Store
+from headstart.infra.store.delete_receipts import DeleteReceipts
+from headstart.infra.tasks.pacing import Pacer
 from headstart.schemas.base import restored
 from headstart.schemas.errors import LimitReached, NotFound, UnreadableState
 from headstart.schemas.notes import MAX_NOTES, Note, NotePage, StoredNote

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Literal
 from platformdirs import user_data_path
 
 if TYPE_CHECKING:
-    from headstart.infra.broker import Broker
+    from headstart.infra.kafka.broker import Broker
     from headstart.schemas.config import Config
 
 # docs/figures.md gives the reasons.

@@ -15,9 +15,9 @@ from headstart.cluster.checked_route import CheckedRoute
 from headstart.cluster.internal_api import worker_routes
 from headstart.cluster.router import Router
 from headstart.cluster.workers import Workers
-from headstart.infra.background import repeat
-from headstart.infra.pacing import Pacers
-from headstart.infra.subscriptions import Subscriptions
+from headstart.infra.kafka.subscriptions import Subscriptions
+from headstart.infra.tasks.background import repeat
+from headstart.infra.tasks.pacing import Pacers
 from headstart.query_gateway.event_hub import EventHub
 from headstart.query_gateway.event_stream import EventStreams
 from headstart.query_gateway.fast_path import FastPath

@@ -9,10 +9,10 @@ from itertools import islice
 
 from pydantic import ValidationError
 
-from headstart.infra.background import repeat
-from headstart.infra.pacing import Pacer
-from headstart.infra.shared_calls import SharedCalls
 from headstart.infra.store.bus import EVENTS_KEPT, Bus
+from headstart.infra.tasks.background import repeat
+from headstart.infra.tasks.pacing import Pacer
+from headstart.infra.tasks.shared_calls import SharedCalls
 from headstart.schemas.events import EVENT, Event, Gap
 
 log = logging.getLogger(__name__)

@@ -7,7 +7,7 @@ from typing import Literal
 from fastapi.sse import format_sse_event
 
 from headstart.cluster.responses import server_sent
-from headstart.infra.pacing import Pacer
+from headstart.infra.tasks.pacing import Pacer
 from headstart.query_gateway.event_hub import EventHub
 from headstart.query_gateway.listings import Current, Listings, SessionIds
 from headstart.query_gateway.usage_log import UsageLog

@@ -14,7 +14,8 @@ from urllib.parse import unquote_to_bytes
 from pydantic import ValidationError
 
 from headstart.cluster.load_shedder import LoadShedder
-from headstart.infra import metrics, ready_answers
+from headstart.infra import ready_answers
+from headstart.infra.process import metrics
 from headstart.infra.store.base import Store
 from headstart.query_gateway.usage_log import UsageLog
 from headstart.schemas.answers import Answer

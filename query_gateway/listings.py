@@ -5,11 +5,11 @@ from dataclasses import dataclass
 
 import orjson
 
-from headstart.infra.pacing import Pacer
 from headstart.infra.ready_answers import named_answers
-from headstart.infra.shared_calls import SharedCalls
 from headstart.infra.store.base import Store
 from headstart.infra.store.snapshot import Snapshot
+from headstart.infra.tasks.pacing import Pacer
+from headstart.infra.tasks.shared_calls import SharedCalls
 from headstart.query_gateway.usage_log import UsageLog
 from headstart.schemas.errors import ErrorDetail, NotFound, UnreadableState
 from headstart.schemas.events import AnswerEvent

@@ -7,10 +7,10 @@ from typing import Any
 
 import orjson
 
-from headstart.infra.pacing import Pacer
 from headstart.infra.ready_answers import pick
 from headstart.infra.store.base import Store
 from headstart.infra.store.extract import Extract
+from headstart.infra.tasks.pacing import Pacer
 from headstart.query_gateway.usage_log import UsageLog
 from headstart.schemas.answers import Answer
 from headstart.schemas.base import parsed

@@ -3,8 +3,8 @@
 from collections import Counter
 from collections.abc import Collection
 
-from headstart.infra.shared_calls import SharedCalls
 from headstart.infra.store.bus import Bus
+from headstart.infra.tasks.shared_calls import SharedCalls
 from headstart.schemas.errors import Unavailable
 from headstart.schemas.usage import Hits, UsageNote
 

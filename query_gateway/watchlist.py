@@ -6,11 +6,11 @@ from typing import NamedTuple
 
 import orjson
 
-from headstart.infra.pacing import Pacer
 from headstart.infra.ready_answers import pick
-from headstart.infra.shared_calls import SharedCalls
 from headstart.infra.store.base import Store
 from headstart.infra.store.snapshot import USAGE_FIELD, Snapshot
+from headstart.infra.tasks.pacing import Pacer
+from headstart.infra.tasks.shared_calls import SharedCalls
 from headstart.schemas.answers import Answer
 from headstart.schemas.queries import Query, Question
 from headstart.schemas.watchlist import LastAnswer, Watched, WatchlistRow

@@ -138,5 +138,5 @@ def stall(monkeypatch):
 def clock(monkeypatch):
     """Stops the workers' clock. It moves when a test adds to `clock.seconds`."""
     stopped = SimpleNamespace(seconds=time.monotonic())
-    monkeypatch.setattr("headstart.infra.clock.now", lambda: stopped.seconds)
+    monkeypatch.setattr("headstart.infra.tasks.clock.now", lambda: stopped.seconds)
     return stopped

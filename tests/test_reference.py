@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 
 from headstart.cli.main import main
-from headstart.infra import metrics
+from headstart.infra.process import metrics
 from headstart.schemas import errors
 
 ROOT = Path(__file__).parents[1]

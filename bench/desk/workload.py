@@ -9,7 +9,7 @@ from typing import Any
 import orjson
 
 from headstart.bench.rig import Rig, scratch_topic, wait_until
-from headstart.infra.broker import Broker
+from headstart.infra.kafka.broker import Broker
 from headstart.ingest.kafka.producer import KafkaMessage, producer
 from headstart.local.random_walk import random_walk
 from headstart.schemas.profile import Profile, Speculation

@@ -8,7 +8,7 @@ from headstart.engine.engine import Engine
 from headstart.engine.teaching.calibration import Calibrator
 from headstart.engine.teaching.certification import Trial
 from headstart.engine.teaching.readings import read_all
-from headstart.infra import calibrations
+from headstart.infra.trust import calibrations
 
 GateTrials = dict[str, Sequence[Trial]]
 

@@ -11,7 +11,7 @@ import orjson
 
 from headstart.bench.robustness.connections import Connection, status_of
 from headstart.bench.robustness.scratch_server import PROFILE, bar
-from headstart.infra.background import stop
+from headstart.infra.tasks.background import stop
 from headstart.schemas.errors import HeadstartError
 from headstart.schemas.records import MAX_BATCH
 

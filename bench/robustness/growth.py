@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from headstart.bench.rig import PATIENCE_SECONDS, Tables
 from headstart.bench.robustness.connections import Connection
 from headstart.bench.robustness.scratch_server import KEY, ScratchServer, bar
-from headstart.infra.limits import allow_many_connections
+from headstart.infra.process.limits import allow_many_connections
 from headstart.schemas.errors import HeadstartError
 
 SESSIONS, RECORDS, LISTENERS = 500, 40_000, 100

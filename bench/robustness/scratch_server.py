@@ -14,7 +14,7 @@ import orjson
 import redis
 
 from headstart.bench.rig import PATIENCE_SECONDS, read_metric, scratch_topic, wait_until
-from headstart.infra.broker import Broker
+from headstart.infra.kafka.broker import Broker
 from headstart.infra.store.redis.store import PREFIX
 from headstart.ingest.kafka.producer import KafkaMessage, producer
 from headstart.local.processes import LocalServer, local_redis, local_server

@@ -15,7 +15,7 @@ import numpy as np
 from headstart.bench.rig import Tables
 from headstart.bench.robustness.floods import FLOODS, Flood, chat, flooding, upload
 from headstart.bench.robustness.scratch_server import GREEDY_KEY, KEY, ScratchServer
-from headstart.infra.limits import allow_many_connections
+from headstart.infra.process.limits import allow_many_connections
 from headstart.local.stopwatch import Stopwatch
 
 SECONDS = 6

@@ -26,7 +26,7 @@ from headstart.engine.model.loader import best_dtype, board_id, quantization
 from headstart.engine.reader import TOP_LOGITS
 from headstart.engine.runner import Runner
 from headstart.engine.teaching import recipes
-from headstart.infra.gpu import energy_meter
+from headstart.infra.process.gpu import energy_meter
 
 LLAMA_3 = {"vocab_size": 128_256, "num_key_value_heads": 8, "max_position_embeddings": 131_072}
 # The paper's entry is 18 tokens.

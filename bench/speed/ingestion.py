@@ -9,7 +9,7 @@ from typing import Any
 from headstart.bench.rig import PATIENCE_SECONDS, Rig, Tables, scratch_topic
 from headstart.bench.speed import avro_bars
 from headstart.bench.workload import profile_of
-from headstart.infra.broker import Broker
+from headstart.infra.kafka.broker import Broker
 from headstart.ingest.kafka.producer import KafkaMessage, producer
 from headstart.local.random_walk import random_walk
 from headstart.schemas.errors import TimedOut

@@ -18,8 +18,8 @@ from headstart.engine.model.loader import Model
 from headstart.engine.runner import Runner
 from headstart.engine.teaching.lesson import Task
 from headstart.engine.teaching.recipes import Recipe
-from headstart.infra import lessons
-from headstart.infra.lessons import Files
+from headstart.infra.trust import lessons
+from headstart.infra.trust.lessons import Files
 from headstart.local import sample_news
 from headstart.local.stopwatch import milliseconds_since
 from headstart.schemas.calibration import Certificate

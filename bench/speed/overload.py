@@ -10,7 +10,7 @@ import orjson
 
 from headstart.bench.rig import Rig, Tables
 from headstart.bench.workload import profile_of
-from headstart.infra.limits import allow_many_connections
+from headstart.infra.process.limits import allow_many_connections
 from headstart.local.stopwatch import Samples, milliseconds_since
 
 SESSION, FACTOR, CONNECTIONS = "asked", 10, 1000

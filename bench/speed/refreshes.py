@@ -26,7 +26,7 @@ from headstart.engine.model.loader import Model, name_or_default
 from headstart.engine.model.tokenizer import ChatTokenizer
 from headstart.engine.runner import Runner
 from headstart.host import Host
-from headstart.infra.garbage import short_collections
+from headstart.infra.process.garbage import short_collections
 from headstart.infra.settings import ServerSettings
 from headstart.infra.store.redis.store import RedisStore
 from headstart.local.processes import local_redis

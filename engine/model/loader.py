@@ -28,8 +28,8 @@ from headstart.engine.model.pairing import why_unfit
 from headstart.engine.model.response_parser import response_parser
 from headstart.engine.model.tokenizer import ChatTokenizer
 from headstart.engine.runner import Runner
-from headstart.infra.background import settle
 from headstart.infra.settings import DEFAULT_MODELS, ModelSettings
+from headstart.infra.tasks.background import settle
 from headstart.schemas.errors import UnusableModel
 from headstart.sessions.chat.tool_calls import ResponseParser
 

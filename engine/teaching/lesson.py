@@ -22,7 +22,7 @@ from headstart.engine.teaching.certification import Trial
 from headstart.engine.teaching.network import Prompt
 from headstart.engine.teaching.splits import Split
 from headstart.engine.teaching.training import Progress
-from headstart.infra.lessons import Files, hashes
+from headstart.infra.trust.lessons import Files, hashes
 from headstart.schemas.calibration import Rule
 from headstart.schemas.lessons import ClassScore, Lesson, Mistake, Report, Share
 from headstart.schemas.profile import Profile

@@ -7,9 +7,9 @@ from tempfile import TemporaryDirectory
 from headstart.engine.engine import Engine
 from headstart.engine.jobs import Job, Pin, Priority
 from headstart.engine.model.loader import Model
-from headstart.infra import audits
 from headstart.infra.store.base import Store
 from headstart.infra.store.embedded import EmbeddedStore
+from headstart.infra.trust import audits
 from headstart.schemas.answers import Answer
 from headstart.schemas.profile import Profile
 from headstart.schemas.queries import Query, Question

@@ -55,8 +55,8 @@ def calibrate(
     """
     options.need_engine()
     from headstart.cli.stored import Stored
-    from headstart.infra import calibrations
     from headstart.infra.settings_files import read_profile
+    from headstart.infra.trust import calibrations
     from headstart.ingest.files.history import history_of
     from headstart.ingest.files.labels import read_labels
     from headstart.ingest.files.reader import read_files

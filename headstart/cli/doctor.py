@@ -17,7 +17,7 @@ from headstart.schemas.errors import HeadstartError, Unavailable
 
 if TYPE_CHECKING:
     from headstart.engine.model.loader import Model
-    from headstart.infra.broker import Broker
+    from headstart.infra.kafka.broker import Broker
     from headstart.local.chat_checks import Status
     from headstart.schemas.config import Config
     from headstart.schemas.profile import Profile
@@ -149,7 +149,7 @@ async def _check_registry(broker: "Broker | None", say: Say) -> None:
 def _check_device(say: Say) -> None:
     import torch
 
-    from headstart.infra import gpu
+    from headstart.infra.process import gpu
 
     if torch.cuda.is_available():
         say("ok", f"{torch.cuda.get_device_name()}, with {torch.cuda.mem_get_info()[0] / 10**9:.1f} GB free")
@@ -162,7 +162,7 @@ def _check_device(say: Say) -> None:
 def _check_model(settings: ModelSettings, profile: "Profile", data_dir: Path, say: Say) -> "Model":
     from headstart.engine.backends.general import GeneralDecoder
     from headstart.engine.model.loader import load_model
-    from headstart.infra import calibrations, model_names
+    from headstart.infra.trust import calibrations, model_names
     from headstart.sessions.prompt.layout import Layout
 
     try:

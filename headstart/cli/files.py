@@ -15,7 +15,7 @@ from headstart.cli.options import option
 
 if TYPE_CHECKING:
     from headstart.cli.destinations import Destination
-    from headstart.infra.broker import Broker
+    from headstart.infra.kafka.broker import Broker
     from headstart.ingest.files.context import Hints
 
 

@@ -8,11 +8,11 @@ import click
 from headstart.cli.options import FILE, gathered, option, refuse_without
 
 if TYPE_CHECKING:
-    from headstart.infra.broker import Broker
+    from headstart.infra.kafka.broker import Broker
 
 
 def _broker(kafka: str | None, **security: Any) -> "Broker | None":
-    from headstart.infra.broker import Broker
+    from headstart.infra.kafka.broker import Broker
 
     if kafka is None:
         refuse_without("--kafka", *security)

@@ -79,9 +79,9 @@ def teach(
     Running servers take the lesson up by themselves. If it is interrupted, the last lesson stays as it was.
     """
     options.need_engine()
-    from headstart.infra import lessons
     from headstart.infra.settings_files import read_profile
-    from headstart.infra.stored_files import readable
+    from headstart.infra.trust import lessons
+    from headstart.infra.trust.stored_files import readable
     from headstart.ingest.teacher import Teacher
     from headstart.schemas.lessons import Example
     from headstart.sessions.answers.basis import question_id
@@ -121,7 +121,7 @@ def teach_judge(files: tuple[Path, ...], risk: float, stored: "Stored", **model:
     options.need_engine()
     from headstart.engine.teaching import lesson, splits
     from headstart.engine.teaching.draft_task import DraftTask
-    from headstart.infra import lessons
+    from headstart.infra.trust import lessons
     from headstart.ingest.files.labelled_text import read_drafts
     from headstart.sessions.chat.judging import CHOICES
 
@@ -143,7 +143,7 @@ def _interruptible() -> Iterator[None]:
 
 
 def _save(taught: "Taught", stored: "Stored") -> None:
-    from headstart.infra import lessons
+    from headstart.infra.trust import lessons
 
     print_report(taught.lesson)
     if not taught.beats_commonest_class:

@@ -12,7 +12,7 @@ from fastapi.routing import APIRoute
 from pydantic import TypeAdapter, ValidationError
 
 from headstart.cluster import sliced_json
-from headstart.infra.pacing import Pacer
+from headstart.infra.tasks.pacing import Pacer
 from headstart.recognition.nested import hold_at_most
 from headstart.recognition.pushed import PushedRecord
 from headstart.schemas import chat_paths, messages, responses

@@ -9,7 +9,7 @@ from fastapi import Request, Response
 from fastapi.sse import EventSourceResponse, format_sse_event
 from pydantic import BaseModel
 
-from headstart.infra.background import abandon
+from headstart.infra.tasks.background import abandon
 from headstart.schemas.answers import Answer, TextPiece
 from headstart.schemas.errors import HeadstartError, Unavailable
 

@@ -10,7 +10,7 @@ from typing import TypeVar
 from headstart.cluster.load_shedder import LoadShedder
 from headstart.cluster.remote_worker import RemoteWorker
 from headstart.cluster.workers import Workers, no_worker
-from headstart.infra.background import abandon
+from headstart.infra.tasks.background import abandon
 from headstart.schemas.answers import Answer
 from headstart.schemas.chat import ChatCall, ChatRequest
 from headstart.schemas.chat_results import ChatResult

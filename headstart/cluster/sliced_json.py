@@ -6,7 +6,7 @@ from collections.abc import Generator
 from itertools import accumulate
 from typing import Any
 
-from headstart.infra.pacing import Pacer
+from headstart.infra.tasks.pacing import Pacer
 from headstart.schemas.errors import InvalidInput
 
 PIECE_CHARACTERS = 8192

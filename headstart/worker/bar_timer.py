@@ -8,8 +8,8 @@ closes only once the consumer has read all that the partition held when the bar 
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from headstart.infra import clock
-from headstart.infra.subscriptions import Subscriptions
+from headstart.infra.kafka.subscriptions import Subscriptions
+from headstart.infra.tasks import clock
 from headstart.schemas.mutations import CloseBars, Owner
 from headstart.schemas.sessions import Trading
 from headstart.worker.ownership.leases import Activity

@@ -8,8 +8,8 @@ from typing import Any
 
 from headstart.engine.jobs import Job, Priority, Skipped
 from headstart.engine.model.loader import Model
-from headstart.infra import clock
 from headstart.infra.ready_answers import ready_answer
+from headstart.infra.tasks import clock
 from headstart.schemas.answers import Answer, Path
 from headstart.schemas.errors import NotReady, Unavailable
 from headstart.schemas.mutations import OnText

@@ -4,8 +4,9 @@ import logging
 from datetime import UTC, datetime
 
 from headstart.engine.jobs import Job, Priority
-from headstart.infra import audits, metrics
-from headstart.infra.lessons import FEEDBACK_TABLE
+from headstart.infra.process import metrics
+from headstart.infra.trust import audits
+from headstart.infra.trust.lessons import FEEDBACK_TABLE
 from headstart.schemas.base import digest
 from headstart.schemas.calibration import Calibration
 from headstart.schemas.errors import InvalidInput, LimitReached, VersionGone

@@ -9,7 +9,7 @@ from typing import TypeVar
 
 from headstart.engine.engine import Engine
 from headstart.engine.jobs import Job, Pin, Priority
-from headstart.infra import metrics
+from headstart.infra.process import metrics
 from headstart.infra.settings import ServerSettings
 from headstart.infra.store.base import Store
 from headstart.schemas.answers import Answer

@@ -10,8 +10,9 @@ from enum import Flag, auto
 from typing import Any, TypeVar
 
 from headstart.engine.jobs import Pin
-from headstart.infra import clock, metrics
+from headstart.infra.process import metrics
 from headstart.infra.store.base import Lease
+from headstart.infra.tasks import clock
 from headstart.schemas.errors import HeadstartError
 from headstart.schemas.records import Headline
 from headstart.schemas.sessions import Checkpoint

@@ -3,7 +3,7 @@
 import asyncio
 import logging
 
-from headstart.infra import metrics
+from headstart.infra.process import metrics
 from headstart.schemas.errors import NotOwner
 from headstart.sessions.answers.basis import Trust
 from headstart.sessions.state.mutations import next_version

@@ -9,9 +9,10 @@ from pathlib import Path
 
 from headstart.engine.adapter import Adapter
 from headstart.engine.model.loader import Model
-from headstart.infra import audits, calibrations, clock, lessons, model_names
-from headstart.infra.logs import warn_once
+from headstart.infra.process.logs import warn_once
 from headstart.infra.store.base import Store
+from headstart.infra.tasks import clock
+from headstart.infra.trust import audits, calibrations, lessons, model_names
 from headstart.schemas.calibration import Calibration
 from headstart.schemas.errors import UnreadableState
 from headstart.schemas.lessons import Lesson

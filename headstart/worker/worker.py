@@ -9,12 +9,12 @@ from typing import NamedTuple, TypeVar
 
 from pydantic import BaseModel
 
-from headstart.infra import metrics
-from headstart.infra.background import in_background, repeat
+from headstart.infra.kafka.subscriptions import Subscriptions
+from headstart.infra.process import metrics
 from headstart.infra.store.base import Receipt
 from headstart.infra.store.journal import Retention
 from headstart.infra.store.snapshot import Snapshot
-from headstart.infra.subscriptions import Subscriptions
+from headstart.infra.tasks.background import in_background, repeat
 from headstart.schemas.answers import Answer
 from headstart.schemas.base import digest, restored
 from headstart.schemas.chat import ChatCall

@@ -3,7 +3,7 @@
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import asynccontextmanager
 
-from headstart.infra.broker import Broker
+from headstart.infra.kafka.broker import Broker
 from headstart.ingest.kafka.producer import KafkaMessage, producer
 
 

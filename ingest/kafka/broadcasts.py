@@ -11,8 +11,8 @@ from heapq import nlargest
 
 from pydantic import BaseModel, ValidationError
 
+from headstart.infra.kafka.subscription_tables import table_of
 from headstart.infra.store.base import Store
-from headstart.infra.subscription_tables import table_of
 from headstart.schemas.base import digest
 from headstart.schemas.profile import Profile
 from headstart.schemas.records import Headline

@@ -19,11 +19,11 @@ from urllib.parse import quote
 from aiokafka import AIOKafkaConsumer, ConsumerRebalanceListener, TopicPartition
 from aiokafka.errors import IllegalStateError, KafkaError
 
-from headstart.infra import metrics
-from headstart.infra.background import in_background, repeat
-from headstart.infra.broker import Broker
-from headstart.infra.subscription_warnings import SubscriptionWarnings
-from headstart.infra.subscriptions import Subscriptions
+from headstart.infra.kafka.broker import Broker
+from headstart.infra.kafka.subscription_warnings import SubscriptionWarnings
+from headstart.infra.kafka.subscriptions import Subscriptions
+from headstart.infra.process import metrics
+from headstart.infra.tasks.background import in_background, repeat
 from headstart.ingest.kafka.dead_letters import DeadLetters, report
 from headstart.ingest.kafka.dispatch import Dispatcher
 from headstart.ingest.kafka.fetching import fetch, new_consumer

@@ -6,8 +6,8 @@ from collections import deque
 
 from aiokafka import ConsumerRecord
 
-from headstart.infra import metrics
-from headstart.infra.broker import Broker
+from headstart.infra.kafka.broker import Broker
+from headstart.infra.process import metrics
 from headstart.ingest.kafka.poll import Poll, source_of
 from headstart.ingest.kafka.producer import KafkaMessage, producer
 from headstart.schemas.errors import Unavailable

@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Self
 
-from headstart.infra.background import in_background, repeat, stop
-from headstart.infra.broker import Broker
-from headstart.infra.subscription_tables import table_of
-from headstart.infra.subscriptions import Subscriptions
+from headstart.infra.kafka.broker import Broker
+from headstart.infra.kafka.subscription_tables import table_of
+from headstart.infra.kafka.subscriptions import Subscriptions
+from headstart.infra.tasks.background import in_background, repeat, stop
 from headstart.ingest.kafka.consumer import Consumer
 from headstart.ingest.kafka.dead_letters import DeadLetters
 from headstart.ingest.kafka.output import OutputTopic

@@ -2,7 +2,7 @@
 
 from aiokafka import AIOKafkaConsumer, ConsumerRecord, TopicPartition
 
-from headstart.infra.broker import Broker
+from headstart.infra.kafka.broker import Broker
 from headstart.ingest.kafka.topics import REQUEST_TIMEOUT_MS
 
 POLL_MS = 500

@@ -3,7 +3,7 @@
 import asyncio
 from collections import deque
 
-from headstart.infra.broker import Broker
+from headstart.infra.kafka.broker import Broker
 from headstart.ingest.kafka.producer import KafkaMessage, producer
 from headstart.schemas.events import SessionEvent
 from headstart.schemas.subscriptions import Output

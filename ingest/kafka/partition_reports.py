@@ -7,7 +7,7 @@ import logging
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 
-from headstart.infra.subscription_warnings import PartitionReport, SubscriptionWarnings
+from headstart.infra.kafka.subscription_warnings import PartitionReport, SubscriptionWarnings
 from headstart.ingest.kafka.poll import Poll, source_of
 from headstart.schemas.records import Headline
 

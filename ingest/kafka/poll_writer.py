@@ -12,8 +12,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 from itertools import count, groupby
 
-from headstart.infra.background import stop
-from headstart.infra.subscriptions import Subscriptions
+from headstart.infra.kafka.subscriptions import Subscriptions
+from headstart.infra.tasks.background import stop
 from headstart.ingest.kafka.broadcasts import Broadcasts
 from headstart.ingest.kafka.poll import Poll
 from headstart.schemas.errors import InvalidInput, LimitReached, SessionDamaged, TooLong

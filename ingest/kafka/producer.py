@@ -12,7 +12,7 @@ from aiokafka.errors import KafkaError, UnknownTopicOrPartitionError
 from aiokafka.partitioner import DefaultPartitioner
 from aiokafka.structs import RecordMetadata
 
-from headstart.infra.broker import Broker
+from headstart.infra.kafka.broker import Broker
 from headstart.ingest.kafka.internals import close_producer
 from headstart.schemas.errors import Unavailable
 

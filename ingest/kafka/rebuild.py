@@ -10,9 +10,9 @@ from contextlib import AsyncExitStack
 from aiokafka import TopicPartition
 from aiokafka.errors import KafkaError
 
-from headstart.infra import rebuilds
-from headstart.infra.broker import Broker
-from headstart.infra.subscriptions import Subscriptions
+from headstart.infra.kafka import rebuilds
+from headstart.infra.kafka.broker import Broker
+from headstart.infra.kafka.subscriptions import Subscriptions
 from headstart.ingest.kafka import broadcasts
 from headstart.ingest.kafka.dispatch import Dispatcher
 from headstart.ingest.kafka.fetching import fetch, new_consumer

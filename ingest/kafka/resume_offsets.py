@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 from aiokafka import AIOKafkaConsumer, TopicPartition
 
-from headstart.infra import metrics
-from headstart.infra.subscriptions import Subscriptions
+from headstart.infra.kafka.subscriptions import Subscriptions
+from headstart.infra.process import metrics
 from headstart.ingest.kafka.poll import source_of
 from headstart.ingest.kafka.topics import Topics
 from headstart.schemas.errors import Unavailable

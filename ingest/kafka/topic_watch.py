@@ -7,8 +7,8 @@ import logging
 
 from aiokafka.errors import KafkaError
 
-from headstart.infra.broker import Broker
-from headstart.infra.subscription_warnings import SubscriptionWarnings
+from headstart.infra.kafka.broker import Broker
+from headstart.infra.kafka.subscription_warnings import SubscriptionWarnings
 from headstart.ingest.kafka.topics import Topics, uncreated
 from headstart.schemas.errors import Unavailable
 from headstart.schemas.profile import Profile

@@ -13,7 +13,7 @@ from aiokafka.protocol.admin import DescribeConfigsRequest
 from aiokafka.protocol.api import Request, RequestStruct, Response
 from aiokafka.protocol.types import Boolean, CompactArray, CompactString, Int16, Int32, Schema
 
-from headstart.infra.broker import Broker
+from headstart.infra.kafka.broker import Broker
 from headstart.schemas.profile import Profile
 from headstart.schemas.subscriptions import Source
 from headstart.sessions.state import window

@@ -9,7 +9,7 @@ from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 
 from headstart.cluster.responses import json_response
-from headstart.infra import metrics
+from headstart.infra.process import metrics
 from headstart.schemas.chat_paths import ANTHROPIC_PREFIX, OPENAI_PREFIXES
 from headstart.schemas.errors import HeadstartError, InvalidInput, Overloaded, TooLong, Unauthorized, Unavailable
 

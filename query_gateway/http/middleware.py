@@ -11,8 +11,8 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from headstart.cluster.checked_route import PACER
 from headstart.cluster.internal_api import TENANT_HEADER
-from headstart.infra import metrics
-from headstart.infra.pacing import Pacer, Pacers
+from headstart.infra.process import metrics
+from headstart.infra.tasks.pacing import Pacer, Pacers
 from headstart.query_gateway.fast_path import FastPath
 from headstart.query_gateway.http.access import AccessControl, bearer, scope_needed
 from headstart.query_gateway.http.bodies import SMALL_BODY, Bodies, limit_for

@@ -8,10 +8,10 @@ from fastapi import APIRouter, Query, Request, Response
 from fastapi.responses import StreamingResponse
 
 from headstart.cluster.checked_route import PACER, CheckedRoute
-from headstart.infra import firings, history
-from headstart.infra.pacing import Pacer
-from headstart.infra.shared_calls import SharedCalls
+from headstart.infra.alerts import firings, history
 from headstart.infra.store.base import Store
+from headstart.infra.tasks.pacing import Pacer
+from headstart.infra.tasks.shared_calls import SharedCalls
 from headstart.query_gateway.routes.parameters import PathName
 from headstart.schemas.errors import NotFound
 from headstart.schemas.history import FiringList, HistoryFilter, HistoryPage, csv_lines

@@ -3,8 +3,8 @@
 from fastapi import APIRouter
 
 from headstart.cluster.checked_route import CheckedRoute
-from headstart.infra import rebuilds
-from headstart.infra.subscriptions import Subscriptions
+from headstart.infra.kafka import rebuilds
+from headstart.infra.kafka.subscriptions import Subscriptions
 from headstart.query_gateway.routes.parameters import PathName
 from headstart.schemas.errors import NotFound
 from headstart.schemas.rebuilds import Rebuild

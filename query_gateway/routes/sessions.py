@@ -8,7 +8,7 @@ from fastapi import Query as InQueryString
 
 from headstart.cluster.checked_route import CheckedRoute
 from headstart.cluster.responses import AnswerFraming, respond
-from headstart.infra import metrics
+from headstart.infra.process import metrics
 from headstart.infra.ready_answers import ready_answer
 from headstart.infra.store.base import Store
 from headstart.infra.store.snapshot import Snapshot

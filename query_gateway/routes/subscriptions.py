@@ -8,8 +8,8 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Body, Response
 
 from headstart.cluster.checked_route import CheckedRoute
-from headstart.infra.subscription_warnings import SubscriptionWarnings
-from headstart.infra.subscriptions import Subscriptions
+from headstart.infra.kafka.subscription_warnings import SubscriptionWarnings
+from headstart.infra.kafka.subscriptions import Subscriptions
 from headstart.query_gateway.routes.parameters import Details, IdempotencyKey, PathName
 from headstart.schemas.access import DEFAULT_TENANT, Tenant
 from headstart.schemas.errors import Forbidden, HeadstartError

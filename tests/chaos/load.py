@@ -17,7 +17,7 @@ import httpx2
 from aiokafka import AIOKafkaProducer
 
 from headstart.bench.robustness.scratch_server import KEY
-from headstart.infra.background import stop
+from headstart.infra.tasks.background import stop
 from tests.chaos.checker import size_of
 from tests.support.api import FIRES, NO_REUSE, eventually, path
 from tests.support.data import START, record

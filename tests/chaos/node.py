@@ -16,8 +16,8 @@ import headstart.host
 import headstart.server  # noqa: F401
 from headstart.cli.main import main
 from headstart.engine.runner import Runner
+from headstart.infra.kafka.subscription_offsets import SubscriptionOffsets
 from headstart.infra.store.redis.store import RedisStore
-from headstart.infra.subscription_offsets import SubscriptionOffsets
 from headstart.sessions.state import feed
 
 # A commit's steps, in order. A session's id says whether it is fed by Kafka or over HTTP.

@@ -4,7 +4,7 @@ import random
 import re
 from contextlib import asynccontextmanager, closing
 
-from headstart.infra.limits import allow_many_connections
+from headstart.infra.process.limits import allow_many_connections
 from tests.chaos.alerts import Alerts
 from tests.chaos.cluster import Cluster
 from tests.chaos.faults import FAULTS

@@ -5,7 +5,7 @@ import asyncio
 import pynvml
 
 from headstart import server
-from headstart.infra.gpu import energy_meter
+from headstart.infra.process.gpu import energy_meter
 
 
 def test_a_loop_without_signal_handlers_still_serves():

@@ -17,7 +17,7 @@ from click.testing import CliRunner
 
 from headstart.cli.main import main
 from headstart.client import AsyncClient, HeadstartError
-from headstart.infra import gpu, logs
+from headstart.infra.process import gpu, logs
 from headstart.infra.settings_files import read_profile
 from headstart.local.processes import free_port, local_redis, local_server
 from headstart.schemas.config import Config

@@ -12,14 +12,15 @@ from pathlib import Path
 import pytest
 import redis
 
-from headstart.infra import audits, calibrations, history
-from headstart.infra.alerts import Alerts
-from headstart.infra.pacing import Pacer
+from headstart.infra.alerts import history
+from headstart.infra.alerts.definitions import Alerts
+from headstart.infra.kafka.subscriptions import Subscriptions
 from headstart.infra.store.embedded import EmbeddedStore
 from headstart.infra.store.redis.generation import GenerationWatch
 from headstart.infra.store.redis.store import GENERATION, RedisStore
 from headstart.infra.store.snapshot import Snapshot
-from headstart.infra.subscriptions import Subscriptions
+from headstart.infra.tasks.pacing import Pacer
+from headstart.infra.trust import audits, calibrations
 from headstart.schemas.errors import UnreadableState
 from headstart.schemas.history import HistoryFilter
 from headstart.schemas.sessions import Checkpoint

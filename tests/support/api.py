@@ -12,7 +12,7 @@ import httpx2
 from prometheus_client.parser import text_string_to_metric_families
 
 from headstart import server
-from headstart.infra.broker import Broker
+from headstart.infra.kafka.broker import Broker
 from headstart.infra.settings import ModelSettings, ServerSettings
 from headstart.schemas.config import Config
 from tests.support.data import records

@@ -10,7 +10,7 @@ from safetensors.torch import load_file
 
 from headstart.bench.speed.lessons import random_lesson
 from headstart.engine.teaching.lesson import Task
-from headstart.infra import lessons
+from headstart.infra.trust import lessons
 from headstart.schemas.profile import Profile
 from headstart.schemas.queries import Question
 

@@ -15,7 +15,7 @@ from headstart.engine.backends.gpu.modules import ModulePass
 from headstart.engine.backends.results import collect
 from headstart.engine.backends.tiles import plan_tiles
 from headstart.engine.batch import Batch, Result
-from headstart.infra import metrics
+from headstart.infra.process import metrics
 
 log = logging.getLogger(__name__)
 

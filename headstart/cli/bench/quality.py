@@ -178,8 +178,8 @@ def teach_and_test(
     """Teach a lesson, and score it on files that played no part in that."""
     from headstart.bench.quality.lessons import evaluate
     from headstart.cli.examples import Sources
-    from headstart.infra import lessons
     from headstart.infra.settings_files import read_profile
+    from headstart.infra.trust import lessons
     from headstart.ingest.files.context import Hints
     from headstart.ingest.files.history import history_of
     from headstart.ingest.files.labelled_text import read_texts

@@ -6,10 +6,10 @@ from collections import defaultdict
 from collections.abc import Awaitable, Callable, Collection, Mapping
 from typing import NamedTuple
 
-from headstart.infra import clock
-from headstart.infra.alerts import Alerts, read_row
-from headstart.infra.shared_calls import SharedCalls
+from headstart.infra.alerts.definitions import Alerts, read_row
 from headstart.infra.store.base import Store
+from headstart.infra.tasks import clock
+from headstart.infra.tasks.shared_calls import SharedCalls
 from headstart.schemas.alerts import StoredAlert
 from headstart.schemas.errors import HeadstartError
 from headstart.sessions.alerts.rule import Rule, watching

@@ -4,8 +4,8 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Sequ
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from typing import NamedTuple
 
+from headstart.infra.alerts.webhooks import posting
 from headstart.infra.store.bus import Bus
-from headstart.infra.webhooks import posting
 from headstart.schemas.alerts import Channel
 from headstart.schemas.errors import KafkaNotConfigured
 

@@ -5,8 +5,8 @@ from collections import defaultdict
 from collections.abc import Sequence, Set
 from datetime import UTC, datetime
 
-from headstart.infra import metrics
-from headstart.infra.alerts import Alerts, Report
+from headstart.infra.alerts.definitions import Alerts, Report
+from headstart.infra.process import metrics
 from headstart.infra.store.base import Store
 from headstart.schemas.alerts import Channel, Deliveries
 from headstart.schemas.errors import HeadstartError

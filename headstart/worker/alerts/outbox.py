@@ -13,11 +13,11 @@ from dataclasses import dataclass, field
 from itertools import islice
 from typing import NamedTuple
 
-from headstart.infra.alerts import Alerts
-from headstart.infra.background import in_background, repeat, stop
+from headstart.infra.alerts.definitions import Alerts
+from headstart.infra.alerts.webhooks import Refused
 from headstart.infra.store.base import Lease, Store
 from headstart.infra.store.journal import now_as_number
-from headstart.infra.webhooks import Refused
+from headstart.infra.tasks.background import in_background, repeat, stop
 from headstart.schemas.alerts import Channel
 from headstart.schemas.errors import Unavailable
 from headstart.worker.alerts.book import AlertBook

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import orjson
 from pydantic import TypeAdapter, ValidationError
 
-from headstart.infra import metrics
+from headstart.infra.process import metrics
 from headstart.infra.store.base import Lease, Publication, Store
 from headstart.infra.store.journal import Journal, Journaled, Retention, now_as_number
 from headstart.schemas.alerts import Channel

@@ -9,7 +9,7 @@ from functools import partial
 from typing import TypeVar
 
 from headstart.engine.jobs import Job, Priority, Skipped
-from headstart.infra import metrics
+from headstart.infra.process import metrics
 from headstart.schemas.chat import ChatCall, ChatRequest
 from headstart.schemas.chat_results import ChatResult, SessionVersion
 from headstart.schemas.errors import HeadstartError

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from headstart.engine.engine import Engine
 from headstart.engine.jobs import Job, Pin
-from headstart.infra import clock
+from headstart.infra.tasks import clock
 from headstart.sessions.chat.sampling import Logits
 from headstart.sessions.prompt.branches import Tokens
 

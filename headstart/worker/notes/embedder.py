@@ -12,7 +12,7 @@ from headstart.engine.backends.packed_linear import pack_linears
 from headstart.engine.batch import Floats
 from headstart.engine.engine import Engine
 from headstart.engine.model.loader import on_a_thread_that_ends, refusing
-from headstart.infra import clock
+from headstart.infra.tasks import clock
 from headstart.schemas.errors import Unavailable, UnusableModel
 
 log = logging.getLogger(__name__)

@@ -11,7 +11,7 @@ from itertools import accumulate, chain
 from headstart.engine.cache.chunk_cache import ChunkCache
 from headstart.engine.cache.chunks import Chunk
 from headstart.engine.jobs import Export, Job, Priority, Skipped
-from headstart.infra import metrics
+from headstart.infra.process import metrics
 from headstart.schemas.errors import TooLong
 from headstart.sessions.prompt.branches import Tokens
 from headstart.sessions.prompt.notes import Line, Notebook

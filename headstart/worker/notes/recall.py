@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from itertools import chain
 
 from headstart.engine.cache.chunks import Chunk, Injection
-from headstart.infra import metrics
 from headstart.infra.notes import Notes
+from headstart.infra.process import metrics
 from headstart.schemas.errors import InvalidInput, TooLong
 from headstart.schemas.notes import RecallAs
 from headstart.schemas.sessions import Checkpoint

@@ -10,9 +10,9 @@ from typing import TypeVar
 import numpy as np
 
 from headstart.engine.batch import Floats
-from headstart.infra.logs import warn_once
 from headstart.infra.notes import Notes, read_row
-from headstart.infra.shared_calls import SharedCalls
+from headstart.infra.process.logs import warn_once
+from headstart.infra.tasks.shared_calls import SharedCalls
 from headstart.schemas.base import digest
 from headstart.schemas.errors import UnreadableState
 from headstart.sessions.prompt.notes import Line, Notebook

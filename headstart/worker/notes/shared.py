@@ -8,7 +8,7 @@ import torch
 from headstart.engine.cache.chunk_cache import ChunkCache
 from headstart.engine.cache.chunks import Chunk
 from headstart.engine.engine import Engine
-from headstart.infra import metrics
+from headstart.infra.process import metrics
 from headstart.infra.settings import ServerSettings
 from headstart.schemas.errors import Unavailable
 from headstart.worker.notes.embedder import Embedder

@@ -8,10 +8,10 @@ from contextlib import suppress
 from typing import TypeVar
 from weakref import WeakValueDictionary
 
-from headstart.infra import clock
-from headstart.infra.background import stop
 from headstart.infra.store.base import Lease, Receipt, no_room
 from headstart.infra.store.snapshot import Snapshot
+from headstart.infra.tasks import clock
+from headstart.infra.tasks.background import stop
 from headstart.schemas.errors import HeadstartError, NotFound, NotOwner, SessionDamaged, Unavailable
 from headstart.schemas.sessions import Checkpoint
 from headstart.sessions.expressions.standing import plan_of

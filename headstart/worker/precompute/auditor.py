@@ -4,7 +4,8 @@ import logging
 from contextlib import suppress
 
 from headstart.engine.jobs import Priority, Skipped
-from headstart.infra import audits, metrics
+from headstart.infra.process import metrics
+from headstart.infra.trust import audits
 from headstart.schemas.answers import PrePosition
 from headstart.schemas.errors import HeadstartError
 from headstart.schemas.queries import Question

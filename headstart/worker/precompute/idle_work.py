@@ -4,7 +4,7 @@ import asyncio
 from contextlib import suppress
 
 from headstart.engine.jobs import Job, Pin, Priority, Skipped
-from headstart.infra import clock
+from headstart.infra.tasks import clock
 from headstart.schemas.answers import PrePosition
 from headstart.schemas.errors import HeadstartError, TooLong
 from headstart.schemas.queries import Question

@@ -8,8 +8,9 @@ from enum import Enum, auto
 from functools import partial
 
 from headstart.engine.jobs import Job, Priority, Skipped
-from headstart.infra import clock, metrics
-from headstart.infra.background import abandon, repeat
+from headstart.infra.process import metrics
+from headstart.infra.tasks import clock
+from headstart.infra.tasks.background import abandon, repeat
 from headstart.schemas.errors import HeadstartError, Overloaded, TooLong, Unavailable
 from headstart.schemas.queries import Question
 from headstart.sessions.expressions.standing import plan_of, window_questions

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
-from headstart.infra import metrics
+from headstart.infra.process import metrics
 from headstart.infra.store.base import Publication
 from headstart.infra.store.snapshot import FAILURE_FIELD
 from headstart.schemas.answers import Answer, PrePosition

@@ -2,8 +2,8 @@
 
 import asyncio
 
-from headstart.infra import clock
-from headstart.infra.logs import warn_once
+from headstart.infra.process.logs import warn_once
+from headstart.infra.tasks import clock
 from headstart.schemas.base import parsed
 from headstart.schemas.usage import Usage, UsageNote
 from headstart.worker.ownership.leases import Leases

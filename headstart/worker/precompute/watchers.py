@@ -3,8 +3,8 @@
 import math
 from collections.abc import Callable, Sequence
 
-from headstart.infra import clock
 from headstart.infra.store.bus import Bus
+from headstart.infra.tasks import clock
 from headstart.schemas.events import SessionEvent
 from headstart.schemas.sessions import Checkpoint
 from headstart.schemas.usage import UsageNote

@@ -5,7 +5,7 @@ from typing import Any
 
 from redis.exceptions import ConnectionError as LostConnection
 
-from headstart.infra.background import stop
+from headstart.infra.tasks.background import stop
 
 # Redis serves nobody else while it works through them.
 MAX_COMMANDS = 200

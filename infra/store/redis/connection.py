@@ -16,10 +16,10 @@ from redis.asyncio.retry import Retry
 from redis.backoff import NoBackoff
 from redis.exceptions import NoPermissionError, RedisClusterException, RedisError, ResponseError
 
-from headstart.infra.background import repeat, stop
 from headstart.infra.store.redis import permissions, sentinel
 from headstart.infra.store.redis.batcher import Batcher
 from headstart.infra.store.redis.hash_reader import HashReader
+from headstart.infra.tasks.background import repeat, stop
 from headstart.schemas.errors import InvalidInput, Unavailable
 
 log = logging.getLogger(__name__)

@@ -13,7 +13,7 @@ from aiokafka.errors import KafkaError
 from cachetools import LRUCache, TTLCache
 from pydantic import BaseModel, Field, ValidationError
 
-from headstart.infra.broker import Broker
+from headstart.infra.kafka.broker import Broker
 from headstart.ingest.kafka.registry.documents import Document
 from headstart.ingest.kafka.registry.framing import Decoder, Decoders, SchemaId, name_of
 from headstart.schemas.errors import Unavailable

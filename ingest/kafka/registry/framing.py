@@ -6,7 +6,7 @@ from typing import Any
 
 from aiokafka import ConsumerRecord
 
-from headstart.infra.broker import INSTALL_REGISTRY
+from headstart.infra.kafka.broker import INSTALL_REGISTRY
 from headstart.ingest.kafka.messages import MAX_MESSAGE_MIB, TOO_LARGE, Addressed, decoded_entries
 from headstart.recognition.vendors import Passed
 from headstart.schemas.subscriptions import FieldMapping

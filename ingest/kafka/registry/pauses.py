@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING
 from aiokafka import AIOKafkaConsumer, TopicPartition
 from aiokafka.errors import IllegalStateError
 
-from headstart.infra.background import stop
-from headstart.infra.broker import Broker
+from headstart.infra.kafka.broker import Broker
+from headstart.infra.tasks.background import stop
 from headstart.ingest.kafka.fetching import Polled
 from headstart.ingest.kafka.poll import source_of
 from headstart.ingest.kafka.registry.framing import Decoder, Decoders, SchemaId, schema_ids

@@ -12,7 +12,7 @@ from headstart.engine.teaching.calibration import (
     with_quiet_copies,
 )
 from headstart.engine.teaching.readings import read_all
-from headstart.infra import metrics
+from headstart.infra.process import metrics
 from headstart.schemas.errors import InvalidInput
 from headstart.schemas.profile import Profile
 from headstart.schemas.queries import Question

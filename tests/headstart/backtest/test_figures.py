@@ -11,7 +11,7 @@ import pytest
 from headstart.backtest.market import Market
 from headstart.backtest.returns import returns_after
 from headstart.backtest.signals import Entries, Signal
-from headstart.infra import lessons
+from headstart.infra.trust import lessons
 from headstart.schemas.records import Headline
 from headstart.sessions.labels import overlap
 from tests.support.data import START, bars_of, random_walk, write_bars

@@ -2,8 +2,8 @@ from base64 import b64encode
 from datetime import UTC, datetime
 
 from headstart.cli.doctor import _check_model
-from headstart.infra import calibrations, model_names
 from headstart.infra.settings import ModelSettings
+from headstart.infra.trust import calibrations, model_names
 from headstart.schemas.calibration import Calibration, ReadOut
 from headstart.schemas.profile import Profile
 from headstart.sessions.prompt.layout import Layout

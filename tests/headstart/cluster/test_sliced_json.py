@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from headstart.cluster import sliced_json
-from headstart.infra import pacing
+from headstart.infra.tasks import pacing
 from headstart.schemas.errors import InvalidInput
 
 TEXTS = st.text(' \\",:[]{}é\ud800', max_size=6)

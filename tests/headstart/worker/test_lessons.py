@@ -7,9 +7,9 @@ import math
 import pytest
 import redis
 
-from headstart.infra import lessons
 from headstart.infra.store.database import peek_table
 from headstart.infra.store.redis.store import RedisStore
+from headstart.infra.trust import lessons
 from headstart.schemas.lessons import WEIGHTS_FILE
 from headstart.sessions.answers.basis import question_id
 from headstart.worker import feedback

@@ -8,8 +8,8 @@ from types import SimpleNamespace
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
+from headstart.infra.kafka.subscriptions import Subscriptions
 from headstart.infra.store.embedded import EmbeddedStore
-from headstart.infra.subscriptions import Subscriptions
 from headstart.ingest.files.context import Hints
 from headstart.ingest.files.reader import read_files
 from headstart.ingest.kafka.dispatch import Dispatcher

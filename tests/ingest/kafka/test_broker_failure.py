@@ -3,8 +3,8 @@ from contextlib import ExitStack
 
 import pytest
 
-from headstart.infra.background import in_background, repeat
-from headstart.infra.broker import Broker
+from headstart.infra.kafka.broker import Broker
+from headstart.infra.tasks.background import in_background, repeat
 from headstart.ingest.kafka.producer import KafkaMessage, producer
 from headstart.local.processes import free_port
 from headstart.schemas.errors import Unavailable

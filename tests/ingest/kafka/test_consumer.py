@@ -7,9 +7,9 @@ import pytest
 from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, TopicPartition
 from aiokafka.admin import RecordsToDelete
 
+from headstart.infra.kafka.subscription_offsets import SubscriptionOffsets
+from headstart.infra.kafka.subscriptions import Subscriptions
 from headstart.infra.store.embedded import EmbeddedStore
-from headstart.infra.subscription_offsets import SubscriptionOffsets
-from headstart.infra.subscriptions import Subscriptions
 from headstart.ingest.kafka import consumer, fetching
 from headstart.ingest.kafka.poll import empty_feed
 from headstart.schemas.errors import Unavailable

@@ -4,7 +4,7 @@ import asyncio
 
 from aiokafka import AIOKafkaConsumer, AIOKafkaProducer
 
-from headstart.infra.broker import Broker
+from headstart.infra.kafka.broker import Broker
 from headstart.ingest.kafka.internals import close_consumer, close_producer
 from headstart.ingest.kafka.topics import Topics
 from tests.support.api import eventually

@@ -8,8 +8,8 @@ import pytest
 import redis
 from aiokafka import AIOKafkaConsumer
 
+from headstart.infra.kafka.subscriptions import Subscriptions
 from headstart.infra.store.redis.store import RedisStore
-from headstart.infra.subscriptions import Subscriptions
 from headstart.ingest.kafka import dead_letters
 from tests.ingest.kafka.test_consumer import STANDING, counted, holding, subscribe
 from tests.ingest.kafka.test_topics import write

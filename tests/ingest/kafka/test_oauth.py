@@ -10,8 +10,8 @@ from types import SimpleNamespace
 import pytest
 from aiokafka.errors import KafkaConnectionError
 
-from headstart.infra import oauth
-from headstart.infra.broker import Broker
+from headstart.infra.kafka import oauth
+from headstart.infra.kafka.broker import Broker
 from headstart.ingest.kafka.consumer import Consumer
 from headstart.ingest.kafka.producer import KafkaMessage, producer
 from headstart.local.processes import free_port

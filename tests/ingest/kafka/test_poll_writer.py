@@ -3,9 +3,9 @@
 import asyncio
 from collections import Counter
 
+from headstart.infra.kafka.subscriptions import Subscriptions
 from headstart.infra.store.base import no_room
 from headstart.infra.store.embedded import EmbeddedStore
-from headstart.infra.subscriptions import Subscriptions
 from headstart.ingest.kafka.dispatch import Dispatcher
 from headstart.ingest.kafka.poll import empty_feed
 from headstart.ingest.kafka.poll_writer import BURST, PollWriter

@@ -2,10 +2,10 @@
 
 import asyncio
 
-from headstart.infra.background import in_background
-from headstart.infra.broker import Broker
+from headstart.infra.kafka.broker import Broker
+from headstart.infra.kafka.subscriptions import Subscriptions
 from headstart.infra.store.embedded import EmbeddedStore
-from headstart.infra.subscriptions import Subscriptions
+from headstart.infra.tasks.background import in_background
 from headstart.ingest.kafka.consumer import Consumer
 from headstart.ingest.kafka.feeds import RECONCILE_SECONDS, Feeds
 from headstart.schemas.subscriptions import SubscriptionInfo

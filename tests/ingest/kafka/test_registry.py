@@ -7,7 +7,7 @@ from confluent_kafka.schema_registry import Schema, SchemaReference, SchemaRegis
 from confluent_kafka.schema_registry.avro import AvroSerializer
 from confluent_kafka.schema_registry.json_schema import JSONSerializer
 
-from headstart.infra.broker import Broker
+from headstart.infra.kafka.broker import Broker
 from headstart.ingest.kafka.registry.client import Registry
 from tests.ingest.kafka.test_consumer import counted, holding, subscribe
 from tests.ingest.kafka.test_registry_formats import PLAIN_BAR, avro_bar, avro_schema, logical

@@ -17,7 +17,7 @@ from confluent_kafka.schema_registry.json_schema import JSONSerializer
 from confluent_kafka.schema_registry.protobuf import ProtobufSerializer
 from confluent_kafka.serialization import MessageField
 
-from headstart.infra.broker import Broker
+from headstart.infra.kafka.broker import Broker
 from headstart.ingest.kafka.dispatch import Dispatcher
 from headstart.ingest.kafka.registry import framing
 from headstart.ingest.kafka.registry.client import Registry

@@ -12,8 +12,8 @@ import trustme
 from aiokafka import AIOKafkaConsumer, AIOKafkaProducer
 from cryptography.hazmat.primitives import serialization
 
-from headstart.infra.broker import Broker
 from headstart.infra.deploy import local_kafka
+from headstart.infra.kafka.broker import Broker
 from headstart.ingest.kafka.consumer import Consumer
 from headstart.ingest.kafka.producer import KafkaMessage, producer
 from headstart.local.processes import free_port

@@ -5,9 +5,9 @@ import json
 import shutil
 from itertools import count
 
-from headstart.infra.broker import Broker
+from headstart.infra.kafka.broker import Broker
+from headstart.infra.kafka.subscriptions import Subscriptions
 from headstart.infra.store.embedded import EmbeddedStore
-from headstart.infra.subscriptions import Subscriptions
 from headstart.ingest.kafka.consumer import Consumer
 from headstart.ingest.kafka.topics import Topics
 from headstart.schemas.sessions import Checkpoint

@@ -7,8 +7,8 @@ import pytest
 from aiokafka import AIOKafkaConsumer
 from confluent_kafka import Producer
 
+from headstart.infra.kafka.subscription_warnings import PartitionReport, SubscriptionWarnings
 from headstart.infra.store.embedded import EmbeddedStore
-from headstart.infra.subscription_warnings import PartitionReport, SubscriptionWarnings
 from tests.headstart.cli.test_commands import run
 from tests.ingest.kafka.test_any_way_in import STORED
 from tests.ingest.kafka.test_consumer import holding, subscribe
@@ -24,7 +24,7 @@ def encoded(minute, symbol):
 
 async def test_a_broker_that_creates_no_topics_is_reported_at_subscription(tmp_path, tiny, monkeypatch):
     monkeypatch.setattr("headstart.ingest.kafka.consumer.SILENCE_CHECK_SECONDS", 0.5)
-    monkeypatch.setattr("headstart.infra.subscription_warnings.FIRST_LOOK_SECONDS", 240)
+    monkeypatch.setattr("headstart.infra.kafka.subscription_warnings.FIRST_LOOK_SECONDS", 240)
     (config := tmp_path / "more.properties").write_text("auto.create.topics.enable=false\n")
     with kafka_broker(tmp_path, config=config) as kafka:
         await create_topics(kafka, {"bars": 1})

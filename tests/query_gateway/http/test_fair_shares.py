@@ -119,7 +119,7 @@ async def test_past_its_share_of_connections_a_tenant_is_served_and_then_hung_up
 
 
 async def test_a_burst_of_ready_queries_lets_another_tenants_go_ahead(two_tenants, monkeypatch):
-    monkeypatch.setattr("headstart.infra.pacing.ACTIVE_SECONDS", 1000)
+    monkeypatch.setattr("headstart.infra.tasks.pacing.ACTIVE_SECONDS", 1000)
     async with two_tenants() as (greedy, quiet):
         connections = [await begin(api, QUERY, "{", 2) for api in [greedy] * 60 + [quiet]]
         await quiet.ask()

@@ -2,7 +2,7 @@ import pytest
 import redis
 
 from headstart.client import AsyncClient
-from headstart.infra import alerts
+from headstart.infra.alerts import definitions as alerts
 from headstart.schemas.config import Config
 from headstart.schemas.errors import Forbidden, InvalidInput, NotFound
 from tests.support.api import CONFIG, calling, path, serving

@@ -11,7 +11,7 @@ from headstart.engine.backends.gpu.selection import FUSED, MODULES
 from headstart.engine.batch import Wanted, plain_span
 from headstart.engine.engine import Engine
 from headstart.engine.jobs import Job, Priority
-from headstart.infra import metrics
+from headstart.infra.process import metrics
 from headstart.schemas.lessons import FILES
 from headstart.sessions.prompt.branches import Branch
 from tests.engine.backends.contract import assert_keeps_the_contract

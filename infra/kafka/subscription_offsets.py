@@ -4,8 +4,8 @@ import logging
 import uuid
 from collections.abc import Iterable, Mapping
 
+from headstart.infra.kafka.subscription_tables import table_of
 from headstart.infra.store.base import Store
-from headstart.infra.subscription_tables import table_of
 from headstart.schemas.base import restored
 from headstart.schemas.errors import NewerFormat, UnreadableState
 from headstart.schemas.sessions import FORMAT

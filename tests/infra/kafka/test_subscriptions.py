@@ -4,9 +4,9 @@ import asyncio
 
 import pytest
 
-from headstart.infra import subscriptions as module
+from headstart.infra.kafka import subscriptions as module
+from headstart.infra.kafka.subscriptions import TABLE, Subscriptions
 from headstart.infra.store.embedded import EmbeddedStore
-from headstart.infra.subscriptions import TABLE, Subscriptions
 from headstart.schemas.errors import InvalidInput, KeyReused, LimitReached, NotFound, UnreadableState
 from headstart.schemas.subscriptions import SubscriptionInfo
 

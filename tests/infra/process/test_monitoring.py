@@ -9,11 +9,11 @@ import promql_parser
 import pytest
 import yaml
 
-from headstart.infra import gpu, metrics
+from headstart.infra.process import gpu, metrics
 from headstart.infra.store.base import Publication
 from headstart.schemas.errors import HeadstartError
 
-ROOT = Path(__file__).parents[2]
+ROOT = Path(__file__).parents[3]
 FOLDER = ROOT / "infra" / "deploy" / "monitoring"
 # Prometheus adds these, and the metric `up`.
 TARGET_LABELS = {"job", "instance"}

@@ -3,10 +3,10 @@
 from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import aclosing
 
-from headstart.infra.logs import warn_once
-from headstart.infra.pacing import Pacer
+from headstart.infra.process.logs import warn_once
 from headstart.infra.store.base import Store
 from headstart.infra.store.journal import KINDS
+from headstart.infra.tasks.pacing import Pacer
 from headstart.schemas.history import DEFAULT_PAGE, HistoryEntry, HistoryFilter, HistoryPage, Kind
 from headstart.sessions.answers.history_rows import entries_of, number_of
 

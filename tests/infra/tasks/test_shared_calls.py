@@ -2,7 +2,7 @@ import asyncio
 
 import pytest
 
-from headstart.infra.shared_calls import SharedCalls
+from headstart.infra.tasks.shared_calls import SharedCalls
 from tests.support.api import eventually
 
 

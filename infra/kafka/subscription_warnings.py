@@ -7,8 +7,8 @@ from contextlib import suppress
 
 from pydantic import BaseModel
 
+from headstart.infra.kafka.subscription_tables import table_of
 from headstart.infra.store.base import Store
-from headstart.infra.subscription_tables import table_of
 from headstart.schemas.base import parsed
 from headstart.schemas.subscriptions import StoredSubscription
 

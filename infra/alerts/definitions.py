@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 from pydantic import TypeAdapter, ValidationError
 
-from headstart.infra.delete_receipts import DeleteReceipts
 from headstart.infra.store.base import Store
+from headstart.infra.store.delete_receipts import DeleteReceipts
 from headstart.schemas.alerts import MAX_ALERTS, SECRET_PREFIX, AlertRequest, Channel, Deliveries, StoredAlert
 from headstart.schemas.base import digest, restored
 from headstart.schemas.errors import LimitReached, NotFound, UnreadableState

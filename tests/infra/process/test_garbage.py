@@ -1,7 +1,7 @@
 import gc
 import weakref
 
-from headstart.infra import garbage
+from headstart.infra.process import garbage
 
 
 class Cycle:

@@ -3,7 +3,7 @@ from contextlib import suppress
 
 import pytest
 
-from headstart.infra import background
+from headstart.infra.tasks import background
 
 
 @pytest.mark.parametrize("endless", [False, True])

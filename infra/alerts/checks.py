@@ -3,9 +3,9 @@
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
 
-from headstart.infra import webhooks
+from headstart.infra.alerts import webhooks
+from headstart.infra.kafka.subscriptions import Subscriptions
 from headstart.infra.store.base import Store
-from headstart.infra.subscriptions import Subscriptions
 from headstart.schemas.access import DEFAULT_TENANT
 from headstart.schemas.alerts import Alert
 from headstart.schemas.errors import Forbidden, InvalidInput, Unavailable

@@ -5,9 +5,9 @@ import heapq
 from contextlib import suppress
 from typing import get_args
 
-from headstart.infra.alerts import Alerts
-from headstart.infra.pacing import Pacer
+from headstart.infra.alerts.definitions import Alerts
 from headstart.infra.store.base import Store
+from headstart.infra.tasks.pacing import Pacer
 from headstart.schemas.alerts import Channel
 from headstart.schemas.events import AlertEvent
 from headstart.schemas.history import LoggedFiring

@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable, Hashable
 from functools import partial
 from typing import Generic, TypeVar
 
-from headstart.infra.background import stop
+from headstart.infra.tasks.background import stop
 
 K = TypeVar("K", bound=Hashable)
 T = TypeVar("T")

@@ -3,7 +3,7 @@
 Tenants share calibrations and lessons but not audits, or one's odd data could withdraw another's certificate.
 """
 
-from headstart.infra.logs import warn_once
+from headstart.infra.process.logs import warn_once
 from headstart.infra.store.base import Store
 from headstart.schemas.base import restored
 from headstart.schemas.calibration import Calibration

@@ -10,7 +10,7 @@ from typing import Any, Literal
 
 import httpx2
 
-from headstart.infra import oauth
+from headstart.infra.kafka import oauth
 from headstart.schemas.errors import InvalidInput
 
 OAUTH = "OAUTHBEARER"

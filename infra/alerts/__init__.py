@@ -1,0 +1,1 @@
+"""Alerts in the store, their history, and their webhooks."""

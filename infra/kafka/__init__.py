@@ -1,0 +1,1 @@
+"""How to reach Kafka, and what the store keeps of subscriptions."""

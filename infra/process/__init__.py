@@ -1,0 +1,1 @@
+"""A running process: its logs, its metrics, its memory and its limits."""

@@ -1,0 +1,1 @@
+"""Work on the event loop: in the background, in slices, or shared between callers."""

@@ -1,0 +1,1 @@
+"""Where calibrations, lessons and their audits are kept."""
