@@ -22,7 +22,7 @@ test: lint
 
 # Slow: it installs the wheel into a new environment, and runs the docs' commands on the real model.
 check-release: install
-	$(BIN)/pytest tests/release
+	$(BIN)/pytest --numprocesses 2 --dist loadfile tests/release
 
 chaos: install
 	$(BIN)/python -m tests.chaos $(CHAOS)

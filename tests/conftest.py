@@ -22,6 +22,8 @@ hypothesis.settings.load_profile("seeded")
 torch.set_num_threads(1)
 # Servers in other processes too: threads that spin for a core that other work has are many times slower.
 os.environ["OMP_NUM_THREADS"] = "1"
+# Or each of hundreds of child processes would compile the source again.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 
 
 @pytest.fixture(autouse=True)

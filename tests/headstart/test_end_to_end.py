@@ -1,6 +1,5 @@
 """The main job with a real model, real prices, a real bus and separate processes."""
 
-import re
 import subprocess
 import sys
 from pathlib import Path
@@ -17,7 +16,7 @@ from tests.support.api import FIRES, calling, path
 from tests.support.data import record, records, write_bars
 from tests.support.models import REAL_MODEL, assert_equals_fresh, reference
 
-# The demo calibrates the real model, which takes many minutes on a share of one core.
+# Calibrating the real model takes minutes on a share of one core.
 pytestmark = pytest.mark.timeout(3600)
 POOL_MB = 256
 MODEL = "--model", REAL_MODEL, "--pool-mb", POOL_MB
@@ -29,22 +28,6 @@ def headstart(*arguments):
     return result.stdout
 
 
-@pytest.fixture(scope="module")
-def demo(tmp_path_factory):
-    """The demo's output, and the folder in which it left a calibration."""
-    folder = tmp_path_factory.mktemp("demo")
-    return headstart("demo", "--days", 11, "--data-dir", folder, *MODEL), folder / "demo"
-
-
-def test_the_demo_certifies_a_gate_that_fires_and_times_each_path(demo):
-    output, _ = demo
-    assert "Certified on" in output
-    assert "2018-12-31 SP500     2506.85" in output
-    assert "The gate fired on 22 of 22 queries. 22 answers matched" in output
-    assert re.search(r"\nbad +certified +[\d.]+ +Lender warns of a loss", output)
-    assert all(f"\n{name} " in output for name in ("fast", "fall-through", "cold"))
-
-
 def peak_memory(pid):
     status = Path(f"/proc/{pid}/status")
     if not status.exists():
@@ -52,11 +35,13 @@ def peak_memory(pid):
     return 1024 * next(int(line.split()[1]) for line in status.read_text().splitlines() if line.startswith("VmHWM"))
 
 
-async def test_real_prices_go_from_replay_through_kafka_and_redis_to_the_gateway(
-    demo, kafka, redis_url, topic, tmp_path
-):
-    series = [bar for bar in index_history.split()[1] if bar.symbol == "SP500"]
-    working = ["worker", "--redis", redis_url, "--kafka", kafka, "--data-dir", demo[1], *MODEL]
+async def test_real_prices_go_from_replay_through_kafka_and_redis_to_the_gateway(kafka, redis_url, topic, tmp_path):
+    earlier, later = index_history.split()
+    history = write_bars(tmp_path / "history.jsonl", earlier)
+    report = headstart("calibrate", history, "--windows", 125, "--risk", 0.05, "--data-dir", tmp_path, *MODEL)
+    assert "Certified on" in report
+    series = [bar for bar in later if bar.symbol == "SP500"]
+    working = ["worker", "--redis", redis_url, "--kafka", kafka, "--data-dir", tmp_path, *MODEL]
     with (
         local_server(working) as worker,
         local_server(["gateway", "--redis", redis_url]) as gateway,

@@ -16,8 +16,7 @@ class Shell:
         self.folder, self._stack, port = folder, stack, free_port()
         self.url = f"http://127.0.0.1:{port}"
         self.variables = environment() | {"HEADSTART_PORT": str(port), "HEADSTART_URL": self.url}
-        for name in ("PYTHONPATH", "OMP_NUM_THREADS"):
-            self.variables.pop(name, None)
+        self.variables.pop("PYTHONPATH", None)
 
     def use(self, bin_folder, data_dir):
         self.variables |= {"PATH": f"{bin_folder}{os.pathsep}{os.environ['PATH']}", "HEADSTART_DATA_DIR": str(data_dir)}

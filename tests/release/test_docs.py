@@ -1,4 +1,4 @@
-"""Runs every command of the README and of the walk-throughs, on the real model and real prices."""
+"""Runs every command of the README and of the tutorial, on the real model and real prices."""
 
 import asyncio
 import json
@@ -21,7 +21,12 @@ from tests.support.servers import kafka_admin
 
 ROOT = Path(__file__).parents[2]
 INSTALLING = "make ", "pip ", ". .venv"
-READY = {"redis-server": "Ready to accept", "python3": "Starting Kafka", "headstart": "ready at"}
+READY = {
+    "redis-server": "Ready to accept",
+    "local_kafka.py": "Starting Kafka",
+    "receiver.py": "Listening at",
+    "headstart": "ready at",
+}
 pytestmark = pytest.mark.timeout(3600)
 
 
@@ -51,61 +56,70 @@ def wait_for_broker(address):
     asyncio.run(eventually(is_listed))
 
 
-@pytest.mark.parametrize(
-    ("page", "expected"),
-    [
-        ("README.md", ["SPY: 5031 accepted", "\ndown\n", "\nno\n"]),
-        ("docs/tutorial.md", ["Certified on", "\ndown\n", "down fast 0.05"]),
-    ],
-)
-def test_every_command_runs(shell, page, expected):
-    shell.use(Path(sys.executable).parent, shell.folder / "data")
-    arch.data.sp500.load().to_csv(shell.folder / "SPY.csv")
-    ports, output = {"6379": str(free_port()), "9092": str(free_port())}, ""
-    for written in commands_in(page, installing=False):
-        command = re.sub("6379|9092", lambda port: ports[port[0]], written).replace("infra/", f"{ROOT}/infra/")
-        if "# stays up" in command:
-            shell.start(command, READY[command.split()[0]])
-            if "kafka.py" in command:
-                wait_for_broker(f"127.0.0.1:{ports['9092']}")
-        else:
-            output += shell.run(command)
-        if command.startswith("headstart replay"):
-            # A reader is slower than the subscription.
-            with Client(shell.url) as client:
-                while [session.records for session in client.sessions()] != [5031]:
-                    time.sleep(0.2)
-                client.wait_until_ready("SPY", client.session("SPY").version)
-    assert all(part in output for part in expected), output
+class Reader:
+    """Types a page's commands into a shell, with free ports in place of the page's."""
 
+    def __init__(self, shell):
+        self.shell, self.servers = shell, {}
+        self.ports = {port: str(free_port()) for port in ("6379", "9000", "9092")}
+        shell.use(Path(sys.executable).parent, shell.folder / "data")
+        shutil.copytree(ROOT / "examples", shell.folder / "examples")
+        config = shell.folder / "examples" / "desk" / "headstart.toml"
+        config.write_text(config.read_text().replace("9000", self.ports["9000"]))
+        arch.data.sp500.load().to_csv(shell.folder / "SPY.csv")
 
-def test_the_desk_gets_its_webhook(shell):
-    shell.use(Path(sys.executable).parent, shell.folder / "data")
-    shutil.copytree(ROOT / "examples", shell.folder / "examples")
-    ports, output = {"9000": str(free_port()), "9092": str(free_port())}, ""
-
-    def received():
-        return "".join(log.read_text() for log in shell.folder.glob("*.log")).partition("Verified:")[2]
-
-    for written in commands_in("docs/tutorial.md", installing=False):
-        command = re.sub("9000|9092", lambda port: ports[port[0]], written)
+    def type(self, written):
+        command = re.sub("|".join(self.ports), lambda port: self.ports[port[0]], written)
         command = re.sub(" (infra|headstart)/", rf" {ROOT}/\1/", command)
-        if "# stays up" in command:
-            shell.start(command, "Listening at" if "receiver.py" in command else READY[command.split()[0]])
-            if "kafka.py" in command:
-                wait_for_broker(f"127.0.0.1:{ports['9092']}")
-        else:
-            output += shell.run(command)
-        if command.endswith("--topic news"):
-            # A reader is slower than the subscription.
-            with Client(shell.url) as client:
-                while len(client.sessions()) < 3:
-                    time.sleep(0.2)
-        while command.endswith("--topic bars") and "}\n}" not in received():
+        if "# stays up" not in command:
+            return self.shell.run(command)
+        program = next(name for name in READY if name in command)
+        self.servers[program] = self.shell.start(command, READY[program])
+        if program == "local_kafka.py":
+            wait_for_broker(f"127.0.0.1:{self.ports['9092']}")
+        return ""
+
+    def webhooks(self, count):
+        """Waits until the receiver has printed so many."""
+        while True:
+            printed = "".join(log.read_text() for log in self.shell.folder.glob("*.log"))
+            if len(found := re.findall(r"^Verified: (\{.*?^\})", printed, re.DOTALL | re.MULTILINE)) >= count:
+                return [json.loads(each) for each in found]
             time.sleep(0.2)
-    alert, _ = json.JSONDecoder().raw_decode(received().strip())
-    assert (alert["symbol"], alert["time"], alert["basis"]) == ("ACME", "2024-03-01T14:37:00Z", "certified")
-    assert "Verified:" not in received()
+
+
+def test_the_readmes_commands(shell):
+    reader, output = Reader(shell), ""
+    for command in commands_in("README.md", installing=False):
+        output += reader.type(command)
+        if command.startswith("headstart replay"):
+            with Client(shell.url) as client:
+                client.wait_until_ready("SPY", client.session("SPY").version)
+    assert all(part in output for part in ("SPY: 5031 accepted", "\ndown\n", "\nno\n")), output
+
+
+def test_the_tutorial_ends_in_a_webhook_and_its_config_does_the_same_from_kafka(shell):
+    reader, output = Reader(shell), ""
+    for command in commands_in("docs/tutorial.md", installing=False):
+        output += reader.type(command)
+        if "client.push" in command:
+            reader.webhooks(1)
+    (alert,) = reader.webhooks(1)
+    assert (alert["symbol"], alert["basis"], round(alert["inputs"]["roc(close, 5)"])) == ("ORBIT", "certified", -3)
+    assert re.search(r"\nACME .*\nZENITH .*\n.*\nnews .* bad +certified", output, re.DOTALL), output
     (firing,) = (shell.folder / "backtest" / "alerts.csv").read_text().splitlines()[1:]
     assert firing.startswith("bad-drop,ACME,2024-03-01T14:37:00Z")
-    assert "ZENITH" in output
+
+    reader.type("for each in ACME ORBIT ZENITH; do headstart delete $each; done; headstart alert remove bad-drop")
+    shell.stop(reader.servers["headstart"])
+    shell.variables["HEADSTART_SECRET"], kafka = (shell.folder / "webhook.secret").read_text().strip(), "127.0.0.1:9092"
+    reader.type("python3 infra/deploy/local_kafka.py --port 9092 --data-dir kafka-data  # stays up")
+    flags = "--config examples/desk/headstart.toml --allow-webhook 127.0.0.1:9000"
+    reader.type(f"headstart serve --kafka {kafka} {flags}  # stays up")
+    reader.type(f"headstart replay examples/desk/news.csv --kafka {kafka} --topic news")
+    with Client(shell.url) as client:
+        while len(client.sessions()) < 3:
+            time.sleep(0.2)
+    reader.type(f"headstart replay examples/desk/bars.csv --kafka {kafka} --topic bars")
+    _, alert = reader.webhooks(2)
+    assert (alert["symbol"], alert["time"], alert["basis"]) == ("ACME", "2024-03-01T14:37:00Z", "certified")

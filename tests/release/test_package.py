@@ -41,7 +41,7 @@ def assert_serves_the_dashboard(url):
 
 def test_the_wheel_alone_adds_one_package_and_runs_a_gateway_without_torch(place, shell, redis_url):
     shell.use(place / "env" / "bin", place / "data")
-    shell.run(f"pip install -q {next(place.glob('*.whl'))}")
+    shell.run(f"pip install -q --no-compile {next(place.glob('*.whl'))}")
     (site,) = (place / "env").glob("lib/*/site-packages")
     installed = next(site.glob("headstart-*.dist-info")).joinpath("RECORD").read_text().splitlines()
     tops = {Path(line).parts[0].partition("-")[0] for line in installed if "/bin/headstart" not in line}
@@ -62,7 +62,7 @@ def test_the_demo_and_serve_run(place, shell, source):
         "wheel": f"{next(place.glob('*.whl'))}[demo]",
         "git": f"headstart[demo] @ git+file://localhost{place}/clone",
     }
-    shell.run(f"pip uninstall -qy headstart && pip install -q '{sources[source]}'")
+    shell.run(f"pip uninstall -qy headstart && pip install -q --no-compile '{sources[source]}'")
     demo = shell.start("headstart demo --serve --days 3", "until Ctrl-C")
     assert_serves_the_dashboard(shell.url)
     with Client(shell.url) as client:
@@ -79,11 +79,16 @@ def test_the_demo_and_serve_run(place, shell, source):
     assert shell.stop(server) == 0
 
 
-def test_the_docs_commands_that_install(place, shell):
+def test_the_docs_commands_install_it_and_the_demo_certifies_its_answers(place, shell):
     """All but `make test`, which is what CI runs before this."""
     shell.use(place / "env" / "bin", place / "data")
-    shell.variables["HEADSTART_DAYS"], output = "3", ""
+    shell.variables["HEADSTART_DAYS"], output = "11", ""
     for page in ("README.md", "docs/tutorial.md"):
         for command in (each for each in commands_in(page, installing=True) if not each.startswith("make test")):
             output += shell.run(f"cd {place / 'clone' if command.startswith('pip') else ROOT} && {command}")
-    assert all(part in output for part in ("The gate fired on 6 of 6", "Successfully installed headstart"))
+    assert "Successfully installed headstart" in output
+    assert "Certified on" in output
+    assert "2018-12-31 SP500     2506.85" in output
+    assert "The gate fired on 22 of 22 queries. 22 answers matched" in output
+    assert re.search(r"\nbad +certified +[\d.]+ +Lender warns of a loss", output)
+    assert all(f"\n{name} " in output for name in ("fast", "fall-through", "cold"))

@@ -11,13 +11,13 @@ from standardwebhooks import Webhook
 from headstart.infra.settings_files import read_config, read_standing
 from headstart.local import sample_news
 
-ROOT = Path(__file__).parents[2]
+ROOT = Path(__file__).parents[1]
 DESK = ROOT / "examples" / "desk"
 SECRET, OTHER = (f"whsec_{letter * 32}" for letter in "AB")
 
 
 def test_the_page_and_the_files_say_the_same():
-    page, config = (ROOT / "docs" / "desk.md").read_text(encoding="utf-8"), read_config(DESK / "headstart.toml")
+    page, config = (ROOT / "docs" / "tutorial.md").read_text(encoding="utf-8"), read_config(DESK / "headstart.toml")
     assert config.standing == read_standing(DESK / "standing.toml")
     assert (DESK / "standing.toml").read_text() in page
     assert f"'{config.alerts['bad-drop'].when}'" in page
