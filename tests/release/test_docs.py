@@ -1,4 +1,4 @@
-"""Runs every command of the README and of the tutorial, on the real model and real prices."""
+"""Runs every command of the README and the tutorial, and the guides' way to Kafka and Redis, on the real model."""
 
 import asyncio
 import json
@@ -30,10 +30,12 @@ READY = {
 pytestmark = pytest.mark.timeout(3600)
 
 
-def commands_in(page, *, installing):
+def commands_in(page, heading="", *, installing=False):
     """A block of Python is one command, and so is a block of TOML, which writes the file named in its first line."""
-    commands = []
-    for kind, text in re.findall(r"```(sh|python|toml)\n(.*?)```", (ROOT / page).read_text(), re.DOTALL):
+    commands, prose = [], (ROOT / page).read_text()
+    if heading:
+        prose = prose.split(f"# {heading}\n")[1].partition("\n## ")[0]
+    for kind, text in re.findall(r"```(sh|python|toml)\n(.*?)```", prose, re.DOTALL):
         if kind == "sh":
             commands += text.replace("\\\n", "").splitlines()
         elif kind == "python":
@@ -71,6 +73,8 @@ class Reader:
     def type(self, written):
         command = re.sub("|".join(self.ports), lambda port: self.ports[port[0]], written)
         command = re.sub(" (infra|headstart)/", rf" {ROOT}/\1/", command)
+        if command.startswith("export "):
+            self.shell.variables |= dict(each.split("=") for each in command.split()[1:])
         if "# stays up" not in command:
             return self.shell.run(command)
         program = next(name for name in READY if name in command)
@@ -78,6 +82,23 @@ class Reader:
         if program == "local_kafka.py":
             wait_for_broker(f"127.0.0.1:{self.ports['9092']}")
         return ""
+
+    def follow(self, page, heading=""):
+        output = ""
+        for command in commands_in(page, heading):
+            output += self.type(command)
+            if command.startswith("headstart replay SPY.csv"):
+                self.wait_for_spy()
+            if "client.push" in command:
+                self.webhooks(1)
+        return output
+
+    def wait_for_spy(self):
+        """A person is slower than the subscription."""
+        with Client(self.shell.url) as client:
+            while [session.records for session in client.sessions()] != [5031]:
+                time.sleep(0.2)
+            client.wait_until_ready("SPY", client.session("SPY").version)
 
     def webhooks(self, count):
         """Waits until the receiver has printed so many."""
@@ -89,21 +110,13 @@ class Reader:
 
 
 def test_the_readmes_commands(shell):
-    reader, output = Reader(shell), ""
-    for command in commands_in("README.md", installing=False):
-        output += reader.type(command)
-        if command.startswith("headstart replay"):
-            with Client(shell.url) as client:
-                client.wait_until_ready("SPY", client.session("SPY").version)
+    output = Reader(shell).follow("README.md")
     assert all(part in output for part in ("SPY: 5031 accepted", "\ndown\n", "\nno\n")), output
 
 
 def test_the_tutorial_ends_in_a_webhook_and_its_config_does_the_same_from_kafka(shell):
-    reader, output = Reader(shell), ""
-    for command in commands_in("docs/tutorial.md", installing=False):
-        output += reader.type(command)
-        if "client.push" in command:
-            reader.webhooks(1)
+    reader = Reader(shell)
+    output = reader.follow("docs/tutorial.md")
     (alert,) = reader.webhooks(1)
     assert (alert["symbol"], alert["basis"], round(alert["inputs"]["roc(close, 5)"])) == ("ORBIT", "certified", -3)
     assert re.search(r"\nACME .*\nZENITH .*\n.*\nnews .* bad +certified", output, re.DOTALL), output
@@ -123,3 +136,14 @@ def test_the_tutorial_ends_in_a_webhook_and_its_config_does_the_same_from_kafka(
     reader.type(f"headstart replay examples/desk/bars.csv --kafka {kafka} --topic bars")
     _, alert = reader.webhooks(2)
     assert (alert["symbol"], alert["time"], alert["basis"]) == ("ACME", "2024-03-01T14:37:00Z", "certified")
+
+
+def test_the_guides_lead_to_a_calibrated_question_on_kafka_and_redis(shell):
+    reader = Reader(shell)
+    assert re.search(r"\n(up|down)\n", reader.follow("docs/guides/kafka.md", "Read a Kafka topic"))
+    shell.stop(reader.servers["headstart"])
+    reader.follow("docs/guides/kafka.md", "Give every symbol the same questions")
+    assert "Calibration: " in reader.follow("docs/guides/calibrate.md", "Calibrate a standing query")
+    reader.follow("docs/guides/deploy.md", "Run on Redis and Kafka")
+    reader.wait_for_spy()
+    assert re.search(r"\ndirection .* falling +unverified", reader.type("headstart standing list SPY"))
