@@ -8,7 +8,8 @@ from headstart.bench.rig import Rig, Tables
 from headstart.bench.workload import profile_of, window_for
 from headstart.schemas.queries import Query
 
-CONTEXTS = 256, 512, 1000, 2000, 4000, 8000
+# The default model has 8,192, and a window has to fit at wider prices than the benchmark's.
+CONTEXTS = 256, 512, 1000, 2000, 4000, 7000
 SESSIONS = 1, 2, 4, 8, 16, 32, 64
 STANDING = 1, 2, 4, 8, 16, 32
 SMALL_WINDOW, USUAL_CONTEXT = 32, 1000

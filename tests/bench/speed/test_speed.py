@@ -2,6 +2,7 @@
 
 import pytest
 import torch
+import transformers
 from prometheus_client import REGISTRY
 
 from headstart.bench.rig import Published, scratch_rig
@@ -18,10 +19,15 @@ from headstart.bench.speed import (
     structured,
     sweep,
 )
+from headstart.bench.workload import profile_of, window_for
+from headstart.engine.model.tokenizer import ChatTokenizer
 from headstart.infra.settings import ModelSettings
 from headstart.local.processes import free_port
+from headstart.sessions.prompt.layout import Layout
+from headstart.sessions.state import window
+from headstart.worker.fit import WIDE_BARS
 from tests.headstart.cli.test_commands import run
-from tests.support.models import SIZES
+from tests.support.models import REAL_MODEL, SIZES
 from tests.support.tables import column, nothing
 
 
@@ -78,6 +84,15 @@ def test_scaling_has_a_row_for_each_size(rig):
     assert by_context[1]["tokens"] > by_context[0]["tokens"]
     assert (column(by_sessions, "sessions"), column(by_standing, "standing queries")) == ([1, 3], [2])
     assert memory[0]["MB after 80"] > 100
+
+
+def test_the_default_model_would_take_scalings_longest_window():
+    profile = profile_of(window_for(max(scaling.CONTEXTS)))
+    layout = Layout(ChatTokenizer(transformers.AutoTokenizer.from_pretrained(REAL_MODEL)), profile)
+    trunk = layout.trunk([WIDE_BARS[number % 2] for number in range(window.longest(profile))])
+    assert (
+        len(trunk) + layout.trend.depth <= transformers.AutoConfig.from_pretrained(REAL_MODEL).max_position_embeddings
+    )
 
 
 @pytest.mark.parametrize("quantize", [None, "int4"])
