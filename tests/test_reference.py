@@ -48,3 +48,8 @@ def test_the_files_that_the_docs_name_exist():
     named = re.findall(rf"(?<![\w/.])((?:{folders})/[\w/]*(?:\.(?:py|lua)|/))(?![\w{{])", text)
     assert len(named) > 40
     assert [name for name in named if not (ROOT / name).exists()] == []
+
+
+def test_the_readme_links_to_every_page():
+    readme = (ROOT / "README.md").read_text()
+    assert [page for page in ROOT.glob("docs/**/*.md") if f"({page.relative_to(ROOT)})" not in readme] == []
