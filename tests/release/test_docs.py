@@ -146,4 +146,6 @@ def test_the_guides_lead_to_a_calibrated_question_on_kafka_and_redis(shell):
     assert "Calibration: " in reader.follow("docs/guides/calibrate.md", "Calibrate a standing query")
     reader.follow("docs/guides/deploy.md", "Run on Redis and Kafka")
     reader.wait_for_spy()
-    assert re.search(r"\ndirection .* falling +unverified", reader.type("headstart standing list SPY"))
+    answer = json.loads(reader.type("headstart standing list SPY --json"))["answer"]
+    assert (answer["as_of"], answer["basis"]) == ("2018-12-31T00:00:00Z", "unverified")
+    assert "was calibrated without a certificate" in answer["reason"]
