@@ -20,7 +20,7 @@ demo: install
 test: lint
 	$(BIN)/pytest --numprocesses 3 --dist loadfile --no-loadscope-reorder --ignore tests/release
 
-# Slow: it installs the wheel into a new environment, and runs the docs' commands on the real model.
+# Slow: it installs the wheel into a new environment, and runs the demo and the docs' commands on the real model.
 check-release: install
 	$(BIN)/pytest --numprocesses 2 --dist loadfile tests/release
 

@@ -41,7 +41,7 @@ def assert_serves_the_dashboard(url):
 
 def test_the_wheel_alone_adds_one_package_and_runs_a_gateway_without_torch(place, shell, redis_url):
     shell.use(place / "env" / "bin", place / "data")
-    shell.run(f"pip install -q --no-compile {next(place.glob('*.whl'))}")
+    shell.run(f"pip install -q {next(place.glob('*.whl'))}")
     (site,) = (place / "env").glob("lib/*/site-packages")
     installed = next(site.glob("headstart-*.dist-info")).joinpath("RECORD").read_text().splitlines()
     tops = {Path(line).parts[0].partition("-")[0] for line in installed if "/bin/headstart" not in line}
@@ -62,7 +62,7 @@ def test_the_demo_and_serve_run(place, shell, source):
         "wheel": f"{next(place.glob('*.whl'))}[demo]",
         "git": f"headstart[demo] @ git+file://localhost{place}/clone",
     }
-    shell.run(f"pip uninstall -qy headstart && pip install -q --no-compile '{sources[source]}'")
+    shell.run(f"pip uninstall -qy headstart && pip install -q '{sources[source]}'")
     demo = shell.start("headstart demo --serve --days 3", "until Ctrl-C")
     assert_serves_the_dashboard(shell.url)
     with Client(shell.url) as client:

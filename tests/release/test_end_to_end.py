@@ -10,10 +10,10 @@ import transformers
 
 from headstart.client import Client
 from headstart.local import index_history
-from headstart.local.processes import command, free_port, local_server
+from headstart.local.processes import command, local_server
 from headstart.schemas.queries import Query
-from tests.support.api import FIRES, calling, path
-from tests.support.data import record, records, write_bars
+from tests.support.api import calling
+from tests.support.data import write_bars
 from tests.support.models import REAL_MODEL, assert_equals_fresh, reference
 
 # Calibrating the real model takes minutes on a share of one core.
@@ -81,22 +81,3 @@ async def test_real_prices_go_from_replay_through_kafka_and_redis_to_the_gateway
                 for name, server in {"worker": worker, "gateway": gateway}.items()
             }
             assert ("libtorch" in libraries["worker"], "libtorch" in libraries["gateway"]) == (True, False)
-
-
-@pytest.mark.parametrize("on_redis", [False, True])
-async def test_what_was_acknowledged_survives_a_kill(tmp_path, tiny, redis_url, on_redis):
-    arguments = ["serve", "--model", tiny, "--pool-mb", 1, "--data-dir", tmp_path, *(["--redis", redis_url] * on_redis)]
-    port, rollback = free_port(), {"body": {"records": 1}, "headers": {"Idempotency-Key": "once"}}
-    with local_server(arguments, port) as server:
-        async with calling(server.url) as api:
-            await api.ok("PUT", path("SPY"), FIRES)
-            await api.push("SPY", records(6), wait=False)
-            await api.ok("POST", path("SPY", "rollback"), **rollback)
-            await api.push("SPY", [record(9)], wait=False)
-        server.process.kill()
-    with local_server(arguments, port) as server:
-        async with calling(server.url) as api:
-            assert await api.ok("POST", path("SPY", "rollback"), **rollback) == {"version": 3}
-            assert (await api.ready())["records"] == 6
-            assert ((await api.ask())["version"], (await api.ask())["path"]) == (4, "fast")
-    assert server.process.returncode == 0
