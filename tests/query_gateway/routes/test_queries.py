@@ -212,7 +212,7 @@ async def test_a_client_that_hangs_up_cancels_its_query(either_api, stall, strea
     async def cells_held():
         return await api.metric("headstart_pool_cells") - await api.metric("headstart_free_cells")
 
-    before = await api.metric("headstart_pass_seconds_count")
+    before = await api.metric("headstart_pass_seconds_count", priority="query")
     with stall(after=6) as allowed:
         asking = asyncio.create_task(api.send("POST", QUERY, query))
         await eventually(lambda: not allowed)
@@ -222,7 +222,7 @@ async def test_a_client_that_hangs_up_cancels_its_query(either_api, stall, strea
     await engines_idle()
     await engines_idle()  # by now the step that retired the job has set the gauge
     assert await cells_held() < 800
-    assert await api.metric("headstart_pass_seconds_count") - before <= 7
+    assert 0 < await api.metric("headstart_pass_seconds_count", priority="query") - before <= 7
 
 
 async def test_a_headline_stays_one_line_of_plain_text_within_its_limit(either_api, tiny):
