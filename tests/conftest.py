@@ -1,3 +1,4 @@
+import gc
 import os
 import threading
 import time
@@ -30,6 +31,18 @@ os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 def _no_user_settings(monkeypatch):
     for name in [name for name in os.environ if name.startswith("HEADSTART_")]:
         monkeypatch.delenv(name)
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _imports_frozen():
+    """Loading a model collects garbage, which would walk through all that the tests have imported, in most tests."""
+    gc.collect()
+    gc.freeze()
+
+
+def pytest_sessionfinish():
+    # Or Triton reports at exit what was frozen as leaked.
+    gc.unfreeze()
 
 
 @pytest.fixture(scope="session", autouse=True)
