@@ -134,7 +134,8 @@ def test_langchain():
     messages += map(look_up.invoke, called.tool_calls)
     assert asked
     assert isinstance(model.with_structured_output(Call).invoke(messages), Call)
-    agent = create_agent(model, response_format=Call)
+    # LangChain asks again whenever it gets several results, and a small model then repeats them without end.
+    agent = create_agent(ChatOpenAI(model=MODEL, model_kwargs={"parallel_tool_calls": False}), response_format=Call)
     assert isinstance(agent.invoke({"messages": [HumanMessage(QUESTION)]})["structured_response"], Call)
 
 
