@@ -7,6 +7,8 @@ RECORDS, ROUNDS = 1_000_000, 10
 LASTING, PASSING = 50, 250
 # So many of the passing sessions are fed over HTTP, under idempotency keys.
 PUSHED_ONE_IN = 5
+# These streams grow until they reach their caps, which takes longer than the run.
+CAPPED = "history", "events"
 
 
 def measure(server: ScratchServer, scale: float) -> Tables:
@@ -30,6 +32,9 @@ def measure(server: ScratchServer, scale: float) -> Tables:
         row = {"records": records, "sessions deleted": (turn + 1) * count, "worker MB": server.resident_mb()}
         keys = server.redis.keys()
         # Redis's own total includes its clients' buffers and its log's.
-        stored = sum(server.redis.memory_usage(key, samples=0) or 0 for key in keys)
-        rows.append(row | {"Redis keys": len(keys), "Redis KB": stored / 2**10})
+        sizes = {key: (server.redis.memory_usage(key, samples=0) or 0) / 2**10 for key in keys}
+        row |= {"Redis keys": len(keys), "Redis KB": sum(sizes.values())}
+        for kind in CAPPED:
+            row[f"{kind} KB"] = sum(size for key, size in sizes.items() if key.endswith(f":{kind}".encode()))
+        rows.append(row)
     return {"Records, with sessions made and deleted": rows}

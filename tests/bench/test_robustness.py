@@ -87,5 +87,6 @@ def test_churn_commits_every_record_and_deletes_what_it_made(server):
     before = server.metric("headstart_records_total", outcome="accepted")
     last = rows_of(churn.measure(server, SCALE))[-1]
     assert (last["records"], last["sessions deleted"]) == (2080, 20)
+    assert 0 < last["history KB"] + last["events KB"] < last["Redis KB"]
     assert server.metric("headstart_records_total", outcome="accepted") - before == 2080 + 4
     assert len(server.call("GET", "/v1/sessions")["sessions"]) == 2
