@@ -6,7 +6,7 @@ from pathlib import Path
 
 from headstart.engine.engine import Engine
 from headstart.engine.teaching import certification
-from headstart.engine.teaching.calibration import Calibrator, Split
+from headstart.engine.teaching.calibration import Calibrator, FitSplit
 from headstart.engine.teaching.certification import Rate
 from headstart.engine.teaching.readings import read_all
 from headstart.schemas.profile import Profile
@@ -47,7 +47,7 @@ def evaluate(
     readings = read_all(engine, calibrator.prompts(windows), data_dir, on_read)
     folds = [
         calibrator.calibrate(
-            Split(list(windows[fit]), list(windows[held])), readings[fit] + readings[held], "file", None
+            FitSplit(list(windows[fit]), list(windows[held])), readings[fit] + readings[held], "file", None
         )
         for fit, held in ((slice(half), slice(half, None)), (slice(half, None), slice(half)))
     ]

@@ -7,7 +7,13 @@ from pathlib import Path
 
 from headstart.engine.engine import Engine
 from headstart.engine.teaching import certification
-from headstart.engine.teaching.calibration import Calibrator, Split, check_classes, split_to_certify, with_quiet_copies
+from headstart.engine.teaching.calibration import (
+    Calibrator,
+    FitSplit,
+    check_classes,
+    split_to_certify,
+    with_quiet_copies,
+)
 from headstart.engine.teaching.certification import Rate, Trial
 from headstart.engine.teaching.readings import read_all
 from headstart.schemas.errors import InvalidInput
@@ -24,7 +30,7 @@ ALL = "all"
 class Plan:
     profile: Profile
     risk: float
-    split: Split
+    split: FitSplit
     tests: Mapping[str, list[LabelledWindow]]
 
     @property

@@ -27,7 +27,7 @@ QUIET_COPIES, QUIET_SHARE = 30, 0.02
 
 
 @dataclass(frozen=True)
-class Split:
+class FitSplit:
     fit: list[LabelledWindow]
     held_out: list[LabelledWindow]
 
@@ -40,7 +40,7 @@ class Result:
     uncalibrated: list[Trial]
 
 
-def split_to_fit(bars: Sequence[Bar], profile: Profile, labeller: Labeller, most: int | None) -> Split:
+def split_to_fit(bars: Sequence[Bar], profile: Profile, labeller: Labeller, most: int | None) -> FitSplit:
     """With no certificate at stake, windows on one side of the split may overlap, so a short history will do."""
     found = history.windows(bars, profile, labeller, overlap=True)
     if len(found) < MIN_FIT_WINDOWS / FIT_SHARE:
@@ -51,10 +51,12 @@ def split_to_fit(bars: Sequence[Bar], profile: Profile, labeller: Labeller, most
         )
     most = most or round(MAX_FIT_WINDOWS / FIT_SHARE)
     fit = history.spread(found[: round(len(found) * FIT_SHARE)], round(most * FIT_SHARE))
-    return Split(fit, history.spread(history.after(fit, found), most - len(fit)))
+    return FitSplit(fit, history.spread(history.after(fit, found), most - len(fit)))
 
 
-def split_to_certify(bars: Sequence[Bar], profile: Profile, labeller: Labeller, most: int | None, risk: float) -> Split:
+def split_to_certify(
+    bars: Sequence[Bar], profile: Profile, labeller: Labeller, most: int | None, risk: float
+) -> FitSplit:
     """No two windows share a bar. By default there are enough of them for a few failures not to matter."""
     needed = windows_needed(risk)
     total = MIN_FIT_WINDOWS + needed
@@ -71,10 +73,10 @@ def split_to_certify(bars: Sequence[Bar], profile: Profile, labeller: Labeller, 
             f"({MIN_FIT_WINDOWS} to fit, then {needed} later ones to certify), which is about {total * length:,.0f} "
             f"bars. The files give {len(fit) + len(held_out)}: add files, or raise --risk"
         )
-    return Split(fit, held_out)
+    return FitSplit(fit, held_out)
 
 
-def with_quiet_copies(split: Split, labeller: Labeller) -> Split:
+def with_quiet_copies(split: FitSplit, labeller: Labeller) -> FitSplit:
     """Also fits on some windows with their moves shrunk. Held-out windows stay real, and so does the certificate.
 
     A model's margin narrows as the change does. Daily bars hold few small changes, so a fit on them alone draws the
@@ -82,10 +84,10 @@ def with_quiet_copies(split: Split, labeller: Labeller) -> Split:
     """
     copies = [history.quieter(window.bars, QUIET_SHARE) for window in history.spread(split.fit, QUIET_COPIES)]
     labelled = [LabelledWindow(bars, label) for bars in copies if (label := labeller(bars)) is not None]
-    return Split(split.fit + labelled, split.held_out)
+    return FitSplit(split.fit + labelled, split.held_out)
 
 
-def check_classes(split: Split, choices: Sequence[str]) -> None:
+def check_classes(split: FitSplit, choices: Sequence[str]) -> None:
     counts = Counter(window.label for window in split.fit)
     for number, choice in enumerate(choices):
         if counts[number] < MIN_PER_CLASS:
@@ -106,7 +108,9 @@ class Calibrator:
     def prompts(self, windows: Sequence[LabelledWindow]) -> list[Prompt]:
         return [(self._layout.trunk(window.bars, window.headlines), self._branches) for window in windows]
 
-    def calibrate(self, split: Split, readings: Sequence[list[Reading]], labels: Labels, risk: float | None) -> Result:
+    def calibrate(
+        self, split: FitSplit, readings: Sequence[list[Reading]], labels: Labels, risk: float | None
+    ) -> Result:
         """`readings` are those of the windows to fit on, then of the held-out ones."""
         fit, held_out = readings[: len(split.fit)], readings[len(split.fit) :]
         classes = [window.label for window in split.fit]

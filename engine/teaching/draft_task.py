@@ -5,7 +5,7 @@ from typing import Any
 from headstart.engine.model.loader import Model
 from headstart.engine.teaching import recipes
 from headstart.engine.teaching.lesson import Labelled, Task
-from headstart.engine.teaching.network import Prompt
+from headstart.engine.teaching.network import LabelledPrompt
 from headstart.schemas.profile import Profile
 from headstart.schemas.queries import Question
 from headstart.sessions.chat import judging
@@ -21,11 +21,11 @@ class DraftTask(Task):
         super().__init__(model, Profile(), query, with_symbols=False)
         self.recipe, self.cue, self.key = recipes.DRAFT, judging.CUE, judging.lesson_key(model.fingerprint)
 
-    def prompt(self, example: Labelled) -> Prompt:
+    def prompt(self, example: Labelled) -> LabelledPrompt:
         assert isinstance(example, LabelledDraft)
         tokenizer = self.model.tokenizer
         trunk = tokenizer.opening("", example.text) + tokenizer.header("") + tokenizer.encode(example.draft)
-        return Prompt(trunk, tokenizer.encode(self.cue), {len(trunk): example.label})
+        return LabelledPrompt(trunk, tokenizer.encode(self.cue), {len(trunk): example.label})
 
     def untaught(self, example: Labelled) -> Branch:
         return judging.branch(self.model.tokenizer)

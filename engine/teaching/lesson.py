@@ -19,7 +19,7 @@ from headstart.engine.jobs import Job, Priority
 from headstart.engine.model.loader import Model
 from headstart.engine.teaching import certification, recipes, training
 from headstart.engine.teaching.certification import Trial
-from headstart.engine.teaching.network import Prompt
+from headstart.engine.teaching.network import LabelledPrompt
 from headstart.engine.teaching.splits import Split
 from headstart.engine.teaching.training import Progress
 from headstart.infra.trust.lessons import Files, hashes
@@ -67,16 +67,16 @@ class Task:
             self.cue = recipes.WINDOW_CUE
         self.key = f"{scope}-{question_id(query.about, query.question, self.choices)}"
 
-    def prompt(self, example: Labelled) -> Prompt:
+    def prompt(self, example: Labelled) -> LabelledPrompt:
         if isinstance(example, LabelledWindow):
             trunk = self._layout.trunk(example.bars, example.headlines)
-            return Prompt(trunk, self.model.tokenizer.encode(self.cue), {len(trunk): example.label})
+            return LabelledPrompt(trunk, self.model.tokenizer.encode(self.cue), {len(trunk): example.label})
         layout = self._layout.headline
-        return Prompt(
+        return LabelledPrompt(
             (), layout.text(example.text) + layout.cue(self.cue, example.symbol or "the stock"), {0: example.label}
         )
 
-    def training_prompt(self, example: Labelled, rule: Rule | None, draws: random.Random) -> Prompt:
+    def training_prompt(self, example: Labelled, rule: Rule | None, draws: random.Random) -> LabelledPrompt:
         """A rule can label windows that never were. So it trains on prices of every size, and on each shorter start."""
         if not rule or not isinstance(example, LabelledWindow) or example.headlines:
             return self.prompt(example)
@@ -85,7 +85,11 @@ class Task:
         counts = [len(bars)] if self.profile.summary else range(2, len(bars) + 1)
         labelled = ((count, rules.label(rule, bars[:count], self.profile)) for count in counts)
         labels = {len(self._layout.trunk(bars[:count])): label for count, label in labelled if label is not None}
-        return Prompt(self._layout.trunk(bars), self.invocation() or (), labels) if labels else self.prompt(example)
+        return (
+            LabelledPrompt(self._layout.trunk(bars), self.invocation() or (), labels)
+            if labels
+            else self.prompt(example)
+        )
 
     def untaught(self, example: Labelled) -> Branch:
         if isinstance(example, LabelledText):

@@ -28,7 +28,7 @@ FROZEN_BATCH = 10
 
 
 @dataclass(frozen=True)
-class Prompt:
+class LabelledPrompt:
     trunk: Tokens
     """The tokens that pass the base model alone."""
     tokens: Tokens
@@ -89,7 +89,9 @@ class _FirstTaughtLayer(Exception):
 
 
 @torch.no_grad()
-def encode(network: Network, prompts: Sequence[Prompt], spill: Path, advance: Callable[..., object]) -> list[Encoded]:
+def encode(
+    network: Network, prompts: Sequence[LabelledPrompt], spill: Path, advance: Callable[..., object]
+) -> list[Encoded]:
     encoded: list[Encoded] = []
     inputs: list[torch.Tensor] = []
 
@@ -124,7 +126,7 @@ def encode(network: Network, prompts: Sequence[Prompt], spill: Path, advance: Ca
     return encoded
 
 
-def _read_trunk(network: Network, prompt: Prompt) -> torch.Tensor:
+def _read_trunk(network: Network, prompt: LabelledPrompt) -> torch.Tensor:
     """Runs a trunk with a branch at each of its labelled ends, and gives its keys and values in the taught layers."""
     size, ends = len(prompt.trunk), [0, *prompt.labels, 0]
     lengths = with_padding([size, *[len(prompt.tokens)] * len(prompt.labels)])

@@ -12,7 +12,7 @@ from torch.nn import functional
 
 from headstart.engine.adapter import EPSILON, Adapter
 from headstart.engine.teaching.attention import PackedAttention, TrunkAttention, tree_mask
-from headstart.engine.teaching.network import Encoded, Network, Prompt, encode, with_padding
+from headstart.engine.teaching.network import Encoded, LabelledPrompt, Network, encode, with_padding
 from headstart.engine.teaching.recipes import Recipe
 
 Progress = Callable[[str, int, str], AbstractContextManager[Callable[..., object]]]
@@ -32,7 +32,9 @@ class _LowRank(nn.Module):
         return output
 
 
-def train(model: str, groups: Sequence[Sequence[Prompt]], choices: int, recipe: Recipe, progress: Progress) -> Adapter:
+def train(
+    model: str, groups: Sequence[Sequence[LabelledPrompt]], choices: int, recipe: Recipe, progress: Progress
+) -> Adapter:
     """The prompts of a group, such as one text's for two companies, go into the same batch."""
     torch.manual_seed(0)
     network, prompts = Network(model, recipe), [prompt for group in groups for prompt in group]

@@ -91,7 +91,7 @@ def calibrate(
     calibration.check_classes(split, answers)
     if rule == "trend" and not label_file:
         split = calibration.with_quiet_copies(split, labeller)
-    split = calibration.Split(news.added_to(split.fit), news.added_to(split.held_out))
+    split = calibration.FitSplit(news.added_to(split.fit), news.added_to(split.held_out))
     note("Loading the model")
     with Engine(load_model(ModelSettings(**model))) as engine:
         calibrator = calibration.Calibrator(engine.model, profile, asked)

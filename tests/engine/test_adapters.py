@@ -12,7 +12,7 @@ from headstart.engine.backends.cpu.decoder import CompiledDecoder
 from headstart.engine.engine import Engine
 from headstart.engine.jobs import Job, Priority
 from headstart.engine.teaching import network, recipes, training
-from headstart.engine.teaching.network import Prompt
+from headstart.engine.teaching.network import LabelledPrompt
 from headstart.schemas.lessons import FILES, WEIGHTS_FILE
 from headstart.sessions.prompt.branches import Branch
 from tests.support.lessons import peft_scores, save_lesson
@@ -111,8 +111,8 @@ def test_training_reads_the_same_features_as_serving(tmp_path, monkeypatch, with
     """In float32, but for the frozen layers' states, which training keeps in bfloat16."""
     monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: False)
     folder, trunk = save_tiny_model(tmp_path / "model", **SIZES), tuple(range(10, 50))
-    prompts = [Prompt(trunk, (5, 6, 7), {40: 0, 11: 1}), Prompt(trunk[3:], (5, 6, 7), {37: 0})]
-    prompts = prompts if with_trunk else [Prompt((), trunk, {0: 0}), Prompt((), trunk[9:20], {0: 1})]
+    prompts = [LabelledPrompt(trunk, (5, 6, 7), {40: 0, 11: 1}), LabelledPrompt(trunk[3:], (5, 6, 7), {37: 0})]
+    prompts = prompts if with_trunk else [LabelledPrompt((), trunk, {0: 0}), LabelledPrompt((), trunk[9:20], {0: 1})]
     frozen = network.Network(folder, recipes.HEADLINE)
     encoded = network.encode(frozen, prompts, tmp_path, lambda *_: None)
     features = training._Features(frozen, mean=False)(encoded)
