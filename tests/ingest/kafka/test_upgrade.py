@@ -28,7 +28,7 @@ class Killed(Exception):
 
 
 class DyingStore(EmbeddedStore):
-    """From its last write on, nothing more reaches the disk. It counts one kind, as the two come in no fixed order."""
+    """From its last write on, nothing more reaches the disk. It counts one kind, as they come in no fixed order."""
 
     counted, writes_left = "commit", float("inf")
 
@@ -36,9 +36,9 @@ class DyingStore(EmbeddedStore):
         self._spend("commit")
         await super().commit(*given, **options)
 
-    async def put(self, *given):
-        self._spend("put")
-        await super().put(*given)
+    async def put(self, table, rows):
+        self._spend("offsets" if table.startswith("floors:") else "other")
+        await super().put(table, rows)
 
     def _spend(self, kind):
         if kind == self.counted:
@@ -98,7 +98,7 @@ async def test_a_death_at_any_write_of_the_upgrade_replays_and_skips_no_record(t
     async with Topics(Broker(kafka)) as topics:
         await store_in_format_1(tmp_path / "old", topic, (await topics.ids([topic]))[topic])
     upgraded_at_death = set()
-    for counted in "commit", "put":
+    for counted in "commit", "offsets", "other":
         for writes in count():
             store = DyingStore(shutil.copytree(tmp_path / "old", tmp_path / f"{counted}{writes}"))
             store.counted, store.writes_left = counted, writes
