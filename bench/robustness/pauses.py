@@ -20,6 +20,7 @@ from headstart.ingest.kafka.producer import KafkaMessage
 
 BETWEEN_CHECKS_SECONDS = 0.01
 MESSAGE_KEY = b"large"
+LISTINGS = "/v1/sessions", "/v1/answers", "/v1/watchlist", "/v1/firings", "/metrics"
 
 
 def measure(server: ScratchServer, scale: float) -> Tables:
@@ -47,7 +48,7 @@ def _many_sessions_rows(server: ScratchServer, scale: float) -> list[dict[str, A
     symbols, topic = large_inputs.symbols(scale), scratch_topic()
     name = f"{len(symbols):,} new symbols, and a headline for all"
     rows = [_backlog_row(server, topic, name, large_inputs.first_bars(symbols))]
-    sends = {f"GET {path}": partial(_get, server, path) for path in ("/v1/sessions", "/v1/answers", "/metrics")}
+    sends = {f"GET {path}": partial(_get, server, path) for path in LISTINGS}
     sends["GET /v1/events"] = partial(_listen, server)
     sends["a new standing query"] = partial(_change_subscription, server, topic, symbols)
     return rows + [_row(server, f"{what}, {len(symbols):,} sessions", 0, send) for what, send in sends.items()]
