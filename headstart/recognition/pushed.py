@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from itertools import islice
-from typing import Annotated, Any
+from typing import Annotated, Any, cast
 
 from pydantic import Field, WrapValidator
 
@@ -12,13 +12,17 @@ from headstart.recognition.messages import records_of
 from headstart.recognition.nested import hold_at_most
 from headstart.recognition.vendors import BOOK, Passed
 from headstart.schemas.base import Schema
-from headstart.schemas.records import MAX_BATCH, Record
+from headstart.schemas.records import MAX_BATCH, Bar, Headline, Quote, Record, Trade
 
 # Recognizing one item cannot be cut into slices.
 MAX_VALUES = 2000
+_RECOGNIZED = {Bar, Trade, Quote, Headline, Passed}
 
 
 def _recognized(item: Any, validate: Callable[[Any], Record]) -> Record | Passed:
+    # A large batch comes here in slices, and then again all in one turn of the event loop.
+    if type(item) in _RECOGNIZED:
+        return cast("Record | Passed", item)
     found = list(islice(records_of(item, keyed=True), 2)) if hold_at_most([item], MAX_VALUES) else [item]
     if len(found) != 1:
         raise ValueError("must hold one record: list each of a message's records by itself")

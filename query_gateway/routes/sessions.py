@@ -63,7 +63,8 @@ def session_routes(store: Store, owner: kinds.Owner, usage: UsageLog, listings: 
     async def push_records(id: PathName, batch: RecordBatch, key: IdempotencyKey = None) -> Outcome:
         """Replies once the records are durable."""
         records = [record for record in batch.records if not isinstance(record, Passed)]
-        outcome = await owner.mutate(id, kinds.Append(records=records), key)
+        # They are valid already, and checking a large batch again would hold up the event loop.
+        outcome = await owner.mutate(id, kinds.Append.model_construct(records=records), key)
         passed = len(batch.records) - len(records)
         metrics.RECORDS_READ.inc(passed)
         metrics.RECORDS.labels("skipped").inc(passed)

@@ -1,5 +1,8 @@
+from unittest.mock import Mock
+
+from headstart.recognition import pushed
 from tests.support.api import FIRES, path
-from tests.support.data import record
+from tests.support.data import record, records
 
 RECORDS = path("SPY", "records")
 
@@ -46,3 +49,10 @@ async def test_a_jump_warns_in_the_status_and_in_every_answer_while_it_is_held(e
         assert "4-for-1 split" in reply["warnings"][0]
     await api.push("SPY", [record(minute, 100) for minute in range(4, 9)])
     assert "warnings" not in await api.session() | await api.ask()
+
+
+async def test_a_large_batch_is_recognized_only_once(api, monkeypatch):
+    await api.ok("PUT", path("SPY"), {})
+    monkeypatch.setattr(pushed, "records_of", spy := Mock(wraps=pushed.records_of))
+    outcome = await api.push("SPY", records(500), wait=False)
+    assert (outcome["accepted"], spy.call_count) == (500, 500)
