@@ -144,11 +144,15 @@ async def test_an_alert_is_made_edited_paused_and_removed_and_its_log_follows_de
         await expect(dialog).to_have_count(1)
         await expect(dialog.get_by_label("Condition")).to_have_value("close > 1")
         await button(dialog, "Cancel").click()
+        receiver.status_of = lambda alert: 500
+        await api.push("SPY", [record(10, 200), record(11, 213)])
+        await expect(log.first).to_contain_text(re.compile("close = 213.*Not delivered"))
         for choice in ("Cancel", "Remove"):
             assert (await api.ok("GET", "/v1/alerts/up"))["when"] == "close > 210"
             await button(page, "Remove up").click()
             await button(dialog, choice).click()
         await expect(listed.locator("h3")).to_have_text(["other"])
+        await expect(log.first).to_contain_text(re.compile("close = 213.*Not known"))
 
 
 async def test_an_answer_that_is_marked_wrong_shows_in_its_lessons_audit(tmp_path, tiny, tiny_model, visiting):
