@@ -7,7 +7,7 @@ RECORDS, ROUNDS = 1_000_000, 10
 LASTING, PASSING = 50, 250
 # So many of the passing sessions are fed over HTTP, under idempotency keys.
 PUSHED_ONE_IN = 5
-# These streams grow until they reach their caps, which takes longer than the run.
+# Streams that have a cap. Growth in them is no leak, so each gets a column.
 CAPPED = "history", "events"
 
 
