@@ -12,14 +12,13 @@ from headstart.query_gateway.event_hub import EventHub
 from headstart.query_gateway.listings import Current, Listings, SessionIds
 from headstart.query_gateway.usage_log import UsageLog
 from headstart.schemas.errors import Unavailable
-from headstart.schemas.events import AlertEvent, Event, Gap
+from headstart.schemas.events import AlertEvent, Event, Gap, SessionFailed
 from headstart.sessions.answers.event_filter import EventFilter
 
 HEARTBEAT_SECONDS = 2
 EVENTS_A_WRITE = 32
 
 WithAlerts = Literal["false", "true", "only"]
-"""Released clients refuse a kind of event that they do not know, so a listener has to ask for alerts."""
 
 
 class EventStreams:
@@ -84,9 +83,9 @@ class EventStreams:
 
 
 def _current(current: Current, number: int, seen: EventFilter) -> Iterator[bytes]:
-    # A comment, because released clients refuse a kind of event that they do not know.
     for session_id, error in current.errors.items():
-        yield format_sse_event(comment=f"{session_id}: {error.code}: {error.message}")
+        failed = SessionFailed(session=session_id, code=error.code, message=error.message)
+        yield server_sent(failed.kind, failed)
     for answer in current.answers:
         yield server_sent(event.kind, event) if (event := seen.see(answer)) else b""
     # Only now may a listener that reconnects take up from here.
@@ -97,7 +96,7 @@ def _logged(
     entries: list[tuple[int, Event]], wanted: frozenset[str], seen: EventFilter, alerts: WithAlerts
 ) -> Iterator[bytes]:
     for number, logged in entries:
-        if isinstance(logged, Gap) or (wanted and logged.session not in wanted):
+        if isinstance(logged, Gap | SessionFailed) or (wanted and logged.session not in wanted):
             continue
         if isinstance(logged, AlertEvent):
             event: Event | None = None if alerts == "false" else logged

@@ -3,7 +3,6 @@
 import base64
 import binascii
 from datetime import datetime
-from operator import not_
 from typing import Annotated, Literal, Self
 from urllib.parse import urlsplit
 
@@ -65,7 +64,7 @@ class Alert(Schema):
     )
     webhook: WebhookUrl | None = None
     topic: Topic | None = None
-    paused: bool = Field(False, exclude_if=not_, description="It does not fire. What fired before is still delivered.")
+    paused: bool = Field(False, description="It does not fire. What fired before is still delivered.")
 
     @property
     def addresses(self) -> dict[Channel, str]:

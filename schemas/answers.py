@@ -8,7 +8,7 @@ from pydantic import BaseModel, Field, WithJsonSchema
 
 from headstart.schemas.base import absent
 from headstart.schemas.calibration import Claim
-from headstart.schemas.queries import About, is_window
+from headstart.schemas.queries import About
 from headstart.schemas.records import Headline
 
 Basis = Literal["computed", "certified", "unverified", "no_data"]
@@ -44,7 +44,7 @@ class Answer(BaseModel):
     span: Span | None = Field(
         None, exclude_if=absent, description="For a factual question, and an expression that would read more bars."
     )
-    about: About = Field("window", exclude_if=is_window)
+    about: About = Field("window", exclude_if=lambda about: about == "window")
     headline: Headline | None = Field(None, exclude_if=absent, description="The one that was judged.")
     notes: list[str] | None = Field(None, exclude_if=absent, description="The ids of those recalled, best first.")
     warnings: Warnings = ()

@@ -1,7 +1,6 @@
 """A request in OpenAI's chat protocol, as far as we speak it. The other protocols are translated into it."""
 
 import json
-from operator import not_
 from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import BeforeValidator, ConfigDict, Field, model_validator
@@ -149,21 +148,16 @@ class StreamOptions(Lenient):
 
 
 class Extras(Schema):
-    """Our own parameters, which OpenAI's clients send through `extra_body`.
-
-    Newer ones are left out of JSON at their defaults, since during an upgrade a gateway sends it to older workers.
-    """
+    """Our own parameters, which OpenAI's clients send through `extra_body`."""
 
     reuse: Literal["ahead", "prefix", "none"] = Field("ahead", description="The other two are for comparison.")
     prompt_lookup: bool = True
-    draft: Literal["lossless", "parse", "none"] = Field(
-        "lossless", exclude_if=lambda draft: draft == "lossless", description="How a server's draft model is used."
-    )
+    draft: Literal["lossless", "parse", "none"] = Field("lossless", description="How a server's draft model is used.")
     draft_threshold: Number | None = Field(
         None, ge=0, le=1, description="How sure PARSE's judge must be of a prefix. 0 keeps the whole draft, unjudged."
     )
     recall_as: RecallAs | None = Field(None, description="The server's `--recall-as` by default.")
-    prefill: str = Field("", exclude_if=not_, description="The start of the reply, which the model goes on from.")
+    prefill: str = Field("", description="The start of the reply, which the model goes on from.")
     timeout_ms: Count = Field(600_000, ge=1, le=3_600_000)
 
 
@@ -197,7 +191,7 @@ class ChatRequest(Lenient):
     top_logprobs: Count = Field(0, ge=0, le=MAX_TOP_LOGPROBS)
     stream: bool = False
     stream_options: StreamOptions = StreamOptions()
-    recall: Recall = Field(0, exclude_if=not_)
+    recall: Recall = 0
     headstart: Extras = Extras()
 
     @property

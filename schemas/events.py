@@ -52,6 +52,13 @@ class GateShut(BaseModel):
     message: str
 
 
+class SessionFailed(ErrorDetail):
+    """Comes with the current answers, for a session that cannot be loaded or computed."""
+
+    kind: Literal["session_failed"] = "session_failed"
+    session: str
+
+
 class Gap(BaseModel):
     """The listener fell too far behind. The current answers follow."""
 
@@ -60,7 +67,7 @@ class Gap(BaseModel):
 
 
 SessionEvent = AnswerEvent | GateShut
-Event = Annotated[SessionEvent | AlertEvent | Gap, Field(discriminator="kind")]
+Event = Annotated[SessionEvent | AlertEvent | SessionFailed | Gap, Field(discriminator="kind")]
 EVENT: TypeAdapter[Event] = TypeAdapter(Event)
 
 

@@ -6,7 +6,7 @@ from typing import Annotated, ClassVar, Literal, Protocol, Self
 from pydantic import Field, model_validator
 
 from headstart.schemas.answers import Answer
-from headstart.schemas.base import Name, Schema, Time
+from headstart.schemas.base import Name, Schema, Time, digest
 from headstart.schemas.chat import ChatCall
 from headstart.schemas.chat_results import ChatResult, Delta
 from headstart.schemas.lessons import Feedback
@@ -138,6 +138,17 @@ Mutation = Annotated[
 ]
 OnText = Callable[[str], object]
 OnDelta = Callable[[Delta], object]
+
+
+def digest_of(mutation: Mutation) -> str:
+    """Receipts store it, so its bytes must not change: fields that came after format 1 are in them only when used."""
+    unused: dict[str, set[str]] = {}
+    if isinstance(mutation, PutProfile) and mutation.profile.timezone is None:
+        unused["profile"] = {"timezone"}
+    if isinstance(mutation, PutStanding):
+        defaults = {"about": mutation.query.about == "window", "expression": mutation.query.expression is None}
+        unused["query"] = {name for name, at_default in defaults.items() if at_default}
+    return digest(mutation.model_dump_json(exclude=unused or None))
 
 
 class Owner(Protocol):

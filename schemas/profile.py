@@ -5,7 +5,7 @@ from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 from pydantic import Field, model_validator
 
-from headstart.schemas.base import Count, Number, Schema, absent
+from headstart.schemas.base import Count, Number, Schema
 from headstart.schemas.queries import Choices, Text
 
 MAX_BARS = 4096
@@ -61,7 +61,6 @@ class Profile(Schema):
     timezone: str | None = Field(
         None,
         max_length=64,
-        exclude_if=absent,
         description="The zone, such as Australia/Sydney, at whose midnight trades' daily bars start. UTC by default.",
     )
     lateness_s: Number = Field(0, ge=0, le=DAY_SECONDS, description="How long past its end a bar waits for its trades.")

@@ -2,12 +2,11 @@
 
 from collections.abc import Sequence
 from datetime import datetime
-from operator import not_
-from typing import Annotated, Any, Literal, Self, TypedDict, TypeVar
+from typing import Annotated, Literal, Self, TypedDict
 
 from pydantic import AfterValidator, Field, StringConstraints, model_validator
 
-from headstart.schemas.base import Count, Schema, Time, absent
+from headstart.schemas.base import Count, Schema, Time
 from headstart.schemas.notes import Recall, RecallAs
 
 DEFAULT_MAX_TOKENS = 48
@@ -31,11 +30,6 @@ Choice = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, m
 Choices = Annotated[tuple[Choice, ...], Field(min_length=2, max_length=32, fail_fast=True), AfterValidator(_distinct)]
 
 
-def is_window(about: About) -> bool:
-    """The default is left out of JSON, so that the first release's clients and stored digests see no change."""
-    return about == "window"
-
-
 class Question(Schema):
     """What is asked. With no `question` and no `expression` it is the trend."""
 
@@ -44,20 +38,12 @@ class Question(Schema):
     max_tokens: Count | None = Field(
         None, ge=1, le=4096, description=f"Bounds a free-text answer. {DEFAULT_MAX_TOKENS} by default."
     )
-    about: About = Field("window", exclude_if=is_window, description="`headline` is the session's newest, alone.")
-    expression: ExpressionText | None = Field(
-        None, exclude_if=absent, description="In place of a question. It is computed with no model."
-    )
-
-    @staticmethod
-    def _question_of(expression: str | None) -> str | None:
-        """Gives what stands in `question` beside an expression."""
-        return None
+    about: About = Field("window", description="`headline` is the session's newest, alone.")
+    expression: ExpressionText | None = Field(None, description="In place of a question. It is computed with no model.")
 
     @model_validator(mode="after")
     def _an_expression_stands_alone(self) -> Self:
-        asks = self.question not in (None, self._question_of(self.expression))
-        if self.expression and (asks or self.choices or self.max_tokens or self.about != "window"):
+        if self.expression and (self.question or self.choices or self.max_tokens or self.about != "window"):
             raise ValueError("expression: cannot go with question, choices, max_tokens or about")
         return self
 
@@ -71,39 +57,11 @@ class Question(Schema):
 class StandingQuery(Question):
     """A question or an expression that is answered after every commit."""
 
-    @model_validator(mode="before")
-    @classmethod
-    def _in_this_form(cls, given: Any) -> Any:
-        """Converts between this and a `ShownQuery`, so that a reply can be sent back as it is."""
-        fields = dict(given) if isinstance(given, StandingQuery) else given
-        expression = fields.get("expression") if isinstance(fields, dict) else None
-        if isinstance(expression, str) and fields.get("question") in (None, expression):
-            return fields | {"question": cls._question_of(expression)}
-        return fields
-
     @model_validator(mode="after")
     def _asks_something(self) -> Self:
         if not (self.question or self.expression):
             raise ValueError("question: give a question, or an expression")
         return self
-
-
-class ShownQuery(StandingQuery):
-    """A standing query in a reply. Programs that were written for the first release need a question in each."""
-
-    question: Text = Field(description="For an expression, its text.")
-
-    @staticmethod
-    def _question_of(expression: str | None) -> str | None:
-        return expression
-
-
-Q = TypeVar("Q", bound=ShownQuery)
-
-
-def for_first_release(query: Q) -> Q:
-    """The first release's client refuses a reply with a field that it doesn't know."""
-    return query.model_copy(update={"about": "window", "expression": None})
 
 
 class Query(Question):
@@ -115,8 +73,8 @@ class Query(Question):
     max_lag: Count = Field(0, ge=0)
     max_data_age_ms: Count | None = Field(None, ge=0)
     timeout_ms: Count = Field(60_000, ge=1, le=3_600_000)
-    recall: Recall = Field(0, exclude_if=not_)
-    recall_as: RecallAs | None = Field(None, exclude_if=absent, description="The server's `--recall-as` by default.")
+    recall: Recall = 0
+    recall_as: RecallAs | None = Field(None, description="The server's `--recall-as` by default.")
 
     @model_validator(mode="after")
     def _notes_go_before_a_question_about_the_window(self) -> Self:

@@ -11,7 +11,7 @@ from headstart.schemas.base import Count, Name, Schema, absent
 from headstart.schemas.errors import ErrorDetail
 from headstart.schemas.profile import Profile
 from headstart.schemas.progress import Progress
-from headstart.schemas.queries import ShownQuery, StandingQuery
+from headstart.schemas.queries import StandingQuery
 from headstart.schemas.records import Bar, Headline
 from headstart.schemas.usage import Usage
 
@@ -148,14 +148,12 @@ class SessionList(BaseModel):
     sessions: list[SessionInfo]
 
 
-class StandingInfo(ShownQuery):
+class StandingInfo(StandingQuery):
     name: str
     version: int = Field(description="The session's version.")
     answer: Answer | None = Field(None, description="Null while the current version's is being computed.")
-    basis: Basis | None = Field(
-        None, exclude_if=absent, description="On registering: the best that its answers can be."
-    )
-    reason: str | None = Field(None, exclude_if=absent, description="On registering: why none can be certified.")
+    basis: Basis | None = Field(None, description="On registering: the best that its answers can be.")
+    reason: str | None = Field(None, description="On registering: why none can be certified.")
 
 
 class StandingList(BaseModel):

@@ -8,7 +8,6 @@ from pydantic import BaseModel, Field, field_validator, model_validator
 
 from headstart.schemas.base import EPOCH, Name, Schema, Time, absent, check_name, digest
 from headstart.schemas.progress import Reader
-from headstart.schemas.queries import ShownQuery
 from headstart.schemas.sessions import SessionDefaults
 
 DEAD_LETTERS = "headstart.dead-letters"
@@ -121,34 +120,19 @@ class SubscriptionInfo(Subscription):
     name: str
 
 
-class ShownSubscription(SubscriptionInfo):
-    """A subscription in a reply."""
-
-    standing: dict[Name, ShownQuery] = Field(default_factory=dict)  # type: ignore[assignment]
-
-
 class FieldChange(BaseModel):
     field: str = Field(description="Its path, such as `profile.window`.")
     before: Any
     after: Any
 
 
-class ChangedSubscription(ShownSubscription):
-    changes: list[FieldChange] | None = Field(None, exclude_if=absent, description="Absent if the subscription is new.")
-    warnings: list[str] | None = Field(
-        None, exclude_if=absent, description="What a worker found wrong with its topics."
-    )
-
-    def __eq__(self, other: object) -> bool:
-        """It equals the subscription that it describes, as the first release's reply did."""
-        if not isinstance(other, SubscriptionInfo):
-            return False
-        shown = ShownSubscription(**{name: getattr(other, name) for name in SubscriptionInfo.model_fields})
-        return all(getattr(self, name) == value for name, value in shown)
+class ChangedSubscription(SubscriptionInfo):
+    changes: list[FieldChange] | None = Field(None, description="Null if the subscription is new.")
+    warnings: list[str] = Field(default_factory=list, description="What a worker found wrong with its topics.")
 
 
 class SubscriptionList(BaseModel):
-    subscriptions: list[ShownSubscription]
+    subscriptions: list[SubscriptionInfo]
     damaged: dict[str, str] | None = Field(None, exclude_if=absent, description="Those that cannot be read, and why.")
 
 

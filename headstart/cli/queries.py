@@ -137,7 +137,7 @@ def list_standing(session: str, as_json: bool, server: options.Server) -> None:
     rows = [
         (
             query.name,
-            one_line(query.question),
+            one_line(query.expression or query.question or ""),
             ",".join(query.choices or "-"),
             query.answer and one_line(query.answer.answer),
             query.answer and query.answer.basis,
@@ -192,6 +192,8 @@ def _describe(event: "Event") -> str:
         return f"! {event.message}"
     if event.kind == "gate_shut":
         return f"! {event.session}: the gate is shut: {event.message}"
+    if event.kind == "session_failed":
+        return f"! {event.session}: {event.message}"
     if event.kind == "alert":
         about = f"{event.basis}, at {event.time.isoformat()}" + (
             f", on {event.headline.text!r}" if event.headline else ""

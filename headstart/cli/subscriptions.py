@@ -13,7 +13,7 @@ from headstart.cli.display import note, print_json, table
 from headstart.cli.options import option
 
 if TYPE_CHECKING:
-    from headstart.schemas.subscriptions import ChangedSubscription, ShownSubscription
+    from headstart.schemas.subscriptions import ChangedSubscription, SubscriptionInfo
 
 REBUILD_POLL_SECONDS = 0.2
 LONGEST_SHOWN = 100
@@ -90,7 +90,7 @@ def subscribe(
     _show(client.update_subscription(named, _patch(held, fields, with_sources=bool(name) or len(sources) > 1)))
 
 
-def _patch(held: "ShownSubscription", fields: dict[str, Any], *, with_sources: bool) -> dict[str, Any]:
+def _patch(held: "SubscriptionInfo", fields: dict[str, Any], *, with_sources: bool) -> dict[str, Any]:
     """Each option that was given replaces its whole field."""
     from pydantic_core import to_jsonable_python
 
@@ -112,11 +112,11 @@ def _show(subscription: "ChangedSubscription") -> None:
         click.echo(f"  {change.field}: {_brief(change.before)} -> {_brief(change.after)}")
     if subscription.changes == []:
         click.echo("  Nothing changed.")
-    for warning in subscription.warnings or ():
+    for warning in subscription.warnings:
         note(f"Warning: {warning}.")
 
 
-def _sources(subscription: "ShownSubscription") -> str:
+def _sources(subscription: "SubscriptionInfo") -> str:
     return ", ".join([*subscription.topics, *filter(None, [subscription.pattern])])
 
 

@@ -13,13 +13,13 @@ from urllib.parse import urlencode
 import httpx2
 
 from headstart.client.transport import Transport, path_of, quoted
-from headstart.cluster.response_reader import raise_if_error, take_event
+from headstart.cluster.response_reader import known_event, raise_if_error, take_event
 from headstart.infra.settings import DEFAULT_URL
 from headstart.schemas.alerts import AlertInfo, AlertList, AlertRequest, DeletedAlert
 from headstart.schemas.answers import Answer
 from headstart.schemas.base import validated
 from headstart.schemas.errors import MAX_PROBLEMS_NAMED, InvalidInput, Overloaded, SessionDamaged, TimedOut, Unavailable
-from headstart.schemas.events import EVENT, AnswerList, Event
+from headstart.schemas.events import AnswerList, Event
 from headstart.schemas.history import HistoryFilter, HistoryPage, Kind
 from headstart.schemas.mutations import OnText, Removal
 from headstart.schemas.notes import NOTES_A_REQUEST, DeletedNote, NewNote, Note, NoteContent, NoteIds, NotePage
@@ -40,15 +40,14 @@ from headstart.schemas.sessions import (
 from headstart.schemas.subscriptions import (
     ChangedSubscription,
     RecordCounts,
-    ShownSubscription,
     Subscription,
+    SubscriptionInfo,
     SubscriptionList,
     WarningList,
 )
 
 log = logging.getLogger(__name__)
 
-DETAILS = "?details=true"
 POLL_SECONDS = 0.01
 # Even of the longest headlines, so many fit into a request.
 RECORDS_A_REQUEST = 1000
@@ -199,8 +198,8 @@ class AsyncClient:
                     async for event in stream:
                         raise_if_error(event)
                         headers |= {"Last-Event-ID": event.id} if event.id else {}
-                        if event.data:
-                            yield EVENT.validate_json(event.data)
+                        if known := known_event(event):
+                            yield known
             except (Unavailable, Overloaded):
                 if connected is None:
                     raise
@@ -211,7 +210,7 @@ class AsyncClient:
 
     async def standing(self, session_id: str) -> list[StandingInfo]:
         """The standing queries, each with its current answer if that is ready."""
-        return (await self._call(StandingList, "GET", path_of("sessions", session_id, "standing") + DETAILS)).standing
+        return (await self._call(StandingList, "GET", path_of("sessions", session_id, "standing"))).standing
 
     async def put_standing(
         self,
@@ -227,7 +226,7 @@ class AsyncClient:
         """Takes a question or an expression. The reply's `basis` and `reason` say what its answers can rest on."""
         fields = {"question": question, "choices": choices, "max_tokens": max_tokens, "about": about}
         query = validated(StandingQuery, fields | {"expression": expression})
-        return await self._call(StandingInfo, "PUT", path_of("sessions", session_id, "standing", name) + DETAILS, query)
+        return await self._call(StandingInfo, "PUT", path_of("sessions", session_id, "standing", name), query)
 
     async def delete_standing(self, session_id: str, name: str) -> Committed:
         return await self._call(Committed, "DELETE", path_of("sessions", session_id, "standing", name))
@@ -326,9 +325,9 @@ class AsyncClient:
     async def delete_note(self, note_id: str) -> DeletedNote:
         return await self._call(DeletedNote, "DELETE", path_of("notes", note_id))
 
-    async def subscriptions(self) -> list[ShownSubscription]:
+    async def subscriptions(self) -> list[SubscriptionInfo]:
         """One that is damaged is left out, with a warning."""
-        listed = await self._call(SubscriptionList, "GET", path_of("subscriptions") + DETAILS)
+        listed = await self._call(SubscriptionList, "GET", path_of("subscriptions"))
         for cause in (listed.damaged or {}).values():
             log.warning("%s", cause)
         return listed.subscriptions
@@ -343,14 +342,14 @@ class AsyncClient:
 
     async def subscribe(self, name: str, subscription: Subscription | Mapping[str, Any]) -> ChangedSubscription:
         """Makes the subscription, or replaces all of it. The reply's `changes` says what is different now."""
-        return await self._call(ChangedSubscription, "PUT", path_of("subscriptions", name) + DETAILS, subscription)
+        return await self._call(ChangedSubscription, "PUT", path_of("subscriptions", name), subscription)
 
     async def update_subscription(self, name: str, patch: Mapping[str, Any]) -> ChangedSubscription:
         """Changes only the fields that are given. None clears one."""
         return await self._call(ChangedSubscription, "PATCH", path_of("subscriptions", name), patch)
 
-    async def unsubscribe(self, name: str) -> ShownSubscription:
-        return await self._call(ShownSubscription, "DELETE", path_of("subscriptions", name) + DETAILS)
+    async def unsubscribe(self, name: str) -> SubscriptionInfo:
+        return await self._call(SubscriptionInfo, "DELETE", path_of("subscriptions", name))
 
 
 def _listed(session_ids: Iterable[str]) -> str:

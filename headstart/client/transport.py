@@ -8,10 +8,11 @@ from typing import Any
 from urllib.parse import quote
 
 import httpx2
+from pydantic import ValidationError
 from pydantic_core import PydanticSerializationError, to_json
 
 from headstart.cluster.response_reader import checked
-from headstart.schemas.base import M, check_name, validated
+from headstart.schemas.base import M, check_name
 from headstart.schemas.errors import InvalidInput, Overloaded, Unavailable
 
 RETRY_SECONDS = 0.5
@@ -50,7 +51,7 @@ class Transport:
             try:
                 with self._reaching_server():
                     response = await self._http.request(method, path, content=content, headers=headers)
-                return validated(reply, checked(response), f"the reply of {self._url}")
+                return self._read(reply, checked(response))
             except (Unavailable, Overloaded) as error:
                 if attempt == self._retries or (isinstance(error, Unreachable) and not attempt):
                     raise
@@ -70,6 +71,13 @@ class Transport:
 
     async def close(self) -> None:
         await self._http.aclose()
+
+    def _read(self, reply: type[M], content: bytes) -> M:
+        """A later server may add fields, at any depth, also to what is strict as a request."""
+        try:
+            return reply.model_validate_json(content, extra="ignore")
+        except ValidationError as error:
+            raise InvalidInput.naming(error.errors(), f"the reply of {self._url}") from None
 
     @contextmanager
     def _reaching_server(self) -> Iterator[None]:

@@ -32,6 +32,7 @@ from headstart.schemas.mutations import (
     PutStanding,
     ReloadAlerts,
     Restore,
+    digest_of,
 )
 from headstart.schemas.profile import Profile
 from headstart.schemas.queries import Query
@@ -130,7 +131,7 @@ class Worker:
             profile, standing = mutation.defaults.profile or Profile(), mutation.defaults.standing
             await check_fits(Checkpoint(id=session_id, profile=profile, standing=standing), self._services.engine)
             return Outcome(version=0)
-        once = None if key is None else _Once(digest(key), await _sized(mutation, partial(_digest_of, mutation)))
+        once = None if key is None else _Once(digest(key), await _sized(mutation, partial(digest_of, mutation)))
         create = isinstance(mutation, PutProfile | Feed | Restore)
         async with self.leases.lock(session_id):
             try:
@@ -257,10 +258,6 @@ def _alerting(services: Services, on_change: Callable[[], Awaitable[None]]) -> A
 def _may_replace(mutation: Mutation, damaged: Snapshot) -> bool:
     """A checkpoint of a newer format is whole, so only a delete may discard it."""
     return isinstance(mutation, DeleteSession) or (isinstance(mutation, PutProfile) and not damaged.too_new)
-
-
-def _digest_of(mutation: Mutation) -> str:
-    return digest(mutation.model_dump_json())
 
 
 async def _sized(mutation: Mutation, work: Callable[[], T]) -> T:

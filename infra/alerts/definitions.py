@@ -11,7 +11,7 @@ from pydantic import TypeAdapter, ValidationError
 
 from headstart.infra.store.base import Store
 from headstart.infra.store.delete_receipts import DeleteReceipts
-from headstart.schemas.alerts import MAX_ALERTS, SECRET_PREFIX, AlertRequest, Channel, Deliveries, StoredAlert
+from headstart.schemas.alerts import MAX_ALERTS, SECRET_PREFIX, Alert, AlertRequest, Channel, Deliveries, StoredAlert
 from headstart.schemas.base import digest, restored
 from headstart.schemas.errors import LimitReached, NotFound, UnreadableState
 
@@ -55,9 +55,7 @@ class Alerts:
             row, before = await self.store.row(TABLE, name), None
             with suppress(UnreadableState):
                 before = read_row(name, row) if row else None
-            put = _replacing(
-                before, request, key and digest(key, request.alert.model_dump_json()), new_id or uuid.uuid4().hex
-            )
+            put = _replacing(before, request, key and _digest_of(key, request.alert), new_id or uuid.uuid4().hex)
             if await self.store.swap(TABLE, name, row, put.stored.model_dump_json(exclude_none=True), MAX_ALERTS):
                 await self._note_change()
                 return put
@@ -112,6 +110,11 @@ class Alerts:
 
     async def _note_change(self) -> None:
         await self.store.put(CHANGES_TABLE, {"stamp": uuid.uuid4().hex})
+
+
+def _digest_of(key: str, alert: Alert) -> str:
+    """It is stored, so its bytes must not change: `paused` is in them only if it is true."""
+    return digest(key, alert.model_dump_json(exclude=None if alert.paused else {"paused"}))
 
 
 def _replacing(before: StoredAlert | None, request: AlertRequest, key: str | None, new_id: str) -> Put:

@@ -50,8 +50,8 @@ export function addCard(id) {
     if (!query.question && !query.expression) throw new Mistake("question", "Type a question.");
     const path = pathOf("sessions", id, "standing", name);
     const taken = await find(path);
-    if (taken && !(await confirmed(`Replace “${name}”?`, `That name now stands for: ${taken.question}`, "Replace"))) return;
-    const { reason } = await call("PUT", `${path}?details=true`, query);
+    if (taken && !(await confirmed(`Replace “${name}”?`, `That name now stands for: ${taken.expression ?? taken.question}`, "Replace"))) return;
+    const { reason } = await call("PUT", path, query);
     for (const input of adding.querySelectorAll("input")) input.value = "";
     write(note, `${taken ? "Replaced" : "Added"} “${name}”. ${reason ?? ""}`);
     refreshMarket();

@@ -31,5 +31,4 @@ async def listed_sessions(request: Request, store: Store) -> tuple[str, ...] | N
 
 PathName = Annotated[str, Path(description="Percent-encoded."), AfterValidator(_decoded)]
 IdempotencyKey = Annotated[str | None, Header(alias="Idempotency-Key", min_length=1, max_length=256)]
-Details = Annotated[bool, Query(description="Adds the fields that the first release's Python client would refuse.")]
 Sessions = Annotated[str | None, Query(description="Percent-encoded ids, with commas between. All by default.")]

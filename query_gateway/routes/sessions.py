@@ -13,15 +13,15 @@ from headstart.infra.ready_answers import ready_answer
 from headstart.infra.store.base import Store
 from headstart.infra.store.snapshot import Snapshot
 from headstart.query_gateway.listings import Listings, describe
-from headstart.query_gateway.routes.parameters import Details, IdempotencyKey, PathName
+from headstart.query_gateway.routes.parameters import IdempotencyKey, PathName
 from headstart.query_gateway.usage_log import UsageLog
 from headstart.recognition.pushed import RecordBatch
 from headstart.recognition.vendors import Passed
 from headstart.schemas import mutations as kinds
-from headstart.schemas.answers import Answer
+from headstart.schemas.answers import Answer, Basis
 from headstart.schemas.lessons import Feedback
 from headstart.schemas.profile import Profile
-from headstart.schemas.queries import Query, StandingQuery, for_first_release
+from headstart.schemas.queries import Query, StandingQuery
 from headstart.schemas.sessions import (
     Committed,
     Outcome,
@@ -104,33 +104,19 @@ def session_routes(store: Store, owner: kinds.Owner, usage: UsageLog, listings: 
         return await respond(request, asking, AnswerFraming(), query.stream)
 
     @routes.get("/{id}/standing")
-    async def list_standing(id: PathName, details: Details = False) -> StandingList:
+    async def list_standing(id: PathName) -> StandingList:
         snapshot = await store.snapshot(id)
         names = sorted(existing(snapshot.checkpoint).standing)
-        listed = [_describe_standing(snapshot, name) for name in names]
-        return StandingList(standing=listed if details else list(map(for_first_release, listed)))
+        return StandingList(standing=[_describe_standing(snapshot, name) for name in names])
 
     @routes.put("/{id}/standing/{name}")
     async def put_standing(
-        id: PathName,
-        name: PathName,
-        query: StandingQuery,
-        response: Response,
-        key: IdempotencyKey = None,
-        details: Details = False,
+        id: PathName, name: PathName, query: StandingQuery, key: IdempotencyKey = None
     ) -> StandingInfo:
-        """The headers `Headstart-Basis` and `Headstart-Reason` say whether a certificate covers the question."""
+        """The reply's `basis` and `reason` say whether a certificate covers the question."""
         outcome = await owner.mutate(id, kinds.PutStanding(name=name, query=query), key)
-        info = StandingInfo(name=name, version=outcome.version, **query.model_dump())
-        basis = "computed" if outcome.computed else "unverified" if outcome.uncovered else "certified"
-        reason = outcome.uncovered
-        response.headers.update({"Headstart-Basis": basis} | ({"Headstart-Reason": reason} if reason else {}))
-        # A caller that sends `about` or `expression` is newer than the first release.
-        return (
-            info.model_copy(update={"basis": basis, "reason": reason})
-            if details or {"about", "expression"} & query.model_fields_set
-            else info
-        )
+        basis: Basis = "computed" if outcome.computed else "unverified" if outcome.uncovered else "certified"
+        return StandingInfo(name=name, version=outcome.version, basis=basis, reason=outcome.uncovered, **dict(query))
 
     @routes.get("/{id}/standing/{name}")
     async def get_standing(id: PathName, name: PathName) -> StandingInfo:

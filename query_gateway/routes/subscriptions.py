@@ -5,22 +5,20 @@ from contextlib import suppress
 from fnmatch import fnmatchcase
 from typing import Annotated, Any
 
-from fastapi import APIRouter, Body, Response
+from fastapi import APIRouter, Body
 
 from headstart.cluster.checked_route import CheckedRoute
 from headstart.infra.kafka.subscription_warnings import SubscriptionWarnings
 from headstart.infra.kafka.subscriptions import Subscriptions
-from headstart.query_gateway.routes.parameters import Details, IdempotencyKey, PathName
+from headstart.query_gateway.routes.parameters import IdempotencyKey, PathName
 from headstart.schemas.access import DEFAULT_TENANT, Tenant
 from headstart.schemas.errors import Forbidden, HeadstartError
 from headstart.schemas.mutations import CheckDefaults, Owner
 from headstart.schemas.profile import Profile
-from headstart.schemas.queries import for_first_release
 from headstart.schemas.subscriptions import (
     DEAD_LETTERS,
     ChangedSubscription,
     RecordCounts,
-    ShownSubscription,
     Subscription,
     SubscriptionInfo,
     SubscriptionList,
@@ -43,35 +41,28 @@ def subscription_routes(subscriptions: Subscriptions, tenant: Tenant, owner: Own
         """The change has been made, so no failure here may say otherwise."""
         with suppress(HeadstartError):
             warnings = SubscriptionWarnings(subscriptions.store, await subscriptions.get(changed.name))
-            return changed.model_copy(update={"warnings": await warnings.of_topics_once_seen() or None})
+            return changed.model_copy(update={"warnings": await warnings.of_topics_once_seen()})
         return changed
 
     @routes.get("")
-    async def list_subscriptions(details: Details = False) -> SubscriptionList:
-        listed = [_shown(stored.subscription, details) for stored in (await subscriptions.all()).values()]
+    async def list_subscriptions() -> SubscriptionList:
+        listed = [stored.subscription for stored in (await subscriptions.all()).values()]
         return SubscriptionList(subscriptions=listed, damaged=await subscriptions.damaged() or None)
 
     @routes.put("/{name}")
     async def put_subscription(
-        name: PathName,
-        subscription: Subscription,
-        response: Response,
-        key: IdempotencyKey = None,
-        details: Details = False,
+        name: PathName, subscription: Subscription, key: IdempotencyKey = None
     ) -> ChangedSubscription:
-        """Replaces the whole subscription. The header `Headstart-Changed` names the fields that this changed."""
-        changed = await subscriptions.put(SubscriptionInfo(name=name, **dict(subscription)), key, check)
-        _name_changes(changed, response)
-        return await with_warnings(changed) if details else changed.model_copy(update={"changes": None})
+        """Replaces the whole subscription."""
+        wanted = SubscriptionInfo(name=name, **dict(subscription))
+        return await with_warnings(await subscriptions.put(wanted, key, check))
 
     @routes.patch("/{name}")
     async def patch_subscription(
-        name: PathName, patch: Annotated[dict[str, Any], Body()], response: Response, key: IdempotencyKey = None
+        name: PathName, patch: Annotated[dict[str, Any], Body()], key: IdempotencyKey = None
     ) -> ChangedSubscription:
         """Changes only the fields that are given, as a JSON merge patch. Null gives a field its default."""
-        changed = await subscriptions.patch(name, patch, key, check)
-        _name_changes(changed, response)
-        return await with_warnings(changed)
+        return await with_warnings(await subscriptions.patch(name, patch, key, check))
 
     @routes.get("/{name}/counts")
     async def get_counts(name: PathName) -> RecordCounts:
@@ -85,29 +76,15 @@ def subscription_routes(subscriptions: Subscriptions, tenant: Tenant, owner: Own
         return WarningList(warnings=await warnings.all())
 
     @routes.get("/{name}")
-    async def get_subscription(name: PathName) -> ShownSubscription:
-        return _shown((await subscriptions.get(name)).subscription, details=True)
+    async def get_subscription(name: PathName) -> SubscriptionInfo:
+        return (await subscriptions.get(name)).subscription
 
     @routes.delete("/{name}")
-    async def delete_subscription(
-        name: PathName, key: IdempotencyKey = None, details: Details = False
-    ) -> ShownSubscription:
+    async def delete_subscription(name: PathName, key: IdempotencyKey = None) -> SubscriptionInfo:
         """Ends the subscription. Its sessions stay."""
-        return _shown(await subscriptions.delete(name, key), details)
+        return await subscriptions.delete(name, key)
 
     return routes
-
-
-def _name_changes(changed: ChangedSubscription, response: Response) -> None:
-    if changed.changes:
-        fields = dict.fromkeys(change.field.partition(".")[0] for change in changed.changes)
-        response.headers["Headstart-Changed"] = ", ".join(fields)
-
-
-def _shown(subscription: SubscriptionInfo, details: bool) -> ShownSubscription:
-    shown = ShownSubscription(**dict(subscription))
-    standing = {name: query if details else for_first_release(query) for name, query in shown.standing.items()}
-    return shown.model_copy(update={"standing": standing})
 
 
 async def _check_expressions(subscription: SubscriptionInfo, subscriptions: Subscriptions) -> None:

@@ -1,4 +1,4 @@
-"""Holds today's code to what each release published and stored. `record.py` makes a release's folder."""
+"""Holds today's code to what each release stored. `record.py` makes a release's folder."""
 
 from pathlib import Path
 

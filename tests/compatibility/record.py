@@ -7,22 +7,35 @@ import random
 import subprocess
 import sys
 import tempfile
-from contextlib import chdir
+from contextlib import asynccontextmanager, chdir
 from itertools import accumulate
 from pathlib import Path
 
 from tests.compatibility import FOLDER, scenario
 from tests.compatibility.dumps import dump_data_dir, dump_redis
-from tests.compatibility.live_surface import running
-from tests.compatibility.surface import public_surface
 from tests.compatibility.tiny_model import save_model
 from tests.support import servers
-from tests.support.api import calling
+from tests.support.api import calling, eventually
 
 # A calibration keeps the model's name, so a relative one keeps this machine's paths out of it.
 MODEL = "tiny"
 MODEL_OPTIONS = "--model", MODEL, "--pool-mb", "2"
 CONFIG = f'[[keys]]\nkey = "{scenario.TENANT}"\ntenant = "{scenario.TENANT}"\nscopes = ["admin"]'
+
+
+@asynccontextmanager
+async def running(*arguments, probe="/healthz"):
+    """Runs a server's command in a process of its own, and yields its URL."""
+    port = servers.free_port()
+    url = f"http://127.0.0.1:{port}"
+    with servers.listening([sys.executable, "-m", "headstart", *arguments, "--port", port], port):
+        async with calling(url) as api:
+
+            async def answers():
+                return (await api.send("GET", probe)).is_success
+
+            await eventually(answers)
+        yield url
 
 
 def calibrate(*options):
@@ -80,13 +93,11 @@ def main():
     (release := FOLDER / commit).mkdir()
     with tempfile.TemporaryDirectory() as folder, chdir(folder):
         scratch = Path(folder)
-        model = save_model(scratch / MODEL)
+        save_model(scratch / MODEL)
         write_inputs()
         with servers.kafka_broker(scratch / "kafka") as kafka, servers.redis_server(scratch) as redis_url:
             for store in scenario.STORES:
                 asyncio.run(record_store(release, store, scratch, kafka, redis_url))
-        (scratch / "surface").mkdir()
-        write_lines(release / "surface.json", public_surface(release, model, scratch / "surface"))
 
 
 if __name__ == "__main__":

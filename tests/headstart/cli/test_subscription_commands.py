@@ -52,7 +52,8 @@ async def test_a_subscription_through_its_life(tmp_path, tiny, kafka, topic):
         assert [each.field for each in (await client.update_subscription(topic, {"standing": None})).changes] == [
             "standing.high"
         ]
-        assert await client.subscribe(topic, {"topics": [topic]}) == (await client.subscriptions())[0]
+        again = await client.subscribe(topic, {"topics": [topic]})
+        assert again.model_dump(exclude={"changes", "warnings"}) == (await client.subscriptions())[0].model_dump()
         await headstart("unsubscribe", topic)
         assert (await headstart("delete", "SPY"), await client.sessions()) == ("Deleted SPY.\n", [])
 

@@ -61,25 +61,25 @@ async def test_every_guess_says_so_and_what_would_mend_it(api):
 
 async def test_registering_says_at_once_whether_anything_covers_the_question(api, tiny_model, tmp_path):
     await api.create()
-    reply = await api.send("PUT", path("SPY", "standing", "high"), HIGH)
-    assert (reply.headers["Headstart-Basis"], "teach" in reply.headers["Headstart-Reason"]) == ("unverified", True)
+    reply = await api.ok("PUT", path("SPY", "standing", "high"), HIGH)
+    assert (reply["basis"], "teach" in reply["reason"]) == ("unverified", True)
     assert (await api.ok("PUT", path("SPY", "standing", "news"), NEWS))["basis"] == "unverified"
     save_lesson(tiny_model, tmp_path, HIGH, FIRES)
     await eventually(lambda: certified(api, HIGH))
-    assert (await api.ok("PUT", path("SPY", "standing", "high") + "?details=true", HIGH))["basis"] == "certified"
+    assert (await api.ok("PUT", path("SPY", "standing", "high"), HIGH))["basis"] == "certified"
 
 
 async def certified(api, query):
     return (await api.ask(**query))["basis"] == "certified"
 
 
-async def test_replies_that_the_first_client_reads_have_no_field_that_it_would_refuse(api):
+async def test_every_reply_about_a_standing_query_is_whole(api):
     await api.create()
-    known = {"question", "choices", "max_tokens", "name", "version", "answer"}
-    assert (await api.ok("PUT", path("SPY", "standing", "high"), HIGH)).keys() == known
+    whole = {"question", "choices", "max_tokens", "about", "expression", "name", "version", "answer", "basis", "reason"}
+    assert (await api.ok("PUT", path("SPY", "standing", "high"), HIGH)).keys() == whole
     await api.ok("PUT", path("SPY", "standing", "news"), NEWS)
-    assert [each.keys() for each in (await api.ok("GET", path("SPY", "standing")))["standing"]] == [known] * 2
-    assert (await api.ok("GET", path("SPY", "standing") + "?details=true"))["standing"][1]["about"] == "headline"
+    listed = (await api.ok("GET", path("SPY", "standing")))["standing"]
+    assert [(each.keys(), each["about"]) for each in listed] == [(whole, "window"), (whole, "headline")]
 
 
 async def test_a_question_about_a_headline_needs_choices(api):

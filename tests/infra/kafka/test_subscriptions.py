@@ -29,7 +29,8 @@ def changes(changed):
 async def test_subscribing_again_shows_what_was_left_out(held):
     changed = await held.put(SubscriptionInfo(name="bars", topics=["t"]))
     assert changes(changed) == {"profile": None, "output": None}
-    assert changed == (await held.get("bars")).subscription != BARS
+    stored = (await held.get("bars")).subscription
+    assert changed.model_dump(exclude={"changes", "warnings"}) == stored.model_dump() != BARS.model_dump()
     assert changed.changes[1].before == {"topic": "answers", "changes": False}
     assert (await held.put(SubscriptionInfo(name="bars", topics=["t"]))).changes == []
     assert (await held.put(SubscriptionInfo(name="new", topics=["t"]))).changes is None

@@ -149,15 +149,13 @@ async def test_mistakes_are_refused_at_their_place_and_change_nothing(api):
     assert "no standing query of that name" in (await current(api, "b"))["reason"]
 
 
-async def test_the_first_releases_client_is_shown_an_expression_as_a_question(api):
+async def test_a_listed_expression_can_be_sent_back_as_it_is(api):
     await api.create()
     await put(api, "a", expression="close")
-    (plain,) = (await api.ok("GET", path("SPY", "standing")))["standing"]
-    (detailed,) = (await api.ok("GET", path("SPY", "standing") + "?details=true"))["standing"]
-    assert (plain["question"], "expression" in plain) == ("close", False)
-    assert (detailed["question"], detailed["expression"]) == ("close", "close")
-    sent_back = {name: detailed[name] for name in ("question", "expression")}
-    assert (await put(api, "a", **sent_back))["version"] == detailed["version"], "it is the same query"
+    (listed,) = (await api.ok("GET", path("SPY", "standing")))["standing"]
+    assert (listed["question"], listed["expression"]) == (None, "close")
+    sent_back = {name: listed[name] for name in ("question", "choices", "max_tokens", "about", "expression")}
+    assert (await put(api, "a", **sent_back))["version"] == listed["version"], "it is the same query"
 
 
 async def test_a_factual_question_is_computed_and_names_its_span(api, stall):

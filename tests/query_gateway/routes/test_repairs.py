@@ -64,6 +64,7 @@ async def test_a_damaged_checkpoint_fails_only_its_own_session(tmp_path, tiny, r
         assert [each["session"] for each in listed["answers"]] == ["GOOD"]
         assert (listed["pending"], listed["errors"]) == ([], {"BAD": bad["error"]})
         async with api.listen() as next_event:
+            assert await next_event() == {"kind": "session_failed", "session": "BAD", "id": "", **bad["error"]}
             assert (await next_event())["session"] == "GOOD"
         for method, route, body in [
             ("POST", path("BAD", "query"), {}),

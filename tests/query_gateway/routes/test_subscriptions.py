@@ -19,27 +19,32 @@ def changed(reply):
     return {change["field"]: change["after"] for change in reply["changes"]}
 
 
-async def test_a_put_names_what_it_dropped_in_a_way_that_the_first_client_can_take(gateway):
-    made = await gateway.send("PUT", f"{ROUTE}?details=true", WHOLE)
-    assert ("changes" in made.json(), "Headstart-Changed" in made.headers) == (False, False)
-    replaced = await gateway.send("PUT", ROUTE, {"topics": ["bars"], "standing": {"high": HIGH}})
-    assert set(replaced.headers["Headstart-Changed"].split(", ")) == {"profile", "standing", "output"}
-    assert replaced.json() == await gateway.ok("GET", ROUTE)
-    assert changed(await gateway.ok("PUT", f"{ROUTE}?details=true", {"topics": ["bars"]})) == {"standing.high": None}
+def held(reply):
+    return {field: value for field, value in reply.items() if field not in ("changes", "warnings")}
 
 
-async def test_an_expression_is_shown_with_a_question_and_can_be_sent_back_so(gateway):
-    made = await gateway.ok("PUT", ROUTE, {"topics": ["bars"], "standing": {"last": {"expression": "close"}}})
-    (listed,) = (await gateway.ok("GET", "/v1/subscriptions?details=true"))["subscriptions"]
+async def test_a_put_names_what_it_dropped(gateway):
+    made = await gateway.ok("PUT", ROUTE, WHOLE)
+    assert (made["changes"], made["warnings"]) == (None, [])
+    replaced = await gateway.ok("PUT", ROUTE, {"topics": ["bars"], "standing": {"high": HIGH}})
+    assert changed(replaced).keys() == {"profile", "standing.high", "output"}
+    assert held(replaced) == await gateway.ok("GET", ROUTE)
+    assert changed(await gateway.ok("PUT", ROUTE, {"topics": ["bars"]})) == {"standing.high": None}
+
+
+async def test_every_reply_shows_an_expression_and_can_be_sent_back(gateway):
+    made = held(await gateway.ok("PUT", ROUTE, {"topics": ["bars"], "standing": {"last": {"expression": "close"}}}))
+    (listed,) = (await gateway.ok("GET", "/v1/subscriptions"))["subscriptions"]
     assert made == listed == await gateway.ok("GET", ROUTE)
-    assert made["standing"]["last"]["question"] == "close"
+    assert (made["standing"]["last"]["question"], made["standing"]["last"]["expression"]) == (None, "close")
     del made["name"]
-    assert changed(await gateway.ok("PUT", f"{ROUTE}?details=true", made)) == {}
+    assert changed(await gateway.ok("PUT", ROUTE, made)) == {}
+    assert await gateway.ok("DELETE", ROUTE) == listed
 
 
 async def test_a_patch_changes_only_what_it_gives(gateway):
     assert (await gateway.error("PATCH", ROUTE, {"symbols": ["SPY"]}))[0] == 404
-    before = await gateway.ok("PUT", ROUTE, WHOLE)
+    before = held(await gateway.ok("PUT", ROUTE, WHOLE))
     assert changed(await gateway.ok("PATCH", ROUTE, {"output": {"changes": True}})) == {"output.changes": True}
     assert changed(await gateway.ok("PATCH", ROUTE, {"output": None})) == {"output": None}
     assert changed(await gateway.ok("PATCH", ROUTE, {})) == {}
@@ -62,7 +67,7 @@ async def test_a_patch_needs_the_admin_scope_and_keeps_to_the_tenants_topics(tmp
         calling(api.url, "writer") as writer,
         calling(api.url, "reader") as reader,
     ):
-        before = await acme.ok("PUT", ROUTE, {"topics": ["bars-1"]})
+        before = held(await acme.ok("PUT", ROUTE, {"topics": ["bars-1"]}))
         for patch in ({"topics": ["zenith.bars"]}, {"output": {"topic": "bars-2"}}, {"pattern": ".*"}):
             assert (await acme.error("PATCH", ROUTE, patch))[0] == 403
         assert await acme.ok("GET", ROUTE) == before

@@ -90,7 +90,7 @@ async def test_a_paused_alert_is_silent_and_starts_afresh_when_it_is_resumed(api
     closes = iter(enumerate((201, 100, 202, 203, 100, 204), 6))
     for paused, bars in ((False, 2), (True, 1), (False, 3)):
         shown = await api.ok("PUT", "/v1/alerts/up", {"when": "close > 200", "paused": paused})
-        assert shown.get("paused", False) == paused
+        assert shown["paused"] == paused
         for _ in range(bars):
             await api.push("SPY", [record(*next(closes))])
     assert [each["inputs"]["close"] for each in (await api.ok("GET", "/v1/firings"))["firings"]] == [204, 201]
