@@ -5,6 +5,7 @@ from datetime import datetime
 from typing import Annotated, Literal
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field
+from pydantic.json_schema import SkipJsonSchema
 
 from headstart.schemas.answers import Answer, Basis, GateState, Warnings
 from headstart.schemas.base import Count, Name, Schema, absent
@@ -28,6 +29,13 @@ class SessionDefaults(Schema):
 
     profile: Profile | None = None
     standing: StandingQueries = Field(default_factory=dict)
+
+
+class Own(Schema):
+    """What was set on a session itself, and so is left alone by its subscriptions."""
+
+    standing: frozenset[str] = frozenset()
+    profile: frozenset[str] = Field(frozenset(), description="Fields, as in `gate.threshold`.")
 
 
 class OpenBar(BaseModel):
@@ -87,6 +95,7 @@ class Checkpoint(Schema):
     home: str | None = Field(None, description="The subscription/topic:partition whose consumer should own it.")
     strays: int = Field(0, description="Messages with prices that have come from elsewhere since home's last.")
     templates: dict[str, SessionDefaults] = Field(default_factory=dict, description="As last applied, by subscription.")
+    own: Own | None = None
 
     @property
     def as_of(self) -> datetime | None:
@@ -114,10 +123,12 @@ class Outcome(Committed):
     removed: int | None = Field(None, exclude_if=absent, description="Bars, open bars and headlines that were removed.")
     uncovered: str | None = Field(None, exclude_if=absent, description="Why no certificate covers a new question.")
     computed: bool = Field(False, exclude_if=operator.not_, description="Whether a new standing query needs no model.")
+    by_source: SkipJsonSchema[dict[str, dict[str, int]]] = Field(default_factory=dict, exclude_if=operator.not_)
+    """A feed's counts, by topic:partition."""
 
     @property
     def tally(self) -> dict[str, int]:
-        return self.model_dump(exclude={"version", "uncovered", "computed", "reasons", "removed"})
+        return self.model_dump(exclude={"version", "uncovered", "computed", "reasons", "removed", "by_source"})
 
 
 class SessionInfo(BaseModel):

@@ -1,48 +1,55 @@
 """What a subscription's poll does to a session, and what a rebuild from Kafka does."""
 
 from bisect import bisect_left
+from collections import defaultdict
 from operator import attrgetter
 
 from headstart.schemas.errors import Unavailable
 from headstart.schemas.mutations import Feed, Restore
-from headstart.schemas.profile import Profile
 from headstart.schemas.records import Bar, Headline, Quote, Record, Trade
-from headstart.schemas.sessions import Checkpoint, SessionDefaults, Trading
+from headstart.schemas.sessions import Checkpoint, Trading
 from headstart.sessions.state import placement, progress
 from headstart.sessions.state.append import Draft, OnArrival, Tally
+from headstart.sessions.state.defaults import apply_defaults
 from headstart.sessions.state.trades import open_bar_at
 
 _RECORD_FIELDS = "bars", "history", "records", "settled", "headlines", "headline_count", "trading"
 
 
-def take_feed(state: Checkpoint, feed: Feed, on_arrival: OnArrival) -> tuple[Checkpoint, Tally]:
+def take_feed(state: Checkpoint, feed: Feed, on_arrival: OnArrival) -> tuple[Checkpoint, dict[str, Tally]]:
     """Appends the messages that this session has not seen, creating it if need be."""
-    tracker, tally, home, strays = progress.Tracker(state, feed), Tally(), state.home, state.strays
+    tracker, tally, home, strays = (
+        progress.Tracker(state, feed),
+        defaultdict[str, Tally](Tally),
+        state.home,
+        state.strays,
+    )
     unseen: list[tuple[str, bool, list[Record]]] = []
     for delivery in feed.deliveries:
         source = f"{delivery.topic}:{delivery.partition}"
         if not tracker.take(source, delivery):
-            tally["duplicates"] += len(delivery.records)
+            tally[source]["duplicates"] += len(delivery.records)
             continue
         origin = f"{feed.subscription}/{source}"
-        unseen.append((origin, tracker.doubtful(source, delivery), delivery.records))
+        unseen.append((source, tracker.doubtful(source, delivery), delivery.records))
         if not all(isinstance(record, Headline) for record in delivery.records):
             home, strays = placement.home_after(home, strays, origin)
     joining = feed.subscription not in state.templates
     if (not unseen and not state.exists) or (not feed.deliveries and joining):
         return state, tally
     if joining or not tracker.outdated:
-        state = _apply_defaults(state, feed.subscription, feed.defaults)
+        state = apply_defaults(state, feed.subscription, feed.defaults)
     draft = Draft(
         state.model_copy(update={"exists": True, "home": home, "strays": strays, **tracker.fields()}), on_arrival
     )
     # These were counted when they were read.
     for headline in feed.broadcasts if joining or feed.missed else ():
         draft.take_headline(headline)
-    for origin, doubtful, records in unseen:
+    for source, doubtful, records in unseen:
+        origin = f"{feed.subscription}/{source}"
         for record in records:
             held = doubtful and not isinstance(record, Headline) and _may_hold(state, record)
-            tally["duplicates" if held else draft.take(record, origin)] += 1
+            tally[source]["duplicates" if held else draft.take(record, origin)] += 1
     return draft.finished(), tally
 
 
@@ -56,17 +63,6 @@ def _may_hold(state: Checkpoint, record: Bar | Trade | Quote) -> bool:
     return any(bar and bar.first_at <= record.time <= bar.last_at for bar in begun)
 
 
-def _apply_defaults(state: Checkpoint, subscription: str, new: SessionDefaults) -> Checkpoint:
-    """Applies only what changed in the subscription, so that changes made to the session itself stay."""
-    old = state.templates.get(subscription, SessionDefaults())
-    dropped = old.standing.keys() - new.standing.keys()
-    standing = {name: query for name, query in state.standing.items() if name not in dropped}
-    standing |= {name: query for name, query in new.standing.items() if old.standing.get(name) != query}
-    profile = state.profile if new.profile == old.profile else new.profile or Profile()
-    templates = state.templates | {subscription: new}
-    return state.model_copy(update={"profile": profile, "standing": standing, "templates": templates})
-
-
 def restore(state: Checkpoint, restoring: Restore) -> Checkpoint:
     """Refuses if the session has taken a message that the rebuild has yet to read, since that would be lost."""
     rebuilt, held = restoring.rebuilt, progress.by_subscription(state)
@@ -78,7 +74,7 @@ def restore(state: Checkpoint, restoring: Restore) -> Checkpoint:
     if not state.exists:
         state = rebuilt.model_copy(update={"version": state.version})
     for name in rebuilt.templates.keys() - state.templates.keys():
-        state = _apply_defaults(state, name, rebuilt.templates[name])
+        state = apply_defaults(state, name, rebuilt.templates[name])
     changed = {name: getattr(rebuilt, name) for name in _RECORD_FIELDS}
     changed |= {"offsets": state.offsets | rebuilt.offsets, "logs": state.logs | rebuilt.logs}
     return state.model_copy(update=changed | {"progress": held | rebuilt.progress, "home": state.home or rebuilt.home})

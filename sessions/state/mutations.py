@@ -17,6 +17,7 @@ from headstart.schemas.sessions import MAX_STANDING, Checkpoint, Outcome
 from headstart.sessions.expressions.checks import check_standing
 from headstart.sessions.state import feed, progress, timeline
 from headstart.sessions.state.append import OnArrival, Tally, append, close_bars
+from headstart.sessions.state.defaults import own_of
 from headstart.sessions.state.horizon import Horizon
 from headstart.sessions.state.removal import remove
 
@@ -35,7 +36,8 @@ def apply(
             after, tally = append(existing(before), timely, on_arrival)
             tally["refused"] = len(mutation.records) - len(timely)
         case kinds.Feed():
-            after, tally = _take_feed(before, mutation, on_arrival)
+            after, by_source = _take_feed(before, mutation, on_arrival)
+            tally, details["by_source"] = sum(by_source.values(), Tally()), by_source
         case kinds.Restore():
             after = feed.restore(before, mutation)
         case kinds.RemoveRecords():
@@ -46,6 +48,8 @@ def apply(
             after = _roll_back(existing(before), mutation.records)
         case kinds.PutProfile():
             after = before.model_copy(update={"exists": True, "profile": mutation.profile})
+            own = (before.own or own_of(before)).model_copy(update={"profile": own_of(after).profile})
+            after = after.model_copy(update={"own": own})
         case kinds.PutStanding():
             after = _put_standing(existing(before), mutation.name, mutation.query)
         case kinds.DeleteStanding():
@@ -74,7 +78,7 @@ def size(mutation: kinds.Mutation) -> int:
     return len(mutation.records) if isinstance(mutation, kinds.Append) else 0
 
 
-def _take_feed(state: Checkpoint, mutation: kinds.Feed, on_arrival: OnArrival) -> tuple[Checkpoint, Tally]:
+def _take_feed(state: Checkpoint, mutation: kinds.Feed, on_arrival: OnArrival) -> tuple[Checkpoint, dict[str, Tally]]:
     """A checkpoint can parse and still make no sense. The feed would fail on every retry, and stall its partition."""
     try:
         return feed.take_feed(state, mutation, on_arrival)
@@ -140,7 +144,9 @@ def _put_standing(state: Checkpoint, name: str, query: StandingQuery) -> Checkpo
     if name not in state.standing and len(standing) > MAX_STANDING:
         raise InvalidInput(f"a session can have at most {MAX_STANDING} standing queries: remove one first")
     check_standing(standing, [name], state.profile.trend_choices)
-    return state.model_copy(update={"standing": standing})
+    own = state.own or own_of(state)
+    own = own.model_copy(update={"standing": own.standing.intersection(standing) | {name}})
+    return state.model_copy(update={"standing": standing, "own": own})
 
 
 def standing_query(state: Checkpoint, name: str) -> StandingQuery:

@@ -105,5 +105,28 @@ def test_a_subscription_changes_only_what_it_set():
     state, _ = apply(session(window=6), feed(0, standing={"theirs": theirs}))
     state, _ = apply(state, kinds.PutStanding(name="mine", query=mine))
     assert (state.profile.window, set(state.standing)) == (6, {"theirs", "mine"})
-    state, _ = apply(state, feed(1, profile=Profile(window=10)))
-    assert (state.profile.window, set(state.standing)) == (10, {"mine"})
+    state, _ = apply(state, feed(1, profile=Profile(window=10, flat_band=1)))
+    assert (state.profile.window, state.profile.flat_band, set(state.standing)) == (6, 1, {"mine"})
+
+
+def test_a_sessions_own_query_and_fields_outlast_every_change_of_its_subscription():
+    mine, theirs = StandingQuery(question="Mine?"), StandingQuery(question="Theirs?")
+    state, _ = apply(Checkpoint(id="SPY"), feed(0, profile=Profile(window=10)))
+    state, _ = apply(state, kinds.PutProfile(profile=Profile(window=10, lateness_s=5)))
+    state, _ = apply(state, kinds.PutStanding(name="q", query=mine))
+    for offset, (standing, lateness) in enumerate([({"q": theirs}, 0), ({"q": mine}, 5), ({}, 1)], 1):
+        state, _ = apply(state, feed(offset, standing=standing, profile=Profile(window=12, lateness_s=lateness)))
+        assert (state.standing, state.profile.lateness_s, state.profile.window) == ({"q": mine}, 5, 12)
+
+
+def test_a_subscription_takes_no_session_past_the_limit_of_standing_queries():
+    state, query = session(), StandingQuery(expression="close")
+    for number in range(30):
+        state, _ = apply(state, kinds.PutStanding(name=f"mine{number}", query=query))
+    state, _ = apply(state, feed(0, standing={f"theirs{number}": query for number in range(61)}))
+    assert (len(state.standing), sum(name.startswith("mine") for name in state.standing)) == (64, 30)
+
+
+def test_a_feeds_outcomes_are_counted_by_partition():
+    both = feed(0, 1).model_copy(update={"deliveries": feed(0, 1).deliveries + feed(1, partition=1).deliveries})
+    assert apply(Checkpoint(id="SPY"), both)[1].by_source == {"t:0": {"accepted": 2}, "t:1": {"duplicates": 1}}
