@@ -4,11 +4,11 @@ import logging
 import os
 from collections.abc import Collection
 
+from headstart.alerts.checks import check_answers, check_topic, rule_of
+from headstart.alerts.definitions import Alerts
+from headstart.alerts.webhooks import check_allowed
 from headstart.cluster.router import Router
 from headstart.cluster.workers import Workers
-from headstart.infra.alerts.checks import check_answers, check_topic, rule_of
-from headstart.infra.alerts.definitions import Alerts
-from headstart.infra.alerts.webhooks import check_allowed
 from headstart.infra.kafka.subscriptions import Subscriptions
 from headstart.infra.store.base import Store
 from headstart.schemas.alerts import AlertRequest

@@ -6,7 +6,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
-from headstart.infra.alerts.checks import rule_of
+from headstart.alerts.checks import rule_of
 from headstart.infra.settings_files import read_config, read_profile, read_settings
 from headstart.schemas.alerts import Alert
 from headstart.schemas.base import validated

@@ -24,7 +24,7 @@ def _listening(default_port: int) -> Callable[[options.Command], options.Command
 
 
 def _webhook_hosts(_context: click.Context, _option: click.Parameter, given: tuple[str, ...]) -> tuple[str, ...]:
-    from headstart.infra.alerts.webhooks import allowed_host
+    from headstart.alerts.webhooks import allowed_host
 
     try:
         return tuple(map(allowed_host, given))

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from operator import attrgetter
 from typing import TypeVar
 
+from headstart.alerts.channels import OpenTopic
 from headstart.engine.engine import Engine
 from headstart.engine.jobs import Job, Pin, Priority
 from headstart.infra.process import metrics
@@ -17,7 +18,6 @@ from headstart.schemas.errors import Overloaded
 from headstart.schemas.queries import Question
 from headstart.schemas.sessions import Checkpoint
 from headstart.sessions.prompt.branches import Reading
-from headstart.worker.alerts.channels import OpenTopic
 from headstart.worker.ownership.peers import Peers
 from headstart.worker.precompute.refresh_queue import RefreshQueue
 from headstart.worker.precompute.watchers import Watchers

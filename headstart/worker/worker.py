@@ -9,6 +9,9 @@ from typing import NamedTuple, TypeVar
 
 from pydantic import BaseModel
 
+from headstart.alerts.book import AlertBook
+from headstart.alerts.channels import Channels
+from headstart.alerts.outbox import Outbox
 from headstart.infra.kafka.subscriptions import Subscriptions
 from headstart.infra.process import metrics
 from headstart.infra.store.base import Receipt
@@ -43,9 +46,6 @@ from headstart.sessions.state import mutations
 from headstart.sessions.state.append import Arrival
 from headstart.sessions.state.horizon import Horizon
 from headstart.worker import fall_through, feedback
-from headstart.worker.alerts.book import AlertBook
-from headstart.worker.alerts.channels import Channels
-from headstart.worker.alerts.outbox import Outbox
 from headstart.worker.alerts.recorder import Alerting
 from headstart.worker.bar_timer import BarTimer
 from headstart.worker.chat.chats import Chats

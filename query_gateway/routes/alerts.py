@@ -2,10 +2,10 @@
 
 from fastapi import APIRouter, Request
 
+from headstart.alerts.checks import check_alert
+from headstart.alerts.definitions import Alerts, Report, read_row
 from headstart.cluster.checked_route import PACER, CheckedRoute
 from headstart.cluster.router import Router
-from headstart.infra.alerts.checks import check_alert
-from headstart.infra.alerts.definitions import Alerts, Report, read_row
 from headstart.query_gateway.http.middleware import GRANT
 from headstart.query_gateway.routes.parameters import IdempotencyKey, PathName
 from headstart.schemas.alerts import AlertInfo, AlertList, AlertRequest, DeletedAlert, Deliveries, StoredAlert

@@ -7,8 +7,8 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Query, Request, Response
 from fastapi.responses import StreamingResponse
 
+from headstart.alerts import firings, history
 from headstart.cluster.checked_route import PACER, CheckedRoute
-from headstart.infra.alerts import firings, history
 from headstart.infra.store.base import Store
 from headstart.infra.tasks.pacing import Pacer
 from headstart.infra.tasks.shared_calls import SharedCalls

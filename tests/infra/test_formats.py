@@ -12,8 +12,8 @@ from pathlib import Path
 import pytest
 import redis
 
-from headstart.infra.alerts import history
-from headstart.infra.alerts.definitions import Alerts
+from headstart.alerts import history
+from headstart.alerts.definitions import Alerts
 from headstart.infra.kafka.subscriptions import Subscriptions
 from headstart.infra.store.embedded import EmbeddedStore
 from headstart.infra.store.redis.generation import GenerationWatch

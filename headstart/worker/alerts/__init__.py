@@ -1,1 +1,1 @@
-"""Keeping history, and firing and delivering alerts."""
+"""Writes history and firings with the commits that cause them."""

@@ -9,6 +9,8 @@ from dataclasses import dataclass
 import orjson
 from pydantic import TypeAdapter, ValidationError
 
+from headstart.alerts.book import AlertBook
+from headstart.alerts.outbox import Holding, Outbox, Pending
 from headstart.infra.process import metrics
 from headstart.infra.store.base import Lease, Publication, Store
 from headstart.infra.store.journal import Journal, Journaled, Retention, now_as_number
@@ -26,8 +28,6 @@ from headstart.sessions.expressions.evaluation import Result
 from headstart.sessions.expressions.standing import Known
 from headstart.sessions.state.append import Arrival
 from headstart.sessions.state.mutations import keeps_questions
-from headstart.worker.alerts.book import AlertBook
-from headstart.worker.alerts.outbox import Holding, Outbox, Pending
 
 log = logging.getLogger(__name__)
 

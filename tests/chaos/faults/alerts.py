@@ -3,7 +3,7 @@
 import asyncio
 import signal
 
-from headstart.infra.alerts.webhooks import REPLY_SECONDS
+from headstart.alerts.webhooks import REPLY_SECONDS
 from tests.chaos.faults import redis_servers
 from tests.chaos.load import SESSIONS
 from tests.support.api import eventually

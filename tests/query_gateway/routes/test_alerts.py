@@ -1,8 +1,8 @@
 import pytest
 import redis
 
+from headstart.alerts import definitions as alerts
 from headstart.client import AsyncClient
-from headstart.infra.alerts import definitions as alerts
 from headstart.schemas.config import Config
 from headstart.schemas.errors import Forbidden, InvalidInput, NotFound
 from tests.support.api import CONFIG, calling, path, serving

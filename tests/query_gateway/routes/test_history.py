@@ -4,7 +4,7 @@ import io
 import pytest
 import redis
 
-from headstart.infra.alerts import history
+from headstart.alerts import history
 from headstart.infra.store import journal
 from tests.support.api import FIRES, NEVER_FIRES, eventually, path, serving
 from tests.support.data import START, record, records

@@ -2,7 +2,7 @@
 
 import pytest
 
-from headstart.infra.alerts import firings
+from headstart.alerts import firings
 from headstart.query_gateway import watchlist
 from tests.support.api import CONFIG, NEVER_FIRES, calling, eventually, path, serving
 from tests.support.data import START, record, records

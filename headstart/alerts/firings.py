@@ -5,7 +5,7 @@ import heapq
 from contextlib import suppress
 from typing import get_args
 
-from headstart.infra.alerts.definitions import Alerts
+from headstart.alerts.definitions import Alerts
 from headstart.infra.store.base import Store
 from headstart.infra.tasks.pacing import Pacer
 from headstart.schemas.alerts import Channel

@@ -5,12 +5,12 @@ from collections import defaultdict
 from collections.abc import Sequence, Set
 from datetime import UTC, datetime
 
-from headstart.infra.alerts.definitions import Alerts, Report
+from headstart.alerts.book import AlertBook
+from headstart.alerts.definitions import Alerts, Report
 from headstart.infra.process import metrics
 from headstart.infra.store.base import Store
 from headstart.schemas.alerts import Channel, Deliveries
 from headstart.schemas.errors import HeadstartError
-from headstart.worker.alerts.book import AlertBook
 
 log = logging.getLogger(__name__)
 

@@ -6,8 +6,7 @@ import pytest
 import redis
 from aiokafka import AIOKafkaConsumer, AIOKafkaProducer
 
-from headstart.infra.alerts import webhooks
-from headstart.worker.alerts import outbox
+from headstart.alerts import outbox, webhooks
 from tests.support.api import FIRES, NEVER_FIRES, eventually, path, serving
 from tests.support.data import START, record
 from tests.support.lessons import save_lesson

@@ -6,7 +6,7 @@ import threading
 import pytest
 import trustme
 
-from headstart.infra.alerts import webhooks
+from headstart.alerts import webhooks
 from headstart.schemas.errors import Unavailable
 from tests.support.receiver import SECRET, receiving
 

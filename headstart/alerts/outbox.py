@@ -13,16 +13,16 @@ from dataclasses import dataclass, field
 from itertools import islice
 from typing import NamedTuple
 
-from headstart.infra.alerts.definitions import Alerts
-from headstart.infra.alerts.webhooks import Refused
+from headstart.alerts.book import AlertBook
+from headstart.alerts.channels import AT_ONCE, Channels, Message, Send
+from headstart.alerts.definitions import Alerts
+from headstart.alerts.delivery_counts import DeliveryCounts
+from headstart.alerts.webhooks import Refused
 from headstart.infra.store.base import Lease, Store
 from headstart.infra.store.journal import now_as_number
 from headstart.infra.tasks.background import in_background, repeat, stop
 from headstart.schemas.alerts import Channel
 from headstart.schemas.errors import Unavailable
-from headstart.worker.alerts.book import AlertBook
-from headstart.worker.alerts.channels import AT_ONCE, Channels, Message, Send
-from headstart.worker.alerts.delivery_counts import DeliveryCounts
 
 WEBHOOK_LANES = 16
 FIRST_PAUSE_SECONDS, LONGEST_PAUSE_SECONDS = 0.25, 15

@@ -4,7 +4,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Sequ
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from typing import NamedTuple
 
-from headstart.infra.alerts.webhooks import posting
+from headstart.alerts.webhooks import posting
 from headstart.infra.store.bus import Bus
 from headstart.schemas.alerts import Channel
 from headstart.schemas.errors import KafkaNotConfigured

@@ -3,7 +3,7 @@
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
 
-from headstart.infra.alerts import webhooks
+from headstart.alerts import webhooks
 from headstart.infra.kafka.subscriptions import Subscriptions
 from headstart.infra.store.base import Store
 from headstart.schemas.access import DEFAULT_TENANT

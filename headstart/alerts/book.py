@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Awaitable, Callable, Collection, Mapping
 from typing import NamedTuple
 
-from headstart.infra.alerts.definitions import Alerts, read_row
+from headstart.alerts.definitions import Alerts, read_row
 from headstart.infra.store.base import Store
 from headstart.infra.tasks import clock
 from headstart.infra.tasks.shared_calls import SharedCalls

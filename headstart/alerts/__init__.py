@@ -1,0 +1,1 @@
+"""Alerts: their definitions, their delivery, and the history of what fired."""

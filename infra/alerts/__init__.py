@@ -1,1 +1,0 @@
-"""Alerts in the store, their history, and their webhooks."""
