@@ -3,9 +3,10 @@
 import logging
 import os
 from collections.abc import Collection
+from datetime import UTC, datetime
 
 from headstart.alerts.checks import check_answers, check_topic, rule_of
-from headstart.alerts.definitions import Alerts
+from headstart.alerts.definitions import Alerts, Origin
 from headstart.alerts.webhooks import check_allowed
 from headstart.cluster.router import Router
 from headstart.cluster.workers import Workers
@@ -29,6 +30,7 @@ class ConfigApplier:
     def __init__(self, config: Config, workers: Workers, allow_webhook: Collection[str] = ()) -> None:
         self._config, self._workers, self._allow_webhook = config, workers, allow_webhook
         self._generation: int | None = None
+        self._created: dict[str, datetime] = {}
 
     async def apply(self) -> None:
         """Applies the config at the start, and again if the store has lost writes."""
@@ -66,7 +68,9 @@ class ConfigApplier:
         except (InvalidInput, Forbidden, KafkaNotConfigured) as error:
             raise type(error)(f"alerts.{name}: {error}") from None
         # The same id on every worker and after every loss, so that a repeated firing keeps its own.
-        await Alerts(router.store).put(name, request, new_id=digest(declared.tenant, rule.id))
+        # It keeps its time too, or what is read again after a loss would be past.
+        origin = Origin(digest(declared.tenant, rule.id), self._created.get(name) or datetime.now(UTC))
+        self._created[name] = (await Alerts(router.store).put(name, request, origin=origin)).stored.created
         await router.tell_all(ReloadAlerts())
 
     async def _subscribe(self, subscription: SubscriptionInfo, router: Router) -> None:

@@ -2,13 +2,13 @@
 
 import base64
 import binascii
-from datetime import datetime
+from datetime import UTC, datetime, timedelta
 from typing import Annotated, Literal, Self
 from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, BaseModel, Field, model_validator
 
-from headstart.schemas.base import Name, Number, Schema, absent
+from headstart.schemas.base import Name, Number, Schema, Time, absent
 from headstart.schemas.subscriptions import Topic
 
 MAX_ALERTS = 1000
@@ -18,6 +18,8 @@ MAX_COOLDOWN_SECONDS = 366 * 86_400
 SECRET_PREFIX = "whsec_"
 # As Standard Webhooks specifies.
 SECRET_BYTES = range(24, 65)
+# Format 2 kept no time. With this one, a backlog from the upgrade's downtime is still delivered.
+UNDATED_AGE = timedelta(days=7)
 
 Channel = Literal["stream", "topic", "webhook"]
 
@@ -64,6 +66,7 @@ class Alert(Schema):
     )
     webhook: WebhookUrl | None = None
     topic: Topic | None = None
+    deliver_past: bool = Field(False, description="Firings that are `past` go to the webhook and the topic too.")
     paused: bool = Field(False, description="It does not fire. What fired before is still delivered.")
 
     @property
@@ -71,6 +74,10 @@ class Alert(Schema):
         """Where its firings go. The event stream has no address."""
         named: dict[Channel, str | None] = {"stream": "", "topic": self.topic, "webhook": self.webhook}
         return {channel: address for channel, address in named.items() if address is not None}
+
+    def channels(self, *, past: bool) -> list[Channel]:
+        """The channels to which a firing is sent."""
+        return ["stream"] if past and not self.deliver_past else list(self.addresses)
 
 
 class AlertRequest(Alert):
@@ -88,8 +95,9 @@ class AlertRequest(Alert):
 
 
 class StoredAlert(Schema):
-    format: Literal[2] = 2
+    format: Literal[2, 3] = 3
     id: str = Field(description="New when the alert is made, resumed or gets another `when`. Sessions start afresh.")
+    created: Time = Field(default_factory=lambda: datetime.now(UTC) - UNDATED_AGE, description="New when `id` is.")
     alert: Alert
     secret: str | None = Field(None, repr=False)
     secret_key: str | None = Field(None, description="A digest of the request that made the secret, with its key.")
@@ -108,6 +116,7 @@ class Deliveries(BaseModel):
 
 class AlertInfo(Alert):
     name: str
+    created: datetime = Field(description="When it was made, resumed or got its `when`. Earlier moments are `past`.")
     secret: str | None = Field(None, repr=False, exclude_if=absent, description="Only in the reply that made it.")
     deliveries: dict[Channel, Deliveries] = Field(default_factory=dict)
     warning: str | None = Field(None, exclude_if=absent, description="On registering: why it may not fire yet.")

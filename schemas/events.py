@@ -43,6 +43,7 @@ class AlertEvent(BaseModel):
     basis: Basis
     reason: str | None
     headline: Headline | None = Field(description="The newest, if `when` reads an answer about it.")
+    past: bool = Field(False, description="Whether it is about a moment before its alert was `created`.")
 
 
 class GateShut(BaseModel):

@@ -37,7 +37,7 @@ def measure(rig: Rig, rounds: int) -> Tables:
     samples, behind = Samples(), {"idle": 0, "saturated": 0}
     with _receiver(rig.webhook_port) as arrivals:
         url = f"http://127.0.0.1:{rig.webhook_port}"
-        rig.client.put_alert("drop", "roc(close, 1) < -2", sessions=[SESSION], webhook=url)
+        rig.client.put_alert("drop", "roc(close, 1) < -2", sessions=[SESSION], webhook=url, deliver_past=True)
         for model in behind:
             for _ in range(rounds):
                 push(100)

@@ -3,7 +3,8 @@
 import asyncio
 import logging
 from collections import defaultdict
-from collections.abc import Awaitable, Callable, Collection, Mapping
+from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
+from contextlib import suppress
 from typing import NamedTuple
 
 from headstart.alerts.definitions import Alerts, read_row
@@ -11,13 +12,15 @@ from headstart.infra.store.base import Store
 from headstart.infra.tasks import clock
 from headstart.infra.tasks.shared_calls import SharedCalls
 from headstart.schemas.alerts import StoredAlert
-from headstart.schemas.errors import HeadstartError
-from headstart.sessions.alerts.rule import Rule, watching
+from headstart.schemas.errors import HeadstartError, Unavailable
+from headstart.sessions.alerts.rule import Rule
 
 log = logging.getLogger(__name__)
 
 # In case a gateway died between a change and its stamp.
 READ_ALL_SECONDS = 60
+
+Rules = tuple[Rule, ...]
 
 
 class Entry(NamedTuple):
@@ -25,23 +28,51 @@ class Entry(NamedTuple):
     rule: Rule
 
 
+class _Index:
+    """Finds the rules that watch a session. Sessions with the same rules get the very same tuple."""
+
+    def __init__(self, rules: Sequence[Rule]) -> None:
+        self._for_all = [rule for rule in rules if not rule.alert.sessions]
+        self._subscriptions = frozenset(rule.alert.subscription for rule in rules if rule.alert.subscription)
+        naming: defaultdict[str, list[Rule]] = defaultdict(list)
+        for rule in rules:
+            for session_id in set(rule.alert.sessions or ()):
+                naming[session_id].append(rule)
+        # Sessions that the same alerts name are a group. Those that none names are group 0.
+        numbers: dict[Rules, int] = {(): 0}
+        self._group_of = {session: numbers.setdefault(tuple(named), len(numbers)) for session, named in naming.items()}
+        self._groups = list(numbers)
+        self._found: dict[tuple[int, frozenset[str]], Rules] = {}
+        self._shared: dict[Rules, Rules] = {}
+
+    def watching(self, session_id: str, subscriptions: Collection[str]) -> Rules:
+        group = self._group_of.get(session_id, 0)
+        key = group, self._subscriptions.intersection(subscriptions)
+        if key not in self._found:
+            candidates = *self._for_all, *self._groups[group]
+            rules = tuple(rule for rule in candidates if rule.watches(session_id, subscriptions))
+            self._found[key] = self._shared.setdefault(rules, rules)
+        return self._found[key]
+
+
 class AlertBook:
-    """A gateway has each worker reload before it acknowledges a change. Polling covers one that it cannot reach."""
+    """The parsed alerts. A gateway has workers reload before it acknowledges a change. Polling covers the rest."""
 
     def __init__(self, store: Store, on_change: Callable[[], Awaitable[None]]) -> None:
-        self._store, self._alerts, self._on_change = store, Alerts(store), on_change
+        self._store = store
+        self._alerts = Alerts(store)
+        self._on_change = on_change
         self.entries: dict[str, Entry] = {}
         self._rows: dict[str, str] = {}
-        self._for_all: list[Rule] = []
-        self._by_session: Mapping[str, list[Rule]] = {}
+        self._index = _Index(())
         self._stamp: str | None = None
-        self._generation, self._read_at = store.generation, -float("inf")
+        self._generation = store.generation
+        self._read_at = -float("inf")
         self._reload = SharedCalls(self._read)
 
-    def watching(self, session_id: str, subscriptions: Collection[str]) -> list[Rule]:
-        if not self.entries:
-            return []
-        return watching([*self._for_all, *self._by_session.get(session_id, ())], session_id, subscriptions)
+    def watching(self, session_id: str, subscriptions: Collection[str]) -> Rules:
+        """Gives the rules that watch a session, in constant time. The tuple holds until the alerts change."""
+        return self._index.watching(session_id, subscriptions)
 
     def has(self, name: str) -> bool:
         """Says whether the alert exists, even if it is damaged."""
@@ -63,26 +94,33 @@ class AlertBook:
                 log.warning("restoring %d alert(s) that the store has lost", len(gone))
                 await self._alerts.restore(gone)
                 generation, rows = self._store.generation, rows | gone
+        await self._take(rows)
+        if undated := [name for name, entry in self.entries.items() if entry.stored.format == 2]:
+            # A store that cannot be written leaves them with this worker's own time, until the next read.
+            with suppress(Unavailable):
+                for name in undated:
+                    await self._alerts.upgrade(name, rows[name])
+                await self._take(rows | await self._alerts.rows())
+        self._stamp = stamp
+        self._generation = generation
+        self._read_at = clock.now()
+
+    async def _take(self, rows: dict[str, str]) -> None:
         if rows != self._rows:
             # A thousand alerts take too long to parse on the event loop.
-            self.entries, self._for_all, self._by_session = await asyncio.to_thread(self._parsed, rows)
+            self.entries, self._index = await asyncio.to_thread(self._parsed, rows)
             self._rows = rows
             if any(entry.rule.expression.sources for entry in self.entries.values()):
                 await self._on_change()
-        self._stamp, self._generation, self._read_at = stamp, generation, clock.now()
 
-    def _parsed(self, rows: Mapping[str, str]) -> tuple[dict[str, Entry], list[Rule], Mapping[str, list[Rule]]]:
+    def _parsed(self, rows: Mapping[str, str]) -> tuple[dict[str, Entry], _Index]:
         entries = {name: entry for name, entry in self.entries.items() if self._rows[name] == rows.get(name)}
         for name, row in rows.items():
             if row != self._rows.get(name):
                 try:
                     stored = read_row(name, row)
-                    entries[name] = Entry(stored, Rule(name, stored.alert, stored.id))
+                    entries[name] = Entry(stored, Rule(name, stored.alert, stored.id, stored.created.timestamp()))
                 except HeadstartError as error:
                     log.error("alert %r cannot fire, so add it again or remove it: %s", name, error)
         rules = [entries[name].rule for name in sorted(entries) if not entries[name].stored.alert.paused]
-        by_session = defaultdict(list)
-        for rule in rules:
-            for session_id in set(rule.alert.sessions or ()):
-                by_session[session_id].append(rule)
-        return entries, [rule for rule in rules if not rule.alert.sessions], dict(by_session)
+        return entries, _Index(rules)

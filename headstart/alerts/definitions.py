@@ -5,6 +5,7 @@ import secrets
 import uuid
 from collections.abc import Mapping
 from contextlib import suppress
+from datetime import UTC, datetime
 from typing import NamedTuple
 
 from pydantic import TypeAdapter, ValidationError
@@ -17,10 +18,18 @@ from headstart.schemas.errors import LimitReached, NotFound, UnreadableState
 
 TABLE, CHANGES_TABLE, REPORTS_TABLE = "alerts", "alert-changes", "alert-deliveries"
 DROPS_TABLE = "alert-drops"
+LATER_FLAGS = "paused", "deliver_past"
 
 Report = dict[str, dict[Channel, Deliveries]]
 """The deliveries of each alert, by its name."""
 _REPORT = TypeAdapter(Report)
+
+
+class Origin(NamedTuple):
+    """The id and the time that an alert gets if it starts afresh."""
+
+    id: str
+    created: datetime
 
 
 class Put(NamedTuple):
@@ -48,14 +57,15 @@ class Alerts:
             raise _unknown(name)
         return read_row(name, row)
 
-    async def put(self, name: str, request: AlertRequest, key: str | None = None, new_id: str | None = None) -> Put:
+    async def put(self, name: str, request: AlertRequest, key: str | None = None, origin: Origin | None = None) -> Put:
         """Makes or replaces an alert, also a damaged one. Its secret stays, unless the request brings another."""
         await self.store.enrol()
+        origin = origin or Origin(uuid.uuid4().hex, datetime.now(UTC))
         while True:
             row, before = await self.store.row(TABLE, name), None
             with suppress(UnreadableState):
                 before = read_row(name, row) if row else None
-            put = _replacing(before, request, key and _digest_of(key, request.alert), new_id or uuid.uuid4().hex)
+            put = _replacing(before, request, key and _digest_of(key, request.alert), origin)
             if await self.store.swap(TABLE, name, row, put.stored.model_dump_json(exclude_none=True), MAX_ALERTS):
                 await self._note_change()
                 return put
@@ -70,6 +80,11 @@ class Alerts:
             await receipts.add(name, key)
         await self.store.delete(TABLE, [name])
         await self._note_change()
+
+    async def upgrade(self, name: str, row: str) -> None:
+        """Stores a row of format 2 with a time, unless another worker has done so."""
+        upgraded = read_row(name, row).model_copy(update={"format": 3})
+        await self.store.swap(TABLE, name, row, upgraded.model_dump_json(exclude_none=True))
 
     async def restore(self, rows: Mapping[str, str]) -> None:
         """Writes back rows that the store has lost."""
@@ -113,20 +128,22 @@ class Alerts:
 
 
 def _digest_of(key: str, alert: Alert) -> str:
-    """It is stored, so its bytes must not change: `paused` is in them only if it is true."""
-    return digest(key, alert.model_dump_json(exclude=None if alert.paused else {"paused"}))
+    """It is stored, so its bytes must not change: the later flags are in them only if they are true."""
+    return digest(key, alert.model_dump_json(exclude={flag for flag in LATER_FLAGS if not getattr(alert, flag)}))
 
 
-def _replacing(before: StoredAlert | None, request: AlertRequest, key: str | None, new_id: str) -> Put:
+def _replacing(before: StoredAlert | None, request: AlertRequest, key: str | None, origin: Origin) -> Put:
     # Nothing was looked at during a pause, so what was true before it says nothing of now.
-    alert_id = before.id if before and before.alert.when == request.when and not before.alert.paused else new_id
+    if before and before.alert.when == request.when and not before.alert.paused:
+        origin = Origin(before.id, before.created)
     secret, secret_key, made = request.secret, None, False
     if request.webhook and not secret:
         if before and before.secret:
             secret, secret_key, made = before.secret, before.secret_key, bool(key) and key == before.secret_key
         else:
             secret, secret_key, made = SECRET_PREFIX + base64.b64encode(secrets.token_bytes(32)).decode(), key, True
-    return Put(StoredAlert(id=alert_id, alert=request.alert, secret=secret, secret_key=secret_key), made)
+    stored = StoredAlert(**origin._asdict(), alert=request.alert, secret=secret, secret_key=secret_key)
+    return Put(stored, made)
 
 
 def _sum(one: Deliveries, other: Deliveries) -> Deliveries:

@@ -28,6 +28,7 @@ def alert() -> None:
 @option("--webhook", metavar="URL", help="Post each firing here. The server needs --allow-webhook for its host.")
 @option("--secret", help="Sign with this one, and make none. Better set as HEADSTART_SECRET.")
 @option("--topic", help="Write each firing to this Kafka topic.")
+@option("--deliver-past", is_flag=True, help="Also send firings about earlier times, as from a replay.")
 @option("--paused", is_flag=True, help="Keep it from firing, until it is added again without this.")
 @options.as_json
 @options.server
@@ -48,6 +49,8 @@ def add(
         click.echo("It is paused.")
     if added.secret:
         click.echo(f"Its webhooks are signed with this secret, which is not shown again: {added.secret}")
+    if (added.webhook or added.topic) and not added.deliver_past:
+        note(f"Firings on records dated before {added.created:%FT%TZ} are kept, and sent only with --deliver-past.")
     if added.warning:
         note(added.warning)
 
@@ -136,6 +139,7 @@ def _rows(info: "AlertInfo") -> list[tuple[object, ...]]:
 
 def _row(entry: "HistoryEntry") -> tuple[object, ...]:
     about = [describe_inputs(entry.inputs or {}), repr(entry.headline.text) if entry.headline else ""]
-    answer = "fired" if entry.kind == "alert" else one_line(entry.answer) or None
+    fired = "fired (past)" if entry.past else "fired"
+    answer = fired if entry.kind == "alert" else one_line(entry.answer) or None
     time = entry.time and entry.time.isoformat()
     return time, entry.version, entry.kind, entry.name or "trend", answer, entry.basis, " ".join(filter(None, about))

@@ -198,7 +198,8 @@ def _describe(event: "Event") -> str:
         about = f"{event.basis}, at {event.time.isoformat()}" + (
             f", on {event.headline.text!r}" if event.headline else ""
         )
-        return f"{event.session}  alert {event.name}: {describe_inputs(event.inputs)}  ({about})"
+        past = ", past" if event.past else ""
+        return f"{event.session}  alert {event.name}: {describe_inputs(event.inputs)}  ({about}{past})"
     skipped = f", {event.skipped} skipped" if event.skipped else ""
     return f"{event.session}  {event.name or 'trend'}: {one_line(event.answer)}  ({_provenance(event)}{skipped})"
 

@@ -282,13 +282,13 @@ class AsyncClient:
         webhook: str | None = None,
         secret: str | None = None,
         topic: str | None = None,
+        deliver_past: bool = False,
         paused: bool = False,
     ) -> AlertInfo:
         """Makes or replaces an alert. A `secret` that is made for its webhook is in this reply, and in no other."""
-        given = {"when": when, "sessions": sessions, "subscription": subscription, "cooldown_s": cooldown_s}
-        request = validated(
-            AlertRequest, given | {"webhook": webhook, "secret": secret, "topic": topic, "paused": paused}
-        )
+        watch = {"when": when, "sessions": sessions, "subscription": subscription, "cooldown_s": cooldown_s}
+        delivery = {"webhook": webhook, "secret": secret, "topic": topic, "deliver_past": deliver_past}
+        request = validated(AlertRequest, watch | delivery | {"paused": paused})
         return await self._call(AlertInfo, "PUT", path_of("alerts", name), request)
 
     async def delete_alert(self, name: str) -> DeletedAlert:

@@ -7,7 +7,7 @@ import { field, form, listIn, Mistake, nameIn } from "./forms.js";
 
 const YEAR_SECONDS = 366 * 86400;
 
-export const requestOf = ({ when, sessions, subscription, cooldown_s, webhook, topic, paused }) => ({ when, sessions, subscription, cooldown_s, webhook, topic, paused });
+export const requestOf = ({ when, sessions, subscription, cooldown_s, webhook, topic, deliver_past, paused }) => ({ when, sessions, subscription, cooldown_s, webhook, topic, deliver_past, paused });
 
 // An alert with no name is a new one.
 export function editAlert(alert, onSaved) {
@@ -25,6 +25,7 @@ export function editAlert(alert, onSaved) {
     field("Cooldown, in seconds", "cooldown_s", { value: alert.cooldown_s || "", inputMode: "decimal", placeholder: "None" }),
     field("Webhook", "webhook", { value: alert.webhook ?? "", maxLength: 2000, inputMode: "url", placeholder: "None", hint: "The server needs --allow-webhook for its host." }),
     may("admin") && field("Kafka topic", "topic", { value: alert.topic ?? "", maxLength: 249, placeholder: "None" }),
+    field("Send past firings too", "deliver_past", { type: "checkbox", checked: !!alert.deliver_past, hint: "Otherwise, firings on records from before the alert was made, as in a replay, are only logged." }),
   ];
 
   async function save(typed) {
@@ -44,6 +45,7 @@ export function editAlert(alert, onSaved) {
       cooldown_s: Number(typed.cooldown_s),
       webhook: typed.webhook || null,
       topic: typed.topic || null,
+      deliver_past: "deliver_past" in typed,
     });
     dialog.close();
     onSaved(saved);

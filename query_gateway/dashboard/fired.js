@@ -14,8 +14,8 @@ export function clearFired() {
 
 function announce(firings) {
   unseen += firings.length;
-  const { name, session } = firings.at(-1);
-  const text = `⚑ ${name} fired on ${session}${unseen > 1 ? `, and ${unseen - 1} more` : ""}`;
+  const { name, session, past } = firings.at(-1);
+  const text = `⚑ ${name} fired on ${session}${past ? " (past)" : ""}${unseen > 1 ? `, and ${unseen - 1} more` : ""}`;
   $("fired").replaceChildren(h("a", { href: "#page=alerts", title: text, onclick: clearFired }, text));
 }
 

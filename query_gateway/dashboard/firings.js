@@ -11,6 +11,7 @@ export function withDelivery(firing, alert) {
   if (failing) delivery = ["down", `✕ Not delivered to its ${failing}. Trying again`];
   else if (firing.waiting.length) delivery = ["quiet", `… Waiting for its ${firing.waiting.join(" and ")}`];
   else if (!firing.delivered) delivery = ["quiet", "Not known: some of this alert's were dropped"];
+  else if (firing.past && alert && !alert.deliver_past && (alert.webhook || alert.topic)) delivery = ["quiet", "Not sent: it is past"];
   return { ...firing, delivery };
 }
 
@@ -20,7 +21,7 @@ export function firingRow(firing) {
     h("time", {}, moment(firing.published)),
     h("strong", { title: firing.when }, firing.name),
     symbolLink(firing.session),
-    [inputsOf(firing), h("small", {}, `At ${moment(firing.time)}`, firing.headline && `: ${firing.headline.text}`)],
+    [inputsOf(firing), h("small", {}, `At ${moment(firing.time)}`, firing.past && ", before the alert was made", firing.headline && `: ${firing.headline.text}`)],
     firing.reason ? h("details", {}, h("summary", {}, basisTag(firing.basis)), firing.reason) : basisTag(firing.basis),
     h("span", { className }, delivery),
   );

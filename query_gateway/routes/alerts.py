@@ -54,4 +54,4 @@ def alert_routes(router: Router) -> APIRouter:
 
 def _shown(name: str, stored: StoredAlert, report: Report) -> AlertInfo:
     deliveries = {channel: report.get(name, {}).get(channel, Deliveries()) for channel in stored.alert.addresses}
-    return AlertInfo.model_construct(name=name, deliveries=deliveries, **dict(stored.alert))
+    return AlertInfo.model_construct(name=name, created=stored.created, deliveries=deliveries, **dict(stored.alert))

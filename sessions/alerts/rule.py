@@ -1,6 +1,7 @@
 """One alert's rule: which sessions it watches, when it fires, and what a firing says."""
 
 import ast
+import math
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from datetime import datetime
 from typing import NamedTuple
@@ -41,9 +42,11 @@ class Firing(NamedTuple):
 
 
 class Rule:
-    def __init__(self, name: str, alert: Alert, alert_id: str = "") -> None:
+    def __init__(self, name: str, alert: Alert, alert_id: str = "", since: float = -math.inf) -> None:
         """Raises `InvalidInput` if `when` is no condition on one session. `alert_id` goes into each firing's id."""
         self.name, self.alert, self.id = name, alert, alert_id or digest(name, alert.when)
+        self.since = since
+        """When the alert was made, in seconds. A firing about an earlier moment is past."""
         self.expression = parse_condition(alert.when)
         for reference in self.expression.references:
             if reference.source.session is not None:
@@ -80,10 +83,6 @@ class Rule:
             value = None if result.basis == "no_data" else values.get(reference.function, result.value)
             found[f'{reference.function}("{reference.source.name}")'] = value
         return found
-
-
-def watching(rules: Sequence[Rule], session_id: str, subscriptions: Collection[str]) -> list[Rule]:
-    return [rule for rule in rules if rule.watches(session_id, subscriptions)]
 
 
 def _figures(text: str, node: ast.AST) -> Iterator[str]:

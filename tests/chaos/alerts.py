@@ -47,7 +47,7 @@ class Alerts:
             self.receivers[name].status_of = self._take
             await self.receivers[name].start()
             alert = {"when": when, "sessions": sessions, "webhook": self.receivers[name].url, "secret": SECRET}
-            (await load.request("PUT", f"/v1/alerts/{name}", alert | more)).raise_for_status()
+            (await load.request("PUT", f"/v1/alerts/{name}", alert | more | {"deliver_past": True})).raise_for_status()
             stage.note("watching", name=name, first={session: load.sent[session] + 3 for session in sessions})
         await self.note_history()
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from headstart.infra.alerts.definitions import _digest_of
+from headstart.alerts.definitions import _digest_of
 from headstart.schemas.alerts import Alert
 from headstart.schemas.mutations import PutProfile, PutStanding, digest_of
 

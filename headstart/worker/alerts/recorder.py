@@ -146,7 +146,7 @@ class Recorder:
                 await self._written()
             return outcome
 
-    def _rules(self, state: Checkpoint) -> list[Rule]:
+    def _rules(self, state: Checkpoint) -> Sequence[Rule]:
         return self._alerting.book.watching(state.id, state.templates)
 
     def _record(self, events: Sequence[AnswerEvent]) -> None:
@@ -154,7 +154,9 @@ class Recorder:
             self._add_row("answer", history_rows.row_of(new))
             self._journal.marks["answers"] = orjson.dumps(self._changes.last, default=tuple).decode()
 
-    async def _fire(self, state: Checkpoint, rules: list[Rule], records: int, look: Callable[[], list[Firing]]) -> None:
+    async def _fire(
+        self, state: Checkpoint, rules: Sequence[Rule], records: int, look: Callable[[], list[Firing]]
+    ) -> None:
         def fire() -> None:
             if firings := look():
                 symbol = self._alerting.symbol_of(state)
@@ -173,6 +175,7 @@ class Recorder:
 
     def _add_firing(self, firing: Firing, state: Checkpoint, symbol: str) -> None:
         rule, number = firing.rule, self._next_number()
+        past = firing.time.timestamp() < rule.since
         body = AlertEvent(
             id=firing.id,
             name=rule.name,
@@ -186,9 +189,10 @@ class Recorder:
             basis=firing.result.basis,
             reason=firing.result.reason,
             headline=firing.headline,
+            past=past,
         ).model_dump_json()
         self._add_row("alert", body, number)
-        for channel in rule.alert.addresses:
+        for channel in rule.alert.channels(past=past):
             self._unsent.append(pending := Pending(self._holding, number, channel, rule.name, firing.id, body))
             self._journal.outbox[pending.key[1]] = body
 

@@ -1,6 +1,7 @@
 import json
 import logging
 from contextlib import AsyncExitStack
+from datetime import datetime, timedelta
 
 import pytest
 import redis
@@ -14,6 +15,7 @@ from tests.support.receiver import SECRET
 from tests.support.servers import create_topics
 
 NEWS = {"question": "Is this good or bad news?", "choices": ["good", "bad"], "about": "headline"}
+PAST = {"deliver_past": True}
 
 
 @pytest.fixture(autouse=True)
@@ -29,7 +31,8 @@ async def api(tmp_path, tiny, receiver, other_receiver):
 
 
 async def add(api, receiver, name="up", when="close > 100", **fields):
-    return await api.ok("PUT", f"/v1/alerts/{name}", {"when": when, "webhook": receiver.url, "secret": SECRET} | fields)
+    alert = {"when": when, "webhook": receiver.url, "secret": SECRET} | PAST
+    return await api.ok("PUT", f"/v1/alerts/{name}", alert | fields)
 
 
 async def push(api, *closes, first=0, session="SPY"):
@@ -49,7 +52,7 @@ def closes(alerts):
 
 
 async def test_a_webhook_is_signed_and_says_why_it_fired_while_the_model_is_stalled(api, receiver, stall):
-    made = await api.ok("PUT", "/v1/alerts/drop", {"when": "roc(close, 1) < -2", "webhook": receiver.url})
+    made = await api.ok("PUT", "/v1/alerts/drop", {"when": "roc(close, 1) < -2", "webhook": receiver.url} | PAST)
     with stall():
         version = (await push(api, 100, 90, 90, 45, 45))["version"]
         await receiver.until_taken(2)
@@ -68,6 +71,7 @@ async def test_a_webhook_is_signed_and_says_why_it_fired_while_the_model_is_stal
         "basis": "computed",
         "reason": None,
         "headline": None,
+        "past": True,
     }
     assert (second["inputs"], second["id"] != first["id"]) == ({"roc(close, 1)": -50}, True)
     assert (await webhook_status(api, lambda found: found["delivered"] == 2, "drop"))["pending"] == 0
@@ -206,7 +210,7 @@ async def test_only_allowed_hosts_are_called(tmp_path, tiny, receiver, other_rec
 async def test_a_secret_is_shown_once_and_never_logged(api, receiver, caplog):
     caplog.set_level(logging.DEBUG, "headstart")
     receiver.status_of = lambda _: 500
-    body, key = {"when": "close > 100", "webhook": f"{receiver.url}/private-path"}, {"Idempotency-Key": "k"}
+    body, key = {"when": "close > 100", "webhook": f"{receiver.url}/private-path"} | PAST, {"Idempotency-Key": "k"}
     secret = (await api.ok("PUT", "/v1/alerts/up", body, headers=key))["secret"]
     assert (await api.ok("PUT", "/v1/alerts/up", body, headers=key))["secret"] == secret
     replies = [await api.ok("PUT", "/v1/alerts/up", body | {"cooldown_s": 1}, headers=each) for each in (key, {})]
@@ -286,7 +290,8 @@ async def test_an_alert_on_a_subscription_goes_to_its_topic_with_the_symbol(tmp_
     async with serving(tmp_path, tiny, kafka=kafka) as api:
         await api.ok("PUT", "/v1/subscriptions/s", {"topics": [topic], "session_id": "{symbol}-1m", "profile": FIRES})
         assert (await api.error("PUT", "/v1/alerts/up", {"when": "close > 100", "topic": topic}))[0] == 422
-        await api.ok("PUT", "/v1/alerts/up", {"when": "close > 100", "topic": f"{topic}.alerts", "subscription": "s"})
+        alert = {"when": "close > 100", "topic": f"{topic}.alerts", "subscription": "s"}
+        await api.ok("PUT", "/v1/alerts/up", alert | PAST)
         await api.ok("PUT", path("pushed"), FIRES)
         await push(api, 101, session="pushed")
         async with AIOKafkaProducer(bootstrap_servers=kafka) as producer:
@@ -295,3 +300,17 @@ async def test_an_alert_on_a_subscription_goes_to_its_topic_with_the_symbol(tmp_
             (messages,) = (await eventually(lambda: reader.getmany(timeout_ms=200))).values()
     alert = json.loads(messages[0].value)
     assert (messages[0].key, alert["symbol"], alert["inputs"]) == (b"SPY-1m", "SPY", {"close": 102})
+
+
+async def test_a_past_firing_is_kept_and_streamed_and_pages_nobody(api, receiver):
+    created = datetime.fromisoformat((await add(api, receiver, deliver_past=False))["created"])
+    async with api.listen("alerts=only") as listener:
+        await push(api, 101, 99)
+        await api.push("SPY", [{"time": (created + timedelta(seconds=1)).isoformat(), "close": 102}], wait=False)
+        assert [(await listener())["past"] for _ in range(2)] == [True, False]
+    assert closes(await receiver.until_taken(1)) == [102]
+    assert [each["past"] for each in (await api.ok("GET", path("SPY", "history?kind=alert")))["answers"]] == [
+        True,
+        False,
+    ]
+    assert [each["past"] for each in (await api.ok("GET", "/v1/firings"))["firings"]] == [False, True]

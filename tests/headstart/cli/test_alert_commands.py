@@ -23,7 +23,7 @@ def test_alerts_and_history(tmp_path, tiny):
         assert ("SPY,QQQ" in listed, f"http://{host}/hooks" in listed, "whsec_" in listed) == (True, True, False)
         for minute in range(2):
             client.push("SPY", [record(minute)])
-        assert " ".join(output("history", "SPY", "up").split()).endswith("alert up fired computed close = 101")
+        assert " ".join(output("history", "SPY", "up").split()).endswith("alert up fired (past) computed close = 101")
         lines = output("history", "SPY", "last", "--from", START, "--to", "2023-11-15", "--json").splitlines()
         assert [json.loads(line)["value"] for line in lines] == [100, 101]
         assert output("history", "SPY", "--kind", "alert", "--csv").splitlines()[1].startswith("alert,up,")

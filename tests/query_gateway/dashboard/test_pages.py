@@ -108,6 +108,7 @@ async def test_an_alert_is_made_edited_paused_and_removed_and_its_log_follows_de
         await page.keyboard.press("Enter")
         await expect(dialog.get_by_label("Webhook")).to_have_accessible_description(re.compile("It must be an http"))
         await check_accessible(page, "alert-form")
+        await dialog.get_by_label("Send past firings too").check()
         await fill(dialog, Webhook=receiver.url)
         await page.keyboard.press("Enter")
         secret = await page.locator("dialog pre").text_content()
@@ -116,7 +117,7 @@ async def test_an_alert_is_made_edited_paused_and_removed_and_its_log_follows_de
 
         receiver.status_of = lambda alert: 500
         await api.push("SPY", [record(6, 201)])
-        await expect(page.locator("#fired")).to_have_text("⚑ up fired on SPY")
+        await expect(page.locator("#fired")).to_have_text("⚑ up fired on SPY (past)")
         await expect(log).to_contain_text([re.compile("upSPYclose = 201.*= computed✕ Not delivered to its webhook")])
         await check_accessible(page, "alerts")
         receiver.status_of = lambda alert: 204

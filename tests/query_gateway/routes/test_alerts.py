@@ -101,7 +101,8 @@ async def test_tenants_and_scopes(tmp_path, tiny, redis_url):
 
 async def test_the_config_file_declares_alerts(tmp_path, tiny, monkeypatch):
     async with receiving() as receiver:
-        config = Config(alerts={"up": UP | {"webhook": receiver.url, "secret_env": "HOOK"}}, sessions={"SPY": {}})
+        declared = UP | {"webhook": receiver.url, "secret_env": "HOOK", "deliver_past": True}
+        config = Config(alerts={"up": declared}, sessions={"SPY": {}})
 
         async def serve(*allowed):
             async with serving(tmp_path, tiny, config=config, allow_webhook=allowed) as api:
