@@ -5,6 +5,7 @@ import json
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
+from unittest.mock import MagicMock
 
 import pytest
 import torch
@@ -12,6 +13,7 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from headstart.bench.peers import arithmetic, comparison, llama_cpp
 from headstart.bench.peers.engines import ServerPeer, TransformersPeer
+from headstart.local.stopwatch import Samples
 from tests.headstart.cli.test_commands import run
 from tests.support.models import SIZES, reference
 from tests.support.tables import column, nothing
@@ -51,7 +53,29 @@ def test_peers_get_the_same_prompts_and_so_give_the_same_tokens(rig, completions
     times, agreement = comparison.measure(rig, {"other": ServerPeer(completions_url)}, None, 2, nothing).values()
     assert agreement == [{"peer": "other", "same first token": 8, "of": 8}]
     assert column(times, "engine") == ["headstart", "other"] * 4
-    assert times[1]["over headstart"] == times[1]["p50 ms"] / times[0]["p50 ms"]
+
+
+def test_a_peers_median_by_its_better_way_is_given_as_a_multiple_of_ours(monkeypatch):
+    us, refresh, new = comparison.US, comparison.REFRESH, comparison.NEW
+    timed = {
+        us: {refresh: [10, 20, 90], new: [4]},
+        "slower": {refresh: [100], comparison.TOGETHER: [50, 60, 400], new: [10]},
+        "faster": {refresh: [5], comparison.TOGETHER: [80]},
+    }
+    race = MagicMock(samples={name: Samples() for name in timed})
+    for name, works in timed.items():
+        for work, times in works.items():
+            for milliseconds in times:
+                race.samples[name].record(work, milliseconds)
+    monkeypatch.setattr(comparison, "Race", lambda *_: race)
+    rows, _ = comparison.measure(MagicMock(), {}, None, 1, nothing).values()
+    assert [tuple(row.values()) for row in rows] == [
+        (refresh, us, 20, 1),
+        (refresh, "slower", 60, 3),
+        (refresh, "faster", 5, 0.25),
+        (new, us, 4, 1),
+        (new, "slower", 10, 2.5),
+    ]
 
 
 def test_the_arithmetic_limit_counts_what_torch_counts(tiny):

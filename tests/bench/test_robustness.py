@@ -1,9 +1,11 @@
 """That each part of `bench robustness` measures what it names. No test here looks at how fast anything is."""
 
+import itertools
 import threading
 import time
 from contextlib import nullcontext
 from http.server import BaseHTTPRequestHandler, HTTPServer
+from unittest.mock import Mock
 
 import pytest
 
@@ -52,11 +54,22 @@ def test_a_pause_is_seen_and_only_time_on_a_cpu_is_counted_as_such():
     assert busiest == pytest.approx(0.02)
 
 
-def test_only_the_wrong_inputs_are_refused(server):
+def test_time_on_a_cpu_counts_only_as_far_as_the_wait_that_it_fell_in(monkeypatch):
+    # Waits of 3, 8 and 1 seconds, in which the server's threads together spend 7, 2 and 0 seconds on CPUs.
+    monkeypatch.setattr(pauses, "time", Mock(perf_counter=iter([0, 3, 10, 18, 20, 21]).__next__))
+    monkeypatch.setattr(pauses, "HTTPConnection", Mock())
+    done = Mock(wait=Mock(side_effect=[False, False, True]))
+    assert pauses.longest_pause("http://127.0.0.1", iter([0, 7, 7, 9, 9, 9]).__next__, done) == (8, 3)
+
+
+def test_only_the_wrong_inputs_are_refused(server, monkeypatch):
+    read, nanoseconds, real = server.cpu_seconds, itertools.count(), []
+    monkeypatch.setattr(server, "cpu_seconds", lambda: real.append(read()) or next(nanoseconds) / 1e9)
     rows = rows_of(pauses.measure(server, SCALE))
     refused = {row["input"]: row["status"] for row in rows if row["status"] != 200}
     assert refused == {"records that are all wrong": 422, "too many records": 422}
-    assert all(row["longest pause ms"] >= row["longest on a CPU ms"] for row in rows)
+    assert [row["longest on a CPU ms"] for row in rows] == pytest.approx([1e-6] * len(rows))
+    assert real[0] < real[-1], "the server's own clock counts its work"
 
 
 def test_the_idle_worker_holds_its_sessions(server):

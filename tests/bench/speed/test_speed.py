@@ -1,5 +1,7 @@
 """That each benchmark measures what it names. No test here looks at how fast anything is."""
 
+from unittest.mock import Mock
+
 import pytest
 import torch
 import transformers
@@ -67,14 +69,42 @@ def test_ingest_times_the_same_bars_in_avro(tiny, kafka):
         (rows,) = ingestion.measure(rig, kafka, 4, 1000, nothing, avro=True).values()
         assert [session.records for session in rig.client.sessions()] == [250] * 4
     assert column(rows, "format") == ["JSON", "Avro"]
-    assert column(rows, "ratio to JSON") == [1, rows[1]["bars a second"] / rows[0]["bars a second"]]
+
+
+def test_ingest_leaves_joining_the_group_out_of_its_rates_and_compares_them_with_jsons(monkeypatch):
+    # The time and the count, for each format: before subscribing, at a look that finds nothing, and at the last.
+    seconds, looks = [0], iter([(0, 0), (30, 0), (32, 1000), (40, 1000), (45, 1000), (53, 2000)])
+
+    def metric(name, **_):
+        if name != "headstart_records_total":
+            return 0
+        seconds[0], committed = next(looks)
+        return committed
+
+    monkeypatch.setattr(ingestion, "time", Mock(perf_counter=lambda: seconds[0]))
+    monkeypatch.setattr(ingestion, "produce", nothing)
+    rig = Mock(metric=metric, resident_mb=lambda: 1)
+    (rows,) = ingestion.measure(rig, "", 4, 1000, nothing, avro=True).values()
+    assert (column(rows, "bars a second"), column(rows, "ratio to JSON")) == ([500, 125], [1, 0.25])
 
 
 def test_sweep_adds_one_bar_to_every_symbol(rig, kafka, tiny):
     sweeps, waits = sweep.measure(rig, kafka, sweep.MatrixProducts(tiny), 5, 2, nothing).values()
     assert [session.records for session in rig.client.sessions()] == [sweep.WINDOW + 2] * 5
-    assert [row["ratio"] for row in sweeps] == [row["sweep s"] / row["products alone s"] for row in sweeps]
     assert (len(sweeps), column(waits, "sessions")) == (2, ["all", "lately asked"])
+
+
+def test_a_sweep_lasts_until_its_last_answer_and_is_compared_with_the_products_of_its_own_tokens(monkeypatch):
+    monkeypatch.setattr(sweep, "time", Mock())
+    monkeypatch.setattr(sweep, "produce", lambda *_: 100)
+    published = {"swept-0": 101, "swept-1": 106, "swept-2": 102}
+    rig = Mock(metric=Mock(side_effect=[5000, 5400]))
+    rig.publications.version_of.return_value = 1
+    rig.publications.wait_for = lambda symbol, version: Published(symbol, version, published[symbol])
+    products = Mock(seconds_per_token=Mock(side_effect=[0.004, 0.006]))
+    (row,), waits = sweep.measure(rig, "", products, 3, 1, nothing).values()
+    assert row == pytest.approx({"tokens": 400, "sweep s": 6, "products alone s": 2, "ratio": 3})
+    assert column(waits, "p50 ms") == [2000, 2000]
 
 
 def test_scaling_has_a_row_for_each_size(rig):
