@@ -2,8 +2,10 @@ PYTHON ?= python3
 BIN := "$(CURDIR)"/.venv/bin
 FOLDERS := bench engine infra ingest query_gateway schemas sessions
 NESTED := .cache/nested
+# In the order of their names, the long files start early.
+PYTEST := $(BIN)/pytest --dist loadfile --no-loadscope-reorder --ignore tests/release
 
-.PHONY: install demo test check-release chaos lint
+.PHONY: install demo test test-all check-release chaos lint
 
 install: .venv/installed
 
@@ -16,9 +18,12 @@ install: .venv/installed
 demo: install
 	$(BIN)/headstart demo
 
-# In the order of their names, the slow files start early.
 test: lint
-	$(BIN)/pytest --numprocesses 3 --dist loadfile --no-loadscope-reorder --ignore tests/release
+	$(PYTEST) --numprocesses 3 -m 'not slow'
+
+# These spend much of their time waiting for other processes, so more run at once.
+test-all: test
+	$(PYTEST) --numprocesses 4 -m slow
 
 # Slow: it installs the wheel into a new environment, and runs the demo and the docs' commands on the real model.
 check-release: install

@@ -3,7 +3,7 @@ import os
 import threading
 import time
 import uuid
-from contextlib import contextmanager
+from contextlib import asynccontextmanager, contextmanager
 from types import SimpleNamespace
 
 import hypothesis
@@ -14,8 +14,8 @@ import torch
 from headstart.engine.model.loader import load_model
 from headstart.engine.runner import Runner
 from headstart.infra.settings import ModelSettings
-from tests.support import models, servers
-from tests.support.api import serving
+from tests.support import models, servers, shared, slow
+from tests.support.api import calling, serving, serving_split
 
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 hypothesis.settings.load_profile("seeded")
@@ -25,6 +25,13 @@ torch.set_num_threads(1)
 os.environ["OMP_NUM_THREADS"] = "1"
 # Or each of hundreds of child processes would compile the source again.
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in filter(slow.is_slow, items):
+        item.add_marker("slow")
+    shared.bring_together(items)
 
 
 @pytest.fixture(autouse=True)
@@ -108,21 +115,53 @@ def topic():
     return f"bars-{uuid.uuid4().hex[:8]}"
 
 
+@pytest.fixture(scope="session")
+def _shared_server():
+    yield (server := shared.SharedServer())
+    server.stop()
+
+
+@pytest.fixture(autouse=True)
+def _shared_only_on_request(request, _shared_server):
+    if not shared.kind_for(request.node):
+        _shared_server.stop()
+
+
 @pytest.fixture
-async def api(tmp_path, tiny):
+async def api(request, tmp_path, tiny):
     """`serve`, on the embedded store."""
-    async with serving(tmp_path, tiny) as api:
+    if shared.kind_for(request.node):
+        server = _sharing(request, lambda folder: serving(folder, tiny))
+    else:
+        server = serving(tmp_path, tiny)
+    async with server as api:
         yield api
 
 
 @pytest.fixture
-async def split_api(tmp_path, tiny, redis_url):
+async def split_api(request, tmp_path, tiny):
     """A gateway, which reaches a worker through Redis and HTTP."""
-    async with (
-        serving(tmp_path, tiny, gateway=False, redis=redis_url),
-        serving(tmp_path, None, redis=redis_url) as api,
-    ):
+
+    @asynccontextmanager
+    async def with_its_own_redis(folder):
+        with servers.redis_server(folder) as url:
+            async with serving_split(folder, tiny, url) as api:
+                yield api
+
+    if shared.kind_for(request.node):
+        server = _sharing(request, with_its_own_redis)
+    else:
+        server = serving_split(tmp_path, tiny, request.getfixturevalue("redis_url"))
+    async with server as api:
         yield api
+
+
+@asynccontextmanager
+async def _sharing(request, start):
+    server, folders = map(request.getfixturevalue, ("_shared_server", "tmp_path_factory"))
+    async with calling(server.url_of(shared.kind_for(request.node), lambda: start(folders.mktemp("shared")))) as api:
+        yield api
+        await shared.empty(api)
 
 
 @pytest.fixture(params=["api", "split_api"])

@@ -2,10 +2,13 @@
 
 import json
 
+import pytest
+
 from tests.headstart.cli.test_commands import run
 from tests.support.models import save_tiny_model
 
 
+@pytest.mark.slow
 def test_agent_plays_every_contender_and_they_all_say_the_same(tmp_path):
     flags = (
         "--model",

@@ -22,6 +22,7 @@ def test_scores():
     assert ratio_of([2, 20, 200], [1, 10, 100]) == "2.00 (2.00 to 2.00)"
 
 
+@pytest.mark.slow
 def test_they_run(tmp_path, tiny):
     require("redis-server", "redis-server")
     conversation = {

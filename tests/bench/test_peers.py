@@ -121,6 +121,7 @@ def test_the_loop_that_gives_the_arithmetic_limit_does_every_step(tiny):
     assert loop(2, 1000) == 2000 * loop(1, 1) > 0
 
 
+@pytest.mark.slow
 def test_a_command_prints_its_tables(tiny):
     shown = run("bench", "peers", "--model", tiny, "--pool-mb", 2, "--context", 100, "--rounds", 1).stdout
     assert shown.splitlines()[-1].split() == ["transformers", "4", "4"]

@@ -9,6 +9,8 @@ import pytest
 from headstart.local.processes import environment
 from tests.support.api import eventually
 
+pytestmark = pytest.mark.slow
+
 READING = {"list_sessions", "ask", "compute", "screen", "history", "alerts"}
 
 

@@ -87,6 +87,7 @@ def test_a_command_can_take_its_profile_from_the_config(tmp_path, name, encoding
     assert read_profile(tmp_path / f"{name}#minutes").interval_s == 60
 
 
+@pytest.mark.slow
 async def test_the_log_is_json_lines_with_no_secret(tmp_path):
     with local_redis(tmp_path, "--requirepass", "redis-secret", "--appendfsync", "no") as url:
         flags = "--redis", url.replace("//", "//:redis-secret@"), "--api-key", "api-secret", "--log-format", "json"

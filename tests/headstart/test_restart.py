@@ -8,6 +8,7 @@ from tests.support.data import record, records
 
 
 @pytest.mark.parametrize("on_redis", [False, True])
+@pytest.mark.slow
 async def test_what_was_acknowledged_survives_a_kill(tmp_path, tiny, redis_url, on_redis):
     arguments = ["serve", "--model", tiny, "--pool-mb", 1, "--data-dir", tmp_path, *(["--redis", redis_url] * on_redis)]
     port, rollback = free_port(), {"body": {"records": 1}, "headers": {"Idempotency-Key": "once"}}

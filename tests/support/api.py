@@ -180,3 +180,12 @@ async def serving(data_dir, model, *, gateway=True, cells=8000, port=0, kafka=No
     given = ServerSettings(kafka=broker, port=port, data_dir=data_dir, model=model_settings, **settings)
     async with server.running(given, gateway=gateway) as url, calling(url, given.api_key) as api:
         yield api
+
+
+@asynccontextmanager
+async def serving_split(data_dir, model, redis_url):
+    async with (
+        serving(data_dir, model, gateway=False, redis=redis_url),
+        serving(data_dir, None, redis=redis_url) as api,
+    ):
+        yield api

@@ -126,6 +126,7 @@ def test_the_default_model_would_take_scalings_longest_window():
 
 
 @pytest.mark.parametrize("quantize", [None, "int4"])
+@pytest.mark.slow
 def test_the_gpu_benchmark_runs_on_a_small_shape(quantize):
     sizes = SIZES | {"hidden_size": 64, "head_dim": 16, "vocab_size": 300}
     shape, device = gpu.Shape(sizes, quantize, {gpu.DECODE: 39}), torch.device("cpu")
@@ -145,6 +146,7 @@ def test_the_gpu_shapes_are_real_ones(name, billions):
     assert round(network.num_parameters() / 1e9, 2) == billions
 
 
+@pytest.mark.slow
 def test_refreshes_are_all_published_before_they_are_counted(tiny):
     def published():
         return REGISTRY.get_sample_value("headstart_pre_positions_total", {"outcome": "ready"}) or 0

@@ -1,11 +1,14 @@
 import json
 
+import pytest
+
 from headstart.client import Client
 from headstart.local.processes import free_port, local_server
 from tests.headstart.cli.test_commands import run
 from tests.support.data import START, record
 
 
+@pytest.mark.slow
 def test_alerts_and_history(tmp_path, tiny):
     host = f"127.0.0.1:{free_port()}"
     command = ["serve", "--model", tiny, "--pool-mb", 2, "--data-dir", tmp_path, "--allow-webhook", host]

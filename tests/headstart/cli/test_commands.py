@@ -38,6 +38,7 @@ def prices(tmp_path):
     return write_bars(tmp_path / "prices.jsonl", random_walk(900))
 
 
+@pytest.mark.slow
 def test_replay_ask_and_standing(url, prices, tmp_path):
     (profile := tmp_path / "profile.toml").write_text("window = 4\n[gate]\nthreshold = 0\n")
     assert (
@@ -61,6 +62,7 @@ def test_replay_ask_and_standing(url, prices, tmp_path):
     assert run("standing", "list", "a/WALK", "--json", "--url", url).stdout == ""
 
 
+@pytest.mark.slow
 def test_watch_prints_answers_as_they_come(url):
     with Client(url) as client:
         client.put_session("WATCHED", Profile(window=4))
@@ -80,6 +82,7 @@ def test_read_prints_what_replay_would_send(tmp_path):
     assert run("read", file).stdout.splitlines()[0] == '{"symbol":"SPY","time":"2024-03-01T00:00:00Z","close":1.0}'
 
 
+@pytest.mark.slow
 def test_a_mistake_is_one_message_and_a_failing_status(url, prices, tmp_path, tiny):
     (typo := tmp_path / "typo.json").write_text('{"windw": 4}')
     nowhere, taken = f"127.0.0.1:{free_port()}", url.rsplit(":", 1)[1]
@@ -118,6 +121,7 @@ def test_every_option_has_an_environment_variable():
     }
 
 
+@pytest.mark.slow
 def test_a_random_model_earns_no_certificate_and_the_server_shuts_its_gate(url, data_dir, prices, tiny):
     flags = "--window", 6, "--risk", 0.05, "--model", tiny, "--pool-mb", 2, "--data-dir", data_dir
     output = run("calibrate", prices, *flags).stdout
@@ -146,6 +150,7 @@ def test_a_label_file_and_the_rule_that_it_copies_give_one_calibration(prices, t
     assert not any(markup in stored.with_suffix(".html").read_text() for markup in ("<b>", "<i>"))
 
 
+@pytest.mark.slow
 def test_bench_latency_times_every_path_and_cleans_up(url):
     report = json.loads(run("bench", "latency", "--url", url, "--rounds", 2, "--json").stdout)
     samples = {name: path["samples"] for name, path in report["paths"].items()}
@@ -153,6 +158,7 @@ def test_bench_latency_times_every_path_and_cleans_up(url):
     assert "bench-" not in run("sessions", "--url", url).stdout
 
 
+@pytest.mark.slow
 def test_bench_quality_scores_every_variant_on_later_windows_only(tmp_path, prices, tiny):
     later = write_bars(tmp_path / "later.jsonl", random_walk(1100, "LATER", seed=1))
     (profile := tmp_path / "profile.json").write_text('{"window": 6}')
@@ -169,6 +175,7 @@ def test_bench_quality_scores_every_variant_on_later_windows_only(tmp_path, pric
     assert "later than" in run(*quality, "--test-on", prices, status=1).stderr
 
 
+@pytest.mark.slow
 def test_calibrate_takes_trades_and_headlines(tmp_path, tiny):
     walk = random_walk(300)
     (trades := tmp_path / "WALK.csv").write_text("".join(f"{b.time.timestamp():.0f},{b.close},1\n" for b in walk))

@@ -56,6 +56,7 @@ def listed(run, **options):
     return list(map(json.loads, run("lessons", "list", "--json", **options).splitlines()))
 
 
+@pytest.mark.slow
 async def test_a_running_server_takes_up_a_lesson_and_its_feedback_feeds_the_next(tmp_path, model, run, teach):
     async with serving(tmp_path, model) as api:
         await api.ok("PUT", path("ACME"), {})
@@ -91,6 +92,7 @@ async def test_a_running_server_takes_up_a_lesson_and_its_feedback_feeds_the_nex
     assert {each.suffix for each in (tmp_path / "lessons" / second["id"]).iterdir()} == {".json", ".safetensors"}
 
 
+@pytest.mark.slow
 def test_a_lesson_about_the_window_learns_from_a_rule_in_float32_too(tmp_path, teach, monkeypatch):
     monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: False)
     (profile := tmp_path / "profile.json").write_text('{"window": 2}')
@@ -102,6 +104,7 @@ def test_a_lesson_about_the_window_learns_from_a_rule_in_float32_too(tmp_path, t
     )
 
 
+@pytest.mark.slow
 def test_a_lesson_takes_its_labels_from_an_expression(tmp_path, run, teach):
     (profile := tmp_path / "profile.json").write_text('{"window": 2}')
     asked = write_bars(tmp_path / "bars.jsonl", random_walk(900)), "--question", "Any gain?", "--profile", profile
@@ -119,6 +122,7 @@ def test_a_lesson_takes_its_labels_from_an_expression(tmp_path, run, teach):
     assert (lesson["labels"], lesson["when"]) == ("expression", "close > close[1]")
 
 
+@pytest.mark.slow
 def test_a_lesson_no_better_than_the_commonest_class_or_interrupted_changes_nothing(tmp_path, run, teach, monkeypatch):
     teach(headlines(tmp_path), *QUESTION)
     before = listed(run)
@@ -159,6 +163,7 @@ def test_bad_examples_are_refused_before_the_model_is_loaded(tmp_path, count, la
     assert (result.exit_code > 0, cause in result.output) == (True, True), result.output
 
 
+@pytest.mark.slow
 def test_a_teachers_labels_are_paid_for_once_across_a_failure(tmp_path, teach, monkeypatch):
     answered, allowed = [], 150
 
@@ -201,6 +206,7 @@ def test_a_teachers_labels_are_paid_for_once_across_a_failure(tmp_path, teach, m
     assert 400 <= len(answered) <= 400 + 2 * teacher.AT_ONCE
 
 
+@pytest.mark.slow
 def test_lessons_and_calibrations_are_exported_imported_and_removed(tmp_path, model, run, teach, redis_url):
     teach(headlines(tmp_path), *QUESTION)
     (profile := tmp_path / "profile.json").write_text('{"window": 4}')

@@ -71,12 +71,14 @@ def test_the_two_clients_have_the_same_calls_and_ask_takes_every_field():
 
 
 @pytest.mark.parametrize("name", FRAMES)
+@pytest.mark.shared_server
 async def test_a_dataframe_is_pushed_as_it_is(client, name):
     assert (await client.push("SPY", FRAMES[name])).accepted == 3
     bars = (await client.window("SPY")).bars
     assert ([bar.close for bar in bars], bars[0].time) == (CLOSES, datetime(2024, 3, 1, 14, 30, tzinfo=UTC))
 
 
+@pytest.mark.shared_server
 async def test_a_dataframes_gaps_are_said_and_what_is_no_records_is_refused(client):
     with pytest.warns(UserWarning, match="skipped 1 .* row 2"):
         assert (await client.push("SPY", pd.DataFrame({"close": [1, np.nan, 3]}, DAYS))).accepted == 2
@@ -91,6 +93,7 @@ async def test_a_dataframes_gaps_are_said_and_what_is_no_records_is_refused(clie
             await client.push("SPY", wrong)
 
 
+@pytest.mark.shared_server
 async def test_records_from_the_future_are_counted_over_all_batches_and_logged(client, caplog):
     wild = record(0, time="2099-01-01")
     outcome = await client.push("SPY", [wild, *records(1500), wild])

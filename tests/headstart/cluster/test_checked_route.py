@@ -2,6 +2,8 @@
 
 import re
 
+import pytest
+
 from tests.support.api import path, serving
 from tests.support.chat import user
 from tests.support.data import record, records
@@ -21,6 +23,7 @@ async def test_every_route_refuses_an_unknown_parameter_or_field_by_name(api):
     assert (await api.session())["version"] == 2
 
 
+@pytest.mark.shared_server
 async def test_a_parameter_in_the_wrong_place_or_given_twice_is_refused(api):
     await api.create()
     for method, route, named in [
@@ -58,6 +61,7 @@ async def test_a_subscription_can_list_more_symbols_than_other_bodies_can_have_v
             assert "more than 10000 values" in (await api.error("PUT", route, {"topics": symbols}))[2]
 
 
+@pytest.mark.shared_server
 async def test_a_long_list_of_wrong_items_is_not_an_error_for_each(api):
     headline = {"time": 1, "text": "News", "symbols": [0] * 9000}
     for route, body, named in [

@@ -181,6 +181,7 @@ async def test_a_pass_that_runs_out_of_memory_is_split_and_only_then_refused(api
     assert (await api.error("POST", QUERY, asked))[:2] == (503, "unavailable")
 
 
+@pytest.mark.slow
 async def test_a_thousand_connections_a_full_disk_and_a_drain_on_sigterm(tmp_path, tiny):
     _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (min(most, 8192), most))

@@ -79,6 +79,7 @@ async def test_a_seed_repeats_a_sample_with_and_without_lookup(api):
         (FORCED, {"tools": TOOLS, "tool_choice": TOOLS[1]}, ("", [("news", {})], "tool_calls")),
     ],
 )
+@pytest.mark.shared_server
 async def test_stops_and_tool_calls(api, tiny_model, monkeypatch, written, request_, expected):
     script(monkeypatch, tiny_model, written)
     async with client_of(api) as client:

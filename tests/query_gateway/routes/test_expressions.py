@@ -123,6 +123,7 @@ async def test_a_judged_headline_is_carried_into_each_commit_with_its_basis(tmp_
         assert (await eventually(lambda: current(api, "falling")))["version"] == version
 
 
+@pytest.mark.shared_server
 async def test_mistakes_are_refused_at_their_place_and_change_nothing(api):
     await api.create()
     await put(api, "mood", **MOOD)
@@ -149,6 +150,7 @@ async def test_mistakes_are_refused_at_their_place_and_change_nothing(api):
     assert "no standing query of that name" in (await current(api, "b"))["reason"]
 
 
+@pytest.mark.shared_server
 async def test_a_listed_expression_can_be_sent_back_as_it_is(api):
     await api.create()
     await put(api, "a", expression="close")

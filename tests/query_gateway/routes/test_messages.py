@@ -52,6 +52,7 @@ async def test_a_reply_and_its_count_are_the_chats(either_api):
         ),
     ],
 )
+@pytest.mark.shared_server
 async def test_why_a_reply_ended(api, tiny_model, monkeypatch, written, request_, expected):
     script(monkeypatch, tiny_model, written)
     async with anthropic_of(api) as client:
@@ -82,6 +83,7 @@ async def test_the_tool_runner_goes_on_without_a_thread(api):
     assert second.cache_read_input_tokens >= first.input_tokens + first.cache_read_input_tokens
 
 
+@pytest.mark.shared_server
 async def test_a_thread_is_refused_by_its_code_whatever_else_is_wrong(api):
     for more, details in [({"thread": {}}, {"error_code": "thread_unsupported_request"}), ({}, None)]:
         async with anthropic_of(api) as client:
@@ -90,11 +92,13 @@ async def test_a_thread_is_refused_by_its_code_whatever_else_is_wrong(api):
         assert refused.value.body["error"].get("details") == details
 
 
+@pytest.mark.shared_server
 async def test_parse_gives_a_typed_reply(api):
     async with anthropic_of(api) as client:
         assert isinstance((await client.messages.parse(**ASK, output_format=Order)).parsed_output, Order)
 
 
+@pytest.mark.shared_server
 async def test_a_last_message_of_the_assistant_is_continued(api):
     async with anthropic_of(api) as client:
         begun = [*ASK["messages"], {"role": "assistant", "content": "Overall, the price went"}]

@@ -5,6 +5,8 @@ import os
 import subprocess
 import sys
 
+import pytest
+
 from headstart.cluster.router import Router
 from tests.support.api import serving
 
@@ -24,6 +26,7 @@ parameters = { id = "SPY" }
 """
 
 
+@pytest.mark.slow
 async def test_no_request_that_the_document_suggests_gets_a_500(tmp_path, tiny, caplog, monkeypatch):
     ask = Router.query
 

@@ -1,8 +1,12 @@
 from unittest.mock import Mock
 
+import pytest
+
 from headstart.recognition import pushed
 from tests.support.api import FIRES, path
 from tests.support.data import record, records
+
+pytestmark = pytest.mark.shared_server
 
 RECORDS = path("SPY", "records")
 

@@ -51,6 +51,7 @@ async def test_when_the_gate_stays_shut_a_trend_query_falls_through_to_the_canon
 
 
 @pytest.mark.parametrize("query", [CHOICE, FREE_TEXT, {"question": "What is the trend?"}])
+@pytest.mark.shared_server
 async def test_a_standing_answer_is_the_exact_answer_after_every_commit(api, query):
     await api.create(profile=FIRES | NO_REUSE)
     await api.ok("PUT", path("SPY", "standing", "mine"), query)
@@ -61,6 +62,7 @@ async def test_a_standing_answer_is_the_exact_answer_after_every_commit(api, que
         assert served["probabilities"] == pytest.approx(computed["probabilities"], abs=1e-3)
 
 
+@pytest.mark.shared_server
 async def test_a_standing_answer_is_not_served_for_other_choices_or_another_length(api):
     await api.create(profile=FIRES | NO_REUSE)
     for name, query in {"choice": CHOICE, "text": FREE_TEXT}.items():
@@ -70,6 +72,7 @@ async def test_a_standing_answer_is_not_served_for_other_choices_or_another_leng
     assert [(await api.ask(**query))["path"] for query in queries] == ["resume", "resume", "standing"]
 
 
+@pytest.mark.shared_server
 async def test_standing_queries_that_differ_only_in_length_keep_their_own_answers(api):
     await api.create(profile=FIRES | NO_REUSE)
     queries = {"a": {"question": "Describe it."}, "b": FREE_TEXT, "c": FREE_TEXT | {"max_tokens": 70}}
@@ -132,6 +135,7 @@ async def test_timeout_ms_bounds_the_wait_for_the_store_too(split_api, redis_url
         assert (await split_api.error("POST", QUERY, {"timeout_ms": 50}))[:2] == (504, "timeout")
 
 
+@pytest.mark.shared_server
 async def test_a_profile_brings_its_own_phrasings_answers_or_the_papers_any_question_rule(api):
     await api.create("OWN", {"window": 4, "gate": {"threshold": 0, "phrasings": ["So?"], "answers": ["up!", "down!"]}})
     answer = await api.ask("OWN", question="so")
@@ -141,6 +145,7 @@ async def test_a_profile_brings_its_own_phrasings_answers_or_the_papers_any_ques
     assert (await api.ask("ANY", **CHOICE))["path"] == "resume"
 
 
+@pytest.mark.shared_server
 async def test_a_trend_needs_two_bars(either_api):
     await either_api.create(bars=1)
     for query in ({}, {"mode": "ready"}, {"stream": True}):
@@ -191,6 +196,7 @@ async def test_a_backlog_costs_one_window_and_not_one_pass_a_version(api, stall)
     assert await api.metric("headstart_pre_positions_total") - before <= 3
 
 
+@pytest.mark.shared_server
 async def test_streamed_text_adds_up_to_the_answer(either_api):
     api, query = either_api, {"question": "Describe it.", "max_tokens": 40}
     await api.create(profile=FIRES | NO_REUSE)
@@ -225,6 +231,7 @@ async def test_a_client_that_hangs_up_cancels_its_query(either_api, stall, strea
     assert 0 < await api.metric("headstart_pass_seconds_count", priority="query") - before <= 7
 
 
+@pytest.mark.shared_server
 async def test_a_headline_stays_one_line_of_plain_text_within_its_limit(either_api, tiny):
     api = either_api
     await api.create(profile=FIRES | {"headlines": {"tokens": 40}}, bars=3)
@@ -247,6 +254,7 @@ async def test_trades_pushed_over_http_are_closed_by_the_timer(either_api, monke
     assert (await either_api.until("SPY", lambda info: info["records"]))["version"] == 2
 
 
+@pytest.mark.shared_server
 async def test_control_tokens_in_a_question_stay_text(api):
     await api.create()
     honest, forged = [

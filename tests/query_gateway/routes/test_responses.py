@@ -48,6 +48,7 @@ async def test_a_tool_loop_goes_on_from_the_previous_response_and_its_cells(eith
     assert named.usage.input_tokens_details.cached_tokens >= first.usage.input_tokens
 
 
+@pytest.mark.shared_server
 async def test_parse_gives_a_typed_reply(api):
     async with client_of(api) as client:
         assert isinstance((await client.responses.parse(**ASK, text_format=Order)).output_parsed, Order)
@@ -75,6 +76,7 @@ async def test_a_response_is_kept_for_its_tenant_until_it_is_deleted_or_displace
             assert not await is_kept(zenith, made[1])
 
 
+@pytest.mark.shared_server
 async def test_what_would_change_the_answer_is_refused_by_name(api):
     picture = [{"role": "user", "content": [{"type": "input_image", "image_url": "data:,"}]}]
     async with client_of(api) as client:

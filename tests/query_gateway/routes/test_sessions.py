@@ -10,6 +10,7 @@ RECORDS, QUERY = path("SPY", "records"), path("SPY", "query")
 
 
 @pytest.mark.parametrize("session_id", ["BRK.B", "^GSPC", "BTC/USD", "50%25", "a/query", "日経 225"])
+@pytest.mark.shared_server
 async def test_ids_are_symbols_as_people_write_them(either_api, session_id):
     await either_api.create(session_id)
     assert [each["id"] for each in (await either_api.ok("GET", "/v1/sessions"))["sessions"]] == [session_id]
@@ -85,11 +86,13 @@ async def test_a_bad_request_names_the_field_and_changes_nothing(either_api):
     ],
     ids=["cut off", "NaN", "binary", "nested", "surrogate", "surrogate key", "huge"],
 )
+@pytest.mark.shared_server
 async def test_a_malformed_body_is_refused_in_the_usual_shape(api, route, content, status):
     await api.create()
     assert (await api.error("POST", route, content=content))[0] == status
 
 
+@pytest.mark.shared_server
 async def test_a_bare_curl_works(api):
     await api.create()
     form = {"Content-Type": "application/x-www-form-urlencoded"}
@@ -97,6 +100,7 @@ async def test_a_bare_curl_works(api):
     assert (await api.ok("POST", QUERY))["path"] == "fast"
 
 
+@pytest.mark.shared_server
 async def test_a_web_page_cannot_post_a_form_that_changes_a_session(api):
     await api.create()
     page = {"Origin": "https://example.com", "Content-Type": "text/plain"}

@@ -13,6 +13,8 @@ from tests.support.chat import ORDER, anthropic_of, client_of, script, user
 from tests.support.models import save_tiny_model
 from tests.support.templates import ALWAYS_THINKING
 
+pytestmark = pytest.mark.shared_server
+
 ASK = {"model": "any", "messages": [user("Which way?")]}
 
 
@@ -43,6 +45,7 @@ async def test_a_reply_that_is_cut_short_says_so(api):
     assert (choice.finish_reason, choice.message.content[:3]) == ("length", '{"s')
 
 
+@pytest.mark.own_server
 async def test_tokens_that_are_forced_share_a_pass(api):
     fixed = {"status": "a text of many tokens, all of which are known"}
     async with client_of(api) as client:
