@@ -16,7 +16,7 @@ DEFAULT_HOST = "127.0.0.1"
 DEFAULT_PORT = 8000
 DEFAULT_WORKER_PORT = 8001
 # As in schemas/records.py, which the command line does not import before it has to.
-MAX_FUTURE_SECONDS = 86_400
+MAX_FUTURE_SECONDS = 300
 DEFAULT_URL = f"http://{DEFAULT_HOST}:{DEFAULT_PORT}"
 
 

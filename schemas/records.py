@@ -4,13 +4,13 @@ from typing import Annotated
 
 from pydantic import BeforeValidator, ConfigDict, Discriminator, Field, StringConstraints, Tag
 
-from headstart.schemas.base import Count, Name, Number, Schema, Time
+from headstart.schemas.base import Count, Name, Number, Schema, Time, absent, digest
 
 EVERY_SYMBOL = "*"
 MAX_HEADLINE_LENGTH, MAX_ID_LENGTH = 2000, 128
 MAX_BATCH = 50_000
-# Enough for a clock in the wrong time zone, and for a daily bar that bears the date of its close.
-MAX_FUTURE_SECONDS = 86_400
+# Enough for a clock that drifts, and too little for one in the wrong time zone.
+MAX_FUTURE_SECONDS = 300
 
 
 class _Record(Schema):
@@ -56,6 +56,12 @@ class Quote(_Record):
         return Trade(symbol=self.symbol, time=self.time, price=self.bid / 2 + self.ask / 2)
 
 
+def _story_id(value: object) -> str | None:
+    """Makes a usable id, or none, of what a feed gives: a headline is worth more than its id."""
+    text = str(value).strip() if type(value) in (str, int) else ""
+    return (text or None) if len(text) <= MAX_ID_LENGTH and text.isprintable() else digest(ascii(text))
+
+
 class Headline(_Record):
     # Without `fail_fast`, a million wrong symbols make a million errors.
     symbols: Annotated[tuple[Name, ...], Field(max_length=1000, fail_fast=True)] | None = Field(
@@ -63,6 +69,9 @@ class Headline(_Record):
     )
     time: Time
     text: Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=MAX_HEADLINE_LENGTH)]
+    id: Annotated[str | None, BeforeValidator(_story_id)] = Field(
+        None, exclude_if=absent, description="Its story's, which its repeats and revisions share."
+    )
 
 
 def kind_of(record: object) -> type[Bar | Trade | Quote | Headline]:

@@ -23,6 +23,7 @@ RECORDS_AT_ONCE = 200
 class Dispatcher:
     def __init__(self, subscription: SubscriptionInfo, max_future_seconds: float) -> None:
         self._subscription, self._max_future_seconds = subscription, max_future_seconds
+        self._interval_s = subscription.profile.interval_s if subscription.profile else None
         self._wanted = dict.fromkeys(subscription.symbols or ())
 
     async def sort(
@@ -62,7 +63,8 @@ class Dispatcher:
 
     def _route(self, poll: Poll, counts: Counter[str], symbols: Sequence[str], entry: Entry, horizon: Horizon) -> None:
         message, record = poll.messages[entry[0]], entry[2]
-        refusal, for_all = horizon.refusal(record.time), isinstance(record, Headline) and EVERY_SYMBOL in symbols
+        refusal = horizon.refusal(record, self._interval_s)
+        for_all = isinstance(record, Headline) and EVERY_SYMBOL in symbols
         if for_all and refusal:
             counts["read"] += 1
             poll.set_aside(message, refusal)

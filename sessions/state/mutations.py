@@ -32,7 +32,7 @@ def apply(
     tally, details = Tally(), dict[str, object]()
     match mutation:
         case kinds.Append():
-            timely, details["reasons"] = _timely(mutation.records, horizon)
+            timely, details["reasons"] = _timely(mutation.records, horizon, before.profile.interval_s)
             after, tally = append(existing(before), timely, on_arrival)
             tally["refused"] = len(mutation.records) - len(timely)
         case kinds.Feed():
@@ -86,11 +86,11 @@ def _take_feed(state: Checkpoint, mutation: kinds.Feed, on_arrival: OnArrival) -
         raise SessionDamaged(f"session {state.id!r} cannot take records ({error}). Delete or rebuild it") from error
 
 
-def _timely(records: list[Record], horizon: Horizon | None) -> tuple[list[Record], list[str]]:
+def _timely(records: list[Record], horizon: Horizon | None, interval_s: float | None) -> tuple[list[Record], list[str]]:
     """Gives the records within the horizon, and names the first few others. A request with none within it fails."""
     timely, reasons = [], list[str]()
     for number, record in enumerate(records):
-        if not (refusal := horizon and horizon.refusal(record.time)):
+        if not (refusal := horizon and horizon.refusal(record, interval_s)):
             timely.append(record)
         elif len(reasons) < MAX_PROBLEMS_NAMED:
             reasons.append(f"records.{number}.{refusal}")

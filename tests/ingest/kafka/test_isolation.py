@@ -68,7 +68,7 @@ async def test_each_record_has_one_outcome_and_one_from_the_future_goes_to_the_d
     assert counts == {"applied": 11, "duplicate": 1, "late": 1, "filtered": 2, "dead_lettered": 1}
     assert ((await closes(fed))[-1], await fed.metric("headstart_records_unaccounted_total")) == (120, 0)
     async with letters_of(kafka, topic) as next_reason:
-        assert (await next_reason()).startswith(f"time: {FUTURE} is more than 86400 s ahead")
+        assert (await next_reason()).startswith(f"time: {FUTURE} is more than 300 s ahead")
 
 
 async def test_a_dead_letter_that_a_worker_had_yet_to_write_is_written_by_the_next(

@@ -1,13 +1,13 @@
 """Records from the future are refused, and one that was stored can be removed."""
 
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 
 import pytest
 from pydantic import ValidationError
 
 from headstart.schemas import mutations as kinds
 from headstart.schemas.errors import HeadstartError, InvalidInput, SessionDamaged
-from headstart.schemas.records import Bar, Delivery, Headline, Trade
+from headstart.schemas.records import MAX_FUTURE_SECONDS, Bar, Delivery, Headline, Trade
 from headstart.schemas.sessions import SessionDefaults, Trading
 from headstart.sessions.state import mutations, window
 from headstart.sessions.state.horizon import Horizon
@@ -42,10 +42,35 @@ def test_a_future_record_is_named_and_the_session_is_as_without_it(kind):
     state, outcome = push(session(), [*sound[:40], WILD[kind], *sound[40:]], horizon)
     assert (state, outcome.accepted, outcome.refused) == (push(session(), sound)[0], 240, 1)
     assert outcome.reasons == [
-        f"records.40.time: {FUTURE} is more than 86400 s ahead of the clock (--max-future-seconds)"
+        f"records.40.time: {FUTURE} is more than 86400 s ahead of the clock. Its time zone is probably wrong: "
+        "send times in UTC or with their offset, or else raise --max-future-seconds"
     ]
     with pytest.raises(InvalidInput, match=f"records.0.time: {FUTURE}"):
         push(state, [WILD[kind]], horizon)
+
+
+MIDNIGHT = datetime(2024, 3, 5, tzinfo=UTC)
+
+
+@pytest.mark.parametrize(
+    ("record", "hours_ahead", "interval_s", "passes"),
+    [
+        (Bar(time=MIDNIGHT, close=1), 14, None, True),
+        (Bar(time=MIDNIGHT, close=1), 14, 86_400, True),
+        (Bar(time=MIDNIGHT, close=1), 14.1, None, False),
+        (Bar(time=MIDNIGHT, close=1), 9, 60, False),
+        (Bar(time="2024-03-05T00:01:00Z", close=1), 9, None, False),
+        (Bar(time="2024-03-05T00:00:00+10:00", close=1), 9, None, False),
+        (Headline(time=MIDNIGHT, text="Up"), 9, None, False),
+        (Headline(time=MIDNIGHT, text="Up"), 0.08, None, True),
+        (Headline(time=MIDNIGHT, text="Up"), 0.09, None, False),
+    ],
+)
+def test_only_a_daily_bar_may_be_hours_ahead(record, hours_ahead, interval_s, passes):
+    clock, now = record.time - timedelta(hours=hours_ahead), datetime.now(UTC)
+    real = Horizon.from_now(MAX_FUTURE_SECONDS)
+    horizon = Horizon(real.seconds, clock + (real.latest - now), clock + (real.latest_date - now))
+    assert (horizon.refusal(record, interval_s) is None) == passes
 
 
 def test_the_bound_lets_old_history_through_and_can_be_raised():
