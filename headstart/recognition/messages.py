@@ -8,12 +8,12 @@ from typing import Any
 
 import orjson
 
-from headstart.recognition import names
+from headstart.recognition import candles, names, stories
 from headstart.recognition.books import OrderBook
 from headstart.recognition.columns import Assignment, Form, NoRecord, Unsure, columns_of, form_of, is_time
 from headstart.recognition.rows import MAX_FIELDS, Row, rows_of, text_of
 from headstart.recognition.tables import recognize
-from headstart.recognition.vendors import CONTROL, Fields
+from headstart.recognition.vendors import CONTROL, UNFINISHED, Fields
 
 BAR = frozenset(("time", *names.OHLC, "volume"))
 OWN_FIELDS = BAR | {"symbol", "symbols", "price", "size", "id", "bid", "ask", "text"}
@@ -47,6 +47,8 @@ def _read(row: Row, message: Fields, *, keyed: bool) -> Any:
     """Fields that have our own names are taken as they are."""
     valued = message.keys() & {"close", "price", "text"}
     own = bool(valued) and "time" in message and form_of(str(message["time"])) != "clock"
+    if "close" in message and any(candles.is_start(name) and is_time(str(message[name])) for name in message):
+        own = False
     try:
         record = _record_of(row, own=own)
     except Unsure as doubt:
@@ -55,11 +57,15 @@ def _read(row: Row, message: Fields, *, keyed: bool) -> Any:
         # Validation names what one of our own records lacks.
         lacking = isinstance(doubt, NoRecord) and message and message.keys() <= OWN_FIELDS
         return message if (own or lacking) and not isinstance(doubt, OrderBook) else Unsure(_explained(doubt, row))
+    if candles.is_forming(record.pop("finished", True)):
+        return UNFINISHED
     if own and "symbol" not in message and keyed:
         record.pop("symbol", None)
     if record.get("symbol") is None and row.channel_symbol and not keyed:
         record["symbol"] = row.channel_symbol
     unread = {"price"} - set(row.names)  # that of a quote
+    if "text" in record:
+        unread.add("id")  # it has been judged
     return record | {name: message[name] for name in OWN_FIELDS & message.keys() - unread} if own else record
 
 
@@ -76,7 +82,7 @@ def _explained(doubt: Unsure, row: Row) -> str:
 
 
 def _needs_no_help(message: dict[str, Any]) -> bool:
-    if len(message) > MAX_FIELDS or message.keys() >= BAR:
+    if len(message) > MAX_FIELDS or (message.keys() >= BAR and not candles.say_more(tuple(message))):
         return True
     return "time" in message and message.keys() <= OWN_FIELDS and ("volume" not in message or "close" in message)
 
@@ -87,7 +93,7 @@ def _record_of(row: Row, *, own: bool) -> Fields:
         found = _assignment(row.names, tuple(cells), own)
     else:
         kept = (
-            cell if name in ("type", "side", "action") and len(cell) < 12 else TYPICAL[form_of(cell)]
+            cell if name in ("type", "side", "action") and len(cell) < 12 else _typical(cell)
             for name, cell in zip(row.names, cells, strict=True)
         )
         found = _kept_assignment(row.names, tuple(kept), own)
@@ -99,9 +105,16 @@ def _record_of(row: Row, *, own: bool) -> Fields:
     for field in names.OHLC:
         with suppress(KeyError, TypeError, ValueError, OverflowError):
             record[field] = (float(record[field]) + float(record[f"ask_{field}"])) / 2
+    if "text" in record and not stories.is_id_alone(text_of(record.get("id")), text_of(record.get("symbol"))):
+        record.pop("id", None)
     if "text" in record and isinstance(record.get("symbol"), list):
         record["symbols"] = record.pop("symbol")
     return record
+
+
+def _typical(cell: str) -> str:
+    form = form_of(cell)
+    return TYPICAL[form] + "T10:00" * (form == "date" and ":" in cell)
 
 
 def _assignment(called: tuple[str, ...], cells: tuple[str, ...], own: bool) -> Assignment | Unsure:

@@ -7,6 +7,7 @@ from typing import Any
 
 from headstart.recognition import names
 from headstart.recognition.columns import form_of, is_time
+from headstart.recognition.stories import ID_NAMES
 
 Path = tuple[str, ...]
 Cells = dict[Path, Any]
@@ -28,6 +29,25 @@ class Item:
 @lru_cache(4096)
 def name_of(path: Path) -> str:
     return " ".join(path[-2:]) if len(path) > 1 and names.plain(path[-2]) in ("bid", "ask") else path[-1]
+
+
+@lru_cache(1024)
+def names_of(paths: tuple[Path, ...]) -> tuple[str, ...]:
+    """Names a record's fields. A time or an id that does not stand beside its close or its text is another thing's."""
+    called = [name_of(path) for path in paths]
+    closes = names.matches(called, "close")
+    if not closes and names.matches(called, "price"):
+        return tuple(called)
+    home = next((paths[place][:-1] for place in closes or names.matches(called, "text")), ())
+    if closes and ("tick", "id") in paths:
+        called[paths.index(("tick", "id"))] = "start"  # HTX's
+    times = [place for place, name in enumerate(called) if names.plain(name) in names.SYNONYMS["time"]]
+    others = times if home and any(paths[place][:-1] == home for place in times) else []
+    others += [place for place, name in enumerate(called) if not closes and names.plain(name) in ID_NAMES]
+    for place in others:
+        if paths[place][:-1] != home:
+            called[place] = f"other {called[place]}"
+    return tuple(called)
 
 
 def items_of(value: Any, outer: Item | None = None, depth: int = MAX_DEPTH) -> Iterator[Item]:

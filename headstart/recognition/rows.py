@@ -9,7 +9,7 @@ from typing import Any
 
 from headstart.recognition import names
 from headstart.recognition.columns import form_of, is_time
-from headstart.recognition.nested import Cells, Item, Path, is_flat, items_of, name_of
+from headstart.recognition.nested import Cells, Item, Path, is_flat, items_of, name_of, names_of
 from headstart.recognition.vendors import BOOK, CONTROL, OFF_BOOK, UNFINISHED, Fields, Passed, translate
 
 MAX_FIELDS = 200
@@ -25,12 +25,9 @@ OTHER_STREAMS = re.compile(r"(?i)quote|ticker|bbo|spread|funding|liquidation|mar
 CONTROLS = re.compile(
     r"(?i)subscri|heartbeat|\b(p[io]ng|hb|info|ack|welcome|success|error|result)\b|status|connect|auth"
 )
-FLAGS = {
-    "confirm": (False, UNFINISHED),
-    "complete": (False, UNFINISHED),
-    "BT": (True, OFF_BOOK),
-    "isBlockTrade": (True, OFF_BOOK),
-}
+BLOCK_TRADE_KEYS = "BT", "isBlockTrade"
+# OKX's candles of these have their mark where others have a volume.
+WITHOUT_VOLUME = re.compile(r"(index|mark-price)-candle")
 
 
 @dataclass(frozen=True)
@@ -81,7 +78,7 @@ def text_of(value: object) -> str:
 @lru_cache(1024)
 def _plain_paths(keys: tuple[str, ...]) -> tuple[Path, ...]:
     """Most messages are one record, with no field that says what kind."""
-    marked = any(key in FLAGS or names.plain(key) in STREAM_KEYS for key in keys)
+    marked = any(key in BLOCK_TRADE_KEYS or names.plain(key) in STREAM_KEYS for key in keys)
     return tuple((key,) for key in keys) if names.holds_value(keys) and not marked else ()
 
 
@@ -96,7 +93,7 @@ def _row_of(item: Item, *, as_given: bool) -> Row | Passed:
         if isinstance(priced := _priced(cells, stream, own=own), Passed):
             return priced
         cells = priced
-    called = ("",) * len(cells) if item.positional else tuple(map(name_of, cells))
+    called = ("",) * len(cells) if item.positional else names_of(tuple(cells))
     lent = _lent(cells, called, item.around)
     words = (text_of(cell)[:9] if item.positional else path[0][:100] for path, cell in cells.items())
     symbols = (_symbol_in(cell) for path, cell in texts.items() if path[-1] in CHANNEL_KEYS and not own)
@@ -113,9 +110,10 @@ def _row_of(item: Item, *, as_given: bool) -> Row | Passed:
 
 def _priced(cells: Cells, stream: str, *, own: bool) -> Cells | Passed:
     """Of a stream other than trades or bars, only a bid and an ask are prices."""
-    for path, cell in cells.items():
-        if path[-1] in FLAGS and cell is FLAGS[path[-1]][0]:
-            return FLAGS[path[-1]][1]
+    if any(path[-1] in BLOCK_TRADE_KEYS and cell is True for path, cell in cells.items()):
+        return OFF_BOOK
+    if WITHOUT_VOLUME.match(stream) and cells.pop(("5",), None) == "0":
+        return UNFINISHED
     other = BOOKS.search(stream) or OTHER_STREAMS.search(stream.replace("ticker", "") if own else stream)
     if not other or TRADES_OR_BARS.search(stream) or (own and cells.keys() & {("close",), ("text",)}):
         return cells

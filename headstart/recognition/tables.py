@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from headstart.recognition import books, prices
+from headstart.recognition import books, candles, prices, stories
 from headstart.recognition.columns import EVIDENCE, Assignment, Column, NoRecord, Unsure
 from headstart.recognition.names import KNOWN, OHLC, QUALIFIERS, SYNONYMS, matches, plain, side_of, words
 from headstart.recognition.times import find_time
@@ -47,6 +47,7 @@ class _Table:
     alone: bool
 
     def __post_init__(self) -> None:
+        self._id_is_given = "id" in self.found
         self._named = {field: self._matching(field) for field in SYNONYMS if field not in ("time", "kind", "group")}
         self.found = {field: each[0].index for field, each in self._named.items() if each} | self.found
         self._time = self.columns[self.found["time"]]
@@ -153,7 +154,15 @@ class _Table:
         if found.get("adjusted") == found.get("close"):
             found.pop("adjusted", None)
         kept = OF_KIND[value] | (OF_ANY_KIND - ({"venue", "group"} if value == "text" else set()))
-        return {field: index for field, index in found.items() if field in kept or field in (given or ())}
+        found = {field: index for field, index in found.items() if field in kept or field in (given or ())}
+        used = {index for field, index in found.items() if field != "group"}
+        if value == "close" and (mark := candles.find_mark(self.columns, self._time)) and mark.index not in used:
+            found["finished"] = mark.index
+        if value == "text" and self._id_is_given:
+            found["id"] = self.found["id"]
+        elif value == "text" and (story := stories.find_id([each for each in self.columns if each.index not in used])):
+            found["id"] = story.index
+        return found
 
     def unused_numbers(self) -> list[Column]:
         numbers = [

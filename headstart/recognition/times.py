@@ -4,20 +4,30 @@ import re
 from collections.abc import Sequence
 from contextlib import suppress
 
+from headstart.recognition.candles import is_start
 from headstart.recognition.columns import Assignment, Column, NoRecord, Unsure
 from headstart.recognition.names import KNOWN, matches, plain, words
 from headstart.schemas.base import parse_time
 
 # Beside a date, small numbers under these names are no time of day.
 COUNTERS = "day", "index", "indexlevel"
-OTHER_TIMES = re.compile(r"\b(expir|matur|settle|deliver|updat|modif|scrap|recv|receiv|local|close|end|next)")
+OTHER_TIMES = re.compile(
+    r"\b(expir|matur|settle|deliver|updat|modif|revis|edit|scrap|recv|receiv|local|close|end|next)"
+)
+UPDATES = re.compile(r"\b(updat|modif|revis|edit)")
+FIRST_TIMES = re.compile(r"\b(creat|publi|pub\b)")
 OTHER_NUMBERS = re.compile(r"\b(vol|cap|turnover|supply|id\b|seq|value|amount)")
 DAY_MILLISECONDS = 86_400_000
 
 
 def find_time(columns: Sequence[Column]) -> Assignment:
-    named = [columns[index] for index in matches([each.name for each in columns], "time")]
+    called = [each.name for each in columns]
+    named = [columns[index] for index in matches(called, "time")]
     timed = [each for each in named if each.form in ("date", "epoch")]
+    if matches(called, "close") and (start := _start(columns, timed)):
+        return {"time": start.index}
+    if any(each.form in ("date", "epoch") and FIRST_TIMES.search(_spelled(each)) for each in columns):
+        timed = [each for each in timed if not UPDATES.search(_spelled(each))]
     timed = timed or _only(_unlisted(columns)) or [each for each in named if each.form != "clock"][:1]
     if not timed:
         raise NoRecord(_why_none(columns))
@@ -28,6 +38,18 @@ def find_time(columns: Sequence[Column]) -> Assignment:
     if time.form != "epoch" and (clocks := clocks + [each for each in neighbours if each.form == "clock"]):
         return {"time": time.index, "clock": clocks[0].index}
     return {"time": next((each for each in timed if each.form == "epoch"), time).index}
+
+
+def _spelled(column: Column) -> str:
+    return " ".join(words(column.name))
+
+
+def _start(columns: Sequence[Column], timed: Sequence[Column]) -> Column | None:
+    """Finds a candle's start, beside which any other time is its end's or its update's."""
+    for each in columns:
+        if is_start(each.name) and (each.form == "epoch" or (each.form == "date" and ":" in each.filled[0])):
+            return each
+    return next((each for each in timed if each.name == "t" and each.form == "epoch"), None)
 
 
 def _is_clock(column: Column) -> bool:
@@ -43,10 +65,10 @@ def _unlisted(columns: Sequence[Column]) -> list[Column]:
         each
         for each in columns
         if each.form == "epoch" and (len(each.filled) < 3 or each.direction or len(set(each.filled)) == 1)
-        if not OTHER_NUMBERS.search(" ".join(words(each.name))) or plain(each.name) == "id"
+        if not OTHER_NUMBERS.search(_spelled(each)) or plain(each.name) == "id"
     ]
     for likelier in (
-        [each for each in found if not OTHER_TIMES.search(" ".join(words(each.name)))],
+        [each for each in found if not OTHER_TIMES.search(_spelled(each))],
         [each for each in found if len(set(each.filled)) > 1],
         [each for each in found if not each.is_counter or each.step * each.values[0] > 1.5],
     ):

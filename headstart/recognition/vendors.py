@@ -68,7 +68,7 @@ def _alpaca(message: Fields) -> Fields | Passed | None:
     if kind in ("b", "u"):
         return _renamed(message, _OHLCV | {"symbol": "S", "time": "t"})
     if kind == "n":
-        headline = _renamed(message, {"symbols": "symbols", "time": "created_at", "text": "headline"})
+        headline = _renamed(message, {"symbols": "symbols", "time": "created_at", "text": "headline", "id": "id"})
         return headline | {"symbols": headline["symbols"] or ["*"]}
     return UNFINISHED if kind == "d" else CONTROL
 

@@ -14,7 +14,7 @@ from headstart.ingest.files.layouts import SAMPLE_ROWS, describe, explained, lay
 from headstart.ingest.files.raw_columns import ROWS_AT_ONCE, RawColumns, as_strings
 from headstart.recognition.columns import Unsure
 from headstart.recognition.names import holds_value
-from headstart.recognition.nested import name_of
+from headstart.recognition.nested import names_of
 from headstart.recognition.tables import BySymbol
 
 BYTES_A_ROW = 16
@@ -74,7 +74,7 @@ def _repeated_bytes(column: pa.Array) -> int:
 
 
 def _layout(labels: list[str], columns: list[pa.Array], context: FileContext, cells: RawColumns) -> BySymbol:
-    nested = [name_of(tuple(label.split("."))) if label.islower() else label for label in labels]
+    nested = names_of(tuple(tuple(label.split(".")) if label.islower() else (label,) for label in labels))
     names = labels if context.hints.columns else nested
     sample = []
     for label, column in zip(labels, columns, strict=True):

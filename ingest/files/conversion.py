@@ -10,14 +10,17 @@ from numpy.typing import NDArray
 from headstart.ingest.files.context import FileContext
 from headstart.ingest.files.numbers import Floats, decimal_marks, parse_column
 from headstart.ingest.files.raw_columns import RawColumns, flags
+from headstart.ingest.files.story_ids import doubt_about
 from headstart.ingest.files.symbols import symbols_of, take_groups_as_symbols
 from headstart.ingest.files.table import BAR, HEADLINE, QUOTE, TRADE, Table
 from headstart.ingest.files.times import TimeColumn
+from headstart.recognition.columns import BLANKS
 from headstart.recognition.names import OHLC
 from headstart.schemas.records import MAX_HEADLINE_LENGTH, MAX_ID_LENGTH
 
 PRICES = *OHLC, "bid", "ask", "adjusted"
 NUMBERS = *PRICES, "volume", "price", "size", *(f"ask_{field}" for field in OHLC)
+NO_IDS = pa.array([*BLANKS, "true", "false"], pa.large_string())
 # Databento counts prices in billionths, and writes the largest integer for none.
 BILLION, SMALLEST_FIXED_POINT, NO_PRICE = 1e9, 1e6, float(2**63 - 1)
 
@@ -28,7 +31,7 @@ def convert(cells: RawColumns, context: FileContext) -> Table:
     kinds = np.select(present, np.array([BAR, TRADE, QUOTE], np.int8), np.int8(HEADLINE))
     symbols, series = symbols_of(cells, "symbol", kinds, context)
     times = TimeColumn(cells, context).parse(series, distinct=bool((kinds == BAR).all()))
-    table = Table(symbols, series, kinds, times, figures, _labels(cells, context))
+    table = Table(symbols, series, kinds, times, figures, _labels(cells, symbols, context))
     if cells.group and take_groups_as_symbols(table, cells, context):
         # The hour that the clocks repeat is told by each symbol's own rows.
         table.times = TimeColumn(cells, replace(context, say=len)).parse(
@@ -74,12 +77,31 @@ def _in_billionths(closes: Floats) -> bool:
     return not np.nan_to_num(closes % 1).any() and bool(np.nanmax(np.abs(closes)) >= SMALLEST_FIXED_POINT)
 
 
-def _labels(cells: RawColumns, context: FileContext) -> pa.Array | None:
-    if not cells.fields & {"id", "text"}:
+def _column(cells: RawColumns, field: str) -> pa.Array | None:
+    if field not in cells.fields:
         return None
-    for field, longest in (("id", MAX_ID_LENGTH), ("text", MAX_HEADLINE_LENGTH)):
-        for chunk, lines in cells.column(field):
-            if (long := flags(pc.greater(pc.utf8_length(chunk), longest))).any():
-                raise context.refusal(f"{field}: it can have at most {longest} characters", int(lines[long.argmax()]))
-    pairs = zip(cells.column("text"), cells.column("id"), strict=True)
-    return pa.concat_arrays([pc.coalesce(text, ids).cast(pa.large_string()) for (text, _), (ids, _) in pairs])
+    return pa.concat_arrays([chunk.cast(pa.large_string()) for chunk, _ in cells.column(field)])
+
+
+def _check_length(column: pa.Array, field: str, longest: int, cells: RawColumns, context: FileContext) -> None:
+    if (long := flags(pc.greater(pc.utf8_length(column), longest))).any():
+        raise context.refusal(f"{field}: it can have at most {longest} characters", cells.line_of(int(long.argmax())))
+
+
+def _labels(cells: RawColumns, symbols: list[str], context: FileContext) -> dict[str, pa.Array]:
+    labels = {field: column for field in ("text", "id") if (column := _column(cells, field)) is not None}
+    texts, ids = labels.get("text"), labels.get("id")
+    if texts is not None:
+        _check_length(texts, "text", MAX_HEADLINE_LENGTH, cells, context)
+    if ids is not None:
+        of_trades = ids if texts is None else pc.if_else(texts.is_valid(), None, ids)
+        _check_length(of_trades, "id", MAX_ID_LENGTH, cells, context)
+    if texts is not None and ids is not None:
+        of_stories = pc.and_(texts.is_valid(), pc.invert(pc.is_in(pc.ascii_lower(ids), NO_IDS)))
+        of_stories = pc.and_(of_stories, ids.is_valid())
+        guessed = ids.filter(of_stories).to_pylist() if cells.ids_are_guessed else []
+        if guessed and (doubt := doubt_about(guessed, texts.filter(of_stories).to_pylist(), symbols)):
+            context.note(f"ignored the ids, since {doubt}; --columns id=… says that they are the stories'")
+            of_stories = False
+        labels["id"] = pc.if_else(of_stories, ids, of_trades)
+    return labels

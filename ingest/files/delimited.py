@@ -69,14 +69,15 @@ def add_rows(rows: Iterable[Row], header: Header, context: FileContext, cells: R
 def _whole(rows: Iterable[Row], header: Header, context: FileContext) -> Iterator[Row]:
     """A row with too many cells may have had a number split, and one with too few may have been cut off."""
     width, columns = len(header.names), next(iter(header.layout.values()))
-    needed = 1 + max(index for each in header.layout.values() for index in each.values())
+    optional = ("finished", "id") if "text" in columns else ("finished",)
+    needed = 1 + max(index for each in header.layout.values() for field, index in each.items() if field not in optional)
     value = next(columns[field] for field in VALUES if field in columns)
     for line, row in rows:
         if line < header.first_line:
             if [cell.strip() for cell in row[1:]] not in (header.names[1:], header.names[2:]):
                 context.skip("title or header", [line])
         elif needed <= len(row) <= width or (len(row) > width and not "".join(row[width:]).strip()):
-            yield line, row
+            yield line, row if len(row) >= width else row + [""] * (width - len(row))
         elif any("\n" in cell for cell in row):
             raise context.refusal("a quotation mark is left open", line)
         elif len(row) <= max(value, columns["time"]) or not is_time(row[columns["time"]].strip()):

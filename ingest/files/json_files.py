@@ -17,6 +17,7 @@ from headstart.recognition.books import OrderBook
 from headstart.recognition.columns import NoRecord, Unsure
 from headstart.recognition.nested import is_flat
 from headstart.recognition.rows import Row, messages_in, rows_of, text_of
+from headstart.recognition.stories import OWN_HEADLINE
 from headstart.recognition.tables import BySymbol
 from headstart.recognition.vendors import BOOK, CONTROL, Fields, Passed
 
@@ -86,6 +87,7 @@ class _Log:
         self._context, self._cells = context, cells
         self._layouts: dict[Shape, BySymbol | Passed] = {}
         self._described = 0
+        self._foreign = False
         self.doubt: tuple[str, int] | None = None
         """Why the first of the messages that may be meant as records is none."""
 
@@ -141,5 +143,9 @@ class _Log:
             raise self._context.refusal(explained(doubt, first.labels), line) from None
         if (described := self._described) < DESCRIBED:
             describe(layout, first.labels, self._context, self._cells)
+        if "text" in next(iter(layout.values())) and not self._context.hints.columns:
+            # In one of our own records, `id` means what we say it does.
+            self._foreign |= not set(first.labels) <= OWN_HEADLINE and "id" in next(iter(layout.values()))
+            self._cells.ids_are_guessed = self._foreign
         self._described = described + 1
         return layout

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from headstart.ingest.files.context import FileContext
 from headstart.ingest.files.raw_columns import RawColumns
 from headstart.recognition.books import OrderBook
+from headstart.recognition.candles import find_mark
 from headstart.recognition.columns import Assignment, Unsure, columns_of
 from headstart.recognition.names import OHLC, SYNONYMS, plain
 from headstart.recognition.tables import VALUES, BySymbol, recognize
@@ -24,7 +25,9 @@ def layout_of(
     if given and "=" not in (context.hints.columns or ""):
         if "time" not in given or not given.keys() & set(VALUES):
             raise Unsure(f"no column holds the {'close' if 'time' in given else 'time'}")
-        return {None: given}
+        columns = columns_of(names, rows)
+        mark = find_mark(columns, columns[given["time"]]) if "close" in given else None
+        return {None: given | ({"finished": mark.index} if mark and mark.index not in given.values() else {})}
     return recognize(columns_of(names, rows), given, alone=alone, wide=context.hints.wide)
 
 
@@ -48,6 +51,8 @@ def describe(layout: BySymbol, labels: Sequence[str], context: FileContext, cell
     cells.fixed_point |= plain(labels[first["time"]]).endswith("tsevent")
     if "close" in first and "high" not in first and not context.hints.columns and None in layout:
         cells.may_be_trades |= plain(labels[first["close"]]) not in CLOSES
+    if "text" in first and "id" in first and "id" not in _named_by_user(labels, context):
+        cells.ids_are_guessed = True
     if "group" in first:
         cells.group = _label(labels, first["group"])
     shown = {field: place for field, place in first.items() if field != "group"}

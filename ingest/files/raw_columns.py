@@ -9,9 +9,10 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from headstart.ingest.files.context import Decimal, FileContext
-from headstart.recognition import books
+from headstart.recognition import books, candles
 from headstart.recognition import columns as sampled
 from headstart.recognition.tables import VALUES
+from headstart.recognition.vendors import UNFINISHED
 
 ROWS_AT_ONCE = 50_000
 BLANKS = pa.array(sampled.BLANKS)
@@ -47,6 +48,8 @@ class RawColumns:
         self.usual_decimal: Decimal | None = "."
         """What the format suggests, where the numbers themselves don't say."""
         self.fixed_point = self.may_correct = self.may_be_trades = False
+        self.ids_are_guessed = False
+        """Whether only its name says that a column holds the stories' ids."""
         self.group = ""
         """The name of a column that may tell symbols apart."""
         self.zone_mentioned: str | None = None
@@ -70,6 +73,10 @@ class RawColumns:
             other = flags(pc.invert(pc.match_substring_regex(cleaned.pop("kind"), books.TRADE)))
             self._context.skip("no trade", lines[timed & other].tolist())
             timed = timed & ~other
+        if "finished" in cleaned:
+            forming = flags(pc.match_substring_regex(cleaned.pop("finished"), candles.FORMING))
+            self._context.skip(UNFINISHED.what, lines[timed & forming].tolist())
+            timed = timed & ~forming
         self._context.skip("no text" if "text" in cleaned else "no price", lines[timed & ~valued].tolist())
         places, kept = {}, timed & valued
         for field, cells in cleaned.items():

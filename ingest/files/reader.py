@@ -24,20 +24,19 @@ from headstart.ingest.files.zones import Times, zone_mentioned
 def read_files(
     paths: Iterable[Path], hints: Hints, say: Callable[[str], object], interval_s: float | None = None
 ) -> tuple[Table, Times]:
-    """The records, and when each became known. Those of one moment keep their order, so a correction comes last.
+    """The records in the order of their moments, and those moments. A bar's is its close, and any other's its time.
 
-    Beside trades or headlines, a bar is known only once it has closed.
+    Records of one moment keep their order, so a correction comes last, except that bars come first.
     """
     tables = [(name, _read(file, FileContext(name, hints, say))) for path in paths for name, file in opened(path, say)]
     _say_overlaps(tables, say)
-    mixed = any(each.kinds.any() for _, each in tables)
-    known = np.concatenate([_closing_times(each, interval_s) if mixed else each.times for _, each in tables])
     table = joined([each for _, each in tables])
     del tables
-    # A bar that closes as a headline comes out stands before it.
-    order = np.lexsort((table.kinds, known)) if mixed else np.argsort(known, kind="stable")
+    moments = _moments(table, interval_s)
+    order = np.lexsort((table.kinds != BAR, moments))
+    moments = moments[order]
     table.keep(order)
-    return table, known[order] if mixed else table.times
+    return table, moments
 
 
 def _read(file: IO[bytes], context: FileContext) -> Table:
@@ -68,13 +67,12 @@ def _read(file: IO[bytes], context: FileContext) -> Table:
     return table
 
 
-def _closing_times(table: Table, interval_s: float | None) -> Times:
-    """With no interval given, a file's interval is the smallest step from one of a symbol's bars to the next."""
-    bars = table.kinds == BAR
-    order = np.lexsort((table.times[bars], table.series[bars]))
-    steps = np.diff(table.times[bars][order])[np.diff(table.series[bars][order]) == 0]
-    found = int(steps[steps > 0].min()) if steps.any() else 0
-    return np.where(bars, table.times + (round(interval_s * 1e6) if interval_s else found), table.times)
+def _moments(table: Table, interval_s: float | None) -> Times:
+    lengths = np.full(len(table.symbols), round(interval_s * 1e6)) if interval_s else table.bar_lengths()
+    if lengths.any():
+        # A symbol with a single bar is taken to be like the others.
+        lengths[lengths == 0] = lengths[lengths > 0].min()
+    return table.times + np.where(table.kinds == BAR, lengths[table.series], 0)
 
 
 def _say_overlaps(tables: list[tuple[str, Table]], say: Callable[[str], object]) -> None:

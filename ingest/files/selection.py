@@ -14,10 +14,11 @@ from headstart.ingest.files.table import BAR, HEADLINE, QUOTE, TRADE, Table
 from headstart.ingest.files.times import SECOND
 from headstart.schemas.base import EPOCH
 from headstart.schemas.records import EVERY_SYMBOL
-from headstart.sessions.state.horizon import Horizon
+from headstart.sessions.state.horizon import DAY_SECONDS, Horizon
 
 # More bars than this with the time of another are no corrections, but a sign that the file was misread.
 CORRECTIONS, CORRECTED_SHARE = 3, 0.02
+DAY = DAY_SECONDS * SECOND
 
 Mask = NDArray[np.bool_]
 
@@ -64,8 +65,19 @@ def _unusable(table: Table, context: FileContext) -> Iterator[tuple[str, Mask]]:
             quotes & np.isin(table.series, table.series[table.kinds < QUOTE]),
         )
     if (seconds := context.hints.max_future_seconds) is not None:
-        why = f"dated more than {seconds:.10g} s ahead; --max-future-seconds says otherwise"
-        yield why, table.times > (Horizon.from_now(seconds).latest - EPOCH) // timedelta(microseconds=1)
+        why = f"dated more than {seconds:.10g} s ahead: give --timezone, or else raise --max-future-seconds"
+        yield why, _beyond(table, Horizon.from_now(seconds))
+
+
+def _beyond(table: Table, horizon: Horizon) -> Mask:
+    """Marks the rows that `Horizon.refusal` would refuse."""
+    latest, latest_date = ((at - EPOCH) // timedelta(microseconds=1) for at in (horizon.latest, horizon.latest_date))
+    ahead: Mask = table.times > latest
+    if ahead.any():
+        lengths = table.bar_lengths()[table.series]
+        daily = (table.kinds == BAR) & (table.times % DAY == 0) & ((lengths == 0) | (lengths >= DAY))
+        ahead &= ~daily | (table.times > latest_date)
+    return ahead
 
 
 def _of_symbol(table: Table, context: FileContext) -> Mask:

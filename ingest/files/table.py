@@ -34,8 +34,8 @@ class Table:
     kinds: NDArray[np.int8]
     times: Times
     figures: dict[str, Floats]
-    labels: Any | None
-    """A trade's id or a headline's text, as an Arrow array."""
+    labels: dict[str, Any]
+    """The `text` and the `id`, as Arrow arrays."""
 
     def __len__(self) -> int:
         return len(self.times)
@@ -45,8 +45,19 @@ class Table:
         self.series, self.kinds, self.times = self.series[rows], self.kinds[rows], self.times[rows]
         for name in self.figures:
             self.figures[name] = self.figures[name][rows]
-        if self.labels is not None:
-            self.labels = self.labels.filter(rows) if rows.dtype == bool else self.labels.take(rows)
+        for name, column in self.labels.items():
+            self.labels[name] = column.filter(rows) if rows.dtype == bool else column.take(rows)
+
+    def bar_lengths(self) -> Times:
+        """Gives for each symbol the smallest step from one of its bars to the next, or 0 if there is none."""
+        bars = self.kinds == BAR
+        order = np.lexsort((self.times[bars], self.series[bars]))
+        series = self.series[bars][order]
+        steps = np.diff(self.times[bars][order])
+        counted = (np.diff(series) == 0) & (steps > 0)
+        lengths = np.full(len(self.symbols), unknown := np.iinfo(np.int64).max)
+        np.minimum.at(lengths, series[1:][counted], steps[counted])
+        return np.where(lengths == unknown, 0, lengths)
 
     def symbols_of(self, *kinds: int) -> list[str]:
         return [self.symbols[number] for number in np.unique(self.series[np.isin(self.kinds, kinds)])]
@@ -56,22 +67,20 @@ class Table:
         rows = slice(start, stop)
         times = np.datetime_as_string(self.times[rows].astype("datetime64[us]")).tolist()
         figures = {name: column[rows].tolist() for name, column in self.figures.items()}
-        labels = [None] * len(times) if self.labels is None else self.labels[rows].to_pylist()
+        labels = [(name, column[rows].to_pylist()) for name, column in self.labels.items()]
         columns = {
             kind: [(field, figures[name]) for field, name in names.items() if name in figures]
             for kind, names in FIGURES.items()
         }
         for row, (number, kind) in enumerate(zip(self.series[rows].tolist(), self.kinds[rows].tolist(), strict=True)):
             symbol, time = self.symbols[number], times[row].removesuffix(".000000") + "Z"
-            if kind == HEADLINE:
-                yield {"symbols": symbol.split(SYMBOL_SEPARATOR), "time": time, "text": labels[row]}
-                continue
-            record: Fields = {"symbol": symbol, "time": time}
+            record: Fields = {"symbols": symbol.split(SYMBOL_SEPARATOR)} if kind == HEADLINE else {"symbol": symbol}
+            record["time"] = time
             for field, values in columns[kind]:
                 if (value := values[row]) == value:  # NaN is a blank
                     record[field] = value
-            if kind == TRADE and labels[row] is not None:
-                record["id"] = labels[row]
+            if kind in (TRADE, HEADLINE):
+                record |= {name: cells[row] for name, cells in labels if cells[row] is not None}
             yield record
 
 
@@ -81,7 +90,7 @@ def joined(tables: Sequence[Table]) -> Table:
         return tables[0]
     numbers = {symbol: number for number, symbol in enumerate(dict.fromkeys(s for t in tables for s in t.symbols))}
     names = dict.fromkeys(name for table in tables for name in table.figures)
-    labels = [pa.nulls(len(table), pa.large_string()) if table.labels is None else table.labels for table in tables]
+    labels = dict.fromkeys(name for table in tables for name in table.labels)
     return Table(
         list(numbers),
         np.concatenate([np.array([numbers[each] for each in t.symbols], np.int32)[t.series] for t in tables]),
@@ -91,5 +100,8 @@ def joined(tables: Sequence[Table]) -> Table:
             name: np.concatenate([t.figures.pop(name, np.broadcast_to(np.nan, len(t))) for t in tables])
             for name in names
         },
-        pa.concat_arrays(labels) if any(table.labels is not None for table in tables) else None,
+        {
+            name: pa.concat_arrays([t.labels.pop(name, pa.nulls(len(t), pa.large_string())) for t in tables])
+            for name in labels
+        },
     )

@@ -5,10 +5,11 @@ from contextlib import suppress
 from typing import Any
 
 from headstart.ingest.json_text import parse_json
+from headstart.recognition.candles import is_unfinished
 from headstart.recognition.columns import Unsure
 from headstart.recognition.messages import records_of
 from headstart.recognition.rows import messages_in
-from headstart.recognition.vendors import CONTROL, Passed
+from headstart.recognition.vendors import CONTROL, UNFINISHED, Passed
 from headstart.schemas.base import check_name, validated
 from headstart.schemas.errors import InvalidInput
 from headstart.schemas.records import Headline, Record, kind_of
@@ -66,10 +67,13 @@ def _mapped(parsed: Any, mapping: FieldMapping) -> Iterator[Any]:
             def find(path: str, record: Any = record, message: Any = message) -> Any:
                 return _at(message, path) if (found := _at(record, path)) is None else found
 
-            if all(find(path) == wanted for path, wanted in mapping.where.items()):
-                yield {field: find(path) for field, path in mapping.fields.items()}
-            else:
+            close = mapping.fields.get("close")
+            if not all(find(path) == wanted for path, wanted in mapping.where.items()):
                 yield CONTROL
+            elif close and (is_unfinished(record) or is_unfinished(_at(record, close.rpartition(".")[0]))):
+                yield UNFINISHED
+            else:
+                yield {field: find(path) for field, path in mapping.fields.items()}
 
 
 def _at(value: Any, path: str) -> Any:

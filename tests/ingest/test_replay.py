@@ -39,3 +39,29 @@ async def test_a_headline_for_every_symbol_reaches_only_the_replays_own(tmp_path
             ("t/B", "bar"),
         ]
     ]
+
+
+def test_records_are_in_the_order_of_their_moments(tmp_path):
+    (others := tmp_path / "others.jsonl").write_text(
+        f'{{"symbol": "M", "time": {START + 120}, "text": "first"}}\n'
+        f'{{"symbol": "T", "time": {START + 120}, "price": 1, "id": "second"}}\n'
+        f'{{"symbol": "M", "time": {START + 120}, "text": "third"}}\n'
+    )
+    rows = [f"{symbol},{START + 60 * minute},1\n" for symbol, minute in zip("FMMMF", (0, 0, 1, 2, 5), strict=True)]
+    (bars := tmp_path / "bars.csv").write_text("symbol,time,close\n" + "".join(rows))
+
+    def order(*paths, interval_s=None):
+        table, moments = read_files(paths, Hints(), print, interval_s)
+        names = [each.get("text") or each.get("id") or each["symbol"] for each in table.records()]
+        return " ".join(f"{name}@{(at // 10**6 - START) // 60}" for name, at in zip(names, moments, strict=True))
+
+    assert order(bars) == "M@1 M@2 M@3 F@5 F@10"
+    assert order(others, bars) == "M@1 M@2 first@2 second@2 third@2 M@3 F@5 F@10"
+    assert order(others, bars, interval_s=120) == "F@2 M@2 first@2 second@2 third@2 M@3 M@4 F@7"
+
+
+def test_a_bars_length_is_found_across_files(tmp_path):
+    days = [
+        write_bars(tmp_path / f"{day}.jsonl", [bar(1440 * day).model_copy(update={"symbol": "A"})]) for day in (0, 1)
+    ]
+    assert (read_files(days, Hints(), print)[1] // 10**6 - START).tolist() == [86_400, 2 * 86_400]
