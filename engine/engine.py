@@ -96,17 +96,24 @@ class Engine:
             )
 
     def submit(self, job: Job) -> Job:
+        self.check_fits(job.trunk, job.branches)
+        self.submit_all([job])
+        return job
+
+    def submit_all(self, jobs: Sequence[Job]) -> None:
+        """Hands jobs over together, so that a pass carries as many as fit. The caller has called `check_fits`."""
         if self._stopped:
             raise Unavailable("the engine has stopped")
-        self.check_fits(job.trunk, job.branches)
-        assert self.model.runner.rope or not (job.injection or job.export), "callers check for a rope"
-        job.adapters = {each.adapter: self.model.runner.adapters[each.adapter] for each in job.branches if each.adapter}
-        if job.priority == Priority.QUERY:
+        runner = self.model.runner
+        for job in jobs:
+            assert runner.rope or not (job.injection or job.export), "callers check for a rope"
+            job.adapters = {each.adapter: runner.adapters[each.adapter] for each in job.branches if each.adapter}
+        priority = min((job.priority for job in jobs), default=Priority.IDLE)
+        if priority == Priority.QUERY:
             self._last_query = time.monotonic()
-        self._inbox.put(partial(self.scheduler.add, job))
-        if job.priority != Priority.IDLE:
+        self._inbox.put(partial(self.scheduler.add, tuple(jobs)))
+        if priority != Priority.IDLE:
             self._interrupt.value = True
-        return job
 
     def submit_draft(self, job: Job) -> Job:
         """Gives a job to the draft model."""

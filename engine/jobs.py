@@ -1,16 +1,22 @@
 """A unit of work for the engine: one trunk, and the branches to read at its end."""
 
+import threading
 from collections.abc import Hashable, Sequence
 from concurrent.futures import Future, InvalidStateError
 from contextlib import suppress
 from dataclasses import dataclass, field
 from enum import IntEnum
-from typing import Any
+from functools import partial
+from typing import Any, TypeVar
 
 from headstart.engine.adapter import Adapter
 from headstart.engine.cache.chunks import Chunk, Injection
 from headstart.sessions.chat.sampling import Sampler
 from headstart.sessions.prompt.branches import Branch, Reading, Tokens
+
+T = TypeVar("T")
+
+_MAKING_READINGS = threading.Lock()
 
 
 class Priority(IntEnum):
@@ -65,10 +71,24 @@ class Job:
     after: Sequence[int] = ()
     """For each branch, the length of the trunk's prefix that it follows. By default that is the whole."""
     export: Export | None = None
-    readings: list[Future[Reading]] = field(init=False)
+    done: Future[list[Reading]] = field(init=False, default_factory=Future)
+    """Set when every branch is read, or with none when the trunk is computed. To stop early, cancel the job."""
 
     def __post_init__(self) -> None:
-        self.readings = [Future() for _ in self.branches]
+        self._read: dict[int, Reading] = {}
+        self._readings: list[Future[Reading]] | None = None
+
+    @property
+    def readings(self) -> list[Future[Reading]]:
+        """A future for each branch, for a caller that cannot wait for all. They are made when first asked for."""
+        with _MAKING_READINGS:
+            if self._readings is None:
+                # A branch that the engine finishes meanwhile is set by either thread, or by both.
+                self._readings = futures = [Future() for _ in self.branches]
+                for index, reading in self._read.copy().items():
+                    _set(futures[index], reading)
+                self.done.add_done_callback(partial(_end_likewise, futures))
+            return self._readings
 
     @property
     def resumed(self) -> bool:
@@ -85,7 +105,7 @@ class Job:
 
     @property
     def _futures(self) -> list[Future[Any]]:
-        return [*self.readings, self.export.chunks] if self.export else [*self.readings]
+        return [self.done, self.export.chunks] if self.export else [self.done]
 
     def cancel(self) -> None:
         """Any thread may call this. The job's cells are freed before the next pass."""
@@ -94,11 +114,36 @@ class Job:
             future.cancel()
 
     def finish(self, index: int, reading: Reading) -> None:
-        with suppress(InvalidStateError):
-            self.readings[index].set_result(reading)
+        if self.cancelled:
+            return
+        self._read[index] = reading
+        if self._readings:
+            _set(self._readings[index], reading)
+        if len(self._read) == len(self.branches):
+            self.complete()
+
+    def complete(self) -> None:
+        _set(self.done, [self._read[index] for index in range(len(self.branches))])
 
     def fail(self, error: Exception) -> None:
         self.cancelled = True
         for future in self._futures:
+            with suppress(InvalidStateError):
+                future.set_exception(error)
+
+
+def _set(future: Future[T], result: T) -> None:
+    try:  # noqa: SIM105, since `suppress` takes as long as the rest
+        future.set_result(result)
+    except InvalidStateError:
+        pass
+
+
+def _end_likewise(readings: Sequence[Future[Reading]], done: Future[list[Reading]]) -> None:
+    """Passes a job's failure or cancellation on to the branches that were not read."""
+    for future in readings:
+        if done.cancelled():
+            future.cancel()
+        elif error := done.exception():
             with suppress(InvalidStateError):
                 future.set_exception(error)

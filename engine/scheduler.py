@@ -5,7 +5,7 @@ There are no prefill or decode phases: every job lacks some tokens, and a pass h
 
 import time
 from collections import Counter
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass, replace
 
 from headstart.engine.batch import Span, Wanted, plain_span
@@ -79,8 +79,8 @@ class Scheduler:
         self._query_passes = 0
         self._shares = Shares(total_cells)
 
-    def add(self, job: Job) -> None:
-        self.jobs.append(job)
+    def add(self, jobs: Iterable[Job]) -> None:
+        self.jobs += jobs
 
     def forget(self, key: Hashable) -> None:
         if pinned := self._pinned.pop(key, None):
@@ -121,6 +121,8 @@ class Scheduler:
                 if job.export and self._rope:
                     deliver(job, job.export, self._running[job].trunk, self._rope)
                 self._remove(job)
+                if not job.branches:
+                    job.complete()
 
     def _choose(self, priority: Priority, budget: int) -> dict[Job, int]:
         """Shares the budget out equally among tenants. What one leaves goes to those that want more."""

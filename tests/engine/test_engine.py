@@ -326,3 +326,32 @@ def test_the_model_runs_on_a_thread_of_its_own(tiny_model):
         job.sampler = Sampler(on_sample=lambda _: threads.append(threading.current_thread().name))
         engine.submit(job).readings[0].result(60)
     assert threads == ["engine"]
+
+
+def test_jobs_submitted_together_share_a_pass_and_are_done_with_all_their_readings(rig, tiny):
+    branches = (Branch((5, 6), max_tokens=3), ASK)
+    jobs = [Job((first, 11, 12), branches, Priority.REFRESH) for first in (20, 21, 22)]
+    ahead = Job((30, 31), (), Priority.IDLE)
+    rig.engine.submit_all([*jobs, ahead])
+    rig.engine.step()
+    assert {20, 21, 22} <= set(rig.passes[0])
+    assert [each.done() for each in (jobs[0].done, *jobs[0].readings, ahead.done)] == [False, False, True, False]
+    rig.finish()
+    check(tiny, *jobs)
+    assert [job.done.result(0) for job in jobs] == [[each.result(0) for each in job.readings] for job in jobs]
+    assert ahead.done.result(0) == []
+
+
+@pytest.mark.parametrize("watched", [False, True])
+@pytest.mark.parametrize("error", [None, Skipped()])
+def test_a_job_that_ends_early_keeps_the_readings_that_it_had(rig, watched, error):
+    job = rig.submit((10, 11), (Branch((5, 6), max_tokens=3), ASK))
+    assert not (watched and job.readings[0].done())
+    rig.engine.step()
+    if error:
+        job.fail(error)
+    job.cancel()
+    for future in (job.done, job.readings[0]):
+        assert future.exception(0) is error if error else future.cancelled()
+    assert job.readings[1].result(0).top_logits
+    assert (rig.finish(), rig.held) == ([], 0)
