@@ -4,12 +4,14 @@ import threading
 import time
 import uuid
 from contextlib import asynccontextmanager, contextmanager
+from functools import cached_property
 from types import SimpleNamespace
 
 import hypothesis
 import pytest
 import redis
 import torch
+from fastapi._compat import ModelField
 
 from headstart.engine.model.loader import load_model
 from headstart.engine.runner import Runner
@@ -40,9 +42,8 @@ def _no_user_settings(monkeypatch):
         monkeypatch.delenv(name)
 
 
-@pytest.fixture(scope="module", autouse=True)
-def _imports_frozen():
-    """Loading a model collects garbage, which would walk through all that the tests have imported, in most tests."""
+def pytest_runtest_logstart():
+    """Loading a model collects garbage, which would walk through every import, and every server that FastAPI caches."""
     gc.collect()
     gc.freeze()
 
@@ -58,6 +59,22 @@ def _on_cpu():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("headstart.engine.model.loader.best_device", lambda: torch.device("cpu"))
         patch.setattr("headstart.engine.teaching.network.best_device", lambda: torch.device("cpu"))
+        yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _validators_on_first_use():
+    """FastAPI builds them for every field of every route, which is nearly a third of a server's start."""
+    build = ModelField.__post_init__
+
+    def validator(field):
+        build(field)
+        return vars(field)["_type_adapter"]
+
+    (lazily := cached_property(validator)).__set_name__(ModelField, "_type_adapter")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(ModelField, "__post_init__", lambda _: None)
+        patch.setattr(ModelField, "_type_adapter", lazily, raising=False)
         yield
 
 

@@ -3,6 +3,7 @@
 import asyncio
 import hashlib
 import inspect
+import ssl
 import threading
 from concurrent.futures import Future
 from contextlib import asynccontextmanager
@@ -34,6 +35,8 @@ CONFIG = Config(
 
 # It only keeps a failure from hanging, and is long enough for a machine that is busy with other work.
 PATIENCE_SECONDS = 240
+# The tests' servers speak plain HTTP. Each client would otherwise read all the system's certificates.
+TRUST_NOBODY = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
 
 
 async def eventually(check, seconds=PATIENCE_SECONDS):
@@ -168,7 +171,8 @@ def path(session_id, *rest):
 @asynccontextmanager
 async def calling(url, key=None):
     headers = {"Authorization": f"Bearer {key}"} if key else {}
-    async with httpx2.AsyncClient(base_url=url, headers=headers, timeout=PATIENCE_SECONDS, trust_env=False) as http:
+    options = {"timeout": PATIENCE_SECONDS, "trust_env": False, "verify": TRUST_NOBODY}
+    async with httpx2.AsyncClient(base_url=url, headers=headers, **options) as http:
         yield Api(http)
 
 
