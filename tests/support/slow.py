@@ -1,11 +1,13 @@
 """Which tests are slow by what they use or where they are, so that they need no marker of their own."""
 
 FIXTURES = {"kafka", "guarded", "cluster_url", "sentinel_url", "visiting"}
-# As parameters, these stand for one of those fixtures.
-PARAMETERS = {"cluster", "cluster_url"}
+# These stand for a Redis Cluster, and for a decoder that Triton interprets.
+PARAMETERS = {"cluster", "cluster_url", "bucketed"}
 PLACES = (
     "tests/chaos/test_quick.py",
     "tests/engine/backends/gpu/",
+    "tests/engine/backends/test_compiled_decoder.py::test_a_damaged_or_unwritable_cache",
+    "tests/engine/backends/test_compiled_decoder.py::test_the_fastest_tiling",
     "tests/fuzz/",
     "tests/ingest/kafka/test_broker_failure.py",
     "tests/ingest/kafka/test_topics.py",

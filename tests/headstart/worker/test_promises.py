@@ -258,6 +258,7 @@ class Promises(RuleBasedStateMachine):
 PATHS_SEEN = set()
 
 
+@pytest.mark.slow
 def test_promises_one_to_five_hold(tiny, tiny_model):
     scarce = load_model(ModelSettings(tiny, pool_mb=pool_mb(150)))
     machine = seed(20240301)(lambda: Promises(tiny, (tiny_model, scarce)))

@@ -97,6 +97,7 @@ async def test_what_parse_cannot_do_is_refused(tmp_path, tiny):
             assert (status, cause in message) == (400, True)
 
 
+@pytest.mark.slow
 async def test_a_taught_judge_is_certified_and_taken_up(tmp_path, monkeypatch):
     large = save_tiny_model(tmp_path / "large", num_hidden_layers=4, initializer_range=0.05)
     draws, rows = random.Random(0), []
