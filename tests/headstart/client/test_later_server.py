@@ -38,7 +38,9 @@ SUBSCRIPTION = SubscriptionInfo(
     mapping={"fields": {"time": "t", "close": "c"}},
     output={"topic": "answers"},
 )
-ALERT = AlertInfo(name="high", when="close > 1", deliveries={"stream": {"delivered": 2}})
+ALERT = AlertInfo(
+    name="high", when="close > 1", created="2024-03-01T00:00:00Z", deliveries={"stream": {"delivered": 2}}
+)
 NOTE = Note(id="n", text="Acme reports on Friday")
 
 
