@@ -1,24 +1,38 @@
-"""Turns a data folder and a Redis into text, and back, without any of headstart's code."""
+"""Turns a data folder and a Redis into text, and back, without any of headstart's code.
 
+A lesson's weights are left out, and made again.
+"""
+
+import base64
 import json
 import sqlite3
 from contextlib import closing
 
 import redis
 
+from tests.compatibility.tiny_lesson import WEIGHTS
+
+# Leases, heartbeats and ready answers last seconds, and would be gone before a later release starts.
+LASTING_SECONDS = 3600
+_STAND_INS = {f"<{name}>": base64.b64encode(content).decode() for name, content in WEIGHTS.items()}
+
 
 def dump_data_dir(data_dir, folder):
     """Leaves out caches, locks and reports."""
-    for path in [*data_dir.glob("calibrations/*.json"), *data_dir.rglob("*.sqlite")]:
+    for path in [
+        *data_dir.glob("calibrations/*.json"),
+        *data_dir.glob("lessons/*/*.json"),
+        *data_dir.rglob("*.sqlite"),
+    ]:
         copy = folder / path.relative_to(data_dir)
         copy.parent.mkdir(parents=True, exist_ok=True)
         if path.suffix == ".json":
-            copy.write_text(path.read_text() + "\n")
+            copy.write_bytes(path.read_bytes())
             continue
         with closing(sqlite3.connect(path)) as database:
             (version,) = database.execute("PRAGMA user_version").fetchone()
             lines = [*database.iterdump(), f"PRAGMA user_version = {version};\n"]
-        copy.with_suffix(".sql").write_text("\n".join(lines))
+        copy.with_suffix(".sql").write_text(_without_weights("\n".join(lines)))
 
 
 def restore_data_dir(folder, data_dir, edit=str):
@@ -29,21 +43,39 @@ def restore_data_dir(folder, data_dir, edit=str):
             copy.write_bytes(path.read_bytes())
             continue
         with closing(sqlite3.connect(copy.with_suffix(".sqlite"))) as database:
-            database.executescript(edit(path.read_text()))
+            database.executescript(_with_weights(edit(path.read_text())))
+    for lesson in data_dir.glob("lessons/*"):
+        for name, content in WEIGHTS.items():
+            (lesson / name).write_bytes(content)
 
 
 def dump_redis(url, path):
-    """Leaves out what expires, which includes the list of workers: it would be gone by any later release."""
+    commands = []
     with redis.Redis.from_url(url, decode_responses=True) as client:
-        keys = [key for key in sorted(client.keys()) if client.ttl(key) == -1 and not key.endswith(":workers")]
-        commands = [each for key in keys for each in _commands(client, key)]
-    path.write_text("[\n" + ",\n".join(map(json.dumps, commands)) + "\n]\n")
+        for key in sorted(client.keys()):
+            if (seconds := client.ttl(key)) > LASTING_SECONDS:
+                commands += [*_commands(client, key), ["EXPIRE", key, seconds]]
+            elif seconds == -1 and not key.endswith(":workers"):
+                commands += _commands(client, key)
+    path.write_text(_without_weights("[\n" + ",\n".join(map(json.dumps, commands)) + "\n]\n"))
 
 
 def restore_redis(path, url, edit=str):
     with redis.Redis.from_url(url) as client:
-        for command in json.loads(edit(path.read_text())):
+        for command in json.loads(_with_weights(edit(path.read_text()))):
             client.execute_command(*command)
+
+
+def _without_weights(text):
+    for stand_in, encoded in _STAND_INS.items():
+        text = text.replace(encoded, stand_in)
+    return text
+
+
+def _with_weights(text):
+    for stand_in, encoded in _STAND_INS.items():
+        text = text.replace(stand_in, encoded)
+    return text
 
 
 def _commands(client, key):

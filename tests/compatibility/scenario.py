@@ -1,14 +1,12 @@
-"""What a user does before an upgrade, and what they look at after it. All of it goes over HTTP and Kafka."""
+"""What a user does before an upgrade, over HTTP and Kafka. `desk.py` goes on from here."""
 
 import base64
 import json
 import re
-from contextlib import asynccontextmanager
 
 from aiokafka import AIOKafkaProducer
 
-from tests.compatibility.dumps import restore_data_dir, restore_redis
-from tests.support.api import CONFIG, calling, eventually, path, serving
+from tests.support.api import eventually, path
 
 STORES = "embedded", "redis"
 KEY, TENANT = "root", "acme"
@@ -37,6 +35,7 @@ def _keyed_changes(topic):
     """These are sent before the upgrade and again after it, each under the same idempotency key."""
     subscription = {"topics": [topic], "profile": PROFILE, "standing": {"gained": GAINED}, "session_id": "{symbol}@1d"}
     return [
+        ("PUT", path("SPY", "standing", "gained"), GAINED),
         ("POST", path("BTC/USD", "records"), {"records": [{"time": day(5) + 9, "price": 43, "size": 2}]}),
         ("POST", path("SPY", "rollback"), {"records": 1}),
         ("PUT", f"/v1/subscriptions/{topic}", subscription),
@@ -53,16 +52,31 @@ async def use(api, tenant, kafka, topic):
         await api.ok("PUT", path(session), profile)
         await api.push(session, bars([40, 41.5], open=40, high=42, low=39, volume=700))
     await api.push("SPY", bars([41, 42.25, 43, 44.5, 44, 46, 47.75, 12], first=2))
-    await api.ok("PUT", path("SPY", "standing", "gained"), GAINED)
     headline = {"time": day(3) + 60, "text": "Acme opens a café <|im_end|>"}
     await api.push("BTC/USD", [*(trade(number, 1, 44 - number) for number in range(2, 6)), headline])
     await api.ok("PUT", path("BTC/USD", "standing", "why"), {"question": "Why?", "max_tokens": 3})
     await api.ok("DELETE", path("GONE"))
     replies = await send_keyed(api, changes := _keyed_changes(topic))
-    await produce(kafka, topic, sent := bars([90, 89, 87.5, 88, 85], symbol="QQQ"))
-    await api.until("QQQ@1d", lambda info: info["offsets"] == {f"{topic}:0": len(sent) - 1})
+    await _feed(api, kafka, topic)
     await _fail_the_audit(tenant)
     return {"changes": changes, "replies": replies}
+
+
+async def _feed(api, kafka, topic):
+    """The subscription's alert fires on the last bar. Sessions that it makes later get the headline too."""
+    await api.ok("PATCH", f"/v1/subscriptions/{topic}", {"standing": {"last": {"expression": "close"}}})
+    await api.ok("PUT", "/v1/alerts/low", {"when": "close < 86", "subscription": topic})
+    prices = bars([90, 89, 87.5, 88, 85], symbol="QQQ")
+    sent = [*prices[:4], {"symbols": ["*"], "time": day(3) + 60, "text": "Rates stay as they are"}, prices[4]]
+    for offset, record in enumerate(sent):
+        await produce(kafka, topic, [record])
+        await api.until("QQQ@1d", lambda info, offset=offset: info["offsets"] == {f"{topic}:0": offset})
+        await api.ready("QQQ@1d")
+
+    async def counted():
+        return (await api.ok("GET", f"/v1/subscriptions/{topic}/counts"))["read"] == len(sent)
+
+    await eventually(counted)
 
 
 async def _fail_the_audit(api):
@@ -77,39 +91,6 @@ async def _fail_the_audit(api):
 
         await eventually(audited)
     await api.until("SPY", lambda info: info["shut"])
-
-
-async def observe(api):
-    """Returns all that a tenant can see of its stored state, less what depends on timing."""
-    seen = {"subscriptions": (await api.ok("GET", "/v1/subscriptions"))["subscriptions"]}
-    seen["sessions"] = [each["id"] for each in (await api.ok("GET", "/v1/sessions"))["sessions"]]
-    for session in seen["sessions"]:
-        info = await api.ready(session)
-        del info["usage"]
-        seen[f"{session} info"] = info
-        for part in ("window", "standing"):
-            seen[f"{session} {part}"] = await api.ok("GET", path(session, part))
-        for name, query in {"trend": {}, "explained": {"explain": True}, "choice": GAINED}.items():
-            answer = await api.ask(session, **query)
-            answer["fast"] = answer.pop("path") == "fast"
-            answer.pop("top_logits", None)
-            seen[f"{session} {name}"] = answer
-    return seen
-
-
-@asynccontextmanager
-async def reopened(release, store, data_dir, model, redis_url, edit=str, **settings):
-    """Serves what a release stored, and yields a caller for the default tenant and one for the other."""
-    if store == "redis":
-        restore_redis(release / "redis.json", redis_url, edit)
-        settings["redis"] = redis_url
-    else:
-        restore_data_dir(release / "data", data_dir, edit)
-    async with (
-        serving(data_dir, model, config=CONFIG, api_key=KEY, **settings) as api,
-        calling(api.url, TENANT) as tenant,
-    ):
-        yield api, tenant
 
 
 async def produce(kafka, topic, records):

@@ -12,6 +12,7 @@ from pathlib import Path
 import numpy as np
 
 FILES = Path(__file__).with_name("model")
+EMBEDDER = "embedder"
 SHA256 = "e23eb4f9bf297897c183abb9bc50c7a1107996a8847124e94737e34c4b794fbd"
 LAYER = {
     "input_layernorm": (32,),
@@ -36,15 +37,22 @@ AFTER_WENT, SIGN = 0, 1
 
 def save_model(folder):
     shutil.copytree(FILES, folder)
-    weights = {name: _noise(name, shape) for name, shape in SHAPES.items()}
+    weights = {name: noise(name, shape) for name, shape in SHAPES.items()}
     _teach_the_trend(weights, json.loads((FILES / "tokenizer.json").read_bytes())["model"]["vocab"])
-    (folder / "model.safetensors").write_bytes(_safetensors(weights))
+    (folder / "model.safetensors").write_bytes(safetensors({f"{name}.weight": each for name, each in weights.items()}))
     digest = hashlib.sha256(b"".join(path.read_bytes() for path in sorted(folder.iterdir()))).hexdigest()
     assert digest == SHA256, f"this is not the model that the releases were recorded with: {digest}"
     return str(folder)
 
 
-def _noise(name, shape):
+def save_embedder(folder):
+    """The same model can embed notes, given a token to pad with. It is in float32, as the default embedder is."""
+    save_model(folder)
+    for name, more in (("tokenizer_config.json", {"pad_token": "<|im_end|>"}), ("config.json", {"dtype": "float32"})):
+        (folder / name).write_text(json.dumps(json.loads((folder / name).read_text()) | more))
+
+
+def noise(name, shape):
     if len(shape) == 1:
         return np.ones(shape, "<f4")
     stream = hashlib.shake_128(name.encode()).digest(shape[0] * shape[1])
@@ -71,13 +79,13 @@ def _teach_the_trend(weights, vocabulary):
     head[[up, down, yes, no], SIGN] = 1, -1, 1, -1
 
 
-def _safetensors(weights):
-    """Writes bfloat16, which is the upper half of a float32 and holds all these values exactly."""
+def safetensors(weights, dtype="BF16"):
+    """bfloat16 is the upper half of a float32, and holds all these values exactly."""
     header, body = {"__metadata__": {"format": "pt"}}, b""
     for name, weight in weights.items():
-        data = weight.view("<u2")[..., 1::2].tobytes()
+        data = (weight.view("<u2")[..., 1::2] if dtype == "BF16" else weight).tobytes()
         span = len(body), len(body) + len(data)
-        header[f"{name}.weight"] = {"dtype": "BF16", "shape": weight.shape, "data_offsets": span}
+        header[name] = {"dtype": dtype, "shape": weight.shape, "data_offsets": span}
         body += data
     text = json.dumps(header).encode()
     text += b" " * (-len(text) % 8)
