@@ -103,9 +103,8 @@ class Tools:
         self, name: str, when: Expression, sessions: list[str] | None = None, cooldown_s: float = 0
     ) -> Result:
         """Sets a new alert, on these sessions or on all. It fires each time that the condition turns true."""
-        if any(each.name == name for each in await self._client.alerts()):
-            raise ToolError(f"there is an alert {name!r} already: pick another name")
-        return _alert(await self._client.put_alert(name, when, sessions=sessions, cooldown_s=cooldown_s))
+        added = await self._client.put_alert(name, when, sessions=sessions, cooldown_s=cooldown_s, if_none_match="*")
+        return _alert(added)
 
     async def remove_alert(self, name: str) -> Result:
         """Removes an alert."""

@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, BaseModel, Field, model_validator
 
-from headstart.schemas.base import Name, Number, Schema, Time, absent
+from headstart.schemas.base import Name, Number, Schema, Time, absent, digest
 from headstart.schemas.subscriptions import Topic
 
 MAX_ALERTS = 1000
@@ -101,21 +101,36 @@ class StoredAlert(Schema):
     alert: Alert
     secret: str | None = Field(None, repr=False)
     secret_key: str | None = Field(None, description="A digest of the request that made the secret, with its key.")
+    request_key: str | None = Field(None, description="The same, of the request that stored it.")
+
+    @property
+    def etag(self) -> str:
+        return f'"{digest(self.id, self.alert.model_dump_json(), self.secret)}"'
+
+
+class Delivery(BaseModel, frozen=True):
+    """What became of one firing on one channel."""
+
+    state: Literal["waiting", "delivered", "abandoned", "dropped", "past", "unknown"]
+    reason: str | None = Field(None, description="Why it was not delivered, or why that is unknown.")
 
 
 class Deliveries(BaseModel):
-    """How one of an alert's channels is doing, counted since the workers started."""
+    """How one of an alert's channels is doing."""
 
     pending: int = 0
     delivered: int = 0
     failures: int = Field(0, description="Attempts that failed.")
     abandoned: int = Field(0, description="Firings that were given up.")
+    dropped: int = Field(0, description="Firings that were waiting when the alert, or this channel, was removed.")
+    past: int = Field(0, description="Firings that were not sent, as they are past.")
     last_error: str | None = None
     last_error_at: datetime | None = None
 
 
 class AlertInfo(Alert):
     name: str
+    etag: str = Field(description="Send it as `If-Match`, to change the alert only if nobody else has.")
     created: datetime = Field(description="When it was made, resumed or got its `when`. Earlier moments are `past`.")
     secret: str | None = Field(None, repr=False, exclude_if=absent, description="Only in the reply that made it.")
     deliveries: dict[Channel, Deliveries] = Field(default_factory=dict)

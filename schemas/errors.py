@@ -146,6 +146,13 @@ class KafkaNotConfigured(HeadstartError):
     status = 409
 
 
+class PreconditionFailed(HeadstartError):
+    """Someone else has changed what a request was to change."""
+
+    code = "precondition_failed"
+    status = 412
+
+
 class Unavailable(HeadstartError):
     code = "unavailable"
     status = 503

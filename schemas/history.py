@@ -8,7 +8,7 @@ from typing import Literal, Self
 
 from pydantic import BaseModel, Field, model_validator
 
-from headstart.schemas.alerts import Channel
+from headstart.schemas.alerts import Channel, Delivery
 from headstart.schemas.answers import Basis
 from headstart.schemas.base import Name, Schema, Time, absent
 from headstart.schemas.csv_cells import cell
@@ -46,8 +46,9 @@ class HistoryPage(BaseModel):
 
 class LoggedFiring(AlertEvent):
     published: datetime = Field(description="By the worker's clock.")
+    outcomes: dict[Channel, Delivery]
     waiting: list[Channel] = Field(description="The channels to which it is still to be delivered.")
-    delivered: bool = Field(description="False while it waits, and if it or a later one of its alert was dropped.")
+    delivered: bool = Field(description="Whether every one of its channels has taken it.")
 
 
 class FiringList(BaseModel):

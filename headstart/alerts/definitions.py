@@ -1,4 +1,4 @@
-"""A tenant's alerts in the store, and what workers report of their delivery."""
+"""A tenant's alerts in the store."""
 
 import base64
 import secrets
@@ -8,21 +8,36 @@ from contextlib import suppress
 from datetime import UTC, datetime
 from typing import NamedTuple
 
-from pydantic import TypeAdapter, ValidationError
-
 from headstart.infra.store.base import Store
 from headstart.infra.store.delete_receipts import DeleteReceipts
-from headstart.schemas.alerts import MAX_ALERTS, SECRET_PREFIX, Alert, AlertRequest, Channel, Deliveries, StoredAlert
+from headstart.schemas.alerts import MAX_ALERTS, SECRET_PREFIX, Alert, AlertRequest, StoredAlert
 from headstart.schemas.base import digest, restored
-from headstart.schemas.errors import LimitReached, NotFound, UnreadableState
+from headstart.schemas.errors import LimitReached, NotFound, PreconditionFailed, Unavailable, UnreadableState
 
-TABLE, CHANGES_TABLE, REPORTS_TABLE = "alerts", "alert-changes", "alert-deliveries"
-DROPS_TABLE = "alert-drops"
+TABLE, CHANGES_TABLE = "alerts", "alert-changes"
 LATER_FLAGS = "paused", "deliver_past"
+DAMAGED_TAG = "damaged"
 
-Report = dict[str, dict[Channel, Deliveries]]
-"""The deliveries of each alert, by its name."""
-_REPORT = TypeAdapter(Report)
+
+class Precondition(NamedTuple):
+    """The headers `If-Match` and `If-None-Match` of a change."""
+
+    match: str | None = None
+    none_match: str | None = None
+
+    def check(self, name: str, row: str | None, stored: StoredAlert | None) -> None:
+        """A row that gave no stored alert is damaged."""
+        current = set() if row is None else {"*", stored.etag.strip('"') if stored else DAMAGED_TAG}
+        if self.none_match is not None and current & _tags(self.none_match):
+            raise PreconditionFailed(f"there is an alert {name!r} already: pick another name")
+        if self.match is not None and not current & _tags(self.match):
+            if row is None:
+                raise PreconditionFailed(f"alert {name!r} has been removed since you read it")
+            paused = ", and is paused" if stored and stored.alert.paused else ""
+            raise PreconditionFailed(f"alert {name!r} has been changed since you read it{paused}: look at it again")
+
+
+UNCONDITIONAL = Precondition()
 
 
 class Origin(NamedTuple):
@@ -57,29 +72,48 @@ class Alerts:
             raise _unknown(name)
         return read_row(name, row)
 
-    async def put(self, name: str, request: AlertRequest, key: str | None = None, origin: Origin | None = None) -> Put:
+    async def put(
+        self,
+        name: str,
+        request: AlertRequest,
+        key: str | None = None,
+        origin: Origin | None = None,
+        precondition: Precondition = UNCONDITIONAL,
+    ) -> Put:
         """Makes or replaces an alert, also a damaged one. Its secret stays, unless the request brings another."""
         await self.store.enrol()
         origin = origin or Origin(uuid.uuid4().hex, datetime.now(UTC))
+        key = key and _digest_of(key, request.alert)
         while True:
-            row, before = await self.store.row(TABLE, name), None
-            with suppress(UnreadableState):
-                before = read_row(name, row) if row else None
-            put = _replacing(before, request, key and _digest_of(key, request.alert), origin)
-            if await self.store.swap(TABLE, name, row, put.stored.model_dump_json(exclude_none=True), MAX_ALERTS):
+            row, before = await self._read(name)
+            # A repeat of a request whose reply was lost would otherwise be refused for its own change.
+            if not (key and before and before.request_key == key):
+                precondition.check(name, row, before)
+            put = _replacing(before, request, key, origin)
+            new_row = put.stored.model_dump_json(exclude_none=True)
+            if damaged := row is not None and before is None:
+                await self.store.put(TABLE, {name: new_row})  # damaged bytes never match in a swap
+            if damaged or await self.store.swap(TABLE, name, row, new_row, MAX_ALERTS):
                 await self._note_change()
                 return put
             if row is None and await self.store.count(TABLE) >= MAX_ALERTS:
                 raise LimitReached(f"there can be {MAX_ALERTS:,} alerts: let one watch several sessions")
 
-    async def delete(self, name: str, key: str | None = None) -> None:
+    async def delete(self, name: str, key: str | None = None, precondition: Precondition = UNCONDITIONAL) -> None:
+        """Removes an alert. It works on a full store too, which takes neither the receipt nor the stamp."""
         receipts = DeleteReceipts(self.store, CHANGES_TABLE, "deletes")
-        if not await receipts.has(name, key):
-            if await self.store.row(TABLE, name) is None:
-                raise _unknown(name)
-            await receipts.add(name, key)
-        await self.store.delete(TABLE, [name])
-        await self._note_change()
+        row, before = await self._read(name)
+        if row is None and not await receipts.has(name, key):
+            precondition.check(name, None, None)
+            raise _unknown(name)
+        while row is not None:
+            precondition.check(name, row, before)
+            with suppress(Unavailable):
+                await receipts.add(name, key)
+            await (self.store.delete_unchanged(TABLE, name, row) if before else self.store.delete(TABLE, [name]))
+            row, before = await self._read(name)
+        with suppress(Unavailable):
+            await self._note_change()
 
     async def upgrade(self, name: str, row: str) -> None:
         """Stores a row of format 2 with a time, unless another worker has done so."""
@@ -92,36 +126,13 @@ class Alerts:
             await self.store.swap(TABLE, name, None, row)
         await self._note_change()
 
-    async def report(self, worker: str, report: Report) -> None:
-        """Also removes the reports of workers that have gone."""
-        await self.store.put(REPORTS_TABLE, {worker: _REPORT.dump_json(report, exclude_defaults=True).decode()})
-        alive = {worker, *(each.address for each in await self.store.workers())}
-        if await self.store.count(REPORTS_TABLE) > len(alive):
-            await self.store.delete(REPORTS_TABLE, list((await self.store.table(REPORTS_TABLE)).keys() - alive))
-
-    async def deliveries(self) -> Report:
-        """Adds up the reports of the workers that are alive."""
-        rows, total = await self.store.table(REPORTS_TABLE), Report()
-        for worker in await self.store.workers():
-            with suppress(ValidationError):
-                for name, channels in _REPORT.validate_json(rows.get(worker.address, "{}")).items():
-                    sums = total.setdefault(name, {})
-                    sums |= {channel: _sum(sums.get(channel, Deliveries()), each) for channel, each in channels.items()}
-        return total
-
-    async def note_drops(self, numbers: Mapping[str, int]) -> None:
-        """Keeps the number of each alert's newest firing that was dropped undelivered. That outlasts the alert."""
-        for name, number in numbers.items():
-            while _number(row := await self.store.row(DROPS_TABLE, name)) < number:
-                if not _number(row) and row is not None:
-                    await self.store.delete(DROPS_TABLE, [name])  # damaged bytes never match in a swap
-                await self.store.swap(DROPS_TABLE, name, row, str(number))
-        if numbers and await self.store.count(DROPS_TABLE) > 2 * MAX_ALERTS:
-            drops = await self.drops()
-            await self.store.delete(DROPS_TABLE, sorted(drops, key=drops.__getitem__)[: -2 * MAX_ALERTS])
-
-    async def drops(self) -> dict[str, int]:
-        return {name: _number(row) for name, row in (await self.store.table(DROPS_TABLE)).items()}
+    async def _read(self, name: str) -> tuple[str | None, StoredAlert | None]:
+        """Gives an alert's row, and what it holds unless it is damaged."""
+        row = await self.store.row(TABLE, name)
+        try:
+            return row, None if row is None else read_row(name, row)
+        except UnreadableState:
+            return row, None
 
     async def _note_change(self) -> None:
         await self.store.put(CHANGES_TABLE, {"stamp": uuid.uuid4().hex})
@@ -142,18 +153,13 @@ def _replacing(before: StoredAlert | None, request: AlertRequest, key: str | Non
             secret, secret_key, made = before.secret, before.secret_key, bool(key) and key == before.secret_key
         else:
             secret, secret_key, made = SECRET_PREFIX + base64.b64encode(secrets.token_bytes(32)).decode(), key, True
-    stored = StoredAlert(**origin._asdict(), alert=request.alert, secret=secret, secret_key=secret_key)
+    stored = StoredAlert(**origin._asdict(), alert=request.alert, secret=secret, secret_key=secret_key, request_key=key)
     return Put(stored, made)
 
 
-def _sum(one: Deliveries, other: Deliveries) -> Deliveries:
-    later = max(one, other, key=lambda each: each.last_error_at.timestamp() if each.last_error_at else 0)
-    counts = ("pending", "delivered", "failures", "abandoned")
-    return later.model_copy(update={name: getattr(one, name) + getattr(other, name) for name in counts})
-
-
-def _number(row: str | None) -> int:
-    return int(row) if row and row.isdecimal() else 0
+def _tags(header: str) -> set[str]:
+    """A proxy that compresses makes a tag weak, and a shell takes its quotes. It is the same tag."""
+    return {tag.strip().removeprefix("W/").strip('"') for tag in header.split(",")}
 
 
 def _unknown(name: str) -> NotFound:

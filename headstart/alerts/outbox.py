@@ -15,14 +15,14 @@ from typing import NamedTuple
 
 from headstart.alerts.book import AlertBook
 from headstart.alerts.channels import AT_ONCE, Channels, Message, Send
-from headstart.alerts.definitions import Alerts
-from headstart.alerts.delivery_counts import DeliveryCounts
+from headstart.alerts.ledger import DELIVERED
+from headstart.alerts.outcomes import Fired, Outcomes
 from headstart.alerts.webhooks import Refused
 from headstart.infra.store.base import Lease, Store
 from headstart.infra.store.journal import now_as_number
 from headstart.infra.tasks.background import in_background, repeat, stop
-from headstart.schemas.alerts import Channel
-from headstart.schemas.errors import Unavailable
+from headstart.schemas.alerts import Channel, Delivery
+from headstart.schemas.errors import HeadstartError, Unavailable
 
 WEBHOOK_LANES = 16
 FIRST_PAUSE_SECONDS, LONGEST_PAUSE_SECONDS = 0.25, 15
@@ -31,7 +31,8 @@ REFUSALS_IN_ORDER = 5
 GIVE_UP_SECONDS = 3 * 86_400
 MAX_PENDING = 200_000
 IDLE_SECONDS = 60
-REPORT_SECONDS = 0.5
+SAVE_SECONDS = 0.25
+REMOVED_AT_ONCE = 1000
 CLOSING_SECONDS = 2
 
 
@@ -59,6 +60,10 @@ class Pending:
         """Its session, and its name in that session's outbox."""
         return self.holding.lease.session, f"{self.number}:{self.channel}"
 
+    @property
+    def firing(self) -> Fired:
+        return Fired(self.number, self.holding.lease.session, self.alert, self.body)
+
 
 class _Address(NamedTuple):
     channel: Channel
@@ -75,28 +80,27 @@ class _Lane:
 
 class Outbox:
     def __init__(self, store: Store, book: AlertBook, channels: Channels, worker: str) -> None:
-        self._store, self._book, self._channels = store, book, channels
+        self._store = store
+        self._book = book
+        self._channels = channels
         self._lanes: dict[_Address, _Lane] = {}
         self._tasks: set[asyncio.Task[None]] = set()
         self._pending: dict[tuple[str, str], Pending] = {}
         self._done: dict[tuple[str, str], None] = {}
         """The firings that need no more delivery, and are still in the store."""
-        self._drops: dict[str, int] = {}
-        """The number of each alert's newest firing that was dropped, until the store has it."""
-        self._some_done = asyncio.Event()
-        self._counts = DeliveryCounts(store, book, worker)
+        self._outcomes = Outcomes(store, book, worker, self._holds)
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
+        # Before any session is loaded, so that a first ledger finds the outboxes as format 2 left them.
+        with suppress(HeadstartError):
+            await self._outcomes.save()
         try:
-            async with in_background(
-                repeat("noting deliveries", self._keep_removing, FIRST_PAUSE_SECONDS),
-                repeat("reporting deliveries", self._counts.report, REPORT_SECONDS),
-            ):
+            async with in_background(repeat("noting deliveries", self._remove_done, SAVE_SECONDS)):
                 yield
         finally:
             await stop(*self._tasks)
-            with suppress(Unavailable, TimeoutError):
+            with suppress(HeadstartError, TimeoutError):
                 async with asyncio.timeout(CLOSING_SECONDS):
                     await self._remove_done()
             for pending in list(self._pending.values()):
@@ -108,7 +112,7 @@ class Outbox:
                 known.holding = pending.holding
             elif key not in self._done:
                 self._pending[key] = pending
-                self._counts.pending(pending.alert, pending.channel, 1)
+                self._outcomes.waiting(pending.firing, pending.channel)
                 self._enqueue(pending)
         while (over := len(self._pending) - MAX_PENDING) > 0:
             longest = max((lane.queue for lane in self._lanes.values()), key=len)
@@ -121,7 +125,7 @@ class Outbox:
     def note_lost(self, alert: str, count: int, reason: str) -> None:
         """Counts firings that never reached the outbox as given up on each of the alert's channels."""
         for channel in self._book.entries[alert].stored.alert.addresses if alert in self._book.entries else ():
-            self._counts.abandoned(alert, channel, count, reason)
+            self._outcomes.count(alert, channel, Delivery(state="abandoned", reason=reason), count)
 
     def _address_of(self, pending: Pending) -> _Address:
         """Goes by the alert as it is now, so that mending a URL also mends what is waiting. Lane -1 is for none."""
@@ -203,9 +207,8 @@ class Outbox:
         secrets = [entries[each.alert].stored.secret if each.alert in entries else None for each in batch]
         await send([Message(each.key[0], each.id, each.body, key) for each, key in zip(batch, secrets, strict=True)])
         lane.failures = 0
-        self._counts.delivered([pending.alert for pending in batch], batch[0].channel)
         for pending in batch:
-            self._finish(pending)
+            self._finish(pending, DELIVERED)
         batch.clear()
 
     async def _discard(self, address: _Address, lane: _Lane) -> None:
@@ -220,7 +223,8 @@ class Outbox:
                 lane.queue.append(pending)
                 damaged = True
             else:
-                self._drop(pending)
+                removed = f"alert's {pending.channel}" if self._book.has(pending.alert) else "alert"
+                self._finish(pending, Delivery(state="dropped", reason=f"its {removed} was removed"))
         if damaged:
             await asyncio.sleep(LONGEST_PAUSE_SECONDS)
 
@@ -228,7 +232,7 @@ class Outbox:
         lane.failures += 1
         # An alert whose firings wait behind the one that failed is held up by the same cause.
         held_up = {pending.alert for pending in (*batch, *islice(lane.queue, AT_ONCE["topic"]))}
-        self._counts.failed(held_up, address.channel, error)
+        self._outcomes.failed(held_up, address.channel, error)
         for pending in reversed(batch):
             pending.refusals += isinstance(error, Refused)
             if pending.refusals >= REFUSALS_IN_ORDER:
@@ -237,33 +241,26 @@ class Outbox:
                 lane.queue.appendleft(pending)
 
     def _abandon(self, pending: Pending, reason: str) -> None:
-        self._counts.abandoned(pending.alert, pending.channel, 1, reason)
-        self._drop(pending)
+        self._finish(pending, Delivery(state="abandoned", reason=reason))
 
-    def _drop(self, pending: Pending) -> None:
-        self._drops[pending.alert] = max(pending.number, self._drops.get(pending.alert, 0))
-        self._finish(pending)
-
-    def _finish(self, pending: Pending) -> None:
+    def _finish(self, pending: Pending, outcome: Delivery) -> None:
         self._forget(pending)
         self._done[pending.key] = None
-        self._some_done.set()
+        self._outcomes.ended(pending.firing, pending.channel, outcome)
 
     def _forget(self, pending: Pending) -> None:
         del self._pending[pending.key]
-        self._counts.pending(pending.alert, pending.channel, -1)
+        self._outcomes.released(pending.firing, pending.channel)
 
-    async def _keep_removing(self) -> None:
-        while True:
-            await self._remove_done()
-            self._some_done.clear()
-            await self._some_done.wait()
+    def _holds(self, session: str, number: int, channel: Channel) -> bool:
+        key = session, f"{number}:{channel}"
+        return key in self._pending or key in self._done
 
     async def _remove_done(self) -> None:
-        while keys := list(islice(self._done, 1000)):
-            # First, or a firing that has left the store's outbox would pass for delivered.
-            await Alerts(self._store).note_drops(noted := dict(self._drops))
-            self._drops = dict(self._drops.items() - noted.items())
-            await self._store.delivered(keys)
+        """A firing leaves the store's outbox only once its outcome is stored."""
+        done = list(self._done)
+        await self._outcomes.save()
+        for start in range(0, len(done), REMOVED_AT_ONCE):
+            await self._store.delivered(keys := done[start : start + REMOVED_AT_ONCE])
             for key in keys:
                 del self._done[key]

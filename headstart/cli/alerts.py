@@ -1,5 +1,7 @@
 """`alert` and `history`: they manage alerts, and show what was answered and what fired."""
 
+from collections.abc import Collection
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -9,8 +11,11 @@ from headstart.cli.display import describe_inputs, note, one_line, print_json_li
 from headstart.cli.options import option
 
 if TYPE_CHECKING:
+    from headstart.client import Client
     from headstart.schemas.alerts import AlertInfo
     from headstart.schemas.history import HistoryEntry
+
+ALERTS_NAMED = 5
 
 
 @click.group()
@@ -64,11 +69,13 @@ def list_alerts(as_json: bool, server: options.Server) -> None:
     if as_json:
         print_json_lines(found)
         return
-    header = "name", "when", "sessions", "cooldown", "to", "delivered", "pending", "failures", "abandoned"
+    header = "name", "when", "sessions", "cooldown", "to", "delivered", "pending", "failures", "abandoned", "past"
     table(header, [row for each in found for row in _rows(each)])
     for each in found:
         if each.paused:
             note(f"{each.name} is paused.")
+        if not each.deliver_past and any(count.past for count in each.deliveries.values()):
+            note(f"{each.name} did not send its firings on records from before it was made: see --deliver-past.")
         for channel, count in each.deliveries.items():
             if count.last_error and count.last_error_at:
                 note(f"{each.name}, to its {channel}, at {count.last_error_at:%Y-%m-%dT%H:%M:%SZ}: {count.last_error}")
@@ -119,6 +126,23 @@ def history(session: str, as_csv: bool, as_json: bool, server: options.Server, *
         table(("time", "version", "kind", "name", "answer", "basis", "about"), rows)
 
 
+def note_unsent(client: "Client", sessions: Collection[str], since_seconds: float) -> None:
+    """Says after a replay which alerts send nothing for records as old as its first."""
+    from headstart.schemas.errors import HeadstartError
+
+    # The key may be one that can only write.
+    with suppress(HeadstartError):
+        silent = [
+            each.name
+            for each in client.alerts()
+            if (each.webhook or each.topic) and not (each.deliver_past or each.paused or each.subscription)
+            if each.created.timestamp() > since_seconds and (not each.sessions or set(each.sessions) & set(sessions))
+        ]
+        if silent:
+            names = ", ".join(silent[:ALERTS_NAMED]) + (" and others" if silent[ALERTS_NAMED:] else "")
+            note(f"Firings of {names} on records older than the alert are kept, and sent only with --deliver-past.")
+
+
 def _from_environment(parameter: str) -> bool:
     return click.get_current_context().get_parameter_source(parameter) is click.core.ParameterSource.ENVIRONMENT
 
@@ -132,7 +156,7 @@ def _rows(info: "AlertInfo") -> list[tuple[object, ...]]:
     alert_cells = info.name, one_line(info.when), watched, f"{info.cooldown_s:g} s" if info.cooldown_s else None
     rows: list[tuple[object, ...]] = []
     for place, (channel, count) in enumerate(info.deliveries.items()):
-        counts = count.delivered, count.pending, count.failures, count.abandoned
+        counts = count.delivered, count.pending, count.failures, count.abandoned, count.past
         rows.append((*(("",) * 4 if place else alert_cells), info.addresses[channel] or channel, *counts))
     return rows
 

@@ -10,6 +10,7 @@ import click
 from click.core import ParameterSource
 
 from headstart.cli import kafka_options, options
+from headstart.cli.alerts import note_unsent
 from headstart.cli.display import INTERRUPTED, note, progress
 from headstart.cli.options import option
 
@@ -87,7 +88,8 @@ def replay(
 
     profile = read_profile(profile_file) if profile_file else None
     queries = read_standing(standing)
-    playing = Replay(*read_files(files, hints, note, profile.interval_s if profile else None), prefix)
+    table, known = read_files(files, hints, note, profile.interval_s if profile else None)
+    playing = Replay(table, known, prefix)
     client = server.connect()
 
     async def play() -> None:
@@ -117,6 +119,8 @@ def replay(
     except KeyboardInterrupt:
         note(f"Stopped after {playing.sent} of {len(playing)} records.")
         raise click.exceptions.Exit(INTERRUPTED) from None
+    if len(known) and not topic:
+        note_unsent(client, playing.everyone, float(known[0]) / 1e6)
 
 
 def _check_flags(

@@ -3,7 +3,7 @@
 from headstart.client.asynchronous import AsyncClient
 from headstart.client.blocking import Client
 from headstart.schemas.answers import Answer
-from headstart.schemas.errors import HeadstartError
+from headstart.schemas.errors import HeadstartError, PreconditionFailed
 from headstart.schemas.events import AlertEvent, AnswerEvent, Event
 from headstart.schemas.profile import Profile
 from headstart.schemas.queries import Query
@@ -17,6 +17,7 @@ __all__ = [
     "Client",
     "Event",
     "HeadstartError",
+    "PreconditionFailed",
     "Profile",
     "Query",
     "Screen",

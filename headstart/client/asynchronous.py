@@ -284,15 +284,22 @@ class AsyncClient:
         topic: str | None = None,
         deliver_past: bool = False,
         paused: bool = False,
+        if_match: str | None = None,
+        if_none_match: Literal["*"] | None = None,
     ) -> AlertInfo:
-        """Makes or replaces an alert. A `secret` that is made for its webhook is in this reply, and in no other."""
+        """Makes or replaces an alert. A `secret` that is made for its webhook is in this reply, and in no other.
+
+        Raises `PreconditionFailed` if its `etag` is no longer `if_match`, or if it exists despite `if_none_match`.
+        """
         watch = {"when": when, "sessions": sessions, "subscription": subscription, "cooldown_s": cooldown_s}
         delivery = {"webhook": webhook, "secret": secret, "topic": topic, "deliver_past": deliver_past}
         request = validated(AlertRequest, watch | delivery | {"paused": paused})
-        return await self._call(AlertInfo, "PUT", path_of("alerts", name), request)
+        conditions = {"If-Match": if_match, "If-None-Match": if_none_match}
+        return await self._call(AlertInfo, "PUT", path_of("alerts", name), request, conditions)
 
-    async def delete_alert(self, name: str) -> DeletedAlert:
-        return await self._call(DeletedAlert, "DELETE", path_of("alerts", name))
+    async def delete_alert(self, name: str, *, if_match: str | None = None) -> DeletedAlert:
+        """Raises `PreconditionFailed` if the alert's `etag` is no longer `if_match`."""
+        return await self._call(DeletedAlert, "DELETE", path_of("alerts", name), headers={"If-Match": if_match})
 
     async def notes(self, symbol: str | None = None) -> list[Note]:
         """All notes, or those that name a symbol, by time and id. One that is damaged is left out, with a warning."""

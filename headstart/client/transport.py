@@ -2,7 +2,7 @@
 
 import asyncio
 import uuid
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Iterator, Mapping
 from contextlib import asynccontextmanager, contextmanager
 from typing import Any
 from urllib.parse import quote
@@ -43,14 +43,24 @@ class Transport:
             # The server bounds every wait.
             self._http = httpx2.AsyncClient(base_url=url, headers=headers, timeout=httpx2.Timeout(None, connect=5))
 
-    async def call(self, reply: type[M], method: str, path: str, body: object = None) -> M:
-        """A change is sent under one idempotency key, so that trying again is safe."""
-        content, headers = _encoded(body), {} if method == "GET" else {"Idempotency-Key": uuid.uuid4().hex}
+    async def call(
+        self,
+        reply: type[M],
+        method: str,
+        path: str,
+        body: object = None,
+        headers: Mapping[str, str | None] | None = None,
+    ) -> M:
+        """A change is sent under one idempotency key, so that trying again is safe. A header of None is left out."""
+        content = _encoded(body)
+        sent = {name: value for name, value in (headers or {}).items() if value is not None}
+        if method != "GET":
+            sent["Idempotency-Key"] = uuid.uuid4().hex
         attempt = 0
         while True:
             try:
                 with self._reaching_server():
-                    response = await self._http.request(method, path, content=content, headers=headers)
+                    response = await self._http.request(method, path, content=content, headers=sent)
                 return self._read(reply, checked(response))
             except (Unavailable, Overloaded) as error:
                 if attempt == self._retries or (isinstance(error, Unreachable) and not attempt):

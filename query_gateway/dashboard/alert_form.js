@@ -7,7 +7,19 @@ import { field, form, listIn, Mistake, nameIn } from "./forms.js";
 
 const YEAR_SECONDS = 366 * 86400;
 
-export const requestOf = ({ when, sessions, subscription, cooldown_s, webhook, topic, deliver_past, paused }) => ({ when, sessions, subscription, cooldown_s, webhook, topic, deliver_past, paused });
+// An alert's fields, each with the words for someone else's change to it.
+const CHANGES = {
+  when: ({ when }) => `changed its condition to ${when}`,
+  sessions: () => "changed its symbols",
+  subscription: () => "changed its subscription",
+  cooldown_s: ({ cooldown_s }) => `set its cooldown to ${cooldown_s} s`,
+  webhook: () => "changed its webhook",
+  topic: () => "changed its topic",
+  deliver_past: ({ deliver_past }) => `turned past firings ${deliver_past ? "on" : "off"}`,
+  paused: ({ paused }) => (paused ? "paused it" : "resumed it"),
+};
+
+export const requestOf = (alert) => Object.fromEntries(Object.keys(CHANGES).map((key) => [key, alert[key]]));
 
 // An alert with no name is a new one.
 export function editAlert(alert, onSaved) {
@@ -33,12 +45,9 @@ export function editAlert(alert, onSaved) {
     if (!typed.when) throw new Mistake("when", "Type a condition, such as roc(close, 5) < -2.");
     if (!(Number(typed.cooldown_s) >= 0 && Number(typed.cooldown_s) <= YEAR_SECONDS)) throw new Mistake("cooldown_s", "Give a number of seconds, such as 300, up to a year.");
     if (!/^[\w.-]*$/.test(typed.topic ?? "")) throw new Mistake("topic", "A topic has only letters, digits, dots, hyphens and underscores.");
-    const path = pathOf("alerts", name);
-    const taken = !alert.name && (await find(path));
-    if (taken && !(await confirmed(`Replace “${name}”?`, `An alert of that name fires on: ${taken.when}`, "Replace"))) return;
     // A symbol can hold a comma, so a list that was not touched is not split again.
     const sessions = typed.sessions === symbols ? alert.sessions : listIn(typed.sessions);
-    const saved = await call("PUT", path, {
+    const saved = await put(name, alert, {
       ...requestOf(alert),
       when: typed.when,
       sessions: sessions?.length ? sessions : null,
@@ -47,6 +56,7 @@ export function editAlert(alert, onSaved) {
       topic: typed.topic || null,
       deliver_past: "deliver_past" in typed,
     });
+    if (!saved) return;
     dialog.close();
     onSaved(saved);
     if (saved.secret) showSecret(saved);
@@ -54,6 +64,25 @@ export function editAlert(alert, onSaved) {
 
   const dialog = openDialog(alert.name ? `Edit “${alert.name}”` : "New alert", form(fields, "Save", save, button("Cancel", () => dialog.close())));
 }
+
+// Stores the request if the alert is still as it was read. Otherwise it asks first, and gives nothing on Cancel.
+async function put(name, read, request) {
+  const path = pathOf("alerts", name);
+  try {
+    return await call("PUT", path, request, read.etag ? { "If-Match": read.etag } : { "If-None-Match": "*" });
+  } catch (error) {
+    if (error.status !== 412) throw error;
+  }
+  const current = await find(path);
+  if (!current) return (await confirmed(`“${name}” was removed`, "Someone removed it while you were editing. Nothing has been saved.", "Add it again")) && put(name, {}, request);
+  if (!read.etag) return (await confirmed(`Replace “${name}”?`, `An alert of that name fires on: ${current.when}`, "Replace")) && put(name, current, request);
+  const theirs = differing(read, current).map((key) => CHANGES[key](current)).join(", ") || "saved it anew";
+  const mine = Object.fromEntries(differing(read, request).map((key) => [key, request[key]]));
+  const told = `While you were editing, someone ${theirs}. Nothing has been saved. Saving now changes only the fields that you edited.`;
+  return (await confirmed(`“${name}” was changed`, told, "Save my edits")) && put(name, current, { ...requestOf(current), ...mine });
+}
+
+const differing = (one, other) => Object.keys(CHANGES).filter((key) => JSON.stringify(one[key]) !== JSON.stringify(other[key]));
 
 function showSecret({ name, secret }) {
   const dialog = openDialog(

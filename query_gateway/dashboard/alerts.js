@@ -10,6 +10,7 @@ import { errorLine, reportIn } from "./forms.js";
 import { poll } from "./polling.js";
 
 const PAUSE_MS = 2000;
+const DAY_MS = 86_400_000;
 
 export function showAlerts(view, signal) {
   const [list, log] = [h("ul", { id: "alerts", tabIndex: -1 }), h("tbody", { id: "firings" })];
@@ -20,7 +21,7 @@ export function showAlerts(view, signal) {
 
   async function load() {
     const [listed, { firings }] = await Promise.all([get("v1/alerts"), get("v1/firings")]);
-    const damaged = Object.entries(listed.damaged ?? {}).map(([name, problem]) => ({ name, problem }));
+    const damaged = Object.entries(listed.damaged ?? {}).map(([name, problem]) => ({ name, problem, etag: '"damaged"' }));
     alerts = new Map([...listed.alerts, ...damaged].map((alert) => [alert.name, alert]));
     syncChildren(list, [...alerts.keys()], make, (item, name) => update(item, alerts.get(name)));
     write(noAlerts, alerts.size ? "" : "No alerts yet. An alert fires when a condition turns true, such as roc(close, 5) < -2.");
@@ -48,11 +49,13 @@ export function showAlerts(view, signal) {
       // It is read again, so that someone else's edit is not undone.
       async pause() {
         const paused = !alerts.get(name).paused;
-        saved(await call("PUT", path, { ...requestOf(await get(path)), paused }));
+        const current = await get(path);
+        saved(await call("PUT", path, { ...requestOf(current), paused }, { "If-Match": current.etag }));
       },
       async remove() {
+        const { etag } = alerts.get(name);
         if (!(await confirmed(`Remove “${name}”?`, "It will no longer fire, and what it has yet to deliver is dropped. The log keeps its firings.", "Remove"))) return;
-        await call("DELETE", path);
+        await call("DELETE", path, undefined, { "If-Match": etag });
         list.focus();
       },
     };
@@ -93,14 +96,14 @@ function update(item, alert) {
 function scopeOf({ sessions, subscription, cooldown_s, webhook, topic, deliveries }) {
   const symbols = !sessions ? "All symbols" : sessions.length > 8 ? counted(sessions.length, "symbol") : sessions.join(", ");
   const addresses = { stream: "event stream", webhook, topic: `topic ${topic}` };
-  const channels = Object.entries(deliveries).map(([channel, { delivered, pending, abandoned }]) =>
-    [`${addresses[channel]}: ${delivered} delivered`, pending && `${pending} waiting`, abandoned && `${abandoned} given up`].filter(Boolean).join(", "),
+  const channels = Object.entries(deliveries).map(([channel, { delivered, pending, abandoned, dropped, past }]) =>
+    [`${addresses[channel]}: ${delivered} delivered`, pending && `${pending} waiting`, abandoned && `${abandoned} given up`, dropped && `${dropped} dropped`, past && `${past} past and not sent`].filter(Boolean).join(", "),
   );
   return [subscription ? `${symbols} of ${subscription}` : symbols, cooldown_s && `at most every ${cooldown_s} s`, ...channels].filter(Boolean).join(" · ");
 }
 
 const troubleOf = ({ deliveries }) =>
   Object.entries(deliveries)
-    .filter(([, { last_error, pending, abandoned }]) => last_error && (pending || abandoned))
+    .filter(([, { last_error, last_error_at, pending, abandoned }]) => last_error && (pending || (abandoned && Date.now() - Date.parse(last_error_at) < DAY_MS)))
     .map(([channel, { last_error, last_error_at }]) => `To its ${channel}, at ${moment(last_error_at)} UTC: ${last_error}`)
     .join(" ");

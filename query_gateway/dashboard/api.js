@@ -22,8 +22,8 @@ export async function send(method, path, { body, signal, headers = {} } = {}) {
   throw Object.assign(new Error(error?.message ?? `The server replied ${response.status}.`), { status: response.status, code: error?.code });
 }
 
-export async function call(method, path, body) {
-  return (await send(method, path, { body, signal: AbortSignal.timeout(TIMEOUT_MS) })).json();
+export async function call(method, path, body, headers) {
+  return (await send(method, path, { body, headers, signal: AbortSignal.timeout(TIMEOUT_MS) })).json();
 }
 
 export const get = (path, parameters) => call("GET", parameters ? `${path}?${new URLSearchParams(parameters)}` : path);

@@ -1,28 +1,34 @@
-// A line of the log: what fired, on which figures, and whether it was delivered.
+// A line of the log: what fired, on which figures, and what became of it.
 
 import { h, symbolLink, tableRow } from "./dom.js";
-import { inputsOf, moment } from "./format.js";
+import { inputsOf, moment, sentence } from "./format.js";
 import { basisTag } from "./trust.js";
 
+// Gives a class and a text for each thing that there is to say of a firing's channels.
 export function withDelivery(firing, alert) {
-  const channels = alert?.deliveries ?? {};
-  const failing = firing.waiting.find((channel) => channels[channel]?.last_error);
-  let delivery = ["up", "✓ Delivered"];
-  if (failing) delivery = ["down", `✕ Not delivered to its ${failing}. Trying again`];
-  else if (firing.waiting.length) delivery = ["quiet", `… Waiting for its ${firing.waiting.join(" and ")}`];
-  else if (!firing.delivered) delivery = ["quiet", "Not known: some of this alert's were dropped"];
-  else if (firing.past && alert && !alert.deliver_past && (alert.webhook || alert.topic)) delivery = ["quiet", "Not sent: it is past"];
+  if (firing.delivered) return { ...firing, delivery: [["up", "✓ Delivered"]] };
+  const outcomes = Object.entries(firing.outcomes).filter(([channel, { state }]) => channel !== "stream" || state !== "delivered");
+  const delivery = outcomes.map(([channel, { state, reason }]) => {
+    const failing = alert?.deliveries?.[channel]?.last_error;
+    return {
+      delivered: ["up", `✓ Delivered to its ${channel}`],
+      waiting: failing ? ["down", `✕ Not delivered to its ${channel}. Trying again`] : ["quiet", `… Waiting for its ${channel}`],
+      abandoned: ["down", `✕ Given up for its ${channel}`, sentence(reason ?? "")],
+      dropped: ["down", `✕ Not sent to its ${channel}`, sentence(reason ?? "")],
+      past: ["quiet", `Not sent to its ${channel}`, "It is past, and “Send past firings too” was off."],
+      unknown: ["quiet", `? Not known for its ${channel}`, sentence(reason ?? "")],
+    }[state];
+  });
   return { ...firing, delivery };
 }
 
 export function firingRow(firing) {
-  const [className, delivery] = firing.delivery;
   return tableRow(
     h("time", {}, moment(firing.published)),
     h("strong", { title: firing.when }, firing.name),
     symbolLink(firing.session),
     [inputsOf(firing), h("small", {}, `At ${moment(firing.time)}`, firing.past && ", before the alert was made", firing.headline && `: ${firing.headline.text}`)],
     firing.reason ? h("details", {}, h("summary", {}, basisTag(firing.basis)), firing.reason) : basisTag(firing.basis),
-    h("span", { className }, delivery),
+    firing.delivery.map(([className, text, why]) => h("div", {}, h("span", { className }, text), why && h("small", {}, why))),
   );
 }

@@ -25,7 +25,7 @@ def history_routes(store: Store) -> APIRouter:
 
     @routes.get("/firings", tags=["alerts"])
     async def list_firings(request: Request) -> FiringList:
-        """The newest 100 in the histories of all sessions."""
+        """The newest 100 of all sessions, with what became of each."""
         return FiringList(firings=await newest_firings(request.scope[PACER]))
 
     @routes.get("/sessions/{id}/history", response_model=HistoryPage, responses=_CSV, tags=["sessions"])

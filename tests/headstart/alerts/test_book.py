@@ -1,23 +1,13 @@
 import json
 from datetime import UTC, datetime, timedelta
 
-import pytest
-
 from headstart.alerts.book import AlertBook
 from headstart.alerts.definitions import TABLE, Alerts
-from headstart.infra.store.embedded import EmbeddedStore
 from headstart.schemas.alerts import AlertRequest
 from headstart.schemas.errors import Unavailable
 from headstart.sessions.alerts.rule import Rule
 
 FORMAT_2 = '{"format":2,"id":"old","alert":{"when":"close > 1","cooldown_s":0.0}}'
-
-
-@pytest.fixture
-async def store(tmp_path):
-    store = EmbeddedStore(tmp_path)
-    yield store
-    await store.close()
 
 
 async def put(store, name, when="close > 1", **fields):

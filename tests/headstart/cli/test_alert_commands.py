@@ -1,3 +1,4 @@
+import asyncio
 import json
 
 import pytest
@@ -5,6 +6,7 @@ import pytest
 from headstart.client import Client
 from headstart.local.processes import free_port, local_server
 from tests.headstart.cli.test_commands import run
+from tests.support.api import eventually
 from tests.support.data import START, record
 
 
@@ -30,6 +32,14 @@ def test_alerts_and_history(tmp_path, tiny):
         lines = output("history", "SPY", "last", "--from", START, "--to", "2023-11-15", "--json").splitlines()
         assert [json.loads(line)["value"] for line in lines] == [100, 101]
         assert output("history", "SPY", "--kind", "alert", "--csv").splitlines()[1].startswith("alert,up,")
+        (old := tmp_path / "QQQ.csv").write_text("time,symbol,close\n2024-03-01,QQQ,1\n2024-03-02,QQQ,2\n")
+        hooked = "close > 1", "--webhook", f"http://{host}/hooks"
+        assert "--deliver-past" in output("alert", "add", "old", *hooked)
+        assert "--deliver-past" not in output("alert", "add", "sent", *hooked, "--deliver-past")
+        assert "Firings of old, quiet on records older than the alert are kept" in output("replay", old)
+        asyncio.run(eventually(lambda: "old did not send its firings" in output("alert", "list")))
+        for name in ("old", "sent"):
+            output("alert", "remove", name)
         output("alert", "add", "up", "close > 100", "--paused")
         assert "up is paused" in output("alert", "list")
         output("alert", "remove", "up")

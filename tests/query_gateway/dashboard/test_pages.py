@@ -153,7 +153,44 @@ async def test_an_alert_is_made_edited_paused_and_removed_and_its_log_follows_de
             await button(page, "Remove up").click()
             await button(dialog, choice).click()
         await expect(listed.locator("h3")).to_have_text(["other"])
-        await expect(log.first).to_contain_text(re.compile("close = 213.*Not known"))
+        await expect(log.first).to_contain_text(re.compile("close = 213.*Not sent to its webhookIts alert was removed"))
+        await expect(log).to_contain_text(["Not sent", "✓ Delivered", "✓ Delivered"])
+        await check_accessible(page, "outcomes")
+
+
+async def test_whoever_saves_an_alert_is_told_of_someone_elses_change(api, visiting):
+    async def stored():
+        alert = await api.ok("GET", "/v1/alerts/up")
+        return alert["when"], alert["paused"], alert["cooldown_s"]
+
+    await api.ok("PUT", "/v1/alerts/up", {"when": "close > 1"})
+    async with visiting(api.url, "page=alerts") as page:
+        form = page.get_by_role("dialog", name="Edit “up”")
+        await button(page, "Edit up").click()
+        await fill(form, Condition="close > 2")
+        await api.ok("PUT", "/v1/alerts/up", {"when": "close > 1", "paused": True, "cooldown_s": 60})
+        told = page.get_by_role("dialog", name="“up” was changed")
+        for choice in ("Cancel", "Save my edits"):
+            await button(form, "Save").click()
+            await expect(told).to_contain_text("someone set its cooldown to 60 s, paused it")
+            assert await stored() == ("close > 1", True, 60)
+            await check_accessible(page, "alert-changed")
+            await button(told, choice).click()
+        await expect(page.locator("#alerts li")).to_contain_text("up Pausedclose > 2")
+        assert await stored() == ("close > 2", True, 60)
+
+        await button(page, "Remove up").click()
+        await api.ok("PUT", "/v1/alerts/up", {"when": "close > 3"})
+        await button(page.get_by_role("dialog"), "Remove").click()
+        await expect(page.get_by_text("has been changed since you read it")).to_be_visible()
+        assert await stored() == ("close > 3", False, 0)
+
+        await button(page, "Edit up").click()
+        await expect(form).to_be_visible()
+        await api.ok("DELETE", "/v1/alerts/up")
+        await button(form, "Save").click()
+        await button(page.get_by_role("dialog", name="“up” was removed"), "Cancel").click()
+        assert (await api.ok("GET", "/v1/alerts"))["alerts"] == []
 
 
 async def test_an_answer_that_is_marked_wrong_shows_in_its_lessons_audit(tmp_path, tiny, tiny_model, visiting):

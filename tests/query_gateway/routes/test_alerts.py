@@ -2,7 +2,7 @@ import pytest
 import redis
 
 from headstart.alerts import definitions as alerts
-from headstart.client import AsyncClient
+from headstart.client import AsyncClient, PreconditionFailed
 from headstart.schemas.config import Config
 from headstart.schemas.errors import Forbidden, InvalidInput, NotFound
 from tests.support.api import CONFIG, calling, path, serving
@@ -46,6 +46,27 @@ async def test_the_client_manages_alerts(api):
         assert [each.id for each in (await client.history("SPY", "a/b")).answers] == [alert.id]
         with pytest.raises(NotFound):
             await client.delete_alert("a/b")
+
+
+async def test_a_conditional_change_never_undoes_someone_elses(api):
+    async with AsyncClient(api.url) as client:
+        mine = await client.put_alert("up", "close > 1", if_none_match="*")
+        assert (await api.send("GET", "/v1/alerts/up")).headers["ETag"] == mine.etag
+        with pytest.raises(PreconditionFailed, match="there is an alert 'up' already"):
+            await client.put_alert("up", "close > 2", if_none_match="*")
+        theirs = await client.put_alert("up", "close > 1", paused=True, if_match=mine.etag)
+        stale = {"If-Match": mine.etag}
+        for method, body in (("PUT", UP), ("DELETE", None)):
+            status, code, message = await api.error(method, "/v1/alerts/up", body, headers=stale)
+            assert (status, code) == (412, "precondition_failed")
+            assert "has been changed since you read it, and is paused" in message
+        assert await client.alerts() == [theirs]
+        await client.delete_alert("up", if_match=theirs.etag)
+        with pytest.raises(PreconditionFailed, match="has been removed"):
+            await client.put_alert("up", "close > 2", if_match=theirs.etag)
+        with pytest.raises(PreconditionFailed, match="has been removed"):
+            await client.delete_alert("up", if_match=theirs.etag)
+        assert await client.alerts() == []
 
 
 async def test_mistakes_are_refused_with_their_cause(api, monkeypatch):

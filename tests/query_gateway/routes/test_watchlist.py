@@ -2,7 +2,7 @@
 
 import pytest
 
-from headstart.alerts import firings
+from headstart.alerts import firings, ledger
 from headstart.query_gateway import watchlist
 from tests.support.api import CONFIG, NEVER_FIRES, calling, eventually, path, serving
 from tests.support.data import START, record, records
@@ -74,7 +74,7 @@ async def test_bars_reach_behind_the_window_and_a_long_window_is_thinned(api, mo
 
 async def test_the_newest_firings_of_all_sessions_come_newest_first(either_api, monkeypatch):
     api = either_api
-    monkeypatch.setattr(firings, "MOST_FIRINGS", 5)
+    monkeypatch.setattr(ledger, "MOST_FIRINGS", 5)
     monkeypatch.setattr(firings, "ROWS_A_READ", 2)
     await api.ok("PUT", "/v1/alerts/up", {"when": "close > 200"})
     for session_id, minutes in (("B", range(6, 20)), ("A", range(6, 12)), ("C", range(6, 8))):
