@@ -14,7 +14,8 @@ from headstart.schemas.alerts import MAX_ALERTS, SECRET_PREFIX, Alert, AlertRequ
 from headstart.schemas.base import digest, restored
 from headstart.schemas.errors import LimitReached, NotFound, PreconditionFailed, Unavailable, UnreadableState
 
-TABLE, CHANGES_TABLE = "alerts", "alert-changes"
+TABLE = "alerts"
+CHANGES_TABLE = "alert-changes"
 LATER_FLAGS = "paused", "deliver_past"
 DAMAGED_TAG = "damaged"
 

@@ -21,7 +21,8 @@ from headstart.schemas.events import AlertEvent
 from headstart.schemas.history import LoggedFiring
 from headstart.sessions.answers.history_rows import time_of
 
-ROWS_A_READ, SESSIONS_AT_ONCE = 200, 16
+ROWS_A_READ = 200
+SESSIONS_AT_ONCE = 16
 # Format 2 kept no outcomes, but the number of each alert's newest firing that was dropped.
 DROPS_TABLE = "alert-drops"
 LOST = Delivery(state="unknown", reason="its stored copy was damaged, or was lost with its session")
@@ -79,7 +80,8 @@ def _shown(key: str, event: AlertEvent, account: Ledger, held: _InOutbox) -> Log
 async def _inferred(store: Store, found: Found, events: dict[str, AlertEvent], in_outbox: _InOutbox) -> Ledger:
     """In format 2, a firing that had left its outbox was delivered, unless it or a later one was dropped."""
     drops = {name: int(row) for name, row in (await store.table(DROPS_TABLE)).items() if row.isdecimal()}
-    account, alerts = Ledger(), {}
+    account = Ledger()
+    alerts = {}
     for name in {event.name for event in events.values()}:
         with suppress(NotFound, UnreadableState):
             alerts[name] = (await Alerts(store).get(name)).alert

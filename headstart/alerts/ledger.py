@@ -14,7 +14,8 @@ from headstart.schemas.alerts import Channel, Deliveries, Delivery
 from headstart.schemas.base import restored
 from headstart.schemas.errors import NewerFormat, UnreadableState
 
-TABLE, ROW = "alert-ledger", "ledger"
+TABLE = "alert-ledger"
+ROW = "ledger"
 BODIES_TABLE = "alert-firings"
 MOST_FIRINGS = 100
 WAITING = Delivery(state="waiting")

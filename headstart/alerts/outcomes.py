@@ -120,7 +120,8 @@ class Outcomes:
         if self._unsaved:
             await self._write(self._unsaved)
         if self._batch.firings or self._batch.counts or self._saved_in != self._store.generation:
-            batch, self._batch = self._batch, _Batch()
+            batch = self._batch
+            self._batch = _Batch()
             self._pending = +self._pending
             for (alert, channel), count in self._pending.items():
                 batch.pending.setdefault(alert, {})[channel] = count
@@ -128,7 +129,8 @@ class Outcomes:
             await self._write(batch)
 
     def _noted(self, firing: Fired) -> _Noted:
-        noted, key = self._batch.firings, key_of(firing.number, firing.session)
+        noted = self._batch.firings
+        key = key_of(firing.number, firing.session)
         if key not in noted:
             if len(noted) >= 2 * ledger.MOST_FIRINGS:
                 noted = self._batch.firings = {each: noted[each] for each in ledger.newest(noted)}

@@ -76,7 +76,7 @@ async function put(name, read, request) {
   const current = await find(path);
   if (!current) return (await confirmed(`“${name}” was removed`, "Someone removed it while you were editing. Nothing has been saved.", "Add it again")) && put(name, {}, request);
   if (!read.etag) return (await confirmed(`Replace “${name}”?`, `An alert of that name fires on: ${current.when}`, "Replace")) && put(name, current, request);
-  const theirs = differing(read, current).map((key) => CHANGES[key](current)).join(", ") || "saved it anew";
+  const theirs = new Intl.ListFormat("en").format(differing(read, current).map((key) => CHANGES[key](current))) || "saved it anew";
   const mine = Object.fromEntries(differing(read, request).map((key) => [key, request[key]]));
   const told = `While you were editing, someone ${theirs}. Nothing has been saved. Saving now changes only the fields that you edited.`;
   return (await confirmed(`“${name}” was changed`, told, "Save my edits")) && put(name, current, { ...requestOf(current), ...mine });

@@ -172,7 +172,7 @@ async def test_whoever_saves_an_alert_is_told_of_someone_elses_change(api, visit
         told = page.get_by_role("dialog", name="“up” was changed")
         for choice in ("Cancel", "Save my edits"):
             await button(form, "Save").click()
-            await expect(told).to_contain_text("someone set its cooldown to 60 s, paused it")
+            await expect(told).to_contain_text("someone set its cooldown to 60 s and paused it")
             assert await stored() == ("close > 1", True, 60)
             await check_accessible(page, "alert-changed")
             await button(told, choice).click()
