@@ -7,6 +7,7 @@ never changes, and is in a table beside it.
 from collections.abc import Collection, Mapping
 from typing import Literal, NamedTuple
 
+import orjson
 from pydantic import BaseModel, Field
 
 from headstart.infra.store.base import Store
@@ -118,7 +119,7 @@ async def replace(store: Store, found: Found, ledger: Ledger, bodies: Mapping[st
     """Stores the ledger and the JSON of its new firings, unless another worker has stored one since `found`."""
     if bodies:
         await store.put(BODIES_TABLE, bodies)
-    row = ledger.model_dump_json(exclude_none=True)
+    row = orjson.dumps({"format": ledger.format} | ledger.model_dump(mode="json", exclude_defaults=True)).decode()
     if found.row is not None and found.ledger is None:
         await store.put(TABLE, {ROW: row})  # damaged bytes never match in a swap
     elif not await store.swap(TABLE, ROW, found.row, row):

@@ -54,7 +54,7 @@ export function marksOf(entries, held) {
     const { kind, time, basis, answer } = entry;
     const name = entry.name ?? "trend";
     if (kind === "alert") {
-      marks.push({ kind, time, title: `${name} fired`, short: name, text: inputsOf(entry), grounds: [{ basis }] });
+      marks.push({ kind, time, title: `${name} fired${entry.past ? " (past)" : ""}`, short: name, text: inputsOf(entry), grounds: [{ basis }] });
     } else if (entry.headline) {
       headlineMark(entry.headline).grounds.set(name, { said: `${name}: ${answer} `, basis });
     } else if (basis !== "no_data" && typeof entry.value !== "number") {

@@ -28,7 +28,11 @@ async def test_the_chart_is_marked_from_history_and_forgets_bars_that_have_gone(
         await api.push("SPY", [{"time": START + 370, "text": "Fed holds rates"}])
         await api.push("SPY", [record(7, 111)])
         await api.push("SPY", [record(8, 120)])
-        marks = ["jump fired close = 120", "high no → yes= computed", re.compile(r"Fed holds ratesnews: \w+ \? unv")]
+        marks = [
+            "jump fired (past) close = 120",
+            "high no → yes= computed",
+            re.compile(r"Fed holds ratesnews: \w+ \? unv"),
+        ]
         for _ in range(2):
             await expect(timeline).to_contain_text(marks)
             await expect(chart).to_have_attribute("aria-label", re.compile(r"to 120\.00, with [3-9] marks"))
