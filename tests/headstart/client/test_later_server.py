@@ -39,7 +39,7 @@ SUBSCRIPTION = SubscriptionInfo(
     output={"topic": "answers"},
 )
 ALERT = AlertInfo(
-    name="high", when="close > 1", created="2024-03-01T00:00:00Z", deliveries={"stream": {"delivered": 2}}
+    name="high", when="close > 1", etag="tag", created="2024-03-01T00:00:00Z", deliveries={"stream": {"delivered": 2}}
 )
 NOTE = Note(id="n", text="Acme reports on Friday")
 
