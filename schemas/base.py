@@ -102,7 +102,7 @@ def _refuse_bool(value: object) -> object:
 
 Name = Annotated[str, AfterValidator(check_name)]
 Time = Annotated[datetime, BeforeValidator(parse_time)]
-Number = Annotated[float, BeforeValidator(_refuse_bool), Field(allow_inf_nan=False)]
+Number = Annotated[float, Field(allow_inf_nan=False), BeforeValidator(_refuse_bool)]
 Count = Annotated[int, BeforeValidator(_refuse_bool)]
 
 

@@ -1,5 +1,6 @@
 """Market data, as it travels over Kafka and HTTP."""
 
+from dataclasses import dataclass
 from typing import Annotated
 
 from pydantic import BeforeValidator, ConfigDict, Discriminator, Field, StringConstraints, Tag
@@ -98,8 +99,12 @@ class RecordBatch(Schema):
     records: list[Record] = Field(max_length=MAX_BATCH)
 
 
-class Delivery(Schema):
-    """The records that one Kafka message holds for one session, and where that message stands in the log."""
+@dataclass(slots=True)
+class Delivery:
+    """The records that one Kafka message holds for one session, and where that message stands in the log.
+
+    There is one for nearly every message, so it is validated only when it comes from another worker.
+    """
 
     topic: str
     partition: Count

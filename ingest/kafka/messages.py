@@ -1,10 +1,11 @@
 """Turns a Kafka message into records."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from typing import Any
 
 from headstart.ingest.json_text import parse_json
+from headstart.ingest.kafka.plain_bars import plain_bars
 from headstart.recognition.candles import is_unfinished
 from headstart.recognition.columns import Unsure
 from headstart.recognition.messages import records_of
@@ -24,17 +25,20 @@ MAX_MESSAGE_MIB = 4
 TOO_LARGE = f"a message can be at most {MAX_MESSAGE_MIB} MiB once it is decompressed"
 
 
-def entries(key: bytes | None, value: bytes, mapping: FieldMapping | None = None) -> Iterator[Addressed | Passed | str]:
-    """Yields for each thing in a message its record, or what is wrong with it. One bad record spoils no other."""
+def entries(key: bytes | None, value: bytes, mapping: FieldMapping | None = None) -> Iterable[Addressed | Passed | str]:
+    """Gives for each thing in a message its record, or what is wrong with it. One bad record spoils no other."""
+    if not mapping and (bars := plain_bars(value)):
+        try:
+            return [(_named(symbol, key), bar) for symbol, bar in bars]
+        except InvalidInput:
+            pass
     if len(value) > MAX_MESSAGE_MIB * 2**20:
-        yield TOO_LARGE
-        return
+        return [TOO_LARGE]
     try:
         parsed = parse_json(value)
     except ValueError as error:
-        yield f"not valid JSON: {error}"
-        return
-    yield from decoded_entries(key, parsed, mapping)
+        return [f"not valid JSON: {error}"]
+    return decoded_entries(key, parsed, mapping)
 
 
 def decoded_entries(key: bytes | None, parsed: Any, mapping: FieldMapping | None) -> Iterator[Addressed | Passed | str]:
@@ -90,6 +94,13 @@ def _addressed(fields: Any, key: bytes | None) -> Addressed:
     record: Any = validated(kind_of(fields), fields)
     if isinstance(record, Headline) and record.symbols:
         return record.symbols, record
+    if not isinstance(symbol, str | None):
+        raise InvalidInput("symbol: must be text")
+    return _named(symbol, key), record
+
+
+def _named(symbol: str | None, key: bytes | None) -> tuple[str]:
+    """Gives a record's own symbol, or else its message's key."""
     if symbol is None and key:
         symbol = key.decode(errors="surrogateescape")
         if symbol.startswith('"'):
@@ -100,6 +111,6 @@ def _addressed(fields: Any, key: bytes | None) -> Addressed:
     try:
         if not isinstance(symbol, str):
             raise ValueError("must be text")
-        return [check_name(symbol)], record
+        return (check_name(symbol),)
     except ValueError as error:
         raise InvalidInput(f"symbol: {error}") from None
