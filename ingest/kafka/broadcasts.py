@@ -33,9 +33,9 @@ def kept_for(profile: Profile | None) -> int:
 
 def newest(headlines: Iterable[Headline], count: int) -> list[Headline]:
     """Gives them oldest first, without repeats. Those of one time keep their order, as they do in a session."""
-    distinct = dict.fromkeys((each.time, each.text) for each in headlines)
-    chosen = nlargest(count, ((at, place, text) for place, (at, text) in enumerate(distinct)))
-    return [Headline(time=at, text=text) for at, _, text in reversed(chosen)]
+    distinct = dict.fromkeys((each.time, each.text, each.id) for each in headlines)
+    chosen = nlargest(count, ((at, place, text, story) for place, (at, text, story) in enumerate(distinct)))
+    return [Headline(time=at, text=text, id=story) for at, _, text, story in reversed(chosen)]
 
 
 class Broadcasts:
@@ -76,4 +76,4 @@ class Broadcasts:
 
 
 def _key(headline: Headline) -> str:
-    return digest(headline.time.isoformat(), headline.text)
+    return digest(headline.time.isoformat(), headline.text, *filter(None, [headline.id]))
