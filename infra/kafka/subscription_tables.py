@@ -4,7 +4,9 @@ from typing import Literal
 
 from headstart.schemas.subscriptions import StoredSubscription
 
-TableKind = Literal["floors", "zero-lag", "broadcasts", "followed", "warnings"]
+TableKind = Literal[
+    "floors", "zero-lag", "broadcasts", "followed", "warnings", "fronts", "front-sessions", "letters", "letter-labels"
+]
 """`floors` holds the resume offsets, and `followed` the last revision that all its sessions were given."""
 
 

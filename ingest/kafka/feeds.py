@@ -9,17 +9,17 @@ from typing import Self
 
 from headstart.infra.kafka.broker import Broker
 from headstart.infra.kafka.subscription_tables import table_of
+from headstart.infra.kafka.subscription_warnings import SubscriptionWarnings
 from headstart.infra.kafka.subscriptions import Subscriptions
 from headstart.infra.tasks.background import in_background, repeat, stop
 from headstart.ingest.kafka.consumer import Consumer
-from headstart.ingest.kafka.dead_letters import DeadLetters
 from headstart.ingest.kafka.output import OutputTopic
 from headstart.ingest.kafka.poll import empty_feed
 from headstart.ingest.kafka.poll_writer import send_to_all
 from headstart.ingest.kafka.rebuild import Rebuilder
 from headstart.schemas.events import SessionEvent
 from headstart.schemas.mutations import Owner
-from headstart.schemas.sessions import Checkpoint
+from headstart.schemas.sessions import MAX_STANDING, Checkpoint
 from headstart.schemas.subscriptions import StoredSubscription
 
 RECONCILE_SECONDS = 0.5
@@ -102,14 +102,17 @@ class Feeds:
                 await asyncio.sleep(pause)
                 behind = await self._subscriptions.sessions_of(name, lambda state: state.templates[name] != defaults)
                 await send_to_all(self._owner, behind, empty_feed(stored, store.generation))
+            crowded = await self._subscriptions.sessions_of(
+                name,
+                lambda state: len(state.standing) >= MAX_STANDING and bool(defaults.standing.keys() - state.standing),
+            )
+            await SubscriptionWarnings(store, stored).report_crowded(crowded)
             await store.put(table_of(stored, "followed"), {"revision": str(stored.revision)})
         await asyncio.Event().wait()
 
     def _start(self, name: str, stored: StoredSubscription) -> _Running:
-        topic = stored.subscription.dead_letters
-        dead_letters = DeadLetters(self._broker, topic) if topic else None
         consumer = Consumer(
-            self._broker, stored, self._subscriptions, self._owner, dead_letters, self._name, self._max_future_seconds
+            self._broker, stored, self._subscriptions, self._owner, self._name, self._max_future_seconds
         )
 
         async def consume() -> None:
@@ -118,12 +121,11 @@ class Feeds:
 
         loops: dict[str, Callable[[], Awaitable[None]]] = {
             f"consuming {name!r}": consume,
+            f"writing the dead letters of {name!r}": consumer.forward_dead_letters,
             f"updating the sessions of {name!r}": partial(self._update_sessions, stored),
         }
         output = OutputTopic(self._broker, stored.subscription.output) if stored.subscription.output else None
         if output:
             loops[f"the output of {name!r}"] = output.run
-        if dead_letters:
-            loops[f"the dead letters of {name!r}"] = dead_letters.run
         tasks = [asyncio.create_task(repeat(what, loop, RETRY_SECONDS)) for what, loop in loops.items()]
         return _Running(stored, consumer, output, tasks)

@@ -1,6 +1,6 @@
-"""Reaches into aiokafka in two places, since it has no public way to give up on a broker that is gone.
+"""Reaches into aiokafka where it has no public way to do what we need.
 
-pyproject.toml pins its release series, and tests/ingest/kafka/test_internals.py fails if either has moved.
+pyproject.toml pins its release series, and tests/ingest/kafka/test_internals.py fails if any of these has moved.
 """
 
 import asyncio
@@ -27,3 +27,19 @@ async def close_producer(producer: AIOKafkaProducer) -> None:
     with suppress(KafkaError, asyncio.CancelledError):
         await producer._sender.close()
     await producer.stop()
+
+
+def assignment_number(consumer: AIOKafkaConsumer) -> int:
+    """Gives the group's generation, which all its members share until the next rebalance."""
+    return int(consumer._coordinator.generation)
+
+
+def stay_in_group(consumer: AIOKafkaConsumer) -> None:
+    """Counts as a call for messages. A member that makes none for too long leaves its group."""
+    with consumer._subscription.fetch_context():
+        pass
+
+
+def set_fetch_wait(consumer: AIOKafkaConsumer, milliseconds: int) -> None:
+    """Sets how long a broker may hold a request for idle partitions. Until it replies, its others are not fetched."""
+    consumer._fetcher._fetch_max_wait_ms = milliseconds

@@ -8,7 +8,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping
 
 from headstart.infra.kafka.subscription_warnings import PartitionReport, SubscriptionWarnings
-from headstart.ingest.kafka.poll import Poll, source_of
+from headstart.ingest.kafka.poll import Poll
 from headstart.schemas.records import Headline
 
 log = logging.getLogger(__name__)
@@ -25,9 +25,9 @@ class PartitionReports:
 
     def note(self, poll: Poll) -> None:
         """Headlines may come on any partition."""
-        sources = list(map(source_of, poll.messages))
+        sources = [each.source for each in poll.messages]
         for session_id, entries in poll.addressed.items():
-            for source in {sources[number] for number, _, record in entries if not isinstance(record, Headline)}:
+            for source in {sources[number] for number, _, record in entries if type(record) is not Headline}:
                 if len(self._sessions[source]) < SESSIONS_A_PARTITION:
                     self._sessions[source].add(session_id)
 

@@ -6,6 +6,7 @@ that is still waiting.
 """
 
 import asyncio
+import logging
 from collections import Counter, deque
 from collections.abc import Awaitable, Callable, Collection
 from contextlib import suppress
@@ -16,9 +17,12 @@ from headstart.infra.kafka.subscriptions import Subscriptions
 from headstart.infra.tasks.background import stop
 from headstart.ingest.kafka.broadcasts import Broadcasts
 from headstart.ingest.kafka.poll import Poll
-from headstart.schemas.errors import InvalidInput, LimitReached, SessionDamaged, TooLong
+from headstart.schemas.errors import InvalidInput, LimitReached, Overloaded, SessionDamaged, TooLong
 from headstart.schemas.mutations import Feed, Owner
+from headstart.schemas.sessions import Outcome
 from headstart.schemas.subscriptions import StoredSubscription
+
+log = logging.getLogger(__name__)
 
 # More new sessions than this in one poll are a burst.
 BURST = 32
@@ -31,6 +35,7 @@ REFUSED_AT_ONCE = 25
 BACKLOG_RECORDS, BACKLOG_BYTES = 200_000, 64 * 2**20
 # What is wrong with one session, and stays so however often its feed is sent.
 REFUSALS = LimitReached, SessionDamaged, TooLong, InvalidInput
+OVERLOADED_SECONDS = 1
 
 Finish = Callable[[], Awaitable[object]]
 
@@ -46,7 +51,15 @@ class _Waiting:
 
 
 class PollWriter:
-    def __init__(self, stored: StoredSubscription, subscriptions: Subscriptions, owner: Owner) -> None:
+    def __init__(
+        self,
+        stored: StoredSubscription,
+        subscriptions: Subscriptions,
+        owner: Owner,
+        still_working: Callable[[], object] = bool,
+    ) -> None:
+        """`still_working` is called after each reply of a session, however long the whole poll takes."""
+        self._still_working = still_working
         self._stored, self._subscriptions, self._owner = stored, subscriptions, owner
         self._broadcasts = Broadcasts(subscriptions.store, stored)
         self._existing: set[str] = set()
@@ -131,7 +144,7 @@ class PollWriter:
                     poll.refuse(feed, refusal)
                     continue
                 try:
-                    poll.count(feed, await self._owner.mutate(session_id, feed))
+                    poll.count(await _send(self._owner, session_id, feed, self._still_working))
                 except REFUSALS as error:
                     poll.refuse(feed, str(error))
                     if isinstance(error, LimitReached) and not no_room and len(sessions) > BURST:
@@ -151,15 +164,32 @@ class PollWriter:
             await for_each(list(alike), feed_session, tasks)
         if made and (missed := await self._broadcasts.added_by_others(empty.broadcasts)):
             feed = empty.model_copy(update={"broadcasts": missed, "missed": True})
-            await send_to_all(self._owner, made, feed)
+            await send_to_all(self._owner, made, feed, self._still_working)
 
 
-async def send_to_all(owner: Owner, sessions: Collection[str], feed: Feed) -> None:
+async def _send(owner: Owner, session_id: str, feed: Feed, still_working: Callable[[], object]) -> Outcome:
+    """Sends a feed until its session has room for it."""
+    logged = False
+    while True:
+        try:
+            return await owner.mutate(session_id, feed)
+        except Overloaded as error:
+            if not logged:
+                log.warning("subscription %r waits for session %r: %s", feed.subscription, session_id, error)
+            logged = True
+        finally:
+            still_working()
+        await asyncio.sleep(OVERLOADED_SECONDS)
+
+
+async def send_to_all(
+    owner: Owner, sessions: Collection[str], feed: Feed, still_working: Callable[[], object] = bool
+) -> None:
     """Sends a feed that brings no messages, so a session that refuses it loses no record."""
 
     async def send(session_id: str) -> None:
         with suppress(*REFUSALS):
-            await owner.mutate(session_id, feed)
+            await _send(owner, session_id, feed, still_working)
         await asyncio.sleep(0)
 
     await for_each(sessions, send, MAKING_AT_ONCE)

@@ -1,11 +1,15 @@
 """Rebuilds sessions from Kafka, one at a time, with readers of its own. No subscription waits for it or is rewound.
 
-The new records are gathered apart from the session, which takes them in one commit.
+All its subscriptions' partitions are merged by time. The new records are gathered apart from the session, which
+takes them in one commit.
 """
 
 import asyncio
 import logging
+from collections.abc import Iterable, Mapping
 from contextlib import AsyncExitStack
+from itertools import groupby
+from operator import attrgetter
 
 from aiokafka import TopicPartition
 from aiokafka.errors import KafkaError
@@ -14,16 +18,19 @@ from headstart.infra.kafka import rebuilds
 from headstart.infra.kafka.broker import Broker
 from headstart.infra.kafka.subscriptions import Subscriptions
 from headstart.ingest.kafka import broadcasts
+from headstart.ingest.kafka.decoded import Decoded, source_of
 from headstart.ingest.kafka.dispatch import Dispatcher
-from headstart.ingest.kafka.fetching import fetch, new_consumer
+from headstart.ingest.kafka.fetching import POLL_MS, fetch, new_consumer
 from headstart.ingest.kafka.internals import close_consumer
-from headstart.ingest.kafka.poll import Poll, empty_feed, source_of
+from headstart.ingest.kafka.merge import Lane, Merge
+from headstart.ingest.kafka.poll import Poll, empty_feed
 from headstart.ingest.kafka.registry.framing import schema_ids
 from headstart.ingest.kafka.registry.pauses import registry_of
 from headstart.ingest.kafka.resume_offsets import first_offset, topic_id_of
 from headstart.ingest.kafka.topics import Topics
 from headstart.schemas.errors import HeadstartError, NotFound, SessionDamaged, Unavailable
 from headstart.schemas.mutations import DeleteSession, Owner, Restore
+from headstart.schemas.profile import Profile
 from headstart.schemas.records import Headline
 from headstart.schemas.sessions import Checkpoint
 from headstart.schemas.subscriptions import StoredSubscription
@@ -65,10 +72,13 @@ class Rebuilder:
         kept = {name: getattr(held, name) for name in ("profile", "standing", "templates", "alert_bars")}
         state = Checkpoint(id=session_id, **kept)
         async with AsyncExitStack() as stack:
-            readers = []
-            for stored in (await self._subscriptions.all()).values():
+            readers = {}
+            for name, stored in (await self._subscriptions.all()).items():
                 if stored.subscription.may_feed(session_id):
-                    readers.append(reader := _Reader(self._broker, stored, self._max_future_seconds))
+                    profile = held.profile if held.profile.interval_s else None
+                    reader = readers[name] = _Reader(
+                        self._broker, stored, session_id, profile, self._max_future_seconds
+                    )
                     stack.push_async_callback(close_consumer, reader.consumer)
                     await reader.start(self._subscriptions)
             state = await _read_on(readers, state)
@@ -79,34 +89,58 @@ class Rebuilder:
                 await self._owner.mutate(session_id, DeleteSession())
             for tried in range(1, TRIES + 1):
                 state = await _read_on(readers, state)
-                read_to = {source: offset for reader in readers for source, offset in reader.read_to.items()}
+                read_to = {name: lane.released for reader in readers.values() for name, lane in reader.lanes.items()}
                 try:
                     await self._owner.mutate(session_id, Restore(rebuilt=state, read_to=read_to, generation=generation))
                     break
                 except Unavailable:
                     if tried == TRIES or generation != self._store.generation:
                         raise
-        return sum(reader.records for reader in readers)
+        return sum(reader.records for reader in readers.values())
 
 
-async def _read_on(readers: list["_Reader"], state: Checkpoint) -> Checkpoint:
-    for reader in readers:
-        state = await reader.read_to_the_end(state)
+async def _read_on(readers: dict[str, "_Reader"], state: Checkpoint) -> Checkpoint:
+    """Applies all that the partitions now hold."""
+    for reader in readers.values():
+        await reader.look_at_ends()
+    merge = Merge({name: lane for reader in readers.values() for name, lane in reader.lanes.items()})
+
+    def apply(state: Checkpoint) -> Checkpoint:
+        for name, messages in groupby(merge.release(), attrgetter("subscription")):
+            state = readers[name].apply(messages, state)
+        return state
+
+    while merge.backlog:
+        while awaited := merge.awaited():
+            for reader in readers.values():
+                if any(lane in awaited for lane in reader.lanes.values()):
+                    await reader.fetch(merge.rooms())
+        state = await asyncio.to_thread(apply, state)
     return state
 
 
 class _Reader:
     """Reads one subscription's topics from its start, for one session."""
 
-    def __init__(self, broker: Broker, stored: StoredSubscription, max_future_seconds: float) -> None:
+    def __init__(
+        self,
+        broker: Broker,
+        stored: StoredSubscription,
+        session_id: str,
+        profile: Profile | None,
+        max_future_seconds: float,
+    ) -> None:
         self._broker, self._stored, self._subscription = broker, stored, stored.subscription
-        self._dispatcher, self._registry = Dispatcher(stored.subscription, max_future_seconds), registry_of(broker)
+        self._session_id = session_id
+        self._dispatcher = Dispatcher(stored.subscription, max_future_seconds, profile)
+        self._registry = registry_of(broker)
         # A fetch that waits for messages holds up the question of where the partitions end.
         self.consumer = new_consumer(broker, fetch_max_wait_ms=20)
         self._partitions: list[TopicPartition] = []
         self._logs: dict[str, str] = {}
         self._broadcasts: list[Headline] = []
-        self.read_to: dict[str, int] = {}
+        self.lanes: dict[str, Lane] = {}
+        """By subscription/topic:partition."""
         self.records = 0
 
     async def start(self, subscriptions: Subscriptions) -> None:
@@ -124,24 +158,35 @@ class _Reader:
             self._logs[source_of(partition)] = held.log if held and topic_id_of(held) == topic_id else topic_id
             first = await first_offset(self.consumer, self._stored, partition, starts[partition], end)
             self.consumer.seek(partition, first)
+            self.lanes[self._name_of(partition)] = Lane(first)
 
-    async def read_to_the_end(self, state: Checkpoint) -> Checkpoint:
-        ends = await self.consumer.end_offsets(self._partitions) if self._partitions else {}
-        while any([await self.consumer.position(partition) < end for partition, end in ends.items()]):
-            polled = await fetch(self.consumer)
-            messages = [message for its_own in polled.values() for message in its_own]
-            ids = {each for message in messages for each in schema_ids(message)}
-            decoders = await self._registry.decoders(ids) if self._registry else {}
-            poll = await self._dispatcher.sort(messages, decoders=decoders)
-            state = await asyncio.to_thread(self._apply, poll, state)
-            if not polled:
-                # A poll is just as empty when the broker has gone, and this then fails.
-                ends = await self.consumer.end_offsets(self._partitions)
+    async def look_at_ends(self) -> None:
+        for partition, end in (await self.consumer.end_offsets(self._partitions) if self._partitions else {}).items():
+            self.lanes[self._name_of(partition)].end = end
+
+    async def fetch(self, rooms: Mapping[str, int]) -> None:
+        """Keeps only what is for the session. So its own order counts, even in a partition that has none."""
+        polled = await fetch(self.consumer, {each: rooms[self._name_of(each)] for each in self._partitions}, POLL_MS)
+        ids = {each for messages in polled.values() for message in messages for each in schema_ids(message)}
+        decoders = await self._registry.decoders(ids) if self._registry else {}
         for partition in self._partitions:
-            self.read_to[f"{self._subscription.name}/{source_of(partition)}"] = await self.consumer.position(partition)
-        return state
+            decoded = await self._dispatcher.decode(polled.get(partition, ()), decoders, only=self._session_id)
+            lane = self.lanes[self._name_of(partition)]
+            lane.add([each for each in decoded if each.routes])
+            lane.reach(await self.consumer.position(partition))
+            # The subscription may have taken these already, and the rebuild must not end behind it.
+            lane.end = max(lane.end, lane.position)
+        if not polled:
+            # A fetch is just as empty when the broker has gone, and this then fails.
+            await self.look_at_ends()
 
-    def _apply(self, poll: Poll, state: Checkpoint) -> Checkpoint:
+    def _name_of(self, partition: TopicPartition) -> str:
+        return f"{self._subscription.name}/{source_of(partition)}"
+
+    def apply(self, messages: Iterable[Decoded], state: Checkpoint) -> Checkpoint:
+        poll = Poll()
+        for decoded in messages:
+            poll.add(decoded)
         if state.id in poll.addressed or self._subscription.name in state.templates:
             empty = empty_feed(self._stored, 0).model_copy(update={"logs": self._logs, "broadcasts": self._broadcasts})
             for feed in poll.feeds(state.id, empty):

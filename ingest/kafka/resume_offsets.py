@@ -8,23 +8,26 @@ from aiokafka import AIOKafkaConsumer, TopicPartition
 
 from headstart.infra.kafka.subscriptions import Subscriptions
 from headstart.infra.process import metrics
-from headstart.ingest.kafka.poll import source_of
+from headstart.ingest.kafka.decoded import source_of
 from headstart.ingest.kafka.topics import Topics
 from headstart.schemas.errors import Unavailable
-from headstart.schemas.subscriptions import RecordCounts, ResumeOffset, StoredSubscription
+from headstart.schemas.subscriptions import ResumeOffset, StoredSubscription
 
 log = logging.getLogger(__name__)
 
 
 @dataclass
 class Ledger:
-    """A partition's counts since it was assigned. A poll from before the next assignment keeps the old ledger."""
+    """What is committed of a partition. A poll from before the next assignment keeps the old ledger."""
 
-    counts: RecordCounts
+    partition: TopicPartition
+    resume: ResumeOffset
 
-    def entered(self, resume: ResumeOffset, more: Mapping[str, int]) -> ResumeOffset:
-        self.counts = self.counts.plus(more)
-        return resume.model_copy(update={"counts": self.counts})
+    def enter(self, last_offset: int, more: Mapping[str, int]) -> ResumeOffset:
+        self.resume = self.resume.model_copy(
+            update={"offset": last_offset + 1, "counts": self.resume.counts.plus(more)}
+        )
+        return self.resume
 
 
 class ResumeOffsets:
@@ -36,10 +39,12 @@ class ResumeOffsets:
         self._stored, self._subscriptions, self._consumer, self._topics = stored, subscriptions, consumer, topics
         self.generation = subscriptions.store.generation
         self.placed: dict[TopicPartition, ResumeOffset] = {}
-        self.ledgers: dict[TopicPartition, Ledger] = {}
+        self.ledgers: dict[str, Ledger] = {}
 
     async def place(self, partitions: Collection[TopicPartition]) -> None:
+        """Seeks only once all places are known, so nothing can be fetched before the caller is ready for it."""
         ids = await self._topics.ids({partition.topic for partition in partitions})
+        places = {}
         partitions = [partition for partition in partitions if partition.topic in ids]
         known = await self._subscriptions.offsets.read(self._stored)
         starts = await self._consumer.beginning_offsets(partitions)
@@ -52,14 +57,16 @@ class ResumeOffsets:
                 resume = _resumed(partition, held, anew, end).model_copy(update={"counts": held.counts})
             if resume != held:
                 await self._subscriptions.offsets.write(self._stored, {source_of(partition): resume})
+            places[partition] = resume
+        for partition, resume in places.items():
             self._consumer.seek(partition, resume.offset)
-            self.placed[partition], self.ledgers[partition] = resume, Ledger(resume.counts)
+            self.placed[partition] = resume
+            self.ledgers[source_of(partition)] = Ledger(partition, resume)
 
-    async def take(self, fetched: dict[TopicPartition, tuple[int, int]]) -> dict[TopicPartition, ResumeOffset]:
-        """Takes a fetch's first and last offsets, and gives those to store once its records are committed."""
+    async def take(self, fetched: dict[TopicPartition, tuple[int, int]]) -> None:
+        """Takes a fetch's first and last offsets, and raises unless they go on from those before."""
         before = dict(self.placed)
-        after = {key: self._resume_at(last + 1, before[key].log) for key, (_, last) in fetched.items()}
-        self.placed |= after
+        self.placed |= {key: self._resume_at(last + 1, before[key].log) for key, (_, last) in fetched.items()}
         if self._subscriptions.store.generation != self.generation:
             raise Unavailable("the store has started a new generation")
         # Only after the fetch does an unchanged id show that the messages are from the log that we know.
@@ -71,7 +78,6 @@ class ResumeOffsets:
         if gaps := [key for key, (first, _) in fetched.items() if first > before[key].offset + 1]:
             for key, start in (await self._consumer.beginning_offsets(gaps)).items():
                 _report_loss(key, before[key].offset, min(start, fetched[key][0]))
-        return after
 
     def _resume_at(self, offset: int, log_id: str) -> ResumeOffset:
         return ResumeOffset(offset=offset, log=log_id, era=self.generation)

@@ -12,8 +12,8 @@ from aiokafka.errors import IllegalStateError
 
 from headstart.infra.kafka.broker import Broker
 from headstart.infra.tasks.background import stop
+from headstart.ingest.kafka.decoded import source_of
 from headstart.ingest.kafka.fetching import Polled
-from headstart.ingest.kafka.poll import source_of
 from headstart.ingest.kafka.registry.framing import Decoder, Decoders, SchemaId, schema_ids
 from headstart.schemas.errors import HeadstartError
 

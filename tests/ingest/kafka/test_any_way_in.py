@@ -3,8 +3,8 @@
 import asyncio
 import json
 from collections import Counter
-from types import SimpleNamespace
 
+from aiokafka import ConsumerRecord
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
@@ -13,7 +13,7 @@ from headstart.infra.store.embedded import EmbeddedStore
 from headstart.ingest.files.context import Hints
 from headstart.ingest.files.reader import read_files
 from headstart.ingest.kafka.dispatch import Dispatcher
-from headstart.ingest.kafka.poll import empty_feed
+from headstart.ingest.kafka.poll import Poll, empty_feed
 from headstart.ingest.kafka.poll_writer import PollWriter
 from headstart.ingest.replay import Replay
 from headstart.schemas.mutations import Append, PutProfile
@@ -60,18 +60,22 @@ class Sessions:
         return outcome
 
 
-def messages_of(values, start=0):
+def messages_of(values, start=0, topic="t"):
     return [
-        SimpleNamespace(topic="t", partition=0, offset=offset, key=None, value=json.dumps(value).encode(), headers=())
+        ConsumerRecord(topic, 0, offset, 0, 0, None, json.dumps(value).encode(), None, 0, 0, ())
         for offset, value in enumerate(values, start)
     ]
+
+
+async def poll_of(messages):
+    return await Poll.of(await Dispatcher(STORED.subscription, DAY).decode(messages))
 
 
 async def by_kafka(folder, polls):
     store, counts = EmbeddedStore(folder), Counter()
     writer = PollWriter(STORED, Subscriptions(store), owner := Sessions(store))
     for messages in polls:
-        poll = await Dispatcher(STORED.subscription, DAY).sort(messages)
+        poll = await poll_of(messages)
         await writer.write(poll, empty_feed(STORED, 0), lambda: asyncio.sleep(0))
         assert poll.unaccounted() == 0
         counts += poll.counts["t:0"]

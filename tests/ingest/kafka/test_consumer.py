@@ -10,8 +10,9 @@ from aiokafka.admin import RecordsToDelete
 from headstart.infra.kafka.subscription_offsets import SubscriptionOffsets
 from headstart.infra.kafka.subscriptions import Subscriptions
 from headstart.infra.store.embedded import EmbeddedStore
-from headstart.ingest.kafka import consumer, fetching
+from headstart.ingest.kafka import fetching
 from headstart.ingest.kafka.poll import empty_feed
+from headstart.ingest.kafka.reading import Reading
 from headstart.schemas.errors import Unavailable
 from headstart.schemas.records import Delivery
 from headstart.schemas.subscriptions import ResumeOffset
@@ -258,23 +259,23 @@ async def test_a_symbol_past_the_limit_on_sessions_goes_to_the_dead_letters_and_
 async def test_a_backlog_of_many_fetches_is_one_commit_and_counts_once(
     tmp_path, tiny, kafka, topic, send, monkeypatch, rebalance
 ):
-    gather, brought = consumer.Consumer._gather, []
+    fetch, rebalanced = Reading._fetch, []
 
-    async def gather_and_perhaps_rebalance(self):
-        brought.append(await gather(self))
-        if rebalance and sum(brought) == 3 and brought[-1]:
-            partitions = list(self._offsets.placed)
-            await self.on_partitions_revoked(partitions)
-            await self.on_partitions_assigned(partitions)
-        return brought[-1]
+    async def fetch_and_perhaps_rebalance(self):
+        await fetch(self)
+        lanes, listener = self.assignment.merge.lanes if self.assignment else {}, self.check.__self__
+        if rebalance and not rebalanced and sum(len(lane.held) for lane in lanes.values()) >= 15:
+            rebalanced.extend(self.offsets.placed)
+            await listener.on_partitions_revoked(rebalanced)
+            await listener.on_partitions_assigned(rebalanced)
 
-    monkeypatch.setattr(consumer.Consumer, "_gather", gather_and_perhaps_rebalance)
+    monkeypatch.setattr(Reading, "_fetch", fetch_and_perhaps_rebalance)
     monkeypatch.setattr(fetching, "MESSAGES_PER_FETCH", 5)
     monkeypatch.setattr(fetching, "MESSAGES_A_STEP", 5)
-    monkeypatch.setattr(consumer, "MESSAGES_BEHIND", 1)
     await send("SPY", *records(30))
     async with serving(tmp_path, tiny, kafka=kafka) as api:
         await subscribe(api, topic, standing={"mean": {"expression": "sma(close, 30)"}})
         assert +await counted(api, topic, 30) == {"applied": 30}
         answer = await api.ask(expression="sma(close, 30)", mode="ready")
         assert (answer["value"], answer["version"]) == (114.5, 1)
+    assert bool(rebalanced) == rebalance

@@ -15,6 +15,6 @@ async def test_messages_that_compress_well_come_in_several_polls_and_all_in_orde
     polls = []
     async with AIOKafkaConsumer(topic, bootstrap_servers=kafka, auto_offset_reset="earliest") as consumer:
         while sum(map(len, polls)) < 100:
-            polls.append((await fetching.fetch(consumer)).get(TopicPartition(topic, 0), []))
+            polls.append((await fetching.fetch(consumer, {}, 500)).get(TopicPartition(topic, 0), []))
     assert max(map(len, polls)) == 32
     assert [message.offset for poll in polls for message in poll] == list(range(100))

@@ -5,7 +5,13 @@ import asyncio
 from aiokafka import AIOKafkaConsumer, AIOKafkaProducer
 
 from headstart.infra.kafka.broker import Broker
-from headstart.ingest.kafka.internals import close_consumer, close_producer
+from headstart.ingest.kafka.internals import (
+    assignment_number,
+    close_consumer,
+    close_producer,
+    set_fetch_wait,
+    stay_in_group,
+)
 from headstart.ingest.kafka.topics import Topics
 from tests.support.api import eventually
 from tests.support.servers import create_topics
@@ -44,3 +50,14 @@ async def test_our_own_metadata_request_gives_each_topic_its_id(kafka, topic):
 async def both(asking):
     ids = await asking
     return len(ids) >= 2 and ids
+
+
+async def test_a_member_has_a_generation_a_clock_of_idleness_and_a_wait_for_its_fetches(kafka, topic):
+    await create_topics(kafka, {topic: 1})
+    async with AIOKafkaConsumer(topic, bootstrap_servers=kafka, group_id=topic, fetch_max_wait_ms=7) as consumer:
+        await eventually(consumer.assignment)
+        assert (assignment_number(consumer) > 0, consumer._fetcher._fetch_max_wait_ms) == (True, 7)
+        set_fetch_wait(consumer, 9)
+        before = consumer._subscription._last_fetch_ended
+        stay_in_group(consumer)
+        assert (consumer._subscription._last_fetch_ended > before, consumer._fetcher._fetch_max_wait_ms) == (True, 9)

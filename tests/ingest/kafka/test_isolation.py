@@ -10,7 +10,6 @@ from aiokafka import AIOKafkaConsumer
 
 from headstart.infra.kafka.subscriptions import Subscriptions
 from headstart.infra.store.redis.store import RedisStore
-from headstart.ingest.kafka import dead_letters
 from tests.ingest.kafka.test_consumer import STANDING, counted, holding, subscribe
 from tests.ingest.kafka.test_topics import write
 from tests.support.api import FIRES, eventually, path, serving
@@ -69,22 +68,6 @@ async def test_each_record_has_one_outcome_and_one_from_the_future_goes_to_the_d
     assert ((await closes(fed))[-1], await fed.metric("headstart_records_unaccounted_total")) == (120, 0)
     async with letters_of(kafka, topic) as next_reason:
         assert (await next_reason()).startswith(f"time: {FUTURE} is more than 300 s ahead")
-
-
-async def test_a_dead_letter_that_a_worker_had_yet_to_write_is_written_by_the_next(
-    tmp_path, tiny, kafka, topic, monkeypatch
-):
-    await write(kafka, topic, [record(0), "?"])
-    with monkeypatch.context() as patch:
-        patch.setattr(dead_letters, "FLUSH_SECONDS", None)
-        patch.setattr(dead_letters.DeadLetters, "run", lambda _: asyncio.Event().wait())
-        async with serving(tmp_path, tiny, kafka=kafka) as api:
-            before = await api.metric("headstart_bad_messages_total")
-            await subscribe(api, topic, dead_letters=f"{topic}-dead")
-            await api.until_metric("headstart_bad_messages_total", before + 1)
-            assert (await api.ok("GET", f"/v1/subscriptions/{topic}/counts"))["read"] == 0
-    async with serving(tmp_path, tiny, kafka=kafka), letters_of(kafka, topic) as next_reason:
-        assert "valid dictionary" in await next_reason()
 
 
 async def test_a_burst_of_symbols_stops_at_the_limit_and_each_of_its_records_is_counted(fed, kafka, topic):
@@ -171,6 +154,33 @@ async def test_all_sessions_follow_a_patch_with_no_new_record_and_a_delete_leave
     assert offsets
     await eventually(gone)
     await store.close()
+
+
+async def test_a_patch_leaves_a_sessions_own_settings_and_its_limit_and_warns_of_what_had_no_room(fed, kafka, topic):
+    def expressions(prefix, count):
+        return {f"{prefix}{number}": {"expression": f"close > {number}"} for number in range(count)}
+
+    await write(kafka, topic, [record(0, symbol=symbol) for symbol in "AB"])
+    await subscribe(fed, topic)
+    await counted(fed, topic, 2)
+    await fed.ok("PUT", path("A"), FIRES | {"lateness_s": 5})
+    for name, query in (expressions("own", 30) | {"given0": {"expression": "close * 2"}}).items():
+        await fed.ok("PUT", path("A", "standing", name), query)
+    url = f"/v1/subscriptions/{topic}"
+
+    async def warnings():
+        return (await fed.ok("GET", f"{url}/warnings"))["warnings"]
+
+    await fed.ok("PATCH", url, {"standing": expressions("given", 60), "profile": {"flat_band": 1}})
+    assert await eventually(warnings) == [
+        "1 session(s) lack some of its standing queries, since a session can have 64: A"
+    ]
+    held = [await fed.session(symbol) for symbol in "AB"]
+    found = [(len(each["standing"]), each["profile"]["lateness_s"], each["profile"]["flat_band"]) for each in held]
+    assert found == [(64, 5, 1), (60, 0, 1)]
+    await fed.ok("PATCH", url, {"standing": None})
+    await fed.until("A", lambda info: len(info["standing"]) == 31)
+    assert ((await fed.ok("GET", path("A", "standing", "given0")))["expression"], await warnings()) == ("close * 2", [])
 
 
 async def test_a_profile_that_the_model_could_not_compute_is_refused_when_it_is_declared(fed, topic):

@@ -6,16 +6,15 @@ from collections import Counter
 from headstart.infra.kafka.subscriptions import Subscriptions
 from headstart.infra.store.base import no_room
 from headstart.infra.store.embedded import EmbeddedStore
-from headstart.ingest.kafka.dispatch import Dispatcher
 from headstart.ingest.kafka.poll import empty_feed
 from headstart.ingest.kafka.poll_writer import BURST, PollWriter
 from headstart.sessions.state import mutations
-from tests.ingest.kafka.test_any_way_in import DAY, NOON, STORED, Sessions, messages_of
+from tests.ingest.kafka.test_any_way_in import NOON, STORED, Sessions, messages_of, poll_of
 
 
 async def test_a_large_message_is_decoded_in_slices():
     turns, records = 0, [{"symbol": "A", "time": NOON + number, "text": "x"} for number in range(5000)]
-    sorting = asyncio.create_task(Dispatcher(STORED.subscription, DAY).sort(messages_of([records])))
+    sorting = asyncio.create_task(poll_of(messages_of([records])))
     while not sorting.done():
         turns += 1
         await asyncio.sleep(0)
@@ -43,7 +42,7 @@ async def test_a_burst_of_new_symbols_holds_up_no_session_that_exists_and_no_off
                 done.set()
 
         sent = [{"symbol": name, "time": NOON + 60 * offset, "close": 1} for name in names]
-        poll = await Dispatcher(STORED.subscription, DAY).sort(messages_of([sent], offset))
+        poll = await poll_of(messages_of([sent], offset))
         await writer.write(poll, empty_feed(STORED, 0), finish)
     assert (owner.states["OLD"].records, finished, writer.waiting_messages) == (4, [0], 3)
     making.set()
@@ -56,7 +55,7 @@ async def test_a_session_gets_a_broadcast_that_another_worker_read_while_it_was_
     store = EmbeddedStore(tmp_path)
 
     async def write(owner, value):
-        poll = await Dispatcher(STORED.subscription, DAY).sort(messages_of([value]))
+        poll = await poll_of(messages_of([value]))
         await PollWriter(STORED, Subscriptions(store), owner).write(
             poll, empty_feed(STORED, 0), lambda: asyncio.sleep(0)
         )
@@ -64,11 +63,11 @@ async def test_a_session_gets_a_broadcast_that_another_worker_read_while_it_was_
     class Overtaken(Sessions):
         async def mutate(self, session_id, mutation, key=None):
             if not self.states:
-                await write(Sessions(store), {"symbols": ["*"], "time": NOON, "text": "For all"})
+                await write(Sessions(store), {"symbols": ["*"], "time": NOON, "text": "For all", "id": "7"})
             return await super().mutate(session_id, mutation)
 
     await write(owner := Overtaken(store), {"symbol": "A", "time": NOON, "close": 1})
-    assert [each.text for each in owner.states["A"].headlines] == ["For all"]
+    assert [(each.text, each.id) for each in owner.states["A"].headlines] == [("For all", "7")]
     await store.close()
 
 
@@ -85,7 +84,7 @@ async def test_large_feeds_go_a_few_at_a_time_and_small_ones_together(tmp_path):
 
     counts = [1000] * 8 + [1] * 20
     sent = [{"symbol": f"S{n}", "time": NOON, "close": 1} for n, count in enumerate(counts) for _ in range(count)]
-    poll = await Dispatcher(STORED.subscription, DAY).sort(messages_of([sent]))
+    poll = await poll_of(messages_of([sent]))
     writer = PollWriter(STORED, Subscriptions(store), Counting(store))
     await writer.write(poll, empty_feed(STORED, 0), lambda: asyncio.sleep(0))
     assert most == {1000: 4, 1: 20}
@@ -106,7 +105,7 @@ async def test_at_the_limit_the_rest_of_a_burst_is_refused_without_asking_for_ea
         done.set()
 
     sent = [{"symbol": f"S{number}", "time": NOON, "close": 1} for number in range(1000)]
-    poll = await Dispatcher(STORED.subscription, DAY).sort(messages_of([sent]))
+    poll = await poll_of(messages_of([sent]))
     await PollWriter(STORED, Subscriptions(store), Limited(store)).write(poll, empty_feed(STORED, 0), finish)
     await done.wait()
     assert +poll.counts["t:0"] == {"read": 1000, "applied": 10, "dead_lettered": 990}

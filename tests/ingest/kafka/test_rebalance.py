@@ -27,7 +27,7 @@ async def test_a_partition_is_given_up_only_once_its_poll_is_counted(tmp_path, k
 
     await write(kafka, topic, records(10))
     await (subscriptions := Subscriptions(store)).put(SubscriptionInfo(name=topic, topics=[topic]))
-    consumer = Consumer(Broker(kafka), await subscriptions.get(topic), subscriptions, Slow(store), None, "w", DAY)
+    consumer = Consumer(Broker(kafka), await subscriptions.get(topic), subscriptions, Slow(store), "w", DAY)
     async with in_background(consumer.run()):
         await eventually(begun.is_set)
         asyncio.get_running_loop().call_soon(go_on.set)

@@ -19,6 +19,7 @@ from confluent_kafka.serialization import MessageField
 
 from headstart.infra.kafka.broker import Broker
 from headstart.ingest.kafka.dispatch import Dispatcher
+from headstart.ingest.kafka.poll import Poll
 from headstart.ingest.kafka.registry import framing
 from headstart.ingest.kafka.registry.client import Registry
 from headstart.local.processes import free_port
@@ -59,7 +60,7 @@ def logical(kind, name, /, **more):
 
 
 def message(value, key=None, headers=()):
-    return SimpleNamespace(topic="bars", partition=0, offset=0, key=key, value=value, headers=headers)
+    return SimpleNamespace(topic="bars", partition=0, offset=0, timestamp=0, key=key, value=value, headers=headers)
 
 
 def framed(registry, text, kind="AVRO", body=b"", references=None):
@@ -72,7 +73,7 @@ async def read(registry, *messages, **subscription):
     ids = {each for its_own in map(framing.schema_ids, messages) for each in its_own}
     decoders = await Registry(broker_of(registry)).decoders(ids) if registry else {}
     dispatcher = Dispatcher(SubscriptionInfo(name="s", topics=["bars"], **subscription), 60)
-    poll = await dispatcher.sort(messages, decoders=decoders)
+    poll = await Poll.of(await dispatcher.decode(messages, decoders))
     found = [(session, record) for session, entries in poll.addressed.items() for *_, record in entries]
     return found + [reason for reasons in poll.problems.values() for reason in reasons]
 

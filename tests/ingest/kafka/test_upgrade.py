@@ -78,7 +78,7 @@ async def consume(store, kafka, topic):
     """Reads the topic to its end, and says whether the store died first."""
     subscriptions = Subscriptions(store)
     stored = await subscriptions.get(topic)
-    running = asyncio.create_task(Consumer(Broker(kafka), stored, subscriptions, Sessions(store), None, "me", 0).run())
+    running = asyncio.create_task(Consumer(Broker(kafka), stored, subscriptions, Sessions(store), "me", 0).run())
 
     async def over():
         return running.done() or (await subscriptions.offsets.read(stored))[f"{topic}:0"].offset == MESSAGES
