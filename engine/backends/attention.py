@@ -57,12 +57,13 @@ class Group:
     ) -> torch.Tensor:
         heads, tokens, size = query.shape
         # Folding each key head's G query heads into the length axis spares a copy of the keys and values.
-        folded = (query * options.scaling).reshape(len(keys), -1, size)  # [KV, G*T, D]
-        scores = torch.cat([torch.bmm(folded, keys[:, run].mT) for run in self.runs], dim=-1)  # [KV, G*T, K]
+        folded = (query.float() * options.scaling).reshape(len(keys), -1, size)  # [KV, G*T, D]
+        # In float32: with Qwen 2's biases, q·k is too large for 16 bits to keep the differences that matter.
+        scores = torch.cat([torch.bmm(folded, keys[:, run].float().mT) for run in self.runs], dim=-1)  # [KV, G*T, K]
         if options.softcap:
             scores = torch.tanh(scores / options.softcap) * options.softcap
         scores.view(heads, tokens, -1).add_(self._mask(options.sliding_window))
-        weights = scores.softmax(dim=-1, dtype=torch.float32).to(values.dtype).split(self.run_lengths, dim=-1)
+        weights = scores.softmax(dim=-1).to(values.dtype).split(self.run_lengths, dim=-1)
         output = torch.bmm(weights[0], values[:, self.runs[0]])
         for part, run in zip(weights[1:], self.runs[1:], strict=True):
             output.baddbmm_(part, values[:, run])

@@ -10,6 +10,7 @@ import numpy as np
 import torch
 
 from headstart.engine.batch import Floats, Wanted, plain_span
+from headstart.engine.model import reference_attention
 from headstart.engine.runner import Runner
 from headstart.schemas.errors import UnusableModel
 from headstart.sessions.prompt.branches import Tokens
@@ -36,6 +37,8 @@ class ParityCheck:
             sample[start : start + BRANCH] for start in range(TRUNK, CELLS, BRANCH)
         )
         prompts = self._trunk + self._first, self._trunk + self._second, self._neighbour
+        if network.dtype != torch.float32:
+            network.set_attn_implementation(reference_attention.IMPLEMENTATION)
         with torch.inference_mode():
             outputs = [network(torch.tensor([ids], device=network.device), use_cache=False) for ids in prompts]
         self._expected = torch.cat([output.logits[0, -BRANCH:] for output in outputs]).float().numpy(force=True)
