@@ -15,7 +15,8 @@ from headstart.engine.batch import Batch, Decoder, Floats, Span, Wanted
 from headstart.engine.model import parity
 from headstart.sessions.prompt.branches import Tokens
 
-TIMED_TOKENS = 18
+# A question and a refresh. A card with no matrix units for our kernels keeps up only on few tokens and few keys.
+TIMED_TOKENS, TIMED_CONTEXT = (18, 192), 1000
 TIMED_ROUNDS = 3
 
 
@@ -36,8 +37,12 @@ class Trials:
                 parity.compare(self._run(decoder, self._lengths[:count], adapter), expected[:count], float32)
 
     def milliseconds(self, decoder: Decoder) -> float:
-        """Times a pass of about a question's length."""
-        batch, times = self._batch([min(TIMED_TOKENS, self._lengths[-1])], None), []
+        """Times a question and a refresh, each at the end of a session's prompt."""
+        return sum(self._milliseconds(decoder, min(tokens, self._lengths[-1])) for tokens in TIMED_TOKENS)
+
+    def _milliseconds(self, decoder: Decoder, tokens: int) -> float:
+        cells, times = np.arange(min(TIMED_CONTEXT + tokens, self._general.pool.cells)), []
+        batch = Batch([[Span(self._tokens[:tokens], cells[-tokens:] % self._max_context, cells, Wanted(1, top=1))]])
         for _ in range(TIMED_ROUNDS):
             started = time.perf_counter()
             decoder(batch)

@@ -1,10 +1,12 @@
 """The check at start-up, which stands between a user and a kernel that is wrong on their card."""
 
+from types import SimpleNamespace
+
 import pytest
 import torch
 
 from headstart.engine.backends.general import GeneralDecoder
-from headstart.engine.backends.gpu import layers, selection
+from headstart.engine.backends.gpu import layers, selection, trials
 from headstart.engine.backends.gpu.adapters import Adapters
 from headstart.engine.backends.gpu.selection import FUSED, MODULES
 from headstart.engine.backends.gpu.trials import Trials
@@ -34,6 +36,21 @@ def test_one_that_is_slower_is_not(select, general):
     decoder, choice = select(ours_ms=3)
     assert decoder is general
     assert f"it takes 2.0 ms, and {FUSED} 3.0" in choice
+
+
+@pytest.mark.parametrize(("ms_a_token", "ms_a_key"), [(1, 0), (0, 0.1)])
+def test_one_that_is_quicker_only_on_a_short_pass_with_no_context_is_slower(general, monkeypatch, ms_a_token, ms_a_key):
+    clock = SimpleNamespace(ms=0)
+    monkeypatch.setattr(trials, "time", SimpleNamespace(perf_counter=lambda: clock.ms / 1000))
+
+    def without_matrix_units(batch):
+        clock.ms += ms_a_token * len(batch.tokens) + ms_a_key * len(batch.spans[0].cells)
+
+    def bound_by_launches(batch):
+        clock.ms += 30
+
+    timed = Trials(general, tuple(range(10, 40)), selection.BUCKETS, 100).milliseconds
+    assert timed(without_matrix_units) > timed(bound_by_launches) == pytest.approx(60)
 
 
 def fails_to_compile(*_):
