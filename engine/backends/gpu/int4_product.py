@@ -1,12 +1,10 @@
 """The matrix product with 4-bit weights. They are unpacked in registers at every token count, and never written out."""
 
-from dataclasses import dataclass
-from functools import cache
-
 import torch
 import triton
 import triton.language as tl
 
+from headstart.engine.backends.gpu.int4_tilings import Tiling
 from headstart.engine.backends.int4 import BLOCK, Int4Linear
 
 
@@ -38,9 +36,11 @@ def unpack(
 
 
 @triton.jit
-def times_rows(weights: tl.tensor, rows: tl.tensor, inputs: tl.tensor, total: tl.tensor, K: tl.constexpr) -> tl.tensor:
+def times_rows(
+    weights: tl.tensor, rows: tl.tensor, inputs: tl.tensor, total: tl.tensor, K: int, WHOLE: tl.constexpr
+) -> tl.tensor:
     places = rows[None, :] + inputs[:, None]
-    x = tl.load(places) if K % 128 == 0 else tl.load(places, mask=inputs[:, None] < K, other=0.0)
+    x = tl.load(places) if WHOLE else tl.load(places, mask=inputs[:, None] < K, other=0.0)
     return tl.dot(weights, x, total, input_precision="ieee")
 
 
@@ -53,9 +53,11 @@ def int4_product(
     out: tl.tensor,
     tokens: int,
     share: int,
-    N: tl.constexpr,
-    K: tl.constexpr,
-    STRIDE: tl.constexpr,
+    N: int,
+    K: int,
+    stride: int,
+    WHOLE_BLOCKS: tl.constexpr,
+    WHOLE_COLUMNS: tl.constexpr,
     GROUP: tl.constexpr,
     ROWS: tl.constexpr,
     MORE_ROWS: tl.constexpr,
@@ -66,26 +68,30 @@ def int4_product(
     """out[split] = x W^T over `share` blocks of K.
 
     The weights are the left operand, which Hopper's matrix units take from registers. A tile's sides are powers of
-    two, so a tile of 48, 96 or 192 tokens is two that share the unpacked weights.
+    two, so a tile of 48, 96 or 192 tokens is two that share the unpacked weights. N and K are no constants, so that
+    a tiling is compiled once for all of a model's matrices.
     """
     TYPE: tl.constexpr = x.dtype.element_ty
     first_row, split = tl.program_id(0) * (ROWS + MORE_ROWS), tl.program_id(2)
     columns, lanes = tl.program_id(1) * COLUMNS + tl.arange(0, COLUMNS), tl.arange(0, 32)
-    read = columns if N % COLUMNS == 0 else tl.minimum(columns, N - 1)
+    read = columns if WHOLE_COLUMNS else tl.minimum(columns, N - 1)
     rows, total = first_row + tl.arange(0, ROWS), tl.zeros([COLUMNS, ROWS], tl.float32)
     starts = x + tl.minimum(rows, tokens - 1) * K
     if MORE_ROWS:
         more_rows, more = first_row + ROWS + tl.arange(0, MORE_ROWS), tl.zeros([COLUMNS, MORE_ROWS], tl.float32)
         more_starts = x + tl.minimum(more_rows, tokens - 1) * K
-    for block in range(split * share, tl.minimum(split * share + share, (K + 127) // 128)):
-        word = tl.load(words + (block * STRIDE + read[:, None]) * 32 + lanes[None, :])
+    first, end = split * share, tl.minimum(split * share + share, (K + 127) // 128)
+    # If the loop could be skipped, ptxas would wait for each of Hopper's matrix instructions before the next.
+    tl.assume(first < end)
+    for block in range(first, end):
+        word = tl.load(words + (block * stride + read[:, None]) * 32 + lanes[None, :])
         for plane in tl.static_range(4):
             if plane * 32 % GROUP == 0:
-                pair = tl.load(pairs + (block * (128 // GROUP) + plane * 32 // GROUP) * STRIDE + read)[:, None]
+                pair = tl.load(pairs + (block * (128 // GROUP) + plane * 32 // GROUP) * stride + read)[:, None]
             weights, inputs = unpack(word, pair, plane, HALF, TYPE, PTX), block * 128 + plane * 32 + lanes
-            total = times_rows(weights, starts, inputs, total, K)
+            total = times_rows(weights, starts, inputs, total, K, WHOLE_BLOCKS)
             if MORE_ROWS:
-                more = times_rows(weights, more_starts, inputs, more, K)
+                more = times_rows(weights, more_starts, inputs, more, K, WHOLE_BLOCKS)
     added = 0.0 if bias is None else tl.where(split == 0, tl.load(bias + read), 0.0)[:, None]
     targets, inside = out + split * tokens * N + columns[:, None], columns[:, None] < N
     tl.store(targets + rows[None, :] * N, total + added, mask=inside & (rows[None, :] < tokens))
@@ -93,34 +99,21 @@ def int4_product(
         tl.store(targets + more_rows[None, :] * N, more + added, mask=inside & (more_rows[None, :] < tokens))
 
 
-@dataclass(frozen=True)
-class Tiling:
-    rows: int
-    columns: int
-    splits: int
-    warps: int
-    stages: int
-
-
-@cache
-def tiling(tokens: int, outputs: int, inputs: int) -> Tiling:
-    rows = next((rows for rows in (16, 32, 48, 64, 96, 128) if rows >= tokens), 128)
-    programs = triton.cdiv(tokens, rows) * triton.cdiv(outputs, 128)
-    return Tiling(rows, 128, max(1, min(8, 400 // programs, inputs // 512)), 4, 3)
-
-
-def multiply(layer: Int4Linear, x: torch.Tensor, tile: Tiling | None = None) -> torch.Tensor:
+def multiply(layer: Int4Linear, x: torch.Tensor, tile: Tiling) -> torch.Tensor:
     """[tokens, K] -> [splits, tokens, N]. The next kernel adds the splits up: atomics would not repeat exactly."""
     x = x.contiguous() if layer.order is None else x.index_select(1, layer.order)
     tokens, outputs = len(x), layer.out_features
-    tile = tile or tiling(tokens, outputs, layer.in_features)
-    out = x.new_empty(tile.splits, tokens, outputs, dtype=torch.float32 if tile.splits > 1 else x.dtype)
+    share = triton.cdiv(len(layer.words), tile.splits)
+    splits = triton.cdiv(len(layer.words), share)  # none may be empty
+    out = x.new_empty(splits, tokens, outputs, dtype=torch.float32 if splits > 1 else x.dtype)
     rows = 1 << tile.rows.bit_length() - 1
-    int4_product[triton.cdiv(tokens, tile.rows), triton.cdiv(outputs, tile.columns), tile.splits](
-        *(x, layer.words, layer.pairs, layer.bias, out, tokens, triton.cdiv(len(layer.words), tile.splits)),
+    int4_product[triton.cdiv(tokens, tile.rows), triton.cdiv(outputs, tile.columns), splits](
+        *(x, layer.words, layer.pairs, layer.bias, out, tokens, share),
         N=outputs,
         K=layer.in_features,
-        STRIDE=layer.pairs.stride(0),
+        stride=layer.pairs.stride(0),
+        WHOLE_BLOCKS=layer.in_features % BLOCK == 0,
+        WHOLE_COLUMNS=outputs % tile.columns == 0,
         GROUP=min(layer.group, BLOCK),
         ROWS=rows,
         MORE_ROWS=tile.rows - rows,

@@ -8,7 +8,7 @@ import torch
 from torch import nn
 from torch.nn import functional
 
-from headstart.engine.backends.gpu.int4_product import multiply
+from headstart.engine.backends.gpu.int4_tuning import tuned_product
 from headstart.engine.backends.int4 import Int4Linear
 
 Product = Callable[[torch.Tensor], torch.Tensor]
@@ -27,13 +27,13 @@ def joined(modules: Sequence[Any]) -> Product:
                 module.weight.data = its_own
         return lambda x: functional.linear(x, weight, bias)[None]
     if kinds == {Int4Linear} and all(map(modules[0].joins, modules)):
-        return partial(multiply, Int4Linear.joined(modules, _bias(modules)) if len(modules) > 1 else modules[0])
+        return partial(tuned_product, Int4Linear.joined(modules, _bias(modules)) if len(modules) > 1 else modules[0])
     apart = [partial(int4_forward, module) if isinstance(module, Int4Linear) else module for module in modules]
     return lambda x: torch.cat([each(x) for each in apart], 1)[None]
 
 
 def int4_forward(layer: Int4Linear, x: torch.Tensor) -> torch.Tensor:
-    parts = multiply(layer, x.flatten(0, -2))
+    parts = tuned_product(layer, x.flatten(0, -2))
     return (parts[0] if len(parts) == 1 else parts.sum(0).to(x.dtype)).view(*x.shape[:-1], -1)
 
 

@@ -31,7 +31,12 @@ def compile_instead(kernel, *arguments, grid, warmup, **named):
     seen.add(key)
     fixed = {each.name: given[each.name] for each in kernel.params if each.is_constexpr or given[each.name] is None}
     types = {name: "constexpr" if name in fixed else mangle_type(given[name]) for name in kernel.arg_names}
-    aligned = {(index,): [["tt.divisibility", 16]] for index, kind in enumerate(types.values()) if kind[0] == "*"}
+    sizes = {each.name for each in kernel.params if types[each.name] == "i32" and not each.do_not_specialize}
+    aligned = {
+        (index,): [["tt.divisibility", 16]]
+        for index, (name, kind) in enumerate(types.items())
+        if kind[0] == "*" or (name in sizes and given[name] % 16 == 0)
+    }
     source = triton.compiler.ASTSource(kernel, types, fixed, aligned)
     compiled = triton.compile(source, GPUTarget("cuda", CAPABILITY, 32), options)
     print(kernel.__name__, compiled.metadata.shared, "mma" in compiled.asm["ptx"])

@@ -1,7 +1,12 @@
+from contextlib import suppress
+from dataclasses import replace
+
 import pytest
 import torch
+from triton import OutOfResources
 
-from headstart.engine.backends.gpu.int4_product import Tiling, multiply
+from headstart.engine.backends.gpu.int4_product import multiply
+from headstart.engine.backends.gpu.int4_tilings import Tiling, candidates
 from headstart.engine.backends.int4 import Int4Linear, Quantized
 from tests.engine.backends.gpu import DEVICE, ON_GPU
 
@@ -23,6 +28,7 @@ def layer_and_weight(outputs, inputs, group, dtype, shuffled=False):
 
 
 def assert_multiplies(layer, weight, bias, tokens, dtype, tile=None):
+    tile = tile or candidates(tokens, *weight.shape)[0]
     x = torch.randn(tokens, weight.shape[1]).to(dtype)
     expected = x.float() @ weight.T + bias
     tolerance = 2 * max(torch.finfo(dtype).eps, 1e-5) * expected.abs().max()
@@ -47,3 +53,14 @@ def test_it_is_right_at_every_token_count(tokens):
 @pytest.mark.parametrize("splits", [1, 2, 3, 4])
 def test_splits_that_do_not_divide_the_inputs_add_up(splits):
     assert_multiplies(*layer_and_weight(64, 640, 128, TYPES[-1]), 3, TYPES[-1], Tiling(16, 64, splits, 4, 3))
+
+
+@pytest.mark.parametrize("tokens", [24, 192, *[1, 48, 64, 96, 512] * ON_GPU])
+def test_every_tile_that_may_be_chosen_is_right(tokens):
+    layer = layer_and_weight(264, 384, 128, TYPES[-1])
+    tiles = {replace(tile, splits=2) for tile in candidates(tokens, 8192, 8192)}
+    assert len(tiles) > 1
+    for tile in tiles:
+        # The timing leaves out a tile that does not fit the card.
+        with suppress(OutOfResources):
+            assert_multiplies(*layer, tokens, TYPES[-1], tile)
