@@ -3,11 +3,11 @@
 Shapes: R wanted rows; V the vocabulary; H the hidden size.
 """
 
+from array import array
 from collections.abc import Mapping, Sequence
 from ctypes import c_bool
 from dataclasses import dataclass
-from functools import cache
-from itertools import accumulate
+from functools import cache, cached_property
 from typing import Protocol
 
 import numpy as np
@@ -36,16 +36,19 @@ class Wanted:
     hidden: int | None = None
     """The hidden state after this many layers, as in transformers' `hidden_states`: only the last is normalized."""
 
-    @property
+    @cached_property
     def logit_rows(self) -> int:
         return self.rows if self.top or self.scores or self.logits else 0
 
-    @property
+    @cached_property
     def hidden_rows(self) -> int:
         return 0 if self.hidden is None else self.rows
 
 
-@dataclass(frozen=True, eq=False)
+NOTHING = Wanted()
+
+
+@dataclass(eq=False, slots=True)
 class Span:
     """Consecutive new tokens of one prompt."""
 
@@ -54,7 +57,7 @@ class Span:
     """The position that the model is given for each token. It has no say in what a token attends to."""
     cells: Cells
     """The cells that the last token attends to, in order. They end with those of these tokens."""
-    wanted: Wanted = Wanted()
+    wanted: Wanted = NOTHING
     adapter: str | None = None
     """The name of the adapter that acts on these tokens, and on no others. They pass only its layers."""
 
@@ -70,8 +73,8 @@ class Span:
 
 def plain_span(tokens: Tokens, cells: Cells, wanted: Wanted, adapter: str | None = None) -> Span:
     """Makes a span of an ordinary prompt, whose positions count up from 0."""
-    positions = _count_to(1 << len(cells).bit_length())[len(cells) - len(tokens) : len(cells)]
-    return Span(tokens, positions, cells, wanted, adapter)
+    end = len(cells)
+    return Span(tokens, _count_to(1 << end.bit_length())[end - len(tokens) : end], cells, wanted, adapter)
 
 
 @cache
@@ -113,23 +116,29 @@ class Batch:
         self.groups = groups
         self.interrupt = Interrupt() if interrupt is None else interrupt
         self.spans = spans = [span for group in groups for span in group]
-        self.tokens = np.array([token for span in spans for token in span.tokens], np.int64)
-        self.positions = np.concatenate([span.positions for span in spans], dtype=np.int64)
-        self.written = np.concatenate([span.cells[span.start :] for span in spans], dtype=np.int64)
-        self.logit_rows = self._last_rows([span.wanted.logit_rows for span in spans])
-        self.hidden_rows = self._last_rows([span.wanted.hidden_rows for span in spans])
-        self.hidden_layers = np.array([s.wanted.hidden for s in spans for _ in range(s.wanted.hidden_rows)], np.int64)
-        ends = accumulate(len(span.tokens) for span in spans)
-        self.adapted = [
-            (range(end - len(span.tokens), end), adapters[span.adapter])
-            for span, end in zip(spans, ends, strict=True)
-            if span.adapter is not None
-        ]
+        self.adapted: list[tuple[range, Adapter]] = []
         """The rows of each span that has an adapter. They come last, those of the shallowest at the very end."""
-
-    def _last_rows(self, counts: Sequence[int]) -> Indices:
-        ends = accumulate(len(span.tokens) for span in self.spans)
-        return np.array([row for end, n in zip(ends, counts, strict=True) for row in range(end - n, end)], np.int64)
+        tokens: list[int] = []
+        logit_rows: list[int] = []
+        hidden_rows: list[int] = []
+        hidden_layers: list[int] = []
+        for span in spans:
+            tokens += span.tokens
+            end, wanted = len(tokens), span.wanted
+            if wanted.logit_rows:
+                logit_rows += range(end - wanted.rows, end)
+            if wanted.hidden is not None:
+                hidden_rows += range(end - wanted.rows, end)
+                hidden_layers += [wanted.hidden] * wanted.rows
+            if span.adapter is not None:
+                self.adapted.append((range(end - len(span.tokens), end), adapters[span.adapter]))
+        self.tokens = np.frombuffer(array("q", tokens), np.int64)
+        self.positions = np.concatenate([span.positions for span in spans], dtype=np.int64)
+        written = [span.cells[len(span.cells) - len(span.tokens) :] for span in spans]
+        self.written = np.concatenate(written, dtype=np.int64)
+        self.logit_rows = np.array(logit_rows, np.int64)
+        self.hidden_rows = np.array(hidden_rows, np.int64)
+        self.hidden_layers = np.array(hidden_layers, np.int64)
 
 
 class Decoder(Protocol):

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from headstart.engine.jobs import Job, Pin, Priority
 from headstart.engine.reader import Reader
-from headstart.engine.scheduler import Piece
+from headstart.engine.running import Piece
 from headstart.schemas.errors import TooLong
 from headstart.sessions.chat.speculation import Acceptance, PassTimes, draft_length
 from headstart.sessions.prompt.branches import Branch

@@ -16,11 +16,13 @@ from queue import SimpleQueue
 from typing import Self, TypeVar
 
 from headstart.engine.batch import Interrupt, Interrupted
+from headstart.engine.branch_set import compiled
 from headstart.engine.cache.memory import out_of_memory
 from headstart.engine.drafter import Drafter
 from headstart.engine.jobs import Job, Priority
 from headstart.engine.model.loader import Model
-from headstart.engine.scheduler import Budgets, Piece, Scheduler
+from headstart.engine.running import Piece
+from headstart.engine.scheduler import Budgets, Scheduler
 from headstart.infra.process import metrics
 from headstart.infra.tasks.background import settle
 from headstart.schemas.errors import HeadstartError, TooLong, Unavailable
@@ -43,6 +45,7 @@ INTERRUPTIONS_IN_A_ROW = 4
 NICENESS = 5
 STUCK_SECONDS, STOP_SECONDS = 120, 10
 SHORT_OF_MEMORY_SECONDS = 60
+LABELS = {priority: priority.name.lower() for priority in Priority}
 
 
 class Engine:
@@ -85,8 +88,9 @@ class Engine:
             self._drafter.engine.check_alive()
 
     def check_fits(self, trunk: Tokens, branches: Sequence[Branch]) -> None:
-        length = len(trunk) + max((branch.depth for branch in branches), default=0)
-        cells, total = len(trunk) + sum(branch.cells for branch in branches), self.scheduler.tree.budget.total
+        sizes = compiled(branches)
+        length = len(trunk) + sizes.depth
+        cells, total = len(trunk) + sizes.cells, self.scheduler.tree.budget.total
         if cells > total:
             raise TooLong(f"this needs {cells} KV cells and the pool has {total}: shorten it, or raise --pool-mb")
         if length > self.model.max_context:
@@ -107,7 +111,8 @@ class Engine:
         runner = self.model.runner
         for job in jobs:
             assert runner.rope or not (job.injection or job.export), "callers check for a rope"
-            job.adapters = {each.adapter: runner.adapters[each.adapter] for each in job.branches if each.adapter}
+            for name in compiled(job.branches).adapters:
+                job.adapters[name] = runner.adapters[name]
         priority = min((job.priority for job in jobs), default=Priority.IDLE)
         if priority == Priority.QUERY:
             self._last_query = time.monotonic()
@@ -194,7 +199,7 @@ class Engine:
             results = self.model.runner.run([[piece.span for piece in group] for group in groups], interrupt)
             if idle:
                 self._interruptions = 0
-            self._note_speed(pieces, time.perf_counter() - started)
+            self._note_speed(groups, time.perf_counter() - started)
             for piece, result in zip(pieces, results, strict=True):
                 piece.node.computed += len(piece.span.tokens)
                 if piece.reader and piece.span.wanted.rows:
@@ -221,10 +226,11 @@ class Engine:
         for piece in pieces:
             piece.job.fail(failure)
 
-    def _note_speed(self, pieces: Sequence[Piece], seconds: float) -> None:
-        counts = Counter[str]()
-        for piece in pieces:
-            counts["draft" if self._drafting else piece.job.priority.name.lower()] += len(piece.span.tokens)
+    def _note_speed(self, groups: list[list[Piece]], seconds: float) -> None:
+        counts: Counter[str] = Counter()
+        for group in groups:
+            label = "draft" if self._drafting else LABELS[group[0].job.priority]
+            counts[label] += sum([len(piece.span.tokens) for piece in group])
         metrics.PASS_SECONDS.labels(next(iter(counts))).observe(seconds)
         for priority, count in counts.items():
             metrics.TOKENS.labels(priority).inc(count)

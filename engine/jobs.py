@@ -10,6 +10,7 @@ from functools import partial
 from typing import Any, TypeVar
 
 from headstart.engine.adapter import Adapter
+from headstart.engine.branch_set import compiled
 from headstart.engine.cache.chunks import Chunk, Injection
 from headstart.sessions.chat.sampling import Sampler
 from headstart.sessions.prompt.branches import Branch, Reading, Tokens
@@ -96,7 +97,7 @@ class Job:
 
     @property
     def branch_cells(self) -> int:
-        return sum(branch.cells for branch in self.branches)
+        return compiled(self.branches).cells
 
     @property
     def path(self) -> Tokens:

@@ -44,6 +44,14 @@ class Runner:
     def run(self, groups: Groups, interrupt: Interrupt | None = None) -> list[Result]:
         """Gives a result for each span."""
         spans = list(chain(*groups))
+        plain = True
+        for span in spans:
+            if not span.wanted.rows <= len(span.tokens) == len(span.positions):
+                raise ValueError("a span needs a position for each token, and a token for each wanted row")
+            if span.adapter is not None or span.wanted.hidden:
+                plain = False
+        if plain:
+            return self.decoder(Batch([group for group in groups if group], interrupt, self.adapters))
         depths = {span: self._checked_depth(span) for span in spans}
         # Deepest first, so that the rows which a layer computes are always the first ones.
         ordered = [
@@ -60,8 +68,6 @@ class Runner:
         if span.adapter is not None and span.adapter not in self.adapters:
             raise ValueError(f"no adapter {span.adapter!r} is loaded")
         depth = len(self.pool.keys) if span.adapter is None else self.adapters[span.adapter].depth
-        if len(span.positions) != len(span.tokens) or span.wanted.rows > len(span.tokens):
-            raise ValueError("a span needs a position for each token, and a token for each wanted row")
         if not 0 <= (span.wanted.hidden or 0) <= depth:
             raise ValueError(f"the span passes no layer {span.wanted.hidden}")
         if span.adapter is not None and span.wanted.logit_rows:

@@ -6,17 +6,14 @@ There are no prefill or decode phases: every job lacks some tokens, and a pass h
 import time
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
-from headstart.engine.batch import Span, Wanted, plain_span
 from headstart.engine.cache.chunks import ChunkedRope
 from headstart.engine.cache.prefix_tree import Node, PrefixTree
-from headstart.engine.cache.stems import Stems
 from headstart.engine.chunk_copies import deliver, extend_by_injection
 from headstart.engine.jobs import Job, Priority, Skipped
-from headstart.engine.reader import AnyReader, reader_for
+from headstart.engine.running import Piece, Running
 from headstart.engine.shares import Shares
-from headstart.sessions.prompt.branches import Tokens
 
 # After this many passes for queries alone, one also carries background work, so that nothing starves.
 QUERY_PASSES_IN_A_ROW = 4
@@ -35,29 +32,7 @@ class Budgets:
     idle: int
 
 
-@dataclass(frozen=True)
-class Piece:
-    """The part of a node that one pass computes."""
-
-    job: Job
-    node: Node
-    reader: AnyReader | None
-    span: Span
-
-
-@dataclass
-class _Running:
-    trunk: Node
-    private: list[tuple[Node, AnyReader | None]]
-    """The branches' nodes. Those that several branches share have no reader."""
-    served: int = 0
-
-    def nodes(self) -> list[tuple[Node, AnyReader | None]]:
-        """Every node comes after its ancestors."""
-        return [*((node, None) for node in self.trunk.path()), *self.private]
-
-
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class _Pinned:
     node: Node
     version: int
@@ -73,14 +48,20 @@ class Scheduler:
     ) -> None:
         self._clock, self._rope = clock, rope
         self.tree = PrefixTree(total_cells)
-        self.jobs: list[Job] = []
-        self._running: dict[Job, _Running] = {}
+        self._jobs: dict[Job, None] = {}
+        self._running: dict[Job, Running] = {}
         self._pinned: dict[Hashable, _Pinned] = {}  # least recently used first
         self._query_passes = 0
         self._shares = Shares(total_cells)
 
+    @property
+    def jobs(self) -> list[Job]:
+        return list(self._jobs)
+
     def add(self, jobs: Iterable[Job]) -> None:
-        self.jobs += jobs
+        for job in jobs:
+            self._jobs[job] = None
+            self._shares.to_back(job)
 
     def forget(self, key: Hashable) -> None:
         if pinned := self._pinned.pop(key, None):
@@ -89,7 +70,7 @@ class Scheduler:
     def close(self, key: Hashable) -> None:
         """Forgets a key for good: jobs that are still waiting keep nothing under it."""
         self.forget(key)
-        for job in self.jobs:
+        for job in self._jobs:
             if job.pin and job.pin.key == key:
                 job.pin = None
 
@@ -97,9 +78,9 @@ class Scheduler:
         """The next pass, as one group of pieces for each job. Empty when there is nothing to do."""
         self.retire()
         sharing = self._query_passes >= QUERY_PASSES_IN_A_ROW
-        reserved = budgets.total // 2 if sharing and any(job.priority == Priority.REFRESH for job in self.jobs) else 0
+        reserved = budgets.total // 2 if sharing and self._shares.tenants(Priority.REFRESH) else 0
         # A reply takes a pass for each token, so passes that another tenant's flood fills are kept short.
-        contended = len({job.tenant for job in self.jobs if job.priority == Priority.QUERY}) > 1
+        contended = self._shares.tenants(Priority.QUERY) > 1
         for_queries = min(budgets.total - reserved, budgets.refresh if contended else budgets.total)
         chosen = self._choose(Priority.QUERY, for_queries)
         self._query_passes += 1
@@ -109,25 +90,24 @@ class Scheduler:
         chosen = chosen or self._choose(Priority.IDLE, budgets.idle)
         # Admission splits and joins nodes, so pieces are cut only once it is over.
         planned: dict[Node, int] = {}
-        groups = [self._cut(job, allowance, planned) for job, allowance in chosen.items()]
+        groups = [self._running[job].cut(allowance, planned) for job, allowance in chosen.items()]
         return [group for group in groups if group]
 
     def retire(self) -> None:
         """Frees the cells of jobs that are finished, failed or cancelled."""
-        for job in list(self.jobs):
-            if job.cancelled:
-                self._remove(job)
-            elif job in self._running and not self._lacking(job):
-                if job.export and self._rope:
-                    deliver(job, job.export, self._running[job].trunk, self._rope)
-                self._remove(job)
-                if not job.branches:
-                    job.complete()
+        for job in [job for job in self._jobs if job.cancelled]:
+            self._remove(job)
+        for job in [job for job, running in self._running.items() if not running.lacking()]:
+            if job.export and self._rope:
+                deliver(job, job.export, self._running[job].trunk, self._rope)
+            self._remove(job)
+            if not job.branches:
+                job.complete()
 
     def _choose(self, priority: Priority, budget: int) -> dict[Job, int]:
         """Shares the budget out equally among tenants. What one leaves goes to those that want more."""
         chosen: dict[Job, int] = {}
-        queues = self._shares.queues(self.jobs, priority)
+        queues = self._shares.queues(priority)
         while queues and budget:
             share, wanting = max(1, budget // len(queues)), []
             for queue in queues:
@@ -149,7 +129,7 @@ class Scheduler:
             if job not in self._running and not (admitting and self._admit(job)):
                 admitting = job.priority != Priority.QUERY  # or small queries could starve a large one
                 continue
-            if allowance := min(left, self._lacking(job) - chosen.get(job, 0)):
+            if allowance := min(left, self._running[job].lacking() - chosen.get(job, 0)):
                 chosen[job] = chosen.get(job, 0) + allowance
                 left -= allowance
                 self._charge(job, allowance)
@@ -160,24 +140,7 @@ class Scheduler:
         running.served += tokens
         if running.served >= TIME_SLICE_TOKENS:
             running.served = 0
-            self.jobs.remove(job)
-            self.jobs.append(job)
-
-    def _lacking(self, job: Job) -> int:
-        return sum(len(node.tokens) - node.computed for node, _ in self._running[job].nodes())
-
-    def _cut(self, job: Job, allowance: int, planned: dict[Node, int]) -> list[Piece]:
-        pieces = []
-        for node, reader in self._running[job].nodes():
-            start = planned.get(node, node.computed)
-            if count := min(allowance, len(node.tokens) - start):
-                planned[node] = start + count
-                allowance -= count
-                cells = node.path_cells()[: node.start + start + count]
-                tokens = node.tokens[start : start + count]
-                span = reader.span(node, tokens, cells) if reader else plain_span(tokens, cells, Wanted())
-                pieces.append(Piece(job, node, reader, span))
-        return pieces
+            self._shares.to_back(job)
 
     def _admit(self, job: Job) -> bool:
         if self._shares.must_wait(job):
@@ -185,8 +148,9 @@ class Scheduler:
         matched = self.tree.match(path := job.path, job.namespace)
         # Letting go of the outdated end of the session's last trunk first lets the new tokens take its place.
         self._pin(job, matched)
-        needed = len(job.trunk) - matched.end + job.branch_cells
-        if not self._make_room(job, needed):
+        cells = len(job.trunk) + job.branch_cells
+        needed = cells - matched.end
+        if needed > self.tree.budget.free and not self._make_room(job, needed):
             self.tree.release(matched)
             self._shares.refused(job)
             # The cells that other jobs hold will come back. Failing that, it is Algorithm 1's skip.
@@ -198,34 +162,12 @@ class Scheduler:
             if job.cancelled:
                 self.tree.release(matched)
                 return False
-        job.cached = sum(node.computed for node in matched.path())
+        job.cached = matched.path_computed()
         trunk = self.tree.extend(matched, path)
         self._pin(job, trunk)
-        branches = self._nodes_at_prefixes(job, path, trunk) if job.after else self._branch_nodes(job, trunk)
-        self._running[job] = _Running(trunk, branches)
-        self._shares.admitted(job, len(job.trunk) + job.branch_cells)
+        self._running[job] = Running(job, self.tree, trunk)
+        self._shares.admitted(job, cells)
         return True
-
-    def _branch_nodes(self, job: Job, trunk: Node) -> list[tuple[Node, AnyReader | None]]:
-        nodes: list[tuple[Node, AnyReader | None]] = []
-        stems, beside = Stems(self.tree, trunk, job.branches), trunk
-        for index, branch in enumerate(job.branches):
-            parent, new = stems.grow(index, beside)
-            if parent is not trunk:
-                branch = replace(branch, tokens=branch.tokens[parent.end - trunk.end :])
-            reader = reader_for(branch)(job, index, branch, self.tree, parent, new[-1] if new else beside)
-            nodes += [*((node, None) for node in new), *((node, reader) for node in reader.nodes)]
-            beside = reader.nodes[-1]
-        return nodes
-
-    def _nodes_at_prefixes(self, job: Job, path: Tokens, trunk: Node) -> list[tuple[Node, AnyReader | None]]:
-        nodes: list[tuple[Node, AnyReader | None]] = []
-        for index, (branch, length) in enumerate(zip(job.branches, job.after, strict=True)):
-            parent = self.tree.match(path[:length], job.namespace)
-            reader = reader_for(branch)(job, index, branch, self.tree, parent, nodes[-1][0] if nodes else trunk)
-            self.tree.release(parent)
-            nodes += [(node, reader) for node in reader.nodes]
-        return nodes
 
     def _make_room(self, job: Job, needed: int) -> bool:
         """Caches and what was done ahead go first, then idle sessions. Only a query may take live state."""
@@ -246,8 +188,7 @@ class Scheduler:
         def idle(pinned: _Pinned) -> bool:
             return self._clock() - pinned.used_at > IDLE_SECONDS
 
-        if short():
-            evict(lambda pinned: pinned.spare and idle(pinned))
+        evict(lambda pinned: pinned.spare and idle(pinned))
         if short() and job.priority != Priority.IDLE:
             skip(Priority.IDLE)
             evict(lambda pinned: pinned.ahead or pinned.spare)
@@ -281,12 +222,10 @@ class Scheduler:
         self._remove(job)
 
     def _remove(self, job: Job) -> None:
-        self.jobs.remove(job)
+        del self._jobs[job]
         self._shares.removed(job)
         if running := self._running.pop(job, None):
-            if job.pin and job.pin.with_text and (node := running.private[0][0]).computed:
-                self._pin(job, shared := self.tree.share(node, job.namespace))
-                self.tree.release(shared)
-            for node, _ in running.private:
-                self.tree.release(node)
-            self.tree.release(running.trunk)
+            if job.pin and job.pin.with_text and (text := running.share_text()):
+                self._pin(job, text)
+                self.tree.release(text)
+            running.release()

@@ -1,7 +1,6 @@
 """The rules by which tenants share the tokens of a pass and the cells of the pool."""
 
 from collections import Counter
-from collections.abc import Iterable
 
 from headstart.engine.jobs import Job, Priority
 
@@ -11,24 +10,34 @@ class Shares:
 
     def __init__(self, total_cells: int) -> None:
         self._total_cells = total_cells
+        self._queues: dict[Priority, dict[str, dict[Job, None]]] = {priority: {} for priority in Priority}
         self._cells_of: dict[Job, int] = {}  # running queries
         self._held: Counter[str] = Counter()  # their cells, by tenant
         self._short_of_cells: set[Job] = set()
-        self._rounds: Counter[Priority] = Counter()
+        self._rounds = dict.fromkeys(Priority, 0)
 
-    def queues(self, jobs: Iterable[Job], priority: Priority) -> list[list[Job]]:
+    def to_back(self, job: Job) -> None:
+        """Puts a job, new or not, last among its tenant's of its priority."""
+        queue = self._queues[job.priority].setdefault(job.tenant, {})
+        queue.pop(job, None)
+        queue[job] = None
+
+    def tenants(self, priority: Priority) -> int:
+        """Counts those that have jobs of this priority."""
+        return len(self._queues[priority])
+
+    def queues(self, priority: Priority) -> list[list[Job]]:
         """Gives each tenant's jobs of one priority. The tenants take turns at being first."""
-        by_tenant: dict[str, list[Job]] = {}
-        for job in jobs:
-            if job.priority == priority:
-                by_tenant.setdefault(job.tenant, []).append(job)
-        queues = [by_tenant[tenant] for tenant in sorted(by_tenant)]
+        by_tenant = self._queues[priority]
+        queues = [list(by_tenant[tenant]) for tenant in sorted(by_tenant)]
         self._rounds[priority] += 1
         first = self._rounds[priority] % max(1, len(queues))
         return queues[first:] + queues[:first]
 
     def must_wait(self, job: Job) -> bool:
         """Says whether a query has to leave the cells that come free to another tenant, which lacks them."""
+        if not self._short_of_cells:
+            return False
         others = (other for other in self._short_of_cells if other.tenant != job.tenant)
         return job.priority == Priority.QUERY and any(self._comes_after(job, other) for other in others)
 
@@ -49,6 +58,10 @@ class Shares:
     def removed(self, job: Job) -> None:
         self._short_of_cells.discard(job)
         self._held[job.tenant] -= self._cells_of.pop(job, 0)
+        by_tenant = self._queues[job.priority]
+        del by_tenant[job.tenant][job]
+        if not by_tenant[job.tenant]:
+            del by_tenant[job.tenant]
 
     def _comes_after(self, job: Job, other: Job) -> bool:
         if other.priority != Priority.QUERY:

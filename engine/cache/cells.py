@@ -1,14 +1,22 @@
 """The cell budget. A cell is a page of the KV pool, and holds one token's keys and values in every layer."""
 
 from bisect import bisect_left
+from collections.abc import Sequence
 from itertools import pairwise
-from operator import attrgetter
+from operator import sub
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 Cells = NDArray[np.int64]
 NO_CELLS: Cells = np.empty(0, np.int64)
+CELL_BYTES = NO_CELLS.itemsize
+
+
+def joined(parts: Sequence[Any]) -> Cells:
+    """Concatenates contiguous cells. `np.concatenate` lets go of the interpreter's lock if they are over 500."""
+    return np.frombuffer(bytearray().join(parts), NO_CELLS.dtype)
 
 
 def runs_of(cells: Cells) -> list[range]:
@@ -28,7 +36,9 @@ class CellBudget:
     def __init__(self, total: int) -> None:
         self.total = total
         self.free = total
-        self._gaps = [range(total)]
+        # The free runs, in order.
+        self._starts = [0]
+        self._stops = [total]
         self._numbers = np.arange(total)  # a slice of it, unlike `arange`, keeps the interpreter's lock
 
     def allocate(self, count: int, after: int | None = None) -> Cells:
@@ -36,35 +46,52 @@ class CellBudget:
         if count > self.free:
             raise ValueError(f"{count} cells were asked for, and {self.free} are free")
         self.free -= count
-        taken = [NO_CELLS]
+        taken = []
         while count:
             index, start = self._place(count, after)
-            gap = self._gaps[index]
-            stop = min(start + count, gap.stop)
-            self._gaps[index : index + 1] = filter(None, (range(gap.start, start), range(stop, gap.stop)))
+            stop = min(start + count, self._stops[index])
+            self._take(index, start, stop)
             taken.append(self._numbers[start:stop])
             count -= stop - start
-        return np.concatenate(taken)
+        return taken[0] if len(taken) == 1 else joined(taken)
 
     def release(self, cells: Cells) -> None:
-        self.free += len(cells)
+        if not (count := len(cells)):
+            return
+        self.free += count
+        start = cells.item(0)
+        if cells.tobytes() == self._numbers[start : start + count].tobytes():
+            self._put_back(start, start + count)
+            return
         for run in runs_of(cells):
-            index = self._first_gap_from(run.start)
-            if index < len(self._gaps) and self._gaps[index].start == run.stop:
-                run = range(run.start, self._gaps.pop(index).stop)
-            if index and self._gaps[index - 1].stop == run.start:
-                index -= 1
-                run = range(self._gaps.pop(index).start, run.stop)
-            self._gaps.insert(index, run)
+            self._put_back(run.start, run.stop)
 
     def _place(self, count: int, after: int | None) -> tuple[int, int]:
         if after is not None:
-            index = self._first_gap_from(after + 1)
-            if index < len(self._gaps) and self._gaps[index].start == after + 1:
+            index = bisect_left(self._starts, after + 1)
+            if index < len(self._starts) and self._starts[index] == after + 1:
                 return index, after + 1
         # The middle of the widest gap leaves both this sequence and its neighbour room to grow.
-        gap = max(self._gaps, key=len)
-        return self._first_gap_from(gap.start), gap.start + (max(0, len(gap) - count) // 2 if gap.start else 0)
+        widths = list(map(sub, self._stops, self._starts))
+        index = widths.index(widest := max(widths))
+        start = self._starts[index]
+        return index, start + (max(0, widest - count) // 2 if start else 0)
 
-    def _first_gap_from(self, cell: int) -> int:
-        return bisect_left(self._gaps, cell, key=attrgetter("start"))
+    def _take(self, index: int, start: int, stop: int) -> None:
+        if self._starts[index] < start:
+            self._starts.insert(index, self._starts[index])
+            self._stops.insert(index, start)
+            index += 1
+        self._starts[index] = stop
+        if stop == self._stops[index]:
+            del self._starts[index], self._stops[index]
+
+    def _put_back(self, start: int, stop: int) -> None:
+        index = bisect_left(self._starts, start)
+        if index < len(self._starts) and self._starts[index] == stop:
+            self._starts[index] = start
+        else:
+            self._starts.insert(index, start)
+            self._stops.insert(index, stop)
+        if index and self._stops[index - 1] == start:
+            del self._starts[index], self._stops[index - 1]

@@ -11,17 +11,17 @@ The rules:
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from itertools import chain
 from typing import Self
 from weakref import WeakValueDictionary
 
-import numpy as np
-
-from headstart.engine.cache.cells import NO_CELLS, CellBudget, Cells
+from headstart.engine.cache.cells import NO_CELLS, CellBudget, Cells, joined
 from headstart.sessions.prompt.branches import Tokens, shared_length
 
+# A new version's prompt mostly differs from the last one's only in so many tokens at its end.
+USUAL_TAIL = 32
 
-@dataclass(eq=False)
+
+@dataclass(eq=False, slots=True, weakref_slot=True)
 class Node:
     parent: Self | None
     start: int
@@ -30,7 +30,6 @@ class Node:
     computed: int = 0
     holders: int = 0
     children: dict[int, Self] = field(default_factory=dict)
-    private: bool = False
 
     @property
     def end(self) -> int:
@@ -48,7 +47,15 @@ class Node:
 
     def path_cells(self) -> Cells:
         """The cell of each position, from the start of the prompt to the end of this node."""
-        return np.concatenate([node.cells[: len(node.tokens)] for node in self.path()])
+        return joined([node.cells for node in self.path()[1:]])
+
+    def path_computed(self) -> int:
+        """Counts the computed cells among those."""
+        count, node = self.computed, self
+        while node.parent:
+            node = node.parent
+            count += node.computed
+        return count
 
 
 class PrefixTree:
@@ -58,11 +65,12 @@ class PrefixTree:
 
     def match(self, prompt: Tokens, namespace: str = "") -> Node:
         """Holds the longest start of the prompt that has cells already."""
-        node = self._roots.setdefault(namespace, Node(None, 0, (), NO_CELLS))
-        while node.end < len(prompt) and (child := node.children.get(prompt[node.end])):
-            wanted = prompt[child.start : child.end]
-            if wanted != child.tokens:
-                node = self._split(node, child, shared_length(wanted, child.tokens))
+        node = self._roots.get(namespace) or self._roots.setdefault(namespace, Node(None, 0, (), NO_CELLS))
+        end = 0
+        while end < len(prompt) and (child := node.children.get(prompt[end])):
+            end += len(child.tokens)
+            if (same := _matching(child, prompt)) < len(child.tokens):
+                node = self._split(node, child, same)
                 break
             node = child
         return self.hold(node)
@@ -75,7 +83,7 @@ class PrefixTree:
         rest = prompt[matched.end :]
         if not rest:
             return matched
-        child = Node(matched, matched.end, rest, self._allocate(len(rest), matched), holders=1)
+        child = Node(matched, matched.end, rest, self.allocate(len(rest), matched), holders=1)
         matched.children[rest[0]] = child
         if fill:
             fill(child.cells)
@@ -83,24 +91,15 @@ class PrefixTree:
         self.release(matched)
         return child
 
-    def branch(self, parent: Node, tokens: Tokens, cells: int, beside: Node) -> Node:
-        """Holds a node that no other prompt can match. It may grow until it fills its cells."""
-        self.hold(parent)
-        return Node(parent, parent.end, tokens, self._allocate(cells, beside), holders=1, private=True)
-
-    def share(self, branch: Node, namespace: str) -> Node:
-        """Holds the computed part of a branch as a prompt that others can match. It takes the branch's cells."""
-        *above, _ = branch.path()
-        matched = self.match(
-            tuple(chain(*(node.tokens for node in above), branch.tokens[: branch.computed])), namespace
-        )
-        new = slice(matched.end - branch.start, branch.computed)
-        if not (tokens := branch.tokens[new]) or not matched.complete:
-            return matched
-        child = matched.children[tokens[0]] = Node(matched, matched.end, tokens, branch.cells[new], len(tokens), 1)
-        branch.cells = np.delete(branch.cells, new)
+    def share(self, prompt: Tokens, start: int, cells: Cells, namespace: str) -> tuple[Node, Cells]:
+        """Holds a prompt whose tokens from `start` on were computed in `cells`. Gives back the cells that it leaves."""
+        matched = self.match(prompt, namespace)
+        if not (tokens := prompt[matched.end :]) or not matched.complete:
+            return matched, cells
+        first, stop = matched.end - start, len(prompt) - start
+        child = matched.children[tokens[0]] = Node(matched, matched.end, tokens, cells[first:stop], len(tokens), 1)
         self.release(matched)
-        return child
+        return child, joined([cells[:first], cells[stop:]])
 
     def hold(self, node: Node) -> Node:
         node.holders += 1
@@ -110,16 +109,14 @@ class PrefixTree:
         node.holders -= 1
         while (parent := node.parent) and not node.holders and not node.children:
             self.budget.release(node.cells)
-            if node.private:
-                parent.holders -= 1
-            else:
-                del parent.children[node.tokens[0]]
+            del parent.children[node.tokens[0]]
             node = parent
         if node.parent and not node.holders and len(node.children) == 1:
             self._join(node.parent, node)
 
-    def _allocate(self, count: int, beside: Node) -> Cells:
-        return self.budget.allocate(count, int(beside.cells[-1]) if len(beside.cells) else None)
+    def allocate(self, count: int, beside: Node) -> Cells:
+        """Takes cells, right after this node's if it can."""
+        return self.budget.allocate(count, beside.cells.item(-1) if len(beside.cells) else None)
 
     @staticmethod
     def _split(parent: Node, lower: Node, at: int) -> Node:
@@ -137,5 +134,14 @@ class PrefixTree:
         if lower.computed and not upper.complete:
             return  # the lower one was filled, and one count could not say what is left
         lower.parent, lower.start, lower.computed = parent, upper.start, upper.computed + lower.computed
-        lower.tokens, lower.cells = upper.tokens + lower.tokens, np.concatenate([upper.cells, lower.cells])
+        lower.tokens, lower.cells = upper.tokens + lower.tokens, joined([upper.cells, lower.cells])
         parent.children[lower.tokens[0]] = lower
+
+
+def _matching(node: Node, prompt: Tokens) -> int:
+    """Counts the node's first tokens that the prompt has. Tuples compare many times faster whole than one by one."""
+    head = max(0, len(node.tokens) - USUAL_TAIL)
+    if prompt[node.start : node.start + head] != node.tokens[:head]:
+        head = 0
+    wanted, held = prompt[node.start + head : node.start + len(node.tokens)], node.tokens[head:]
+    return len(node.tokens) if wanted == held else head + shared_length(wanted, held)

@@ -29,10 +29,14 @@ def read_all(
             if key not in known:
                 known[key] = [reading.result() for reading in jobs[key].readings]
                 # The line break comes first, in case the last run was killed in the middle of a line.
-                saved.write(b"\n" + orjson.dumps([key, [astuple(reading) for reading in known[key]]]))
+                saved.write(b"\n" + orjson.dumps([key, [_saved(reading) for reading in known[key]]]))
                 saved.flush()
             on_read()
     return [known[key] for key in keys]
+
+
+def _saved(reading: Reading) -> tuple[object, ...]:
+    return list(reading.top_logits), reading.scores, reading.generated
 
 
 def _load(path: Path) -> dict[str, list[Reading]]:

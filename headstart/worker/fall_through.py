@@ -195,7 +195,7 @@ def _finish(session: OwnedSession, view: View, query: Query, job: Job) -> Answer
     if query.explain:
         result.prompt_token_ids = [*job.trunk, *job.branches[0].tokens]
         result.prompt = view.interpreter.layout.decode(result.prompt_token_ids)
-        result.top_logits = reading.top_logits
+        result.top_logits = list(reading.top_logits)
     return result
 
 

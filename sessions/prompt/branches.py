@@ -51,7 +51,7 @@ class Branch:
 
 @dataclass(frozen=True)
 class Reading:
-    top_logits: list[tuple[int, float]]
+    top_logits: Sequence[tuple[int, float]]
     """The largest raw logits at the first answer position, as (token, logit)."""
     scores: tuple[float, ...]
     """Each choice's log-probability."""

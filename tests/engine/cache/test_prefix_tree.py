@@ -45,3 +45,11 @@ def test_scattered_cells_can_all_be_used_and_join_up_again():
         budget.allocate(1)
     budget.release(np.array([3, 9, 1, 0, 2, 8, 4, 6, 5, 7]))
     assert runs_of(budget.allocate(10)) == [range(10)]
+
+
+@pytest.mark.parametrize("same", [1, 67, 68, 69, 99, 100])
+@pytest.mark.parametrize("rest", [(), (-1,), (-1,) * 100])
+def test_a_long_prompt_matches_up_to_wherever_it_differs(same, rest):
+    tree, prompt = PrefixTree(100), tuple(range(100))
+    hold(tree, prompt)
+    assert tree.match(prompt[:same] + rest).end == same

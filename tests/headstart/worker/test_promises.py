@@ -248,10 +248,8 @@ class Promises(RuleBasedStateMachine):
     def free_plus_held_cells_is_the_pool(self):
         """Promise 5."""
         scheduler = self.engine.scheduler
-        private = [node for running in scheduler._running.values() for node, reader in running.nodes() if reader]
-        held = [
-            cell for node in (*shared_nodes(scheduler.tree._roots.values()), *private) for cell in node.cells.tolist()
-        ]
+        held = [cell for node in shared_nodes(scheduler.tree._roots.values()) for cell in node.cells.tolist()]
+        held += [cell for running in scheduler._running.values() for cell in running.block.tolist()]
         assert len(set(held)) == len(held) == scheduler.tree.budget.total - scheduler.tree.budget.free
 
 
