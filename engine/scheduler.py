@@ -7,6 +7,7 @@ import time
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass
+from itertools import count
 
 from headstart.engine.cache.chunks import ChunkedRope
 from headstart.engine.cache.prefix_tree import Node, PrefixTree
@@ -48,7 +49,8 @@ class Scheduler:
     ) -> None:
         self._clock, self._rope = clock, rope
         self.tree = PrefixTree(total_cells)
-        self._jobs: dict[Job, None] = {}
+        self._jobs: dict[Job, int] = {}  # each one's place in line
+        self._places = count()
         self._running: dict[Job, Running] = {}
         self._pinned: dict[Hashable, _Pinned] = {}  # least recently used first
         self._query_passes = 0
@@ -60,8 +62,7 @@ class Scheduler:
 
     def add(self, jobs: Iterable[Job]) -> None:
         for job in jobs:
-            self._jobs[job] = None
-            self._shares.to_back(job)
+            self._to_back(job)
 
     def forget(self, key: Hashable) -> None:
         if pinned := self._pinned.pop(key, None):
@@ -95,13 +96,14 @@ class Scheduler:
 
     def retire(self) -> None:
         """Frees the cells of jobs that are finished, failed or cancelled."""
-        for job in [job for job in self._jobs if job.cancelled]:
-            self._remove(job)
-        for job in [job for job, running in self._running.items() if not running.lacking()]:
-            if job.export and self._rope:
+        ended = {job for job in self._jobs if job.cancelled}
+        ended.update(job for job, running in self._running.items() if not running.lacking())
+        # Of two that keep their text under one key, the later in line has the last word.
+        for job in sorted(ended, key=self._jobs.__getitem__):
+            if job.export and self._rope and not job.cancelled:
                 deliver(job, job.export, self._running[job].trunk, self._rope)
             self._remove(job)
-            if not job.branches:
+            if not job.branches and not job.cancelled:
                 job.complete()
 
     def _choose(self, priority: Priority, budget: int) -> dict[Job, int]:
@@ -140,7 +142,11 @@ class Scheduler:
         running.served += tokens
         if running.served >= TIME_SLICE_TOKENS:
             running.served = 0
-            self._shares.to_back(job)
+            self._to_back(job)
+
+    def _to_back(self, job: Job) -> None:
+        self._jobs[job] = next(self._places)
+        self._shares.to_back(job)
 
     def _admit(self, job: Job) -> bool:
         if self._shares.must_wait(job):

@@ -20,10 +20,10 @@ from headstart.bench.speed.peaks import Peaks
 from headstart.engine.backends.general import GeneralDecoder
 from headstart.engine.backends.int4 import Int4Linear, quantize
 from headstart.engine.batch import Groups, Span, Wanted, plain_span
+from headstart.engine.branch_set import TOP_LOGITS
 from headstart.engine.cache.memory import free_dropped_models
 from headstart.engine.model.assembly import assemble
 from headstart.engine.model.loader import best_dtype, board_id, quantization
-from headstart.engine.branch_set import TOP_LOGITS
 from headstart.engine.runner import Runner
 from headstart.engine.teaching import recipes
 from headstart.infra.process.gpu import energy_meter
