@@ -39,7 +39,7 @@ class Decoded:
     """Its topic:partition."""
     routes: list[tuple[str | None, Record]]
     """Each record with the id of its session, or with None if it is a headline for all of them."""
-    named: tuple[str, ...] = ()
+    named: set[str] | None = None
     """The sessions that a headline for all makes, if they are missing."""
     filtered: int = 0
     problems: tuple[str, ...] = ()

@@ -32,11 +32,10 @@ class Dispatcher:
         self._wanted = frozenset(subscription.symbols or ())
         self._session_for = lru_cache(SESSIONS_REMEMBERED)(subscription.session_for)
         self._lengths = BarLengths((profile or subscription.profile or Profile()).interval_s)
-        listed = []
+        self._listed = set[str]()
         for symbol in subscription.symbols or ():
             with suppress(ValueError):  # too long an id, which that symbol's own records report
-                listed.append(subscription.session_for(symbol))
-        self._listed = tuple(listed)
+                self._listed.add(subscription.session_for(symbol))
 
     async def decode(
         self, messages: Sequence[ConsumerRecord], decoders: framing.Decoders | None = None, only: str | None = None
@@ -124,7 +123,8 @@ class Dispatcher:
         if for_all and self._listed:
             decoded.named = self._listed
         elif named:
-            decoded.named = tuple(dict.fromkeys((*decoded.named, *named)))
+            decoded.named = decoded.named or set()
+            decoded.named.update(named)
 
 
 def _refuse(decoded: Decoded, reason: str) -> None:

@@ -135,15 +135,15 @@ class Merge:
 
     def release(self, live_since: Rank = LAST, fronts: Collection[Front] = ()) -> list[Decoded]:
         """Takes out, in order, the messages that need wait no longer."""
-        live = self.live(live_since)
-        others = [lane for lane in self.lanes.values() if lane not in live]
+        free = self.live(live_since)
+        others = [lane for lane in self.lanes.values() if lane not in free]
+        taken = []
         if fronts or any(lane.behind for lane in others):
             taken = _whole_spans(*_within_bounds(others, fronts))
         else:
-            taken = []
-            live += others
-        counts = Counter(map(itemgetter(2), taken)) + Counter({lane: lane.due for lane in live})
-        released = [decoded for _, decoded, _ in taken] + _all_due(live)
+            free += others
+        counts = Counter(map(itemgetter(2), taken)) + Counter({lane: lane.due for lane in free})
+        released = [decoded for _, decoded, _ in taken] + _all_due(free)
         for lane, count in counts.items():
             lane.drop(count)
         if not fronts and not any(lane.behind or lane.due for lane in self.lanes.values()):

@@ -43,6 +43,8 @@ class Poll:
         """By topic:partition, under the names of `RecordCounts`."""
         self.problems: dict[tuple[str, int], list[str]] = defaultdict(list)
         """By topic:partition and offset, why a message goes to the dead letters."""
+        self._named: set[str] | None = None
+        """The last that a broadcast named. All of a subscription that lists its symbols share one set."""
 
     @classmethod
     async def of(cls, messages: Iterable[Decoded]) -> Self:
@@ -50,7 +52,7 @@ class Poll:
         work = 0
         for decoded in messages:
             poll.add(decoded)
-            if (work := work + 1 + len(decoded.routes) + len(decoded.named)) >= RECORDS_AT_ONCE:
+            if (work := work + 1 + len(decoded.routes)) >= RECORDS_AT_ONCE:
                 work = 0
                 await asyncio.sleep(0)
         return poll
@@ -67,8 +69,10 @@ class Poll:
             else:
                 self.addressed[session_id].append((number, place, record))
                 read += 1
-        for session_id in decoded.named:
-            self.addressed.setdefault(session_id, [])
+        if decoded.named and decoded.named is not self._named:
+            self._named = decoded.named
+            for session_id in decoded.named:
+                self.addressed.setdefault(session_id, [])
         counts = self.counts[decoded.source]
         counts["read"] += read
         if decoded.filtered:

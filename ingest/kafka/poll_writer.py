@@ -56,7 +56,7 @@ class PollWriter:
         stored: StoredSubscription,
         subscriptions: Subscriptions,
         owner: Owner,
-        still_working: Callable[[], object] = bool,
+        still_working: Callable[[], object] = lambda: None,
     ) -> None:
         """`still_working` is called after each reply of a session, however long the whole poll takes."""
         self._still_working = still_working
@@ -183,7 +183,7 @@ async def _send(owner: Owner, session_id: str, feed: Feed, still_working: Callab
 
 
 async def send_to_all(
-    owner: Owner, sessions: Collection[str], feed: Feed, still_working: Callable[[], object] = bool
+    owner: Owner, sessions: Collection[str], feed: Feed, still_working: Callable[[], object] = lambda: None
 ) -> None:
     """Sends a feed that brings no messages, so a session that refuses it loses no record."""
 

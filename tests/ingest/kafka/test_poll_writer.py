@@ -3,13 +3,16 @@
 import asyncio
 from collections import Counter
 
+import pytest
+
 from headstart.infra.kafka.subscriptions import Subscriptions
 from headstart.infra.store.base import no_room
 from headstart.infra.store.embedded import EmbeddedStore
-from headstart.ingest.kafka.poll import empty_feed
+from headstart.ingest.kafka.dispatch import Dispatcher
+from headstart.ingest.kafka.poll import Poll, empty_feed
 from headstart.ingest.kafka.poll_writer import BURST, PollWriter
 from headstart.sessions.state import mutations
-from tests.ingest.kafka.test_any_way_in import NOON, STORED, Sessions, messages_of, poll_of
+from tests.ingest.kafka.test_any_way_in import DAY, NOON, STORED, Sessions, messages_of, poll_of
 
 
 async def test_a_large_message_is_decoded_in_slices():
@@ -111,3 +114,11 @@ async def test_at_the_limit_the_rest_of_a_burst_is_refused_without_asking_for_ea
     assert +poll.counts["t:0"] == {"read": 1000, "applied": 10, "dead_lettered": 990}
     assert (len(asked) < 50, poll.problems["t:0", 0]) == (True, [str(no_room(10))])
     await store.close()
+
+
+@pytest.mark.parametrize(("listed", "made"), [(None, {"A", "B", "C"}), (["A", "D"], {"A", "D"})])
+async def test_a_broadcast_makes_the_sessions_that_it_or_its_subscription_names(listed, made):
+    first, second, third = ({"symbols": ["*", symbol], "time": NOON, "text": symbol} for symbol in "ABC")
+    dispatcher = Dispatcher(STORED.subscription.model_copy(update={"symbols": listed}), DAY)
+    poll = await Poll.of(await dispatcher.decode(messages_of([[first, second], third])))
+    assert (poll.addressed, len(poll.for_all)) == ({name: [] for name in made}, 3)
