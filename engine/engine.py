@@ -21,6 +21,7 @@ from headstart.engine.cache.memory import out_of_memory
 from headstart.engine.drafter import Drafter
 from headstart.engine.jobs import Job, Priority
 from headstart.engine.model.loader import Model
+from headstart.engine.reader import Twig
 from headstart.engine.running import Piece
 from headstart.engine.scheduler import Budgets, Scheduler
 from headstart.infra.process import metrics
@@ -202,7 +203,7 @@ class Engine:
             self._note_speed(groups, time.perf_counter() - started)
             for piece, result in zip(pieces, results, strict=True):
                 piece.node.computed += len(piece.span.tokens)
-                if piece.reader and piece.span.wanted.rows:
+                if piece.reader and piece.span.wanted.rows and isinstance(piece.node, Twig):
                     piece.reader.take(piece.node, result, self.model.stop_tokens)
         except Interrupted:
             self._interruptions += 1

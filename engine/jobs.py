@@ -85,7 +85,7 @@ class Job:
         with _MAKING_READINGS:
             if self._readings is None:
                 # A branch that the engine finishes meanwhile is set by either thread, or by both.
-                self._readings = futures = [Future() for _ in self.branches]
+                self._readings = futures = [Future[Reading]() for _ in self.branches]
                 for index, reading in self._read.copy().items():
                     _set(futures[index], reading)
                 self.done.add_done_callback(partial(_end_likewise, futures))

@@ -7,6 +7,7 @@ from datetime import UTC, datetime
 
 from headstart.alerts.checks import check_answers, check_topic, rule_of
 from headstart.alerts.definitions import Alerts, Origin
+from headstart.alerts.rule import Rule
 from headstart.alerts.webhooks import check_allowed
 from headstart.cluster.router import Router
 from headstart.cluster.workers import Workers
@@ -20,7 +21,6 @@ from headstart.schemas.mutations import CheckDefaults, PutProfile, PutStanding, 
 from headstart.schemas.profile import Profile
 from headstart.schemas.sessions import SessionDefaults
 from headstart.schemas.subscriptions import SubscriptionInfo
-from headstart.sessions.alerts.rule import Rule
 from headstart.sessions.expressions.checks import readers_last
 
 log = logging.getLogger(__name__)

@@ -37,6 +37,7 @@ from headstart.query_gateway.routes.rebuilds import rebuild_routes
 from headstart.query_gateway.routes.screens import screen_routes
 from headstart.query_gateway.routes.sessions import session_routes
 from headstart.query_gateway.routes.subscriptions import subscription_routes
+from headstart.query_gateway.routes.timeline import timeline_routes
 from headstart.query_gateway.routes.watchlist import watchlist_routes
 from headstart.query_gateway.screens import Screens
 from headstart.query_gateway.usage_log import FLUSH_SECONDS, UsageLog
@@ -87,7 +88,8 @@ class Application:
             screen_routes(store, Screens(store, usage, pacer)),
             history_routes(store),
             alert_routes(router),
-            watchlist_routes(store, Watchlist(store, pacer), usage),
+            watchlist_routes(Watchlist(store, pacer), usage),
+            timeline_routes(store),
             lesson_routes(store, self._data_dir),
             key_routes(),
             note_routes(store),

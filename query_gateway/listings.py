@@ -15,7 +15,6 @@ from headstart.schemas.errors import ErrorDetail, NotFound, UnreadableState
 from headstart.schemas.events import AnswerEvent
 from headstart.schemas.sessions import SessionInfo
 from headstart.sessions.answers import precomputed
-from headstart.sessions.state.jumps import warnings_of
 
 SessionIds = tuple[str, ...] | None
 """None is all of them."""
@@ -83,7 +82,7 @@ def describe(snapshot: Snapshot) -> SessionInfo:
         id=snapshot.session,
         version=snapshot.version if snapshot.damaged else state.version,
         ready_version=snapshot.ready_version,
-        records=state.records + state.headline_count,
+        records=state.records + state.story_count,
         as_of=state.as_of,
         calibrated=ready.calibrated if ready else None,
         shut=ready.shut if ready else None,
@@ -94,7 +93,7 @@ def describe(snapshot: Snapshot) -> SessionInfo:
         standing=sorted(state.standing),
         profile=state.profile,
         error=_error_of(snapshot),
-        warnings=warnings_of(state),
+        warnings=state.warnings,
     )
 
 

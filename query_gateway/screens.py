@@ -20,8 +20,8 @@ from headstart.sessions.answers import precomputed
 from headstart.sessions.expressions import evaluation, series
 from headstart.sessions.expressions.checks import TREND, check_texts, unknown_answer
 from headstart.sessions.expressions.evaluation import Result
+from headstart.sessions.expressions.formulas import MISSING
 from headstart.sessions.expressions.parser import Expression, parse_condition
-from headstart.sessions.expressions.standing import MISSING
 from headstart.sessions.expressions.terms import Source
 
 # A step takes so many sessions, or fewer if they would pass so much work. It then takes a few milliseconds.

@@ -14,8 +14,8 @@ from headstart.infra.tasks.shared_calls import SharedCalls
 from headstart.schemas.answers import Answer
 from headstart.schemas.queries import Query, Question
 from headstart.schemas.watchlist import LastAnswer, Watched, WatchlistRow
-from headstart.sessions.alerts.moments import newest_headline
 from headstart.sessions.answers import precomputed
+from headstart.sessions.expressions.series import CLOSE
 
 MOST_CLOSES = 64
 _ANY_TREND = Query(max_lag=2**63)
@@ -65,7 +65,7 @@ class Watchlist:
 
 def row_of(snapshot: Snapshot) -> WatchlistRow:
     state = snapshot.checkpoint_or_blank
-    headline, closes = newest_headline(state), [bar.close for bar in state.bars[-state.profile.window :]]
+    headline, closes = state.headline, state.bars.rows[-state.profile.window :, CLOSE].tolist()
 
     def watched(query: Question, answer: Answer | None) -> Watched:
         if not answer or snapshot.damaged:
@@ -90,8 +90,7 @@ def row_of(snapshot: Snapshot) -> WatchlistRow:
             for name, query in sorted(state.standing.items())
         },
         error=snapshot.error,
-        # Finding them again would cost more than all the rest of the row.
-        warnings=trend[1].warnings if trend else (),
+        warnings=state.warnings,
     )
 
 

@@ -14,7 +14,7 @@ from headstart.schemas.profile import Profile
 from headstart.schemas.progress import Reader
 from headstart.schemas.queries import Query, StandingQuery
 from headstart.schemas.records import Delivery, Headline, RecordBatch
-from headstart.schemas.sessions import Checkpoint, Outcome, Rollback, SessionDefaults
+from headstart.schemas.sessions import Outcome, Rollback, SessionDefaults
 
 
 class PutProfile(Schema):
@@ -46,7 +46,7 @@ class Restore(Schema):
     """Replaces a session's records with those that were read from Kafka again."""
 
     kind: Literal["restore"] = "restore"
-    rebuilt: Checkpoint
+    rebuilt: dict[str, str] = Field(description="The parts of the new checkpoint, as they are stored.")
     read_to: dict[str, int] = Field(description="By subscription/topic:partition, the first offset that was not read.")
     generation: int = 0
 
@@ -68,10 +68,16 @@ class ReloadAlerts(Schema):
 
 
 class CloseBars(Schema):
-    """The timer's: no more trades are coming for the bars that end by then."""
+    """Closes a quiet symbol's open bars that end by then. The bar timer sends it."""
 
     kind: Literal["close_bars"] = "close_bars"
     until: Time
+
+
+class Replan(Schema):
+    """Has a session take up its model's newest lessons and calibrations. Only its own worker sends it."""
+
+    kind: Literal["replan"] = "replan"
 
 
 class RollBack(Rollback):
@@ -126,6 +132,7 @@ Mutation = Annotated[
     | Feed
     | Restore
     | CloseBars
+    | Replan
     | RollBack
     | RemoveRecords
     | PutStanding

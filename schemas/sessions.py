@@ -1,25 +1,23 @@
-"""A session as it is stored, and as the API shows it."""
+"""A session as the API shows it, and the parts of one that travel between processes."""
 
 import operator
 from datetime import datetime
-from typing import Annotated, Literal
+from typing import Annotated
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field
+from pydantic import BaseModel, Field
 from pydantic.json_schema import SkipJsonSchema
 
 from headstart.schemas.answers import Answer, Basis, GateState, Warnings
-from headstart.schemas.base import Count, Name, Schema, absent
+from headstart.schemas.base import Count, Name, Schema, Time, absent
 from headstart.schemas.errors import ErrorDetail
 from headstart.schemas.profile import Profile
-from headstart.schemas.progress import Progress
 from headstart.schemas.queries import StandingQuery
 from headstart.schemas.records import Bar, Headline
 from headstart.schemas.usage import Usage
 
-FORMAT = 2
+FORMAT = 3
 MAX_STANDING = 64
-# Open, high, low, close, volume and time, each a 64-bit float.
-PACKED_BAR_BYTES = 48
+DEFAULT_PAGE, MAX_PAGE = 1000, 5000
 
 StandingQueries = Annotated[dict[Name, StandingQuery], Field(max_length=MAX_STANDING)]
 
@@ -56,50 +54,9 @@ class OpenBar(BaseModel):
 
 class Trading(Schema):
     open_bars: tuple[OpenBar, ...] = ()
-    backfill: OpenBar | None = Field(None, description="The last bar that trades began behind the watermark.")
     watermark: datetime | None = Field(None, description="Bars that end by this time are closed.")
-    ids: tuple[str, ...] = Field((), description="Those of the newest trades.")
+    forgotten: tuple[float, float] | None = Field(None, description="The span of the trades whose keys were dropped.")
     source: str | None = Field(None, description="subscription/topic:partition, if the last trade came from Kafka.")
-
-
-def _whole_bars(history: bytes) -> bytes:
-    if len(history) % PACKED_BAR_BYTES:
-        raise ValueError("ends in the middle of a bar")
-    return history
-
-
-class Checkpoint(Schema):
-    """All that a session is. KV cells and answers are caches of it."""
-
-    model_config = ConfigDict(ser_json_bytes="base64", val_json_bytes="base64")
-
-    format: Annotated[Literal[1, 2], AfterValidator(lambda _: FORMAT)] = 2
-    id: str
-    version: int = 0
-    exists: bool = False
-    profile: Profile = Field(default_factory=Profile)
-    bars: tuple[Bar, ...] = ()
-    history: Annotated[bytes, AfterValidator(_whole_bars)] = Field(
-        b"", exclude_if=operator.not_, description="Older bars that expressions read, as a packed series."
-    )
-    alert_bars: int = Field(0, exclude_if=operator.not_, description="How many bars the alerts on it read.")
-    records: int = Field(0, description="Bars accepted, less those rolled back.")
-    settled: int = Field(0, description="Bars that can no longer be rolled back.")
-    headlines: tuple[Headline, ...] = ()
-    headline_count: int = 0
-    trading: Trading | None = None
-    standing: dict[str, StandingQuery] = Field(default_factory=dict)
-    offsets: dict[str, int] = Field(default_factory=dict, description="The last one taken, by topic:partition.")
-    logs: dict[str, str] = Field(default_factory=dict, description="The log in which each of those counts.")
-    progress: dict[str, Progress] = Field(default_factory=dict, description="By subscription. Format 1 has none.")
-    home: str | None = Field(None, description="The subscription/topic:partition whose consumer should own it.")
-    strays: int = Field(0, description="Messages with prices that have come from elsewhere since home's last.")
-    templates: dict[str, SessionDefaults] = Field(default_factory=dict, description="As last applied, by subscription.")
-    own: Own | None = None
-
-    @property
-    def as_of(self) -> datetime | None:
-        return self.bars[-1].time if self.bars else None
 
 
 class Rollback(Schema):
@@ -169,3 +126,35 @@ class StandingInfo(StandingQuery):
 
 class StandingList(BaseModel):
     standing: list[StandingInfo]
+
+
+class Judged(BaseModel):
+    """The model's answer about a story, as it was when the story was judged."""
+
+    answer: str
+    basis: Basis
+    reason: str | None
+    gap: float
+    probabilities: dict[str, float] | None
+    risk_bound: float | None
+
+
+class StoryInfo(BaseModel):
+    id: str
+    time: datetime = Field(description="Its earliest headline's.")
+    text: str = Field(description="Its latest headline's.")
+    answers: dict[str, Judged] = Field(description="By standing query, as far as the story has been judged.")
+
+
+class StoryFilter(Schema):
+    since: Time | None = Field(None, alias="from", description="Included.")
+    until: Time | None = Field(None, alias="to", description="Included.")
+    next: str | None = Field(
+        None, pattern=r"^-?[0-9]{1,12}\.[0-9]{6}_[0-9]{1,18}$", description="From the page before."
+    )
+    limit: int = Field(DEFAULT_PAGE, ge=1, le=MAX_PAGE)
+
+
+class StoryPage(BaseModel):
+    stories: list[StoryInfo] = Field(description="Oldest first.")
+    next: str | None = Field(description="Send it as `next` for the following page. Null on the last.")

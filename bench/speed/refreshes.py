@@ -135,5 +135,5 @@ class _Sessions:
 
     async def _published(self) -> None:
         for session in list(self._worker.leases.sessions.values()):
-            while session.published != session.newest_version:  # noqa: ASYNC110
+            while session.published != session.newest.version:  # noqa: ASYNC110
                 await asyncio.sleep(0.002)

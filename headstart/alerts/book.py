@@ -8,12 +8,12 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from headstart.alerts.definitions import Alerts, read_row
+from headstart.alerts.rule import Rule
 from headstart.infra.store.base import Store
 from headstart.infra.tasks import clock
 from headstart.infra.tasks.shared_calls import SharedCalls
 from headstart.schemas.alerts import StoredAlert
 from headstart.schemas.errors import HeadstartError, Unavailable
-from headstart.sessions.alerts.rule import Rule
 
 log = logging.getLogger(__name__)
 

@@ -4,12 +4,12 @@ from collections.abc import AsyncGenerator
 from contextlib import aclosing
 
 from headstart.alerts import webhooks
+from headstart.alerts.rule import Rule
 from headstart.infra.kafka.subscriptions import Subscriptions
 from headstart.infra.store.base import Store
 from headstart.schemas.access import DEFAULT_TENANT
 from headstart.schemas.alerts import Alert
 from headstart.schemas.errors import Forbidden, InvalidInput, Unavailable
-from headstart.sessions.alerts.rule import Rule
 from headstart.sessions.expressions.checks import Standing, check_references
 
 SESSIONS_MATCHED = 100

@@ -82,8 +82,8 @@ def of_headlines(runs: Sequence[Run], markets: Mapping[str, Market], zone: tzinf
         for firing, _ in run.fired:
             if firing.headline and firing.as_of:
                 first, last = np.searchsorted(times, [firing.headline.time.timestamp(), firing.as_of.timestamp()])
-                old[firing.rule.name] += int(last - first >= OLD_NEWS_BARS)
-                all_fired[firing.rule.name] += 1
+                old[firing.name] += int(last - first >= OLD_NEWS_BARS)
+                all_fired[firing.name] += 1
     for name, count in (+old).items():
         yield (
             f"Alert {name} read a headline that was over {OLD_NEWS_BARS} bars old in {count:,} of {all_fired[name]:,} "
@@ -116,7 +116,7 @@ def of_model(runs: Sequence[Run], answerer: "Answerer", questions: Mapping[str |
 
 def of_certificates(run: Run, answerer: "Answerer", scores: Mapping[str, Mapping[str, "Rate"]]) -> Iterator[str]:
     for name, found in scores.items():
-        if name in run.plan.steps or not (wrong := found.get(CERTIFIED_WRONG)):
+        if name in run.formulas.steps or not (wrong := found.get(CERTIFIED_WRONG)):
             continue
         source = answerer.interpreter.source(run.state, run.state.standing[name])
         if source and source.certificate and wrong.wilson[0] > source.certificate.risk:

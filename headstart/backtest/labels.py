@@ -131,14 +131,14 @@ def _baselines(
         yield "baseline: the label before", Rate(sum(same), len(same))
     elif len({case.label for case in cases[: len(cases) // 2]}) > 1:
         yield "baseline: word counts, fitted on the first half", _word_counts(cases, len(cases) // 2, choices)
-    if answerer and name not in run.plan.steps and answerer.interpreter.source(run.state, query):
+    if answerer and name not in run.formulas.steps and answerer.interpreter.source(run.state, query):
         untaught, right = answerer.untaught(), []
         asked = cases if query.about == "headline" else [case for case in cases if case.subject in case.run.kept]
         for case in _spread(asked):
             if isinstance(case.subject, Headline):
                 (answer,) = untaught.about_headlines(case.run.state, query, [case.subject])
             else:
-                answer = untaught.about_window(case.run.kept[case.subject], {name: query})[name]
+                answer = untaught.about_window(case.run.kept[case.subject], query)
             right.append(answer.answer == case.label)
         yield "baseline: the untaught model", Rate(sum(right), len(right))
 

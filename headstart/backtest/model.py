@@ -12,14 +12,17 @@ from headstart.infra.store.embedded import EmbeddedStore
 from headstart.infra.trust import audits
 from headstart.schemas.answers import Answer
 from headstart.schemas.profile import Profile
-from headstart.schemas.queries import Query, Question
+from headstart.schemas.queries import Question
 from headstart.schemas.records import Headline
-from headstart.schemas.sessions import Checkpoint
 from headstart.sessions.answers.basis import Trust
 from headstart.sessions.answers.interpreter import Interpreter
-from headstart.sessions.answers.precomputed import fast_answer
+from headstart.sessions.core import Answers, Readings
+from headstart.sessions.judging import Read
+from headstart.sessions.plan import Plan
 from headstart.sessions.prompt.branches import Branch, Reading, Tokens
-from headstart.worker.session import View
+from headstart.sessions.state import window
+from headstart.sessions.state.checkpoint import Checkpoint
+from headstart.sessions.state.stories import Story
 from headstart.worker.trust_finder import TrustFinder
 
 
@@ -29,7 +32,7 @@ async def find_interpreter(
     """Without Redis a scratch store stands in, since a running server holds the embedded one."""
     if store:
         await (finder := TrustFinder(model, store, data_dir)).start()
-        return await finder.interpreter(profile)
+        return finder.interpreter(profile)
     with TemporaryDirectory() as folder:
         scratch = EmbeddedStore(Path(folder))
         try:
@@ -54,20 +57,28 @@ class Answerer:
         pairs = zip(readings, headlines, strict=True)
         return [interpreter.answer(state, query, reading, "standing", headline) for reading, headline in pairs]
 
-    def about_window(self, state: Checkpoint, questions: Mapping[str | None, Question]) -> dict[str | None, Answer]:
+    def about_window(self, state: Checkpoint, query: Question) -> Answer:
+        (reading,) = self._read(self._trunk(state), [self.interpreter.branch(state, query)])
+        return self.interpreter.answer(state, query, reading, "standing")
+
+    def read_stories(self, state: Checkpoint, plan: Plan, owed: Sequence[tuple[Story, list[str]]]) -> list[Read]:
+        asked = [(plan.on_headline[name], story.headline) for story, names in owed for name in names]
+        readings = iter(self._read((), [self.interpreter.headline_branch(state, *each) for each in asked]))
+        return [(story, {name: next(readings) for name in names}) for story, names in owed]
+
+    def read_window(self, state: Checkpoint, plan: Plan, names: Sequence[str | None]) -> Readings:
         """The trend, under None, is the gate's if that fires. Too few bars leave it out."""
-        interpreter, trunk = self.interpreter, View(state, self.interpreter).trunk
-        asked = {name: query for name, query in questions.items() if interpreter.can_answer(state, query)}
-        answers: dict[str | None, Answer] = {}
-        if None in asked:
-            (reading,) = self._read(trunk, [interpreter.layout.header])
-            if fast := fast_answer(Query(), interpreter.pre_position(state, reading)):
-                answers[None] = fast
-                del asked[None]
-        readings = self._read(trunk, [interpreter.branch(state, query) for query in asked.values()])
-        for (name, query), reading in zip(asked.items(), readings, strict=True):
-            answers[name] = interpreter.answer(state, query, reading, "standing")
-        return answers
+        interpreter, trunk, whole = self.interpreter, self._trunk(state), plan.whole_pass()
+        branches = dict(zip(whole.names, whole.branches, strict=True))
+        asked = [name for name in names if interpreter.can_answer(state, plan.on_window[name] if name else Question())]
+        read = dict(zip(asked, self._read(trunk, [branches[name] for name in asked]), strict=True))
+        falls_through = None in read and not interpreter.pre_position(state, read[None]).fired
+        trend = self._read(trunk, [interpreter.branch(state, Question())])[0] if falls_through else None
+        return Readings(state, Answers(), read, trend, refreshed=True, written=True)
+
+    def _trunk(self, state: Checkpoint) -> Tokens:
+        bars = window.visible(state)
+        return self.interpreter.layout.trunk(bars, window.headlines_beside(bars, state))
 
     def _read(self, trunk: Tokens, branches: Sequence[Branch]) -> list[Reading]:
         """The last trunk stays in the pool, so the next bar costs only its own tokens."""

@@ -84,14 +84,14 @@ class Report:
             for (firing, _), place in zip(run.fired, entries_of(run.fired, market), strict=True):
                 entered = place < len(market)
                 entry = (time_of(market.times[place]), market.entry_prices[place]) if entered else (None, None)
-                what = firing.result.basis, firing.inputs, firing.headline and firing.headline.text
-                row = firing.rule.name, run.symbol, firing.time, firing.as_of, *what, *entry
+                what = firing.basis, firing.inputs, firing.headline and firing.headline.text
+                row = firing.name, run.symbol, firing.time, firing.as_of, *what, *entry
                 rows.append((firing.time, (*row, *(each[place] for each in returns))))
         yield from (row for _, row in sorted(rows, key=lambda pair: pair[0]))
 
     def _answers(self) -> Rows:
         """Each answer that rests on the model has its basis beside it."""
-        plan, names = self.runs[0].plan, list(self.setup.standing)
+        plan, names = self.runs[0].formulas, list(self.setup.standing)
         judged = [name for name in names if name not in plan.steps or plan.steps[name].model_inputs]
         yield "symbol", "as_of", "headline_time", "headline", *names, *(f"{name} basis" for name in judged)
         for run in self.runs if names else ():

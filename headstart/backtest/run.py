@@ -1,28 +1,30 @@
-"""Feeds each symbol's records to a session, as a worker would, and keeps what it answered at every moment."""
+"""Takes each symbol's records through the core, as a worker does, and keeps what it answered at every moment."""
 
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from datetime import datetime
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
+from headstart.alerts.watch import MAX_FIRINGS, Watches
 from headstart.backtest.setup import Setup
 from headstart.ingest.files.table import Fields
 from headstart.ingest.replay import Replay
+from headstart.schemas.events import AlertEvent
 from headstart.schemas.mutations import Append, CloseBars
-from headstart.schemas.records import Bar, Headline
-from headstart.schemas.sessions import Checkpoint
-from headstart.sessions.alerts.moments import Stretch, newest_headline, runs, stretches_of
-from headstart.sessions.alerts.monitor import MAX_FIRINGS, Monitor
-from headstart.sessions.alerts.rule import Firing
-from headstart.sessions.answers.basis import NO_HEADLINE
-from headstart.sessions.expressions import series as tables
+from headstart.schemas.records import Headline
+from headstart.sessions import core, judging
+from headstart.sessions.core import Context, Next, Readings
+from headstart.sessions.expressions import series
 from headstart.sessions.expressions.evaluation import Result
-from headstart.sessions.expressions.series import TIME, Series
-from headstart.sessions.expressions.standing import NO_TREND_YET, Known, plan_of
-from headstart.sessions.state import mutations
-from headstart.sessions.state.append import Arrival
+from headstart.sessions.expressions.formulas import NO_TREND_YET, KnownAtEach
+from headstart.sessions.expressions.series import TIME, Ints, Series
+from headstart.sessions.plan import Plan
+from headstart.sessions.state import moments, window
+from headstart.sessions.state.bars import NO_ROWS, Bars
+from headstart.sessions.state.checkpoint import Checkpoint
+from headstart.sessions.state.stories import Story
 from headstart.sessions.state.trades import interval_of
 
 if TYPE_CHECKING:
@@ -34,7 +36,7 @@ RECORDS_A_COMMIT, RECORDS_A_JUDGED_COMMIT = 2000, 64
 
 
 class Fired(NamedTuple):
-    firing: Firing
+    firing: AlertEvent
     saw: Headline | None
     """The newest headline that can have swayed it. The model sees those beside the window too."""
 
@@ -44,15 +46,19 @@ class Run:
 
     def __init__(self, symbol: str, setup: Setup, answerer: "Answerer | None", keep: Collection[datetime]) -> None:
         """The session is kept as it was at the bars of `keep`, so that it can be asked again."""
-        self.symbol, self.rules, self.state = symbol, setup.rules_of(symbol), setup.session(symbol)
-        self._answerer, self._keep, self._monitor = answerer, keep, Monitor(self.state)
-        self.plan, questions = plan_of(self.state), setup.questions(symbol)
-        self._on_window = {name: query for name, query in questions.items() if query.about == "window"}
-        self._on_headline = {name: query for name, query in questions.items() if name and query.about == "headline"}
-        self._judged: dict[Headline | None, Known] = {
-            None: dict.fromkeys(self._on_headline, Result.no_data(NO_HEADLINE))
-        }
+        self.symbol = symbol
+        self.rules = setup.rules_of(symbol)
+        self._answerer = answerer
+        self._keep = keep
+        plan = Plan(checkpoint := setup.session(symbol), answerer.interpreter if answerer else None)
+        self.formulas = plan.formulas
+        self._state = core.resumed(checkpoint, plan, {})
+        self._watch = watch = Watches().of(self.rules, plan)
+        self._context = Context(lambda _: plan, lambda *_: watch)
+        self._on_window = [name for name, query in setup.questions(symbol).items() if query.about == "window"]
         self._arrived: list[Series] = []
+        self._stories: dict[int, Story] = {}
+        self._ids: set[object] = set()
         self.fired: list[Fired] = []
         self.kept: dict[datetime, Checkpoint] = {}
         self.as_of: list[float] = []
@@ -66,9 +72,13 @@ class Run:
         """The value of each alert's `when`."""
 
     @property
+    def state(self) -> Checkpoint:
+        return self._state.checkpoint
+
+    @property
     def records_a_commit(self) -> int:
         """The model answers about the window once a version, so each record then gets a version."""
-        most = 1 if self._on_window else RECORDS_A_JUDGED_COMMIT if self._on_headline else RECORDS_A_COMMIT
+        most = 1 if self._on_window else RECORDS_A_JUDGED_COMMIT if self._state.plan.on_headline else RECORDS_A_COMMIT
         return min(most, MAX_FIRINGS // (2 * len(self.rules) + 1))
 
     @property
@@ -80,82 +90,91 @@ class Run:
 
     def bars(self) -> Series:
         """Gives all the bars that it took, each as it was last corrected."""
-        newest_first = np.concatenate([tables.of_bars([]), *self._arrived])[::-1]
+        newest_first = np.concatenate([NO_ROWS, *self._arrived])[::-1]
         return newest_first[np.unique(newest_first[:, TIME], return_index=True)[1]]
 
     def commit(self, records: Sequence[Fields]) -> None:
-        if not self._answerer:
-            records = [record for record in records if "text" not in record]
-        self._apply(Append.model_validate({"records": records}))
+        """A story's revision begins a commit, so that what came before it meets the earlier text, as it did live."""
+        batch: list[Fields] = []
+        for record in records:
+            if "text" in record and not self._answerer:
+                continue
+            if "text" in record and (story_id := record.get("id")) is not None:
+                if story_id in self._ids:
+                    self._apply(Append.model_validate({"records": batch}))
+                    batch = []
+                self._ids.add(story_id)
+            batch.append(record)
+        self._apply(Append.model_validate({"records": batch}))
 
     def finish(self) -> None:
         """Closes the bars that the last trades left open, as a worker's timer would."""
         if (trading := self.state.trading) and trading.open_bars:
             self._apply(CloseBars(until=trading.open_bars[-1].end))
+        if not self._on_window:
+            self._add_timeline()
 
     def _apply(self, mutation: Append | CloseBars) -> None:
-        before, arrivals = self.state, list[Arrival]()
-        self.state, _ = mutations.apply(before, mutation, arrivals.append)
-        if not arrivals:
+        before = self.state
+        bars = self._take(core.commit(self._state, mutation, self._context)).bars
+        if bars is None:
             return
-        self._arrived.append(tables.of_bars([each for each in arrivals if isinstance(each, Bar)]))
-        self._note(self._monitor.commit(self.rules, self.state, arrivals))
-        self._judge([each for each in arrivals if isinstance(each, Headline)])
+        self._arrived.append(bars.copy())
+        if not self._answerer:
+            return
+        plan = self._state.plan
+        if self.state.waiting:
+            read = self._answerer.read_stories(self.state, plan, list(judging.owed(self.state, plan)))
+            self._take(
+                core.answered(self._state, Readings(self.state, self._state.answers, stories=read), self._context)
+            )
         if self._on_window:
-            self._answer_version(by_headline=isinstance(arrivals[-1], Headline))
-        else:
-            self._answer_stretches(tables.of_session(before), stretches_of(before, self.state, arrivals))
+            readings = self._answerer.read_window(self.state, plan, self._on_window)
+            self._take(core.answered(self._state, readings, self._context), on_window=True)
+            self._add_version(by_headline=self.state.stories is not before.stories)
 
-    def _note(self, firings: Iterable[Firing], saw: Headline | None = None) -> None:
-        self.fired += [Fired(firing, firing.headline or saw) for firing in firings]
+    def _take(self, step: Next, *, on_window: bool = False) -> Next:
+        self._state = step.state
+        self._stories |= {story.number: story for story in step.told}
+        for event in (each.event for each in step.writes.outbox if each.channel == "stream"):
+            saw = event.headline or (self.state.headline if on_window else None)
+            stories = (*step.told, *reversed(self.state.stories), *self._stories.values()) if saw else ()
+            self.fired.append(Fired(event, next((_as_known(each) for each in stories if each.headline == saw), saw)))
+        return step
 
-    def _judge(self, headlines: Sequence[Headline]) -> None:
-        if not self._answerer or not headlines:
-            return
-        asked = self._on_headline.items()
-        answers = {name: self._answerer.about_headlines(self.state, query, headlines) for name, query in asked}
-        for place, headline in enumerate(headlines):
-            results = {name: Result.of_answer(each[place]) for name, each in answers.items()}
-            self._judged[headline] = dict(results.items())
-            self._note(self._monitor.judged(self.rules, headline, results))
-
-    def _answer_version(self, *, by_headline: bool) -> None:
-        assert self._answerer
-        state, headline = self.state, newest_headline(self.state)
-        answers = self._answerer.about_window(state, self._on_window)
-        known = {None: NO_TREND_YET, **self._judged[headline]}
-        known |= {name: Result.of_answer(answer) for name, answer in answers.items()}
-        self._note(self._monitor.answered(self.rules, state, known), headline)
-        known = dict.fromkeys(self._on_window, NO_TREND_YET) | known
-        self._add_moments(tables.of_session(state), 1, headline, known, by_headline=by_headline)
+    def _add_version(self, *, by_headline: bool) -> None:
+        state, results = self.state, self._state.answers.results
+        known = {name: [results.get(name, NO_TREND_YET)] for name in (*self._on_window, *self._state.plan.on_headline)}
+        self.headlines.append(_as_known(state.stories[-1]) if state.stories else None)
+        self.by_headline.append(by_headline)
+        self._add_answers(state.bars.rows, np.array([len(state.bars)]), known)
         if not by_headline and state.as_of and state.as_of in self._keep:
-            self.kept[state.as_of] = state
+            self.kept[state.as_of] = window.alone(state)
 
-    def _answer_stretches(self, series: Series, stretches: Iterable[Stretch]) -> None:
-        bars = max(self.plan.bars, self.state.alert_bars, len(series), 1)
-        for number, stretch in enumerate(stretches):
-            known, start = self._judged[stretch.headline], series
-            for place, (series, count) in enumerate(runs(start, stretch.changes, bars)):
-                # A stretch begins with its headline's moment, and the first with the last one of the commit before.
-                new = count if number or place else count - 1
-                self._add_moments(series, new, stretch.headline, known, by_headline=bool(number) and not place)
+    def _add_timeline(self) -> None:
+        stories = tuple(sorted(self._stories.values(), key=lambda story: story.place))
+        whole = self.state.changed(bars=Bars(self.bars()), stories=stories)
+        every = moments.between(whole, moments.START, moments.END).cut(slice(1, None))
+        if len(every.bars):
+            headlines = [None, *map(_as_known, stories)]
+            self.headlines = [headlines[count] for count in every.stories.tolist()]
+            self.by_headline = every.by_story.tolist()
+            known = self._watch.judged_at(whole, self._state.plan.on_headline, every)
+            self._add_answers(whole.bars.rows, every.bars, known)
 
-    def _add_moments(
-        self, series: Series, count: int, headline: Headline | None, known: Known, *, by_headline: bool
-    ) -> None:
-        """Adds a moment for each of the last `count` bars. `by_headline` is about the first."""
-        if not count:
-            return
-        self.as_of += tables.last(series, count)[:, TIME].tolist()
-        self.headlines += [headline] * count
-        self.by_headline += [by_headline] + [False] * (count - 1)
-        found: dict[str | None, Sequence[Result]] = {name: [result] * count for name, result in known.items()}
-        for name, step in self.plan.steps.items():
-            found[name] = step.at_each(series, count, found)
+    def _add_answers(self, bars: Series, ends: Ints, known: KnownAtEach) -> None:
+        self.as_of += series.frames(bars, ends, 1)[:, TIME, 0].tolist()
+        found = self.formulas.read_at_each(self.answers, bars, ends, known)
         for name, answers in self.answers.items():
-            answers += found[name]
+            answers += list(found[name]) * (len(ends) // len(found[name]))
         for rule in self.rules:
-            self.conditions[rule.name] += self.plan.step_for(rule.expression).at_each(series, count, found)
+            self.conditions[rule.name] += self.formulas.step_for(rule.expression).at_each(bars, ends, found)
+
+
+def _as_known(story: Story) -> Headline:
+    """Nobody could act on a revised text before it came out."""
+    revised = story.worded > story.seconds
+    return story.headline.model_copy(update={"time": series.time_of(story.worded)}) if revised else story.headline
 
 
 def run_all(

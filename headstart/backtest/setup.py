@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from headstart.alerts.checks import rule_of
+from headstart.alerts.rule import Rule
 from headstart.infra.settings_files import read_config, read_profile, read_settings
 from headstart.schemas.alerts import Alert
 from headstart.schemas.base import validated
@@ -14,12 +15,12 @@ from headstart.schemas.config import Config
 from headstart.schemas.errors import InvalidInput
 from headstart.schemas.profile import Profile
 from headstart.schemas.queries import Question, StandingQuery
-from headstart.schemas.sessions import Checkpoint, SessionDefaults
-from headstart.sessions.alerts.rule import Rule
+from headstart.schemas.sessions import SessionDefaults
 from headstart.sessions.answers.eligibility import is_trend_query
 from headstart.sessions.expressions.checks import check_references, check_standing
+from headstart.sessions.expressions.formulas import Step, formulas_of
 from headstart.sessions.expressions.parser import Expression
-from headstart.sessions.expressions.standing import Step, plan_of
+from headstart.sessions.state.checkpoint import Checkpoint
 
 
 @dataclass(frozen=True)
@@ -48,14 +49,11 @@ class Setup:
         return [rule for rule in self.rules if rule.watches(symbol, [rule.alert.subscription or ""])]
 
     def session(self, symbol: str) -> Checkpoint:
-        bars = max((rule.expression.bars for rule in self.rules_of(symbol)), default=0)
-        return Checkpoint(
-            id=symbol, version=1, exists=True, profile=self.profile, standing=self.standing, alert_bars=bars
-        )
+        return Checkpoint(symbol, version=1, exists=True, profile=self.profile, standing=self.standing)
 
     def questions(self, symbol: str) -> dict[str | None, Question]:
         """Gives what the model has to answer. The trend is under None, if anything reads it."""
-        plan = plan_of(self.session(symbol))
+        plan = formulas_of(self.session(symbol))
         steps = [*plan.steps.values(), *(plan.step_for(rule.expression) for rule in self.rules_of(symbol))]
         found: dict[str | None, Question] = {n: query for n, query in self.standing.items() if n not in plan.steps}
         return found | ({None: Question()} if any(None in step.model_inputs for step in steps) else {})
@@ -63,7 +61,7 @@ class Setup:
     @cached_property
     def choices(self) -> dict[str, tuple[str, ...]]:
         """What each standing query can answer. A number and free text have no choices."""
-        profile, steps = self.profile, plan_of(self.session("")).steps
+        profile, steps = self.profile, formulas_of(self.session("")).steps
         found: dict[str, tuple[str, ...]] = {}
         for name, query in self.standing.items():
             if name in steps:

@@ -8,10 +8,10 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from headstart.alerts.rule import Rule
 from headstart.backtest.market import Market, Places
 from headstart.backtest.run import Fired, Run
 from headstart.backtest.setup import Setup
-from headstart.sessions.alerts.rule import Rule
 from headstart.sessions.expressions.evaluation import Result
 
 Mask = NDArray[np.bool_]
@@ -85,20 +85,22 @@ class _Moments:
         self._after_bar, self._after_both = market.entries(run.as_of), market.entries(run.as_of, run.headlines)
 
     def of_alert(self, rule: Rule) -> Signal:
-        run, fired = self._run, [each for each in self._run.fired if each.firing.rule is rule]
-        decided, inputs = _decided(run.conditions[rule.name]), run.plan.step_for(rule.expression).model_inputs
+        run, fired = self._run, [each for each in self._run.fired if each.firing.name == rule.name]
+        decided, inputs = _decided(run.conditions[rule.name]), run.formulas.step_for(rule.expression).model_inputs
         signal, possible = self._turning(_name_of(rule), decided, inputs), self._span(decided, inputs)
-        return self._filled(signal, [firing.result for firing, _ in fired], entries_of(fired, self._market), possible)
+        return self._filled(signal, [firing.basis for firing, _ in fired], entries_of(fired, self._market), possible)
 
     def of_answers(self, name: str, choices: Sequence[str]) -> Iterator[Signal]:
         run, results = self._run, self._run.answers[name]
-        step, of_headlines = run.plan.steps.get(name), run.state.standing[name].about == "headline"
+        step, of_headlines = run.formulas.steps.get(name), run.state.standing[name].about == "headline"
         inputs, decided = step.model_inputs if step else {name}, _decided(results)
         counted = decided & (self._of_headlines == of_headlines)
         places, possible = self._after_both if inputs else self._after_bar, self._span(decided, inputs)
 
         def filled(signal: Signal, chosen: Mask) -> Signal:
-            return self._filled(signal, [results[each] for each in np.flatnonzero(chosen)], places[chosen], possible)
+            return self._filled(
+                signal, [results[each].basis for each in np.flatnonzero(chosen)], places[chosen], possible
+            )
 
         def holding(title: str, chosen: Mask) -> Signal:
             unit = "headlines" if of_headlines else "bars"
@@ -128,12 +130,12 @@ class _Moments:
             decided = decided & (moments >= news.min(initial=len(decided))) & (moments <= news.max(initial=-1))
         return (self._after_both if inputs else self._after_bar)[decided]
 
-    def _filled(self, signal: Signal, results: Sequence[Result], taken: Places, possible: Places) -> Signal:
+    def _filled(self, signal: Signal, bases: Sequence[str], taken: Places, possible: Places) -> Signal:
         count = len(self._market)
         taken = np.unique(taken[taken < count])
         ends = np.concatenate([taken, possible[possible < count]])
         span = np.arange(ends.min(initial=count), ends.max(initial=-1) + 1)
-        signal.bases.update(result.basis for result in results)
+        signal.bases.update(bases)
         signal.entries[self._run.symbol] = Entries(self._market, taken, span)
         return signal
 

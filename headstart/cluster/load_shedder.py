@@ -5,9 +5,9 @@ import time
 from headstart.infra.store.base import Store
 from headstart.schemas.errors import Overloaded
 from headstart.schemas.queries import Query
-from headstart.schemas.sessions import Checkpoint
 from headstart.sessions.answers import precomputed
 from headstart.sessions.answers.eligibility import figure_asked, is_trend_query
+from headstart.sessions.state.checkpoint import Checkpoint
 
 FULL_SECONDS = 0.25
 SESSIONS_REMEMBERED = 4096

@@ -10,10 +10,10 @@ from headstart.engine.model.loader import Model
 from headstart.local.random_walk import random_walk
 from headstart.schemas.profile import Profile
 from headstart.schemas.queries import StandingQuery
-from headstart.schemas.sessions import Checkpoint
-from headstart.sessions.expressions.standing import window_questions
+from headstart.sessions.expressions.formulas import window_questions
 from headstart.sessions.prompt.layout import Layout
 from headstart.sessions.state import window
+from headstart.sessions.state.checkpoint import Checkpoint
 
 SYMBOLS, BARS = 4, 4
 

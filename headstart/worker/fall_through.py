@@ -14,22 +14,24 @@ from headstart.schemas.answers import Answer, Path
 from headstart.schemas.errors import NotReady, Unavailable
 from headstart.schemas.mutations import OnText
 from headstart.schemas.queries import Query, Question
-from headstart.sessions.answers import basis, precomputed
+from headstart.sessions import judging
+from headstart.sessions.answers import basis, precomputed, telling
 from headstart.sessions.chat.reply import Detokenizer
 from headstart.sessions.chat.sampling import Sample, Sampler
 from headstart.sessions.chat.speculation import Acceptance
-from headstart.sessions.expressions import series
 from headstart.sessions.expressions.checks import check_references
 from headstart.sessions.expressions.evaluation import Result
 from headstart.sessions.expressions.facts import Fact
+from headstart.sessions.expressions.formulas import NO_TREND_YET, formula_of
 from headstart.sessions.expressions.parser import Expression
-from headstart.sessions.expressions.standing import NO_TREND_YET, answer_of, formula_of, plan_of
+from headstart.sessions.plan import question_digest
 from headstart.sessions.prompt.branches import Branch, Reading
 from headstart.sessions.state import window
+from headstart.worker.driver import WORK_ON_THE_LOOP
 from headstart.worker.notes.recall import Recaller
-from headstart.worker.precompute import computed, headline_judge
+from headstart.worker.precompute import story_judge
 from headstart.worker.services import Services, on_this_loop
-from headstart.worker.session import Change, OwnedSession, View
+from headstart.worker.session import OwnedSession, View
 
 MAX_CACHED_PER_VERSION = 256
 # A pre-position can be skipped or left out, so the wait for one is bounded.
@@ -41,7 +43,7 @@ async def answer(
 ) -> Answer:
     session.want()
     while not precomputed.far_enough(query, (view := session.view).state.version, view.state.as_of):
-        await session.next(Change.COMMIT).wait()
+        await session.committed.next().wait()
     precomputed.check_age(query, view.state.as_of)
     if query.about == "headline":
         return await _judge_headline(session, view, query, services)
@@ -55,7 +57,7 @@ async def answer(
             services.store, view.state.id, query, lambda _, version, field: session.served(version, field)
         )
 
-    published, coming = session.next(Change.PUBLICATION), _is_coming(session, view, query)
+    published, coming = session.answered.next(), _is_coming(session, view, query)
     if found := await look_in_store():
         return found
     if query.mode == "ready":
@@ -66,7 +68,7 @@ async def answer(
         with suppress(TimeoutError):
             async with asyncio.timeout(LOOK_AGAIN_SECONDS):
                 await published.wait()
-        published, coming = session.next(Change.PUBLICATION), _is_coming(session, session.view, query)
+        published, coming = session.answered.next(), _is_coming(session, session.view, query)
         if found := await look_in_store():
             return found
     job, recalled = _job(session, view, query, branch), None
@@ -82,7 +84,7 @@ async def answer(
         try:
             # Straight after a commit, the pre-position that is under way may get there first.
             while coming and not on_text and not await _before(reading, published):
-                published = session.next(Change.PUBLICATION)
+                published = session.answered.next()
                 if found := await look_in_store():
                     return found
             await reading
@@ -102,21 +104,19 @@ async def _compute(
     session: OwnedSession, view: View, query: Query, formula: Expression | Fact, services: Services
 ) -> Answer:
     """An answer of the model's that this version still lacks is asked for, on this version."""
-    state, plan = view.state, plan_of(view.state)
+    state, formulas = view.state, view.plan.formulas
     if isinstance(formula, Expression):
         check_references(formula, state.standing, state.profile.trend_choices)
-    step, known = plan.step_for(formula), computed.known(view)
+    step, known = formulas.step_for(formula), dict(session.state.answers.results)
     for name in sorted(step.model_inputs - known.keys(), key=str):
         known[name] = await _model_input(session, view, query, name, services)
 
     def compute() -> Result:
-        bars = series.of_session(state)
-        inputs = plan.inputs_at_each(step, bars, 1, known)
-        return step.at_newest(bars, {name: result for name, (result,) in inputs.items()})
+        return step.at_newest(state.bars.rows, known | formulas.derive(state.bars.rows, known))
 
-    found = await asyncio.to_thread(compute) if plan.work > computed.WORK_ON_THE_LOOP else compute()
-    result = answer_of(found, state, view.interpreter.fingerprint)
-    result.latest_version = session.newest_version
+    found = await asyncio.to_thread(compute) if formulas.work > WORK_ON_THE_LOOP else compute()
+    result = telling.answer_of(telling.of_version(state, view.plan.fingerprint), found)
+    result.latest_version = session.newest.version
     result.notes = [] if query.recall else None
     return result
 
@@ -136,22 +136,31 @@ async def _model_input(session: OwnedSession, view: View, query: Query, name: st
 
 async def _judge_headline(session: OwnedSession, view: View, query: Query, services: Services) -> Answer:
     """A headline's reading outlasts versions, so asking again after a new bar needs no pass."""
-    interpreter, headline = view.interpreter, view.headline
+    interpreter, headline = view.interpreter, view.state.headline
     if headline is None:
         return interpreter.answer(view.state, query, None, "standing")
+    if precomputed.may_be_ready(query) and (judged := _standing_judgement(session, view, query)):
+        return telling.answer_of(
+            telling.of_headline(telling.of_version(view.state, view.plan.fingerprint), headline), judged
+        )
     branch = interpreter.headline_branch(view.state, query, headline)
-    known = headline_judge.known(session, branch) if precomputed.may_be_ready(query) else None
+    known = story_judge.known(session, branch) if precomputed.may_be_ready(query) else None
     if query.mode == "ready" and not (known and known.done()):
         raise NotReady("the newest headline has not been judged by this question yet; try mode 'auto'")
     if known:
         with suppress(Skipped):
-            reading = await headline_judge.wait_for(known)
+            reading = await story_judge.wait_for(known)
             return interpreter.answer(view.state, query, reading, "standing", headline)
     with services.place_in_queue():
         await services.read(job := Job((), [branch], Priority.QUERY))
     if view.state.profile.speculation.cache:
-        headline_judge.remember(session, branch, job.readings[0])
+        story_judge.remember(session, branch, job.readings[0])
     return _finish(session, view, query, job)
+
+
+def _standing_judgement(session: OwnedSession, view: View, query: Query) -> Result | None:
+    judged, asked = judging.current(session.newest, view.state, view.plan), question_digest(query)
+    return next((result for name, result in judged.items() if view.plan.questions[name] == asked), None)
 
 
 def _is_coming(session: OwnedSession, view: View, query: Query) -> bool:
@@ -189,9 +198,9 @@ def _finish(session: OwnedSession, view: View, query: Query, job: Job) -> Answer
     if path == "resume" and job.trunk:
         session.consume(view.state.version)
     result = view.interpreter.answer(
-        view.state, query, reading, path, view.headline if query.about == "headline" else None
+        view.state, query, reading, path, view.state.headline if query.about == "headline" else None
     )
-    result.latest_version = session.newest_version
+    result.latest_version = session.newest.version
     if query.explain:
         result.prompt_token_ids = [*job.trunk, *job.branches[0].tokens]
         result.prompt = view.interpreter.layout.decode(result.prompt_token_ids)

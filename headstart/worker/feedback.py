@@ -62,8 +62,8 @@ def _view_at(session: OwnedSession, feedback: Feedback) -> View:
     if feedback.headline or feedback.version == now.state.version:
         return now
     for seen in session.recent:
-        if seen["version"] == feedback.version and seen["profile"] == now.state.profile:
-            return View(now.state.model_copy(update=seen), now.interpreter)
+        if seen.version == feedback.version and seen.profile == now.state.profile:
+            return View(seen, now.plan)
     raise VersionGone(
         f"version: {feedback.version} is no longer held. A worker holds at most the last {VERSIONS_FOR_FEEDBACK} of a "
         "session with standing queries. Feedback on a headline can be given at any time, with the answer's `headline`"
@@ -78,7 +78,7 @@ def _example(view: View, query: Question, feedback: Feedback) -> Example:
         if not (bars := window.visible(view.state)):
             raise InvalidInput("version: the session had no bar then")
         headlines = window.headlines_beside(bars, view.state)
-    elif headline := feedback.headline or view.headline:
+    elif headline := feedback.headline or view.state.headline:
         bars, headlines = (), (headline,)
     else:
         raise InvalidInput("version: the session had no headline then")

@@ -7,10 +7,10 @@ from headstart.engine.engine import Engine
 from headstart.schemas.base import EPOCH
 from headstart.schemas.errors import TooLong
 from headstart.schemas.records import Bar
-from headstart.schemas.sessions import Checkpoint
-from headstart.sessions.expressions.standing import headline_questions, window_questions
+from headstart.sessions.expressions.formulas import headline_questions, window_questions
 from headstart.sessions.prompt.layout import Layout
 from headstart.sessions.state import window
+from headstart.sessions.state.checkpoint import Checkpoint
 
 # Their figures have all the digits that the prompt shows.
 WIDE_BARS = (

@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
+from functools import cached_property
 from operator import attrgetter
 from typing import TypeVar
 
@@ -16,9 +17,10 @@ from headstart.infra.store.base import Store
 from headstart.schemas.answers import Answer
 from headstart.schemas.errors import Overloaded
 from headstart.schemas.queries import Question
-from headstart.schemas.sessions import Checkpoint
 from headstart.sessions.prompt.branches import Reading
+from headstart.sessions.state.checkpoint import Checkpoint
 from headstart.worker.ownership.peers import Peers
+from headstart.worker.precompute.batches import Batches
 from headstart.worker.precompute.refresh_queue import RefreshQueue
 from headstart.worker.precompute.watchers import Watchers
 from headstart.worker.session import View
@@ -40,9 +42,7 @@ class Services:
     audit_lock: asyncio.Lock = field(default_factory=asyncio.Lock)
 
     def submit(self, job: Job, *, to_draft_model: bool = False) -> Job:
-        job.tenant = self.store.tenant
-        job.namespace = f"{self.store.tenant}/{job.namespace}"
-        return self.engine.submit_draft(job) if to_draft_model else self.engine.submit(job)
+        return (self.engine.submit_draft if to_draft_model else self.engine.submit)(self._of_tenant(job))
 
     @property
     def queue_is_full(self) -> bool:
@@ -68,10 +68,23 @@ class Services:
         finally:
             job.cancel()
 
+    async def refresh(self, job: Job, count: int) -> list[Reading]:
+        """Gives the job's first readings. The caller has checked that it fits."""
+        return await self._batches.read(self._of_tenant(job), count) if job.branches else []
+
     async def compute(self, view: View, question: Question, priority: Priority, pin: Pin | None = None) -> Answer:
         """Gives one question's exact answer. Below a query's priority, it raises `Skipped` if cells are short."""
         (reading,) = await self.read(Job(view.trunk, [view.interpreter.branch(view.state, question)], priority, pin))
         return view.interpreter.answer(view.state, question, reading, "standing")
+
+    @cached_property
+    def _batches(self) -> Batches:
+        return Batches(self.engine)
+
+    def _of_tenant(self, job: Job) -> Job:
+        job.tenant = self.store.tenant
+        job.namespace = f"{self.store.tenant}/{job.namespace}"
+        return job
 
 
 def on_this_loop(callback: Callable[[T], object]) -> Callable[[T], None]:

@@ -2,11 +2,13 @@
 
 import asyncio
 import logging
+from contextlib import suppress
 
 from headstart.infra.process import metrics
-from headstart.schemas.errors import NotOwner
+from headstart.schemas.errors import NotFound, NotOwner
+from headstart.schemas.mutations import Replan
 from headstart.sessions.answers.basis import Trust
-from headstart.sessions.state.mutations import next_version
+from headstart.worker.driver import Driver
 from headstart.worker.ownership.leases import Leases
 from headstart.worker.session import OwnedSession, View
 from headstart.worker.trust_finder import Sources, TrustFinder
@@ -18,8 +20,10 @@ WARNINGS_KEPT = 4096
 
 
 class TrustPoller:
-    def __init__(self, finder: TrustFinder, leases: Leases) -> None:
-        self._finder, self._leases = finder, leases
+    def __init__(self, finder: TrustFinder, leases: Leases, driver: Driver) -> None:
+        self._finder = finder
+        self._leases = leases
+        self._driver = driver
         self._active = leases.follow()
         self._applied: Sources | None = None
         self._shut: dict[OwnedSession, str] = {}
@@ -28,7 +32,7 @@ class TrustPoller:
     async def poll(self) -> None:
         """Looks at every session only when the sources have changed, and otherwise at those that were active."""
         await self._finder.load_lessons()
-        sources, sessions = await self._finder.sources(), self._active.take()
+        sources, sessions = await self._finder.look(), self._active.take()
         if sources != self._applied:
             sessions.update(self._leases.sessions.values())
             self._shut = {}
@@ -56,14 +60,10 @@ class TrustPoller:
             self._warn_if_uncalibrated(view)
             self._warn_of_guesses(view)
             return
-        async with self._leases.lock(view.state.id):
-            if not session.ended:
-                state = session.view.state
-                interpreter = await self._finder.interpreter(state.profile)
-                try:
-                    await self._leases.commit(session, View(next_version(state), interpreter))
-                except NotOwner:
-                    return  # its next owner starts from the new sources
+        # If the lease has moved, the next owner starts from the new sources.
+        with suppress(NotOwner, NotFound):
+            async with self._leases.lock(view.state.id):
+                await self._driver.commit(session, Replan())
 
     def _warn_if_uncalibrated(self, view: View) -> None:
         """Warns once for each prompt, however many sessions share it."""

@@ -6,12 +6,14 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
+from weakref import WeakValueDictionary
 
 from headstart.engine.adapter import Adapter
 from headstart.engine.model.loader import Model
 from headstart.infra.process.logs import warn_once
 from headstart.infra.store.base import Store
 from headstart.infra.tasks import clock
+from headstart.infra.tasks.shared_calls import SharedCalls
 from headstart.infra.trust import audits, calibrations, lessons, model_names
 from headstart.schemas.calibration import Calibration
 from headstart.schemas.errors import UnreadableState
@@ -48,6 +50,9 @@ class TrustFinder:
         self._keys = lru_cache(PROFILES_KEPT)(self._layout_keys)
         self._loaded: list[tuple[Lesson, Adapter]] = []
         self._failed: dict[str, tuple[object, float]] = {}
+        self._sources = Sources({}, [], {})
+        self._look = SharedCalls(self._read_sources)
+        self._interpreters: WeakValueDictionary[Profile, Interpreter] = WeakValueDictionary()
 
     async def start(self) -> None:
         current, former = self._model.fingerprint, self._model.format_1_fingerprint
@@ -56,6 +61,7 @@ class TrustFinder:
             self._names = [former, current] if await self._store.was_upgraded() else [current, former]
         self._headline_keys = tuple(map(HeadlineLayout(self._model.tokenizer).key, self._names))
         await self.load_lessons()
+        await self.look()
 
     async def load_lessons(self) -> None:
         """Of two lessons for one question, the newer one that can be loaded counts."""
@@ -64,9 +70,9 @@ class TrustFinder:
         loaded = {each.key: (each, adapter) for each in listed if (adapter := await self._adapter(each))}
         self._loaded = sorted(loaded.values(), key=lambda pair: pair[0].created)
 
-    async def sources(self) -> Sources:
-        calibrated = await calibrations.newest(self._data_dir, self._store)
-        return Sources(calibrated, self._loaded, await self._store.table(audits.WITHDRAWN))
+    async def look(self) -> Sources:
+        """Reads the calibrations and the withdrawals again. `interpreter` goes by what this last found."""
+        return await self._look(None)
 
     def trust(self, sources: Sources, profile: Profile) -> Trust:
         """What is stored under any of the model's names is listed under the first. The newest of each counts."""
@@ -82,9 +88,19 @@ class TrustFinder:
         key = judging.lesson_key(self._model.fingerprint)
         return next((lesson for lesson, _ in self._loaded if lesson.key == key), None)
 
-    async def interpreter(self, profile: Profile) -> Interpreter:
-        trust = self.trust(await self.sources(), profile)
-        return Interpreter(self._keys(profile)[0], Layout(self._model.tokenizer, profile), trust)
+    def interpreter(self, profile: Profile) -> Interpreter:
+        """Sessions with one profile share one, for as long as their lessons and calibrations stay the same."""
+        trust, held = self.trust(self._sources, profile), self._interpreters.get(profile)
+        if not held or held.trust != trust:
+            held = Interpreter(self._keys(profile)[0], Layout(self._model.tokenizer, profile), trust)
+            self._interpreters[profile] = held
+        return held
+
+    async def _read_sources(self, _: None) -> Sources:
+        calibrated = await calibrations.newest(self._data_dir, self._store)
+        withdrawn = await self._store.table(audits.WITHDRAWN)
+        self._sources = Sources(calibrated, self._loaded, withdrawn)
+        return self._sources
 
     def _layout_keys(self, profile: Profile) -> tuple[str, ...]:
         return tuple(map(Layout(self._model.tokenizer, profile).calibration_key, self._names))

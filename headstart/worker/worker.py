@@ -12,6 +12,7 @@ from pydantic import BaseModel
 from headstart.alerts.book import AlertBook
 from headstart.alerts.channels import Channels
 from headstart.alerts.outbox import Outbox
+from headstart.alerts.service import Alerting
 from headstart.infra.kafka.subscriptions import Subscriptions
 from headstart.infra.process import metrics
 from headstart.infra.store.base import Receipt
@@ -32,23 +33,19 @@ from headstart.schemas.mutations import (
     OnDelta,
     OnText,
     PutProfile,
-    PutStanding,
     ReloadAlerts,
     Restore,
     digest_of,
 )
 from headstart.schemas.profile import Profile
 from headstart.schemas.queries import Query
-from headstart.schemas.records import Headline
-from headstart.schemas.sessions import Checkpoint, Outcome
-from headstart.sessions.expressions.standing import headline_questions, plan_of
+from headstart.schemas.sessions import Outcome
 from headstart.sessions.state import mutations
-from headstart.sessions.state.append import Arrival
-from headstart.sessions.state.horizon import Horizon
+from headstart.sessions.state.checkpoint import Checkpoint
 from headstart.worker import fall_through, feedback
-from headstart.worker.alerts.recorder import Alerting
 from headstart.worker.bar_timer import BarTimer
 from headstart.worker.chat.chats import Chats
+from headstart.worker.driver import RECORDS_ON_THE_LOOP, Driver
 from headstart.worker.fit import check_fits
 from headstart.worker.notes.recall import Recaller
 from headstart.worker.notes.shared import SharedByNotes
@@ -56,7 +53,7 @@ from headstart.worker.ownership.leases import Leases
 from headstart.worker.ownership.peers import LEASE_SECONDS
 from headstart.worker.precompute.usage_tracker import SESSIONS_A_TURN, UsageTracker
 from headstart.worker.services import Services
-from headstart.worker.session import MAX_UNJUDGED, Change, OwnedSession, View
+from headstart.worker.session import OwnedSession
 from headstart.worker.trust import TrustPoller
 from headstart.worker.trust_finder import TrustFinder
 
@@ -65,7 +62,6 @@ log = logging.getLogger(__name__)
 T = TypeVar("T")
 
 UPKEEP_SECONDS = 1
-RECORDS_ON_THE_LOOP = 500
 
 
 class _Once(NamedTuple):
@@ -73,6 +69,9 @@ class _Once(NamedTuple):
 
     key: str
     mutation: str
+
+    def receipt(self, outcome: Outcome) -> Receipt:
+        return Receipt(self.key, _Remembered(mutation=self.mutation, outcome=outcome).model_dump_json())
 
 
 class _Remembered(BaseModel):
@@ -84,13 +83,15 @@ class Worker:
     def __init__(self, services: Services, for_notes: SharedByNotes) -> None:
         self._services, self._store = services, services.store
         self._trust = TrustFinder(services.engine.model, services.store, services.settings.data_dir)
+        self._store.retention = Retention(services.settings.history_days * 86_400, services.settings.history_rows)
         self._alerting = _alerting(services, self._wake_sessions)
-        self.leases = Leases(services, self._trust, self._alerting)
+        self._driver = Driver(services, self._trust, self._alerting)
+        self.leases = Leases(services, self._driver, self._alerting)
         self._notes = Recaller(services, for_notes)
         self._chats = Chats(services, self._notes, self._trust.draft_judge)
         self._usage = UsageTracker(self.leases, services)
         self._bar_timer = BarTimer(self.leases.follow(), Subscriptions(self._store), self)
-        self._trust_poller = TrustPoller(self._trust, self.leases)
+        self._trust_poller = TrustPoller(self._trust, self.leases, self._driver)
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
@@ -117,13 +118,14 @@ class Worker:
                     yield
         finally:
             await self.leases.close()
+            await self._services.watchers.close()
             await self._notes.close()
 
     async def mutate(self, session_id: str, mutation: Mutation, key: str | None = None) -> Outcome:
         if isinstance(mutation, GiveFeedback):
             session = await self._current(session_id)
             await feedback.take(session, mutation, self._services)
-            return Outcome(version=session.newest_version)
+            return Outcome(version=session.newest.version)
         if isinstance(mutation, ReloadAlerts):
             await self._alerting.book.reload()
             return Outcome(version=0)
@@ -171,56 +173,19 @@ class Worker:
             raise Unavailable("the store has started a new generation")
 
     async def _apply(self, session: OwnedSession, mutation: Mutation, once: _Once | None) -> Outcome:
-        before = session.view
-        arrivals: list[Arrival] = []
-        start = self._keeping_bars_for_alerts(before.state, mutation)
-        if session.damaged:
-            log.warning("discarding the damaged checkpoint of session %r", start.id)
-            start = start.model_copy(update={"exists": isinstance(mutation, DeleteSession)})
-        horizon = Horizon.from_now(self._services.settings.max_future_seconds)
-        state, outcome = await _sized(mutation, lambda: mutations.apply(start, mutation, arrivals.append, horizon))
-        same_profile = state.profile == before.state.profile or not state.exists
-        after = View(state, before.interpreter if same_profile else await self._trust.interpreter(state.profile))
-        if isinstance(mutation, PutProfile | PutStanding):
-            await check_fits(state, self._services.engine)
-        if isinstance(mutation, PutStanding):
-            outcome.uncovered = after.interpreter.why_uncovered(state, mutation.query)
-            step = plan_of(state).steps.get(mutation.name)
-            outcome.computed = step is not None and not step.model_inputs
-        receipt = (
-            Receipt(once.key, _Remembered(mutation=once.mutation, outcome=outcome).model_dump_json()) if once else None
-        )
-        # A profile is always written, which mends a checkpoint that was damaged while we held the session.
-        if receipt or state != start or isinstance(mutation, PutProfile):
-            queue = partial(self._queue_for_judging, session, [each for each in arrivals if isinstance(each, Headline)])
-            await self.leases.commit(session, after, receipt, queue, arrivals)
+        outcome = await self._driver.commit(session, mutation, once.receipt if once else None)
         metrics.RECORDS_READ.inc(mutations.size(mutation))
         for name, count in outcome.tally.items():
-            metrics.RECORDS.labels(name).inc(count)
+            if count:
+                metrics.RECORDS.labels(name).inc(count)
         return outcome
-
-    def _keeping_bars_for_alerts(self, state: Checkpoint, mutation: Mutation) -> Checkpoint:
-        feeding = {*state.templates, mutation.subscription} if isinstance(mutation, Feed) else state.templates
-        bars = max((rule.expression.bars for rule in self._alerting.book.watching(state.id, feeding)), default=0)
-        return state if bars == state.alert_bars else state.model_copy(update={"alert_bars": bars})
 
     async def _wake_sessions(self) -> None:
         """A new alert may wait for answers that a session does not compute unless someone wants them."""
         for count, session in enumerate(list(self.leases.sessions.values()), 1):
-            session.notify(Change.DEMAND)
+            session.owes_refresh.send()
             if not count % SESSIONS_A_TURN:
                 await asyncio.sleep(0)
-
-    def _queue_for_judging(self, session: OwnedSession, headlines: list[Headline]) -> None:
-        """Nothing is awaited between a commit and this, so the judge that the commit woke finds them."""
-        if not headlines or not headline_questions(session.view.state):
-            return
-        if (dropped := len(session.unjudged) + len(headlines) - MAX_UNJUDGED) > 0:
-            metrics.UNJUDGED.inc(dropped)
-            log.warning(
-                "session %r is %d headlines behind: the oldest go unjudged", session.lease.session, MAX_UNJUDGED
-            )
-        session.unjudged.extend(headlines)
 
     async def _recall(self, session_id: str, once: _Once | None) -> Outcome | None:
         if once is None or (stored := await self._store.receipt(session_id, once.key)) is None:
@@ -249,10 +214,7 @@ class Worker:
 def _alerting(services: Services, on_change: Callable[[], Awaitable[None]]) -> Alerting:
     store, settings = services.store, services.settings
     book, channels = AlertBook(store, on_change), Channels(store.bus, services.open_topic, settings.allow_webhook)
-    retention = Retention(settings.history_days * 86_400, settings.history_rows)
-    return Alerting(
-        store, book, Outbox(store, book, channels, services.peers.me.address), retention, services.symbol_of
-    )
+    return Alerting(store, book, Outbox(store, book, channels, services.peers.me.address), services.symbol_of)
 
 
 def _may_replace(mutation: Mutation, damaged: Snapshot) -> bool:

@@ -26,7 +26,6 @@ from headstart.schemas.errors import (
     UnreadableState,
 )
 from headstart.schemas.patches import differences, patched
-from headstart.schemas.sessions import Checkpoint
 from headstart.schemas.subscriptions import (
     DEAD_LETTERS,
     ChangedSubscription,
@@ -36,6 +35,7 @@ from headstart.schemas.subscriptions import (
     Subscription,
     SubscriptionInfo,
 )
+from headstart.sessions.state.checkpoint import Checkpoint
 
 log = logging.getLogger(__name__)
 

@@ -27,7 +27,7 @@ CONSUMED = Counter("headstart_pre_positions_consumed", "Pre-positions that a que
 AUDITS = Counter(
     "headstart_audits", "Certified answers checked by a fall-through or by feedback, by outcome.", ["outcome"]
 )
-UNJUDGED = Counter("headstart_unjudged_headlines", "Headlines that were dropped from a full queue before being judged.")
+UNJUDGED = Counter("headstart_unjudged_headlines", "Headlines that a question was too long to judge.")
 SHUT_GATES = Gauge("headstart_gates_shut_by_audit", "Calibrations in use here whose gate an audit has shut.")
 RECORDS_READ = Counter("headstart_records_read", "Records read, once for each session that they are for.")
 UNACCOUNTED = Counter("headstart_records_unaccounted", "Records of a poll that had no outcome, or two.")

@@ -4,7 +4,7 @@
   off every earlier holder.
 - A commit that moves the version clears the ready answers in the same atomic step, and brings those that it has.
 - A publication becomes ready only if its version is still the current one.
-- A journal is written in the same atomic step as its commit or publication, and goes with its session.
+- A write set is stored in one atomic step, with its history and its firings. Those go with their session.
 - Answers last no longer than the lease under which they were published.
 - Of a deleted session only its version, its offsets and the delete's receipt stay, and those only for the last
   `DELETED_KEPT` deletes. The version floor then stands in for it.
@@ -20,13 +20,13 @@ from typing import Self
 
 from headstart.infra.store.bus import Bus
 from headstart.infra.store.extract import Extract
-from headstart.infra.store.journal import Journal, Journaled
+from headstart.infra.store.journal import Journaled, Retention
 from headstart.infra.store.snapshot import Snapshot
 from headstart.schemas.access import DEFAULT_TENANT
 from headstart.schemas.errors import HeadstartError, LimitReached, NotOwner
 from headstart.schemas.history import Kind
-from headstart.schemas.sessions import Checkpoint
 from headstart.schemas.workers import WorkerInfo
+from headstart.sessions.write_set import WriteSet
 
 RECEIPTS_KEPT = 1000
 DELETED_KEPT = 1000
@@ -68,6 +68,8 @@ class Store(ABC):
     """Any call raises `Unavailable` when the store cannot be reached or written."""
 
     bus: Bus
+    retention = Retention(30 * 86_400, 10_000)
+    """A worker sets its own."""
 
     def __init__(self, root: Self | None, tenant: str) -> None:
         self.root, self.tenant = root or self, tenant
@@ -103,7 +105,7 @@ class Store(ABC):
 
     async def was_upgraded(self) -> bool:
         """Says whether a release that wrote format 1 has used this store."""
-        return await self.root.row(FORMATS_TABLE, UPGRADED_FROM) is not None
+        return await self.root.row(FORMATS_TABLE, UPGRADED_FROM) == "1"
 
     @abstractmethod
     async def upgrade(self) -> list[WorkerInfo]:
@@ -149,20 +151,10 @@ class Store(ABC):
     async def lease(self, session: str) -> Lease | None: ...
 
     @abstractmethod
-    async def commit(
-        self,
-        lease: Lease,
-        checkpoint: Checkpoint,
-        *,
-        keep_latest: bool = True,
-        receipt: Receipt | None = None,
-        answers: Mapping[str, str] | None = None,
-        journal: Journal | None = None,
-    ) -> None:
-        """Stores a checkpoint durably, or raises `NotOwner`.
+    async def commit(self, lease: Lease, writes: WriteSet, receipt: Receipt | None = None) -> bool:
+        """Stores a write set durably, or raises `NotOwner`. Its answers become ready in the same step.
 
-        Without `keep_latest`, answers to earlier versions are dropped too, and none is accepted later.
-        `answers` are this version's, and become ready in the same step.
+        Gives False, and stores nothing, if the parts that it leaves alone have been lost. A whole one mends that.
         """
 
     @abstractmethod
@@ -170,10 +162,8 @@ class Store(ABC):
         """Gives the reply under an idempotency key, if that is among the session's last `RECEIPTS_KEPT`."""
 
     @abstractmethod
-    async def publish(
-        self, lease: Lease, version: int, answers: Mapping[str, str], *, complete: bool, journal: Journal | None = None
-    ) -> Publication:
-        """Overtaken answers become the latest, unless a newer one is ready. `complete` moves the ready version.
+    async def publish(self, lease: Lease, writes: WriteSet) -> Publication:
+        """Stores a write set that makes no version. Overtaken answers become the latest, unless newer are ready.
 
         The owner publishes each field's versions in order, but a slow field may trail the others.
         """
@@ -204,7 +194,8 @@ class Store(ABC):
         """The fast path's one read. A commit clears what it returns, in the same step."""
 
     @abstractmethod
-    async def snapshot(self, session: str) -> Snapshot: ...
+    async def snapshot(self, session: str, *, whole: bool = False) -> Snapshot:
+        """Reads a session with its window, or with its `whole` timeline."""
 
     @abstractmethod
     async def extracts(

@@ -15,7 +15,7 @@ WAIT_SECONDS = 1
 class Bus(ABC):
     @abstractmethod
     async def append_events(self, events: Sequence[str]) -> None:
-        """Events get consecutive numbers, so a reader can tell when it has missed some."""
+        """Each is one line. They get consecutive numbers, so a reader can tell when it has missed some."""
 
     @abstractmethod
     async def events_after(self, number: int, *, wait: bool) -> list[tuple[int, str]]:

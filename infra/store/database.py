@@ -2,11 +2,11 @@
 
 import asyncio
 import sqlite3
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from filelock import FileLock, Timeout
 
@@ -30,9 +30,18 @@ CREATE INDEX history_by_age ON history (number);
 CREATE TABLE outbox (session TEXT NOT NULL, name TEXT NOT NULL, value TEXT NOT NULL, PRIMARY KEY (session, name));
 CREATE TABLE marks (session TEXT NOT NULL, name TEXT NOT NULL, value TEXT NOT NULL, PRIMARY KEY (session, name));
 """,
+    # Each session's checkpoint becomes parts when a worker takes it on.
+    """
+CREATE TABLE parts (
+    session TEXT NOT NULL, name TEXT NOT NULL, value TEXT NOT NULL, PRIMARY KEY (session, name)
+);
+INSERT INTO parts SELECT session, 'mark:' || name, value FROM marks;
+DROP TABLE marks;
+""",
 )
 FORMAT = len(UPGRADES)
 
+T = TypeVar("T")
 Statement = tuple[str, tuple[object, ...]]
 
 
@@ -84,6 +93,10 @@ class Database:
         """One transaction, on disk when this returns. A generator of statements runs on the database's thread."""
         return await asyncio.wrap_future(self._thread.submit(self._transact, statements))
 
+    async def call(self, reading: Callable[[sqlite3.Connection], T]) -> T:
+        """Runs reads that depend on each other, with no write between."""
+        return await asyncio.wrap_future(self._thread.submit(self._call, reading))
+
     def close(self) -> None:
         self._thread.shutdown()
         self._connection.close()
@@ -99,14 +112,17 @@ class Database:
         connection.execute("PRAGMA journal_mode = WAL")
         connection.execute("PRAGMA synchronous = FULL")
         if found < FORMAT:
-            noted = f"REPLACE INTO tables VALUES ('{FORMATS_TABLE}', '{UPGRADED_FROM}', '{found}');" if found else ""
+            noted = f"REPLACE INTO tables VALUES ('{FORMATS_TABLE}', '{UPGRADED_FROM}', '1');" if found == 1 else ""
             steps = "".join(UPGRADES[found:])
             connection.executescript(f"BEGIN; {steps} {noted} PRAGMA user_version = {FORMAT}; COMMIT;")
         return connection
 
     def _transact(self, statements: Iterable[Statement]) -> list[Any]:
+        return self._call(lambda connection: [row for each in statements for row in connection.execute(*each)])
+
+    def _call(self, work: Callable[[sqlite3.Connection], T]) -> T:
         try:
             with self._connection:
-                return [row for statement in statements for row in self._connection.execute(*statement)]
+                return work(self._connection)
         except sqlite3.Error as error:
             raise Unavailable(f"cannot use {self._path}: {error}") from error

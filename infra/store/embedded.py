@@ -3,9 +3,9 @@
 import asyncio
 import time
 from collections.abc import Mapping, Sequence, Set
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass, field
-from itertools import count
+from itertools import chain, count
 from pathlib import Path
 from typing import Self
 from weakref import WeakValueDictionary
@@ -15,13 +15,14 @@ from headstart.infra.store.base import RECEIPTS_KEPT, Lease, Publication, Receip
 from headstart.infra.store.bus import InProcessBus
 from headstart.infra.store.database import Database, Statement
 from headstart.infra.store.extract import Extract
-from headstart.infra.store.journal import Journal, Journaled
+from headstart.infra.store.journal import Journaled
 from headstart.infra.store.snapshot import READY_VERSION_FIELD, USAGE_FIELD, Snapshot
 from headstart.schemas.access import DEFAULT_TENANT
 from headstart.schemas.errors import HeadstartError
 from headstart.schemas.history import Kind
-from headstart.schemas.sessions import Checkpoint
 from headstart.schemas.workers import WorkerInfo
+from headstart.sessions.state.parts import HEAD
+from headstart.sessions.write_set import WriteSet
 
 TRIM_RECEIPTS = """
 DELETE FROM receipts WHERE rowid IN
@@ -35,6 +36,7 @@ PURGE = (
     f"""REPLACE INTO tables SELECT {FLOOR}, max(coalesce(max(version), 0), coalesce(({READ_FLOOR}), 0))
         FROM sessions WHERE id IN {OLDEST_DELETED}""",
     f"DELETE FROM receipts WHERE session IN {OLDEST_DELETED}",
+    f"DELETE FROM parts WHERE session IN {OLDEST_DELETED}",
     f"DELETE FROM sessions WHERE id IN {OLDEST_DELETED}",
 )
 SWAP = """
@@ -42,8 +44,8 @@ REPLACE INTO tables SELECT ?1, ?2, ?4
 WHERE (SELECT CAST(value AS TEXT) FROM tables WHERE name = ?1 AND key = ?2) IS ?3
     AND (?3 IS NOT NULL OR ?5 IS NULL OR (SELECT count(*) FROM tables WHERE name = ?1) < ?5)
 """
+SET_HEAD = "UPDATE sessions SET checkpoint = ? WHERE id = ?"
 DELETE_UNCHANGED = "DELETE FROM tables WHERE name = ? AND key = ? AND CAST(value AS TEXT) = ?"
-SNAPSHOTS = "SELECT id, CAST(version AS INTEGER), CAST(checkpoint AS TEXT), live FROM sessions WHERE id IN ({})"
 
 
 @dataclass
@@ -53,10 +55,20 @@ class _HeldLease:
     lease: Lease
     until: float
     version: int
+    stored_version: int
+    """Behind `version` while a commit is being written."""
     oldest_publishable: int = 0
     ready: dict[str, str] = field(default_factory=dict)
     latest: dict[str, str] = field(default_factory=dict)
-    extract: Extract | None = None
+    screened: dict[str, str] = field(default_factory=dict)
+    """The parts that screens read."""
+
+    def note(self, parts: Mapping[str, str | None]) -> None:
+        for name, text in parts.items():
+            if text is None:
+                self.screened.pop(name, None)
+            elif name in ("bars", "standing") or name.startswith("b:"):
+                self.screened[name] = text
 
 
 class EmbeddedStore(Store):
@@ -89,14 +101,16 @@ class EmbeddedStore(Store):
         async with self._lock(session):
             if (held := self._live_lease(session)) and held.lease.owner != owner:
                 return None
-            snapshot = await self.snapshot(session)
+            snapshot = await self.snapshot(session, whole=True)
             if session not in self._existing:
                 if limit and session not in self._being_made and self._count() >= limit:
                     raise base.no_room(limit)
                 self._being_made.add(session)
             lease = Lease(session, owner, next(self._epochs))
-            held = self._leases[session] = _HeldLease(lease, time.monotonic() + seconds, snapshot.version)
-            held.extract = extract if isinstance(extract := Extract.of_snapshot(snapshot), Extract) else None
+            held = self._leases[session] = _HeldLease(
+                lease, time.monotonic() + seconds, snapshot.version, snapshot.version
+            )
+            held.note(snapshot.parts if snapshot.live else {})
             return lease
 
     async def version_floor(self) -> int:
@@ -117,42 +131,33 @@ class EmbeddedStore(Store):
     async def lease(self, session: str) -> Lease | None:
         return held.lease if (held := self._live_lease(session)) else None
 
-    async def commit(
-        self,
-        lease: Lease,
-        checkpoint: Checkpoint,
-        *,
-        keep_latest: bool = True,
-        receipt: Receipt | None = None,
-        answers: Mapping[str, str] | None = None,
-        journal: Journal | None = None,
-    ) -> None:
-        row = (lease.session, checkpoint.version, checkpoint.exists, checkpoint.model_dump_json(exclude_none=True))
-        statements: list[Statement] = [("REPLACE INTO sessions VALUES (?, ?, ?, ?)", row)]
-        if not checkpoint.exists:
-            statements += [("DELETE FROM receipts WHERE session = ?", (lease.session,))]
-            statements += embedded_journal.deleting(lease.session)
+    async def commit(self, lease: Lease, writes: WriteSet, receipt: Receipt | None = None) -> bool:
+        statements = [] if writes.exists else embedded_journal.deleting(lease.session)
+        if head := writes.parts.get(HEAD):
+            statements += [
+                ("REPLACE INTO sessions VALUES (?, ?, ?, ?)", (lease.session, writes.version, writes.exists, head))
+            ]
+        if not writes.exists:
             statements += [(statement, (base.DELETED_KEPT,)) for statement in PURGE]
         if receipt:
             statements += [
                 ("INSERT OR IGNORE INTO receipts VALUES (?, ?, ?)", (lease.session, receipt.key, receipt.reply)),
                 (TRIM_RECEIPTS, (lease.session, RECEIPTS_KEPT)),
             ]
-        if journal:
-            statements += embedded_journal.writing(lease.session, journal)
         async with self._lock(lease.session):
             held = self._held(lease)
-            if held is None or checkpoint.version < held.version:
+            if held is None or writes.version < held.version:
                 raise lease.lost()
             # Invalidating first means that no reader can see the new checkpoint and then an old answer.
-            if checkpoint.version > held.version:
-                held.version, held.ready = checkpoint.version, {}
-            if not keep_latest:
-                held.oldest_publishable, held.latest = checkpoint.version, {}
+            if writes.version > held.version:
+                held.version, held.ready = writes.version, {}
+            if not writes.keep_latest:
+                held.oldest_publishable, held.latest = writes.version, {}
             # A write goes on if its caller is cancelled, and the count of sessions has to follow it.
-            await asyncio.shield(self._write_session(held, checkpoint, statements))
-            held.ready |= answers or {}
-            held.latest |= answers or {}
+            await asyncio.shield(self._write_session(held, writes, statements))
+            held.ready |= (answers := _by_field(writes))
+            held.latest |= answers
+        return True
 
     async def receipt(self, session: str, key: str) -> str | None:
         rows = await self._database.read(
@@ -160,20 +165,22 @@ class EmbeddedStore(Store):
         )
         return rows[0][0] if rows else None
 
-    async def publish(
-        self, lease: Lease, version: int, answers: Mapping[str, str], *, complete: bool, journal: Journal | None = None
-    ) -> Publication:
-        async with self._lock(lease.session) if journal else nullcontext():
+    async def publish(self, lease: Lease, writes: WriteSet) -> Publication:
+        version, durable = writes.version, bool(writes.parts or writes.rows or writes.outbox)
+        async with self._lock(lease.session) if durable else nullcontext():
             held = self._held(lease)
             if held is None or version < held.oldest_publishable:
                 return Publication.REFUSED
             # First, so that no answer is ever shown that history lacks.
-            if journal:
-                await self._database.write(embedded_journal.writing(lease.session, journal))
+            if durable:
+                head = [(SET_HEAD, (text, lease.session)) for text in [writes.parts.get(HEAD)] if text]
+                await self._database.write(chain(head, embedded_journal.writing(lease.session, writes, self.retention)))
+                held.note(writes.parts)
+        answers = _by_field(writes)
         held.latest |= {
             name: text for name, text in answers.items() if version == held.version or name not in held.ready
         }
-        if complete:
+        if writes.complete:
             held.latest[READY_VERSION_FIELD] = str(version)
         if version != held.version:
             return Publication.OVERTAKEN
@@ -182,8 +189,8 @@ class EmbeddedStore(Store):
 
     async def journaled(self, session: str) -> Journaled:
         rows = await self._database.read(embedded_journal.READ_JOURNALED, session)
-        marks, outbox = ({name: value for of, name, value in rows if of == part} for part in ("mark", "outbox"))
-        return Journaled(marks, outbox, max(value or 0 for of, _, value in rows if of == "newest"))
+        outbox = {name: value for of, name, value in rows if of == "outbox"}
+        return Journaled(outbox, max(value or 0 for of, _, value in rows if of == "newest"))
 
     async def history(
         self, session: str, kinds: Sequence[Kind], start: int, count: int
@@ -207,27 +214,29 @@ class EmbeddedStore(Store):
         held = self._live_lease(session)
         return [held.ready.get(name) if held else None for name in fields]
 
-    async def snapshot(self, session: str) -> Snapshot:
-        return (await self._snapshots([session]))[0]
+    async def snapshot(self, session: str, *, whole: bool = False) -> Snapshot:
+        return (await self._snapshots([session], whole=whole))[0]
 
-    async def _snapshots(self, sessions: Sequence[str]) -> list[Snapshot]:
+    async def _snapshots(self, sessions: Sequence[str], *, whole: bool = False) -> list[Snapshot]:
         # Taken before the read is queued, and so behind any commit that the read will see.
         latest = {each: dict(held.latest) if (held := self._live_lease(each)) else {} for each in sessions}
-        rows = await self._database.read(SNAPSHOTS.format(",".join("?" * len(sessions))), *sessions)
-        found = {
-            each: Snapshot(each, version, stored, latest[each], bool(live)) for each, version, stored, live in rows
-        }
-        return [found.get(each) or Snapshot(each, 0, None, latest[each]) for each in sessions]
+        read = await self._database.call(
+            lambda file: [embedded_journal.reading(file, each, whole=whole) for each in sessions]
+        )
+        found = zip(sessions, read, strict=True)
+        return [Snapshot(each, version, parts, latest[each], live, whole) for each, (version, parts, live) in found]
 
     async def extracts(
         self, sessions: Sequence[str], bars: int, columns: Sequence[int], fields: Sequence[str]
     ) -> list[Extract | HeadstartError | None]:
         found: list[Extract | HeadstartError | None] = []
         for session in sessions:
-            held = self._live_lease(session)
-            whole = (held and held.extract) or Extract.of_snapshot(await self.snapshot(session))
-            answers = [(held.ready.get(name) or held.latest.get(name)) if held else None for name in fields]
-            found.append(whole.cut_to(bars, columns, answers) if isinstance(whole, Extract) else whole)
+            with suppress(ValueError, KeyError):
+                if held := self._live_lease(session):
+                    answers = [held.ready.get(name) or held.latest.get(name) for name in fields]
+                    found.append(Extract.of_parts(held.stored_version, held.screened, bars, columns, answers))
+                    continue
+            found.append(Extract.of_snapshot(await self.snapshot(session, whole=True), bars, columns, fields))
         return found
 
     async def sessions(self) -> list[str]:
@@ -275,14 +284,18 @@ class EmbeddedStore(Store):
         for store in self._tenants.values():
             store._database.close()
 
-    async def _write_session(self, held: _HeldLease, checkpoint: Checkpoint, statements: list[Statement]) -> None:
-        await self._database.write(statements)
-        held.extract = Extract.of_checkpoint(checkpoint) if checkpoint.exists else None
-        if checkpoint.exists:
-            self._existing.add(checkpoint.id)
-            self._being_made.discard(checkpoint.id)
+    async def _write_session(self, held: _HeldLease, writes: WriteSet, statements: list[Statement]) -> None:
+        session = held.lease.session
+        await self._database.write(chain(embedded_journal.writing(session, writes, self.retention), statements))
+        if writes.whole:
+            held.screened.clear()
+        held.stored_version = writes.version
+        if writes.exists:
+            held.note(writes.parts)
+            self._existing.add(session)
+            self._being_made.discard(session)
         else:
-            self._existing.discard(checkpoint.id)
+            self._existing.discard(session)
 
     def _count(self) -> int:
         self._being_made = set(filter(self._live_lease, self._being_made))
@@ -298,3 +311,7 @@ class EmbeddedStore(Store):
     def _held(self, lease: Lease) -> _HeldLease | None:
         held = self._live_lease(lease.session)
         return held if held and held.lease.epoch == lease.epoch else None
+
+
+def _by_field(writes: WriteSet) -> dict[str, str]:
+    return {name: text for text, names in writes.answers for name in names}

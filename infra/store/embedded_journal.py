@@ -1,9 +1,13 @@
-"""The SQL that keeps journals in the embedded store."""
+"""The SQL that keeps a session's parts, history and undelivered firings in the embedded store."""
 
-from collections.abc import Iterator
+import sqlite3
+from collections.abc import Iterator, Sequence
 
 from headstart.infra.store.database import Statement
-from headstart.infra.store.journal import Journal
+from headstart.infra.store.journal import Retention
+from headstart.sessions.state.bars import chunk_numbers
+from headstart.sessions.state.parts import HEAD, WINDOW_PARTS
+from headstart.sessions.write_set import WriteSet
 
 _OF_LOG = "FROM history WHERE session = ?1 AND kind = ?2"
 # Positions count a session's rows of one kind, so that the cap is kept without counting them.
@@ -13,25 +17,50 @@ _OLDEST_KEPT = f"(SELECT number {_OF_LOG} AND position > {_NEWEST_POSITION} - ?3
 _CAP = f"DELETE {_OF_LOG} AND number < {_OLDEST_KEPT}"
 # Any session's old rows are deleted, so that a quiet one's go too.
 _EXPIRE = "DELETE FROM history WHERE rowid IN (SELECT rowid FROM history WHERE number < ? LIMIT 256)"
+_SESSION = "SELECT CAST(version AS INTEGER), CAST(checkpoint AS TEXT), live FROM sessions WHERE id = ?"
+_PARTS = "SELECT name, CAST(value AS TEXT) FROM parts WHERE session = ?"
 
 READ_HISTORY = f"SELECT kind, number, CAST(row AS TEXT) {_OF_LOG} AND number >= ?3 ORDER BY number LIMIT ?4"
 READ_JOURNALED = """
-SELECT 'mark', name, CAST(value AS TEXT) FROM marks WHERE session = ?1
-UNION ALL SELECT 'outbox', name, CAST(value AS TEXT) FROM outbox WHERE session = ?1
+SELECT 'outbox', name, CAST(value AS TEXT) FROM outbox WHERE session = ?1
 UNION ALL SELECT 'newest', 'answer', max(number) FROM history WHERE session = ?1 AND kind = 'answer'
 UNION ALL SELECT 'newest', 'alert', max(number) FROM history WHERE session = ?1 AND kind = 'alert'
 """
 DELIVERED = "DELETE FROM outbox WHERE session = ? AND name = ?"
 
 
-def writing(session: str, journal: Journal) -> Iterator[Statement]:
-    for kind, rows in journal.rows.items():
+def writing(session: str, writes: WriteSet, retention: Retention) -> Iterator[Statement]:
+    """Leaves the head of the checkpoint, which is in the table of sessions, to the caller."""
+    if writes.whole:
+        yield "DELETE FROM parts WHERE session = ?", (session,)
+    for name, text in writes.parts.items():
+        if text is None:
+            yield "DELETE FROM parts WHERE session = ? AND name = ?", (session, name)
+        elif name != HEAD:
+            yield "REPLACE INTO parts VALUES (?, ?, ?)", (session, name, text)
+    for kind, rows in writes.rows.items() if all(retention) else ():
         yield from ((_ADD, (session, kind, number, row)) for number, row in rows)
-        yield _CAP, (session, kind, journal.retention.rows)
-    yield _EXPIRE, (journal.retention.oldest_number,)
-    for table, values in (("outbox", journal.outbox), ("marks", journal.marks)):
-        yield from ((f"REPLACE INTO {table} VALUES (?, ?, ?)", (session, *each)) for each in values.items())
+        yield _CAP, (session, kind, retention.rows)
+    if writes.rows:
+        yield _EXPIRE, (retention.oldest_number,)
+    yield from (("REPLACE INTO outbox VALUES (?, ?, ?)", (session, each.name, each.body)) for each in writes.outbox)
 
 
 def deleting(session: str) -> list[Statement]:
-    return [(f"DELETE FROM {table} WHERE session = ?", (session,)) for table in ("history", "outbox", "marks")]
+    return [(f"DELETE FROM {table} WHERE session = ?", (session,)) for table in ("history", "outbox", "receipts")]
+
+
+def reading(connection: sqlite3.Connection, session: str, *, whole: bool) -> tuple[int, dict[str, str], bool]:
+    """Gives a session's version, its parts or only those of its window, and whether it exists."""
+
+    def named(names: Sequence[str]) -> dict[str, str]:
+        return dict(connection.execute(f"{_PARTS} AND name IN ({','.join('?' * len(names))})", (session, *names)))
+
+    if not (row := connection.execute(_SESSION, (session,)).fetchone()):
+        return 0, {}, False
+    version, head, live = row
+    parts = dict(connection.execute(_PARTS, (session,))) if whole else named(WINDOW_PARTS)
+    match parts.get("bars", "").split():
+        case [_, shown, end] if not whole and shown.removeprefix("-").isdecimal() and end.removeprefix("-").isdecimal():
+            parts |= named([f"b:{number}" for number in chunk_numbers(int(shown), int(end))[-999:]])
+    return version, parts | {HEAD: head}, bool(live)

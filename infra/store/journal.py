@@ -1,7 +1,6 @@
-"""What a commit or a publication leaves behind, written in the same atomic step: history, and alerts to deliver."""
+"""How long a store keeps rows of history, and what it holds for a session's next owner."""
 
 import time
-from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from headstart.schemas.history import Kind
@@ -24,25 +23,7 @@ def now_as_number() -> int:
     return time.time_ns() // 1000
 
 
-@dataclass
-class Journal:
-    """Writing one twice changes nothing, so one whose fate is unknown can be sent again."""
-
-    retention: Retention
-    rows: dict[Kind, list[tuple[int, str]]] = field(default_factory=dict)
-    """Rows of history, with rising numbers."""
-    outbox: dict[str, str] = field(default_factory=dict)
-    """Each of these stays until it is reported as delivered."""
-    marks: dict[str, str] = field(default_factory=dict)
-    """What the session's next owner has to know, such as which alerts are true. Each replaces its predecessor."""
-
-    def __bool__(self) -> bool:
-        return bool(self.rows or self.outbox or self.marks)
-
-
 class Journaled(NamedTuple):
-    """What the journals so far have left for a new owner."""
-
-    marks: dict[str, str]
     outbox: dict[str, str]
+    """The firings that have yet to be delivered."""
     newest_number: int

@@ -1,15 +1,16 @@
 """A session as one read of the store found it. Any part of it may be damaged, and that spoils only that part."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 from headstart.schemas.answers import Answer, PrePosition
-from headstart.schemas.base import parsed, restored
+from headstart.schemas.base import parsed
 from headstart.schemas.errors import ErrorDetail, NewerFormat, SessionDamaged, UnreadableState
-from headstart.schemas.sessions import Checkpoint
 from headstart.schemas.usage import Usage
 from headstart.sessions.answers.precomputed import HEADER_FIELD
+from headstart.sessions.state import parts
+from headstart.sessions.state.checkpoint import Checkpoint
 
 READY_VERSION_FIELD = "ready_version"
 USAGE_FIELD = "usage"
@@ -22,10 +23,20 @@ class Snapshot:
 
     session: str
     version: int
-    stored: str | None
+    parts: Mapping[str, str]
+    """Empty if nothing is stored."""
     latest: Mapping[str, str]
     live: bool = True
     """What the store says beside the checkpoint of whether the session exists."""
+    whole: bool = False
+    """Whether it has the whole timeline, and not only the window."""
+    left_out: list[str] = field(default_factory=list)
+    """Once the checkpoint has been read: the damaged parts that it can do without."""
+
+    @property
+    def stored(self) -> str | None:
+        """The checkpoint's head, which differs after every commit."""
+        return self.parts.get(parts.HEAD)
 
     @property
     def checkpoint(self) -> Checkpoint:
@@ -71,8 +82,8 @@ class Snapshot:
     def pre_position(self) -> PrePosition | None:
         return parsed(PrePosition, self.latest.get(HEADER_FIELD))
 
-    def answer(self, field: str) -> Answer | None:
-        return parsed(Answer, self.latest.get(field))
+    def answer(self, name: str) -> Answer | None:
+        return parsed(Answer, self.latest.get(name))
 
     @cached_property
     def _read(self) -> Checkpoint | UnreadableState:
@@ -81,7 +92,8 @@ class Snapshot:
             return Checkpoint(id=self.session)
         what = f"the checkpoint of session {self.session!r}"
         try:
-            state = restored(Checkpoint, self.stored, what)
+            state, left_out = parts.read(self.parts, what) if self.whole else (parts.read_window(self.parts, what), [])
+            self.left_out.extend(left_out)
             if state.id != self.session or state.version < self.version:
                 raise UnreadableState(f"{what} is damaged: it is that of {state.id!r} at version {state.version}")
         except UnreadableState as error:

@@ -6,7 +6,7 @@ from headstart.ingest.files.table import Table
 from headstart.schemas.profile import Profile
 from headstart.schemas.records import Bar, Headline, Quote, Trade, kind_of
 from headstart.schemas.sessions import Trading
-from headstart.sessions.state.trades import BarMaker
+from headstart.sessions.state.trades import BarMaker, closed_form
 
 ROWS_AT_ONCE = 10_000
 
@@ -20,7 +20,8 @@ def history_of(table: Table, profile: Profile) -> tuple[list[Bar], list[Headline
             match record := kind_of(fields).model_validate(fields):
                 case Trade() | Quote():
                     makers[record.symbol].take(record.as_trade() if isinstance(record, Quote) else record)
-                    bars += [bar.model_copy(update={"symbol": record.symbol}) for bar in makers[record.symbol].closed()]
+                    closed = map(closed_form, makers[record.symbol].closed())
+                    bars += [bar.model_copy(update={"symbol": record.symbol}) for bar in closed]
                 case Bar():
                     bars.append(record)
                 case Headline():

@@ -19,8 +19,9 @@ from headstart.ingest.kafka.poll_writer import send_to_all
 from headstart.ingest.kafka.rebuild import Rebuilder
 from headstart.schemas.events import SessionEvent
 from headstart.schemas.mutations import Owner
-from headstart.schemas.sessions import MAX_STANDING, Checkpoint
+from headstart.schemas.sessions import MAX_STANDING
 from headstart.schemas.subscriptions import StoredSubscription
+from headstart.sessions.state.checkpoint import Checkpoint
 
 RECONCILE_SECONDS = 0.5
 RETRY_SECONDS = 1

@@ -32,9 +32,10 @@ from headstart.schemas.errors import HeadstartError, NotFound, SessionDamaged, U
 from headstart.schemas.mutations import DeleteSession, Owner, Restore
 from headstart.schemas.profile import Profile
 from headstart.schemas.records import Headline
-from headstart.schemas.sessions import Checkpoint
 from headstart.schemas.subscriptions import StoredSubscription
-from headstart.sessions.state import mutations, placement
+from headstart.sessions.expressions.vocabulary import MAX_BARS
+from headstart.sessions.state import mutations, parts, placement, retention
+from headstart.sessions.state.checkpoint import Checkpoint
 
 log = logging.getLogger(__name__)
 
@@ -69,7 +70,7 @@ class Rebuilder:
         if snapshot.too_new:
             raise SessionDamaged(f"session {session_id!r} was stored by a newer release: upgrade, or delete it first")
         held = snapshot.checkpoint_or_blank
-        kept = {name: getattr(held, name) for name in ("profile", "standing", "templates", "alert_bars")}
+        kept = {name: getattr(held, name) for name in ("profile", "standing", "templates", "own")}
         state = Checkpoint(id=session_id, **kept)
         async with AsyncExitStack() as stack:
             readers = {}
@@ -90,8 +91,9 @@ class Rebuilder:
             for tried in range(1, TRIES + 1):
                 state = await _read_on(readers, state)
                 read_to = {name: lane.released for reader in readers.values() for name, lane in reader.lanes.items()}
+                whole = await asyncio.to_thread(parts.whole, state)
                 try:
-                    await self._owner.mutate(session_id, Restore(rebuilt=state, read_to=read_to, generation=generation))
+                    await self._owner.mutate(session_id, Restore(rebuilt=whole, read_to=read_to, generation=generation))
                     break
                 except Unavailable:
                     if tried == TRIES or generation != self._store.generation:
@@ -108,7 +110,8 @@ async def _read_on(readers: dict[str, "_Reader"], state: Checkpoint) -> Checkpoi
     def apply(state: Checkpoint) -> Checkpoint:
         for name, messages in groupby(merge.release(), attrgetter("subscription")):
             state = readers[name].apply(messages, state)
-        return state
+        # The session then drops those that none of its expressions or alerts read.
+        return retention.with_fewer_stories(retention.with_fewer_bars(state, retention.bars_kept(state, MAX_BARS)))
 
     while merge.backlog:
         while awaited := merge.awaited():
@@ -190,7 +193,7 @@ class _Reader:
         if state.id in poll.addressed or self._subscription.name in state.templates:
             empty = empty_feed(self._stored, 0).model_copy(update={"logs": self._logs, "broadcasts": self._broadcasts})
             for feed in poll.feeds(state.id, empty):
-                state = mutations.apply(state, feed)[0]
+                state = mutations.apply(state, feed, bars_read=MAX_BARS).state
                 self.records += mutations.size(feed)
         elif poll.for_all:
             kept = broadcasts.kept_for(self._subscription.profile)

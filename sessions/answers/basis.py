@@ -8,9 +8,9 @@ from headstart.schemas.answers import Basis
 from headstart.schemas.base import digest
 from headstart.schemas.calibration import Calibration, Certificate
 from headstart.schemas.lessons import Lesson, Subject
-from headstart.schemas.sessions import Checkpoint
 from headstart.sessions.labels import rules
 from headstart.sessions.state import window
+from headstart.sessions.state.checkpoint import Checkpoint
 
 NO_HEADLINE = "The session has no headline to judge: send it one, or subscribe it to a topic of news."
 FREE_TEXT = "Free text is never certified: give the question choices, and teach it with `headstart teach`."

@@ -2,8 +2,8 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 from itertools import combinations
+from typing import NamedTuple
 
 from headstart.schemas.calibration import Certificate, ReadOut
 from headstart.schemas.profile import GateSettings
@@ -12,15 +12,13 @@ from headstart.sessions.prompt.branches import Branch, Reading
 PAPER_THRESHOLD = 2.0
 
 
-@dataclass(frozen=True)
-class Verdict:
+class Verdict(NamedTuple):
     answer: str
     gap: float
     probabilities: dict[str, float]
 
 
-@dataclass(frozen=True)
-class ReadyDistribution:
+class ReadyDistribution(NamedTuple):
     verdict: Verdict
     top_token: int
     gap: float
@@ -42,8 +40,9 @@ def choose(choices: Sequence[str], scores: Sequence[float], read_out: ReadOut | 
         scores = [*(value + bias for value, bias in zip(scaled, read_out.bias, strict=True)), 0.0]
     best, second = sorted(scores, reverse=True)[:2]
     weights = [math.exp(score - best) for score in scores]
-    probabilities = {choice: weight / sum(weights) for choice, weight in zip(choices, weights, strict=True)}
-    return Verdict(choices[list(scores).index(best)], best - second, probabilities)
+    total = sum(weights)
+    probabilities = {choice: weight / total for choice, weight in zip(choices, weights, strict=True)}
+    return Verdict(choices[scores.index(best)], best - second, probabilities)
 
 
 def read(ready: Reading, header: Branch, choices: Sequence[str], read_out: ReadOut | None) -> ReadyDistribution:

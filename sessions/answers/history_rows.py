@@ -12,7 +12,7 @@ from pydantic import StrictBool, TypeAdapter
 
 from headstart.schemas.answers import Basis
 from headstart.schemas.base import EPOCH, Time
-from headstart.schemas.events import AlertEvent, AnswerEvent, Cause
+from headstart.schemas.events import AlertEvent, Cause
 from headstart.schemas.history import HistoryEntry, HistoryFilter, Kind
 from headstart.schemas.records import Headline
 from headstart.sessions.expressions.evaluation import Result
@@ -35,20 +35,20 @@ _Computed = tuple[str, StrictBool | float]
 _ROW = TypeAdapter(tuple[int, Time | None, list[_Computed | _Kept]])
 
 
-def row_of(events: Sequence[AnswerEvent]) -> str:
-    """Writes the answers of one version as a row."""
-    return orjson.dumps([events[0].version, events[0].as_of, list(map(_kept, events))]).decode()
+def row_of(version: int, as_of: object, answers: Sequence[object]) -> str:
+    """Writes what is `kept` of the answers of one version as a row."""
+    return orjson.dumps([version, as_of, answers]).decode()
 
 
-def _kept(event: AnswerEvent) -> tuple[object, ...]:
-    if event.basis == "computed" and event.cause == "data":
-        return event.name, event.value
-    always = event.name, event.answer, event.value, event.basis, event.cause
-    if event.basis == "no_data":
-        return *always, None, event.reason
-    if event.headline:
-        return *always, round(event.gap, 3), None, {"time": event.headline.time, "text": event.headline.text}
-    return always if event.value is not None else (*always, round(event.gap, 3))
+def kept(name: str | None, result: Result, cause: Cause, headline: Headline | None) -> tuple[object, ...]:
+    if result.basis == "computed" and cause == "data":
+        return name, result.value
+    always = name, result.answer, result.value, result.basis, cause
+    if result.basis == "no_data":
+        return *always, None, result.reason
+    if headline:
+        return *always, round(result.gap, 3), None, {"time": headline.time, "text": headline.text}
+    return always if result.value is not None else (*always, round(result.gap, 3))
 
 
 def _in_full(kept: _Computed | _Kept) -> _Kept:

@@ -1,22 +1,34 @@
 """Puts questions to one model under one profile and its trust, and makes answers of its readings."""
 
+from functools import lru_cache
+from typing import NamedTuple
+
 from headstart.schemas.answers import Answer, Path, PrePosition
-from headstart.schemas.base import digest
+from headstart.schemas.base import EPOCH, digest
 from headstart.schemas.calibration import Calibration
 from headstart.schemas.errors import WarmingUp
 from headstart.schemas.lessons import Lesson
 from headstart.schemas.queries import Question
 from headstart.schemas.records import Headline
-from headstart.schemas.sessions import Checkpoint
-from headstart.sessions.answers import basis, gate, precomputed
+from headstart.sessions.answers import basis, gate, precomputed, telling
 from headstart.sessions.answers.basis import Trust
 from headstart.sessions.answers.eligibility import is_trend_query
-from headstart.sessions.expressions.standing import formula_of, plan_of
+from headstart.sessions.expressions.evaluation import Result
+from headstart.sessions.expressions.formulas import formula_of, formulas_of
 from headstart.sessions.prompt.branches import Branch, Reading, Tokens
 from headstart.sessions.prompt.headline import symbol_of
 from headstart.sessions.prompt.layout import Layout, question_key
 from headstart.sessions.state import window
-from headstart.sessions.state.jumps import warnings_of
+from headstart.sessions.state.checkpoint import Checkpoint
+
+
+class Asked(NamedTuple):
+    """How to make an answer of the model's reading of one question."""
+
+    choices: tuple[str, ...]
+    source: Lesson | Calibration | None
+    uncovered: str | None
+    """Why none of its answers can be certified."""
 
 
 class Interpreter:
@@ -25,6 +37,7 @@ class Interpreter:
         self.key, self.layout, self.trust = key, layout, trust
         self.calibration = trust.calibrations.get(key)
         self._profile = profile = layout.profile
+        self._token_text = lru_cache(64)(layout.decode)
         self._trend_id = basis.question_id("window", None, profile.trend_choices)
         self.trend_is_taught = self._trend_id in trust.lessons
         fitted = sorted(each.model_dump_json(exclude={"created", "model"}) for each in trust.calibrations.values())
@@ -64,7 +77,7 @@ class Interpreter:
         """Says why none of a question's exact answers can be certified. An expression's rest on those that it reads."""
         if (formula := formula_of(query, state)) is None:
             return self._why_uncovered(state, query, self.source(state, query))
-        for name in sorted(plan_of(state).step_for(formula).model_inputs, key=str):
+        for name in sorted(formulas_of(state).step_for(formula).model_inputs, key=str):
             reason = self.why_uncovered(state, Question() if name is None else state.standing[name])
             # The trend that an expression reads is the gate's, whenever that fires.
             if reason and (name, reason) != (None, basis.NOT_GATED):
@@ -77,6 +90,10 @@ class Interpreter:
             raise WarmingUp(
                 f"a trend needs {window.MIN_TREND_BARS} bars, and session {state.id!r} has {len(state.bars)}"
             )
+        return self.prompt(state, query)
+
+    def prompt(self, state: Checkpoint, query: Question) -> Branch:
+        """Gives that branch, however few bars the session has."""
         if lesson := self.lesson(state, query):
             return self.layout.taught(lesson)
         return self.layout.trend if self.is_trend(state, query) else self.layout.question(query)
@@ -91,37 +108,29 @@ class Interpreter:
         self, state: Checkpoint, query: Question, reading: Reading | None, path: Path, headline: Headline | None = None
     ) -> Answer:
         """There is no reading where there is no headline to judge."""
-        source, choices = self.source(state, query), self.choices(state, query)
-        grounds: basis.Grounds = {"basis": "no_data", "reason": basis.NO_HEADLINE, "risk_bound": None}
-        text, gap, probabilities = "", 0.0, None
-        read_out = source.question if isinstance(source, Calibration) else None
-        if reading and choices:
+        shared = telling.of_version(state, self.fingerprint, path)
+        result = self.result(self.asked(state, query), state, reading) if reading else Result.no_data(basis.NO_HEADLINE)
+        return telling.answer_of(shared if query.about == "window" else telling.of_headline(shared, headline), result)
+
+    def asked(self, state: Checkpoint, query: Question) -> Asked:
+        source = self.source(state, query)
+        return Asked(self.choices(state, query), source, self._why_uncovered(state, query, source))
+
+    def result(self, asked: Asked, state: Checkpoint, reading: Reading) -> Result:
+        choices, source, uncovered = asked
+        read_out = source.question if source and isinstance(source, Calibration) else None
+        probabilities = None
+        if choices:
             scores = reading.scores
-            if isinstance(source, Lesson):
+            if source and isinstance(source, Lesson):
                 scores = tuple(scores[source.choices.index(choice)] for choice in choices)
-            verdict = gate.choose(choices, scores, read_out)
-            text, gap, probabilities = verdict.answer, verdict.gap, verdict.probabilities
-        elif reading:
+            text, gap, probabilities = gate.choose(choices, scores, read_out)
+        else:
             text, gap = self.text(reading.generated), reading.raw_gap
-        if reading and (reason := self._why_uncovered(state, query, source)):
-            grounds = basis.unverified(reason)
-        elif reading and source:
-            grounds = basis.grounds(source, self.trust, state, gap, gate.allowance(self.trust.gap_noise, read_out))
-        return Answer(
-            session=state.id,
-            answer=text,
-            path=path,
-            version=state.version,
-            latest_version=state.version,
-            as_of=state.as_of,
-            gap=gap,
-            probabilities=probabilities,
-            about=query.about,
-            headline=headline,
-            warnings=warnings_of(state) if query.about == "window" else (),
-            fingerprint=self.fingerprint,
-            **grounds,
-        )
+        if uncovered or not source:
+            return Result(text, None, "unverified", uncovered, None, gap, probabilities)
+        grounds = basis.grounds(source, self.trust, state, gap, gate.allowance(self.trust.gap_noise, read_out))
+        return Result(text, gap=gap, probabilities=probabilities, **grounds)
 
     def pre_position(self, state: Checkpoint, reading: Reading) -> PrePosition:
         """The gate runs here, once, so that serving a query needs no scan of the vocabulary."""
@@ -141,7 +150,7 @@ class Interpreter:
         return PrePosition(
             session=state.id,
             version=state.version,
-            as_of=state.bars[-1].time,
+            as_of=state.as_of or EPOCH,
             top_token=self.text((ready.top_token,)),
             raw_top_token=self.text((reading.top_logits[0][0],)),
             gap=ready.gap,
@@ -153,7 +162,7 @@ class Interpreter:
             probabilities=ready.verdict.probabilities,
             **grounds,
             certificate=certificate if certificate and certificate.threshold is not None else None,
-            warnings=warnings_of(state),
+            warnings=state.warnings,
             calibrated=self.calibration is not None,
             fingerprint=self.fingerprint,
             phrasings=self._profile.trend_phrasings,
@@ -167,7 +176,7 @@ class Interpreter:
         )
 
     def text(self, tokens: Tokens) -> str:
-        return self.layout.decode(tokens).strip()
+        return (self._token_text(tokens) if len(tokens) == 1 else self.layout.decode(tokens)).strip()
 
     def _why_uncovered(self, state: Checkpoint, query: Question, source: Lesson | Calibration | None) -> str | None:
         if not isinstance(source, Lesson) and self.is_trend(state, query):

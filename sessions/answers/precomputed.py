@@ -7,9 +7,9 @@ from headstart.schemas.answers import Answer, PrePosition
 from headstart.schemas.base import digest
 from headstart.schemas.errors import DataTooOld
 from headstart.schemas.queries import Query, Question
-from headstart.schemas.sessions import Checkpoint
 from headstart.sessions.answers import basis
 from headstart.sessions.answers.eligibility import figure_asked, is_trend_query, keeps_to_choices
+from headstart.sessions.state.checkpoint import Checkpoint
 
 HEADER_FIELD = "header"
 TREND_FIELD = "trend"

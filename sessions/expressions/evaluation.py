@@ -1,16 +1,15 @@
 """Computes a parsed expression: at the newest bar, at each bar of a batch, or for each of many sessions."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, Self
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 
 from headstart.schemas.answers import Answer, Basis, Span
 from headstart.sessions.expressions import series as tables
 from headstart.sessions.expressions.parser import Expression
-from headstart.sessions.expressions.series import FIGURES, TIME, Floats, Series
+from headstart.sessions.expressions.series import BARS_KEPT, FIGURES, TIME, Floats, Ints, Series
 from headstart.sessions.expressions.terms import Cases, Reference, Source
 
 _STRONGEST_FIRST: tuple[Basis, ...] = "computed", "certified", "unverified", "no_data"
@@ -19,17 +18,20 @@ _VALUES_AT_ONCE = 500_000
 
 
 class Result(NamedTuple):
-    """An expression's outcome, and also what it reads of another answer."""
+    """An answer without its session and version: an expression's, or the model's."""
 
     answer: str
     value: float | bool | None = None
     basis: Basis = "computed"
     reason: str | None = None
     span: Span | None = None
+    gap: float = 0.0
+    probabilities: dict[str, float] | None = None
+    risk_bound: float | None = None
 
     @classmethod
     def of_answer(cls, answer: Answer) -> Self:
-        return cls(answer.answer, answer.value, answer.basis, answer.reason)
+        return cls(*(getattr(answer, name) for name in cls._fields))
 
     @classmethod
     def of_value(cls, value: float | bool) -> Self:
@@ -46,20 +48,33 @@ Inputs = Mapping[Source, Sequence[Result]]
 """For each of an expression's `sources`, a result for each case, or a single one for all."""
 
 
-def at_newest(expression: Expression, series: Series, inputs: Inputs) -> Result:
-    return _evaluate(expression, tables.last(series, expression.bars).T[None], inputs)[0]
+def at_newest(expression: Expression, series: Series, inputs: Inputs, shared: Cases | None = None) -> Result:
+    """`shared` is from `newest_case`, for several expressions on these bars."""
+    return _evaluate(expression, shared or newest_case(series, expression.bars), inputs)[0]
 
 
-def at_each(expression: Expression, series: Series, count: int, inputs: Inputs) -> list[Result]:
-    """Gives what `at_newest` would have given after each of the last `count` bars, oldest first."""
-    if count < 2:
-        return [at_newest(expression, series, inputs)] * count
-    frames = sliding_window_view(tables.last(series, count + expression.bars - 1), expression.bars, axis=0)
-    step, results = max(1, _VALUES_AT_ONCE // expression.work), []
-    for start in range(0, count, step):
-        some = {source: each if len(each) == 1 else each[start : start + step] for source, each in inputs.items()}
-        results += _evaluate(expression, frames[start : start + step], some)
+def newest_case(series: Series, bars: int) -> Cases:
+    return Cases(tables.last(series, bars).T.copy()[None], {}, {})
+
+
+def at_each(expression: Expression, series: Series, ends: Ints, inputs: Inputs) -> list[Result]:
+    """Gives what `at_newest` would have given when there were each of so many bars."""
+    results = []
+    for part in slices(len(ends), expression.work + expression.bars * tables.COLUMNS):
+        cases = Cases(tables.frames(series, ends[part], expression.bars), {}, {})
+        some = {source: each if len(each) == 1 else each[part] for source, each in inputs.items()}
+        results += _evaluate(expression, cases, some)
     return results
+
+
+def slices(cases: int, values_a_case: int) -> list[slice]:
+    """Cuts so many cases into steps that each take little memory."""
+    step = max(1, _VALUES_AT_ONCE // values_a_case)
+    return [slice(start, start + step) for start in range(0, cases, step)]
+
+
+def columns_of(references: Iterable[Reference], inputs: Inputs) -> dict[tuple[str, Source], Any]:
+    return {(each.function, each.source): _column(each, inputs[each.source]) for each in references}
 
 
 def across(expression: Expression, sessions: Sequence[Sequence[bytes]], inputs: Inputs) -> list[Result]:
@@ -68,13 +83,15 @@ def across(expression: Expression, sessions: Sequence[Sequence[bytes]], inputs: 
     for column, of_each in zip(expression.columns, zip(*sessions, strict=True), strict=True):
         joined = b"".join([packed[-size:].rjust(size, tables.NAN_BYTE) for packed in of_each])
         frames[:, column] = np.frombuffer(joined, "<f8").reshape(-1, expression.bars)
-    return _evaluate(expression, frames, inputs)
+    return _evaluate(expression, Cases(frames, {}, {}), inputs)
 
 
-def _evaluate(expression: Expression, frames: Floats, inputs: Inputs) -> list[Result]:
-    answers = {(each.function, each.source): _column(each, inputs[each.source]) for each in expression.references}
+def _evaluate(expression: Expression, cases: Cases, inputs: Inputs) -> list[Result]:
+    frames = cases.bars
+    if expression.references:
+        cases = cases._replace(answers=columns_of(expression.references, inputs))
     with np.errstate(all="ignore"):
-        values = expression.root.compute(Cases(frames, answers), 0, 1).ravel().tolist()
+        values = expression.root.compute(cases, 0, 1).ravel().tolist()
     if len(values) != len(frames):
         values *= len(frames)
     results, kind = [], expression.root.kind
@@ -121,8 +138,8 @@ def _passed_on(source: Source, state: str, read: Result) -> str:
 
 
 def too_few_bars(needed: int, held: int) -> str:
-    remedy = "send more (old bars are kept only for standing expressions)"
-    return f"It needs {needed:,} bar(s), and the session holds {held:,}: {remedy}."
+    kept = f" (more than {BARS_KEPT:,} are kept only for a standing expression or an alert)" * (needed > BARS_KEPT)
+    return f"It needs {needed:,} bar(s), and the session holds {held:,}: send more{kept}."
 
 
 def _why_undecided(expression: Expression, frame: Floats, read: Mapping[Source, Result]) -> str:

@@ -3,7 +3,6 @@
 from typing import NamedTuple
 
 from headstart.schemas.queries import Question
-from headstart.schemas.sessions import Checkpoint
 from headstart.sessions.answers.eligibility import figure_asked
 from headstart.sessions.answers.fact_grammar import CHANGE
 from headstart.sessions.expressions import evaluation
@@ -11,6 +10,7 @@ from headstart.sessions.expressions.evaluation import Result
 from headstart.sessions.expressions.parser import parse
 from headstart.sessions.expressions.series import Series, span_of
 from headstart.sessions.expressions.vocabulary import MAX_BARS
+from headstart.sessions.state.checkpoint import Checkpoint
 
 
 class Fact(NamedTuple):

@@ -4,24 +4,28 @@ import struct
 from collections.abc import Sequence
 from datetime import datetime, timedelta
 from itertools import chain
-from math import nan
+from math import isnan, nan
+from typing import Any
 
 import numpy as np
+from numpy.lib.stride_tricks import as_strided
 from numpy.typing import NDArray
 
 from headstart.schemas.answers import Span
 from headstart.schemas.base import EPOCH
 from headstart.schemas.records import Bar
-from headstart.schemas.sessions import Checkpoint
 
 Floats = NDArray[np.float64]
+Ints = NDArray[np.int64]
 Series = Floats
 """Its shape is [bars, 6]: the figures, and then the time in seconds."""
 
 FIGURES = "open", "high", "low", "close", "volume"
-TIME = len(FIGURES)
+HIGH, LOW, CLOSE, TIME = 1, 2, 3, len(FIGURES)
 COLUMNS = TIME + 1
 VALUE_BYTES = 8
+# A session keeps at least so many.
+BARS_KEPT = 1000
 # A float whose bits are all ones is a NaN.
 NAN_BYTE = b"\xff"
 _LAST_SECOND = 253_402_300_799
@@ -32,21 +36,9 @@ def of_bars(bars: Sequence[Bar]) -> Series:
     return np.array([nan if x is None else x for x in chain.from_iterable(rows)]).reshape(-1, COLUMNS)
 
 
-def of_session(state: Checkpoint) -> Series:
-    """Gives all the bars that a session holds."""
-    recent = of_bars(state.bars)
-    return joined(unpacked(state.history), recent) if state.history else recent
-
-
-def joined(older: Series, newer: Series) -> Series:
-    """The two overlap only if bars were removed and then sent again, and the newer then count."""
-    if len(older) and len(newer) and older[-1, TIME] >= newer[0, TIME]:
-        older = older[older[:, TIME] < newer[0, TIME]]
-    return np.concatenate([older, newer])
-
-
-def packed(series: Series) -> bytes:
-    return series.astype("<f8", copy=False).tobytes()
+def bar_of(row: Sequence[float]) -> Bar:
+    figures: dict[str, Any] = {name: None if isnan(value) else value for name, value in zip(FIGURES, row, strict=False)}
+    return Bar.model_construct(symbol=None, time=time_of(row[TIME]), **figures)
 
 
 def unpacked(data: bytes) -> Series:
@@ -62,10 +54,6 @@ def span_of(series: Series) -> Span:
     return Span(bars=len(series), first=time_of(series[0, TIME]), last=time_of(series[-1, TIME]))
 
 
-def packed_columns(series: Series) -> list[bytes]:
-    return [packed(column) for column in series.T]
-
-
 def newest_time(times: bytes) -> datetime | None:
     """Gives the last time in a packed column of times."""
     return time_of(struct.unpack("<d", times[-VALUE_BYTES:])[0]) if times else None
@@ -76,3 +64,13 @@ def last(series: Series, count: int) -> Series:
     if len(series) >= count:
         return series[len(series) - count :]
     return np.concatenate([np.full((count - len(series), COLUMNS), nan), series])
+
+
+def frames(series: Series, ends: Ints, bars: int) -> Floats:
+    """Gives [cases, columns, bars]: for each of the rising `ends`, the last `bars` of that many first rows."""
+    low, high = int(ends[0]), int(ends[-1])
+    rows = last(series[:high], high - low + bars)
+    if len(ends) == 1:
+        return rows.T[None]
+    shape, (down, across) = (high - low + 1, COLUMNS, bars), rows.strides
+    return as_strided(rows, shape, (down, across, down), writeable=False)[ends - low]

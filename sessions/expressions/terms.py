@@ -30,6 +30,8 @@ class Cases(NamedTuple):
     """Its shape is [cases, columns, bars], with the newest bar last."""
     answers: Mapping[tuple[str, Source], Any]
     """By function and source. Each has the shape [cases, 1]."""
+    indicators: dict[tuple[str, int, int], Floats]
+    """Those that have been computed on these bars, so that expressions share them."""
 
 
 class Size(NamedTuple):
@@ -59,6 +61,11 @@ class Term:
     def size(self) -> Size:
         return Size()
 
+    @cached_property
+    def key(self) -> str:
+        """Is the same for terms that compute the same."""
+        raise NotImplementedError
+
     def compute(self, cases: Cases, back: int, width: int) -> Any:
         """Gives the values at `width` bars, of which the last is `back` before the newest, as [cases, width]."""
         raise NotImplementedError
@@ -72,6 +79,10 @@ class Term:
 class Constant(Term):
     value: Any
 
+    @cached_property
+    def key(self) -> str:
+        return repr(self.value)
+
     def compute(self, cases: Cases, back: int, width: int) -> Any:
         return self.value
 
@@ -79,6 +90,10 @@ class Constant(Term):
 @dataclass(frozen=True, eq=False)
 class Figure(Term):
     column: int
+
+    @cached_property
+    def key(self) -> str:
+        return f"#{self.column}"
 
     def compute(self, cases: Cases, back: int, width: int) -> Floats:
         end = cases.bars.shape[2] - back
@@ -95,6 +110,10 @@ class Reference(Term):
     compared_with: list[tuple[str, int]] = field(default_factory=list)
     """The texts that an answer is compared with, and their places."""
 
+    @cached_property
+    def key(self) -> str:
+        return f"{self.function}{tuple(self.source)!r}"
+
     def compute(self, cases: Cases, back: int, width: int) -> Any:
         return cases.answers[self.function, self.source]
 
@@ -107,6 +126,10 @@ class Reference(Term):
 class Earlier(Term):
     term: Term
     bars: int
+
+    @cached_property
+    def key(self) -> str:
+        return f"{self.term.key}[{self.bars}]"
 
     def compute(self, cases: Cases, back: int, width: int) -> Any:
         return self.term.compute(cases, back + self.bars, width)
@@ -123,6 +146,10 @@ class Earlier(Term):
 class Operation(Term):
     function: Callable[..., Any]
     operands: Sequence[Term]
+
+    @cached_property
+    def key(self) -> str:
+        return f"{id(self.function)}({','.join(operand.key for operand in self.operands)})"
 
     def compute(self, cases: Cases, back: int, width: int) -> Any:
         return self.function(*[operand.compute(cases, back, width) for operand in self.operands])
@@ -146,14 +173,27 @@ class Indicator(Term):
     least_bars: int
     bars: int
 
+    @cached_property
+    def key(self) -> str:
+        return f"{id(self.function)}({','.join(operand.key for operand in self.operands)};{self.period})"
+
     def compute(self, cases: Cases, back: int, width: int) -> Floats:
+        if (values := cases.indicators.get(key := (self.key, back, width))) is None:
+            values = cases.indicators[key] = self._compute(cases, back, width)
+        return values
+
+    def _compute(self, cases: Cases, back: int, width: int) -> Floats:
         shape = len(cases.bars), width + self.bars - 1
         inputs = [operand.compute(cases, back, shape[1]) for operand in self.operands]
         inputs = [each if each.shape == shape else np.broadcast_to(each, shape) for each in inputs]
         function, period = self.function, self.period
         gaps = np.isnan(inputs[0] if len(inputs) == 1 else sum(inputs))
         if not gaps.any():
-            return np.array([function(*case, period)[-width:] for case in zip(*inputs, strict=True)])
+            # Copied out at once, or each case's whole result would stay in memory.
+            values = np.empty((shape[0], width))
+            for case, operands in enumerate(zip(*inputs, strict=True)):
+                values[case] = function(*operands, period)[-width:]
+            return values
         # TA-Lib has no rule for a gap, so each case starts after its last.
         starts = (gaps * np.arange(1, shape[1] + 1)).max(axis=1).tolist()
         values = np.full(shape, np.nan)

@@ -57,6 +57,7 @@ def whole(term: Term, what: str, least: int) -> int:
     raise Mistake(f"{what} must be a whole number from {least} to {MAX_BARS:,}")
 
 
+# Operations of one kind share one function, by which a circuit groups them.
 # Below, adding `0 * x` makes a result NaN wherever `x` is NaN or infinite.
 
 
@@ -90,17 +91,25 @@ def equal(left: Term, right: Term) -> Term:
     return _operation("condition", _same_text, left, right) if left.kind == "text" else _equal_numbers(left, right)
 
 
+def _not(part: Floats) -> Any:
+    return (part == 0) + 0 * part
+
+
 def negation(term: Term) -> Term:
-    return _operation("condition", lambda x: (x == 0) + 0 * x, *_conditions(term))
+    return _operation("condition", _not, *_conditions(term))
 
 
 def _truth(term: Term) -> Term:
     return negation(negation(term)) if term.kind == "value" else term
 
 
+def _all(*parts: Floats) -> Any:
+    return reduce(np.multiply, parts)
+
+
 def all_of(*terms: Term) -> Term:
     """If any part has no data, neither has the whole: missing data is never reported as false."""
-    return _operation("condition", lambda *parts: reduce(np.multiply, parts), *map(_truth, _conditions(*terms)))
+    return _operation("condition", _all, *map(_truth, _conditions(*terms)))
 
 
 def _any(*parts: Floats) -> Any:
@@ -112,11 +121,15 @@ def any_of(*terms: Term) -> Term:
     return _operation("condition", _any, *map(_truth, _conditions(*terms)))
 
 
+def _either(test: Floats, one: Floats, other: Floats) -> Any:
+    return np.where(test == 0, other, one) + 0 * test
+
+
 def either(condition: Term, if_true: Term, if_false: Term) -> Term:
     """Only the side that is taken needs data."""
     kind: Kind = "condition" if if_true.kind == if_false.kind == "condition" else "number"
     operands = *_conditions(condition), *_numbers(if_true, if_false)
-    return _operation(kind, lambda test, one, other: np.where(test == 0, other, one) + 0 * test, *operands)
+    return _operation(kind, _either, *operands)
 
 
 def _with_a_past(*terms: Term) -> tuple[Term, ...]:
@@ -195,7 +208,10 @@ def _crossover(rising: Term, other: Term) -> Term:
 
 
 def _extreme(ufunc: np.ufunc) -> Callable[..., Term]:
-    return lambda *terms: _operation("number", lambda *parts: reduce(ufunc, parts), *_numbers(*terms))
+    def compute(*parts: Floats) -> Any:
+        return reduce(ufunc, parts)
+
+    return lambda *terms: _operation("number", compute, *_numbers(*terms))
 
 
 class Function(NamedTuple):

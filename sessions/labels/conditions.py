@@ -2,6 +2,8 @@
 
 from collections.abc import Iterable, Sequence
 
+import numpy as np
+
 from headstart.schemas.errors import InvalidInput
 from headstart.schemas.records import Bar
 from headstart.sessions.expressions import evaluation, series
@@ -27,7 +29,7 @@ def labeller(expression: Expression, bars: Iterable[Bar], choices: Sequence[str]
     """The expression reads all of a symbol's earlier bars. A window for which it has no data gets no label."""
     true, labels, reason = choice_for_true(choices), {}, "The files have no bars."
     for its_own in by_symbol(bars).values():
-        results = evaluation.at_each(expression, series.of_bars(its_own), len(its_own), {})
+        results = evaluation.at_each(expression, series.of_bars(its_own), np.arange(1, len(its_own) + 1), {})
         for bar, result in zip(its_own, results, strict=True):
             if result.value is not None:
                 labels[bar.symbol, bar.time] = true if result.value else 1 - true

@@ -7,7 +7,7 @@ Each piece, and each record, is tokenized alone. So an append never changes the 
 cannot depend on how the records were batched.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import lru_cache, partial
 from itertools import chain
 
@@ -19,8 +19,9 @@ from headstart.schemas.records import Bar, Headline
 from headstart.sessions.prompt import wording
 from headstart.sessions.prompt.branches import Branch, Tokenizer, Tokens
 from headstart.sessions.prompt.headline import HeadlineLayout
-from headstart.sessions.state import timeline, window
+from headstart.sessions.state import timeline
 
+LINES_KEPT = 8192
 SAMPLE_BARS = (
     Bar(time=EPOCH, open=101.5, high=103.25, low=99, close=102.75, volume=48600),
     Bar(time=EPOCH, open=102.75, high=104, low=98.5, close=99.1, volume=51200),
@@ -31,8 +32,31 @@ def question_key(trend_key: str, question: Branch) -> str:
     return f"{trend_key}-{digest(question.tokens, question.choices)}"
 
 
-def _headline_line(tokenizer: Tokenizer, profile: Profile, headline: Headline) -> Tokens:
-    return tokenizer.encode(wording.headline_text(headline.text))[: profile.headlines.tokens] + tokenizer.encode("\n")
+def _headline_line(tokenizer: Tokenizer, profile: Profile, text: str) -> Tokens:
+    return tokenizer.encode(wording.headline_text(text))[: profile.headlines.tokens] + tokenizer.encode("\n")
+
+
+class Trunks:
+    """Tokenizes one session's windows. A new version mostly adds a bar to its window and to the next hop's."""
+
+    def __init__(self, profile: Profile, system: Tokens, line: Callable[[Bar | Headline], Tokens]) -> None:
+        self._profile = profile
+        self._system = system
+        self._line = line
+        self._recent: list[tuple[list[Bar | Headline], Tokens]] = []
+
+    def records(self, bars: Sequence[Bar], headlines: Sequence[Headline]) -> Tokens:
+        records, recent = timeline.merged(bars, headlines, self._profile), self._recent
+        starts = (each for each in recent if each[0] and _starts_with(records, each[0]))
+        known, tokens = start = next(starts, ([], self._system))
+        tokens += tuple(chain.from_iterable(map(self._line, records[len(known) :])))
+        self._recent = [(records, tokens), *(each for each in recent if each is not start)][:2]
+        return tokens
+
+
+def _starts_with(records: list[Bar | Headline], start: list[Bar | Headline]) -> bool:
+    """Two windows that differ mostly do so in their first time, which is quicker to compare than a record."""
+    return bool(records) and records[0].time == start[0].time and records[: len(start)] == start
 
 
 class Layout:
@@ -41,27 +65,23 @@ class Layout:
         self._encode, self.decode = tokenizer.encode, tokenizer.decode
         self._header = lru_cache(4)(partial(tokenizer.header, profile.system))
         self._system = tokenizer.opening(profile.system, wording.heading(profile))
-        # The caches hold no reference to the layout, so it is freed with its session and not by a collection.
-        self._bar = lru_cache(window.retained(profile))(lambda bar: tokenizer.encode(wording.bar_line(bar, profile)))
-        self._headline = lru_cache(profile.headlines.count)(partial(_headline_line, tokenizer, profile))
-        self._recent: list[tuple[list[Bar | Headline], Tokens]] = []
-        """The window, and the one after the next hop. A new version mostly adds a bar to each."""
+        self._text = lru_cache(LINES_KEPT)(tokenizer.encode)
+        self._headline = lru_cache(LINES_KEPT)(partial(_headline_line, tokenizer, profile))
+        self._trunks = Trunks(profile, self._system, self._line)
         self.headline = HeadlineLayout(tokenizer)
         self.header = self._choose("", profile.lead_in, profile.trend_choices)
         self.trend = self._choose(profile.trend_question, profile.lead_in, profile.trend_choices)
 
     def records(self, bars: Sequence[Bar], headlines: Sequence[Headline] = ()) -> Tokens:
         """The system region, and the bars with the headlines between them."""
-        records, recent = timeline.merged(bars, headlines, self.profile), self._recent
-        starts = (each for each in recent if each[0] and records[: len(each[0])] == each[0])
-        known, tokens = start = next(starts, ([], self._system))
-        lines = (self._bar(each) if isinstance(each, Bar) else self._headline(each) for each in records[len(known) :])
-        tokens += tuple(chain(*lines))
-        self._recent = [(records, tokens), *(each for each in recent if each is not start)][:2]
-        return tokens
+        return self._trunks.records(bars, headlines)
+
+    def trunks(self) -> Trunks:
+        """Gives what does the same for one session, and remembers its last windows."""
+        return Trunks(self.profile, self._system, self._line)
 
     def summary(self, bars: Sequence[Bar]) -> Tokens:
-        return self._encode(wording.summary(bars, self.profile))
+        return self._text(wording.summary(bars, self.profile))
 
     def trunk(self, bars: Sequence[Bar], headlines: Sequence[Headline] = ()) -> Tokens:
         return self.records(bars, headlines) + self.summary(bars)
@@ -87,6 +107,11 @@ class Layout:
         figures = profile.figures if profile.summary else ()
         key = digest(model_fingerprint, sample, figures, profile.window, profile.hop, float(profile.flat_band))
         return question_key(key, question) if question else key
+
+    def _line(self, record: Bar | Headline) -> Tokens:
+        if isinstance(record, Bar):
+            return self._text(wording.bar_line(record, self.profile))
+        return self._headline(record.text)
 
     def _choose(self, question: str, lead_in: str, choices: Sequence[str]) -> Branch:
         # The space belongs to the choice's first token, not to the lead-in.

@@ -1,149 +1,189 @@
-"""Judges records one by one, so the result is the same however they are split into batches."""
+"""Puts records in their places on a session's timeline, whatever the order in which they come."""
 
-from bisect import bisect_left, bisect_right
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from datetime import datetime
 from functools import cached_property
+from itertools import islice
+from math import inf, nan
+
+import numpy as np
 
 from headstart.schemas.records import Bar, Headline, Quote, Record, Trade
-from headstart.schemas.sessions import Checkpoint, Trading
-from headstart.sessions.state import history, window
+from headstart.schemas.sessions import OpenBar, Trading
+from headstart.sessions.expressions.series import CLOSE, TIME
+from headstart.sessions.state import trades
+from headstart.sessions.state.checkpoint import Checkpoint
 from headstart.sessions.state.placeholders import is_placeholder, without_zeros
-from headstart.sessions.state.trades import BarMaker
+from headstart.sessions.state.repeats import Repeats
+from headstart.sessions.state.stories import StoryDraft
+
+# A zero is judged by so many of the closes before it.
+CLOSES_LOOKED_AT = 100
 
 Tally = Counter[str]
-Arrival = Bar | Headline
-OnArrival = Callable[[Arrival], object] | None
-"""Gets each bar and headline that changes the session, in order, also one that later ones push out of the checkpoint.
-
-A bar that is made of trades arrives when it closes.
-"""
+Row = list[float]
 
 
-def append(state: Checkpoint, incoming: Iterable[Record], on_arrival: OnArrival = None) -> tuple[Checkpoint, Tally]:
-    draft = Draft(state, on_arrival)
+def append(state: Checkpoint, incoming: Iterable[Record], kept: int) -> tuple[Checkpoint, Tally]:
+    draft = Draft(state, kept)
     tally = Tally(draft.take(record, None) for record in incoming)
     return draft.finished(), tally
 
 
-def close_bars(state: Checkpoint, until: datetime, on_arrival: OnArrival = None) -> Checkpoint:
+def close_bars(state: Checkpoint, until: datetime, kept: int) -> Checkpoint:
     if not any(bar.end <= until for bar in (state.trading or Trading()).open_bars):
         return state
-    draft = Draft(state, on_arrival)
+    draft = Draft(state, kept)
     draft.maker.advance(until)
     draft.take_closed()
     return draft.finished()
 
 
-def _time_of(record: Bar | Headline) -> datetime:
-    return record.time
-
-
 class Draft:
-    """A checkpoint that is taking records."""
+    """A checkpoint that is taking records. Nothing is dropped here, so alerts see every moment of a batch."""
 
-    def __init__(self, state: Checkpoint, on_arrival: OnArrival = None) -> None:
-        self._state, self._profile = state, state.profile
-        self._on_arrival = on_arrival or (lambda _: None)
-        self._bars, self._records = list(state.bars), state.records
-        self._retained = window.retained(state.profile)
-        self._dropped: list[Bar] = []
-        self._headlines, self._headline_count = list(state.headlines), state.headline_count
+    def __init__(self, state: Checkpoint, kept: int) -> None:
+        """`kept` is how many bars the session keeps. Once it has as many, an older one is late."""
+        self._state = state
+        self._records = state.records
+        self._count = len(state.bars)
+        self._trading = state.trading
         self._source = state.trading.source if state.trading else None
+        self._oldest: float = state.bars.rows.item(TIME) if self._count else inf
+        self._newest: float = state.bars.rows.item(-1) if self._count else -inf
+        self._full = len(state.bars) >= kept
+        self._rows: dict[float, Row] = {}
+        """New and corrected bars, by their times."""
+        self._made: dict[float, OpenBar | None] = {}
+        """The closed bars that trades have made or mended. None where the feed's own bar has replaced one."""
+        self._stories: StoryDraft | None = None
 
     @cached_property
-    def maker(self) -> BarMaker:
-        return BarMaker(self._profile, self._state.trading or Trading(), self)
+    def maker(self) -> trades.BarMaker:
+        return trades.BarMaker(self._state.profile, self._trading or Trading())
 
     @cached_property
-    def _held_headlines(self) -> set[tuple[datetime, str]]:
-        return {(headline.time, headline.text) for headline in self._headlines}
+    def _repeats(self) -> Repeats:
+        return Repeats(self._state.trade_keys, self._trading or Trading())
 
     def take(self, record: Record, source: str | None) -> str:
         """Gives the record's outcome. `source` names the subscription and partition that it came from."""
-        if isinstance(record, Headline):
+        if type(record) is Headline:
             return self.take_headline(record)
-        if is_placeholder(record, self._bars):
+        if is_placeholder(record, self._recent_closes):  # type: ignore[arg-type]
             return "skipped"
-        if isinstance(record, Bar):
-            return self.take_bar(without_zeros(record))
-        return self.take_trade(record.as_trade() if isinstance(record, Quote) else record, source)
-
-    def backfill(self, bar: Bar, replaces: Bar | None) -> bool:
-        if replaces is None:
-            return self.take_bar(bar, corrects=False) == "accepted"
-        place = bisect_left(self._bars, bar.time, key=_time_of)
-        if self._bars[place : place + 1] != [replaces]:
-            return False
-        self._bars[place] = bar
-        self._on_arrival(bar)
-        return True
-
-    def take_bar(self, sent: Bar, *, corrects: bool = True) -> str:
-        bars, bar = self._bars, sent if sent.symbol is None else sent.model_copy(update={"symbol": None})
-        newest = not bars or bars[-1].time < bar.time
-        place = len(bars) if newest else bisect_left(bars, bar.time, key=_time_of)
-        if place < len(bars) and bars[place].time == bar.time:
-            if bars[place] == bar or not corrects:
-                return "duplicates"
-            bars[place] = bar
-            self._on_arrival(bar)
-            return "corrected"
-        if self._full and place <= self._window_start:
-            return "late"
-        self._records += 1
-        bars.insert(place, bar)
-        self._dropped += bars[: -self._retained]
-        del bars[: -self._retained]
-        self._on_arrival(bar)
-        return "accepted"
-
-    def take_trade(self, trade: Trade, source: str | None) -> str:
-        judgement = self.maker.take(trade)
+        if type(record) is Bar:
+            return self._take_bar(without_zeros(record))
         self._source = source
-        self.take_closed()
-        return judgement
+        return self._take_trade(record.as_trade() if type(record) is Quote else record)  # type: ignore[arg-type]
+
+    def take_headline(self, headline: Headline) -> str:
+        if not self._stories:
+            self._stories = StoryDraft(self._state.stories, self._state.next_story, self._state.forgotten)
+        return self._stories.take(headline)
 
     def take_closed(self) -> None:
-        # A feed that sends both has seen more trades than we have, so its own bar stands.
         for bar in self.maker.closed():
-            self.take_bar(bar, corrects=False)
-
-    def take_headline(self, sent: Headline) -> str:
-        held = self._headlines
-        if (sent.time, sent.text) in self._held_headlines:
-            return "duplicates"
-        kept = self._profile.headlines.count + self._profile.max_rollback
-        place = bisect_right(held, sent.time, key=_time_of)
-        before_window = self._full and self._bars and sent.time < self._bars[self._window_start].time
-        if before_window or len(held) - place >= kept:
-            return "late"
-        self._headline_count += 1
-        headline = sent if sent.symbols is None else sent.model_copy(update={"symbols": None})
-        held.insert(place, headline)
-        self._held_headlines.add((headline.time, headline.text))
-        self._held_headlines.difference_update((dropped.time, dropped.text) for dropped in held[:-kept])
-        del held[:-kept]
-        self._on_arrival(headline)
-        return "accepted"
+            # A feed that sends both has seen more trades than we have, so its own bar stands.
+            if not self._held(seconds := bar.time.timestamp()) and self._count_new(seconds):
+                self._put_made(bar)
 
     def finished(self) -> Checkpoint:
         state = self._state
-        changed: dict[str, object] = {"bars": tuple(self._bars), "records": self._records}
-        changed |= {"headlines": tuple(self._headlines), "headline_count": self._headline_count}
+        changed: dict[str, object] = {}
+        if self._rows:
+            changed["bars"] = state.bars.merged(np.array([self._rows[seconds] for seconds in sorted(self._rows)]))
         if self._records > state.records:
-            changed["settled"] = max(state.settled, self._records - self._profile.max_rollback)
-        if self._dropped:
-            changed["history"] = history.extended(state, self._dropped)
+            changed["records"] = self._records
+            changed["settled"] = max(state.settled, self._records - state.profile.max_rollback)
+        if self._made:
+            edges = [trades.edges_of(bar) for _, bar in sorted(self._made.items()) if bar]
+            replaced = np.isin(state.edges.times, [seconds for seconds, bar in self._made.items() if not bar])
+            changed["edges"] = state.edges.without(replaced).merged(np.array(edges))
         if "maker" in vars(self):
-            changed["trading"] = self.maker.state().model_copy(update={"source": self._source})
-        return state.model_copy(update=changed)
+            changed["trade_keys"], forgotten = self._repeats.finished()
+            changed["trading"] = Trading.model_construct(
+                open_bars=tuple(self.maker.open),
+                watermark=self.maker.watermark,
+                forgotten=forgotten,
+                source=self._source,
+            )
+        if self._stories:
+            changed["stories"] = self._stories.finished()
+            changed["story_count"] = state.story_count + self._stories.added
+            changed["next_story"] = self._stories.next_number
+        return state.changed(**changed)
 
-    @property
-    def _full(self) -> bool:
-        return self._records >= self._profile.window or self._records > len(self._bars)
+    def _take_bar(self, bar: Bar) -> str:
+        seconds = bar.time.timestamp()
+        row = _row_of(bar, seconds)
+        if not (held := self._held(seconds)):
+            if not self._count_new(seconds):
+                return "late"
+            self._rows[seconds] = row
+            return "accepted"
+        if self._trading or self._made:
+            self._made[seconds] = None
+        if all(old == new or (old != old and new != new) for old, new in zip(held, row, strict=True)):
+            return "duplicates"
+        self._rows[seconds] = row
+        return "corrected"
 
-    @property
-    def _window_start(self) -> int:
-        return max(0, len(self._bars) - window.visible_count(self._state.id, self._profile, self._records))
+    def _take_trade(self, trade: Trade) -> str:
+        if self._repeats.has_id(trade):
+            return "duplicates"
+        if self.maker.take(trade):
+            self.take_closed()
+        elif refusal := self._mend(trade):
+            return refusal
+        self._repeats.add(trade)
+        return "accepted"
+
+    def _mend(self, trade: Trade) -> str | None:
+        """Adds a trade to a bar that has closed, or else gives the trade's outcome."""
+        if trade.time.year not in trades.YEARS:
+            return "late"
+        start, end = self.maker.span_at(trade.time)
+        if not (row := self._held(seconds := start.timestamp())):
+            if not self._count_new(seconds):
+                return "late"
+            self._put_made(trades.begun(start, end, trade))
+            return None
+        if seconds in self._made:
+            bar = self._made[seconds]
+        else:
+            edges = self._state.edges.at(seconds)
+            bar = trades.reopened(row, edges, end, trade.id) if edges else None
+        if not bar:
+            return "late"
+        if not (refusal := self._repeats.verdict(trade, bar)):
+            trades.add(bar, trade)
+            self._put_made(bar)
+        return refusal
+
+    def _put_made(self, bar: OpenBar) -> None:
+        seconds = bar.time.timestamp()
+        self._made[seconds] = bar
+        self._rows[seconds] = _row_of(bar, seconds)
+
+    def _held(self, seconds: float) -> Row | None:
+        return self._rows.get(seconds) or (self._state.bars.at(seconds) if seconds <= self._newest else None)
+
+    def _count_new(self, seconds: float) -> bool:
+        """Gives False for a bar that is too old. One that was dropped, and comes again, has been counted before."""
+        older = seconds < self._oldest
+        if older and self._full:
+            return False
+        self._count += 1
+        self._records = max(self._records + (not older), self._count)
+        return True
+
+    def _recent_closes(self) -> list[float]:
+        new = [row[CLOSE] for row in islice(reversed(self._rows.values()), CLOSES_LOOKED_AT)]
+        held: list[float] = self._state.bars.rows[-CLOSES_LOOKED_AT:, CLOSE].tolist()
+        return (held + new[::-1])[-CLOSES_LOOKED_AT:]
+
+
+def _row_of(bar: Bar | OpenBar, seconds: float) -> Row:
+    return [nan if each is None else each for each in (bar.open, bar.high, bar.low, bar.close, bar.volume, seconds)]

@@ -1,5 +1,6 @@
 """Gives a session its subscriptions' profile and standing queries. What was set on the session itself stays."""
 
+from collections.abc import Mapping
 from typing import Any
 
 from pydantic import ValidationError
@@ -7,7 +8,8 @@ from pydantic import ValidationError
 from headstart.schemas.patches import differences
 from headstart.schemas.profile import Profile
 from headstart.schemas.queries import StandingQuery
-from headstart.schemas.sessions import MAX_STANDING, Checkpoint, Own, SessionDefaults
+from headstart.schemas.sessions import MAX_STANDING, Own, SessionDefaults
+from headstart.sessions.state.checkpoint import Checkpoint
 
 
 def own_of(state: Checkpoint) -> Own:
@@ -24,13 +26,10 @@ def apply_defaults(state: Checkpoint, subscription: str, new: SessionDefaults) -
     if (old := state.templates.get(subscription)) == new:
         return state
     old = old or SessionDefaults()
-    own = state.own or own_of(state)
-    templates = state.templates | {subscription: new}
-    changed = {
-        "profile": _profile(state.profile, own, _changes(old.profile or Profile(), new.profile or Profile())),
-        "standing": _standing(state.standing, own, old, new, list(templates.values())),
-    }
-    return state.model_copy(update=changed | {"templates": templates, "own": own})
+    templates = {**state.templates, subscription: new}
+    profile = _profile(state.profile, state.own, _changes(old.profile or Profile(), new.profile or Profile()))
+    standing = _standing(state.standing, state.own, old, new, list(templates.values()))
+    return state.changed(profile=profile, standing=standing, templates=templates)
 
 
 def _changes(before: Profile, after: Profile) -> dict[str, Any]:
@@ -50,12 +49,17 @@ def _profile(held: Profile, own: Own, changes: dict[str, Any]) -> Profile:
 
 
 def _standing(
-    held: dict[str, StandingQuery], own: Own, old: SessionDefaults, new: SessionDefaults, given: list[SessionDefaults]
+    held: Mapping[str, StandingQuery],
+    own: Own,
+    old: SessionDefaults,
+    new: SessionDefaults,
+    given: list[SessionDefaults],
 ) -> dict[str, StandingQuery]:
     standing = dict(held)
     for name in (old.standing.keys() - new.standing.keys() - own.standing) & held.keys():
         del standing[name]
-        standing |= {name: other.standing[name] for other in given if name in other.standing}
+        if others := [other.standing[name] for other in given if name in other.standing]:
+            standing[name] = others[-1]
     for name, query in new.standing.items():
         fits = name in standing or len(standing) < MAX_STANDING
         if fits and name not in own.standing and old.standing.get(name) != query:

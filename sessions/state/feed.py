@@ -1,29 +1,26 @@
 """What a subscription's poll does to a session, and what a rebuild from Kafka does."""
 
-from bisect import bisect_left
 from collections import defaultdict
-from operator import attrgetter
 
 from headstart.schemas.errors import Unavailable
 from headstart.schemas.mutations import Feed, Restore
 from headstart.schemas.records import Bar, Headline, Quote, Record, Trade
-from headstart.schemas.sessions import Checkpoint, Trading
-from headstart.sessions.state import placement, progress
-from headstart.sessions.state.append import Draft, OnArrival, Tally
+from headstart.schemas.sessions import Trading
+from headstart.sessions.state import parts, placement, progress
+from headstart.sessions.state.append import Draft, Tally
+from headstart.sessions.state.checkpoint import Checkpoint
 from headstart.sessions.state.defaults import apply_defaults
+from headstart.sessions.state.stories import with_judgements_of
 from headstart.sessions.state.trades import open_bar_at
 
-_RECORD_FIELDS = "bars", "history", "records", "settled", "headlines", "headline_count", "trading"
+_RECORD_FIELDS = "bars records settled trading edges trade_keys story_count next_story forgotten"
 
 
-def take_feed(state: Checkpoint, feed: Feed, on_arrival: OnArrival) -> tuple[Checkpoint, dict[str, Tally]]:
+def take_feed(state: Checkpoint, feed: Feed, kept: int) -> tuple[Checkpoint, dict[str, Tally]]:
     """Appends the messages that this session has not seen, creating it if need be."""
-    tracker, tally, home, strays = (
-        progress.Tracker(state, feed),
-        defaultdict[str, Tally](Tally),
-        state.home,
-        state.strays,
-    )
+    tracker = progress.Tracker(state, feed)
+    tally = defaultdict[str, Tally](Tally)
+    home, strays = state.home, state.strays
     unseen: list[tuple[str, bool, list[Record]]] = []
     for delivery in feed.deliveries:
         source = f"{delivery.topic}:{delivery.partition}"
@@ -39,9 +36,7 @@ def take_feed(state: Checkpoint, feed: Feed, on_arrival: OnArrival) -> tuple[Che
         return state, tally
     if joining or not tracker.outdated:
         state = apply_defaults(state, feed.subscription, feed.defaults)
-    draft = Draft(
-        state.model_copy(update={"exists": True, "home": home, "strays": strays, **tracker.fields()}), on_arrival
-    )
+    draft = Draft(state.changed(exists=True, home=home, strays=strays, **tracker.fields()), kept)
     # These were counted when they were read.
     for headline in feed.broadcasts if joining or feed.missed else ():
         draft.take_headline(headline)
@@ -55,26 +50,35 @@ def take_feed(state: Checkpoint, feed: Feed, on_arrival: OnArrival) -> tuple[Che
 
 def _may_hold(state: Checkpoint, record: Bar | Trade | Quote) -> bool:
     """Judges by time alone. Taken again, a bar could undo its correction, and a trade could count twice."""
+    seconds = record.time.timestamp()
     if isinstance(record, Bar):
-        place = bisect_left(state.bars, record.time, key=attrgetter("time"))
-        return place < len(state.bars) and state.bars[place].time == record.time
-    trading = state.trading or Trading()
-    begun = (trading.backfill, open_bar_at(trading.open_bars, record.time))
-    return any(bar and bar.first_at <= record.time <= bar.last_at for bar in begun)
+        return state.bars.at(seconds) is not None
+    if bar := open_bar_at((state.trading or Trading()).open_bars, record.time):
+        return bar.first_at <= record.time <= bar.last_at
+    place = int(state.edges.times.searchsorted(seconds, "right"))
+    return place > 0 and bool(state.edges.rows[place - 1, 0] <= seconds <= state.edges.rows[place - 1, 1])
 
 
 def restore(state: Checkpoint, restoring: Restore) -> Checkpoint:
     """Refuses if the session has taken a message that the rebuild has yet to read, since that would be lost."""
-    rebuilt, held = restoring.rebuilt, progress.by_subscription(state)
+    rebuilt, _ = parts.read(restoring.rebuilt, f"the rebuild of session {state.id!r}")
+    held = progress.by_subscription(state)
     for name, each in held.items():
         for source, position in each.positions.items():
             same_log = position.log == rebuilt.logs.get(source, position.log)
             if same_log and position.last >= restoring.read_to.get(f"{name}/{source}", position.last + 1):
                 raise Unavailable(f"the rebuild of session {state.id!r} is behind its subscription")
     if not state.exists:
-        state = rebuilt.model_copy(update={"version": state.version})
+        state = rebuilt.changed(version=state.version, bars=state.bars, stories=state.stories)
     for name in rebuilt.templates.keys() - state.templates.keys():
         state = apply_defaults(state, name, rebuilt.templates[name])
-    changed = {name: getattr(rebuilt, name) for name in _RECORD_FIELDS}
-    changed |= {"offsets": state.offsets | rebuilt.offsets, "logs": state.logs | rebuilt.logs}
-    return state.model_copy(update=changed | {"progress": held | rebuilt.progress, "home": state.home or rebuilt.home})
+    return state.changed(
+        **{name: getattr(rebuilt, name) for name in _RECORD_FIELDS.split()},
+        stories=with_judgements_of(rebuilt.stories, state.stories),
+        # Stories have new numbers.
+        waiting=state.waiting and (state.waiting[0], -1),
+        offsets={**state.offsets, **rebuilt.offsets},
+        logs={**state.logs, **rebuilt.logs},
+        progress={**held, **rebuilt.progress},
+        home=state.home or rebuilt.home,
+    )

@@ -6,9 +6,8 @@ from functools import partial
 
 import numpy as np
 
-from headstart.schemas.sessions import Checkpoint
 from headstart.sessions.expressions import series
-from headstart.sessions.expressions.series import Floats
+from headstart.sessions.expressions.series import Floats, Series
 
 # A move is a share of the larger of its two prices. A 3-for-2 split is a third.
 SMALLEST_JUMP, USUAL_MOVES = 0.28, 8
@@ -21,23 +20,15 @@ SPLITS, UNITS, NEAR = (
     0.08,
 )
 
-_last: tuple[object, object, tuple[str, ...]] = None, None, ()
 
-
-def warnings_of(state: Checkpoint) -> tuple[str, ...]:
-    """They last as long as the session holds the bars. All of one version's answers share the work."""
-    global _last
-    bars, history, found = _last
-    if bars is not state.bars or history is not state.history:
-        held = series.of_session(state)
-        found = describe(held[:, 3], held[:, 1], held[:, 2], partial(_time_at, held))
-        _last = state.bars, state.history, found
-    return found
+def warnings_of(bars: Series) -> tuple[str, ...]:
+    held = bars[-series.BARS_KEPT :]
+    return describe(held[:, series.CLOSE], held[:, series.HIGH], held[:, series.LOW], partial(_time_at, held))
 
 
 def describe(closes: Floats, highs: Floats, lows: Floats, time_at: Callable[[int], datetime]) -> tuple[str, ...]:
     """Takes one symbol's prices, oldest first, and names the newest few jumps."""
-    if len(closes) < 2 or np.fmin(closes, lows).min() > (1 - SMALLEST_JUMP) * np.fmax(closes, highs).max() > 0:
+    if len(closes) < 2 or _calm(closes, highs, lows):
         return ()
     moves = move(closes[:-1], closes[1:])
     least = max(SMALLEST_JUMP, USUAL_MOVES * (float(np.median(moves)) if len(moves) >= FEWEST_MOVES else ASSUMED_MOVE))
@@ -56,6 +47,15 @@ def describe(closes: Floats, highs: Floats, lows: Floats, time_at: Callable[[int
             cause = "and back, which looks like a wrong print" if undone[row] else _cause(closes[row - 1], closes[row])
             found.append(f"At {when} the price went from {closes[row - 1]:.10g} to {closes[row]:.10g}, {cause}.")
     return (*found, *([f"There are {len(rows) - NAMED} earlier jumps."] if len(rows) > NAMED else ()))
+
+
+def _calm(closes: Floats, highs: Floats, lows: Floats) -> bool:
+    """Rules out any jump quickly, since every commit asks."""
+    if closes.min() <= 0:
+        return False
+    with np.errstate(over="ignore"):
+        ratios = np.concatenate([closes[1:] / closes[:-1], highs / closes, lows / closes])
+    return bool(np.fmin.reduce(ratios) > 1 - SMALLEST_JUMP and np.fmax.reduce(ratios) < 1 / (1 - SMALLEST_JUMP))
 
 
 def move(before: Floats, after: Floats) -> Floats:
@@ -78,5 +78,5 @@ def _cause(before: float, after: float) -> str:
     return "which may be a wrong print"
 
 
-def _time_at(held: series.Series, row: int) -> datetime:
+def _time_at(held: Series, row: int) -> datetime:
     return series.time_of(held[row, series.TIME])

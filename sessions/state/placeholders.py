@@ -1,6 +1,6 @@
 """Zeros that stand for no price, as on a day when a stock was suspended. The file reader applies these rules too."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -17,7 +17,7 @@ def far_from_zero(prices: Any) -> bool:
     return len(prices) >= FEWEST_PRICES and bool(prices.min() > STEPS_FROM_ZERO * np.median(np.abs(np.diff(prices))))
 
 
-def is_placeholder(record: Bar | Trade | Quote, held: Sequence[Bar]) -> bool:
+def is_placeholder(record: Bar | Trade | Quote, closes: Callable[[], Sequence[float]]) -> bool:
     """A zero is one if the record's other figures are zero too, or if the symbol's prices keep far from zero."""
     if isinstance(record, Quote):
         return not record.bid or not record.ask
@@ -28,7 +28,7 @@ def is_placeholder(record: Bar | Trade | Quote, held: Sequence[Bar]) -> bool:
         if isinstance(record, Trade)
         else record.high == 0 == record.low or (record.high is None and record.volume == 0)
     )
-    return empty or far_from_zero([bar.close for bar in held])
+    return empty or far_from_zero(closes())
 
 
 def without_zeros(bar: Bar) -> Bar:

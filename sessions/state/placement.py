@@ -3,8 +3,8 @@
 import hashlib
 from collections.abc import Sequence
 
-from headstart.schemas.sessions import Checkpoint
 from headstart.schemas.workers import WorkerInfo
+from headstart.sessions.state.checkpoint import Checkpoint
 
 # A move costs a window of prefill, so prices that come from several places must not cause one each.
 STRAYS_TO_MOVE = 64

@@ -1,16 +1,18 @@
 """Which Kafka messages a session has taken. Each subscription has offsets of its own."""
 
+from collections.abc import Mapping
+
 from headstart.schemas.mutations import Feed
 from headstart.schemas.progress import Position, Progress, Reader
 from headstart.schemas.records import Delivery
-from headstart.schemas.sessions import Checkpoint
+from headstart.sessions.state.checkpoint import Checkpoint
 
 # No subscription has this name. A session that was deleted in format 1 does not say whose its offsets are.
 UNNAMED = ""
 EARLIER_SPANS_KEPT = 8
 
 
-def by_subscription(state: Checkpoint) -> dict[str, Progress]:
+def by_subscription(state: Checkpoint) -> Mapping[str, Progress]:
     """Format 1 has one set of offsets, which goes to each subscription that has fed the session."""
     if state.progress or not state.offsets:
         return state.progress
@@ -61,7 +63,7 @@ class Tracker:
             if position.log and logs.setdefault(source, position.log) != position.log:
                 offsets[source], logs[source] = last, position.log
             offsets[source] = max(last, offsets.get(source, -1))
-        progress = self._all | {self._feed.subscription: Progress(reader=self._reader, positions=positions)}
+        progress = {**self._all, self._feed.subscription: Progress(reader=self._reader, positions=positions)}
         return {"progress": progress, "offsets": offsets, "logs": logs}
 
 

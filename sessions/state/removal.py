@@ -1,36 +1,66 @@
-"""Removes records that a session should never have taken."""
+"""Takes records off a timeline: the newest in a rollback, or any that the session should never have taken."""
 
 from datetime import datetime, timedelta
+from itertools import accumulate
+from math import inf
 
+import numpy as np
+
+from headstart.schemas.errors import RollbackTooDeep
 from headstart.schemas.mutations import Removal
-from headstart.schemas.sessions import Checkpoint, OpenBar
-from headstart.sessions.expressions import series
-from headstart.sessions.state.trades import closed_form, interval_of
+from headstart.schemas.sessions import OpenBar
+from headstart.sessions.state import moments, repeats
+from headstart.sessions.state.checkpoint import Checkpoint, TradeKeys
+from headstart.sessions.state.trades import interval_of
+
+
+def roll_back(state: Checkpoint, count: int) -> Checkpoint:
+    """Drops the newest bars and stories, and any open bar."""
+    by_story = moments.between(state, moments.START, moments.END).by_story[:0:-1][: state.profile.max_rollback]
+    allowed = sum(bars <= state.records - state.settled for bars in accumulate((~by_story).tolist()))
+    if count > allowed:
+        raise RollbackTooDeep(
+            f"records: at most {allowed} can be rolled back now (max_rollback is {state.profile.max_rollback})"
+        )
+    fewer_stories = int(by_story[:count].sum())
+    fewer_bars = count - fewer_stories
+    dropped = np.arange(len(state.bars)) >= len(state.bars) - fewer_bars
+    if state.trading:
+        since = [*state.bars.times[dropped][:1].tolist(), *(bar.time.timestamp() for bar in state.trading.open_bars)]
+        state = _rewound(_without_keys(state, min(since, default=inf), inf), (), state.bars.times[~dropped])
+    return _without_bars(state, dropped).changed(
+        records=state.records - fewer_bars,
+        stories=state.stories[: len(state.stories) - fewer_stories],
+        story_count=state.story_count - fewer_stories,
+    )
 
 
 def remove(state: Checkpoint, removal: Removal) -> tuple[Checkpoint, int]:
-    """Gives the session without those records, and how many bars, open bars and headlines that took away."""
-    bars = tuple(bar for bar in state.bars if not _selects(removal, "bars", bar.time, bar.time))
-    headlines = tuple(each for each in state.headlines if not _selects(removal, "headlines", each.time, each.time))
-    fewer_bars, fewer_headlines = len(state.bars) - len(bars), len(state.headlines) - len(headlines)
-    # A window that has room again takes any bar, as a new session's does.
-    records = len(bars) if fewer_bars and len(bars) < state.profile.window else state.records - fewer_bars
-    changed = {"bars": bars, "records": records, "settled": min(state.settled, records)}
-    changed |= {"headlines": headlines, "headline_count": state.headline_count - fewer_headlines}
-    after, fewer_open = _remove_trades(state.model_copy(update=changed), removal, lost_bars=bool(fewer_bars))
-    after, fewer_older = _remove_history(after, removal)
-    return after, fewer_bars + fewer_headlines + fewer_open + fewer_older
+    """Gives the session without those records, and how many bars, open bars and stories that took away."""
+    since, until = _seconds(removal.time or removal.since, -inf), _seconds(removal.time or removal.until, inf)
+    dropped = (since <= state.bars.times) & (state.bars.times <= until) & (removal.of in (None, "bars"))
+    of_stories = removal.of in (None, "headlines")
+    stories = tuple(story for story in state.stories if not (of_stories and since <= story.seconds <= until))
+    fewer_bars, fewer_stories = int(dropped.sum()), len(state.stories) - len(stories)
+    after, fewer_open = _remove_trades(state, removal, dropped)
+    if fewer_bars:
+        left = len(state.bars) - fewer_bars
+        # A session with less than a window left starts again, as a new one does.
+        records = left if left < state.profile.window else state.records - fewer_bars
+        after = _without_bars(after, dropped).changed(records=records, settled=min(state.settled, records))
+    if fewer_stories:
+        forgotten = state.forgotten if stories else None
+        after = after.changed(stories=stories, story_count=state.story_count - fewer_stories, forgotten=forgotten)
+    return after, fewer_bars + fewer_stories + fewer_open
 
 
-def _remove_history(state: Checkpoint, removal: Removal) -> tuple[Checkpoint, int]:
-    older = series.unpacked(state.history)
-    times = map(series.time_of, older[:, series.TIME].tolist())
-    kept = older[[not _selects(removal, "bars", time, time) for time in times]]
-    return state.model_copy(update={"history": series.packed(kept)}), len(older) - len(kept)
+def _without_bars(state: Checkpoint, dropped: np.ndarray) -> Checkpoint:
+    edges = state.edges.without(np.isin(state.edges.times, state.bars.times[dropped]))
+    return state.changed(bars=state.bars.without(dropped), edges=edges)
 
 
-def _remove_trades(state: Checkpoint, removal: Removal, *, lost_bars: bool) -> tuple[Checkpoint, int]:
-    """Trades are not kept apart, so their open bar goes. The watermark goes back to where the rest put it."""
+def _remove_trades(state: Checkpoint, removal: Removal, dropped: np.ndarray) -> tuple[Checkpoint, int]:
+    """Trades are not kept apart, so their whole open bar goes."""
     if not (trading := state.trading):
         return state, 0
 
@@ -38,23 +68,34 @@ def _remove_trades(state: Checkpoint, removal: Removal, *, lost_bars: bool) -> t
         return _selects(removal, "trades", bar.first_at, bar.last_at) or _selects(removal, "bars", bar.time, bar.time)
 
     kept = tuple(bar for bar in trading.open_bars if not selected(bar))
-    if len(kept) == len(trading.open_bars) and not lost_bars:
+    gone = [*state.bars.times[dropped].tolist(), *(bar.time.timestamp() for bar in trading.open_bars if selected(bar))]
+    if not gone:
         return state, 0
-    marks = [bar.last_at - timedelta(seconds=state.profile.lateness_s) for bar in kept]
-    if state.bars and trading.watermark:
-        interval = interval_of(state.profile)
-        marks.append(min(state.bars[-1].time, trading.watermark - interval) + interval)
-    changed: dict[str, object] = {"open_bars": kept, "watermark": max(marks, default=None), "backfill": None}
-    # Unless a later one is open, the newest back-filled bar was only closed by the trade that has gone.
-    if (bar := trading.backfill) and not kept and state.bars and state.bars[-1] == closed_form(bar):
-        records = state.records - 1
-        reopened = {"bars": state.bars[:-1], "records": records, "settled": min(state.settled, records)}
-        state = state.model_copy(update=reopened)
-        changed |= {"open_bars": (bar,), "watermark": bar.time}
-    elif not kept:
-        # No bar is left in which a trade could count twice, so the removed ones can be sent again.
-        changed["ids"] = ()
-    return state.model_copy(update={"trading": trading.model_copy(update=changed)}), len(trading.open_bars) - len(kept)
+    state = _without_keys(state, min(gone), max(gone) + interval_of(state.profile).total_seconds())
+    return _rewound(state, kept, state.bars.times[~dropped]), len(trading.open_bars) - len(kept)
+
+
+def _rewound(state: Checkpoint, open_bars: tuple[OpenBar, ...], times: np.ndarray) -> Checkpoint:
+    """Puts the watermark back to where the remaining bars put it."""
+    assert state.trading
+    marks = [bar.last_at - timedelta(seconds=state.profile.lateness_s) for bar in open_bars]
+    if len(times) and (watermark := state.trading.watermark):
+        ahead = times[-1] + interval_of(state.profile).total_seconds() - watermark.timestamp()
+        marks.append(watermark + timedelta(seconds=min(0, float(ahead))))
+    changed = {"open_bars": open_bars, "watermark": max(marks, default=None)}
+    return state.changed(trading=state.trading.model_copy(update=changed))
+
+
+def _without_keys(state: Checkpoint, since: float, until: float) -> Checkpoint:
+    """Lets the trades of a span be sent again."""
+    keys, first = state.trade_keys
+    kept = tuple(key for key in keys if (seconds := repeats.time_of(key)) is not None and not since <= seconds < until)
+    # Under new numbers, so that all of them are stored again.
+    return state if kept == keys else state.changed(trade_keys=TradeKeys(kept, first + len(keys)))
+
+
+def _seconds(time: datetime | None, otherwise: float) -> float:
+    return time.timestamp() if time else otherwise
 
 
 def _selects(removal: Removal, kind: str, first: datetime, last: datetime) -> bool:

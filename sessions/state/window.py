@@ -9,10 +9,13 @@ from collections.abc import Sequence
 
 from headstart.schemas.profile import Profile
 from headstart.schemas.records import Bar, Headline
-from headstart.schemas.sessions import Checkpoint
 from headstart.sessions.state import timeline
+from headstart.sessions.state.bars import Rows
+from headstart.sessions.state.checkpoint import Checkpoint, TradeKeys
+from headstart.sessions.state.fired import Fired
 
 MIN_TREND_BARS = 2
+_NO_EDGES = Rows()
 
 
 def longest(profile: Profile) -> int:
@@ -37,7 +40,8 @@ def visible(state: Checkpoint) -> tuple[Bar, ...]:
 def headlines_beside(bars: Sequence[Bar], state: Checkpoint) -> tuple[Headline, ...]:
     """Gives the headlines that the model sees with these bars. Until the window is full, none is too old."""
     since = bars[0].time if bars and state.records >= state.profile.window else None
-    return timeline.shown(state.headlines, since, state.profile)
+    newest = state.stories[max(0, len(state.stories) - state.profile.headlines.count) :]
+    return timeline.shown([story.headline for story in newest], since, state.profile) if newest else ()
 
 
 def after_next_hop(state: Checkpoint) -> tuple[Bar, ...]:
@@ -52,3 +56,9 @@ def after_next_hop(state: Checkpoint) -> tuple[Bar, ...]:
         if visible_count(state.id, profile, state.records + ahead) < now + ahead
     )
     return state.bars[-(profile.window - to_come) :] if to_come < profile.window else ()
+
+
+def alone(state: Checkpoint) -> Checkpoint:
+    """Gives the session with no more of its timeline than the model sees."""
+    bars, stories = state.bars.last(longest(state.profile)), state.stories[-max(1, state.profile.headlines.count) :]
+    return state.changed(bars=bars, stories=stories, edges=_NO_EDGES, trade_keys=TradeKeys(), fired=Fired())

@@ -23,8 +23,9 @@ from headstart.infra.tasks.pacing import Pacer
 from headstart.infra.trust import audits, calibrations
 from headstart.schemas.errors import UnreadableState
 from headstart.schemas.history import HistoryFilter
-from headstart.schemas.sessions import Checkpoint
 from headstart.schemas.workers import WorkerInfo
+from headstart.sessions.state import parts
+from headstart.sessions.state.checkpoint import Checkpoint
 from tests.support.api import eventually, path, serving
 
 STORED = Path(__file__).with_name("stored")
@@ -55,7 +56,8 @@ def restore(folder, data_dir, redis_url):
 
 
 def test_the_current_format_has_a_fixture():
-    assert f"format-{Checkpoint(id='any').format}" in FORMATS
+    head = json.loads(parts.whole(Checkpoint("any"))[parts.HEAD])
+    assert f"format-{head['format']}" in FORMATS
 
 
 @pytest.mark.parametrize("name", FORMATS)
@@ -96,23 +98,23 @@ async def assert_whole(tmp_path, tiny, url):
 
 
 async def test_a_newer_format_is_refused_by_name_and_left_alone(redis_url):
-    newer = '{"format": 3, "anything": "else"}'
+    newer = '{"format": 4, "anything": "else"}'
     store = await RedisStore.open(redis_url)
     await store.put("subscriptions", {"bars": newer})
-    with pytest.raises(UnreadableState, match="'bars' has format 3, from a newer release"):
+    with pytest.raises(UnreadableState, match="'bars' has format 4, from a newer release"):
         await Subscriptions(store).all()
     await store.connection.client.set(GENERATION, newer)
-    with pytest.raises(UnreadableState, match="this Redis has format 3"):
+    with pytest.raises(UnreadableState, match="this Redis has format 4"):
         await RedisStore.open(redis_url)
     assert await store.connection.client.get(GENERATION) == newer
     await store.close()
 
 
 @pytest.mark.parametrize(
-    ("stored", "newer"), [('{"format": 3}', True), ('{"format": 0}', False), ('{"from a newer release": 1}', False)]
+    ("stored", "newer"), [('{"format": 4}', True), ('{"format": 0}', False), ('{"from a newer release": 1}', False)]
 )
 def test_only_a_higher_format_is_taken_for_a_newer_release(stored, newer):
-    snapshot = Snapshot("SPY", 1, stored, {})
+    snapshot = Snapshot("SPY", 1, {parts.HEAD: stored}, {})
     assert (snapshot.too_new, "Delete the session" in snapshot.error.message) == (newer, not newer)
 
 
@@ -129,7 +131,8 @@ async def test_what_format_2_adds_opens_whole(tmp_path, redis_url, on_redis):
     kept = (await history.page(store, "BTC/USD", HistoryFilter(), Pacer())).answers
     assert [(each.name, each.answer) for each in kept] == [("up", "yes"), ("last", "101"), ("high", "yes")]
     left = await store.journaled("BTC/USD")
-    assert (set(left.marks), json.loads(*left.outbox.values())["id"]) == ({"alerts", "answers"}, "msg_01")
+    assert json.loads(*left.outbox.values())["id"] == "msg_01"
+    assert {"mark:alerts", "mark:answers"} <= (await store.snapshot("BTC/USD", whole=True)).parts.keys()
     assert (await store.sessions(), await store.was_upgraded()) == (["BTC/USD"], True)
     await store.close()
 
@@ -145,7 +148,7 @@ async def test_a_kill_in_the_upgrade_of_the_embedded_store_leaves_format_1_whole
         killed = await asyncio.create_subprocess_exec(sys.executable, "-c", KILLED_AT_A_STATEMENT, tmp_path, statement)
         assert (await killed.wait(), contents()) == (-signal.SIGKILL, before)
     await assert_whole(tmp_path, tiny, None)
-    assert contents()[0] == 2
+    assert contents()[0] == 3
 
 
 async def stored_format(store):
@@ -164,7 +167,7 @@ async def test_an_upgrade_of_redis_that_stops_between_its_two_writes_is_finished
     assert (await store.was_upgraded(), await stored_format(store)) == (True, 1)
     await assert_whole(tmp_path, tiny, redis_url)
     await store.check_generation()
-    assert (await stored_format(store), store.generation) == (2, 0)
+    assert (await stored_format(store), store.generation) == (3, 0)
     await store.close()
 
 
@@ -180,5 +183,5 @@ async def test_a_worker_waits_for_those_of_format_1_to_stop(tmp_path, tiny, redi
     await eventually(lambda: "to be stopped: the older one" in caplog.text)
     assert (await stored_format(store), await store.lease("BTC/USD")) == (1, None)
     await store.announce(older, 0)
-    assert (await serving_later, await stored_format(store)) == (7, 2)
+    assert (await serving_later, await stored_format(store)) == (7, 3)
     await store.close()

@@ -4,8 +4,8 @@ import random
 from headstart.schemas import mutations as kinds
 from headstart.schemas.profile import Profile
 from headstart.schemas.records import Bar
-from headstart.schemas.sessions import Checkpoint
 from headstart.sessions.state import mutations
+from headstart.sessions.state.checkpoint import Checkpoint
 
 START = 1_700_000_000
 
@@ -44,6 +44,10 @@ def write_bars(path, bars):
     return path
 
 
+def apply(state, mutation, horizon=None):
+    return mutations.apply(state, mutation, horizon)[:2]
+
+
 def session(session_id="SPY", bars=(), **profile):
-    state, _ = mutations.apply(Checkpoint(id=session_id), kinds.PutProfile(profile=Profile(**profile)))
+    state = mutations.apply(Checkpoint(id=session_id), kinds.PutProfile(profile=Profile(**profile))).state
     return mutations.apply(state, kinds.Append(records=list(bars)))[0]

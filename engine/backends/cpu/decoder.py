@@ -70,7 +70,7 @@ class CompiledDecoder:
         self.weights_a_layer = sum(each.numel() for each in network.model.layers[0].parameters())
         self._layers = sizes["LAYERS"]
         self._vocabulary = network.lm_head.out_features
-        self._tables = torch.empty(TABLES, 0, sizes["STRIDE"])
+        self._tables = torch.empty(TABLES, 0, sizes["STRIDE"], dtype=torch.float32)
 
     @torch.inference_mode()
     def __call__(self, batch: Batch, layers: int | None = None) -> list[Result]:
@@ -82,8 +82,9 @@ class CompiledDecoder:
         hidden, narrow, wide, rounded, low_rank, updates = self._tables[:6]
         hidden[:count, : self._embedding.shape[1]] = self._embedding[torch.from_numpy(batch.tokens)]
         cos, sin = (table.contiguous() for table in self._rotary(hidden, torch.from_numpy(batch.positions)[None]))
-        logits = torch.empty(len(wanted), self._weights.network.head.panels * 2 * self._lanes)
-        tapped = torch.empty(len(final), self._embedding.shape[1])
+        # The default type is global, and another thread changes it while it loads a model.
+        logits = torch.empty(len(wanted), self._weights.network.head.panels * 2 * self._lanes, dtype=torch.float32)
+        tapped = torch.empty(len(final), self._embedding.shape[1], dtype=torch.float32)
         plan = plan_tiles(batch.groups, self.tiling.tile_tokens)
         blocks, rows_in_layer = self._adapted_rows(batch)
         rows_in_layer[layers or self._layers :] = 0

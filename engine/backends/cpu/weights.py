@@ -136,7 +136,7 @@ def _parameters(linear: nn.Linear) -> Parameters:
 
 
 def _unbiased(weight: torch.Tensor) -> Parameters:
-    return weight.bfloat16(), torch.zeros(len(weight), 1)
+    return weight.bfloat16(), torch.zeros(len(weight), 1, dtype=torch.float32)
 
 
 def _in_panels(rows: torch.Tensor, halves: int, lanes: int) -> torch.Tensor:

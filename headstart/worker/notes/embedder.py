@@ -66,7 +66,8 @@ class Embedder:
 
         with refusing(f"the embedding model {self.name!r}"):
             device = self._engine.model.runner.pool.device
-            model = SentenceTransformer(self.name, device=str(device), model_kwargs={"use_safetensors": True})
+            options = {"use_safetensors": True, "dtype": "float32"}
+            model = SentenceTransformer(self.name, device=str(device), model_kwargs=options)
         if device.type == "cpu":
             # Rounding the weights to float16 hardly moves an embedding, and takes a fifth off a question's time.
             pack_linears(model.half().float())

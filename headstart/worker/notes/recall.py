@@ -10,9 +10,9 @@ from headstart.infra.notes import Notes
 from headstart.infra.process import metrics
 from headstart.schemas.errors import InvalidInput, TooLong
 from headstart.schemas.notes import RecallAs
-from headstart.schemas.sessions import Checkpoint
 from headstart.sessions.prompt.branches import Tokens
 from headstart.sessions.prompt.headline import symbol_of
+from headstart.sessions.state.checkpoint import Checkpoint
 from headstart.worker.notes.encoder import Encoder
 from headstart.worker.notes.retriever import Retriever
 from headstart.worker.notes.shared import SharedByNotes

@@ -8,22 +8,18 @@ from contextlib import suppress
 from typing import TypeVar
 from weakref import WeakValueDictionary
 
-from headstart.infra.store.base import Lease, Receipt, no_room
+from headstart.alerts.service import Alerting
+from headstart.infra.store.base import Lease, no_room
 from headstart.infra.store.snapshot import Snapshot
 from headstart.infra.tasks import clock
 from headstart.infra.tasks.background import stop
 from headstart.schemas.errors import HeadstartError, NotFound, NotOwner, SessionDamaged, Unavailable
-from headstart.schemas.sessions import Checkpoint
-from headstart.sessions.expressions.standing import plan_of
-from headstart.sessions.state.append import Arrival
-from headstart.sessions.state.mutations import keeps_questions
-from headstart.worker.alerts.recorder import Alerting, Recorder
+from headstart.sessions.state.checkpoint import Checkpoint
+from headstart.worker.driver import PARTS_ON_THE_LOOP, Driver
 from headstart.worker.ownership.peers import LEASE_SECONDS
 from headstart.worker.precompute.pre_positioner import PrePositioner
-from headstart.worker.precompute.publisher import Publisher
 from headstart.worker.services import Services
-from headstart.worker.session import OwnedSession, View
-from headstart.worker.trust_finder import TrustFinder
+from headstart.worker.session import OwnedSession
 
 log = logging.getLogger(__name__)
 
@@ -47,12 +43,11 @@ class Activity:
 
 
 class Leases:
-    def __init__(self, services: Services, trust: TrustFinder, alerting: Alerting) -> None:
-        self._trust, self._alerting = trust, alerting
+    def __init__(self, services: Services, driver: Driver, alerting: Alerting) -> None:
+        self._driver, self._alerting = driver, alerting
         self._services, self._store, self._peers = services, services.store, services.peers
         self.sessions: dict[str, OwnedSession] = {}
         self._pre_positioners: dict[OwnedSession, asyncio.Task[None]] = {}
-        self._publishers: dict[OwnedSession, Publisher] = {}
         self._locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
         self._taking_on = asyncio.Semaphore(AT_ONCE)
         self._activities: list[Activity] = []
@@ -81,63 +76,19 @@ class Leases:
         async with self._taking_on:
             lease = await self._acquire(await self._store.snapshot(session_id), create, replace)
             try:
-                snapshot = await self._store.snapshot(session_id)
-                state = await self._resume(lease, snapshot, replace)
-                view = View(state, await self._trust.interpreter(state.profile))
-                recorder = await Recorder.load(self._alerting, lease, state, stored=snapshot.exists)
+                stored = await self._store.snapshot(session_id, whole=True)
+                session = await self._driver.take_on(lease, await self._resume(lease, stored, replace), stored)
             except SessionDamaged:
                 await self._store.release(lease)
                 raise
-        session = self.sessions[session_id] = OwnedSession(lease, view, recorder, self._note_activity)
-        session.damaged = snapshot.damaged
-        publisher = self._publishers[session] = Publisher(session, self._services)
-        self._pre_positioners[session] = asyncio.create_task(PrePositioner(session, self._services, publisher).run())
+        self.sessions[session_id] = session
+        session.on_activity = self._note_activity
+        self._pre_positioners[session] = asyncio.create_task(PrePositioner(session, self._services, self._driver).run())
         self._note_activity(session)
         return session
 
-    async def commit(
-        self,
-        session: OwnedSession,
-        after: View,
-        receipt: Receipt | None = None,
-        on_commit: Callable[[], object] = lambda: None,
-        arrivals: Sequence[Arrival] = (),
-    ) -> None:
-        """Stores and invalidates in one step. Only then do queries and the pre-positioner see the new version.
-
-        `on_commit` runs before any task that the commit wakes.
-        """
-        before, publisher = session.view, self._publishers[session]
-        if after.state.version == before.state.version:
-            after = View(after.state, after.interpreter, before.results)
-        prepared = await publisher.prepare(after)
-        answers = plan_of(after.state).stored(prepared.judged | prepared.derived)
-        keep_latest = after.interpreter is before.interpreter and keeps_questions(before.state, after.state)
-        events, new_trust = publisher.events_of(prepared.derived, after), after.interpreter is not before.interpreter
-        try:
-            async with session.recorder.committing(after.state, arrivals, events, new_trust=new_trust) as journal:
-                await self._store.commit(
-                    session.lease,
-                    after.state,
-                    keep_latest=keep_latest,
-                    receipt=receipt,
-                    answers=answers,
-                    journal=journal,
-                )
-        except BaseException:
-            # The commit may or may not have landed, and only the store knows.
-            self.drop(session)
-            raise
-        session.advance(after)
-        on_commit()
-        await publisher.committed(after, events)
-
     def drop(self, session: OwnedSession, reason: HeadstartError | None = None) -> None:
-        """Forgets what we know of the session. Its next use reads it from the store again."""
-        if not session.ended:
-            del self.sessions[session.lease.session], self._publishers[session]
-            self._pre_positioners.pop(session).cancel()
-            session.end(reason or session.lease.lost())
+        session.end(reason or session.lease.lost())
 
     async def release(self, session: OwnedSession, reason: HeadstartError | None = None) -> None:
         """A lease that cannot be released runs out by itself."""
@@ -180,6 +131,10 @@ class Leases:
     def _note_activity(self, session: OwnedSession) -> None:
         for activity in self._activities:
             activity.sessions.add(session)
+        if session.ended and (pre_positioner := self._pre_positioners.pop(session, None)):
+            pre_positioner.cancel()
+            del self.sessions[session.lease.session]
+            self._alerting.let_go(session.lease, exists=session.newest.exists)
 
     async def _acquire(self, snapshot: Snapshot, create: bool, replace: Callable[[Snapshot], bool]) -> Lease:
         """Refuses all that it can before it takes the lease, so that a refusal leaves nothing in the store."""
@@ -199,16 +154,13 @@ class Leases:
     async def _resume(self, lease: Lease, snapshot: Snapshot, replace: Callable[[Snapshot], bool]) -> Checkpoint:
         """Gives the state to go on from. Clients may have seen later versions than the store still has."""
         least = self._store.generation
+        if len(snapshot.parts) > PARTS_ON_THE_LOOP:
+            await asyncio.to_thread(lambda: snapshot.damaged)
         if snapshot.damaged and replace(snapshot):
             # If the version is lost too, the time in microseconds is above it, as after a loss of writes.
             return Checkpoint(id=lease.session, version=max(least, snapshot.version or time.time_ns() // 1000))
         state = snapshot.checkpoint
-        if snapshot.stored is None:
-            return state.model_copy(update={"version": max(least, await self._store.version_floor())})
-        if state.version < least or state.version != snapshot.version:
-            state = state.model_copy(update={"version": max(least, state.version)})
-            await self._store.commit(lease, state, keep_latest=False)
-        return state
+        return state.changed(version=max(least, state.version if snapshot.parts else await self._store.version_floor()))
 
     def _must_go(self, session: OwnedSession) -> bool:
         if session.ended:

@@ -1,9 +1,9 @@
 """Announces this worker to the others, and says which sessions it should take on or hand over."""
 
 from headstart.infra.store.base import Store
-from headstart.schemas.sessions import Checkpoint
 from headstart.schemas.workers import WorkerInfo
 from headstart.sessions.state import placement
+from headstart.sessions.state.checkpoint import Checkpoint
 
 # With Kafka's session timeout, it is how long a dead worker's sessions are out of reach.
 LEASE_SECONDS = 6

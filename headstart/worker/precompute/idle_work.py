@@ -56,7 +56,7 @@ class IdleWork:
         """Every position changes at a hop. Computing that window ahead keeps the hop from being a spike."""
         if bars := window.after_next_hop(view.state):
             job = Job(
-                view.interpreter.layout.records(bars, window.headlines_beside(bars, view.state)),
+                view.trunks.records(bars, window.headlines_beside(bars, view.state)),
                 [],
                 Priority.IDLE,
                 Pin(self._ahead_key, view.state.version),

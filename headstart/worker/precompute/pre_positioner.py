@@ -2,72 +2,64 @@
 
 import asyncio
 import logging
-from collections.abc import Mapping
-from concurrent.futures import Future
 from enum import Enum, auto
-from functools import partial
 
 from headstart.engine.jobs import Job, Priority, Skipped
 from headstart.infra.process import metrics
+from headstart.infra.store.snapshot import FAILURE_FIELD
 from headstart.infra.tasks import clock
 from headstart.infra.tasks.background import abandon, repeat
 from headstart.schemas.errors import HeadstartError, Overloaded, TooLong, Unavailable
 from headstart.schemas.queries import Question
-from headstart.sessions.expressions.standing import plan_of, window_questions
-from headstart.sessions.prompt.branches import Branch, Reading, Tokens, shared_length
+from headstart.sessions.core import Answers, Readings
+from headstart.sessions.plan import Pass
+from headstart.sessions.prompt.branches import Branch, Tokens, shared_length
 from headstart.sessions.state import window
-from headstart.worker.precompute.headline_judge import HeadlineJudge
+from headstart.sessions.write_set import WriteSet
+from headstart.worker.driver import Driver
 from headstart.worker.precompute.idle_work import IdleWork
-from headstart.worker.precompute.publisher import Publisher
 from headstart.worker.precompute.refresh_queue import Slot
+from headstart.worker.precompute.story_judge import CHARACTERS_ON_THE_LOOP, StoryJudge
 from headstart.worker.services import Services
-from headstart.worker.session import Change, OwnedSession, View
+from headstart.worker.session import OwnedSession, View
 
 log = logging.getLogger(__name__)
 
 RETRY_SECONDS = 1
 
-# A branch goes by its standing query's name, and the header by None.
-Unread = Mapping[str | None, Future[Reading]]
 
+class Owed(Enum):
+    """What the model owes to a session's newest version."""
 
-class State(Enum):
-    """Where a session's newest version stands. The first that applies is its state, and a commit starts again."""
-
-    PAUSED = auto()
-    """The session doesn't exist, or nobody has wanted it for `pause_after_s`."""
-    TOO_LONG = auto()
-    """Its prompt does not fit the model or the pool. The session says so, and waits for a commit."""
-    UNANSWERED = auto()
-    """Nothing is published for the version. Next is a refresh of the header and every standing query."""
-    TEXT_DUE = auto()
-    """Its free text had to wait for an earlier version's. Next is a refresh of that text alone."""
-    TREND_DUE = auto()
-    """The gate did not fire, and the trend is watched, taught or read by an expression. Next is its fall-through."""
-    UP_TO_DATE = auto()
-    """All is published, or is being written."""
+    NOTHING = auto()
+    """All is published or is being written, or nobody has wanted it for `pause_after_s`, or it does not fit."""
+    REFRESH = auto()
+    """A pass for the header and every standing query, or for free text that waited for an earlier version's."""
+    TREND = auto()
+    """The gate did not fire, and the trend is watched, taught or read by an expression. It falls through."""
 
 
 class PrePositioner:
     """Free text takes a pass for each token. It is finished on the side, so that it holds up no later header."""
 
-    def __init__(self, session: OwnedSession, services: Services, publisher: Publisher) -> None:
+    def __init__(self, session: OwnedSession, services: Services, driver: Driver) -> None:
         self._session = session
         self._services = services
-        self._publisher = publisher
+        self._driver = driver
         self._idle_work = IdleWork(session, services)
-        self._judge = HeadlineJudge(session, services, publisher)
-        self._writing: asyncio.Task[None] | None = None
-        # The newest version with all its text, the one that lacks a trend, and the last one that was skipped.
-        self._completed = self._lacks_trend = self._skipped = 0
+        self._writing: asyncio.Task[object] | None = None
         self._trunk: Tokens = ()
-        self._unfit = 0
-        """The last version that was too long."""
+        self._tokens: int | None = None
+        """How many the last refresh had."""
+        self._skipped_version = 0
+        self._too_long_version = 0
         self._left_out: dict[str, TooLong] = {}
+        self._failure: tuple[int, str] | None = None
+        self._shut: str | None = None
 
     async def run(self) -> None:
-        name = self._session.lease.session
-        judging = asyncio.create_task(repeat(f"judging the headlines of {name!r}", self._judge.keep_up, RETRY_SECONDS))
+        name, judge = self._session.lease.session, StoryJudge(self._session, self._services, self._driver)
+        judging = asyncio.create_task(repeat(f"judging the stories of {name!r}", judge.keep_up, RETRY_SECONDS))
         try:
             await repeat(f"pre-positioning {name!r}", self._keep_up, RETRY_SECONDS)
         finally:
@@ -79,148 +71,168 @@ class PrePositioner:
 
     async def _keep_up(self) -> None:
         """Always takes the newest version, so a feed that outruns the model builds up no backlog."""
-        await self._publisher.catch_up()
+        session = self._session
+        if session.newest.exists:
+            await self._driver.answer(session, Readings(session.newest, session.state.answers))
         while True:
-            view = self._session.view
+            view = session.view
             try:
                 if self._writing and self._writing.done():
                     finished, self._writing = self._writing, None
                     finished.result()
-                match self._state(view):
-                    case State.UNANSWERED | State.TEXT_DUE:
+                match self._owed():
+                    case Owed.REFRESH:
                         await self._refresh()
-                    case State.TREND_DUE:
-                        await self._fall_through(view)
-                    case State.PAUSED | State.TOO_LONG | State.UP_TO_DATE:
-                        await self._session.next(Change.COMMIT | Change.DEMAND | Change.TEXT_FINISHED).wait()
+                    case Owed.TREND:
+                        await self._fall_through(view, session.state.answers)
+                    case Owed.NOTHING:
+                        await session.owes_refresh.next().wait()
             except Skipped:
                 return await self._note_skip(view)
             except TooLong as error:
                 await self._note_too_long(view, error)
             except Exception as error:
                 # The store's or the engine's being away is not about this session.
-                if not isinstance(error, Unavailable) and not self._session.ended:
-                    await self._publisher.failure(view, HeadstartError("a pass failed: the worker's log says why"))
+                if not isinstance(error, Unavailable) and not session.ended:
+                    await self._note_failure(view, HeadstartError("a pass failed: the worker's log says why"))
                 raise
 
-    def _state(self, view: View) -> State:
-        checkpoint, demand = view.state, self._session.demand
-        if self._watched(view):
+    def _owed(self) -> Owed:
+        view, answers, demand = self._session.view, self._session.state.answers, self._session.demand
+        speculation = view.state.profile.speculation
+        if speculation.pause_after_s and self._watched(view):
             demand.wanted(clock.now())
-        if not checkpoint.exists or demand.paused(checkpoint.profile.speculation, clock.now()):
-            return State.PAUSED
-        if checkpoint.version == self._unfit:
-            return State.TOO_LONG
-        if checkpoint.version != self._session.published:
-            return State.UNANSWERED
-        if checkpoint.version != self._completed and not self._writing:
-            return State.TEXT_DUE
-        return State.TREND_DUE if self._owes_trend(view) else State.UP_TO_DATE
+        if (
+            not view.state.exists
+            or view.state.version == self._too_long_version
+            or demand.paused(speculation, clock.now())
+        ):
+            return Owed.NOTHING
+        if not answers.refreshed or not (answers.written or self._writing):
+            return Owed.REFRESH
+        return Owed.TREND if self._owes_trend(view, answers) else Owed.NOTHING
 
     def _watched(self, view: View) -> bool:
-        return self._services.watchers.watching(view.state) or bool(self._session.recorder.awaited(view.state))
+        return self._services.watchers.watching(view.state) or bool(self._driver.awaited(self._session))
 
-    def _owes_trend(self, view: View) -> bool:
-        wanted = view.interpreter.trend_is_taught or self._services.watchers.watching(view.state)
-        if view.state.version != self._lacks_trend:
+    def _owes_trend(self, view: View, answers: Answers) -> bool:
+        if not answers.gate or None in answers.results:
             return False
-        return wanted or plan_of(view.state).reads_trend or None in self._session.recorder.awaited(view.state)
+        wanted = view.interpreter.trend_is_taught or self._services.watchers.watching(view.state)
+        return wanted or view.plan.formulas.reads_trend or None in self._driver.awaited(self._session)
 
     async def _refresh(self) -> None:
-        session = self._session
-        if session.view.state.version != session.published:
+        session, services = self._session, self._services
+        if not session.state.answers.refreshed:
             self._idle_work.outdate()
-        wanted = self._watched(session.view) or session.demand.asked_lately(clock.now())
-        async with self._services.refresh_queue.take(wanted=wanted, tenant=self._services.store.tenant) as slot:
-            if self._state(view := session.view) in (State.UNANSWERED, State.TEXT_DUE):
-                await self.pre_position(view, slot)
+        wanted = session.demand.asked_lately(clock.now()) or self._watched(session.view)
+        async with services.refresh_queue.take(
+            wanted=wanted, tenant=services.store.tenant, tokens=self._tokens
+        ) as slot:
+            if self._owed() is Owed.REFRESH:
+                await self.pre_position(session.view, session.state.answers, slot)
 
-    async def pre_position(self, view: View, slot: Slot) -> None:
+    async def pre_position(self, view: View, earlier: Answers, slot: Slot) -> None:
         """One job holds the new records, the summary, the header and every standing query."""
         await view.tokenize()
-        version, branches = view.state.version, await view.with_questions(partial(self._branches, view))
-        new = version != self._session.published
-        quick = {name: branch for name, branch in branches.items() if not branch.max_tokens and new}
-        texts = {name: branch for name, branch in branches.items() if branch.max_tokens}
-        starting = {} if self._writing else texts
-        job = Job(view.trunk, [*quick.values(), *starting.values()], Priority.REFRESH, self._session.pin(view))
-        slot.weigh(len(job.trunk) - shared_length(job.trunk, self._trunk) + job.branch_cells)
+        whole = await self._fitting(view)
+        has_text, new = whole.choices < len(whole.branches), not earlier.refreshed
+        owed = whole.cut(choices=new, text=not self._writing)
+        job = Job(view.trunk, owed.branches, Priority.REFRESH, self._session.pin(view))
+        self._tokens = len(job.trunk) - shared_length(job.trunk, self._trunk) + owed.cells
         self._trunk = job.trunk
-        judging = await self._judge.start(view, view.headline) if new else {}
-        if job.branches:
-            self._services.submit(job)
-        unread = dict(zip(quick | starting, job.readings, strict=True))
+        slot.weigh(self._tokens)
         try:
-            readings = await _read({name: unread.pop(name) for name in quick})
-            judged = await self._judge.answers(view, view.headline, judging)
+            readings = await self._services.refresh(job, owed.choices)
             slot.weigh(0)
-            await self._publisher.failure(view, next(iter(self._left_out.values()), None))
-            ready = await self._publisher.readings(view, readings, judged, complete=not texts)
+            await self._note_failure(view, next(iter(self._left_out.values()), None))
+            read = dict(zip(owed.names, readings, strict=False))
+            answers = await self._publish(
+                view, Readings(view.state, earlier, read, refreshed=True, written=not has_text)
+            )
         except BaseException:
             job.cancel()
             raise
-        if starting:
-            self._writing = asyncio.create_task(self._finish_texts(view, unread))
+        if owed.choices < len(owed.branches):
+            self._writing = asyncio.create_task(self._finish_text(view, answers, owed, job))
             self._writing.add_done_callback(lambda _: job.cancel())
-            self._writing.add_done_callback(lambda _: self._session.notify(Change.TEXT_FINISHED))
-        elif not texts:
-            self._completed = version
+            self._writing.add_done_callback(lambda _: self._session.owes_refresh.send())
         if new:
-            self._session.published = version
-            self._lacks_trend = version if ready and not ready.fired else 0
-            if self._owes_trend(view):
-                await self._fall_through(view)
-            self._idle_work.start(view, ready, has_trend=bool(ready) and not self._lacks_trend)
+            self._session.published = view.state.version
+            if self._owes_trend(view, answers):
+                answers = await self._fall_through(view, answers)
+            self._idle_work.start(view, answers.gate, has_trend=bool(answers.gate) and None in answers.results)
 
-    async def _finish_texts(self, view: View, unread: Unread) -> None:
-        await self._publisher.readings(view, await _read(unread), {}, complete=True)
-        self._completed = view.state.version
+    async def _publish(self, view: View, readings: Readings) -> Answers:
+        session, version = self._session, view.state.version
+        if first := bool(readings.window) and not readings.earlier.refreshed:
+            session.demand.pre_positioned(version)
+        answers, outcome = await self._driver.answer(session, readings)
+        if first:
+            metrics.PRE_POSITIONS.labels(outcome.name.lower()).inc()
+        if None in readings.window and (gate := answers.gate):
+            metrics.GATES.labels(str(gate.fired).lower()).inc()
+            if gate.shut and gate.shut != self._shut:
+                log.warning("the gate of session %r is shut: %s", gate.session, gate.shut)
+            self._shut = gate.shut
+        if outcome and (readings.window or readings.trend) and self._services.watchers.listening(view.state):
+            session.consume(version)
+        return answers
 
-    def _branches(self, view: View) -> dict[str | None, Branch]:
+    async def _finish_text(self, view: View, earlier: Answers, owed: Pass, job: Job) -> None:
+        texts = zip(owed.names[owed.choices :], job.readings[owed.choices :], strict=True)
+        read = {name: await asyncio.wrap_future(reading) for name, reading in texts}
+        await self._publish(view, Readings(view.state, earlier, read, written=True))
+
+    async def _fall_through(self, view: View, earlier: Answers) -> Answers:
+        branch = view.interpreter.branch(view.state, Question())
+        (reading,) = await self._services.read(Job(view.trunk, [branch], Priority.REFRESH, self._session.pin(view)))
+        return await self._publish(view, Readings(view.state, earlier, trend=reading))
+
+    async def _fitting(self, view: View) -> Pass:
         """A standing query that has outgrown the context or the pool is left out, and spoils no other answer."""
-        state, interpreter = view.state, view.interpreter
-        branches: dict[str | None, Branch] = {}
+        plan, state, check_fits = view.plan, view.state, self._services.engine.check_fits
+        long = not plan.tokenized and plan.characters > CHARACTERS_ON_THE_LOOP
+        whole = await asyncio.to_thread(plan.whole_pass) if long else plan.whole_pass()
         left_out, self._left_out = self._left_out, {}
-        if len(state.bars) >= window.MIN_TREND_BARS:
-            branches[None] = interpreter.layout.header
-        for name, query in window_questions(state).items():
-            if interpreter.can_answer(state, query):
-                branch = interpreter.branch(state, query)
-                try:
-                    self._services.engine.check_fits(view.trunk, [*branches.values(), branch])
-                    branches[name] = branch
-                except TooLong as error:
-                    if name not in left_out:
-                        log.warning("standing query %r of session %r is left out: %s", name, state.id, error)
-                    self._left_out[name] = TooLong(f"standing query {name!r} is left out: {error}")
-        return branches
+        if has_trend := len(state.bars) >= window.MIN_TREND_BARS:
+            try:
+                check_fits(view.trunk, whole.branches)
+                return whole
+            except TooLong:
+                check_fits(view.trunk, whole.branches[:1])
+        branches = dict(zip(whole.names, whole.branches, strict=True))
+        fitting: dict[str | None, Branch] = {None: branches[None]} if has_trend else {}
+        for name, query in plan.on_window.items():
+            try:
+                if view.interpreter.can_answer(state, query):
+                    check_fits(view.trunk, [*fitting.values(), branches[name]])
+                    fitting[name] = branches[name]
+            except TooLong as error:
+                if name not in left_out:
+                    log.warning("standing query %r of session %r is left out: %s", name, state.id, error)
+                self._left_out[name] = TooLong(f"standing query {name!r} is left out: {error}")
+        return Pass.of(fitting)
 
-    async def _fall_through(self, view: View) -> None:
-        answer = await self._services.compute(view, Question(), Priority.REFRESH, self._session.pin(view))
-        await self._publisher.trend(view, answer)
-        self._lacks_trend = 0
+    async def _note_failure(self, view: View, error: HeadstartError | None) -> None:
+        """Stores why the session's answers, or some of them, cannot be computed. None takes that back."""
+        failure = (view.state.version, error.reply().error.model_dump_json()) if error else None
+        if failure != self._failure:
+            writes = WriteSet(view.state.version, answers=[(failure[1] if failure else "", (FAILURE_FIELD,))])
+            await self._services.store.publish(self._session.lease, writes)
+            self._failure = failure
 
     async def _note_too_long(self, view: View, error: TooLong) -> None:
         """A later version than `view` may be the one that failed. It then gets a turn of its own."""
-        if not self._unfit:
+        if not self._too_long_version:
             log.warning("session %r cannot be computed: %s", view.state.id, error)
-        await self._publisher.failure(view, TooLong(f"the session cannot be computed: {error}"))
-        self._unfit = view.state.version
+        await self._note_failure(view, TooLong(f"the session cannot be computed: {error}"))
+        self._too_long_version = view.state.version
 
     async def _note_skip(self, view: View) -> None:
-        if not self._skipped:
+        if not self._skipped_version:
             log.warning("cells are short, so session %r is not pre-positioned: raise --pool-mb", view.state.id)
-        if view.state.version != self._skipped:
+        if view.state.version != self._skipped_version:
             metrics.PRE_POSITIONS.labels("skipped").inc()
-        self._skipped = view.state.version
-        await self._publisher.failure(
-            view, Overloaded("KV cells are short, so it is not pre-positioned: raise --pool-mb")
-        )
-
-
-async def _read(unread: Unread) -> dict[str | None, Reading]:
-    """They mostly end in one pass, and in order. Waiting for the last one first spares a wake-up for each."""
-    for reading in reversed([*unread.values()]):
-        if not reading.done() or reading.cancelled():
-            await asyncio.wrap_future(reading)
-    return {name: reading.result() for name, reading in unread.items()}
+        self._skipped_version = view.state.version
+        await self._note_failure(view, Overloaded("KV cells are short, so it is not pre-positioned: raise --pool-mb"))

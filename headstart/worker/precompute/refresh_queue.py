@@ -15,8 +15,9 @@ WANTED_IN_A_ROW = 4
 
 
 class Slot:
-    def __init__(self, heaviest: int, on_change: Callable[[int], None]) -> None:
-        self.tokens = self._heaviest = heaviest
+    def __init__(self, tokens: int, heaviest: int, on_change: Callable[[int], None]) -> None:
+        self.tokens = min(tokens, heaviest)
+        self._heaviest = heaviest
         self.granted = asyncio.Event()
         self._on_change = on_change
 
@@ -53,10 +54,14 @@ class RefreshQueue:
         self._granted_tokens = 0
 
     @asynccontextmanager
-    async def take(self, *, wanted: bool, tenant: str = "") -> AsyncIterator[Slot]:
-        """`wanted` is for a session that someone watches, or has lately asked."""
+    async def take(self, *, wanted: bool, tenant: str = "", tokens: int | None = None) -> AsyncIterator[Slot]:
+        """`wanted` is for a session that someone watches, or has lately asked.
+
+        `tokens` is a guess until the slot is weighed. It lets a whole batch of sessions begin in one turn of the loop.
+        """
         waiting = self._waiting.setdefault(tenant, _Waiting())
-        slot, queue = Slot(self._heaviest, self._grant), waiting.wanted if wanted else waiting.others
+        slot = Slot(tokens or self._heaviest, self._heaviest, self._grant)
+        queue = waiting.wanted if wanted else waiting.others
         queue[slot] = None
         try:
             self._grant()

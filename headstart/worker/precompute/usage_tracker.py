@@ -8,7 +8,7 @@ from headstart.schemas.base import parsed
 from headstart.schemas.usage import Usage, UsageNote
 from headstart.worker.ownership.leases import Leases
 from headstart.worker.services import Services
-from headstart.worker.session import Change, OwnedSession
+from headstart.worker.session import OwnedSession
 
 # Time alone can pause a session or demote a question. So each report also looks at this many idle sessions, in turn.
 IDLE_A_ROUND = 100
@@ -52,7 +52,7 @@ class UsageTracker:
         state, now = session.view.state, clock.now()
         if self._services.watchers.watching(state):
             if session.demand.paused(state.profile.speculation, now):
-                session.notify(Change.DEMAND)
+                session.owes_refresh.send()
             session.demand.wanted(now)
         report = lease.epoch, state.version, session.demand.usage(state.profile.speculation, now)
         if self._reported.get(lease.session) != report:
@@ -67,6 +67,6 @@ class UsageTracker:
         newly = self._services.watchers.take(note)
         for count, session_id in enumerate(list(self._sessions) if None in newly else newly, 1):
             if session_id and (session := self._sessions.get(session_id)):
-                session.notify(Change.DEMAND)
+                session.owes_refresh.send()
             if not count % SESSIONS_A_TURN:
                 await asyncio.sleep(0)

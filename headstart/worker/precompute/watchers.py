@@ -1,17 +1,26 @@
 """Who is watching this worker's sessions, and getting events to them."""
 
+import asyncio
 import math
 from collections.abc import Callable, Sequence
+from typing import Annotated
 
-from headstart.infra.store.bus import Bus
+from pydantic import Field, TypeAdapter
+
+from headstart.infra.store.bus import EVENTS_KEPT, Bus
 from headstart.infra.tasks import clock
+from headstart.infra.tasks.background import stop
+from headstart.schemas.errors import Unavailable
 from headstart.schemas.events import SessionEvent
-from headstart.schemas.sessions import Checkpoint
 from headstart.schemas.usage import UsageNote
+from headstart.sessions.state.checkpoint import Checkpoint
 
 # How long one note from a gateway holds. Listeners repeat theirs every 2 seconds.
 WATCH_SECONDS = 5
 POLL_SECONDS = 60
+EVENTS_AT_ONCE = 2000
+RETRY_SECONDS, CLOSING_SECONDS = 0.25, 2
+_SESSION_EVENT: TypeAdapter[SessionEvent] = TypeAdapter(Annotated[SessionEvent, Field(discriminator="kind")])
 
 Output = Callable[[SessionEvent], None]
 OutputOf = Callable[[str], Output | None]
@@ -23,6 +32,8 @@ class Watchers:
         self._bus, self._output_of = bus, output_of
         self._until: dict[tuple[str | None, bool], float] = {}  # by session, or None for all, and by `listening`
         self._next_sweep = -math.inf
+        self._untold: list[str] = []
+        self._telling: asyncio.Task[None] | None = None
 
     def take(self, note: UsageNote) -> set[str | None]:
         """Gives the sessions that nobody watched until now. None stands for all of them."""
@@ -46,15 +57,37 @@ class Watchers:
         """Says whether someone listens to the session's answers, or polls for them."""
         return self.listening(state) or self._noted(state.id, listening=False)
 
-    async def tell(self, state: Checkpoint, events: Sequence[SessionEvent]) -> None:
-        for output in self._outputs(state):
-            for event in events:
-                output(event)
-        if events:
-            await self._bus.append_events([event.model_dump_json() for event in events])
+    def tell(self, state: Checkpoint, events: Sequence[str]) -> None:
+        """Events leave in order and in batches. While the store is away, as many wait as its log would hold."""
+        if outputs := events and self._outputs(state):
+            for event in map(_SESSION_EVENT.validate_json, events):
+                for output in outputs:
+                    output(event)
+        self._untold += events
+        if self._untold and not self._telling:
+            self._telling = asyncio.create_task(self._keep_telling())
+
+    async def close(self) -> None:
+        if telling := self._telling:
+            await asyncio.wait([telling], timeout=CLOSING_SECONDS)
+            await stop(telling)
+
+    async def _keep_telling(self) -> None:
+        try:
+            while self._untold:
+                events, self._untold = self._untold[:EVENTS_AT_ONCE], self._untold[EVENTS_AT_ONCE:]
+                try:
+                    await self._bus.append_events(events)
+                except Unavailable:
+                    self._untold = (events + self._untold)[-EVENTS_KEPT:]
+                    await asyncio.sleep(RETRY_SECONDS)
+        finally:
+            self._telling = None
 
     def _noted(self, session_id: str | None, *, listening: bool) -> bool:
-        return any(self._until.get((key, listening), -math.inf) > clock.now() for key in (session_id, None))
+        return bool(self._until) and any(
+            self._until.get((key, listening), -math.inf) > clock.now() for key in (session_id, None)
+        )
 
     def _outputs(self, state: Checkpoint) -> list[Output]:
         return [output for name in state.templates if (output := self._output_of(name))]

@@ -1,6 +1,5 @@
 """Events as a Redis stream, and notes of usage on a channel."""
 
-import asyncio
 from collections.abc import AsyncIterator, Sequence
 
 from headstart.infra.store.bus import EVENTS_KEPT, WAIT_SECONDS, Bus
@@ -10,19 +9,11 @@ from headstart.infra.store.redis.connection import RedisConnection, reaching_red
 class RedisBus(Bus):
     def __init__(self, connection: RedisConnection, prefix: str) -> None:
         self._redis, self._events, self._usage = connection.client, f"{prefix}:events", f"{prefix}:usage"
-        self._batcher = connection.batcher
+        self._shared = connection.script("shared.lua")
 
     async def append_events(self, events: Sequence[str]) -> None:
-        # With the time part of the id fixed at 0, Redis counts 1, 2, 3 in the other.
-        commands = [("XADD", self._events, "MAXLEN", "~", EVENTS_KEPT, "0-*", "event", event) for event in events]
         with reaching_redis():
-            if self._batcher and commands:
-                await asyncio.gather(*self._batcher.send(*commands))
-                return
-            pipeline = self._redis.pipeline(transaction=False)
-            for command in commands:
-                pipeline.execute_command(*command)
-            await pipeline.execute()
+            await self._shared([self._events], ["append_events", EVENTS_KEPT, "\n".join(events)])
 
     async def events_after(self, number: int, *, wait: bool) -> list[tuple[int, str]]:
         with reaching_redis():

@@ -152,8 +152,9 @@ class RedisConnection:
             connection._following.append(asyncio.create_task(following))
         return connection
 
-    def script(self, name: str, *, upkeep: bool = False) -> Any:
-        return (self.upkeep if upkeep else self.client).register_script(Path(__file__).with_name(name).read_text())
+    def script(self, *files: str, upkeep: bool = False) -> Any:
+        text = "".join(Path(__file__).with_name(name).read_text() for name in files)
+        return (self.upkeep if upkeep else self.client).register_script(text)
 
     async def check_permissions(self, prefix: str) -> None:
         with reaching_redis():

@@ -22,7 +22,7 @@ LEAST_STEP = 10**9
 
 
 class _Generation(Schema):
-    format: Literal[1, 2] = 2
+    format: Literal[1, 2, 3] = 3
     """This is the format of all of headstart's keys."""
     id: str
     floor: int

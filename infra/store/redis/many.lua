@@ -25,17 +25,9 @@ function steps.status(stem)
   return ((exists and exists ~= '0') and 1 or 0) + (holder and (holder == ARGV[3] and 2 or 4) or 0)
 end
 
--- As `steps.extract` in session.lua.
 local wanted = ARGV[1] == 'extract' and cjson.decode(ARGV[3])
 function steps.extract(stem)
-  local stored = redis.call('HMGET', stem .. 'state', 'exists', 'version', 'standing', unpack(wanted[2]))
-  if stored[1] ~= '1' or not stored[4] then return {} end
-  local reply = { stored[2], stored[3] }
-  for index = 4, #stored do reply[index - 1] = stored[index] and string.sub(stored[index], -wanted[1]) end
-  for _, field in ipairs(wanted[3]) do
-    reply[#reply + 1] = redis.call('HGET', stem .. 'ready', field) or redis.call('HGET', stem .. 'latest', field)
-  end
-  return reply
+  return extract(stem .. 'state', stem .. 'ready', stem .. 'latest', wanted)
 end
 
 local replies = {}

@@ -28,12 +28,19 @@ def stem_of(prefix: str, session: str) -> str:
     return f"{prefix}:{{{quote(session, safe='')}}}:"
 
 
+@lru_cache(2**14)
+def _keys_of(prefix: str, session: str) -> tuple[bytes, ...]:
+    return tuple((stem_of(prefix, session) + part).encode() for part in KEYS)
+
+
 class SessionScripts:
     def __init__(self, connection: RedisConnection, prefix: str, *, upkeep: bool) -> None:
         self._prefix, self._clustered = prefix, connection.clustered
         self._redis = connection.upkeep if upkeep else connection.client
         self._batcher = connection.batcher
-        self._one, self._many = (connection.script(name, upkeep=upkeep) for name in ("session.lua", "many.lua"))
+        self._one, self._many = (
+            connection.script("chunks.lua", name, upkeep=upkeep) for name in ("session.lua", "many.lua")
+        )
 
     async def step(self, name: str, session: str, *arguments: Any) -> Any:
         with reaching_redis():
@@ -103,6 +110,5 @@ class SessionScripts:
             groups = list(by_node.values())
         return [group[start : start + BATCH] for group in groups for start in range(0, len(group), BATCH)]
 
-    def _keys(self, session: str) -> list[str]:
-        stem = stem_of(self._prefix, session)
-        return [stem + part for part in KEYS]
+    def _keys(self, session: str) -> tuple[bytes, ...]:
+        return _keys_of(self._prefix, session)

@@ -4,16 +4,6 @@ local state, lease, ready, latest, receipts, receipt_order, answer_log, alert_lo
 local logs = { answer = answer_log, alert = alert_log }
 local steps = {}
 
--- Gives a field for each of a series' six columns. Lua hashes all of a string that it reads, so a screen reads few.
-local function columns_of(bars)
-  local fields, size = {}, #bars / 6
-  for column = 0, 5 do
-    table.insert(fields, 'bars:' .. column)
-    table.insert(fields, string.sub(bars, column * size + 1, (column + 1) * size))
-  end
-  return fields
-end
-
 local function holds(epoch)
   return redis.call('HGET', lease, 'epoch') == epoch
 end
@@ -52,11 +42,13 @@ local function is(kind, key)
   return redis.call('TYPE', key).ok == kind
 end
 
--- See journal.py. A row's id is its number, so Redis refuses one that it has already.
-local function write(journal)
-  if journal == '' then return end
-  local rows, entries, marks, cap, oldest, milliseconds = unpack(cjson.decode(journal))
-  for kind, added in pairs(rows) do
+-- Stores a write set's parts, history and firings. A row's id is its number, so Redis refuses one that it has already.
+local function write(writes)
+  for name, text in pairs(writes.parts) do
+    if text == cjson.null then redis.call('HDEL', state, name) else redis.call('HSET', state, name, text) end
+  end
+  local cap, oldest, milliseconds = unpack(writes.retention)
+  for kind, added in pairs(writes.rows) do
     local log = logs[kind]
     if not is('stream', log) then redis.call('DEL', log) end
     for _, row in ipairs(added) do redis.pcall('XADD', log, row[1] .. '-0', 'r', row[2]) end
@@ -64,15 +56,18 @@ local function write(journal)
     redis.call('XTRIM', log, 'MINID', oldest)
     redis.call('PEXPIRE', log, milliseconds)
   end
-  if next(entries) and not is('hash', outbox) then redis.call('DEL', outbox) end
-  for name, entry in pairs(entries) do redis.call('HSET', outbox, name, entry) end
-  for name, mark in pairs(marks) do redis.call('HSET', state, 'mark:' .. name, mark) end
+  if next(writes.outbox) and not is('hash', outbox) then redis.call('DEL', outbox) end
+  for name, entry in pairs(writes.outbox) do redis.call('HSET', outbox, name, entry) end
 end
 
-local function marks()
+-- Lists a write set's fields and their answers in turn.
+local function answers_of(writes)
   local found = {}
-  for _, field in ipairs(is('hash', state) and redis.call('HKEYS', state) or {}) do
-    if string.sub(field, 1, 5) == 'mark:' then table.insert(found, field) end
+  for _, answer in ipairs(writes.answers) do
+    for _, field in ipairs(answer[2]) do
+      found[#found + 1] = field
+      found[#found + 1] = answer[1]
+    end
   end
   return found
 end
@@ -121,26 +116,29 @@ function steps.purge(floor)
 end
 
 -- The invalidation rule: the mutation and the clearing of the ready answers are one step.
--- The arguments after `standing` are fields and the new version's answers.
-function steps.commit(epoch, journal, version, live, checkpoint, keep_latest, key, reply, receipts_kept, bars, standing, ...)
-  if holds(epoch) and overwritten() then redis.call('DEL', state) end
-  local before = holds(epoch) and number(state, 'version')
-  if not before or tonumber(version) < before then return 0 end
-  redis.call('HSET', state, 'version', version, 'exists', live, 'checkpoint', checkpoint, 'epoch', epoch,
-    'standing', standing, unpack(columns_of(bars)))
-  write(journal)
-  if live == '0' then
-    redis.call('UNLINK', receipts, receipt_order, answer_log, alert_log, outbox)
-    for _, field in ipairs(marks()) do redis.call('HDEL', state, field) end
-  end
+-- Gives -1 if the parts that it does not bring have been lost.
+function steps.commit(epoch, encoded, key, reply, receipts_kept)
+  if not holds(epoch) then return 0 end
+  local writes = cjson.decode(encoded)
+  local version = writes.version
+  if not writes.whole and (overwritten() or redis.call('HEXISTS', state, 'settings') == 0) then return -1 end
+  local before = overwritten() and 0 or number(state, 'version')
+  if tonumber(version) < before then return 0 end
+  -- A full Redis refuses a script only at its first write, and only if that adds something.
+  if writes.exists and not overwritten() then redis.call('HSET', state, 'version', version) end
+  if writes.whole then redis.call('UNLINK', state) end
+  redis.call('HSET', state, 'version', version, 'exists', writes.exists and 1 or 0, 'epoch', epoch)
+  write(writes)
+  if not writes.exists then redis.call('UNLINK', receipts, receipt_order, answer_log, alert_log, outbox) end
   if tonumber(version) > before then redis.call('DEL', ready) end
-  if keep_latest == '0' then
+  if not writes.keep_latest then
     redis.call('DEL', latest)
     redis.call('HSET', lease, 'oldest_publishable', version)
   end
-  if ... then
-    redis.call('HSET', ready, ...)
-    redis.call('HSET', latest, ...)
+  local answers = answers_of(writes)
+  if answers[1] then
+    redis.call('HSET', ready, unpack(answers))
+    redis.call('HSET', latest, unpack(answers))
     expire_with_lease()
   end
   if key ~= '' and redis.call('HSETNX', receipts, key, reply) == 1 then
@@ -151,19 +149,25 @@ function steps.commit(epoch, journal, version, live, checkpoint, keep_latest, ke
   return 1
 end
 
--- A compare-and-set on (epoch, version). The arguments after `complete` are fields and their answers.
-function steps.publish(epoch, journal, version, channel, header_field, complete, ...)
-  if not holds(epoch) or tonumber(version) < number(lease, 'oldest_publishable') then return 0 end
+-- A compare-and-set on (epoch, version).
+function steps.publish(epoch, encoded, channel, header_field)
+  if not holds(epoch) then return 0 end
+  local writes = cjson.decode(encoded)
+  local version = writes.version
+  if tonumber(version) < number(lease, 'oldest_publishable') then return 0 end
   local current = tonumber(version) == number(state, 'version')
-  write(journal)
-  local answers, header = { ... }, nil
+  write(writes)
+  local answers, header = answers_of(writes), nil
   for index = 1, #answers, 2 do
     local field, answer = answers[index], answers[index + 1]
-    if current or redis.call('HEXISTS', ready, field) == 0 then redis.call('HSET', latest, field, answer) end
-    if current then redis.call('HSET', ready, field, answer) end
+    if not current and redis.call('HEXISTS', ready, field) == 0 then redis.call('HSET', latest, field, answer) end
     if field == header_field then header = answer end
   end
-  if complete == '1' then redis.call('HSET', latest, 'ready_version', version) end
+  if current and answers[1] then
+    redis.call('HSET', ready, unpack(answers))
+    redis.call('HSET', latest, unpack(answers))
+  end
+  if writes.complete then redis.call('HSET', latest, 'ready_version', version) end
   expire_with_lease()
   -- Last, so that no answer outlasts the lease if the user's channels have been taken away.
   if header then redis.call('PUBLISH', channel, header) end
@@ -171,16 +175,12 @@ function steps.publish(epoch, journal, version, channel, header_field, complete,
 end
 
 function steps.journaled()
-  local marked, newest = {}, 0
-  for _, field in ipairs(marks()) do
-    table.insert(marked, string.sub(field, 6))
-    table.insert(marked, redis.call('HGET', state, field))
-  end
+  local newest = 0
   for _, log in pairs(logs) do
     local last = is('stream', log) and redis.call('XREVRANGE', log, '+', '-', 'COUNT', 1)[1]
     newest = math.max(newest, last and tonumber(string.match(last[1], '^%d+')) or 0)
   end
-  return { marked, is('hash', outbox) and redis.call('HGETALL', outbox) or {}, newest }
+  return { is('hash', outbox) and redis.call('HGETALL', outbox) or {}, newest }
 end
 
 -- The arguments after `count` are kinds of rows.
@@ -208,25 +208,27 @@ function steps.report_usage(epoch, usage)
   return 0
 end
 
--- Takes, in JSON, how many characters to give of each column, the columns, and the answers' fields.
 function steps.extract(wanted)
-  local characters, columns, fields = unpack(cjson.decode(wanted))
-  if overwritten() then return {} end
-  local stored = redis.call('HMGET', state, 'exists', 'version', 'standing', unpack(columns))
-  if stored[1] ~= '1' or not stored[4] then return {} end
-  local reply = { stored[2], stored[3] }
-  for index = 4, #stored do reply[index - 1] = stored[index] and string.sub(stored[index], -characters) end
-  for _, field in ipairs(fields) do
-    reply[#reply + 1] = redis.call('HGET', ready, field) or redis.call('HGET', latest, field)
-  end
-  return reply
+  return overwritten() and {} or extract(state, ready, latest, cjson.decode(wanted))
 end
 
-function steps.snapshot()
-  if overwritten() then return { 0, '', {}, 1 } end
-  local live = exists()
-  local checkpoint = redis.call('HGET', state, 'checkpoint') or (live and '')
-  return { number(state, 'version'), checkpoint, redis.call('HGETALL', latest), live and 1 or 0 }
+-- Gives all the parts, or only those of the window.
+function steps.snapshot(whole)
+  if overwritten() then return { 0, {}, {}, 1 } end
+  local parts = {}
+  if whole == '1' then
+    parts = redis.call('HGETALL', state)
+  else
+    local _, shown, stop = range_of(redis.call('HGET', state, 'bars'))
+    local names = { 'checkpoint', 'settings', 'bars', 'headlines', unpack(chunk_names(shown, stop)) }
+    for index, text in ipairs(redis.call('HMGET', state, unpack(names))) do
+      if text then
+        parts[#parts + 1] = names[index]
+        parts[#parts + 1] = text
+      end
+    end
+  end
+  return { number(state, 'version'), parts, redis.call('HGETALL', latest), exists() and 1 or 0 }
 end
 
 return steps[ARGV[1]](unpack(ARGV, 2))

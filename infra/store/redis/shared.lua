@@ -47,6 +47,17 @@ function steps.enqueue(member, kept)
   return over > 0 and redis.call('ZRANGE', key, 0, over - 1) or {}
 end
 
+-- With the time part of the id fixed at 0, Redis counts 1, 2, 3 in the other. The events come one to a line.
+function steps.append_events(kept, events)
+  local start = 1
+  while start <= #events do
+    local stop = string.find(events, '\n', start, true) or #events + 1
+    redis.call('XADD', key, 'MAXLEN', '~', kept, '0-*', 'event', string.sub(events, start, stop - 1))
+    start = stop + 1
+  end
+  return 0
+end
+
 function steps.announce(address, milliseconds, worker)
   return redis.call('HSET', key, address, string.format('%d %s', now() + milliseconds, worker))
 end

@@ -2,11 +2,9 @@
 
 import asyncio
 import math
-from base64 import b64decode, b64encode
 from collections import defaultdict
 from collections.abc import Mapping, Sequence, Set
 from enum import IntEnum
-from itertools import chain
 from typing import Any, Self
 
 import orjson
@@ -14,7 +12,7 @@ import orjson
 from headstart.infra.store import base
 from headstart.infra.store.base import RECEIPTS_KEPT, Lease, Publication, Receipt, Store
 from headstart.infra.store.extract import Extract
-from headstart.infra.store.journal import Journal, Journaled
+from headstart.infra.store.journal import Journaled, Retention
 from headstart.infra.store.redis.bus import RedisBus
 from headstart.infra.store.redis.connection import RedisConnection, as_dict, reaching_redis
 from headstart.infra.store.redis.generation import GenerationWatch
@@ -24,13 +22,12 @@ from headstart.schemas.access import DEFAULT_TENANT
 from headstart.schemas.base import parsed
 from headstart.schemas.errors import HeadstartError, Unavailable
 from headstart.schemas.history import Kind
-from headstart.schemas.sessions import FORMAT, Checkpoint
+from headstart.schemas.sessions import FORMAT
 from headstart.schemas.workers import WorkerInfo
 from headstart.sessions.answers.precomputed import HEADER_FIELD
-from headstart.sessions.expressions import series
+from headstart.sessions.state.parts import HEAD
+from headstart.sessions.write_set import WriteSet
 
-# Three floats are 32 characters of base64, with no padding.
-BARS_A_GROUP, GROUP_CHARACTERS = 3, 32
 PREFIX = "headstart:v1"
 WORKERS, GENERATION = f"{PREFIX}:workers", f"{PREFIX}:era"
 # Format 1 left deleted sessions in the index. So many are taken out at a time.
@@ -101,7 +98,8 @@ class RedisStore(Store):
         if (found := self._generation.format) < FORMAT:
             if workers:
                 return workers
-            await self.root.put(base.FORMATS_TABLE, {base.UPGRADED_FROM: str(found)})
+            if found == 1:
+                await self.root.put(base.FORMATS_TABLE, {base.UPGRADED_FROM: "1"})
         await self._generation.upgrade()
         return []
 
@@ -148,49 +146,30 @@ class RedisStore(Store):
             owner, epoch = await self._redis.hmget(self.key(session, "lease"), "owner", "epoch")
         return Lease(session, owner, int(epoch)) if owner and epoch and epoch.isdecimal() else None
 
-    async def commit(
-        self,
-        lease: Lease,
-        checkpoint: Checkpoint,
-        *,
-        keep_latest: bool = True,
-        receipt: Receipt | None = None,
-        answers: Mapping[str, str] | None = None,
-        journal: Journal | None = None,
-    ) -> None:
-        state = checkpoint.version, int(checkpoint.exists), checkpoint.model_dump_json(exclude_none=True)
-        kept = (receipt.key, receipt.reply, RECEIPTS_KEPT) if receipt else ("", "", 0)
-        extract = Extract.of_checkpoint(checkpoint)
-        beside = _base64_of(extract.columns), "\n".join(extract.standing), *chain(*(answers or {}).items())
-        if not await self._step(
-            "commit", lease.session, lease.epoch, _encoded(journal), *state, int(keep_latest), *kept, *beside
-        ):
+    async def commit(self, lease: Lease, writes: WriteSet, receipt: Receipt | None = None) -> bool:
+        kept = (receipt.key, receipt.reply, RECEIPTS_KEPT) if receipt else ("",)
+        encoded = _encoded(writes, self.retention)
+        if not (reply := await self._scripts.step_with_others("commit", lease.session, lease.epoch, encoded, *kept)):
             raise lease.lost()
+        return bool(reply > 0)
 
     async def receipt(self, session: str, key: str) -> str | None:
         with reaching_redis():
             reply: str | None = await self._redis.hget(self.key(session, "receipts"), key)
         return reply
 
-    async def publish(
-        self, lease: Lease, version: int, answers: Mapping[str, str], *, complete: bool, journal: Journal | None = None
-    ) -> Publication:
-        channel = self.key(lease.session, "pre-positions")
+    async def publish(self, lease: Lease, writes: WriteSet) -> Publication:
         arguments = (
             lease.epoch,
-            _encoded(journal),
-            version,
-            channel,
+            _encoded(writes, self.retention),
+            self.key(lease.session, "pre-positions"),
             HEADER_FIELD,
-            int(complete),
-            *chain(*answers.items()),
         )
         return Publication(await self._scripts.step_with_others("publish", lease.session, *arguments))
 
     async def journaled(self, session: str) -> Journaled:
-        *hashes, newest = await self._step("journaled", session)
-        marks, outbox = map(as_dict, hashes)
-        return Journaled(marks, outbox, newest)
+        outbox, newest = await self._step("journaled", session)
+        return Journaled(as_dict(outbox), newest)
 
     async def history(
         self, session: str, kinds: Sequence[Kind], start: int, count: int
@@ -221,8 +200,8 @@ class RedisStore(Store):
         with reaching_redis():
             return list(await self.connection.read_fields(self.key(session, "ready"), tuple(fields)))
 
-    async def snapshot(self, session: str) -> Snapshot:
-        return _snapshot(session, await self._step("snapshot", session))
+    async def snapshot(self, session: str, *, whole: bool = False) -> Snapshot:
+        return _snapshot(session, await self._step("snapshot", session, int(whole)), whole)
 
     async def _snapshots(self, sessions: Sequence[str]) -> list[Snapshot]:
         return list(map(_snapshot, sessions, await self._scripts.steps("snapshot", sessions)))
@@ -231,18 +210,14 @@ class RedisStore(Store):
         self, sessions: Sequence[str], bars: int, columns: Sequence[int], fields: Sequence[str]
     ) -> list[Extract | HeadstartError | None]:
         found: list[Extract | HeadstartError | None] = []
-        wanted = math.ceil(bars / BARS_A_GROUP) * GROUP_CHARACTERS, [f"bars:{each}" for each in columns], fields
-        replies = await self._scripts.for_many("extract", sessions, orjson.dumps(wanted))
+        replies = await self._scripts.for_many("extract", sessions, orjson.dumps([bars, columns, fields]))
         for session, reply in zip(sessions, replies, strict=True):
             if isinstance(reply, Unavailable):
                 found.append(reply)
             elif extract := _extract(reply, len(columns)):
                 found.append(extract)
             else:
-                # Format 1 stored no bars beside a checkpoint.
-                whole = Extract.of_snapshot(snapshot := await self.snapshot(session))
-                answers = list(map(snapshot.latest.get, fields))
-                found.append(whole.cut_to(bars, columns, answers) if isinstance(whole, Extract) else whole)
+                found.append(Extract.of_snapshot(await self.snapshot(session, whole=True), bars, columns, fields))
         return found
 
     async def sessions(self) -> list[str]:
@@ -340,33 +315,37 @@ class RedisStore(Store):
         return await self._scripts.step(name, session, *arguments)
 
 
-def _snapshot(session: str, reply: Sequence[Any]) -> Snapshot:
+def _snapshot(session: str, reply: Sequence[Any], whole: bool = False) -> Snapshot:
     version, stored, latest, live = reply
-    return Snapshot(session, version, stored, as_dict(latest), bool(live))
-
-
-def _base64_of(columns: Sequence[bytes]) -> bytes:
-    """Gives the columns one after another, each in whole groups, so that Redis can cut the text."""
-    padding = series.NAN_BYTE * (-len(columns[0]) % (BARS_A_GROUP * series.VALUE_BYTES))
-    return b64encode(b"".join(padding + column for column in columns))
+    parts = as_dict(stored)
+    if HEAD not in parts:
+        parts = {HEAD: ""} if live else {}
+    return Snapshot(session, version, parts, as_dict(latest), bool(live), whole)
 
 
 def _extract(reply: Sequence[Any], count: int) -> Extract | None:
     """`count` is how many columns were asked for."""
     try:
-        version, standing, *rest = reply
-        columns = [b64decode(text, validate=True) for text in rest[:count]]
-        extract = Extract(int(version), columns, standing.split("\n") if standing else (), rest[count:])
+        version, standing, start, end, *rest = reply
+        return Extract.of_texts(int(version), standing, start, end, rest[:count], rest[count:])
     except (ValueError, TypeError):
         return None
-    return None if any(len(column) % series.VALUE_BYTES for column in columns) else extract
 
 
-def _encoded(journal: Journal | None) -> bytes:
+def _encoded(writes: WriteSet, retention: Retention) -> bytes:
     """A script takes only a few thousand arguments. Numbers go as text, which Lua would round."""
-    if not journal:
-        return b""
-    seconds, cap = journal.retention
-    rows = {kind: [(str(number), row) for number, row in each] for kind, each in journal.rows.items()}
-    kept = str(cap), str(journal.retention.oldest_number), str(math.ceil(seconds * 1000))
-    return orjson.dumps([rows, journal.outbox, journal.marks, *kept])
+    kept = writes.rows if all(retention) else {}
+    return orjson.dumps(
+        {
+            "version": str(writes.version),
+            "exists": writes.exists,
+            "whole": writes.whole,
+            "keep_latest": writes.keep_latest,
+            "complete": writes.complete,
+            "parts": writes.parts,
+            "answers": writes.answers,
+            "rows": {kind: [(str(number), row) for number, row in rows] for kind, rows in kept.items()},
+            "retention": (str(retention.rows), str(retention.oldest_number), str(math.ceil(retention.seconds * 1000))),
+            "outbox": {each.name: each.body for each in writes.outbox},
+        }
+    )

@@ -3,9 +3,9 @@ from datetime import UTC, datetime, timedelta
 
 from headstart.alerts.book import AlertBook
 from headstart.alerts.definitions import TABLE, Alerts
+from headstart.alerts.rule import Rule
 from headstart.schemas.alerts import AlertRequest
 from headstart.schemas.errors import Unavailable
-from headstart.sessions.alerts.rule import Rule
 
 FORMAT_2 = '{"format":2,"id":"old","alert":{"when":"close > 1","cooldown_s":0.0}}'
 

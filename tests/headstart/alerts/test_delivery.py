@@ -276,7 +276,7 @@ async def test_a_fall_on_certified_news_fires_after_a_restart_that_came_before_t
         await push(api, *[100] * 6)
         await api.ready()
         with pytest.MonkeyPatch.context() as patch:
-            patch.setattr("headstart.worker.precompute.headline_judge.wait_for", lambda _: eventually(lambda: False))
+            patch.setattr("headstart.worker.precompute.story_judge.wait_for", lambda _: eventually(lambda: False))
             await api.push("SPY", [news, record(6, 97), *(record(minute, 100) for minute in range(7, 99))], wait=False)
     assert receiver.received == []
     async with serving(tmp_path, tiny, allow_webhook=(receiver.host,)):

@@ -9,14 +9,17 @@ from headstart.alerts import firings, ledger, outbox
 from headstart.alerts.book import AlertBook
 from headstart.alerts.definitions import Alerts
 from headstart.alerts.outbox import Holding, Outbox, Pending
-from headstart.infra.store.journal import Journal, Retention, now_as_number
+from headstart.infra.store.journal import now_as_number
 from headstart.infra.tasks.pacing import Pacer
 from headstart.schemas.alerts import AlertRequest
 from headstart.schemas.errors import Unavailable
 from headstart.schemas.events import AlertEvent
-from headstart.schemas.sessions import Checkpoint
 from headstart.schemas.workers import WorkerInfo
+from headstart.sessions.state import parts
+from headstart.sessions.state.checkpoint import Checkpoint
+from headstart.sessions.write_set import Outgoing, WriteSet
 from tests.support.api import eventually
+from tests.support.stores import commit
 
 HOOKED = AlertRequest(when="close > 1", webhook="http://127.0.0.1:9/unused")
 EVENT = {"name": "up", "symbol": "A", "time": 0, "as_of": 0, "version": 1, "when": "close > 1", "inputs": {}}
@@ -55,21 +58,23 @@ class Desk:
 
     async def fire(self, times=1, session="A", channels=("stream", "webhook"), format_2=False, past=False):
         lease = await self.store.acquire(session, "one", 600)
-        journal, made = Journal(Retention(600, 1000)), []
+        writes, made = WriteSet(0, parts={}, whole=True), []
         for _, number in zip(range(times), self._numbers, strict=False):
             fields = {"id": f"msg_{number}", "session": session, "basis": "computed", "reason": None, "headline": None}
-            body = AlertEvent(**EVENT, **fields, past=past).model_dump_json(exclude={"past"} if format_2 else None)
-            journal.rows.setdefault("alert", []).append((number, body))
+            event = AlertEvent(**EVENT, **fields, past=past)
+            body = event.model_dump_json(exclude={"past"} if format_2 else None)
+            writes.rows.setdefault("alert", []).append((number, body))
+            writes.outbox += [Outgoing(number, channel, event, body) for channel in channels]
             made += [Pending(Holding(lease), number, channel, "up", fields["id"], body) for channel in channels]
-        journal.outbox = {each.key[1]: each.body for each in made}
-        await self.store.commit(lease, Checkpoint(id=session, version=number, exists=True), journal=journal)
+        writes.version, writes.parts = number, parts.whole(Checkpoint(id=session, version=number, exists=True))
+        await self.store.commit(lease, writes)
         if self.outbox:
             self.outbox.add(made)
         return made
 
     async def delete(self, session="A"):
         lease = await self.store.acquire(session, "one", 600)
-        await self.store.commit(lease, Checkpoint(id=session, version=next(self._numbers), exists=False))
+        await commit(self.store, lease, Checkpoint(id=session, version=next(self._numbers), exists=False))
 
     async def log(self):
         found = await firings.newest(self.store, Pacer())

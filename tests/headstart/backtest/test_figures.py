@@ -76,7 +76,7 @@ def test_trades_become_bars_and_a_correction_replaces_its_bar(tmp_path, backtest
     bars = bars_of(10, 9, 12, 99)
     corrected = write_bars(tmp_path / "A.jsonl", [*bars, bars[-1].model_copy(update={"close": 15})])
     found = backtest(corrected, standing=DROP | {"last": {"expression": "close"}})
-    assert [row["last"] for row in found.answers] == ["10", "9", "12", "99", "15"]
+    assert [row["last"] for row in found.answers] == ["10", "9", "12", "15"]
     assert found.alerts[0]["return_1"] == "0.25"
 
 

@@ -12,6 +12,7 @@ from headstart.engine.model.tokenizer import ChatTokenizer
 from headstart.sessions.state import mutations
 from headstart.worker import session as session_module
 from headstart.worker.ownership.leases import Leases
+from headstart.worker.precompute import pre_positioner, story_judge
 from headstart.worker.worker import RECORDS_ON_THE_LOOP
 from tests.support.api import FIRES, eventually, path, serving
 from tests.support.data import record, records
@@ -43,7 +44,8 @@ async def test_only_a_large_batch_takes_a_thread(api, spy):
 
 
 async def test_long_standing_queries_are_tokenized_off_the_loop(api, spy, monkeypatch):
-    monkeypatch.setattr(session_module, "CHARACTERS_ON_THE_LOOP", 20)
+    for module in (pre_positioner, story_judge):
+        monkeypatch.setattr(module, "CHARACTERS_ON_THE_LOOP", 20)
     calls = spy(ChatTokenizer, "encode")
     await api.create()
     for about in ("window", "headline"):
@@ -89,7 +91,7 @@ async def test_a_deleted_session_is_freed_without_a_collection(api, monkeypatch)
     parts, end = weakref.WeakSet(), session_module.OwnedSession.end
 
     def noting(session, reason):
-        parts.update([session, session.view.interpreter.layout])
+        parts.update([session, session.view.trunks])
         end(session, reason)
 
     monkeypatch.setattr(session_module.OwnedSession, "end", noting)

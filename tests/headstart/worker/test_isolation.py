@@ -38,7 +38,7 @@ async def test_a_damaged_checkpoint_fails_alone_and_a_delete_or_a_put_replaces_i
     async with serving(tmp_path, tiny, redis=url) as api:
         for name in (*DAMAGE, "newer", "WELL"):
             version = (await api.create(name))["version"]
-    for name, change in (DAMAGE | {"newer": lambda text: text.replace(b'"format":2', b'"format":3')}).items():
+    for name, change in (DAMAGE | {"newer": lambda text: text.replace(b'"format":3', b'"format":4')}).items():
         damage(name, change, tmp_path, url)
     async with serving(tmp_path, tiny, redis=url) as api:
         await api.push("WELL", [record(6)])

@@ -313,4 +313,4 @@ async def test_a_headline_that_came_before_older_ones_is_not_lost_when_a_newer_o
         texts = []
         while "Headline number 60" not in texts:
             texts.append((await next_event())["headline"]["text"])
-    assert texts == [f"Headline number {number}" for number in (50, *range(20), 60)]
+    assert texts == [f"Headline number {number}" for number in (*range(20), 50, 60)]

@@ -8,6 +8,7 @@ from headstart.schemas.errors import Unavailable
 from tests.support.api import FIRES, path, serving
 from tests.support.data import record, records
 from tests.support.models import save_tiny_model
+from tests.support.stores import commit
 
 STANDING = {"question": "Is it high?", "choices": ["yes", "no"]}
 
@@ -70,7 +71,7 @@ async def test_a_worker_that_lost_its_lease_unawares_answers_from_the_store_agai
         await other.release(await other.lease("SPY"))
         lease = await other.acquire("SPY", "http://127.0.0.1:1", 60)
         state = (await other.snapshot("SPY")).checkpoint
-        await other.commit(lease, state.model_copy(update={"version": 9}))
+        await commit(other, lease, state.changed(version=9))
         await other.release(lease)
         await other.close()
         assert (await api.ask(mode="exact"))["version"] == 9

@@ -9,10 +9,11 @@ from headstart.infra.store.bus import EVENTS_KEPT
 from headstart.infra.store.redis.scripts import BATCH
 from headstart.infra.store.snapshot import USAGE_FIELD
 from headstart.schemas.errors import NotOwner
-from headstart.schemas.sessions import Checkpoint
 from headstart.schemas.workers import WorkerInfo
+from headstart.sessions.state.checkpoint import Checkpoint
 from tests.support.api import eventually
 from tests.support.data import bar, session
+from tests.support.stores import commit, publish
 
 LONG = 600
 
@@ -24,8 +25,8 @@ def at(version, session_id="SPY", **fields):
 async def owned(store, session_id="SPY", seconds=LONG):
     """A session at version 1, with its answer ready."""
     lease = await store.acquire(session_id, "a", LONG)
-    await store.commit(lease, at(1, session_id))
-    assert await store.publish(lease, 1, {"header": "one"}, complete=True) == Publication.READY
+    await commit(store, lease, at(1, session_id))
+    assert await publish(store, lease, 1, {"header": "one"}, complete=True) == Publication.READY
     await store.renew([lease], seconds)
     return lease
 
@@ -37,28 +38,28 @@ async def header(store, session_id="SPY"):
 async def test_a_commit_invalidates_the_ready_answers_and_keeps_the_latest(store):
     lease = await owned(store)
     assert await store.ready("SPY", ["header", "absent"]) == ["one", None]
-    await store.commit(lease, at(2))
+    await commit(store, lease, at(2))
     snapshot = await store.snapshot("SPY")
     assert (await header(store), snapshot.version, snapshot.ready_version) == (None, 2, 1)
     assert snapshot.latest["header"] == "one"
 
 
 async def test_a_commit_that_keeps_the_version_keeps_the_answers(store):
-    await store.commit(await owned(store), at(1, offsets={"t:0": 9}))
+    await commit(store, await owned(store), at(1, offsets={"t:0": 9}))
     assert (await header(store), (await store.snapshot("SPY")).checkpoint.offsets) == ("one", {"t:0": 9})
 
 
 async def test_versions_never_go_back(store):
     lease = await owned(store)
     with pytest.raises(NotOwner):
-        await store.commit(lease, at(0))
+        await commit(store, lease, at(0))
 
 
 async def test_an_overtaken_answer_becomes_the_latest_but_never_ready(store):
     lease = await owned(store)
-    await store.commit(lease, at(3))
-    assert await store.publish(lease, 2, {"header": "two"}, complete=True) == Publication.OVERTAKEN
-    assert await store.publish(lease, 1, {"slow": "one"}, complete=False) == Publication.OVERTAKEN
+    await commit(store, lease, at(3))
+    assert await publish(store, lease, 2, {"header": "two"}, complete=True) == Publication.OVERTAKEN
+    assert await publish(store, lease, 1, {"slow": "one"}, complete=False) == Publication.OVERTAKEN
     assert await store.ready("SPY", ["slow"]) == [None]
     snapshot = await store.snapshot("SPY")
     assert (await header(store), snapshot.latest["header"], snapshot.ready_version) == (None, "two", 2)
@@ -66,17 +67,17 @@ async def test_an_overtaken_answer_becomes_the_latest_but_never_ready(store):
 
 async def test_a_version_is_ready_only_with_its_last_answer(store):
     lease = await owned(store)
-    await store.commit(lease, at(2))
-    await store.publish(lease, 2, {"header": "two"}, complete=False)
+    await commit(store, lease, at(2))
+    await publish(store, lease, 2, {"header": "two"}, complete=False)
     assert (await header(store), (await store.snapshot("SPY")).ready_version) == ("two", 1)
-    await store.publish(lease, 2, {}, complete=True)
+    await publish(store, lease, 2, {}, complete=True)
     assert (await store.snapshot("SPY")).ready_version == 2
 
 
 async def test_no_answer_outlives_a_change_of_question(store):
     lease = await owned(store)
-    await store.commit(lease, at(2), keep_latest=False)
-    assert await store.publish(lease, 1, {"header": "late"}, complete=True) == Publication.REFUSED
+    await commit(store, lease, at(2), keep_latest=False)
+    assert await publish(store, lease, 1, {"header": "late"}, complete=True) == Publication.REFUSED
     assert (await store.snapshot("SPY")).latest == {}
 
 
@@ -84,7 +85,7 @@ async def test_a_remembered_answer_ends_with_its_version(store):
     lease = await owned(store)
     await store.remember(lease, 1, "asked", "kept")
     assert await store.ready("SPY", ["asked"]) == ["kept"]
-    await store.commit(lease, at(2))
+    await commit(store, lease, at(2))
     await store.remember(lease, 1, "asked", "stale")
     assert await store.ready("SPY", ["asked"]) == [None]
 
@@ -128,8 +129,8 @@ async def test_a_new_lease_clears_the_answers_and_fences_off_the_old(store):
     new = await store.acquire("SPY", "a", LONG)
     assert new.epoch > old.epoch
     with pytest.raises(NotOwner):
-        await store.commit(old, at(2), receipt=Receipt("key", "reply"))
-    assert await store.publish(old, 1, {"header": "zombie"}, complete=True) == Publication.REFUSED
+        await commit(store, old, at(2), receipt=Receipt("key", "reply"))
+    assert await publish(store, old, 1, {"header": "zombie"}, complete=True) == Publication.REFUSED
     await store.remember(old, 1, "header", "zombie")
     await store.release(old)
     assert await store.renew([old], LONG) == [False]
@@ -140,7 +141,7 @@ async def test_a_new_lease_clears_the_answers_and_fences_off_the_old(store):
 async def test_only_the_newest_receipts_are_kept(store):
     lease = await owned(store)
     for number in range(RECEIPTS_KEPT + 1):
-        await store.commit(lease, at(1), receipt=Receipt(f"key {number}", str(number)))
+        await commit(store, lease, at(1), receipt=Receipt(f"key {number}", str(number)))
     assert [await store.receipt("SPY", f"key {number}") for number in (0, 1, RECEIPTS_KEPT)] == [None, "1", "1000"]
     assert await store.receipt("QQQ", "key 1") is None
 
@@ -148,7 +149,7 @@ async def test_only_the_newest_receipts_are_kept(store):
 async def test_ids_cannot_reach_each_others_keys(store):
     ids = ["A", "A}:ready", "{A}", "%7BA%7D", "BTC/USD", "*", "日経 225"]
     leases = [await owned(store, session_id) for session_id in ids]
-    await store.commit(leases[0], at(2, "A", exists=False))
+    await commit(store, leases[0], at(2, "A", exists=False))
     assert [await header(store, session_id) for session_id in ids] == [None] + ["one"] * 6
     assert await store.sessions() == sorted(ids[1:])
 
@@ -156,12 +157,12 @@ async def test_ids_cannot_reach_each_others_keys(store):
 async def test_what_was_committed_is_there_after_reopening(open_store):
     state = session(bars=[bar(0, 0.1 + 0.2, volume=3), bar(1)], window=5, gate={"threshold": 0})
     store = await open_store()
-    await store.commit(await store.acquire("SPY", "a", LONG), state, receipt=Receipt("key", "reply"))
+    await commit(store, await store.acquire("SPY", "a", LONG), state, receipt=Receipt("key", "reply"))
     await store.put("things", {"kept": "1", "dropped": "2"})
     await store.delete("things", ["dropped", "absent"])
     await store.close()
     store = await open_store()
-    assert ((await store.snapshot("SPY")).checkpoint, await store.receipt("SPY", "key")) == (state, "reply")
+    assert ((await store.snapshot("SPY", whole=True)).checkpoint, await store.receipt("SPY", "key")) == (state, "reply")
     assert (await store.table("things"), await store.table("other")) == ({"kept": "1"}, {})
     await store.close()
 
@@ -205,7 +206,7 @@ async def test_usage_notes_reach_a_listener(store):
 async def test_orphans_are_those_that_no_other_owner_holds(store):
     await owned(store, "HELD")
     await store.release(await owned(store, "FREE"))
-    await store.commit(lease := await owned(store, "DELETED"), at(2, "DELETED", exists=False))
+    await commit(store, lease := await owned(store, "DELETED"), at(2, "DELETED", exists=False))
     await store.release(lease)
     assert [await store.orphans(owner) for owner in "ab"] == [["FREE", "HELD"], ["FREE"]]
     assert await store.orphans("a", {"HELD"}) == ["FREE"]
@@ -233,7 +234,7 @@ async def test_more_calls_at_once_than_there_are_connections(store):
 async def test_more_sessions_than_one_batch_are_renewed_and_listed(store):
     leases = [await store.acquire(f"S{number:03}", "a", LONG) for number in range(BATCH + 2)]
     for lease in leases:
-        await store.commit(lease, at(1, lease.session))
+        await commit(store, lease, at(1, lease.session))
     await store.release(leases[-2])
     assert await store.renew(leases, LONG) == [True] * BATCH + [False, True]
     assert await store.orphans("b") == [leases[-2].session]

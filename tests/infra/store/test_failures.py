@@ -23,7 +23,7 @@ async def test_one_server_at_a_time_uses_a_data_folder(tmp_path):
 def test_a_damaged_or_newer_store_is_refused_and_left_alone(tmp_path):
     path = tmp_path / "store.sqlite"
     with closing(sqlite3.connect(path)) as connection:
-        connection.execute("PRAGMA user_version = 3")
+        connection.execute("PRAGMA user_version = 4")
     with pytest.raises(UnreadableState, match="newer release"):
         EmbeddedStore(tmp_path)
     path.write_bytes(b"something else" * 20)
@@ -34,7 +34,7 @@ def test_a_damaged_or_newer_store_is_refused_and_left_alone(tmp_path):
 
 def test_a_newer_checkpoint_is_refused():
     with pytest.raises(UnreadableState, match="format"):
-        _ = Snapshot("SPY", 1, '{"format":3,"id":"SPY"}', {}).checkpoint
+        _ = Snapshot("SPY", 1, {"checkpoint": '{"format":4,"id":"SPY"}'}, {}).checkpoint
 
 
 async def test_a_redis_that_is_not_there_is_reported_without_its_password():

@@ -12,11 +12,12 @@ from headstart.schemas.errors import LimitReached
 from headstart.schemas.workers import WorkerInfo
 from tests.infra.store.test_contract import LONG, at, owned
 from tests.support.api import eventually
+from tests.support.stores import commit
 
 
 async def deleted(store, session_id, version=2, receipt=None):
     lease = await store.acquire(session_id, "a", LONG)
-    await store.commit(lease, at(version, session_id, exists=False), receipt=receipt)
+    await commit(store, lease, at(version, session_id, exists=False), receipt=receipt)
     await store.release(lease)
 
 
@@ -26,7 +27,7 @@ async def test_racing_workers_make_exactly_as_many_sessions_as_the_limit(store):
     made = [each for each in results if not isinstance(each, LimitReached)]
     assert len(made) == 10
     for lease in made:
-        await store.commit(lease, at(1, lease.session))
+        await commit(store, lease, at(1, lease.session))
     assert await store.acquire(made[0].session, made[0].owner, LONG, 10)
     await store.release(await store.lease(made[0].session))
     await deleted(store, made[0].session)
@@ -46,7 +47,7 @@ async def test_of_racing_swaps_one_wins_and_a_table_keeps_to_its_limit(store):
 async def test_a_delete_frees_every_idempotency_key_but_its_own(store):
     lease = await owned(store)
     for key in "ab":
-        await store.commit(lease, at(1), receipt=Receipt(key, "reply"))
+        await commit(store, lease, at(1), receipt=Receipt(key, "reply"))
     await deleted(store, "SPY", receipt=Receipt("delete", "reply"))
     assert [await store.receipt("SPY", key) for key in ("a", "b", "delete")] == [None, None, "reply"]
 
@@ -54,7 +55,7 @@ async def test_a_delete_frees_every_idempotency_key_but_its_own(store):
 async def test_only_the_last_deletes_leave_a_trace_and_the_floor_covers_the_others(store, monkeypatch):
     monkeypatch.setattr(base, "DELETED_KEPT", 2)
     await deleted(store, "BACK", 50)
-    await store.commit(back := await store.acquire("BACK", "a", LONG), at(51, "BACK"))
+    await commit(store, back := await store.acquire("BACK", "a", LONG), at(51, "BACK"))
     await store.release(back)
     for name, version in {"A": 9, "B": 7, "C": 30, "D": 40}.items():
         await deleted(store, name, version, Receipt("key", "reply"))

@@ -14,6 +14,7 @@ from headstart.schemas.errors import InvalidInput, Unavailable
 from tests.infra.store.test_contract import at, owned
 from tests.support.api import CONFIG, calling, eventually, serving
 from tests.support.servers import FOR_A_CLUSTER, SMALLEST_ACL, require, restricted
+from tests.support.stores import commit, publish
 
 NOT_DANGEROUS = ["~*", "&*", "+@all", "-@dangerous"]
 
@@ -84,11 +85,11 @@ async def test_a_tenant_whose_keys_are_not_allowed_is_not_served_and_the_others_
 
 async def test_answers_still_expire_if_the_channels_are_taken_away_later(redis_url):
     store = await RedisStore.open(restricted(redis_url, SMALLEST_ACL))
-    await store.commit(lease := await owned(store), at(2))
+    await commit(store, lease := await owned(store), at(2))
     with admin(redis_url) as client:
         client.execute_command("ACL SETUSER", "headstart", "resetchannels")
         with pytest.raises(Unavailable):
-            await store.publish(lease, 2, {"header": "two"}, complete=True)
+            await publish(store, lease, 2, {"header": "two"}, complete=True)
         assert client.pttl(store.key("SPY", "ready")) > 0
     await store.close()
 

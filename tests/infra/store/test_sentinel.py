@@ -9,6 +9,7 @@ from headstart.local.processes import free_port
 from headstart.schemas.errors import InvalidInput, Unavailable
 from tests.infra.store.test_contract import LONG, at, header, owned
 from tests.support.api import eventually
+from tests.support.stores import commit, publish
 
 
 async def test_the_store_follows_a_failover_and_takes_it_for_a_loss(sentinel_url):
@@ -38,8 +39,8 @@ async def test_the_store_follows_a_failover_and_takes_it_for_a_loss(sentinel_url
     await eventually(failing_over)
     await eventually(noticed)
     lease = await store.acquire("SPY", "a", LONG)
-    await store.commit(lease, at(2))
-    await store.publish(lease, 2, {"header": "two"}, complete=True)
+    await commit(store, lease, at(2))
+    await publish(store, lease, 2, {"header": "two"}, complete=True)
     assert (lease.epoch > store.generation, await header(store)) == (True, "two")
     host, primary = await sentinel.execute_command("SENTINEL", "GET-MASTER-ADDR-BY-NAME", "main")
     async with redis.asyncio.Redis(host=host, port=int(primary)) as promoted:

@@ -18,10 +18,12 @@ from headstart.ingest.kafka.poll_writer import PollWriter
 from headstart.ingest.replay import Replay
 from headstart.schemas.mutations import Append, PutProfile
 from headstart.schemas.profile import Profile
-from headstart.schemas.sessions import Checkpoint
 from headstart.schemas.subscriptions import StoredSubscription, SubscriptionInfo
-from headstart.sessions.state import mutations, window
+from headstart.sessions.state import window
+from headstart.sessions.state.checkpoint import Checkpoint
 from headstart.sessions.state.horizon import Horizon
+from tests.support.data import apply
+from tests.support.stores import commit
 
 NOON, FUTURE, DAY = 1710331200, 4070908800, 86400
 PROFILE = Profile(window=4, hop=2, max_rollback=40, interval_s=60, headlines={"count": 3})
@@ -54,9 +56,9 @@ class Sessions:
         self.store, self.states = store, {}
 
     async def mutate(self, session_id, mutation, key=None):
-        state, outcome = mutations.apply(self.states.get(session_id) or Checkpoint(id=session_id), mutation)
+        state, outcome = apply(self.states.get(session_id) or Checkpoint(id=session_id), mutation)
         self.states[session_id] = state
-        await self.store.commit(await self.store.acquire(session_id, "me", 60), state)
+        await commit(self.store, await self.store.acquire(session_id, "me", 60), state)
         return outcome
 
 
@@ -84,10 +86,10 @@ async def by_kafka(folder, polls):
 
 
 def by_http(session_id, records, lengths):
-    state, _ = mutations.apply(Checkpoint(id=session_id), PutProfile(profile=PROFILE))
+    state, _ = apply(Checkpoint(id=session_id), PutProfile(profile=PROFILE))
     for batch in cut(records, lengths):
         if any(record["time"] != FUTURE for record in batch):
-            state, outcome = mutations.apply(state, Append(records=batch), None, Horizon.from_now(DAY))
+            state, outcome = apply(state, Append(records=batch), Horizon.from_now(DAY))
             assert sum(outcome.tally.values()) == len(batch)
     return state
 

@@ -16,10 +16,10 @@ from headstart.ingest.kafka.reading import Reading
 from headstart.schemas.errors import Unavailable
 from headstart.schemas.records import Delivery
 from headstart.schemas.subscriptions import ResumeOffset
-from headstart.sessions.state import mutations
 from tests.support.api import FIRES, NEVER_FIRES, eventually, path, serving
-from tests.support.data import bar, record, records
+from tests.support.data import apply, bar, record, records
 from tests.support.servers import create_topics, kafka_admin
+from tests.support.stores import commit
 
 STANDING = {"high": {"question": "Is it high?", "choices": ["yes", "no"]}}
 
@@ -196,12 +196,12 @@ async def test_a_log_that_was_cut_short_is_read_again_and_new_records_are_not_ta
         (source,) = (await holding(api, "SPY", 3))["offsets"]
     # As if 500 messages had been read, and a replica with only the first three had then become the leader.
     store = EmbeddedStore(tmp_path)
-    stored, state = await Subscriptions(store).get(topic), (await store.snapshot("SPY")).checkpoint
+    stored, state = await Subscriptions(store).get(topic), (await store.snapshot("SPY", whole=True)).checkpoint
     resume = ResumeOffset(offset=500, log=state.logs[source], era=0)
     await Subscriptions(store).offsets.write(stored, {source: resume})
     far = Delivery(topic=topic, partition=int(source.rpartition(":")[2]), offset=499, records=[bar(2)])
-    state, _ = mutations.apply(state, empty_feed(stored, 0).model_copy(update={"deliveries": [far]}))
-    await store.commit(await store.acquire("SPY", "a", 60), state)
+    state, _ = apply(state, empty_feed(stored, 0).model_copy(update={"deliveries": [far]}))
+    await commit(store, await store.acquire("SPY", "a", 60), state)
     await store.close()
     await send("SPY", record(3))
     async with serving(tmp_path, tiny, kafka=kafka) as api:

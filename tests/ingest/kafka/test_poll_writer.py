@@ -11,7 +11,9 @@ from headstart.infra.store.embedded import EmbeddedStore
 from headstart.ingest.kafka.dispatch import Dispatcher
 from headstart.ingest.kafka.poll import Poll, empty_feed
 from headstart.ingest.kafka.poll_writer import BURST, PollWriter
+from headstart.schemas.records import Headline
 from headstart.sessions.state import mutations
+from headstart.sessions.state.stories import Story
 from tests.ingest.kafka.test_any_way_in import DAY, NOON, STORED, Sessions, messages_of, poll_of
 
 
@@ -70,7 +72,8 @@ async def test_a_session_gets_a_broadcast_that_another_worker_read_while_it_was_
             return await super().mutate(session_id, mutation)
 
     await write(owner := Overtaken(store), {"symbol": "A", "time": NOON, "close": 1})
-    assert [(each.text, each.id) for each in owner.states["A"].headlines] == [("For all", "7")]
+    (story,) = owner.states["A"].stories
+    assert story.keys == Story.of(Headline(time=NOON, text="For all", id="7"), 0).keys
     await store.close()
 
 

@@ -10,12 +10,12 @@ from headstart.infra.kafka.subscriptions import Subscriptions
 from headstart.infra.store.embedded import EmbeddedStore
 from headstart.ingest.kafka.consumer import Consumer
 from headstart.ingest.kafka.topics import Topics
-from headstart.schemas.sessions import Checkpoint
-from headstart.sessions.state import mutations
+from headstart.sessions.write_set import WriteSet
 from tests.ingest.kafka.test_topics import write
 from tests.support.api import eventually
-from tests.support.data import START
+from tests.support.data import START, apply
 from tests.support.servers import create_topics
+from tests.support.stores import commit
 
 MESSAGES, RESUME_OFFSET = 6, 2
 # The old worker was killed too, in the middle of a poll. C had a second subscription, whose offsets it shared.
@@ -34,7 +34,7 @@ class DyingStore(EmbeddedStore):
 
     async def commit(self, *given, **options):
         self._spend("commit")
-        await super().commit(*given, **options)
+        return await super().commit(*given, **options)
 
     async def put(self, table, rows):
         self._spend("offsets" if table.startswith("floors:") else "other")
@@ -52,8 +52,8 @@ class Sessions:
         self.store = store
 
     async def mutate(self, session_id, mutation, key=None):
-        state, outcome = mutations.apply((await self.store.snapshot(session_id)).checkpoint, mutation)
-        await self.store.commit(await self.store.acquire(session_id, "me", 60), state)
+        state, outcome = apply((await self.store.snapshot(session_id, whole=True)).checkpoint, mutation)
+        await commit(self.store, await self.store.acquire(session_id, "me", 60), state)
         return outcome
 
 
@@ -70,7 +70,8 @@ async def store_in_format_1(folder, topic, log):
         fields = {"format": 1, "id": name, "version": 1, "exists": True, "profile": PROFILE}
         fields |= {"trading": {"open_bars": [open_bar]}, "offsets": {source: taken - 1}, "logs": {source: log}}
         fields["templates"] = {topic: {"profile": PROFILE}} | ({"news": {}} if name == "C" else {})
-        await store.commit(await store.acquire(name, "me", 60), Checkpoint.model_validate(fields))
+        writes = WriteSet(1, parts={"checkpoint": json.dumps(fields)}, whole=True)
+        await store.commit(await store.acquire(name, "me", 60), writes)
     await store.close()
 
 

@@ -67,7 +67,7 @@ async def test_history_outlasts_the_window_and_a_restart_and_costs_no_tokens(tmp
         assert (await current(api, "rsi"))["span"]["bars"] == 199
         await api.push("SPY", bars[199:])
         assert "span" not in await current(api, "rsi")
-        assert 211 <= (await api.ask(expression="ema(close, 200)"))["span"]["bars"] < 400
+        assert (await api.ask(expression="ema(close, 200)"))["span"]["bars"] == 400
         before = [await current(api, name) for name in ("slow", "rsi")]
         assert [each["value"] for each in before] == [talib.SMA(closes[-200:], 200)[-1], talib.RSI(closes[-211:])[-1]]
         assert len((await api.ok("GET", path("SPY", "window")))["bars"]) <= 5
@@ -213,8 +213,8 @@ async def test_a_screen_needs_no_worker_and_keeps_to_its_tenant(tmp_path, tiny, 
                     await writer.ok("PUT", path(session), FIRES)
                     await writer.push(session, records(3), wait=False)
     with redis.Redis.from_url(redis_url) as raw:
-        raw.hdel("headstart:v1:{OLD}:state", "standing", *(f"bars:{column}" for column in range(6)))
-        raw.hset("headstart:v1:{BAD}:state", mapping={"bars:3": "x", "checkpoint": "{"})
+        raw.hdel("headstart:v1:{OLD}:state", "standing")
+        raw.hset("headstart:v1:{BAD}:state", mapping={"b:0": "x", "checkpoint": "{"})
     async with (
         serving(tmp_path, None, redis=redis_url, config=CONFIG) as api,
         calling(api.url, "reader") as reader,

@@ -84,7 +84,7 @@ async def test_it_is_capped_expires_and_goes_with_its_session(tmp_path, tiny, re
             await api.push("SPY", [record(minute)], wait=False)
         assert await fields(api, "value") == [(102,), (103,), (104,)]
         later = journal.now_as_number() + 31 * 86_400 * 10**6
-        for module in ("infra.store.journal", "worker.alerts.recorder"):
+        for module in ("infra.store.journal", "worker.driver"):
             monkeypatch.setattr(f"headstart.{module}.now_as_number", lambda: later)
         await api.push("SPY", [record(5)], wait=False)
         assert await fields(api, "value") == [(105,)]
@@ -93,7 +93,7 @@ async def test_it_is_capped_expires_and_goes_with_its_session(tmp_path, tiny, re
         if store == "redis_url":
             with redis.Redis.from_url(url) as client:
                 assert not client.exists("headstart:v1:{SPY}:history")
-                assert not [name for name in client.hkeys("headstart:v1:{SPY}:state") if b"mark" in name]
+                assert not [name for name in client.hkeys("headstart:v1:{SPY}:state") if name.startswith(b"b:")]
         await start(api)
         assert await entries(api) == []
 

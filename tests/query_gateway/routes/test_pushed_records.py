@@ -51,7 +51,9 @@ async def test_a_jump_warns_in_the_status_and_in_every_answer_while_it_is_held(e
     replies = [await api.session(), *(await api.ok("GET", "/v1/sessions"))["sessions"]]
     for reply in replies + [await api.ask(**query) for query in asked]:
         assert "4-for-1 split" in reply["warnings"][0]
-    await api.push("SPY", [record(minute, 100) for minute in range(4, 9)])
+    await api.push("SPY", [record(minute, 100) for minute in range(4, 1002)])
+    assert "warnings" in await api.session()
+    await api.push("SPY", [record(1002, 100)])
     assert "warnings" not in await api.session() | await api.ask()
 
 

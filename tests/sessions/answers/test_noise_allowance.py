@@ -7,11 +7,12 @@ from headstart.schemas.base import EPOCH
 from headstart.schemas.calibration import Calibration, Certificate, ReadOut
 from headstart.schemas.profile import GateSettings, Profile
 from headstart.schemas.queries import Question
-from headstart.schemas.sessions import Checkpoint
 from headstart.sessions.answers.basis import Trust
 from headstart.sessions.answers.interpreter import Interpreter
 from headstart.sessions.prompt.branches import Reading
 from headstart.sessions.prompt.layout import Layout, question_key
+from headstart.sessions.state.bars import Bars
+from headstart.sessions.state.checkpoint import Checkpoint
 
 DOUBLING = ReadOut(scale=[[2]], bias=[0])
 CERTIFICATE = Certificate(risk=0.05, confidence=0.9, windows=500, passed=(3,), threshold=3, reason="")
@@ -26,7 +27,7 @@ def read(model, noise, gap, threshold=None):
     fitted = {key: Calibration(key=key, question=DOUBLING, header=DOUBLING, **alike) for key in keys}
     interpreter = Interpreter("trend", layout, Trust(fitted, gap_noise=noise))
     bars = tuple(islice(random_walk(0), profile.window))
-    state = Checkpoint(id="A", version=1, profile=profile, bars=bars, records=len(bars))
+    state = Checkpoint(id="A", version=1, profile=profile, bars=Bars.of(bars), records=len(bars))
     (up, *_), (down, *_) = layout.header.choices
     reading = Reading([(up, gap / 2), (down, 0)], (gap / 2, 0), ())
     return interpreter.pre_position(state, reading), interpreter.answer(state, QUESTION, reading, "standing")

@@ -3,7 +3,6 @@ from pathlib import Path
 import pytest
 
 from headstart.schemas.queries import Question
-from headstart.sessions.expressions import series
 from headstart.sessions.expressions.facts import asked_by
 from tests.support.data import bar, session
 
@@ -48,7 +47,7 @@ STATE = session("SPY@1m", BARS, window=4)
     ],
 )
 def test_a_plain_question_gets_its_figure_and_its_span(question, value, bars):
-    result = asked_by(Question(question=question), STATE).at_newest(series.of_session(STATE))
+    result = asked_by(Question(question=question), STATE).at_newest(STATE.bars.rows)
     assert (result.value, result.answer, result.basis) == (value, f"{value:g}", "computed")
     assert (result.span.bars, result.span.first, result.span.last) == (bars, BARS[-bars].time, BARS[-1].time)
 
@@ -63,12 +62,12 @@ def test_a_plain_question_gets_its_figure_and_its_span(question, value, bars):
     ],
 )
 def test_a_close_is_compared_with_its_average(question, value, bars):
-    result = asked_by(Question(question=question), STATE).at_newest(series.of_session(STATE))
+    result = asked_by(Question(question=question), STATE).at_newest(STATE.bars.rows)
     assert (result.value is value, result.answer, result.span.bars) == (True, "yes" if value else "no", bars)
 
 
 def test_one_bar_has_no_change():
-    result = asked_by(Question(question="% change"), STATE).at_newest(series.of_bars(BARS[:1]))
+    result = asked_by(Question(question="% change"), STATE).at_newest(STATE.bars.rows[:1])
     assert (result.basis, "needs 2 bar" in result.reason) == ("no_data", True)
 
 

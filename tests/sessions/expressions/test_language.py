@@ -60,7 +60,8 @@ OPEN, HIGH, LOW, CLOSE, VOLUME, _ = np.ascontiguousarray(TABLE.T)
     ],
 )
 def test_values_match_ta_lib_on_the_whole_history_at_every_bar(text, expected):
-    values = [np.nan if each.value is None else each.value for each in at_each(parse(text), TABLE, len(TABLE), {})]
+    results = at_each(parse(text), TABLE, np.arange(len(TABLE)) + 1, {})
+    values = [np.nan if each.value is None else each.value for each in results]
     np.testing.assert_allclose(values, expected, rtol=2e-6, atol=1e-6)
 
 
@@ -77,8 +78,8 @@ def test_one_bar_a_batch_and_a_screen_give_the_same_results(text):
     table, expression = TABLE[:120].copy(), parse(text)
     table[60, 4] = np.nan
     one_by_one = [at_newest(expression, table[:count], {}) for count in range(1, 121)]
-    assert at_each(expression, table, 120, {}) == one_by_one
-    sessions = [series.packed_columns(table[:count, expression.columns]) for count in range(1, 121)]
+    assert at_each(expression, table, np.arange(120) + 1, {}) == one_by_one
+    sessions = [[table[:count, column].tobytes() for column in expression.columns] for count in range(1, 121)]
     assert across(expression, sessions, {}) == one_by_one
 
 
@@ -127,15 +128,9 @@ def test_what_cannot_be_known_is_no_data_and_never_no(text, reason):
 def test_a_result_takes_the_weakest_basis_of_what_it_reads():
     text, table = 'answer("news") == "bad" and certified("news") and value("fall")', closes(1)
     fall = Result.of_value(True)
-    assert result(text, table, news=Result("bad", None, "certified"), fall=fall) == (
-        "yes",
-        True,
-        "certified",
-        None,
-        None,
-    )
+    assert result(text, table, news=Result("bad", None, "certified"), fall=fall) == Result("yes", True, "certified")
     guess = result(text, table, news=Result("bad", None, "unverified", "It is a guess."), fall=fall)
-    assert guess == ("no", False, "unverified", "It reads 'news', which is unverified. It is a guess.", None)
+    assert guess == Result("no", False, "unverified", "It reads 'news', which is unverified. It is a guess.")
     assert result(text, table, news=Result.no_data("No headline."), fall=fall).basis == "no_data"
     assert result('value("fall")', table, fall=fall).value is True
     assert "has no value" in result('value("news") > 1', table, news=Result("bad", None, "certified")).reason

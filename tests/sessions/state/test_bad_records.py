@@ -11,8 +11,7 @@ from headstart.schemas.records import MAX_FUTURE_SECONDS, Bar, Delivery, Headlin
 from headstart.schemas.sessions import SessionDefaults, Trading
 from headstart.sessions.state import mutations, window
 from headstart.sessions.state.horizon import Horizon
-from headstart.sessions.state.mutations import apply
-from tests.support.data import START, bar, session
+from tests.support.data import START, apply, bar, session
 
 FUTURE = "2099-01-01T00:00:00Z"
 WILD = {
@@ -28,7 +27,7 @@ SOUND = {
 
 
 def push(state, records, horizon=None):
-    return apply(state, kinds.Append(records=list(records)), None, horizon)
+    return apply(state, kinds.Append(records=list(records)), horizon)
 
 
 def content(state):
@@ -102,7 +101,7 @@ def test_a_future_trade_whose_bar_has_closed_is_removed_as_a_bar():
 def test_a_session_that_lost_all_its_bars_takes_new_ones_and_other_kinds_stay():
     state, _ = push(session(window=4, max_rollback=2), [*map(bar, range(50, 90)), WILD["headlines"]])
     state, outcome = apply(before := state, kinds.RemoveRecords(of="bars", since=0))
-    assert (outcome.removed, outcome.version, state.headlines) == (7, before.version + 1, before.headlines)
+    assert (outcome.removed, outcome.version, state.stories) == (40, before.version + 1, before.stories)
     assert push(state, map(bar, range(3)))[1].accepted == 3
 
 
@@ -132,7 +131,7 @@ def test_a_removed_trade_can_be_sent_again_under_its_id():
 
 
 def test_a_checkpoint_that_parses_but_cannot_take_a_feed_counts_as_damaged():
-    state = session().model_copy(update={"trading": Trading(watermark="2024-01-01T00:00:00")})
+    state = session().changed(trading=Trading(watermark="2024-01-01T00:00:00"))
     delivery = Delivery(topic="t", partition=0, offset=0, records=[SOUND["trades"](0)])
     with pytest.raises(SessionDamaged, match="'SPY' cannot take records"):
         apply(state, kinds.Feed(subscription="s", defaults=SessionDefaults(), deliveries=[delivery]))

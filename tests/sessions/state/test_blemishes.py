@@ -5,7 +5,6 @@ from pydantic import ValidationError
 
 from headstart.schemas.profile import Profile
 from headstart.schemas.records import Bar, Quote, Trade
-from headstart.sessions.state.jumps import warnings_of
 from tests.sessions.state.test_trades_and_headlines import NOON, push, trade
 from tests.support.data import bars_of, session
 
@@ -16,7 +15,7 @@ def test_quotes_become_bars_at_their_mid_with_no_volume():
     quotes = [Quote(time=NOON + second, bid=bid, ask=bid + 1) for second, bid in ((0, 10), (9, 12), (20, 0), (60, 9))]
     state, outcome = push(session(), *quotes)
     assert (outcome.accepted, outcome.skipped) == (3, 1)
-    assert state.bars == (Bar(time=NOON, open=10.5, high=12.5, low=10.5, close=12.5),)
+    assert state.bars[:] == (Bar(time=NOON, open=10.5, high=12.5, low=10.5, close=12.5),)
 
 
 @pytest.mark.parametrize(
@@ -43,13 +42,13 @@ def test_a_zero_is_skipped_and_counted_unless_it_can_be_a_price(held, record, sk
 )
 def test_a_jump_is_kept_with_a_warning(closes, warning):
     state, _ = push(session(), *bars_of(*CALM, *closes))
-    (found,) = warnings_of(state)
+    (found,) = state.warnings
     assert warning in found
     assert [bar.close for bar in state.bars] == [*CALM, *closes]
 
 
 def test_a_fall_that_markets_have_is_no_jump():
-    assert warnings_of(push(session(), *bars_of(*CALM, 80, 82))[0]) == ()
+    assert push(session(), *bars_of(*CALM, 80, 82))[0].warnings == ()
 
 
 def test_daily_bars_follow_an_exchanges_days_also_when_its_clocks_change():

@@ -1,7 +1,7 @@
 from headstart.schemas.mutations import Feed
-from headstart.schemas.sessions import Checkpoint
 from headstart.schemas.workers import WorkerInfo
 from headstart.sessions.state import mutations, placement
+from headstart.sessions.state.checkpoint import Checkpoint
 from tests.support.data import record
 
 

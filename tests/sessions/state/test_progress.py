@@ -7,7 +7,9 @@ from headstart.schemas.errors import Unavailable
 from headstart.schemas.profile import Profile
 from headstart.schemas.progress import Reader
 from headstart.schemas.records import Delivery, Headline, Trade
-from headstart.schemas.sessions import Checkpoint, SessionDefaults
+from headstart.schemas.sessions import SessionDefaults
+from headstart.sessions.state import parts
+from headstart.sessions.state.checkpoint import Checkpoint
 from headstart.sessions.state.mutations import apply
 from tests.support.data import START, bar
 
@@ -31,12 +33,12 @@ def trade(offset):
 
 def after(*mutations, state=NEW):
     for mutation in mutations:
-        state = Checkpoint.model_validate_json(apply(state, mutation)[0].model_dump_json(exclude_none=True))
+        state = parts.read(parts.whole(apply(state, mutation)[0]), "the session")[0]
     return state
 
 
 def in_format_1(state):
-    return state.model_copy(update={"progress": {}})
+    return state.changed(progress={})
 
 
 def taken(state, mutation):
@@ -81,7 +83,7 @@ def test_format_1_offsets_go_to_the_one_subscription_that_took_them():
     state = in_format_1(after(feed("s", 0, 1, 2, make=trade)))
     assert taken(state, feed("s", 1, 2, 3, reader=UPGRADED, make=trade)) == (1, 2)
     state = after(feed("new", 0, make=news), state=state)
-    assert (state.headline_count, taken(state, feed("s", 2, 3, reader=UPGRADED, make=trade))) == (1, (1, 1))
+    assert (state.story_count, taken(state, feed("s", 2, 3, reader=UPGRADED, make=trade))) == (1, (1, 1))
 
 
 @pytest.mark.parametrize("make", [bar, trade])
@@ -100,6 +102,8 @@ def test_a_session_that_format_1_deleted_stays_deleted_until_a_new_message():
 def test_a_rebuild_is_taken_only_if_it_has_read_all_that_the_session_has():
     state, rebuilt = after(feed("s", 3, 4)), after(feed("s", 0, 1, 2, 3))
     with pytest.raises(Unavailable, match="behind"):
-        apply(state, kinds.Restore(rebuilt=rebuilt, read_to={"s/t:0": 4}))
-    restored = after(kinds.Restore(rebuilt=after(feed("s", 4), state=rebuilt), read_to={"s/t:0": 5}), state=state)
+        apply(state, kinds.Restore(rebuilt=parts.whole(rebuilt), read_to={"s/t:0": 4}))
+    restored = after(
+        kinds.Restore(rebuilt=parts.whole(after(feed("s", 4), state=rebuilt)), read_to={"s/t:0": 5}), state=state
+    )
     assert (restored.records, restored.version, taken(restored, feed("s", 4, 5))) == (5, state.version + 1, (1, 1))

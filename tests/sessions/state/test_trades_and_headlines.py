@@ -1,3 +1,4 @@
+import random
 from itertools import groupby
 
 import pytest
@@ -8,12 +9,10 @@ from headstart.schemas import mutations as kinds
 from headstart.schemas.errors import RollbackTooDeep
 from headstart.schemas.profile import Profile
 from headstart.schemas.records import Bar, Headline, Trade
-from headstart.schemas.sessions import Checkpoint
 from headstart.sessions.labels.history import News
-from headstart.sessions.state import timeline, window
+from headstart.sessions.state import parts, timeline, window
 from headstart.sessions.state.append import append
-from headstart.sessions.state.mutations import apply
-from tests.support.data import session
+from tests.support.data import apply, session
 
 NOON = 1710331200
 
@@ -34,6 +33,10 @@ def push(state, *records):
     return apply(state, kinds.Append(records=list(records)))
 
 
+def stored(state):
+    return parts.read(parts.whole(state), "it")[0]
+
+
 def seen(state):
     bars = window.visible(state)
     records = timeline.merged(bars, window.headlines_beside(bars, state), state.profile)
@@ -42,15 +45,38 @@ def seen(state):
 
 def test_a_bar_is_made_by_event_time_and_only_closing_it_bumps_the_version():
     state, outcome = push(session(), trade(30, 5), trade(10, 4, 2), trade(59, 6), trade(40, 9), trade(50, 1))
-    assert (outcome.version, outcome.accepted, state.bars) == (1, 5, ())
-    state, outcome = push(Checkpoint.model_validate_json(state.model_dump_json(exclude_none=True)), trade(60))
-    assert (outcome.version, state.bars) == (2, (Bar(time=NOON, open=4, high=9, low=1, close=6, volume=6),))
+    assert (outcome.version, outcome.accepted, state.bars[:]) == (1, 5, ())
+    state, outcome = push(stored(state), trade(60))
+    assert (outcome.version, state.bars[:]) == (2, (Bar(time=NOON, open=4, high=9, low=1, close=6, volume=6),))
 
 
-@pytest.mark.parametrize(("lateness", "late", "closes"), [(0, 2, [1]), (10, 1, [3])])
-def test_a_trade_is_late_once_the_watermark_has_passed_its_bar(lateness, late, closes):
-    state, outcome = push(session(lateness_s=lateness), trade(0), trade(69), trade(59, 3), trade(70), trade(59, 4))
-    assert (outcome.late, seen(state)) == (late, closes)
+@pytest.mark.parametrize(("lateness", "closes"), [(0, [3]), (10, [])])
+def test_a_bar_closes_once_the_watermark_has_passed_it_and_a_later_trade_mends_it(lateness, closes):
+    state, _ = push(session(lateness_s=lateness), trade(0), trade(69), trade(59, 3))
+    assert seen(state) == closes
+    state, outcome = push(stored(push(state, trade(70))[0]), trade(59.5, 4), trade(30, 9))
+    assert (outcome.accepted, state.bars[:]) == (2, (Bar(time=NOON, open=1, high=9, low=1, close=4, volume=4),))
+
+
+def test_trades_with_jitter_make_the_bars_of_the_sorted_trades():
+    draws = random.Random(0)
+    trades = [trade(tick / 10, draws.randint(90, 110), draws.randint(1, 999) / 100) for tick in range(6001)]
+    state, arriving = session(), sorted(trades, key=lambda each: each.time.timestamp() + draws.uniform(0, 0.3))
+    for start in range(0, len(trades), 7):
+        state, _ = push(state, *arriving[start : start + 7])
+    assert (len(state.bars), state.bars) == (10, push(session(), *trades)[0].bars)
+
+
+def test_ids_can_start_again_each_day():
+    sent = [trade(86_400 * day + number, id=number) for day in range(3) for number in range(300)]
+    state, outcome = push(session(), *sent)
+    assert (outcome.accepted, push(stored(state), *sent)[1].duplicates) == (900, 900)
+
+
+def test_a_trade_that_may_be_in_its_bar_already_is_late_and_never_counts_twice():
+    sent = [trade(number, id=number) for number in range(3000)]
+    state, outcome = push(stored(before := push(session(), *sent)[0]), *sent)
+    assert (outcome.late, outcome.duplicates, state.bars) == (952, 2048, before.bars)
 
 
 @pytest.mark.parametrize("lateness", [0, 70])
@@ -70,15 +96,15 @@ def test_trades_of_one_moment_stand_in_the_order_of_their_ids(numbers, exchange)
     assert (state.bars[0].open, state.bars[0].close) == (8, 11)
 
 
-def test_a_back_fill_never_changes_a_feeds_own_bar_or_one_that_closed_in_order():
+def test_a_back_fill_never_changes_a_feeds_own_bar():
     state, outcome = push(session(), trade(60), trade(120), trade(5, 7), minute(0), trade(6, 8), trade(61, 9))
-    assert (seen(state), outcome.late) == ([0, 1], 2)
+    assert (seen(state), outcome.late) == ([0, 9], 1)
 
 
 def test_headlines_are_told_from_those_held_without_comparing_each(monkeypatch):
     monkeypatch.setattr(Headline, "__eq__", lambda *_: pytest.fail("a linear scan"))
     sent = [headline(0, str(number % 300)) for number in range(600)]
-    _, tally = append(session(max_rollback=4096), sent)
+    _, tally = append(session(max_rollback=4096), sent, 1000)
     assert tally == {"accepted": 300, "duplicates": 300}
 
 
@@ -88,12 +114,12 @@ def test_equal_trades_are_distinct_unless_they_share_an_id():
     assert (state.bars[0].volume, outcome.duplicates, state.trading.open_bars[0].volume) == (3, 2, 2)
 
 
-def test_the_timers_close_is_a_change_once_and_makes_later_trades_late():
+def test_the_timers_close_is_a_change_once_and_a_later_trade_mends_the_bar():
     state, _ = push(session(interval_s=5), trade(1, 7))
     for _ in range(2):
         state, outcome = apply(state, kinds.CloseBars(until=NOON + 5))
         assert (outcome.version, seen(state)) == (2, [7])
-    assert push(state, trade(4))[1].late == 1
+    assert seen(push(state, trade(4, 8))[0]) == [8]
 
 
 def test_a_feeds_own_bar_outranks_one_made_of_its_trades():
@@ -136,14 +162,14 @@ def test_headlines_have_their_own_limit_and_leave_with_their_bars():
     state, _ = push(state, minute(0), minute(1), *(headline(61 + number, str(number)) for number in range(5)))
     assert seen(state) == [0, "3", "4", 1]
     state, outcome = push(state, headline(65, "4"), minute(2), minute(3), headline(70))
-    assert (seen(state), outcome.duplicates, outcome.late) == ([2, 3], 1, 1)
+    assert (seen(state), outcome.duplicates, outcome.accepted) == ([2, 3], 1, 3)
 
 
 def test_a_rollback_drops_the_newest_of_bars_and_headlines_alike():
     state = session(headlines={"count": 1}, max_rollback=3)
     state, _ = push(state, minute(0), headline(70, "a"), minute(1), headline(130, "b"), trade(150))
     state, _ = apply(state, kinds.RollBack(records=2))
-    assert (seen(state), state.records + state.headline_count, state.trading) == ([0, "a"], 2, None)
+    assert (seen(state), state.records + state.story_count, state.trading.open_bars) == ([0, "a"], 2, ())
     with pytest.raises(RollbackTooDeep, match="at most 2"):
         apply(state, kinds.RollBack(records=3))
 

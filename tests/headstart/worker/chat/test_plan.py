@@ -32,7 +32,7 @@ OWN_CALLS = {
 }
 
 
-def plan_of(model, **request):
+def formulas_of(model, **request):
     return Planner(model).plan(ChatRequest(messages=[user("Well?")], **request))
 
 
@@ -52,7 +52,7 @@ def random_reply(model, plan, seed, longest=600):
 def test_whatever_a_model_prefers_a_finished_reply_keeps_to_its_schema(tiny_model):
     finished = 0
     for seed, schema in enumerate(varied_schemas(200)):
-        plan = plan_of(tiny_model, response_format={"type": "json_schema", "json_schema": {"schema": schema}})
+        plan = formulas_of(tiny_model, response_format={"type": "json_schema", "json_schema": {"schema": schema}})
         if random_reply(tiny_model, plan, seed) is not None:
             finished += 1
             assert is_valid(plan.reply.text, schema), (plan.reply.text, schema)
@@ -64,7 +64,7 @@ def test_whatever_a_model_prefers_a_finished_reply_keeps_to_its_schema(tiny_mode
 def test_a_forced_call_keeps_to_its_tools_schema_in_every_form(tiny_model, family, choice):
     model = with_template(tiny_model, FAMILIES[family])
     for seed in range(5):
-        plan = plan_of(model, tools=TOOLS[:1], tool_choice=choice)
+        plan = formulas_of(model, tools=TOOLS[:1], tool_choice=choice)
         calls = random_reply(model, plan, seed, 5000)
         assert (plan.reply.text, {(call.name, is_valid(call.arguments, ORDER)) for call in calls}) == (
             "",
@@ -74,7 +74,7 @@ def test_a_forced_call_keeps_to_its_tools_schema_in_every_form(tiny_model, famil
 
 @pytest.mark.parametrize("family", OWN_CALLS)
 def test_a_call_in_the_familys_own_form_is_read_however_it_is_cut(tiny_model, family):
-    reply = plan_of(with_template(tiny_model, FAMILIES[family]), tools=TOOLS).reply
+    reply = formulas_of(with_template(tiny_model, FAMILIES[family]), tools=TOOLS).reply
     sent = "".join(map(reply.add, OWN_CALLS[family]))
     assert (sent, [(call.name, json.loads(call.arguments)) for call in reply.finish()]) == (
         "",
@@ -86,12 +86,12 @@ def test_a_call_in_the_familys_own_form_is_read_however_it_is_cut(tiny_model, fa
 def test_a_strict_tool_leaves_words_free_and_its_call_bound(tiny_model, family):
     model = with_template(tiny_model, FAMILIES[family])
     strict = [{"type": "function", "function": {"name": "order", "parameters": ORDER, "strict": True}}]
-    forced = plan_of(model, tools=strict, tool_choice=named_tool("order")).matcher
+    forced = formulas_of(model, tools=strict, tool_choice=named_tool("order")).matcher
     call = model.tokenizer.decode(ChatChecks(model)._shortest(forced))
 
     def is_allowed(text):
         tokens = (*model.tokenizer.encode_with_control(text), min(model.stop_tokens))
-        return plan_of(model, tools=strict).matcher.allowed_of(tokens) == tokens
+        return formulas_of(model, tools=strict).matcher.allowed_of(tokens) == tokens
 
     assert [is_allowed(text) for text in ("It went up.", call, call.replace("size", "sise"))] == [True, True, False]
 
@@ -99,7 +99,7 @@ def test_a_strict_tool_leaves_words_free_and_its_call_bound(tiny_model, family):
 @pytest.mark.parametrize("family", ["always thinking", "thinking on request"])
 def test_a_schema_binds_only_after_the_reasoning(tiny_model, family):
     model = with_template(tiny_model, FAMILIES[family])
-    plan = plan_of(model, reasoning_effort="high", response_format={"type": "json_object"})
+    plan = formulas_of(model, reasoning_effort="high", response_format={"type": "json_object"})
     assert model.tokenizer.decode(plan.prompt).endswith("<think>\n")
     tokens = model.tokenizer.encode(text := 'No JSON yet.\n</think>\n\n{"a": 1}')
     assert plan.matcher.allowed_of(tokens) == tokens

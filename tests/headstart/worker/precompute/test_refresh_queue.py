@@ -66,9 +66,9 @@ async def test_in_a_backlog_an_asked_session_goes_first_and_each_takes_its_newes
     await api.until(names[-1], lambda info: info["usage"] and info["usage"]["consumed"])
     published, publish = [], EmbeddedStore.publish
 
-    async def noting(store, lease, version, *rest, **options):
-        published.append((lease.session, version))
-        return await publish(store, lease, version, *rest, **options)
+    async def noting(store, lease, writes):
+        published.append((lease.session, writes.version))
+        return await publish(store, lease, writes)
 
     monkeypatch.setattr(EmbeddedStore, "publish", noting)
     with stall():

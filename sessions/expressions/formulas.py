@@ -1,29 +1,27 @@
 """Which of a session's standing queries are computed, in what order, and from which of the model's answers."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
-from headstart.schemas.answers import Answer
 from headstart.schemas.errors import InvalidInput
 from headstart.schemas.queries import Question, StandingQuery
-from headstart.schemas.sessions import Checkpoint
-from headstart.sessions.answers import precomputed
 from headstart.sessions.expressions import evaluation, facts
 from headstart.sessions.expressions.checks import TREND, Standing, readers_last
+from headstart.sessions.expressions.circuit import TERM_WORK
 from headstart.sessions.expressions.evaluation import Result
 from headstart.sessions.expressions.facts import Fact
 from headstart.sessions.expressions.parser import Expression, parse
-from headstart.sessions.expressions.series import Series, span_of
-from headstart.sessions.expressions.terms import Source
-from headstart.sessions.state.jumps import warnings_of
+from headstart.sessions.expressions.series import Ints, Series, span_of
+from headstart.sessions.expressions.terms import Cases, Source
+from headstart.sessions.state.checkpoint import Checkpoint
 from headstart.sessions.state.window import MIN_TREND_BARS
 
-PLANS_KEPT = 4096
-# A term takes about as long as this many values.
-TERM_WORK = 500
+SETS_KEPT = 4096
 
 Known = Mapping[str | None, Result]
 """Results of one version, by the names of their standing queries. The trend's is under None."""
+KnownAtEach = Mapping[str | None, Sequence[Result]]
+"""The same for several moments: a result for each, or a single one for all."""
 
 
 @dataclass(frozen=True)
@@ -38,19 +36,26 @@ class Step:
     bars: int = 0
     """How many bars it reads, also through other expressions."""
 
-    def at_newest(self, series: Series, known: Known) -> Result:
+    def at_newest(self, series: Series, known: Known, shared: Cases | None = None) -> Result:
         """A recursive indicator's value depends on where it starts, so one with too short a history names it."""
-        (result,) = self.at_each(series, 1, {name: [known[name]] for name in self.sources.values()})
-        short = isinstance(self.formula, Expression) and 0 < len(series) < self.formula.bars
-        return result._replace(span=span_of(series)) if short and result.value is not None else result
+        if not isinstance(formula := self.formula, Expression):
+            return formula.at_newest(series) if isinstance(formula, Fact) else formula
+        inputs = {each: [known[self.sources[each]] if each in self.sources else MISSING] for each in formula.sources}
+        result = evaluation.at_newest(formula, series, inputs, shared)
+        short = 0 < len(series) < formula.bars and result.value is not None
+        return result._replace(span=span_of(series)) if short else result
 
-    def at_each(self, series: Series, count: int, known: Mapping[str | None, Sequence[Result]]) -> list[Result]:
+    def at_each(self, series: Series, ends: Ints, known: KnownAtEach) -> list[Result]:
+        """Gives its result when there were each of so many bars."""
         if isinstance(formula := self.formula, Result):
-            return [formula] * count
+            return [formula] * len(ends)
         if isinstance(formula, Fact):
-            return [formula.at_newest(series[: len(series) - back]) for back in reversed(range(count))]
-        inputs = {each: known[self.sources[each]] if each in self.sources else [MISSING] for each in formula.sources}
-        return evaluation.at_each(formula, series, count, inputs)
+            return [formula.at_newest(series[:end]) for end in ends]
+        return evaluation.at_each(formula, series, ends, self.inputs(known))
+
+    def inputs(self, known: KnownAtEach) -> evaluation.Inputs:
+        sources = self.formula.sources if isinstance(self.formula, Expression) else ()
+        return {each: known[self.sources[each]] if each in self.sources else [MISSING] for each in sources}
 
 
 MISSING = Result.no_data("The session has no standing query of that name: add it.")
@@ -58,8 +63,8 @@ NO_TREND_YET = Result.no_data(f"A trend needs {MIN_TREND_BARS} bars: send more."
 _CYCLE = Result.no_data("Its subscriptions have made it read itself, through other expressions: change one of them.")
 
 
-class Plan:
-    """How to compute a set of standing queries. Sessions with the same set share one plan."""
+class Formulas:
+    """How to compute a set of standing queries. Sessions with the same set share these."""
 
     def __init__(self, standing: Standing, asked: Mapping[str, Fact]) -> None:
         self._standing, self._computed = standing, {*asked, *(name for name in standing if standing[name].expression)}
@@ -68,7 +73,6 @@ class Plan:
         for name in readers_last(standing):
             if name in self._computed:
                 self.steps[name] = self.step_for(asked.get(name) or _parsed(standing[name].expression or ""))
-        self.fields = {name: precomputed.fields_of(standing, name) for name in standing}
         self.bars = max((step.bars for step in self.steps.values()), default=0)
         self.reads_trend = any(None in step.model_inputs for step in self.steps.values())
         formulas = [step.formula for step in self.steps.values() if isinstance(step.formula, Expression)]
@@ -89,54 +93,49 @@ class Plan:
 
     def derive(self, series: Series, known: Known) -> dict[str, Result]:
         """Computes the standing queries that are not known yet, as far as all that they read is."""
-        found, derived = dict(known), {}
-        for name, step in self.steps.items():
-            if name not in found and step.model_inputs <= found.keys():
-                found[name] = derived[name] = step.at_newest(series, found)
-        return derived
+        if not (due := self.derivable(known)):
+            return {}
+        found, shared = dict(known), evaluation.newest_case(series, max(1, self.bars))
+        for name in due:
+            found[name] = self.steps[name].at_newest(series, found, shared)
+        return {name: found[name] for name in due}
 
-    def can_derive(self, known: Known) -> bool:
-        return any(name not in known and step.model_inputs <= known.keys() for name, step in self.steps.items())
+    def derivable(self, known: Known) -> list[str]:
+        return [name for name, step in self.steps.items() if name not in known and step.model_inputs <= known.keys()]
 
-    def inputs_at_each(
-        self, step: Step, series: Series, count: int, known: Known
-    ) -> dict[str | None, Sequence[Result]]:
-        """Gives what a step reads at each of the last `count` bars. `known` has its model inputs, which stay fixed."""
-        found: dict[str | None, Sequence[Result]] = {name: [known[name]] for name in step.model_inputs}
+    def read_at_each(self, names: Iterable[str | None], series: Series, ends: Ints, known: KnownAtEach) -> KnownAtEach:
+        """Adds to the model's answers the computed ones of these names, and all that those read."""
+        found = dict(known)
 
-        def add_inputs(reader: Step) -> None:
-            for name in reader.sources.values():
-                if name is not None and name not in found:
-                    add_inputs(self.steps[name])
-                    found[name] = self.steps[name].at_each(series, count, found)
+        def add(name: str | None) -> None:
+            if name is not None and name not in found:
+                for source in (step := self.steps[name]).sources.values():
+                    add(source)
+                found[name] = step.at_each(series, ends, found)
 
-        add_inputs(step)
+        for name in names:
+            add(name)
         return found
 
-    def stored(self, answers: Mapping[str, Answer]) -> dict[str, str]:
-        """Gives the store's fields for these standing answers."""
-        encoded = {name: answer.model_dump_json() for name, answer in answers.items()}
-        return {field: text for name, text in encoded.items() for field in self.fields[name]}
+
+_compiled: dict[object, Formulas] = {}
 
 
-_plans: dict[object, Plan] = {}
-
-
-def plan_of(state: Checkpoint) -> Plan:
+def formulas_of(state: Checkpoint) -> Formulas:
     standing = state.standing
     asked = {name: fact for name, query in standing.items() if (fact := facts.asked_by(query, state))}
     # Hashing the queries themselves would take ten times as long.
     key = *((name, *vars(query).values()) for name, query in standing.items()), *asked.items()
-    if (plan := _plans.get(key)) is None:
-        if len(_plans) >= PLANS_KEPT:
-            _plans.clear()
-        plan = _plans[key] = Plan(standing, asked)
-    return plan
+    if (found := _compiled.get(key)) is None:
+        if len(_compiled) >= SETS_KEPT:
+            _compiled.clear()
+        found = _compiled[key] = Formulas(standing, asked)
+    return found
 
 
 def window_questions(state: Checkpoint) -> dict[str, StandingQuery]:
     """Gives the standing queries that the model answers about the window, and so anew for each version."""
-    computed = plan_of(state).steps
+    computed = formulas_of(state).steps
     return {name: query for name, query in state.standing.items() if query.about == "window" and name not in computed}
 
 
@@ -147,25 +146,6 @@ def headline_questions(state: Checkpoint) -> dict[str, StandingQuery]:
 def formula_of(query: Question, state: Checkpoint) -> Expression | Fact | None:
     """Gives what computes a query's answer, or None if it is a question for the model."""
     return parse(query.expression) if query.expression else facts.asked_by(query, state)
-
-
-def answer_of(result: Result, state: Checkpoint, fingerprint: str) -> Answer:
-    return Answer(
-        session=state.id,
-        answer=result.answer,
-        path="standing",
-        version=state.version,
-        latest_version=state.version,
-        as_of=state.as_of,
-        gap=0,
-        probabilities=None,
-        basis=result.basis,
-        reason=result.reason,
-        value=result.value,
-        span=result.span,
-        warnings=warnings_of(state),
-        fingerprint=fingerprint,
-    )
 
 
 def _parsed(text: str) -> Expression | Result:

@@ -1,1 +1,0 @@
-"""Writes history and firings with the commits that cause them."""

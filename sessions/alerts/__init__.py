@@ -1,1 +1,0 @@
-"""When alerts fire. The worker and the back-test both follow these rules."""

@@ -1,0 +1,283 @@
+"""The core: two pure functions from a session's state to its next state and one write set.
+
+`commit` takes a mutation, and `answered` the model's readings. What is owed to the model follows from the state, so a
+restart loses nothing. A worker stores each write set in one step, and a back-test calls the same two functions.
+"""
+
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from types import MappingProxyType
+from typing import NamedTuple, Protocol
+
+from headstart.schemas.answers import PrePosition
+from headstart.schemas.errors import Overloaded
+from headstart.schemas.events import GateShut
+from headstart.schemas.mutations import Mutation, Replan
+from headstart.schemas.sessions import Outcome
+from headstart.sessions import judging
+from headstart.sessions.answers import telling
+from headstart.sessions.answers.ledger import Ledger
+from headstart.sessions.answers.precomputed import HEADER_FIELD, TREND_FIELD
+from headstart.sessions.expressions.evaluation import Result
+from headstart.sessions.expressions.formulas import NO_TREND_YET, Known
+from headstart.sessions.expressions.series import Series
+from headstart.sessions.plan import Plan
+from headstart.sessions.prompt.branches import Reading
+from headstart.sessions.state import moments, mutations, parts, retention
+from headstart.sessions.state.checkpoint import Checkpoint
+from headstart.sessions.state.fired import Fired
+from headstart.sessions.state.horizon import Horizon
+from headstart.sessions.state.stories import Place, Story
+from headstart.sessions.state.window import MIN_TREND_BARS
+from headstart.sessions.write_set import Firing, WriteSet
+
+# A session with more records than this that wait for the model takes no others.
+MAX_WAITING = 100_000
+
+
+class Answers(NamedTuple):
+    """How far one version has been answered."""
+
+    results: Known = MappingProxyType({})
+    refreshed: bool = False
+    """Whether the model has read the header and the standing queries with choices."""
+    written: bool = False
+    """Whether it has written all free text."""
+    complete: bool = False
+    gate: PrePosition | None = None
+
+
+class State(NamedTuple):
+    checkpoint: Checkpoint
+    plan: Plan
+    ledger: Ledger
+    number: int = 0
+    """That of its newest row of history."""
+    answers: Answers = Answers()
+    oldest_answerable: int = 0
+    """The versions before it had other questions."""
+    announced: bool = False
+    """Whether this owner has told listeners the current answers about headlines."""
+    shut: str | None = None
+
+
+class Readings(NamedTuple):
+    """What the model has read of one version, which a commit may have overtaken since."""
+
+    of: Checkpoint
+    earlier: Answers
+    """Those of that version so far."""
+    window: Mapping[str | None, Reading] = {}
+    """By the name of the standing query, and the header's under None."""
+    trend: Reading | None = None
+    """The fall-through of a trend that the gate did not answer."""
+    stories: Sequence[judging.Read] = ()
+    refreshed: bool = False
+    written: bool = False
+
+
+class Looked(NamedTuple):
+    fired: Fired
+    firings: Sequence[Firing] = ()
+    dropped: Counter[str] | None = None
+
+
+class Alerts(Protocol):
+    """The alerts that watch a session. Each call looks at some moments, for those that have all that they read."""
+
+    @property
+    def bars(self) -> int:
+        """The most that one of them reads."""
+
+    def at_bars(self, state: Checkpoint, start: int) -> Looked: ...
+
+    def at_stories(self, state: Checkpoint, since: Place, until: Place) -> Looked: ...
+
+    def at_version(self, state: Checkpoint, answered: Checkpoint, before: Known, known: Known) -> Looked: ...
+
+    def starting(self, fired: Fired, state: Checkpoint, known: Known) -> Fired:
+        """Notes which of the new alerts on the window are true already, before a commit."""
+
+
+class Context(NamedTuple):
+    """What the core is told of the world."""
+
+    plan_of: Callable[[Checkpoint], Plan]
+    alerts_of: Callable[[Checkpoint, Plan], Alerts]
+    now: int = 0
+    """The clock's microsecond, which numbers the rows of history."""
+    horizon: Horizon | None = None
+
+
+class Next(NamedTuple):
+    state: State
+    writes: WriteSet
+    answers: Answers
+    """Those of the version that `writes` is about."""
+    outcome: Outcome | None = None
+    bars: Series | None = None
+    """All the bars from the first that has changed, also those that are too old to keep."""
+    told: Sequence[Story] = ()
+    """The stories whose judgements were told, in order."""
+
+
+def resumed(checkpoint: Checkpoint, plan: Plan, stored: parts.Parts, number: int = 0) -> State:
+    """Gives the state of a session that is taken on. `answered` with no readings then publishes what needs no model."""
+    return State(checkpoint, plan, Ledger.read(checkpoint.version, stored), number)
+
+
+def commit(state: State, mutation: Mutation, context: Context) -> Next:
+    before, plan = state.checkpoint, state.plan
+    if before.waiting and mutations.size(mutation) and judging.waiting_records(before) > MAX_WAITING:
+        raise Overloaded(f"over {MAX_WAITING:,} records of session {before.id!r} wait for the model: try again soon")
+    alerts = context.alerts_of(before, plan)
+    after, outcome, same_bars, since = mutations.apply(before, mutation, context.horizon, _bars_read(plan, alerts))
+    redefined = not mutations.keeps_questions(before, after)
+    if redefined or isinstance(mutation, Replan):
+        plan = context.plan_of(after)
+    if not redefined and plan.trust != state.plan.trust:
+        redefined, after = True, after.changed(version=before.version + 1)
+        outcome.version = after.version
+    if not after.exists and before.exists:
+        writes = WriteSet(after.version, exists=False, parts=parts.whole(after), whole=True, keep_latest=False)
+        return Next(State(after, plan, Ledger(after.version), state.number), writes, Answers(), outcome)
+    if after.version == before.version:
+        writes = WriteSet(after.version, after.exists, parts.changes(before, after))
+        return Next(state._replace(checkpoint=after), writes, state.answers, outcome)
+
+    after = after.changed(fired=alerts.starting(after.fired, before, state.answers.results))
+    if redefined:
+        state = state._replace(plan=plan, ledger=state.ledger.redefined(before, after), oldest_answerable=after.version)
+    step = _Step(state, judging.waiting_since(after, plan, since), context)
+    step.writes.keep_latest = not redefined
+    step.look(step.alerts.at_bars(step.checkpoint, same_bars))
+    step.pass_judged_stories()
+    answers = step.answer(step.checkpoint, Answers(), {})
+    return step.finished(answers, answers)._replace(outcome=outcome, bars=after.bars.rows[same_bars:])
+
+
+def answered(state: State, readings: Readings, context: Context) -> Next:
+    now, plan, version = state.checkpoint, state.plan, readings.of
+    if version.version < state.oldest_answerable:
+        return Next(state, WriteSet(version.version), readings.earlier)
+    step = _Step(state, judging.with_judgements(judging.waiting_since(now, plan), plan, readings.stories), context)
+    step.pass_judged_stories()
+    # A story's judgement holds in every version, so it goes to the newest.
+    current = version.version == now.version or bool(readings.stories)
+    version, earlier = (step.checkpoint, state.answers) if current else (version, readings.earlier)
+    step.writes.version = version.version
+    answers = step.answer(version, earlier, readings.window, readings.trend)
+    refreshed, written = earlier.refreshed or readings.refreshed, earlier.written or readings.written
+    complete = refreshed and written and (not current or plan.on_headline.keys() <= answers.results.keys())
+    step.writes.complete = complete and not earlier.complete
+    answers = Answers(answers.results, refreshed, written, complete, answers.gate)
+    return step.finished(answers, answers if current else state.answers)
+
+
+def _bars_read(plan: Plan, alerts: Alerts) -> int:
+    return max(plan.formulas.bars, alerts.bars)
+
+
+class _Step:
+    """A state on its way to the next, and the write set that it is filling."""
+
+    def __init__(self, state: State, checkpoint: Checkpoint, context: Context) -> None:
+        self._state = state
+        self._plan = state.plan
+        self._announced = state.announced
+        self._shut = state.shut
+        self._told: Sequence[Story] = ()
+        self.checkpoint = checkpoint
+        self.alerts = context.alerts_of(checkpoint, state.plan)
+        self.writes = WriteSet(checkpoint.version)
+        self._teller = telling.Teller(self.writes, state.ledger, state.number, context.now, checkpoint.version)
+
+    def look(self, looked: Looked) -> None:
+        if looked.fired is not self.checkpoint.fired:
+            self.checkpoint = self.checkpoint.changed(fired=looked.fired)
+            self._teller.fire(looked.firings)
+        if looked.dropped:
+            self.writes.dropped = looked.dropped + (self.writes.dropped or Counter())
+
+    def pass_judged_stories(self) -> None:
+        """Moves on from the first waiting moment, up to a story that is not judged yet."""
+        plan, teller = self._plan, self._teller
+        if not plan.on_headline:
+            return
+        shared = telling.of_version(self.checkpoint, plan.fingerprint)
+        if since := self.checkpoint.waiting:
+            self.checkpoint, self._told = judging.passed(self.checkpoint, plan)
+            for story in self._told:
+                about = telling.of_headline(shared, story.headline)
+                superseded = story.number != self.checkpoint.stories[-1].number
+                for name in story.untold:
+                    if result := plan.judged(story, name) if name in plan.stamps else None:
+                        teller.announce_story(about, name, result, superseded=superseded, is_new=True)
+                self._announced |= not superseded
+            if since < (until := self.checkpoint.waiting or moments.END):
+                self.look(self.alerts.at_stories(self.checkpoint, since, until))
+        if not self.checkpoint.waiting:
+            # An earlier story is the newest again after a rollback, and listeners of a new owner may have missed it.
+            headline = self.checkpoint.headline
+            for name, result in judging.current(self.checkpoint, self.checkpoint, plan).items():
+                if (is_new := not teller.has_told(name, headline)) or not self._announced:
+                    about = telling.of_headline(shared, headline)
+                    teller.announce_story(about, name, result, superseded=False, is_new=is_new)
+            self._announced = True
+
+    def answer(
+        self, version: Checkpoint, earlier: Answers, window: Mapping[str | None, Reading], trend: Reading | None = None
+    ) -> Answers:
+        """Adds to a version's answers the model's, the newest story's, and every expression that has its inputs."""
+        plan, teller, gate = self._plan, self._teller, earlier.gate
+        shared, results = telling.of_version(version, plan.fingerprint), dict(earlier.results)
+        if len(version.bars) < MIN_TREND_BARS:
+            results[None] = NO_TREND_YET
+        for name, reading in window.items():
+            if name is not None:
+                results[name] = plan.interpreter.result(plan.asked(name), version, reading)
+                teller.announce(shared, name, results[name], plan.fields[name])
+            elif (gate := self._pre_position(version, reading)).fired:
+                results[None] = _result_of(gate)
+                teller.announce(shared | {"path": "fast"}, None, results[None], ())
+        if trend:
+            results[None] = plan.interpreter.result(plan.asked(None), version, trend)
+            teller.announce(shared, None, results[None], (TREND_FIELD,))
+        for name, result in judging.current(self.checkpoint, version, plan).items():
+            if name not in results:
+                results[name] = result
+                teller.store(telling.of_headline(shared, version.headline), result, plan.fields[name])
+        for name, result in plan.formulas.derive(version.bars.rows, results).items():
+            results[name] = result
+            teller.announce(shared, name, result, plan.fields[name])
+        self.look(self.alerts.at_version(self.checkpoint, version, earlier.results, results))
+        return earlier._replace(results=results, gate=gate)
+
+    def finished(self, answers: Answers, newest: Answers) -> Next:
+        state, before = self._state, self._state.checkpoint
+        after = retention.with_fewer_bars(
+            self.checkpoint, retention.bars_kept(self.checkpoint, _bars_read(self._plan, self.alerts))
+        )
+        if after.stories is not before.stories or (after.waiting != before.waiting and self._plan.on_headline):
+            after = retention.with_fewer_stories(after)
+        ledger = self._teller.finished()
+        self.writes.parts = parts.changes(before, after)
+        if "answer" in self.writes.rows or not self.writes.keep_latest:
+            self.writes.parts |= ledger.stored()
+        number, oldest = self._teller.number, state.oldest_answerable
+        state = State(after, self._plan, ledger, number, newest, oldest, self._announced, self._shut)
+        return Next(state, self.writes, answers, told=self._told)
+
+    def _pre_position(self, version: Checkpoint, reading: Reading) -> PrePosition:
+        gate = self._plan.interpreter.pre_position(version, reading)
+        self.writes.answers.append((gate.model_dump_json(), (HEADER_FIELD,)))
+        if gate.shut and gate.shut != self._shut:
+            self.writes.events.append(
+                GateShut(session=version.id, version=gate.version, message=gate.shut).model_dump_json()
+            )
+        self._shut = gate.shut
+        return gate
+
+
+def _result_of(gate: PrePosition) -> Result:
+    return Result(gate.answer, None, gate.basis, gate.reason, None, gate.gap, gate.probabilities, gate.risk_bound)

@@ -1,0 +1,99 @@
+"""Which of a session's stories the model has yet to judge. It all follows from the checkpoint's `waiting`."""
+
+from collections.abc import Iterator, Mapping, Sequence
+
+from headstart.sessions.expressions.evaluation import Result
+from headstart.sessions.plan import NO_HEADLINE, Plan
+from headstart.sessions.prompt.branches import Reading
+from headstart.sessions.state import moments
+from headstart.sessions.state.checkpoint import Checkpoint
+from headstart.sessions.state.stories import Place, Story, index_at
+
+TOO_LONG = Result.no_data("The question and the headline are too long for the model: shorten the question.")
+
+Read = tuple[Story, Mapping[str, Reading | None]]
+"""A story, and the model's readings of it by name. None is for a prompt that was too long."""
+
+
+def waiting_since(state: Checkpoint, plan: Plan, changed: Place | None = None) -> Checkpoint:
+    """Has the moments from a change on wait. So does the newest, if a new question or lesson has yet to judge it."""
+    places = [place for place in (state.waiting, changed) if place and plan.on_headline]
+    if state.stories and plan.unjudged(state.stories[-1]):
+        places.append(moments.newest(state))
+    waiting = min(places, default=None)
+    return state if waiting == state.waiting else state.changed(waiting=waiting)
+
+
+def waiting_records(state: Checkpoint) -> int:
+    if not state.waiting:
+        return 0
+    passed = moments.bars_before(state, state.waiting) + index_at(state.stories, state.waiting)
+    return len(state.bars) + len(state.stories) - passed
+
+
+def owed(state: Checkpoint, plan: Plan) -> Iterator[tuple[Story, list[str]]]:
+    """Lists the stories to judge, each with the questions. The newest comes first, since it is the current answer."""
+    if state.waiting and (stories := state.stories):
+        for index in (len(stories) - 1, *range(_first_read(state), len(stories) - 1)):
+            if names := plan.unjudged(stories[index]):
+                yield stories[index], names
+
+
+def with_judgements(state: Checkpoint, plan: Plan, read: Sequence[Read]) -> Checkpoint:
+    """A story that was revised or removed while the model read it is left out."""
+    if not read:
+        return state
+    stories = list(state.stories)
+    for story, readings in read:
+        if (index := _index_of(state, story)) is None:
+            continue
+        held, judgements = stories[index], {}
+        for name in set(plan.unjudged(held)).intersection(readings):
+            reading = readings[name]
+            result = plan.interpreter.result(plan.asked(name), state, reading) if reading else TOO_LONG
+            judgements[name] = plan.judgement(name, result)
+        kept = {name: each for name, each in held.judgements.items() if name in plan.stamps}
+        untold = tuple(name for name in plan.stamps if name in judgements or name in held.untold)
+        stories[index] = held._replace(judgements=kept | judgements, untold=untold)
+    return state.changed(stories=tuple(stories))
+
+
+def passed(state: Checkpoint, plan: Plan) -> tuple[Checkpoint, list[Story]]:
+    """Moves `waiting` on to the first story that is not judged. Also gives those that it passed and were untold."""
+    assert state.waiting
+    stories, waiting, told = state.stories, None, dict[int, Story]()
+    for index in range(_first_read(state), len(stories)):
+        if plan.unjudged(story := stories[index]):
+            waiting = max(state.waiting, story.place)
+            break
+        if story.untold:
+            told[index] = story
+    if told:
+        changed = list(stories)
+        for index, story in told.items():
+            changed[index] = story._replace(untold=())
+        stories = tuple(changed)
+    return state.changed(stories=stories, waiting=waiting), list(told.values())
+
+
+def current(state: Checkpoint, version: Checkpoint, plan: Plan) -> dict[str, Result]:
+    """Gives the judgements that the session has by now of a version's newest story."""
+    if not plan.on_headline or not version.stories:
+        return dict.fromkeys(plan.on_headline, NO_HEADLINE)
+    if (index := _index_of(state, version.stories[-1])) is None:
+        return {}
+    return {name: result for name in plan.on_headline if (result := plan.judged(state.stories[index], name))}
+
+
+def _first_read(state: Checkpoint) -> int:
+    """Finds the story that the first waiting moment reads."""
+    assert state.waiting
+    index = index_at(state.stories, state.waiting)
+    is_its_own = index < len(state.stories) and state.stories[index].place == state.waiting
+    return index if is_its_own else max(0, index - 1)
+
+
+def _index_of(state: Checkpoint, story: Story) -> int | None:
+    index = index_at(state.stories, story.place)
+    found = index < len(state.stories) and state.stories[index].place == story.place
+    return index if found and state.stories[index].headline.text == story.headline.text else None

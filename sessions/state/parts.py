@@ -1,0 +1,216 @@
+"""A checkpoint as it is stored: named parts, of which a change writes only those that differ.
+
+| Part | Holds |
+| --- | --- |
+| `checkpoint` | the format, the version, counts, offsets and open bars |
+| `settings`, `standing` | the profile and the standing queries; their names, for screens |
+| `bars`, `b:N` | the numbers of the first row, of the window's first, and past the last; chunks of rows |
+| `edges`, `e:N` | the same, for the first and last trades of the bars |
+| `keys`, `k:N` | the keys of the newest trades |
+| `story:N`, `headlines` | a story with its judgements; the newest few, for readers of the window |
+| `fired:KEY`, `marks` | the alerts that fired at one moment; what else alerts remember |
+"""
+
+from collections.abc import Mapping
+from operator import attrgetter
+from typing import Any, Literal, TypeVar
+
+import orjson
+from pydantic import TypeAdapter
+
+from headstart.schemas.base import Schema, restored
+from headstart.schemas.errors import UnreadableState
+from headstart.schemas.profile import Profile
+from headstart.schemas.progress import Progress
+from headstart.schemas.queries import StandingQuery
+from headstart.schemas.records import Headline
+from headstart.schemas.sessions import Own, SessionDefaults, Trading
+from headstart.sessions.state import format_2, window
+from headstart.sessions.state.bars import CHUNK_ROWS, Bars, Rows, chunk_numbers
+from headstart.sessions.state.checkpoint import Checkpoint, TradeKeys
+from headstart.sessions.state.fired import Fired, Mark, Moment
+from headstart.sessions.state.stories import Story
+
+T = TypeVar("T")
+R = TypeVar("R", bound=Rows)
+
+HEAD = "checkpoint"
+WINDOW_PARTS = "settings", "bars", "headlines"
+"""What `read_window` needs beside the head and the window's chunks."""
+Parts = Mapping[str, str]
+Changes = dict[str, str | None]
+"""None removes a part."""
+
+
+class _Head(Schema):
+    format: Literal[3] = 3
+    id: str
+    version: int
+    exists: bool
+    records: int = 0
+    settled: int = 0
+    warnings: tuple[str, ...] = ()
+    trading: Trading | None = None
+    story_count: int = 0
+    next_story: int = 0
+    forgotten: float | None = None
+    waiting: tuple[float, int] | None = None
+    offsets: dict[str, int]
+    logs: dict[str, str]
+    progress: dict[str, Progress]
+    home: str | None = None
+    strays: int = 0
+
+
+class _Settings(Schema):
+    profile: Profile
+    standing: dict[str, StandingQuery]
+    templates: dict[str, SessionDefaults]
+    own: Own
+
+
+_HEAD_FIELDS = [name for name in _Head.model_fields if name != "format"]
+_head_of, _settings_of = attrgetter(*_HEAD_FIELDS), attrgetter(*_Settings.model_fields)
+_STORY, _MOMENT, _KEYS = TypeAdapter(Story), TypeAdapter(Moment), TypeAdapter(list[str])
+_HEADLINES = TypeAdapter(list[Headline])
+_MARKS = TypeAdapter(tuple[dict[str, Mark], tuple[float, float]])
+
+
+def whole(state: Checkpoint) -> Changes:
+    return changes(Checkpoint(""), state) | _settings(state) | {"bars": _range_of(state)}
+
+
+def changes(before: Checkpoint, after: Checkpoint) -> Changes:
+    found: Changes = {}
+    if before is after:
+        return found
+    if _head_of(before) != (head := _head_of(after)):
+        fields = dict(zip(_HEAD_FIELDS, head, strict=True))
+        found[HEAD] = orjson.dumps({"format": 3} | fields, default=vars, option=orjson.OPT_UTC_Z).decode()
+    if other_settings := _settings_of(before) != _settings_of(after):
+        found |= _settings(after)
+    if before.bars is not after.bars or other_settings:
+        found["bars"] = _range_of(after)
+        found |= {f"b:{number}": text for number, text in after.bars.chunks(before.bars).items()}
+    if before.edges is not after.edges and (len(before.edges) or len(after.edges)):
+        found["edges"] = f"{after.edges.first} {after.edges.first} {after.edges.end}"
+        found |= {f"e:{number}": text for number, text in after.edges.chunks(before.edges).items()}
+    if before.trade_keys != after.trade_keys:
+        found |= _keys(before.trade_keys, after.trade_keys)
+    if before.stories is not after.stories:
+        found |= _entries("story", _STORY, *({each.number: each for each in one.stories} for one in (before, after)))
+    if (before.stories is not after.stories or other_settings) and _shown(before) != (shown := _shown(after)):
+        found["headlines"] = _HEADLINES.dump_json(shown, exclude_none=True).decode()
+    if before.fired.moments is not after.fired.moments:
+        found |= _entries("fired", _MOMENT, before.fired.moments, after.fired.moments)
+    if before.fired[1:] != after.fired[1:]:
+        found["marks"] = orjson.dumps(after.fired[1:], default=tuple).decode()
+    return found
+
+
+def is_current(parts: Parts) -> bool:
+    return not format_2.wrote(parts.get(HEAD, ""))
+
+
+def read_window(parts: Parts, what: str) -> Checkpoint:
+    """Reads a session with no more of its timeline than the model sees. Raises `UnreadableState`."""
+    if not is_current(parts):
+        return format_2.read(parts, what)
+    head = restored(_Head, parts.get(HEAD, ""), what)
+    settings = restored(_Settings, parts.get("settings", ""), what)
+    try:
+        _, shown, end = map(int, parts["bars"].split())
+        bars = Bars.of_chunks(_numbered(parts, "b"), shown, end)
+        headlines = _HEADLINES.validate_json(parts.get("headlines", "[]"))
+    except (ValueError, KeyError):
+        raise UnreadableState(f"{what} is damaged: the records in its window cannot be read") from None
+    stories = tuple(Story.of(headline, number) for number, headline in enumerate(headlines))
+    return Checkpoint(
+        **dict(zip(_HEAD_FIELDS, _head_of(head), strict=True)), **dict(settings), bars=bars, stories=stories
+    )
+
+
+def read(parts: Parts, what: str) -> tuple[Checkpoint, list[str]]:
+    """Reads a whole session, and names the parts that are damaged and left out. Older bars go with a chunk."""
+    state, damaged = read_window(parts, what), list[str]()
+    if not is_current(parts):
+        return state, damaged
+
+    def each(prefix: str, adapter: TypeAdapter[T]) -> dict[str, T]:
+        found = {}
+        for name in [name for name in parts if name.partition(":")[0] == prefix]:
+            try:
+                found[name.partition(":")[2]] = adapter.validate_json(parts[name])
+            except ValueError:
+                damaged.append(name)
+        return found
+
+    stories = tuple(sorted(each("story", _STORY).values(), key=attrgetter("place")))
+    keys = [key for _, chunk in sorted((int(name), chunk) for name, chunk in each("k", _KEYS).items()) for key in chunk]
+    return state.changed(
+        bars=_rows(Bars, parts, "bars", damaged),
+        edges=_rows(Rows, parts, "edges", damaged),
+        trade_keys=_newest_keys(keys, parts.get("keys", "")),
+        stories=stories,
+        fired=Fired(each("fired", _MOMENT), *each("marks", _MARKS).get("", ())),
+    ), damaged
+
+
+def _settings(state: Checkpoint) -> Changes:
+    settings = _Settings.model_construct(**dict(zip(_Settings.model_fields, _settings_of(state), strict=True)))
+    return {"settings": settings.model_dump_json(exclude_none=True), "standing": "\n".join(state.standing)}
+
+
+def _range_of(state: Checkpoint) -> str:
+    bars = state.bars
+    return f"{bars.first} {max(bars.first, bars.end - window.longest(state.profile))} {bars.end}"
+
+
+def _shown(state: Checkpoint) -> list[Headline]:
+    return [story.headline for story in state.stories[-max(1, state.profile.headlines.count) :]]
+
+
+def _entries(prefix: str, adapter: TypeAdapter[T], before: Mapping[Any, T], after: Mapping[Any, T]) -> Changes:
+    new = {key: adapter.dump_json(entry).decode() for key, entry in after.items() if before.get(key) is not entry}
+    return {f"{prefix}:{key}": text for key, text in (dict.fromkeys(before.keys() - after.keys()) | new).items()}
+
+
+def _keys(before: TradeKeys, after: TradeKeys) -> Changes:
+    """Keys are only added at the end and dropped from the start, unless all get new numbers."""
+    known, end = before.first + len(before.keys), after.first + len(after.keys)
+    continued = before.first <= after.first < known <= end and after.keys[0] == before.keys[after.first - before.first]
+    held = chunk_numbers(after.first, end)
+    found: Changes = {f"k:{number}": None for number in chunk_numbers(before.first, known) if number not in held}
+    for number in chunk_numbers(known if continued else after.first, end):
+        start = number * CHUNK_ROWS - after.first
+        found[f"k:{number}"] = orjson.dumps(after.keys[max(0, start) : start + CHUNK_ROWS]).decode()
+    return found | {"keys": f"{after.first} {end}"}
+
+
+def _newest_keys(keys: list[str], stored: str) -> TradeKeys:
+    """The first chunk can begin with keys that were dropped."""
+    first, _, end = stored.partition(" ")
+    if not (first.isdecimal() and end.isdecimal()):
+        return TradeKeys()
+    kept = tuple(keys[max(0, len(keys) - (int(end) - int(first))) :])
+    return TradeKeys(kept, int(end) - len(kept))
+
+
+def _numbered(parts: Parts, prefix: str) -> dict[int, str]:
+    return {int(name[2:]): text for name, text in parts.items() if name.startswith(f"{prefix}:")}
+
+
+def _rows(kind: type[R], parts: Parts, name: str, damaged: list[str]) -> R:
+    """Gives the rows after the newest chunk that is damaged."""
+    try:
+        first, _, end = map(int, parts.get(name, "0 0 0").split())
+        chunks = _numbered(parts, name[0])
+    except ValueError:
+        damaged.append(name)
+        return kind()
+    for number in chunk_numbers(first, end):
+        try:
+            return kind.of_chunks(chunks, max(first, number * CHUNK_ROWS), end)
+        except (ValueError, KeyError):
+            damaged.append(f"{name[0]}:{number}")
+    return kind(first=end)
