@@ -4,11 +4,11 @@ import time
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
+from headstart.chat.rules.speculation import Acceptance, PassTimes, draft_length
 from headstart.engine.jobs import Job, Pin, Priority
 from headstart.engine.reader import Reader
 from headstart.engine.running import Piece
 from headstart.schemas.errors import TooLong
-from headstart.sessions.chat.speculation import Acceptance, PassTimes, draft_length
 from headstart.sessions.prompt.branches import Branch
 
 if TYPE_CHECKING:

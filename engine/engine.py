@@ -15,6 +15,7 @@ from functools import partial
 from queue import SimpleQueue
 from typing import Self, TypeVar
 
+from headstart.chat.rules.speculation import PassTimes
 from headstart.engine.batch import Interrupt, Interrupted
 from headstart.engine.branch_set import compiled
 from headstart.engine.cache.memory import out_of_memory
@@ -27,7 +28,6 @@ from headstart.engine.scheduler import Budgets, Scheduler
 from headstart.infra.process import metrics
 from headstart.infra.tasks.background import settle
 from headstart.schemas.errors import HeadstartError, TooLong, Unavailable
-from headstart.sessions.chat.speculation import PassTimes
 from headstart.sessions.prompt.branches import Branch, Tokens
 
 log = logging.getLogger(__name__)

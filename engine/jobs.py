@@ -9,10 +9,10 @@ from enum import IntEnum
 from functools import partial
 from typing import Any, TypeVar
 
+from headstart.chat.rules.sampling import Sampler
 from headstart.engine.adapter import Adapter
 from headstart.engine.branch_set import compiled
 from headstart.engine.cache.chunks import Chunk, Injection
-from headstart.sessions.chat.sampling import Sampler
 from headstart.sessions.prompt.branches import Branch, Reading, Tokens
 
 T = TypeVar("T")

@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
+from headstart.chat.rules.sampling import Logits
 from headstart.engine.batch import NOTHING, Floats, Result, Span, Wanted, plain_span
 from headstart.engine.branch_set import Scoring
 from headstart.engine.cache.cells import Cells
 from headstart.engine.jobs import Job
-from headstart.sessions.chat.sampling import Logits
 from headstart.sessions.prompt.branches import Branch, Reading, Tokens
 
 SMALLEST_SHARE = 1e-9

@@ -18,9 +18,9 @@ from headstart.infra.settings import ServerSettings
 from headstart.infra.tasks.background import in_background, repeat
 from headstart.ingest.kafka.alert_topics import open_topic
 from headstart.ingest.kafka.feeds import Feeds
+from headstart.notes.service.shared import SharedByNotes
 from headstart.schemas.errors import HeadstartError, InvalidInput, NotOwner, Unavailable, UnreadableState
 from headstart.schemas.workers import WorkerInfo
-from headstart.worker.notes.shared import SharedByNotes
 from headstart.worker.ownership.peers import Peers
 from headstart.worker.precompute.refresh_queue import RefreshQueue
 from headstart.worker.precompute.watchers import Watchers

@@ -128,9 +128,9 @@ def _http(url: str, key: str | None = None) -> httpx2.Client:
 def _token_ids(model: str) -> Callable[[Request], list[int]]:
     import transformers
 
+    from headstart.chat.rules.prompt import Prompter
     from headstart.engine.model.chat_template import ChatTemplate
     from headstart.engine.model.tokenizer import ChatTokenizer
-    from headstart.sessions.chat.prompt import Prompter
 
     prompter = Prompter(ChatTemplate(ChatTokenizer(transformers.AutoTokenizer.from_pretrained(model))), 2**20)
     return lambda request: list(prompter.prompt(ChatRequest.model_validate(request)).tokens)

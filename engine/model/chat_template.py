@@ -6,10 +6,10 @@ from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from typing import Any
 
+from headstart.chat.rules.tool_calls import ResponseParser
+from headstart.chat.rules.turns import Turn
 from headstart.engine.model.tokenizer import ChatTokenizer
 from headstart.schemas.errors import InvalidInput
-from headstart.sessions.chat.tool_calls import ResponseParser
-from headstart.sessions.chat.turns import Turn
 from headstart.sessions.prompt.branches import Tokens
 
 DISGUISE = f"d{uuid.uuid4().hex}"

@@ -8,11 +8,11 @@ from typing import Any
 import llguidance
 import numpy as np
 
+from headstart.chat.rules.call_form import JsonSchema
+from headstart.chat.rules.grammar import json_grammar
+from headstart.chat.rules.sampling import Logits
 from headstart.engine.model.tokenizer import ChatTokenizer, described
 from headstart.schemas.errors import InvalidInput
-from headstart.sessions.chat.call_form import JsonSchema
-from headstart.sessions.chat.grammar import json_grammar
-from headstart.sessions.chat.sampling import Logits
 from headstart.sessions.prompt.branches import Tokens
 
 LIMITS = llguidance.LLParserLimits(verbose_errors=False)

@@ -14,6 +14,7 @@ import llguidance
 import torch
 import transformers
 
+from headstart.chat.rules.tool_calls import ResponseParser
 from headstart.engine.backends.cpu import suitability as cpu
 from headstart.engine.backends.cpu.compiler import NotCompiled
 from headstart.engine.cache.memory import free_dropped_models, return_freed_memory
@@ -31,7 +32,6 @@ from headstart.engine.runner import Runner
 from headstart.infra.settings import DEFAULT_MODELS, ModelSettings
 from headstart.infra.tasks.background import settle
 from headstart.schemas.errors import UnusableModel
-from headstart.sessions.chat.tool_calls import ResponseParser
 
 log = logging.getLogger(__name__)
 

@@ -5,7 +5,7 @@ from typing import Any
 from transformers.cli.serving.utils import get_response_template
 from transformers.utils.chat_parsing import parse_response
 
-from headstart.sessions.chat.tool_calls import ResponseParser
+from headstart.chat.rules.tool_calls import ResponseParser
 
 
 def response_parser(tokenizer: Any, config: Any) -> ResponseParser | None:

@@ -12,9 +12,9 @@ from typing import Any
 import tokenizers
 from jinja2 import TemplateError
 
+from headstart.chat.rules.reasoning import Markers
+from headstart.chat.rules.turns import OWN_TAGS, Turn
 from headstart.schemas.errors import UnusableModel
-from headstart.sessions.chat.reasoning import Markers
-from headstart.sessions.chat.turns import OWN_TAGS, Turn
 from headstart.sessions.prompt.branches import Tokens
 
 log = logging.getLogger(__name__)

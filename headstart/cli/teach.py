@@ -119,11 +119,11 @@ def teach(
 def teach_judge(files: tuple[Path, ...], risk: float, stored: "Stored", **model: Any) -> None:
     """Teach the large model to judge drafts, from a file with the columns question, draft and label (yes or no)."""
     options.need_engine()
+    from headstart.chat.rules.judging import CHOICES
     from headstart.engine.teaching import lesson, splits
     from headstart.engine.teaching.draft_task import DraftTask
     from headstart.infra.trust import lessons
     from headstart.ingest.files.labelled_text import read_drafts
-    from headstart.sessions.chat.judging import CHOICES
 
     lessons.folder(stored.data_dir).mkdir(parents=True, exist_ok=True)
     with _interruptible():

@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 from typing import Any, Literal
 
+from headstart.chat.service.plan import Planner
 from headstart.engine.model.constraints import Matcher
 from headstart.engine.model.loader import Model
 from headstart.schemas.chat import ChatRequest, named_tool
 from headstart.schemas.errors import HeadstartError
-from headstart.worker.chat.plan import Planner
 
 Status = Literal["ok", "warn", "FAIL"]
 Finding = tuple[Status, str]

@@ -6,19 +6,20 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
+from headstart.chat.rules.reply import Detokenizer
+from headstart.chat.rules.sampling import Sample, Sampler
+from headstart.chat.rules.speculation import Acceptance
 from headstart.engine.jobs import Job, Priority, Skipped
 from headstart.engine.model.loader import Model
 from headstart.infra.ready_answers import ready_answer
 from headstart.infra.tasks import clock
+from headstart.notes.service.recall import Recaller
 from headstart.schemas.answers import Answer, Path
 from headstart.schemas.errors import NotReady, Unavailable
 from headstart.schemas.mutations import OnText
 from headstart.schemas.queries import Query, Question
 from headstart.sessions import judging
 from headstart.sessions.answers import basis, precomputed, telling
-from headstart.sessions.chat.reply import Detokenizer
-from headstart.sessions.chat.sampling import Sample, Sampler
-from headstart.sessions.chat.speculation import Acceptance
 from headstart.sessions.expressions.checks import check_references
 from headstart.sessions.expressions.evaluation import Result
 from headstart.sessions.expressions.facts import Fact
@@ -28,7 +29,6 @@ from headstart.sessions.plan import question_digest
 from headstart.sessions.prompt.branches import Branch, Reading
 from headstart.sessions.state import window
 from headstart.worker.driver import WORK_ON_THE_LOOP
-from headstart.worker.notes.recall import Recaller
 from headstart.worker.precompute import story_judge
 from headstart.worker.services import Services, on_this_loop
 from headstart.worker.session import OwnedSession, View

@@ -8,6 +8,7 @@ from functools import lru_cache
 from pathlib import Path
 from weakref import WeakValueDictionary
 
+from headstart.chat.rules import judging
 from headstart.engine.adapter import Adapter
 from headstart.engine.model.loader import Model
 from headstart.infra.process.logs import warn_once
@@ -21,7 +22,6 @@ from headstart.schemas.lessons import Lesson
 from headstart.schemas.profile import Profile
 from headstart.sessions.answers.basis import Trust, question_id
 from headstart.sessions.answers.interpreter import Interpreter
-from headstart.sessions.chat import judging
 from headstart.sessions.prompt.headline import HeadlineLayout
 from headstart.sessions.prompt.layout import Layout
 

@@ -13,12 +13,15 @@ from headstart.alerts.book import AlertBook
 from headstart.alerts.channels import Channels
 from headstart.alerts.outbox import Outbox
 from headstart.alerts.service import Alerting
+from headstart.chat.service.chats import Chats
 from headstart.infra.kafka.subscriptions import Subscriptions
 from headstart.infra.process import metrics
 from headstart.infra.store.base import Receipt
 from headstart.infra.store.journal import Retention
 from headstart.infra.store.snapshot import Snapshot
 from headstart.infra.tasks.background import in_background, repeat
+from headstart.notes.service.recall import Recaller
+from headstart.notes.service.shared import SharedByNotes
 from headstart.schemas.answers import Answer
 from headstart.schemas.base import digest, restored
 from headstart.schemas.chat import ChatCall
@@ -44,11 +47,8 @@ from headstart.sessions.state import mutations
 from headstart.sessions.state.checkpoint import Checkpoint
 from headstart.worker import fall_through, feedback
 from headstart.worker.bar_timer import BarTimer
-from headstart.worker.chat.chats import Chats
 from headstart.worker.driver import RECORDS_ON_THE_LOOP, Driver
 from headstart.worker.fit import check_fits
-from headstart.worker.notes.recall import Recaller
-from headstart.worker.notes.shared import SharedByNotes
 from headstart.worker.ownership.leases import Leases
 from headstart.worker.ownership.peers import LEASE_SECONDS
 from headstart.worker.precompute.usage_tracker import SESSIONS_A_TURN, UsageTracker

@@ -8,9 +8,9 @@ from urllib.parse import unquote_to_bytes
 
 from fastapi import APIRouter, Header, Request, Response
 
+from headstart.chat.kept_responses import KeptResponse, KeptResponses, new_id
 from headstart.cluster.checked_route import CheckedRoute
 from headstart.cluster.responses import json_response, respond
-from headstart.infra.kept_responses import KeptResponse, KeptResponses, new_id
 from headstart.infra.store.base import Store
 from headstart.query_gateway.protocols.completions import CompletionFraming
 from headstart.query_gateway.protocols.messages import MessageFraming

@@ -5,8 +5,8 @@ from typing import Annotated
 from fastapi import APIRouter, Query, Request
 
 from headstart.cluster.checked_route import PACER, CheckedRoute
-from headstart.infra.notes import Notes
 from headstart.infra.store.base import Store
+from headstart.notes.stored import Notes
 from headstart.query_gateway.routes.parameters import IdempotencyKey, PathName
 from headstart.schemas.base import Name
 from headstart.schemas.notes import MAX_PAGE, DeletedNote, Note, NoteBatch, NoteContent, NoteIds, NotePage

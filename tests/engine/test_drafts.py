@@ -2,12 +2,12 @@
 
 import pytest
 
+from headstart.chat.rules.sampling import Sampler, Sampling
+from headstart.chat.rules.speculation import Acceptance
 from headstart.engine.engine import Engine
 from headstart.engine.jobs import Job, Priority
 from headstart.engine.runner import Runner
 from headstart.schemas.errors import UnusableModel
-from headstart.sessions.chat.sampling import Sampler, Sampling
-from headstart.sessions.chat.speculation import Acceptance
 from headstart.sessions.prompt.branches import Branch
 from tests.engine.test_engine import Rig
 from tests.support.calls import count_calls

@@ -5,12 +5,12 @@ from dataclasses import replace
 import pytest
 import torch
 
+from headstart.chat.rules.sampling import Sampler
 from headstart.engine.backends.attention import SCORES_AT_ONCE, Group
 from headstart.engine.engine import INTERRUPTIONS_IN_A_ROW, MIN_PASS_TOKENS, Engine
 from headstart.engine.jobs import Job, Pin, Priority, Skipped
 from headstart.engine.scheduler import IDLE_SECONDS, QUERY_PASSES_IN_A_ROW, TIME_SLICE_TOKENS, Scheduler
 from headstart.schemas.errors import HeadstartError, TooLong
-from headstart.sessions.chat.sampling import Sampler
 from headstart.sessions.prompt.branches import Branch
 from tests.support.models import assert_equals_fresh, fresh_logits, load, reference
 

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 import pytest
 from pydantic import TypeAdapter, ValidationError
 
+from headstart.chat.rules import tool_calls
 from headstart.ingest.kafka.messages import entries
 from headstart.recognition.pushed import RecordBatch
 from headstart.schemas.errors import InvalidInput
@@ -14,7 +15,6 @@ from headstart.schemas.queries import Question
 from headstart.schemas.records import Record
 from headstart.schemas.subscriptions import FieldMapping
 from headstart.sessions.answers.eligibility import figure_asked, is_trend_query
-from headstart.sessions.chat import tool_calls
 from headstart.sessions.expressions.evaluation import Result, at_newest
 from headstart.sessions.expressions.parser import parse
 from tests.fuzz.mutations import TOKENS, changed_bytes, changed_json, changed_text, runs

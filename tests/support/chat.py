@@ -5,8 +5,8 @@ from dataclasses import replace
 from anthropic import AsyncAnthropic
 from openai import AsyncOpenAI
 
+from headstart.chat.rules.sampling import Sampler
 from headstart.engine.model.tokenizer import ChatTokenizer
-from headstart.sessions.chat.sampling import Sampler
 from tests.support.models import tiny_tokenizer
 
 TOOLS = [{"type": "function", "function": {"name": name}} for name in ("price", "news")]

@@ -1,11 +1,11 @@
 import pytest
 import transformers
 
+from headstart.chat.rules.prompt import Prompter
 from headstart.engine.model.chat_template import ChatTemplate
 from headstart.engine.model.tokenizer import ChatTokenizer
 from headstart.schemas.chat import ChatRequest, Message
 from headstart.schemas.errors import InvalidInput
-from headstart.sessions.chat.prompt import Prompter
 from tests.support.chat import TOOLS, user
 from tests.support.models import CHAT_ML, REAL_MODEL, tiny_tokenizer
 from tests.support.templates import FAMILIES as TEMPLATES

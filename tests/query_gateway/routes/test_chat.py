@@ -7,11 +7,11 @@ import openai
 import pytest
 import torch
 
+from headstart.chat.rules.prompt import Prompter
+from headstart.chat.service import chats
 from headstart.engine.model.chat_template import ChatTemplate
 from headstart.schemas.chat import ChatRequest
 from headstart.schemas.errors import TooLong
-from headstart.sessions.chat.prompt import Prompter
-from headstart.worker.chat import chats
 from tests.support.api import engines_idle, serving
 from tests.support.calls import count_calls
 from tests.support.chat import TOOLS, client_of, script, user

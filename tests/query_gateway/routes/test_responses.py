@@ -4,7 +4,7 @@ import openai
 import pytest
 
 from headstart.bench.speed.structured import is_valid
-from headstart.infra import kept_responses
+from headstart.chat import kept_responses
 from tests.query_gateway.routes.test_structured_output import Order
 from tests.support.api import CONFIG, serving
 from tests.support.chat import ORDER, client_of, script, user

@@ -1,0 +1,63 @@
+"""Recalls a tenant's notes for a query or a chat."""
+
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import chain
+
+from headstart.engine.cache.chunks import Chunk, Injection
+from headstart.infra.process import metrics
+from headstart.notes.service.encoder import Encoder
+from headstart.notes.service.retriever import Retriever
+from headstart.notes.service.shared import SharedByNotes
+from headstart.notes.stored import Notes
+from headstart.schemas.errors import InvalidInput, TooLong
+from headstart.schemas.notes import RecallAs
+from headstart.sessions.prompt.branches import Tokens
+from headstart.sessions.prompt.headline import symbol_of
+from headstart.sessions.state.checkpoint import Checkpoint
+from headstart.worker.services import Services
+
+
+@dataclass(frozen=True)
+class Recalled:
+    ids: list[str]
+    """The notes' ids, the best first."""
+    tokens: Tokens = ()
+    """Their text, with the best note last, where it is nearest to the question."""
+    chunks: Sequence[Chunk] = ()
+    """Empty if the model is to read the tokens."""
+
+    def at(self, position: int) -> Injection | None:
+        return Injection(position, self.chunks) if self.chunks else None
+
+
+class Recaller:
+    def __init__(self, services: Services, shared: SharedByNotes) -> None:
+        self._services, self._model = services, services.engine.model
+        self._retriever = Retriever(Notes(services.store), shared.embedder, lambda each: self._encoder.forget(each))
+        self._encoder: Encoder = Encoder(services, shared.cache, self._retriever.notebook)
+        self.catch_up, self.close = self._retriever.catch_up, self._retriever.close
+        self._encoded_after = 0
+
+    async def recall(self, question: str, wanted: int, form: RecallAs | None, state: Checkpoint | None) -> Recalled:
+        """With no session, every note can be recalled."""
+        as_text = (form or self._services.settings.recall_as) == "text"
+        if not (as_text or self._model.runner.rope):
+            raise InvalidInput("recall: this model's keys cannot be moved to other positions: set recall_as to text")
+        symbols = {state.id, symbol_of(state.id), self._services.symbol_of(state)} if state else None
+        started = time.perf_counter()
+        lines = await self._retriever.find(question, wanted, symbols)
+        metrics.RETRIEVAL_SECONDS.observe(time.perf_counter() - started)
+        tokens = tuple(chain(*map(self._encoder.tokens, reversed(lines))))
+        if len(tokens) >= self._model.max_context:
+            raise TooLong(
+                f"recall: these {len(lines)} notes have {len(tokens)} tokens, and the model's context or the KV pool "
+                f"holds {self._model.max_context}: recall fewer"
+            )
+        return Recalled([line.id for line in lines], tokens, () if as_text else await self._encoder.chunks(lines[::-1]))
+
+    async def encode_ahead(self) -> None:
+        changes, injecting = self._retriever.changes, self._services.settings.recall_as == "kv"
+        if changes != self._encoded_after and injecting and self._model.runner.rope:
+            self._encoded_after = changes if await self._encoder.encode_ahead() else self._encoded_after
