@@ -8,7 +8,6 @@ from headstart.infra.kafka.subscription_tables import table_of
 from headstart.infra.store.base import Store
 from headstart.schemas.base import restored
 from headstart.schemas.errors import NewerFormat, UnreadableState
-from headstart.schemas.sessions import FORMAT
 from headstart.schemas.subscriptions import ResumeOffset, StoredSubscription
 
 log = logging.getLogger(__name__)
@@ -31,7 +30,8 @@ class SubscriptionOffsets:
         return found
 
     async def write(self, stored: StoredSubscription, offsets: Mapping[str, ResumeOffset]) -> None:
-        rows = {name: each.model_copy(update={"format": FORMAT}).model_dump_json() for name, each in offsets.items()}
+        newest = {"format": ResumeOffset.model_fields["format"].default}
+        rows = {name: each.model_copy(update=newest).model_dump_json() for name, each in offsets.items()}
         await self._store.put(table_of(stored, "floors"), rows)
 
     async def mark_zero_lag(self, stored: StoredSubscription, sources: Iterable[str]) -> None:

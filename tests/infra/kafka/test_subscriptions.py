@@ -8,7 +8,7 @@ from headstart.infra.kafka import subscriptions as module
 from headstart.infra.kafka.subscriptions import TABLE, Subscriptions
 from headstart.infra.store.embedded import EmbeddedStore
 from headstart.schemas.errors import InvalidInput, KeyReused, LimitReached, NotFound, UnreadableState
-from headstart.schemas.subscriptions import SubscriptionInfo
+from headstart.schemas.subscriptions import ResumeOffset, SubscriptionInfo
 
 HIGH = {"question": "Is it high?", "choices": ["yes", "no"]}
 BARS = SubscriptionInfo(name="bars", topics=["t"], profile={"window": 4}, output={"topic": "answers"})
@@ -117,3 +117,10 @@ async def test_a_damaged_subscription_harms_no_other_and_can_be_deleted_or_repla
         await held.get("torn")
     await (held.put(SubscriptionInfo(name="torn", topics=["t"])) if replaced else held.delete("torn"))
     assert ("torn" in await held.all(), await held.damaged()) == (replaced, {})
+
+
+@pytest.mark.parametrize("read_as", [1, 2])
+async def test_a_resume_offset_is_read_back_as_it_was_written(held, read_as):
+    stored, offset = await held.get("bars"), {"offset": 7, "log": "a", "era": 0}
+    await held.offsets.write(stored, {"t:0": ResumeOffset(format=read_as, **offset)})
+    assert await held.offsets.read(stored) == {"t:0": ResumeOffset(**offset)}
