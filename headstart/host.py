@@ -21,6 +21,7 @@ from headstart.ingest.kafka.feeds import Feeds
 from headstart.notes.service.shared import SharedByNotes
 from headstart.schemas.errors import HeadstartError, InvalidInput, NotOwner, Unavailable, UnreadableState
 from headstart.schemas.workers import WorkerInfo
+from headstart.worker.history_budget import HistoryBudget
 from headstart.worker.ownership.peers import Peers
 from headstart.worker.precompute.refresh_queue import RefreshQueue
 from headstart.worker.precompute.watchers import Watchers
@@ -37,6 +38,7 @@ class Host:
         me = WorkerInfo(address=local.address, token=local.token, kafka=bool(settings.kafka), model=engine.model.name)
         me.webhook_hosts = settings.allow_webhook
         self._peers = Peers(me, self._store)
+        self._history = HistoryBudget(settings.history_bytes, self._store, self._peers)
         self._for_notes = SharedByNotes(engine, settings)
         self._of_tenants: dict[str, Worker] = {}
         self._feeds: dict[str, Feeds] = {}
@@ -55,7 +57,10 @@ class Host:
             self._local.host = self
             self._open.set()
             try:
-                async with in_background(repeat("looking for tenants", self._start_tenants, UPKEEP_SECONDS)):
+                async with in_background(
+                    repeat("looking for tenants", self._start_tenants, UPKEEP_SECONDS),
+                    repeat("trimming history", self._history.keep, UPKEEP_SECONDS),
+                ):
                     yield self
             finally:
                 # Otherwise a record that is still being consumed could take a session on again.
@@ -115,7 +120,9 @@ class Host:
             if settings.kafka and feeds:
                 services = replace(services, open_topic=partial(open_topic, settings.kafka), symbol_of=feeds.symbol_of)
             worker = Worker(services, self._for_notes)
+            activity = worker.leases.follow()
             await stack.enter_async_context(worker.running())
+            self._history.follow(store, activity)
             self._of_tenants[tenant] = worker
             self._stack.push_async_exit(stack.pop_all())
 

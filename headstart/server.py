@@ -27,6 +27,7 @@ from headstart.query_gateway.app import Application
 from headstart.query_gateway.http.access import AccessControl, keys_of
 from headstart.query_gateway.http.server import listen, serving, url_of
 from headstart.schemas.config import Config
+from headstart.schemas.errors import StoreFull
 from headstart.sessions.expressions.vocabulary import ta_lib
 
 if TYPE_CHECKING:
@@ -117,7 +118,9 @@ async def _working(
     applier = ConfigApplier(settings.config or Config(), workers, settings.allow_webhook)
     with Engine(model, serving=True) as engine:
         async with Host(engine, workers, local, settings).running() as host:
-            await applier.apply()
+            # A worker is needed to empty a full store.
+            with suppress(StoreFull):
+                await applier.apply()
             async with in_background(repeat("applying the config", applier.apply, 1)):
                 yield host
 

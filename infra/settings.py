@@ -17,6 +17,8 @@ DEFAULT_PORT = 8000
 DEFAULT_WORKER_PORT = 8001
 # As in schemas/records.py, which the command line does not import before it has to.
 MAX_FUTURE_SECONDS = 300
+DEFAULT_HISTORY_MB = 512
+MAX_HISTORY_MB = 2**20
 DEFAULT_URL = f"http://{DEFAULT_HOST}:{DEFAULT_PORT}"
 
 
@@ -59,9 +61,15 @@ class ServerSettings:
     """The hosts that alerts may be posted to, each as HOST or HOST:PORT."""
     history_days: float = 30
     history_rows: int = 10_000
+    history_mb: float | None = None
+    """For the whole deployment. None for the config file's, or else the default."""
     embedding_model: str = "sentence-transformers/all-MiniLM-L6-v2"
     recall_as: Literal["kv", "text"] = "kv"
     notes_mb: float = 512
     """The budget for notes' keys and values on the model's device."""
     notes_host_mb: float = 1024
     """The same in host memory, for those that leave the device."""
+
+    @property
+    def history_bytes(self) -> float:
+        return (self.history_mb or (self.config and self.config.history_mb) or DEFAULT_HISTORY_MB) * 2**20

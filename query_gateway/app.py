@@ -113,7 +113,7 @@ class Application:
 
         @routes.get("/readyz")
         async def readiness() -> dict[str, str]:
-            """503 until queries can be answered."""
+            """503 until queries can be answered, and while Redis refuses writes."""
             await self._workers.check_ready()
             return {"status": "ready"}
 

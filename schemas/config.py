@@ -37,6 +37,7 @@ class DeclaredAlert(AlertRequest):
 
 
 class Config(Schema):
+    history_mb: float | None = Field(None, ge=1, le=2**20)
     profiles: dict[Name, Profile] = Field(default_factory=dict)
     standing: dict[Name, StandingQuery] = Field(default_factory=dict)
     subscriptions: dict[Name, DeclaredSubscription] = Field(default_factory=dict)

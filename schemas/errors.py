@@ -158,6 +158,10 @@ class Unavailable(HeadstartError):
     status = 503
 
 
+class StoreFull(Unavailable):
+    """The store has no room for a write, and has stored none of it."""
+
+
 class NotOwner(Unavailable):
     """This worker holds no lease on the session. The request can be sent again, under the same key."""
 

@@ -101,7 +101,7 @@ class Alerts:
                 raise LimitReached(f"there can be {MAX_ALERTS:,} alerts: let one watch several sessions")
 
     async def delete(self, name: str, key: str | None = None, precondition: Precondition = UNCONDITIONAL) -> None:
-        """Removes an alert. It works on a full store too, which takes neither the receipt nor the stamp."""
+        """Removes an alert, even if the store takes neither the receipt nor the stamp."""
         receipts = DeleteReceipts(self.store, CHANGES_TABLE, "deletes")
         row, before = await self._read(name)
         if row is None and not await receipts.has(name, key):
@@ -136,7 +136,7 @@ class Alerts:
             return row, None
 
     async def _note_change(self) -> None:
-        await self.store.put(CHANGES_TABLE, {"stamp": uuid.uuid4().hex})
+        await self.store.put(CHANGES_TABLE, {"stamp": uuid.uuid4().hex}, even_if_full=True)
 
 
 def _digest_of(key: str, alert: Alert) -> str:

@@ -118,11 +118,11 @@ async def read(store: Store) -> Found:
 async def replace(store: Store, found: Found, ledger: Ledger, bodies: Mapping[str, str]) -> bool:
     """Stores the ledger and the JSON of its new firings, unless another worker has stored one since `found`."""
     if bodies:
-        await store.put(BODIES_TABLE, bodies)
+        await store.put(BODIES_TABLE, bodies, even_if_full=True)
     row = orjson.dumps({"format": ledger.format} | ledger.model_dump(mode="json", exclude_defaults=True)).decode()
     if found.row is not None and found.ledger is None:
-        await store.put(TABLE, {ROW: row})  # damaged bytes never match in a swap
-    elif not await store.swap(TABLE, ROW, found.row, row):
+        await store.put(TABLE, {ROW: row}, even_if_full=True)  # damaged bytes never match in a swap
+    elif not await store.swap(TABLE, ROW, found.row, row, even_if_full=True):
         return False
     if bodies and await store.count(BODIES_TABLE) > 2 * MOST_FIRINGS:
         oldest = min(ledger.log)

@@ -7,7 +7,15 @@ import click
 
 from headstart.cli import kafka_options, options
 from headstart.cli.options import option
-from headstart.infra.settings import DEFAULT_HOST, DEFAULT_PORT, DEFAULT_WORKER_PORT, ModelSettings, ServerSettings
+from headstart.infra.settings import (
+    DEFAULT_HISTORY_MB,
+    DEFAULT_HOST,
+    DEFAULT_PORT,
+    DEFAULT_WORKER_PORT,
+    MAX_HISTORY_MB,
+    ModelSettings,
+    ServerSettings,
+)
 from headstart.schemas.errors import InvalidInput
 
 
@@ -75,6 +83,12 @@ _working = options.together(
         type=click.IntRange(1, 1_000_000),
         default=ServerSettings.history_rows,
         help="How many publications a session's history keeps, and as many alerts.",
+    ),
+    option(
+        "--history-mb",
+        type=options.Amount(1, MAX_HISTORY_MB),
+        show_default=f"the config file's history_mb, or {DEFAULT_HISTORY_MB}",
+        help="The budget for all sessions' history, on all workers together.",
     ),
     option("--draft-model", metavar="ID_OR_DIR", help="A small model with the same tokenizer, to write drafts."),
     option("--embedding-model", metavar="ID_OR_DIR", default=ServerSettings.embedding_model, help="Finds notes."),

@@ -66,6 +66,7 @@ class Workers:
             self.local.loaded().check_alive()
         elif not workers:
             raise no_worker()
+        await self.store.check_writable()
 
     async def close(self) -> None:
         await self._http.aclose()

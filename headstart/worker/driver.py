@@ -18,8 +18,9 @@ from functools import partial
 from headstart.alerts.service import Alerting
 from headstart.infra.process import metrics
 from headstart.infra.store.base import Lease, Publication, Receipt
-from headstart.infra.store.journal import now_as_number
+from headstart.infra.store.journal import now_as_number, size_of
 from headstart.infra.store.snapshot import Snapshot
+from headstart.schemas.errors import StoreFull
 from headstart.schemas.mutations import Append, DeleteSession, Feed, Mutation, PutProfile, PutStanding, Restore
 from headstart.schemas.sessions import Outcome
 from headstart.sessions import core, judging
@@ -57,6 +58,7 @@ class Driver:
         number = await self._alerting.take_on(lease, stored=stored.exists)
         session = OwnedSession(lease, core.resumed(checkpoint, self._plan_of(checkpoint), stored.parts, number))
         session.damaged = stored.damaged
+        session.came_with_history = number > 0
         if stored.left_out:
             log.error(
                 "parts of session %r are damaged, and are left out: %s", lease.session, ", ".join(stored.left_out)
@@ -111,6 +113,8 @@ class Driver:
         return self._alerting.watching(session.state.checkpoint, session.state.plan).awaited
 
     async def _go_on(self, session: OwnedSession, state: State, writes: WriteSet, *, committed: bool) -> None:
+        for kind, rows in writes.rows.items():
+            session.history_added[kind] += size_of(rows)
         session.advance(state, committed=committed)
         self._services.watchers.tell(state.checkpoint, writes.events)
         if writes.outbox or writes.dropped:
@@ -178,6 +182,8 @@ async def _made_whole(writes: WriteSet, state: State) -> WriteSet:
 async def _dropped_if_in_doubt(session: OwnedSession) -> AsyncIterator[None]:
     try:
         yield
+    except StoreFull:
+        raise
     except BaseException:
         session.end(session.lease.lost())
         raise

@@ -2,7 +2,7 @@
 
 import asyncio
 import copy
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable
 from concurrent.futures import Future
 
@@ -11,6 +11,7 @@ from headstart.infra.process import metrics
 from headstart.infra.store.base import Lease
 from headstart.infra.tasks import clock
 from headstart.schemas.errors import HeadstartError
+from headstart.schemas.history import Kind
 from headstart.sessions.answers.demand import Demand
 from headstart.sessions.core import State
 from headstart.sessions.plan import Plan
@@ -87,6 +88,9 @@ class OwnedSession:
         """Readings of headlines, done or under way, by their prompts."""
         self.recent: deque[Checkpoint] = deque(maxlen=VERSIONS_FOR_FEEDBACK)
         """What the model saw of the versions before the current one, which feedback can still name."""
+        self.came_with_history = False
+        self.history_added: Counter[Kind] = Counter()
+        """The bytes that the budget has yet to hear of."""
         self.committed = Signal()
         self.answered = Signal()
         self.owes_refresh = Signal()

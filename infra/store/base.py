@@ -8,6 +8,7 @@
 - Answers last no longer than the lease under which they were published.
 - Of a deleted session only its version, its offsets and the delete's receipt stay, and those only for the last
   `DELETED_KEPT` deletes. The version floor then stands in for it.
+- A full store refuses records, sessions and new rows with `StoreFull`. Workers still start, answer and delete.
 - Each tenant has a store of its own. They have only the list of workers and the generation in common.
 """
 
@@ -20,7 +21,7 @@ from typing import Self
 
 from headstart.infra.store.bus import Bus
 from headstart.infra.store.extract import Extract
-from headstart.infra.store.journal import Journaled, Retention
+from headstart.infra.store.journal import Journaled, Retention, Room, Weighed
 from headstart.infra.store.snapshot import Snapshot
 from headstart.schemas.access import DEFAULT_TENANT
 from headstart.schemas.errors import HeadstartError, LimitReached, NotOwner
@@ -34,6 +35,8 @@ TENANTS_TABLE = "tenants"
 FORMATS_TABLE, UPGRADED_FROM = "formats", "upgraded-from"
 # Reads of many sessions go in batches, a few at a time, so that they take neither the loop nor the pool.
 SNAPSHOT_BATCH, BATCHES_AT_ONCE = 32, 4
+# Nobody else is served meanwhile, and this many rows of history take a millisecond or so.
+WEIGHED_AT_ONCE = 500
 
 
 class Publication(IntEnum):
@@ -85,11 +88,17 @@ class Store(ABC):
     async def check_permissions(self) -> None:  # noqa: B027 (only a store that has users does anything)
         """Raises `InvalidInput` unless all that this tenant needs is allowed."""
 
+    async def check_writable(self) -> None:  # noqa: B027 (only Redis can tell without writing)
+        """Raises `Unavailable`, with the cause, while writes are refused."""
+
+    async def room(self) -> Room:
+        return Room()
+
     async def enrol(self) -> None:
         """Lists the tenant, so that every worker looks after its sessions and subscriptions."""
         if self is not self.root:
             await self.check_permissions()
-            await self.root.put(TENANTS_TABLE, {self.tenant: ""})
+            await self.root.put(TENANTS_TABLE, {self.tenant: ""}, even_if_full=True)
 
     async def tenants(self) -> set[str]:
         return {DEFAULT_TENANT, *await self.root.table(TENANTS_TABLE)}
@@ -102,6 +111,26 @@ class Store(ABC):
             for snapshot in batch:
                 yield snapshot
                 await asyncio.sleep(0)
+
+    async def measure_history(self, session: str, kind: Kind) -> int:
+        """Drops the rows that the retention no longer covers, and gives the bytes of the rest."""
+        await self._trim(session, kind, self.retention.oldest_number)
+        return (await self._oldest_rows(session, kind, 2**53))[0]
+
+    async def drop_history(self, session: str, kind: Kind, size: int) -> None:
+        """Drops the oldest rows, until that many bytes are gone."""
+        await self._trim(session, kind, (await self._oldest_rows(session, kind, size))[1])
+
+    async def _oldest_rows(self, session: str, kind: Kind, most: int) -> tuple[int, int]:
+        """Adds up rows until they reach `most` bytes. Gives the sum, and the number after the last."""
+        size = start = 0
+        while size < most:
+            run = await self._weigh(session, kind, start, most - size)
+            size += run.size
+            start = max(start, run.last_number + 1)
+            if run.rows < WEIGHED_AT_ONCE:
+                break
+        return size, start
 
     async def was_upgraded(self) -> bool:
         """Says whether a release that wrote format 1 has used this store."""
@@ -116,6 +145,14 @@ class Store(ABC):
 
     @abstractmethod
     async def _snapshots(self, sessions: Sequence[str]) -> list[Snapshot]: ...
+
+    @abstractmethod
+    async def _weigh(self, session: str, kind: Kind, start: int, most: int) -> Weighed:
+        """Adds up rows from the number `start` on, until they are `WEIGHED_AT_ONCE` or reach `most` bytes."""
+
+    @abstractmethod
+    async def _trim(self, session: str, kind: Kind, first: int) -> None:
+        """Drops the rows before the number `first`, and those over the retention's count."""
 
     @abstractmethod
     def _open_tenant(self, tenant: str) -> Self: ...
@@ -237,11 +274,24 @@ class Store(ABC):
     async def count(self, table: str) -> int: ...
 
     @abstractmethod
-    async def put(self, table: str, rows: Mapping[str, str]) -> None: ...
+    async def put(self, table: str, rows: Mapping[str, str], *, even_if_full: bool = False) -> None:
+        """`even_if_full` is for a small table without which a worker could not start, deliver or delete."""
 
     @abstractmethod
-    async def swap(self, table: str, key: str, expected: str | None, value: str, max_rows: int | None = None) -> bool:
-        """Writes a row if it is still as expected, where None is absent. A new row must also fit in `max_rows`."""
+    async def swap(
+        self,
+        table: str,
+        key: str,
+        expected: str | None,
+        value: str,
+        max_rows: int | None = None,
+        *,
+        even_if_full: bool = False,
+    ) -> bool:
+        """Writes a row if it is still as expected, where None is absent. A new row must also fit in `max_rows`.
+
+        A full store lets a row be replaced.
+        """
 
     @abstractmethod
     async def delete_unchanged(self, table: str, key: str, expected: str) -> None:

@@ -15,7 +15,8 @@ class DeleteReceipts:
 
     async def add(self, name: str, key: str | None) -> None:
         if key:
-            await self._store.put(self._table, {self._row: " ".join([*await self._kept(), digest(name, key)][-KEPT:])})
+            kept = [*await self._kept(), digest(name, key)][-KEPT:]
+            await self._store.put(self._table, {self._row: " ".join(kept)}, even_if_full=True)
 
     async def _kept(self) -> list[str]:
         return (await self._store.row(self._table, self._row) or "").split()

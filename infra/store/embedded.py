@@ -15,7 +15,7 @@ from headstart.infra.store.base import RECEIPTS_KEPT, Lease, Publication, Receip
 from headstart.infra.store.bus import InProcessBus
 from headstart.infra.store.database import Database, Statement
 from headstart.infra.store.extract import Extract
-from headstart.infra.store.journal import Journaled
+from headstart.infra.store.journal import Journaled, Weighed
 from headstart.infra.store.snapshot import READY_VERSION_FIELD, USAGE_FIELD, Snapshot
 from headstart.schemas.access import DEFAULT_TENANT
 from headstart.schemas.errors import HeadstartError
@@ -199,6 +199,13 @@ class EmbeddedStore(Store):
         rows = await self._database.write(reads)
         return {kind: [(number, row) for of, number, row in rows if of == kind] for kind in kinds}
 
+    async def _weigh(self, session: str, kind: Kind, start: int, most: int) -> Weighed:
+        (row,) = await self._database.read(embedded_journal.WEIGH, session, kind, start, base.WEIGHED_AT_ONCE, most)
+        return Weighed(*row)
+
+    async def _trim(self, session: str, kind: Kind, first: int) -> None:
+        await self._database.write(embedded_journal.trimming(session, kind, first, self.retention))
+
     async def delivered(self, entries: Sequence[tuple[str, str]]) -> None:
         await self._database.write((embedded_journal.DELIVERED, entry) for entry in entries)
 
@@ -267,10 +274,19 @@ class EmbeddedStore(Store):
     async def count(self, table: str) -> int:
         return int((await self._database.read("SELECT count(*) FROM tables WHERE name = ?", table))[0][0])
 
-    async def put(self, table: str, rows: Mapping[str, str]) -> None:
+    async def put(self, table: str, rows: Mapping[str, str], *, even_if_full: bool = False) -> None:
         await self._database.write(("REPLACE INTO tables VALUES (?, ?, ?)", (table, *row)) for row in rows.items())
 
-    async def swap(self, table: str, key: str, expected: str | None, value: str, max_rows: int | None = None) -> bool:
+    async def swap(
+        self,
+        table: str,
+        key: str,
+        expected: str | None,
+        value: str,
+        max_rows: int | None = None,
+        *,
+        even_if_full: bool = False,
+    ) -> bool:
         rows = await self._database.write([(SWAP, (table, key, expected, value, max_rows)), ("SELECT changes()", ())])
         return bool(rows[0][0])
 

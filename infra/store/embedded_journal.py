@@ -4,7 +4,8 @@ import sqlite3
 from collections.abc import Iterator, Sequence
 
 from headstart.infra.store.database import Statement
-from headstart.infra.store.journal import Retention
+from headstart.infra.store.journal import ROW_OVERHEAD, Retention
+from headstart.schemas.history import Kind
 from headstart.sessions.state.bars import chunk_numbers
 from headstart.sessions.state.parts import HEAD, WINDOW_PARTS
 from headstart.sessions.write_set import WriteSet
@@ -26,6 +27,14 @@ SELECT 'outbox', name, CAST(value AS TEXT) FROM outbox WHERE session = ?1
 UNION ALL SELECT 'newest', 'answer', max(number) FROM history WHERE session = ?1 AND kind = 'answer'
 UNION ALL SELECT 'newest', 'alert', max(number) FROM history WHERE session = ?1 AND kind = 'alert'
 """
+WEIGH = f"""
+SELECT count(*), coalesce(sum(size), 0), coalesce(max(number), 0) FROM (
+    SELECT number, size, sum(size) OVER (ORDER BY number) - size AS before FROM (
+        SELECT number, length(CAST(row AS BLOB)) + {ROW_OVERHEAD} AS size
+        {_OF_LOG} AND number >= ?3 ORDER BY number LIMIT ?4
+    )
+) WHERE before < ?5
+"""
 DELIVERED = "DELETE FROM outbox WHERE session = ? AND name = ?"
 
 
@@ -44,6 +53,10 @@ def writing(session: str, writes: WriteSet, retention: Retention) -> Iterator[St
     if writes.rows:
         yield _EXPIRE, (retention.oldest_number,)
     yield from (("REPLACE INTO outbox VALUES (?, ?, ?)", (session, each.name, each.body)) for each in writes.outbox)
+
+
+def trimming(session: str, kind: Kind, first: int, retention: Retention) -> list[Statement]:
+    return [(f"DELETE {_OF_LOG} AND number < ?3", (session, kind, first)), (_CAP, (session, kind, retention.rows))]
 
 
 def deleting(session: str) -> list[Statement]:

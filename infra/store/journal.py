@@ -1,11 +1,15 @@
 """How long a store keeps rows of history, and what it holds for a session's next owner."""
 
+import math
 import time
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from headstart.schemas.history import Kind
 
 KINDS: tuple[Kind, ...] = "answer", "alert"
+# About what either store spends on a row, beside its text.
+ROW_OVERHEAD = 64
 
 
 class Retention(NamedTuple):
@@ -16,6 +20,25 @@ class Retention(NamedTuple):
     @property
     def oldest_number(self) -> int:
         return max(0, now_as_number() - round(self.seconds * 10**6))
+
+
+class Room(NamedTuple):
+    limit: float = math.inf
+    """The bytes that the store can hold, as far as it says."""
+    crowded: bool = False
+    """Whether it is full, or nearly."""
+
+
+class Weighed(NamedTuple):
+    """A run of rows of history."""
+
+    rows: int
+    size: int
+    last_number: int
+
+
+def size_of(rows: Iterable[tuple[int, str]]) -> int:
+    return sum(len(row.encode()) + ROW_OVERHEAD for _, row in rows)
 
 
 def now_as_number() -> int:

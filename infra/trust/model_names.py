@@ -25,7 +25,7 @@ def names_in_folder(current: str, former: str, data_dir: Path) -> list[str]:
 
 async def claim(current: str, former: str, data_dir: Path, store: Store) -> bool:
     """Says whether the former name is this model's. Each of two claims restores the other after a kill or a loss."""
-    await store.root.swap(TABLE, former, None, _claimant(former, data_dir) or current)
+    await store.root.swap(TABLE, former, None, _claimant(former, data_dir) or current, even_if_full=True)
     in_store = await store.root.row(TABLE, former) or current
     try:
         _write_once(data_dir / TABLE / former, in_store)

@@ -20,6 +20,10 @@ class Peers:
         """All that `should_hand_over` depends on, but for the session."""
         return self.standing_down, {worker.address: worker.partitions for worker in (self.me, *self._others)}
 
+    @property
+    def sessions_elsewhere(self) -> int:
+        return sum(sum(worker.sessions.values()) for worker in self._others)
+
     async def report(self, partitions: frozenset[str], sessions: dict[str, int], *, alive: bool) -> None:
         """A worker that is stopping, or whose engine is stuck, stands down, if another can take its sessions."""
         self.me = self.me.model_copy(update={"partitions": partitions, "sessions": sessions})

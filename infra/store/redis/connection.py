@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import math
 import uuid
 from collections.abc import AsyncIterator, Collection, Iterator
 from contextlib import contextmanager, suppress
@@ -14,13 +15,14 @@ from typing import Any, Self
 from redis.asyncio import BlockingConnectionPool, Redis, RedisCluster
 from redis.asyncio.retry import Retry
 from redis.backoff import NoBackoff
-from redis.exceptions import NoPermissionError, RedisClusterException, RedisError, ResponseError
+from redis.exceptions import NoPermissionError, OutOfMemoryError, RedisClusterException, RedisError, ResponseError
 
+from headstart.infra.store.journal import Room
 from headstart.infra.store.redis import permissions, sentinel
 from headstart.infra.store.redis.batcher import Batcher
 from headstart.infra.store.redis.hash_reader import HashReader
 from headstart.infra.tasks.background import repeat, stop
-from headstart.schemas.errors import InvalidInput, Unavailable
+from headstart.schemas.errors import InvalidInput, StoreFull, Unavailable
 
 log = logging.getLogger(__name__)
 
@@ -33,6 +35,10 @@ FOLLOW_SECONDS = 0.5
 OLDEST_VERSION = 7
 LOSSLESS = {"appendonly": "yes", "appendfsync": "always", "maxmemory-policy": "noeviction"}
 MARK = "script:"
+# With this first line, Redis refuses a script whenever it would refuse a write.
+AS_A_WRITE = "#!lua\nreturn 1"
+CROWDED = 0.9
+FULL = "Redis has reached its maxmemory, and takes nothing new: delete sessions, or raise maxmemory"
 
 
 @contextmanager
@@ -42,6 +48,8 @@ def reaching_redis() -> Iterator[None]:
     cancellations = task.cancelling() if task else 0
     try:
         yield
+    except OutOfMemoryError as error:
+        raise StoreFull(FULL) from error
     except (RedisError, RedisClusterException, OSError) as error:
         raise Unavailable(f"Redis is unavailable: {str(error) or 'it did not reply in time'}") from error
     if task and task.cancelling() > cancellations:
@@ -153,7 +161,7 @@ class RedisConnection:
         return connection
 
     def script(self, *files: str, upkeep: bool = False) -> Any:
-        text = "".join(Path(__file__).with_name(name).read_text() for name in files)
+        text = "".join(Path(__file__).with_name(name).read_text() for name in ("full.lua", *files))
         return (self.upkeep if upkeep else self.client).register_script(text)
 
     async def check_permissions(self, prefix: str) -> None:
@@ -175,6 +183,29 @@ class RedisConnection:
             else:
                 mark = held[0] if held else await call("SCRIPT LOAD", f"return 'headstart {uuid.uuid4().hex}'")
                 yield RedisNode(MARK + mark, None, call)
+
+    async def check_writable(self) -> None:
+        with reaching_redis():
+            for call in await self._primaries():
+                try:
+                    script = await call("SCRIPT LOAD", AS_A_WRITE)
+                except ResponseError:
+                    continue  # a service that only speaks Redis's protocol may not know that line
+                await call("EVALSHA", script, 0)
+
+    async def room(self) -> Room:
+        """A cluster spreads sessions evenly, so its smallest node counts for all."""
+        with reaching_redis():
+            nodes = [await _info(call, "memory") for call in await self._primaries()]
+        limits = [node.get("maxmemory") or math.inf for node in nodes]
+        used = [node.get("used_memory", 0) - node.get("mem_not_counted_for_evict", 0) for node in nodes]
+        crowded = any(each > CROWDED * limit for each, limit in zip(used, limits, strict=True))
+        if not all("maxmemory" in node for node in nodes):
+            try:
+                await self.check_writable()
+            except StoreFull:
+                crowded = True
+        return Room(min(limits) * len(limits), crowded)
 
     async def warnings(self) -> list[str]:
         with reaching_redis():

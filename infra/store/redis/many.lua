@@ -8,11 +8,12 @@ local now = time[1] * 1000 + math.floor(time[2] / 1000)
 local epochs = ARGV[1] == 'renew' and cjson.decode(ARGV[4])
 
 -- As `steps.renew` in session.lua. The lease goes first, so that no answer can outlast it.
+-- Its first write adds nothing, for the reason in full.lua.
 function steps.renew(stem, index)
   local lease, deadline = stem .. 'lease', string.format('%d', now + ARGV[3])
   if redis.call('HGET', lease, 'epoch') ~= epochs[index] then return 0 end
-  redis.call('HSET', lease, 'until', deadline)
   redis.call('PEXPIREAT', lease, deadline)
+  redis.call('HSET', lease, 'until', deadline)
   redis.call('PEXPIREAT', stem .. 'ready', deadline)
   redis.call('PEXPIREAT', stem .. 'latest', deadline)
   return 1

@@ -31,6 +31,7 @@ local function expire_with_lease()
 end
 
 local function extend(milliseconds)
+  even_if_full(lease)
   local time = redis.call('TIME')
   local now = time[1] * 1000 + math.floor(time[2] / 1000)
   redis.call('HSET', lease, 'until', string.format('%d', now + milliseconds))
@@ -75,6 +76,7 @@ end
 function steps.acquire(owner, milliseconds, generation)
   local holder = redis.call('HGET', lease, 'owner')
   if holder and holder ~= owner then return 0 end
+  if exists() then even_if_full(lease) end
   if overwritten() then
     redis.call('DEL', state)
     redis.call('HSET', state, 'exists', 1)
@@ -124,7 +126,8 @@ function steps.commit(epoch, encoded, key, reply, receipts_kept)
   if not writes.whole and (overwritten() or redis.call('HEXISTS', state, 'settings') == 0) then return -1 end
   local before = overwritten() and 0 or number(state, 'version')
   if tonumber(version) < before then return 0 end
-  -- A full Redis refuses a script only at its first write, and only if that adds something.
+  -- A full Redis lets a session be deleted or replaced, as a new owner may have to. It refuses the rest at the HSET.
+  if not writes.exists or (writes.whole and exists()) then even_if_full(lease) end
   if writes.exists and not overwritten() then redis.call('HSET', state, 'version', version) end
   if writes.whole then redis.call('UNLINK', state) end
   redis.call('HSET', state, 'version', version, 'exists', writes.exists and 1 or 0, 'epoch', epoch)
@@ -156,6 +159,8 @@ function steps.publish(epoch, encoded, channel, header_field)
   local version = writes.version
   if tonumber(version) < number(lease, 'oldest_publishable') then return 0 end
   local current = tonumber(version) == number(state, 'version')
+  -- What was acknowledged is still answered.
+  even_if_full(lease)
   write(writes)
   local answers, header = answers_of(writes), nil
   for index = 1, #answers, 2 do
@@ -192,9 +197,30 @@ function steps.history(start, count, ...)
   return found
 end
 
+function steps.trim(kind, first, cap, milliseconds)
+  if is('stream', logs[kind]) then
+    redis.call('XTRIM', logs[kind], 'MINID', first)
+    redis.call('XTRIM', logs[kind], 'MAXLEN', cap)
+    redis.call('PEXPIRE', logs[kind], milliseconds)
+  end
+  return 0
+end
+
+function steps.weigh(kind, start, count, most, overhead)
+  local rows = is('stream', logs[kind]) and redis.call('XRANGE', logs[kind], start, '+', 'COUNT', count) or {}
+  local size, taken = 0, 0
+  most, overhead = tonumber(most), tonumber(overhead)
+  while taken < #rows and size < most do
+    taken = taken + 1
+    local fields = rows[taken][2]
+    size = size + #fields[#fields] + overhead
+  end
+  return { taken, size, taken > 0 and string.match(rows[taken][1], '^%d+') or 0 }
+end
+
 function steps.remember(epoch, version, field, answer)
   if holds(epoch) and tonumber(version) == number(state, 'version') then
-    redis.call('HSET', ready, field, answer)
+    redis.pcall('HSET', ready, field, answer) -- a full Redis only forgets it
     expire_with_lease()
   end
   return 0
@@ -202,6 +228,7 @@ end
 
 function steps.report_usage(epoch, usage)
   if holds(epoch) then
+    even_if_full(lease)
     redis.call('HSET', latest, 'usage', usage)
     expire_with_lease()
   end

@@ -5,6 +5,7 @@ import math
 from collections import defaultdict
 from collections.abc import Mapping, Sequence, Set
 from enum import IntEnum
+from itertools import chain
 from typing import Any, Self
 
 import orjson
@@ -12,7 +13,7 @@ import orjson
 from headstart.infra.store import base
 from headstart.infra.store.base import RECEIPTS_KEPT, Lease, Publication, Receipt, Store
 from headstart.infra.store.extract import Extract
-from headstart.infra.store.journal import Journaled, Retention
+from headstart.infra.store.journal import ROW_OVERHEAD, Journaled, Retention, Room, Weighed
 from headstart.infra.store.redis.bus import RedisBus
 from headstart.infra.store.redis.connection import RedisConnection, as_dict, reaching_redis
 from headstart.infra.store.redis.generation import GenerationWatch
@@ -81,6 +82,12 @@ class RedisStore(Store):
             await self.connection.check_permissions(self._prefix)
             self._permitted = True
 
+    async def check_writable(self) -> None:
+        await self.connection.check_writable()
+
+    async def room(self) -> Room:
+        return await self.connection.room()
+
     def key(self, session: str, part: str) -> str:
         return stem_of(self._prefix, session) + part
 
@@ -99,7 +106,7 @@ class RedisStore(Store):
             if workers:
                 return workers
             if found == 1:
-                await self.root.put(base.FORMATS_TABLE, {base.UPGRADED_FROM: "1"})
+                await self.root.put(base.FORMATS_TABLE, {base.UPGRADED_FROM: "1"}, even_if_full=True)
         await self._generation.upgrade()
         return []
 
@@ -179,6 +186,13 @@ class RedisStore(Store):
             kind: [(int(entry_id.partition("-")[0]), fields[-1]) for entry_id, fields in entries]
             for kind, entries in zip(kinds, replies, strict=True)
         }
+
+    async def _weigh(self, session: str, kind: Kind, start: int, most: int) -> Weighed:
+        reply = await self._step("weigh", session, kind, start, base.WEIGHED_AT_ONCE, most, ROW_OVERHEAD)
+        return Weighed(*map(int, reply))
+
+    async def _trim(self, session: str, kind: Kind, first: int) -> None:
+        await self._step("trim", session, kind, first, self.retention.rows, math.ceil(self.retention.seconds * 1000))
 
     async def delivered(self, entries: Sequence[tuple[str, str]]) -> None:
         by_session: defaultdict[str, list[str]] = defaultdict(list)
@@ -267,14 +281,26 @@ class RedisStore(Store):
         with reaching_redis():
             return int(await self._redis.hlen(f"{self._prefix}:{table}"))
 
-    async def put(self, table: str, rows: Mapping[str, str]) -> None:
+    async def put(self, table: str, rows: Mapping[str, str], *, even_if_full: bool = False) -> None:
         with reaching_redis():
-            await self._redis.hset(f"{self._prefix}:{table}", mapping=rows)
+            if even_if_full:
+                await self._shared([f"{self._prefix}:{table}"], ["put_rows", *chain(*rows.items())])
+            else:
+                await self._redis.hset(f"{self._prefix}:{table}", mapping=rows)
 
-    async def swap(self, table: str, key: str, expected: str | None, value: str, max_rows: int | None = None) -> bool:
+    async def swap(
+        self,
+        table: str,
+        key: str,
+        expected: str | None,
+        value: str,
+        max_rows: int | None = None,
+        *,
+        even_if_full: bool = False,
+    ) -> bool:
         arguments = key, int(expected is not None), expected or "", value, "" if max_rows is None else max_rows
         with reaching_redis():
-            return bool(await self._shared([f"{self._prefix}:{table}"], ["swap_row", *arguments]))
+            return bool(await self._shared([f"{self._prefix}:{table}"], ["swap_row", *arguments, int(even_if_full)]))
 
     async def delete_unchanged(self, table: str, key: str, expected: str) -> None:
         with reaching_redis():
@@ -309,7 +335,7 @@ class RedisStore(Store):
     async def _unlist(self, session: str) -> None:
         await self._redis.srem(self._index, session)
         if await self._step("status", session, ""):
-            await self._redis.sadd(self._index, session)
+            await self._shared([self._index], ["add_within", session, 2**53])
 
     async def _step(self, name: str, session: str, *arguments: Any) -> Any:
         return await self._scripts.step(name, session, *arguments)

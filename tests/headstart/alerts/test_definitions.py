@@ -41,7 +41,7 @@ async def test_a_damaged_alert_that_someone_has_mended_is_not_removed_as_damaged
 
 
 async def test_an_alert_can_be_removed_from_a_full_store(store, monkeypatch):
-    async def full(*_):
+    async def full(*_, **__):
         raise Unavailable("full")
 
     await Alerts(store).put("up", UP)

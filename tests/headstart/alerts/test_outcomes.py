@@ -162,7 +162,7 @@ async def test_a_firing_that_was_dropped_as_damaged_is_unknown(desk):
 
 @pytest.mark.parametrize("failing", ["put", "swap"])
 async def test_a_full_store_leaves_a_dropped_firing_waiting_until_its_outcome_is_stored(desk, monkeypatch, failing):
-    async def full(*_):
+    async def full(*_, **__):
         tries.append(1)
         raise Unavailable("full")
 
@@ -179,8 +179,8 @@ async def test_a_full_store_leaves_a_dropped_firing_waiting_until_its_outcome_is
 
 
 async def test_a_write_whose_reply_was_lost_counts_once(desk, monkeypatch):
-    async def unanswered(*arguments, swap=desk.store.swap):
-        await swap(*arguments)
+    async def unanswered(*arguments, swap=desk.store.swap, **options):
+        await swap(*arguments, **options)
         raise Unavailable("no reply")
 
     monkeypatch.setattr(ledger, "MOST_FIRINGS", 2)

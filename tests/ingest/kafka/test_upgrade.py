@@ -36,9 +36,9 @@ class DyingStore(EmbeddedStore):
         self._spend("commit")
         return await super().commit(*given, **options)
 
-    async def put(self, table, rows):
+    async def put(self, table, rows, **options):
         self._spend("offsets" if table.startswith("floors:") else "other")
-        await super().put(table, rows)
+        await super().put(table, rows, **options)
 
     def _spend(self, kind):
         if kind == self.counted:
