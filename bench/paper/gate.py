@@ -5,10 +5,10 @@ from pathlib import Path
 
 from headstart.bench.quality.trend import Plan
 from headstart.engine.engine import Engine
-from headstart.engine.teaching.calibration import Calibrator
-from headstart.engine.teaching.certification import Trial
-from headstart.engine.teaching.readings import read_all
-from headstart.infra.trust import calibrations
+from headstart.lessons.rules.certification import Trial
+from headstart.lessons.stored import calibrations
+from headstart.lessons.teaching.calibration import Calibrator
+from headstart.lessons.teaching.readings import read_all
 
 GateTrials = dict[str, Sequence[Trial]]
 

@@ -13,8 +13,8 @@ import numpy as np
 from headstart.bench.paper.model import ClosedForm
 from headstart.bench.rig import Rig
 from headstart.engine.model.loader import board_id
-from headstart.engine.teaching.certification import Rate
 from headstart.infra.process.gpu import energy_meter
+from headstart.lessons.rules.certification import Rate
 from headstart.local.stopwatch import Latency, Samples, Stopwatch
 from headstart.schemas.errors import HeadstartError
 from headstart.schemas.profile import Profile, Speculation

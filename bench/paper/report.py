@@ -12,7 +12,7 @@ from headstart.bench.paper.gate import GateTrials
 from headstart.bench.paper.measurements import Timings, Trace
 from headstart.bench.paper.model import hit_rate
 from headstart.bench.rig import Tables
-from headstart.engine.teaching.certification import Rate, score_gate
+from headstart.lessons.rules.certification import Rate, score_gate
 from headstart.sessions.answers.gate import PAPER_THRESHOLD
 
 THRESHOLDS = np.arange(0, 8.1, 0.25)

@@ -5,14 +5,14 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from headstart.engine.engine import Engine
-from headstart.engine.teaching import certification
-from headstart.engine.teaching.calibration import Calibrator, FitSplit
-from headstart.engine.teaching.certification import Rate
-from headstart.engine.teaching.readings import read_all
+from headstart.lessons.rules import certification
+from headstart.lessons.rules.certification import Rate
+from headstart.lessons.rules.history import LabelledWindow
+from headstart.lessons.teaching.calibration import Calibrator, FitSplit
+from headstart.lessons.teaching.readings import read_all
 from headstart.schemas.profile import Profile
 from headstart.schemas.queries import Question
 from headstart.schemas.records import Headline
-from headstart.sessions.labels.history import LabelledWindow
 
 CHOICES = "good", "bad"
 QUESTION = Question(question="Is the news good or bad for the stock?", choices=CHOICES)

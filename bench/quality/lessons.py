@@ -6,13 +6,13 @@ from collections.abc import Sequence
 from typing import Any
 
 from headstart.bench.rig import Tables
-from headstart.engine.teaching import lesson
-from headstart.engine.teaching.certification import Rate
-from headstart.engine.teaching.lesson import Task, Taught
-from headstart.engine.teaching.splits import Split, near_duplicates
 from headstart.engine.teaching.training import Progress
+from headstart.lessons.rules.certification import Rate
+from headstart.lessons.rules.history import LabelledText
+from headstart.lessons.rules.splits import Split, near_duplicates
+from headstart.lessons.teaching import lesson
+from headstart.lessons.teaching.lesson import Task, Taught
 from headstart.schemas.lessons import Share
-from headstart.sessions.labels.history import LabelledText
 
 
 def evaluate(

@@ -6,22 +6,22 @@ from functools import partial
 from pathlib import Path
 
 from headstart.engine.engine import Engine
-from headstart.engine.teaching import certification
-from headstart.engine.teaching.calibration import (
+from headstart.lessons.rules import certification, history
+from headstart.lessons.rules.certification import Rate, Trial
+from headstart.lessons.rules.history import LabelledWindow
+from headstart.lessons.teaching.calibration import (
     Calibrator,
     FitSplit,
     check_classes,
     split_to_certify,
     with_quiet_copies,
 )
-from headstart.engine.teaching.certification import Rate, Trial
-from headstart.engine.teaching.readings import read_all
+from headstart.lessons.teaching.readings import read_all
 from headstart.schemas.errors import InvalidInput
 from headstart.schemas.profile import Profile
 from headstart.schemas.records import Bar
+from headstart.sessions.answers import rules
 from headstart.sessions.answers.gate import PAPER_THRESHOLD
-from headstart.sessions.labels import history, rules
-from headstart.sessions.labels.history import LabelledWindow
 
 ALL = "all"
 

@@ -12,7 +12,7 @@ from pydantic import BaseModel, Field
 
 from headstart.bench.intervals import mean_of, ratio_of
 from headstart.bench.rig import Rig, Tables
-from headstart.engine.teaching.certification import Rate
+from headstart.lessons.rules.certification import Rate
 from headstart.schemas.base import validated
 
 MAX_TOKENS = 256

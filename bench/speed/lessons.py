@@ -16,10 +16,10 @@ from headstart.bench.workload import STANDING, profile_of
 from headstart.engine.adapter import Adapter, layer_of
 from headstart.engine.model.loader import Model
 from headstart.engine.runner import Runner
-from headstart.engine.teaching.lesson import Task
 from headstart.engine.teaching.recipes import Recipe
-from headstart.infra.trust import lessons
-from headstart.infra.trust.lessons import Files
+from headstart.lessons.stored import lessons
+from headstart.lessons.stored.lessons import Files
+from headstart.lessons.teaching.lesson import Task
 from headstart.local import sample_news
 from headstart.local.stopwatch import milliseconds_since
 from headstart.schemas.calibration import Certificate

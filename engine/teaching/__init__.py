@@ -1,1 +1,1 @@
-"""Fitting a model's answers to labels, and certifying them."""
+"""Trains an adapter."""

@@ -10,15 +10,15 @@ import numpy as np
 from headstart.backtest.market import Market, has_only_a_day
 from headstart.backtest.returns import FEWEST_APART, Returns
 from headstart.backtest.run import Run
+from headstart.lessons.rules.overlap import overlap
 from headstart.schemas.lessons import Lesson
 from headstart.schemas.queries import Question
 from headstart.schemas.records import Headline
 from headstart.sessions.expressions.series import time_of
-from headstart.sessions.labels.overlap import overlap
 
 if TYPE_CHECKING:
     from headstart.backtest.model import Answerer
-    from headstart.engine.teaching.certification import Rate
+    from headstart.lessons.rules.certification import Rate
 
 # A split of 3 for 2 moves the price by more.
 SUSPECT_RATIO = 1.45

@@ -14,18 +14,18 @@ from typing import TYPE_CHECKING, NamedTuple, Self, TypeVar
 from headstart.backtest.cautions import CERTIFIED_WRONG
 from headstart.backtest.run import Run
 from headstart.backtest.setup import Setup
-from headstart.engine.teaching.certification import Rate
 from headstart.ingest.files.context import Hints
 from headstart.ingest.files.history import history_of
 from headstart.ingest.files.labelled_text import read_texts
 from headstart.ingest.files.labels import read_labels
 from headstart.ingest.files.table import Table
+from headstart.lessons.rules.certification import Rate
+from headstart.lessons.rules.history import LabelledText
 from headstart.schemas.errors import InvalidInput
 from headstart.schemas.queries import About
 from headstart.schemas.records import EVERY_SYMBOL, Headline
 from headstart.sessions.expressions.evaluation import Result
 from headstart.sessions.expressions.series import time_of
-from headstart.sessions.labels.history import LabelledText
 
 if TYPE_CHECKING:
     from headstart.backtest.model import Answerer
@@ -144,7 +144,7 @@ def _baselines(
 
 
 def _word_counts(cases: Sequence[Case], half: int, choices: Sequence[str]) -> Rate:
-    from headstart.engine.teaching.lesson import word_counts
+    from headstart.lessons.teaching.lesson import word_counts
 
     texts = [
         LabelledText(case.subject.text, case.run.symbol, choices.index(case.label))

@@ -9,7 +9,8 @@ from headstart.engine.jobs import Job, Pin, Priority
 from headstart.engine.model.loader import Model
 from headstart.infra.store.base import Store
 from headstart.infra.store.embedded import EmbeddedStore
-from headstart.infra.trust import audits
+from headstart.lessons.service.trust_finder import TrustFinder
+from headstart.lessons.stored import audits
 from headstart.schemas.answers import Answer
 from headstart.schemas.profile import Profile
 from headstart.schemas.queries import Question
@@ -23,7 +24,6 @@ from headstart.sessions.prompt.branches import Branch, Reading, Tokens
 from headstart.sessions.state import window
 from headstart.sessions.state.checkpoint import Checkpoint
 from headstart.sessions.state.stories import Story
-from headstart.worker.trust_finder import TrustFinder
 
 
 async def find_interpreter(

@@ -20,7 +20,7 @@ from headstart.sessions.expressions.series import time_of
 
 if TYPE_CHECKING:
     from headstart.backtest.model import Answerer
-    from headstart.engine.teaching.certification import Rate
+    from headstart.lessons.rules.certification import Rate
 
 Rows = Iterator[Sequence[object]]
 """A table's rows, of which the first is the header."""

@@ -111,7 +111,7 @@ def _answerer(setup: "Setup", stored: "Stored", settings: dict[str, Any]) -> "An
     from headstart.backtest.model import Answerer, find_interpreter
     from headstart.engine.engine import Engine
     from headstart.engine.model.loader import load_model
-    from headstart.infra.trust.audits import WITHDRAWN
+    from headstart.lessons.stored.audits import WITHDRAWN
     from headstart.worker.fit import check_fits
 
     withdrawn = stored.table(WITHDRAWN)

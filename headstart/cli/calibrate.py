@@ -56,12 +56,12 @@ def calibrate(
     options.need_engine()
     from headstart.cli.stored import Stored
     from headstart.infra.settings_files import read_profile
-    from headstart.infra.trust import calibrations
     from headstart.ingest.files.history import history_of
     from headstart.ingest.files.labels import read_labels
     from headstart.ingest.files.reader import read_files
-    from headstart.sessions.labels import rules
-    from headstart.sessions.labels.history import Labeller, News
+    from headstart.lessons.rules.history import Labeller, News
+    from headstart.lessons.stored import calibrations
+    from headstart.sessions.answers import rules
 
     profile = read_profile(profile_file, window=window, hop=hop)
     asked = _question(profile, question, choices, rule, label_file)
@@ -81,8 +81,8 @@ def calibrate(
 
     from headstart.engine.engine import Engine
     from headstart.engine.model.loader import load_model
-    from headstart.engine.teaching import calibration, report
-    from headstart.engine.teaching.readings import read_all
+    from headstart.lessons.teaching import calibration, report
+    from headstart.lessons.teaching.readings import read_all
 
     if risk is None:
         split = calibration.split_to_fit(bars, profile, labeller, windows)
@@ -112,7 +112,7 @@ def _question(
     from headstart.cli.questions import check_choices, is_the_trend
     from headstart.schemas.base import validated
     from headstart.schemas.queries import Question
-    from headstart.sessions.labels import rules
+    from headstart.sessions.answers import rules
 
     asked = validated(Question, {"question": question, "choices": choices})
     if rule and label_file:

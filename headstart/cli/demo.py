@@ -120,9 +120,10 @@ def _judge_news(client: "Client", last: "Bar") -> None:
 
 
 def _stream(client: "Client", stopwatch: "Stopwatch", bars: "Sequence[Bar]", days: int) -> Counter[str]:
+    from headstart.lessons.rules import history
     from headstart.schemas.profile import Profile, Speculation
     from headstart.schemas.queries import Query
-    from headstart.sessions.labels import history, rules
+    from headstart.sessions.answers import rules
     from headstart.sessions.prompt import figures
 
     # With nothing cached or promoted, a fall-through really runs the model.
@@ -157,7 +158,7 @@ def _stream(client: "Client", stopwatch: "Stopwatch", bars: "Sequence[Bar]", day
 
 
 def _keep_flowing(client: "Client", bars: "Sequence[Bar]") -> None:
-    from headstart.sessions.labels import history
+    from headstart.lessons.rules import history
 
     series = history.by_symbol(bars)
     for symbol in series:

@@ -162,7 +162,7 @@ def _check_device(say: Say) -> None:
 def _check_model(settings: ModelSettings, profile: "Profile", data_dir: Path, say: Say) -> "Model":
     from headstart.engine.backends.general import GeneralDecoder
     from headstart.engine.model.loader import load_model
-    from headstart.infra.trust import calibrations, model_names
+    from headstart.lessons.stored import calibrations, model_names
     from headstart.sessions.prompt.layout import Layout
 
     try:

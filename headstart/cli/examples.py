@@ -7,21 +7,21 @@ from pathlib import Path
 from typing import Any
 
 from headstart.cli.display import note, progress
-from headstart.engine.teaching import splits
-from headstart.engine.teaching.splits import Split
 from headstart.ingest.files.context import Hints
 from headstart.ingest.files.history import history_of
 from headstart.ingest.files.labelled_text import read_texts
 from headstart.ingest.files.labels import read_labels
 from headstart.ingest.files.reader import read_files
-from headstart.ingest.teacher import Teacher
+from headstart.lessons.rules import conditions, splits
+from headstart.lessons.rules.history import LabelledText, LabelledWindow, Labeller, News
+from headstart.lessons.rules.splits import Split
+from headstart.lessons.teaching.teacher import Teacher
 from headstart.schemas.calibration import Rule
 from headstart.schemas.lessons import Example
 from headstart.schemas.profile import Profile
 from headstart.schemas.queries import Question
+from headstart.sessions.answers import rules
 from headstart.sessions.expressions.parser import Expression
-from headstart.sessions.labels import conditions, rules
-from headstart.sessions.labels.history import LabelledText, LabelledWindow, Labeller, News
 from headstart.sessions.prompt import wording
 from headstart.sessions.state import window
 

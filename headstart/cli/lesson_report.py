@@ -62,6 +62,6 @@ def claim(source: "Lesson | Calibration") -> str:
 
 
 def _interval(share: "Share") -> str:
-    from headstart.engine.teaching.certification import Rate
+    from headstart.lessons.rules.certification import Rate
 
     return str(Rate(share.count, share.of)) if share.of else "-"

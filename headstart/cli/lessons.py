@@ -32,7 +32,7 @@ def lessons() -> None:
 @options.stored
 def list_lessons(as_json: bool, stored: "Stored") -> None:
     """List them, with the state of their certificates."""
-    from headstart.infra.trust import audits
+    from headstart.lessons.stored import audits
     from headstart.schemas.lessons import Lesson
 
     withdrawn, rows = stored.table(audits.WITHDRAWN), []
@@ -68,8 +68,8 @@ def list_lessons(as_json: bool, stored: "Stored") -> None:
 @options.stored
 def show(name: str, as_json: bool, stored: "Stored") -> None:
     """Print a lesson's report, or a calibration's certificate, and what the audit has found."""
-    from headstart.infra.trust import audits
-    from headstart.infra.trust.lessons import FEEDBACK_TABLE
+    from headstart.lessons.stored import audits
+    from headstart.lessons.stored.lessons import FEEDBACK_TABLE
     from headstart.schemas.base import restored
     from headstart.schemas.lessons import Lesson
     from headstart.sessions.answers.audit import Evidence
@@ -98,7 +98,7 @@ def remove(name: str, stored: "Stored") -> None:
 
     One that is damaged needs its whole ID, which is the name in the warning about it.
     """
-    from headstart.infra.trust import calibrations, lessons
+    from headstart.lessons.stored import calibrations, lessons
 
     taught = stored.run(lessons.names)
     if name not in taught | stored.run(calibrations.names):
@@ -113,7 +113,7 @@ def remove(name: str, stored: "Stored") -> None:
 @options.stored
 def export(name: str, file: Path, stored: "Stored") -> None:
     """Write one to a new zip file. A lesson's holds its worst mistakes, and so a few of its texts."""
-    from headstart.infra.trust import lessons
+    from headstart.lessons.stored import lessons
     from headstart.schemas.lessons import LESSON_FILE, Lesson
 
     found = _named(stored, name)
@@ -132,7 +132,7 @@ def export(name: str, file: Path, stored: "Stored") -> None:
 @options.stored
 def import_lesson(file: Path, stored: "Stored") -> None:
     """Add one that was exported. It replaces any for the same question, model and profile."""
-    from headstart.infra.trust import calibrations, lessons
+    from headstart.lessons.stored import calibrations, lessons
     from headstart.schemas.base import restored
     from headstart.schemas.calibration import Calibration
     from headstart.schemas.lessons import FILES, LESSON_FILE, Lesson
@@ -165,7 +165,7 @@ def _id_of(found: "Lesson | Calibration") -> str:
 
 
 def _all(stored: "Stored") -> "dict[str, Lesson | Calibration]":
-    from headstart.infra.trust import calibrations, lessons
+    from headstart.lessons.stored import calibrations, lessons
 
     return {**{each.id: each for each in stored.run(lessons.listed)}, **stored.run(calibrations.newest)}
 

@@ -7,8 +7,8 @@ import click
 from headstart.schemas.calibration import Rule
 from headstart.schemas.profile import Profile
 from headstart.schemas.queries import Question
+from headstart.sessions.answers import rules
 from headstart.sessions.answers.eligibility import is_trend_query
-from headstart.sessions.labels import rules
 
 
 def is_the_trend(query: Question, rule: Rule | None, profile: Profile) -> bool:

@@ -16,9 +16,9 @@ from headstart.cli.options import option
 if TYPE_CHECKING:
     from headstart.cli.stored import Stored
     from headstart.engine.model.loader import Model
-    from headstart.engine.teaching.lesson import Task, Taught
-    from headstart.engine.teaching.splits import Split
     from headstart.ingest.files.context import Hints
+    from headstart.lessons.rules.splits import Split
+    from headstart.lessons.teaching.lesson import Task, Taught
     from headstart.schemas.calibration import Rule
     from headstart.schemas.profile import Profile
     from headstart.schemas.queries import Question
@@ -80,12 +80,12 @@ def teach(
     """
     options.need_engine()
     from headstart.infra.settings_files import read_profile
-    from headstart.infra.trust import lessons
-    from headstart.infra.trust.stored_files import readable
-    from headstart.ingest.teacher import Teacher
+    from headstart.lessons.rules.conditions import parse_when
+    from headstart.lessons.stored import lessons
+    from headstart.lessons.stored.stored_files import readable
+    from headstart.lessons.teaching.teacher import Teacher
     from headstart.schemas.lessons import Example
     from headstart.sessions.answers.basis import question_id
-    from headstart.sessions.labels.conditions import parse_when
 
     profile = read_profile(profile_file)
     query, rule = _query(profile, question, choices, about, rule, label_file, when, teacher)
@@ -100,7 +100,7 @@ def teach(
     labelling = Teacher(teacher, teacher_model, teacher_key, stored.data_dir) if teacher else None
 
     from headstart.cli.examples import Sources
-    from headstart.engine.teaching import lesson
+    from headstart.lessons.teaching import lesson
 
     sources = Sources(files, query, profile, risk, feedback, labelling, condition)
     with _interruptible():
@@ -120,10 +120,11 @@ def teach_judge(files: tuple[Path, ...], risk: float, stored: "Stored", **model:
     """Teach the large model to judge drafts, from a file with the columns question, draft and label (yes or no)."""
     options.need_engine()
     from headstart.chat.rules.judging import CHOICES
-    from headstart.engine.teaching import lesson, splits
-    from headstart.engine.teaching.draft_task import DraftTask
-    from headstart.infra.trust import lessons
     from headstart.ingest.files.labelled_text import read_drafts
+    from headstart.lessons.rules import splits
+    from headstart.lessons.stored import lessons
+    from headstart.lessons.teaching import lesson
+    from headstart.lessons.teaching.draft_task import DraftTask
 
     lessons.folder(stored.data_dir).mkdir(parents=True, exist_ok=True)
     with _interruptible():
@@ -143,7 +144,7 @@ def _interruptible() -> Iterator[None]:
 
 
 def _save(taught: "Taught", stored: "Stored") -> None:
-    from headstart.infra.trust import lessons
+    from headstart.lessons.stored import lessons
 
     print_report(taught.lesson)
     if not taught.beats_commonest_class:
@@ -155,7 +156,7 @@ def _save(taught: "Taught", stored: "Stored") -> None:
 
 
 def task_for(split: "Split[Any]", profile: "Profile", query: "Question", model: dict[str, Any]) -> "Task":
-    from headstart.engine.teaching.lesson import Task
+    from headstart.lessons.teaching.lesson import Task
 
     with_symbols = query.about == "headline" and any(each.symbol for each in split.trained_on)
     return Task(_loaded(model), profile, query, with_symbols=with_symbols)

@@ -20,6 +20,7 @@ from headstart.infra.process import metrics
 from headstart.infra.store.base import Lease, Publication, Receipt
 from headstart.infra.store.journal import now_as_number, size_of
 from headstart.infra.store.snapshot import Snapshot
+from headstart.lessons.service.trust_finder import TrustFinder
 from headstart.schemas.errors import StoreFull
 from headstart.schemas.mutations import Append, DeleteSession, Feed, Mutation, PutProfile, PutStanding, Restore
 from headstart.schemas.sessions import Outcome
@@ -33,7 +34,6 @@ from headstart.sessions.write_set import WriteSet
 from headstart.worker.fit import check_fits
 from headstart.worker.services import Services
 from headstart.worker.session import OwnedSession
-from headstart.worker.trust_finder import TrustFinder
 
 log = logging.getLogger(__name__)
 

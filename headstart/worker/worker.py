@@ -20,6 +20,9 @@ from headstart.infra.store.base import Receipt
 from headstart.infra.store.journal import Retention
 from headstart.infra.store.snapshot import Snapshot
 from headstart.infra.tasks.background import in_background, repeat
+from headstart.lessons.service import feedback
+from headstart.lessons.service.trust import TrustPoller
+from headstart.lessons.service.trust_finder import TrustFinder
 from headstart.notes.service.recall import Recaller
 from headstart.notes.service.shared import SharedByNotes
 from headstart.schemas.answers import Answer
@@ -45,7 +48,7 @@ from headstart.schemas.queries import Query
 from headstart.schemas.sessions import Outcome
 from headstart.sessions.state import mutations
 from headstart.sessions.state.checkpoint import Checkpoint
-from headstart.worker import fall_through, feedback
+from headstart.worker import fall_through
 from headstart.worker.bar_timer import BarTimer
 from headstart.worker.driver import RECORDS_ON_THE_LOOP, Driver
 from headstart.worker.fit import check_fits
@@ -54,8 +57,6 @@ from headstart.worker.ownership.peers import LEASE_SECONDS
 from headstart.worker.precompute.usage_tracker import SESSIONS_A_TURN, UsageTracker
 from headstart.worker.services import Services
 from headstart.worker.session import OwnedSession
-from headstart.worker.trust import TrustPoller
-from headstart.worker.trust_finder import TrustFinder
 
 log = logging.getLogger(__name__)
 

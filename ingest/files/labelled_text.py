@@ -6,8 +6,8 @@ from pathlib import Path
 from headstart.ingest.files.archives import opened
 from headstart.ingest.files.context import FileContext, Hints
 from headstart.ingest.files.text_rows import named_rows
+from headstart.lessons.rules.history import LabelledDraft, LabelledText
 from headstart.schemas.records import MAX_HEADLINE_LENGTH
-from headstart.sessions.labels.history import LabelledDraft, LabelledText
 
 MAX_ROWS = 50_000
 NAMES = {"text": "text", "headline": "text", "label": "label", "symbol": "symbol", "ticker": "symbol"}

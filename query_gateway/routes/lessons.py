@@ -6,7 +6,7 @@ from fastapi import APIRouter
 
 from headstart.cluster.checked_route import CheckedRoute
 from headstart.infra.store.base import Store
-from headstart.infra.trust import audits, calibrations, lessons
+from headstart.lessons.stored import audits, calibrations, lessons
 from headstart.schemas.access import DEFAULT_TENANT
 from headstart.schemas.calibration import Calibration
 from headstart.schemas.lessons import Audit, CalibrationInfo, Lesson, LessonInfo, LessonList

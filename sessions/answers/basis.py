@@ -8,7 +8,7 @@ from headstart.schemas.answers import Basis
 from headstart.schemas.base import digest
 from headstart.schemas.calibration import Calibration, Certificate
 from headstart.schemas.lessons import Lesson, Subject
-from headstart.sessions.labels import rules
+from headstart.sessions.answers import rules
 from headstart.sessions.state import window
 from headstart.sessions.state.checkpoint import Checkpoint
 

@@ -20,7 +20,7 @@ from headstart.infra.store.redis.generation import GenerationWatch
 from headstart.infra.store.redis.store import GENERATION, RedisStore
 from headstart.infra.store.snapshot import Snapshot
 from headstart.infra.tasks.pacing import Pacer
-from headstart.infra.trust import audits, calibrations
+from headstart.lessons.stored import audits, calibrations
 from headstart.schemas.errors import UnreadableState
 from headstart.schemas.history import HistoryFilter
 from headstart.schemas.workers import WorkerInfo

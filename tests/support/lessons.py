@@ -9,8 +9,8 @@ import transformers
 from safetensors.torch import load_file
 
 from headstart.bench.speed.lessons import random_lesson
-from headstart.engine.teaching.lesson import Task
-from headstart.infra.trust import lessons
+from headstart.lessons.stored import lessons
+from headstart.lessons.teaching.lesson import Task
 from headstart.schemas.profile import Profile
 from headstart.schemas.queries import Question
 

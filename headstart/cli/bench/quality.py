@@ -179,14 +179,15 @@ def teach_and_test(
     from headstart.bench.quality.lessons import evaluate
     from headstart.cli.examples import Sources
     from headstart.infra.settings_files import read_profile
-    from headstart.infra.trust import lessons
     from headstart.ingest.files.context import Hints
     from headstart.ingest.files.history import history_of
     from headstart.ingest.files.labelled_text import read_texts
     from headstart.ingest.files.reader import read_files
+    from headstart.lessons.rules import history
+    from headstart.lessons.stored import lessons
     from headstart.schemas.base import validated
     from headstart.schemas.queries import Question
-    from headstart.sessions.labels import history, rules
+    from headstart.sessions.answers import rules
 
     profile = read_profile(profile_file)
     query = validated(Question, {"question": question, "choices": choices, "about": "headline"} if choices else {})

@@ -5,12 +5,12 @@ from contextlib import suppress
 
 from headstart.engine.jobs import Job, Pin, Priority, Skipped
 from headstart.infra.tasks import clock
+from headstart.lessons.service import auditor
 from headstart.schemas.answers import PrePosition
 from headstart.schemas.errors import HeadstartError, TooLong
 from headstart.schemas.queries import Question
 from headstart.sessions.answers.precomputed import TREND_FIELD
 from headstart.sessions.state import window
-from headstart.worker.precompute import auditor
 from headstart.worker.services import Services
 from headstart.worker.session import OwnedSession, View
 

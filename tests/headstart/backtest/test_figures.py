@@ -11,9 +11,9 @@ import pytest
 from headstart.backtest.market import Market
 from headstart.backtest.returns import returns_after
 from headstart.backtest.signals import Entries, Signal
-from headstart.infra.trust import lessons
+from headstart.lessons.rules import overlap
+from headstart.lessons.stored import lessons
 from headstart.schemas.records import Headline
-from headstart.sessions.labels import overlap
 from tests.support.data import START, bars_of, random_walk, write_bars
 from tests.support.lessons import save_lesson
 

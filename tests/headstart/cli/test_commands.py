@@ -12,7 +12,7 @@ from headstart.cli.main import main
 from headstart.client import Client
 from headstart.local.processes import command, free_port, local_server
 from headstart.schemas.profile import Profile
-from headstart.sessions.labels import rules
+from headstart.sessions.answers import rules
 from tests.support.data import bar, random_walk, write_bars
 
 

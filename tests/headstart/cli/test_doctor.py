@@ -3,7 +3,7 @@ from datetime import UTC, datetime
 
 from headstart.cli.doctor import _check_model
 from headstart.infra.settings import ModelSettings
-from headstart.infra.trust import calibrations, model_names
+from headstart.lessons.stored import calibrations, model_names
 from headstart.schemas.calibration import Calibration, ReadOut
 from headstart.schemas.profile import Profile
 from headstart.sessions.prompt.layout import Layout

@@ -14,7 +14,7 @@ from click.testing import CliRunner
 
 from headstart.cli.main import main
 from headstart.engine.teaching import training
-from headstart.ingest import teacher
+from headstart.lessons.teaching import teacher
 from tests.support.api import eventually, path, serving
 from tests.support.data import START, random_walk, write_bars
 from tests.support.models import save_tiny_model

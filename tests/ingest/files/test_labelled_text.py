@@ -1,8 +1,8 @@
 import pytest
 
 from headstart.ingest.files import labelled_text
+from headstart.lessons.rules.history import LabelledText
 from headstart.schemas.errors import InvalidInput
-from headstart.sessions.labels.history import LabelledText
 
 EXPECTED = [LabelledText("Café sales rise, again", "CAF", 0), LabelledText("Loss widens; shares fall", None, 1)]
 

@@ -4,7 +4,7 @@ import re
 
 from playwright.async_api import expect
 
-from headstart.infra.trust import calibrations, lessons
+from headstart.lessons.stored import calibrations, lessons
 from headstart.schemas.calibration import Calibration, ReadOut
 from headstart.schemas.lessons import Mistake, Share
 from tests.query_gateway.dashboard.browser import answer_of, button, check_accessible, fill

@@ -1,7 +1,7 @@
 import pytest
 
 from headstart.schemas.profile import Profile
-from headstart.sessions.labels import rules
+from headstart.sessions.answers import rules
 from headstart.sessions.prompt import wording
 from tests.support.data import bar, bars_of
 

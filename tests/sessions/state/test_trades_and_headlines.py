@@ -5,11 +5,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from headstart.lessons.rules.history import News
 from headstart.schemas import mutations as kinds
 from headstart.schemas.errors import RollbackTooDeep
 from headstart.schemas.profile import Profile
 from headstart.schemas.records import Bar, Headline, Trade
-from headstart.sessions.labels.history import News
 from headstart.sessions.state import parts, timeline, window
 from headstart.sessions.state.append import append
 from tests.support.data import apply, session

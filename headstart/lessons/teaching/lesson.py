@@ -17,20 +17,20 @@ from headstart.engine.cache.memory import free_dropped_models
 from headstart.engine.engine import Engine
 from headstart.engine.jobs import Job, Priority
 from headstart.engine.model.loader import Model
-from headstart.engine.teaching import certification, recipes, training
-from headstart.engine.teaching.certification import Trial
+from headstart.engine.teaching import recipes, training
 from headstart.engine.teaching.network import LabelledPrompt
-from headstart.engine.teaching.splits import Split
 from headstart.engine.teaching.training import Progress
-from headstart.infra.trust.lessons import Files, hashes
+from headstart.lessons.rules import certification, history, overlap
+from headstart.lessons.rules.certification import Trial
+from headstart.lessons.rules.history import LabelledText, LabelledWindow
+from headstart.lessons.rules.splits import Split
+from headstart.lessons.stored.lessons import Files, hashes
 from headstart.schemas.calibration import Rule
 from headstart.schemas.lessons import ClassScore, Lesson, Mistake, Report, Share
 from headstart.schemas.profile import Profile
 from headstart.schemas.queries import Question
-from headstart.sessions.answers import gate
+from headstart.sessions.answers import gate, rules
 from headstart.sessions.answers.basis import question_id
-from headstart.sessions.labels import history, overlap, rules
-from headstart.sessions.labels.history import LabelledText, LabelledWindow
 from headstart.sessions.prompt import headline, wording
 from headstart.sessions.prompt.branches import Branch, Tokens
 from headstart.sessions.prompt.layout import Layout

@@ -10,7 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from headstart.infra.store.base import Store
-from headstart.infra.trust.stored_files import read_or_empty, readable
+from headstart.lessons.stored.stored_files import read_or_empty, readable
 from headstart.schemas.errors import UnreadableState
 from headstart.schemas.lessons import FILES, LESSON_FILE, Lesson
 

@@ -5,13 +5,13 @@ from itertools import combinations
 import numpy as np
 import pytest
 
-from headstart.engine.teaching import splits
-from headstart.engine.teaching.certification import FINE_THRESHOLDS, Trial, certify
-from headstart.engine.teaching.lesson import beats
+from headstart.lessons.rules import splits
+from headstart.lessons.rules.certification import FINE_THRESHOLDS, Trial, certify
+from headstart.lessons.rules.history import LabelledText, LabelledWindow
+from headstart.lessons.teaching.lesson import beats
 from headstart.schemas.errors import InvalidInput
 from headstart.schemas.profile import Profile
-from headstart.sessions.labels import rules
-from headstart.sessions.labels.history import LabelledText, LabelledWindow
+from headstart.sessions.answers import rules
 from tests.support.data import random_walk
 
 

@@ -4,11 +4,11 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
+from headstart.lessons.rules.history import Labeller, by_symbol
 from headstart.schemas.errors import InvalidInput
 from headstart.schemas.records import Bar
 from headstart.sessions.expressions import evaluation, series
 from headstart.sessions.expressions.parser import Expression, parse_condition
-from headstart.sessions.labels.history import Labeller, by_symbol
 
 _WORDS_FOR_FALSE = "no", "false"
 

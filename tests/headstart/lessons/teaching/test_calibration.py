@@ -4,19 +4,19 @@ from functools import partial
 import pytest
 
 from headstart.engine.engine import Engine
-from headstart.engine.teaching.calibration import (
+from headstart.infra.process import metrics
+from headstart.lessons.teaching.calibration import (
     Calibrator,
     check_classes,
     split_to_certify,
     split_to_fit,
     with_quiet_copies,
 )
-from headstart.engine.teaching.readings import read_all
-from headstart.infra.process import metrics
+from headstart.lessons.teaching.readings import read_all
 from headstart.schemas.errors import InvalidInput
 from headstart.schemas.profile import Profile
 from headstart.schemas.queries import Question
-from headstart.sessions.labels import rules
+from headstart.sessions.answers import rules
 from headstart.sessions.prompt.layout import Layout
 from tests.support.data import bar, random_walk
 

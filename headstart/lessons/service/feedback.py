@@ -5,8 +5,8 @@ from datetime import UTC, datetime
 
 from headstart.engine.jobs import Job, Priority
 from headstart.infra.process import metrics
-from headstart.infra.trust import audits
-from headstart.infra.trust.lessons import FEEDBACK_TABLE
+from headstart.lessons.stored import audits
+from headstart.lessons.stored.lessons import FEEDBACK_TABLE
 from headstart.schemas.base import digest
 from headstart.schemas.calibration import Calibration
 from headstart.schemas.errors import InvalidInput, LimitReached, VersionGone

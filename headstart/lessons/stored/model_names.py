@@ -11,7 +11,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from headstart.infra.store.base import Store
-from headstart.infra.trust.stored_files import read_or_empty
+from headstart.lessons.stored.stored_files import read_or_empty
 
 log = logging.getLogger(__name__)
 

@@ -5,11 +5,11 @@ from contextlib import suppress
 
 from headstart.engine.jobs import Priority, Skipped
 from headstart.infra.process import metrics
-from headstart.infra.trust import audits
+from headstart.lessons.stored import audits
 from headstart.schemas.answers import PrePosition
 from headstart.schemas.errors import HeadstartError
 from headstart.schemas.queries import Question
-from headstart.sessions.labels import rules
+from headstart.sessions.answers import rules
 from headstart.worker.services import Services
 from headstart.worker.session import View
 

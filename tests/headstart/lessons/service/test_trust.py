@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 import pytest
 
 from headstart.infra.store.redis.store import RedisStore
-from headstart.infra.trust import audits, calibrations, model_names
+from headstart.lessons.stored import audits, calibrations, model_names
 from headstart.schemas.calibration import Calibration, Certificate, ReadOut
 from headstart.schemas.profile import Profile
 from headstart.schemas.queries import Question

@@ -15,7 +15,7 @@ from headstart.infra.process.logs import warn_once
 from headstart.infra.store.base import Store
 from headstart.infra.tasks import clock
 from headstart.infra.tasks.shared_calls import SharedCalls
-from headstart.infra.trust import audits, calibrations, lessons, model_names
+from headstart.lessons.stored import audits, calibrations, lessons, model_names
 from headstart.schemas.calibration import Calibration
 from headstart.schemas.errors import UnreadableState
 from headstart.schemas.lessons import Lesson

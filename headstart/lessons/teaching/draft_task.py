@@ -5,11 +5,11 @@ from typing import Any
 from headstart.chat.rules import judging
 from headstart.engine.model.loader import Model
 from headstart.engine.teaching import recipes
-from headstart.engine.teaching.lesson import Labelled, Task
 from headstart.engine.teaching.network import LabelledPrompt
+from headstart.lessons.rules.history import LabelledDraft
+from headstart.lessons.teaching.lesson import Labelled, Task
 from headstart.schemas.profile import Profile
 from headstart.schemas.queries import Question
-from headstart.sessions.labels.history import LabelledDraft
 from headstart.sessions.prompt.branches import Branch
 
 

@@ -12,12 +12,12 @@ from sklearn import config_context
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.neighbors import radius_neighbors_graph
 
-from headstart.engine.teaching.certification import windows_needed
+from headstart.lessons.rules import history
+from headstart.lessons.rules.certification import windows_needed
+from headstart.lessons.rules.history import LabelledText, LabelledWindow, Labeller
 from headstart.schemas.errors import InvalidInput
 from headstart.schemas.profile import Profile
 from headstart.schemas.records import Bar
-from headstart.sessions.labels import history
-from headstart.sessions.labels.history import LabelledText, LabelledWindow, Labeller
 
 E = TypeVar("E", LabelledText, LabelledWindow)
 

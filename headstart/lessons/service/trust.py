@@ -5,13 +5,13 @@ import logging
 from contextlib import suppress
 
 from headstart.infra.process import metrics
+from headstart.lessons.service.trust_finder import Sources, TrustFinder
 from headstart.schemas.errors import NotFound, NotOwner
 from headstart.schemas.mutations import Replan
 from headstart.sessions.answers.basis import Trust
 from headstart.worker.driver import Driver
 from headstart.worker.ownership.leases import Leases
 from headstart.worker.session import OwnedSession, View
-from headstart.worker.trust_finder import Sources, TrustFinder
 
 log = logging.getLogger(__name__)
 

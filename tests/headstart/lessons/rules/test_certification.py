@@ -2,8 +2,8 @@ import random
 
 import pytest
 
-from headstart.engine.teaching.certification import Rate, Trial, certify, majority_baseline, windows_needed
-from headstart.engine.teaching.read_out import fit_read_out
+from headstart.lessons.rules.certification import Rate, Trial, certify, majority_baseline, windows_needed
+from headstart.lessons.rules.read_out import fit_read_out
 from headstart.sessions.answers import gate
 from headstart.sessions.prompt.branches import Reading
 

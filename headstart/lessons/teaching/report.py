@@ -6,9 +6,9 @@ from pathlib import Path
 import jinja2
 from matplotlib.figure import Figure
 
-from headstart.engine.teaching import certification
-from headstart.engine.teaching.calibration import Result
-from headstart.engine.teaching.certification import THRESHOLDS, Rate
+from headstart.lessons.rules import certification
+from headstart.lessons.rules.certification import THRESHOLDS, Rate
+from headstart.lessons.teaching.calibration import Result
 from headstart.schemas.profile import GateSettings
 from headstart.sessions.answers import gate
 

@@ -4,7 +4,7 @@ import uuid
 from pathlib import Path
 
 from headstart.infra.store.base import Store
-from headstart.infra.trust.stored_files import readable
+from headstart.lessons.stored.stored_files import readable
 from headstart.schemas.calibration import Calibration
 
 TABLE = "calibrations"

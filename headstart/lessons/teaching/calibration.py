@@ -6,17 +6,17 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 
 from headstart.engine.model.loader import Model
-from headstart.engine.teaching.certification import Trial, certify, windows_needed
-from headstart.engine.teaching.read_out import fit_read_out
-from headstart.engine.teaching.readings import Prompt
+from headstart.lessons.rules import history
+from headstart.lessons.rules.certification import Trial, certify, windows_needed
+from headstart.lessons.rules.history import LabelledWindow, Labeller
+from headstart.lessons.rules.read_out import fit_read_out
+from headstart.lessons.teaching.readings import Prompt
 from headstart.schemas.calibration import Calibration, Labels
 from headstart.schemas.errors import InvalidInput
 from headstart.schemas.profile import Profile
 from headstart.schemas.queries import Question
 from headstart.schemas.records import Bar
 from headstart.sessions.answers import gate
-from headstart.sessions.labels import history
-from headstart.sessions.labels.history import LabelledWindow, Labeller
 from headstart.sessions.prompt.branches import Reading
 from headstart.sessions.prompt.layout import Layout
 

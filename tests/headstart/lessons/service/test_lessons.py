@@ -9,10 +9,10 @@ import redis
 
 from headstart.infra.store.database import peek_table
 from headstart.infra.store.redis.store import RedisStore
-from headstart.infra.trust import lessons
+from headstart.lessons.service import feedback
+from headstart.lessons.stored import lessons
 from headstart.schemas.lessons import WEIGHTS_FILE
 from headstart.sessions.answers.basis import question_id
-from headstart.worker import feedback
 from headstart.worker.session import VERSIONS_FOR_FEEDBACK
 from tests.support.api import FIRES, NEVER_FIRES, NO_REUSE, engines_idle, eventually, path, serving
 from tests.support.data import START, record

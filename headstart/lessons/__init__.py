@@ -1,0 +1,1 @@
+"""Lessons and calibrations: how they are made, kept, served and checked."""

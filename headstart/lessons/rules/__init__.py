@@ -1,0 +1,1 @@
+"""The rules of labelling, splitting, fitting and certifying, free of I/O."""

@@ -1,0 +1,1 @@
+"""Makes calibrations and lessons from files."""

@@ -1,1 +1,0 @@
-"""The right answers for windows of history."""
