@@ -11,7 +11,7 @@ from pathlib import Path
 import click
 import transformers
 
-from tests.chaos import alert_checker, checker
+from tests.chaos import checker
 from tests.chaos.load import PAUSE_SECONDS
 from tests.chaos.node import BUGS
 from tests.chaos.notes import notes_of
@@ -55,7 +55,7 @@ def main(faults, setups, seed, only, plant, checkout):
     finally:
         found = [violation for suite in schedules for violation in _report(suite)]
         injected = sum(entry.get("note") == "fault" for suite in schedules for entry in suite.history)
-        due, lost = alert_checker.totals(*(suite.history for suite in schedules))
+        due, lost = checker.totals(*(suite.history for suite in schedules))
         click.echo(f"\nIn all: {injected} faults, {len(found)} violations, {lost} of {due} alerts lost")
     raise SystemExit(bool(found))
 
@@ -83,8 +83,8 @@ def _report(suite):
     statuses = Counter(call["status"] for call in history if "status" in call)
     faults = sum(entry.get("note") == "fault" for entry in history)
     click.echo(f"\n{suite.cluster.setup}: {faults} faults. {statuses.total()} calls, by status: {dict(statuses)}")
-    due, lost = alert_checker.totals(history)
-    came = len(notes_of(history, "fired"))
+    due, lost = checker.totals(history)
+    came = len(notes_of(history, "fired")) + sum(len(note["came"]) for note in notes_of(history, "timeline"))
     click.echo(f"Of {due} deliveries of alerts that were due, {lost} were lost. {came} came, repeats included.")
     if waits:
         median, worst = statistics.median(waits), max(waits)

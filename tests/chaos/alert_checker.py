@@ -7,7 +7,6 @@ It reads these notes:
 - `history`: what a session's history had gained since a little before the last such note.
 """
 
-import math
 from collections import Counter, defaultdict
 from itertools import pairwise, product
 
@@ -30,8 +29,7 @@ def violations(history):
     return [
         *(f"unalerted: {each} did not come" for each in undelivered(history)),
         *(f"misfired: the bar was not high in {note}" for note in fired if close_of(note["number"]) < HIGH),
-        # When topics are read again, a bar can meet another headline, and `news` then fires under another id.
-        *(f"misfired: {of} came as {sorted(each)}" for of, each in ids.items() if len(each) > 1 and of[0] == "high"),
+        *(f"misfired: {of} came as {sorted(each)}" for of, each in ids.items() if len(each) > 1),
         *(f"misfired: {of} names all of {sorted(each)}" for of, each in subjects.items() if len(each) > 1),
         *_history(history),
     ]
@@ -48,7 +46,7 @@ def due(history):
     found, waits = {}, notes_of(history, "due")
     for alert in notes_of(history, "watching"):
         for session, first in alert["first"].items():
-            excused, start = _excused(history, name := alert["name"], session), first
+            excused, name, start = _excused(history, session), alert["name"], first
             for wait in waits:
                 for number, channel in product(range(start, wait["sent"][session] + 1), CHANNELS[name]):
                     if close_of(number) >= HIGH and not any(low <= number <= high for low, high in excused):
@@ -65,22 +63,15 @@ def undelivered(history):
     return {each: until for each, until in due(history).items() if each not in came or came[each] > until}
 
 
-def _excused(history, name, session):
-    """Gives the ranges of records on which the alert need not fire."""
+def _excused(history, session):
+    """Gives the ranges of records on which no alert need fire."""
     losses = notes_of(history, "loss")
     if session.startswith("H"):
         # A loss may take the bar before, which made the condition false.
         pushed = [call for call in history if call.get("kind") == "push" and call["session"] == session]
         taken = pairwise(call for call in pushed if call["status"] == 200)
         return [(then["last"],) * 2 for first, then in taken if _lost_between(losses, first["invoked"], then["done"])]
-    ranges = [(number, number + 1) for note in notes_of(history, "unread") for number in note["records"][session]]
-    # After a loss the topics are read again in any order, so a bar may come before every headline.
-    faults, waits = notes_of(history, "fault"), notes_of(history, "due")
-    for loss in losses if name == "news" else ():
-        before = max((wait["sent"][session] for wait in waits if wait["until"] <= loss["at"]), default=0)
-        after = min((fault["sent"][session] for fault in faults if fault["at"] > loss["at"]), default=math.inf)
-        ranges.append((before + 1, after))
-    return ranges
+    return [(number, number + 1) for note in notes_of(history, "unread") for number in note["records"][session]]
 
 
 def _history(history):
@@ -95,7 +86,7 @@ def _history(history):
         fired = {number for read in reads for number in read["fired"]}
         calls = [call for call in history if call.get("session") == session and call.get("status") == 200]
         first = next(note["first"][session] for note in notes_of(history, "watching") if note["name"] == "high")
-        excused, losses = _excused(history, "high", session), notes_of(history, "loss")
+        excused, losses = _excused(history, session), notes_of(history, "loss")
         for start, end in pairwise(read["at"] for read in reads):
             seen = {call["last"] for call in calls if start < call["invoked"] and call["done"] < end}
             if (seen := {number for number in seen if number >= first}) and not _lost_between(losses, start, end):

@@ -11,6 +11,7 @@ from tests.chaos import alert_checker
 from tests.chaos.load import KAFKA_FED, SESSIONS, number_at
 from tests.chaos.stage import watch
 from tests.support.api import eventually, path
+from tests.support.data import START
 from tests.support.receiver import SECRET
 from tests.support.servers import create_topics
 
@@ -27,6 +28,14 @@ OVERLAP_SECONDS = 30
 DELIVERY_SECONDS = 120
 
 
+async def history_of(load, session, since=START):
+    entries, route, following = [], path(session, f"history?by=published&from={since}"), ""
+    while following is not None:
+        page = (await load.request("GET", route + following)).raise_for_status().json()
+        entries, following = entries + page["answers"], page["next"] and f"&next={page['next']}"
+    return entries
+
+
 class Alerts:
     def __init__(self, stage):
         self._stage, self._load, self._draws = stage, stage.load, random.Random(0)
@@ -37,6 +46,7 @@ class Alerts:
         """`high` fires in commits. `news` has the same bars, but waits for the model to judge each headline."""
         stage, load = self._stage, self._load
         await create_topics(stage.cluster.kafka, {TOPIC: 1})
+        await self.receivers["side"].start()
         (await load.request("PATCH", "/v1/subscriptions/s", {"standing": STANDING})).raise_for_status()
         await eventually(lambda: len(load.headlines) == len(KAFKA_FED))
         await stage.settle("the first headlines")
@@ -54,11 +64,7 @@ class Alerts:
     async def note_history(self):
         since, self._read_at = self._read_at - OVERLAP_SECONDS, time.time()
         for session in KAFKA_FED:
-            at, entries, route = time.monotonic(), [], path(session, f"history?by=published&from={since}")
-            following = ""
-            while following is not None:
-                page = (await self._load.request("GET", route + following)).raise_for_status().json()
-                entries, following = entries + page["answers"], page["next"] and f"&next={page['next']}"
+            at, entries = time.monotonic(), await history_of(self._load, session, since)
             answers = [
                 [each["version"], number_at(each["as_of"]), each["value"]] for each in entries if each["name"] == "last"
             ]

@@ -18,7 +18,7 @@ from collections import defaultdict
 from functools import cache
 from itertools import accumulate
 
-from tests.chaos import alert_checker
+from tests.chaos import alert_checker, timeline_checker
 from tests.chaos.notes import DETECTION_SECONDS, notes_of
 
 RECOVERY_SECONDS = 15
@@ -67,6 +67,15 @@ def violations(history):
         if (expected := end["sent"] - len(_gone(end["session"], end["at"], history))) != end["held"]:
             found.append(f"{'lost' if end['held'] < expected else 'doubled'}: {expected} records are due in {end}")
     return found + [f"slow: {each}" for each in recoveries(history) if each["seconds"] > RECOVERY_SECONDS]
+
+
+def totals(*histories):
+    """Gives how many deliveries of alerts were due, and how many of them were lost."""
+    due, lost = alert_checker.totals(*histories)
+    for note in (note for history in histories for note in notes_of(history, "timeline")):
+        due += len(timeline_checker.due(note))
+        lost += len(timeline_checker.undelivered(note))
+    return due, lost
 
 
 def recoveries(history):
@@ -124,6 +133,7 @@ NOTE_RULES = {
     "reply": _reply,
     "limit": _limit,
     "served": _served,
+    "timeline": timeline_checker.violations,
 }
 
 

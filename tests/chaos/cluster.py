@@ -99,7 +99,7 @@ class Cluster:
         self.setup, self.redis = redis, SETUPS[redis](folder, (*WORKERS, *GATEWAYS))
         self.other_code = checkout and _as_installed(checkout, folder / "code")
         # Another checkout may have no alerts.
-        self.receivers = {} if checkout else {"high": Receiver(), "news": Receiver()}
+        self.receivers = {} if checkout else {name: Receiver() for name in ("high", "news", "side")}
         self.config = folder / "headstart.toml"
         self.config.write_text(CONFIG)
         self.workers, self.gateways = ([Node(name, self) for name in names] for names in (WORKERS, GATEWAYS))

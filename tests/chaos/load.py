@@ -89,7 +89,8 @@ class Load:
             sending.append(await self.feed("bars", index, session, records_of(number), read=2))
             if number % 5 == 0:
                 self.headlines[session] += 1
-                headline = {"time": 55 * YEAR + number, "text": "news"}
+                # Just after this bar's close.
+                headline = {"time": START + YEAR + 60 * number + 30, "text": f"news {number}"}
                 sending.append(await self.feed("news", (index + 1) % PARTITIONS["news"], session, headline, read=1))
         await asyncio.gather(*sending)
         self.sent.update(KAFKA_FED)

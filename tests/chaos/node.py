@@ -18,7 +18,8 @@ from headstart.cli.main import main
 from headstart.engine.runner import Runner
 from headstart.infra.kafka.subscription_offsets import SubscriptionOffsets
 from headstart.infra.store.redis.store import RedisStore
-from headstart.sessions.state import feed
+from headstart.sessions import core
+from headstart.sessions.state import append, feed
 
 # A commit's steps, in order. A session's id says whether it is fed by Kafka or over HTTP.
 STEPS = {
@@ -75,6 +76,17 @@ def die_before_counting(pipe, subscription):
     _hook(pipe, SubscriptionOffsets, "write", applies, "before", signal.SIGKILL)
 
 
+def die_while_judging(pipe, session, count, when):
+    """Dies at the step that stores the judgement of so many of this session's stories."""
+
+    def applies(lease, writes):
+        nonlocal count
+        count -= sum(name.startswith("story:") for name in writes.parts) if lease.session == session else 0
+        return count <= 0
+
+    _hook(pipe, RedisStore, "publish", applies, when, signal.SIGKILL)
+
+
 def _hook(pipe, owner, name, applies, when, number):
     original = getattr(owner, name)
 
@@ -128,6 +140,7 @@ def plant_late_invalidation(_pipe):
 
     async def commit(*arguments, **options):
         pending.add(asyncio.create_task(later(*arguments, **options)))
+        return True
 
     RedisStore.commit = commit
 
@@ -135,21 +148,35 @@ def plant_late_invalidation(_pipe):
 def plant_forgotten_offsets(_pipe):
     """A session takes a message again when it is delivered again."""
     original, forgotten = feed.take_feed, {"offsets": {}, "progress": {}}
-    feed.take_feed = lambda state, *rest: original(state.model_copy(update=forgotten), *rest)
+    feed.take_feed = lambda state, *rest: original(state.changed(**forgotten), *rest)
 
 
 def plant_unstored_journal(_pipe):
     """A commit stores no history, and its firings wait only in memory."""
     original = RedisStore.commit
 
-    def commit(*arguments, journal=None, **options):
-        return original(*arguments, journal=journal and replace(journal, rows={}, outbox={}), **options)
+    def commit(store, lease, writes, receipt=None):
+        return original(store, lease, replace(writes, rows={}, outbox=[]), receipt)
 
     RedisStore.commit = commit
+
+
+def plant_dropped_late_records(_pipe):
+    """A session takes no bar that is older than its newest."""
+    original = append.Draft._count_new
+    append.Draft._count_new = lambda draft, seconds: seconds > draft._newest and original(draft, seconds)
+
+
+def plant_forgotten_stories(_pipe):
+    """A new owner does not go on with the stories that were waiting for the model."""
+    original = core.resumed
+    core.resumed = lambda checkpoint, *rest: original(checkpoint.changed(waiting=None), *rest)
 
 
 BUGS = {
     "late-invalidation": plant_late_invalidation,
     "forgotten-offsets": plant_forgotten_offsets,
     "unstored-journal": plant_unstored_journal,
+    "dropped-late-records": plant_dropped_late_records,
+    "forgotten-stories": plant_forgotten_stories,
 }

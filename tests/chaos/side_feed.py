@@ -5,6 +5,7 @@ from contextlib import asynccontextmanager
 
 from aiokafka import AIOKafkaConsumer, TopicPartition
 
+from headstart.worker.worker import UPKEEP_SECONDS
 from tests.chaos.stage import watch
 from tests.support.api import FIRES, eventually, path
 from tests.support.servers import create_topics, kafka_admin
@@ -15,7 +16,8 @@ class SideFeed:
 
     def __init__(self, stage):
         self._stage, self._load, self.topic = stage, stage.load, f"side{next(stage.numbers)}"
-        self.dead_letters, self.subscriptions = f"{self.topic}.dead", []
+        self.dead_letters, self.subscriptions, self._alerts = f"{self.topic}.dead", [], []
+        self.receiver = stage.cluster.receivers.get("side")
 
     def session(self, name):
         return f"{self.topic}-{name}"
@@ -31,6 +33,25 @@ class SideFeed:
         """Gives the messages' offsets."""
         sending = [await self._load.send(self.topic, 0, session, value) for value in values]
         return [place.offset for place in await asyncio.gather(*sending)]
+
+    async def create(self, session, profile, standing):
+        (await self._load.request("PUT", path(session), profile)).raise_for_status()
+        for name, query in standing.items():
+            (await self._load.request("PUT", path(session, "standing", name), query)).raise_for_status()
+
+    async def push(self, session, records):
+        (await self._load.request("POST", path(session, "records"), {"records": records})).raise_for_status()
+
+    async def watch(self, name, when, sessions):
+        self._alerts.append(name := f"{self.topic}-{name}")
+        alert = {"when": when, "sessions": list(sessions), "webhook": self.receiver.url, "deliver_past": True}
+        (await self._load.request("PUT", f"/v1/alerts/{name}", alert)).raise_for_status()
+
+    async def reader_of(self, subscription):
+        """A worker lists its partitions with its next heartbeat."""
+        await asyncio.sleep(2 * UPKEEP_SECONDS)
+        address = await eventually(lambda: self._stage.readers().get(f"default/{subscription}/{self.topic}:0"))
+        return next(worker for worker in self._stage.cluster.workers if worker.url == address)
 
     async def note_held(self, session, sent):
         async def look():
@@ -58,6 +79,8 @@ class SideFeed:
         return [session["id"] for session in listed]
 
     async def close(self):
+        for name in self._alerts:
+            (await self._load.request("DELETE", f"/v1/alerts/{name}")).raise_for_status()
         for name in self.subscriptions:
             (await self._load.request("DELETE", f"/v1/subscriptions/{name}")).raise_for_status()
         for session in await self.sessions():

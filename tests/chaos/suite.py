@@ -48,7 +48,7 @@ class Suite:
         return [name for shuffled in rounds for name in shuffled][:count]
 
     async def inject(self, name):
-        self.stage.note("fault", name=name, sent=dict(self._load.sent))
+        self.stage.note("fault", name=name)
         await FAULTS[name].inject(self.stage)
         await self.stage.settle(name)
         if self.stage.alerts:

@@ -13,6 +13,8 @@ FEW = (
     "kill -9 before resume offsets",
     "two subscriptions",
     "clients hang up",
+    "disorder",
+    "kill -9 in a burst of headlines, by http",
     "damaged checkpoint, rebuilt",
     "SIGSTOP before commit",
     "Redis flush",

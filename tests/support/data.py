@@ -18,6 +18,12 @@ def records(*minutes):
     return [record(minute) for minute in range(*minutes)]
 
 
+def headline_records(seconds, draws):
+    """The tiny models call some of these good, and others bad."""
+    words = ["rising", "falling", "up", "down"]
+    return [{"time": START + each, "text": " ".join([*draws.choices(words, k=3), str(each)])} for each in seconds]
+
+
 def bar(minute, close=None, **fields):
     return Bar(**record(minute, close, **fields))
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from headstart.bench.robustness.floods import FLOODS
 from tests.chaos import node
-from tests.chaos.faults import alerts, bursts, kafka, processes, records, redis_servers
+from tests.chaos.faults import alerts, bursts, kafka, processes, records, redis_servers, timelines
 
 
 class Fault(NamedTuple):
@@ -50,6 +50,12 @@ FAULTS = {
     "every outcome": Fault(records.send_every_outcome),
     "every outcome, and a kill": Fault(partial(records.send_every_outcome, kill=True), hooked=True),
     "two subscriptions": Fault(records.subscribe_twice),
+    "disorder": Fault(timelines.send_in_disorder, 2, hooked=True),
+    "disorder, and a kill": Fault(partial(timelines.send_in_disorder, kill=True), 2, hooked=True),
+    **{
+        f"kill -9 in a burst of headlines, by {way}": Fault(partial(timelines.kill_in_a_burst, way=way), hooked=True)
+        for way in ("kafka", "http")
+    },
     "damaged checkpoint, deleted": Fault(partial(records.damage_checkpoint, mend=records.delete)),
     "damaged checkpoint, rebuilt": Fault(partial(records.damage_checkpoint, mend=records.rebuild)),
     "receiver down, and a kill": Fault(partial(alerts.with_receiver_down, fault=alerts.kill), 2, hooked=True),

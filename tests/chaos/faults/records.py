@@ -4,13 +4,13 @@ import asyncio
 import signal
 from collections import Counter
 
-from headstart.worker.worker import UPKEEP_SECONDS
+from headstart.sessions.expressions.series import BARS_KEPT
 from tests.chaos import node
 from tests.chaos.cluster import key_of
 from tests.chaos.load import HTTP_FED, KAFKA_FED, number_at
 from tests.chaos.side_feed import side_feed
 from tests.chaos.stage import watch
-from tests.support.api import eventually, path
+from tests.support.api import path
 from tests.support.data import START, record, records
 
 FUTURE = "2099-01-01T00:00:00Z"
@@ -61,15 +61,15 @@ async def send_future(stage):
 async def send_every_outcome(stage, kill=False):
     """A known mix, to be counted and copied exactly. Its reader may die between its commit and its counts."""
     async with side_feed(stage) as side:
-        session, due, bad = side.session("A"), Counter(applied=40, duplicate=1, late=1), []
+        session, due, bad = side.session("A"), Counter(applied=BARS_KEPT + 40, duplicate=1, late=1), []
         name = await side.subscribe(symbols=[session])
-        await side.send(session, *records(20))
-        await side.note_held(session, 20)
+        await side.send(session, [record(-number, 100) for number in range(BARS_KEPT, 0, -1)], *records(20))
+        await side.note_held(session, BARS_KEPT + 20)
         if kill:
-            worker = await _reader_of(stage, f"default/{name}/{side.topic}:0")
+            worker = await side.reader_of(name)
             struck = asyncio.ensure_future(worker.strike(node.die_before_counting, name))
             await asyncio.sleep(0.1)
-        await side.send(session, records(20, 40), record(39), record(-1000))
+        await side.send(session, records(20, 40), record(39), record(-2 * BARS_KEPT, 100))
         await side.send("unwanted", record(1))
         due["filtered"] += 1
         for value, counts in [*BAD_MESSAGES, (list(FUTURE_RECORDS), {"dead_lettered": 3})]:
@@ -85,7 +85,7 @@ async def send_every_outcome(stage, kill=False):
             # What was committed before the kill is a duplicate when it is read again.
             counts = {outcome: counts[outcome] for outcome in ("read", "filtered", "dead_lettered")}
         await stage.note_counts(name, counts)
-        await side.note_held(session, 40)
+        await side.note_held(session, BARS_KEPT + 40)
         await side.note_letters(bad)
 
 
@@ -139,10 +139,3 @@ async def rebuild(stage, side, session):
     stage.note_reply("a rebuild", ended, names='"done"')
     await side.send(session, records(20, 25))
     await side.note_held(session, 25)
-
-
-async def _reader_of(stage, partition):
-    """A worker lists its partitions with its next heartbeat."""
-    await asyncio.sleep(2 * UPKEEP_SECONDS)
-    address = await eventually(lambda: stage.readers().get(partition))
-    return next(worker for worker in stage.cluster.workers if worker.url == address)

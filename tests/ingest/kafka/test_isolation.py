@@ -64,7 +64,7 @@ async def test_each_record_has_one_outcome_and_one_from_the_future_goes_to_the_d
     await write(kafka, topic, records(10, 20), [future, record(19), record(0), other, record(20)], {"type": "status"})
     await subscribe(fed, topic, symbols=["SPY"], dead_letters=f"{topic}-dead")
     counts = await counted(fed, topic, 16)
-    assert counts == {"applied": 11, "duplicate": 1, "late": 1, "filtered": 2, "dead_lettered": 1}
+    assert counts == {"applied": 12, "duplicate": 1, "late": 0, "filtered": 2, "dead_lettered": 1}
     assert ((await closes(fed))[-1], await fed.metric("headstart_records_unaccounted_total")) == (120, 0)
     async with letters_of(kafka, topic) as next_reason:
         assert (await next_reason()).startswith(f"time: {FUTURE} is more than 300 s ahead")
