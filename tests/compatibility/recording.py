@@ -1,11 +1,17 @@
 """Puts what a release stored back in place, as if the release had stopped a moment ago."""
 
+import asyncio
 import json
+import os
 import re
+import sys
 import time
 from contextlib import asynccontextmanager
 from datetime import datetime, timedelta
 
+from headstart.infra.store.embedded import EmbeddedStore
+from headstart.infra.store.redis.store import RedisStore
+from tests.compatibility import FOLDER
 from tests.compatibility.dumps import restore_data_dir, restore_redis
 from tests.compatibility.scenario import GAINED, KEY, TENANT
 from tests.compatibility.tiny_model import EMBEDDER
@@ -18,6 +24,7 @@ class Recording:
     def __init__(self, release, store, data_dir, model, redis_url, receiver):
         self._source = release / ("redis.json" if store == "redis" else "data")
         self._data_dir, self._model, self._redis_url, self._receiver = data_dir, model, redis_url, receiver
+        self._settings = {"redis": redis_url, "allow_webhook": (receiver.host,), "embedding_model": EMBEDDER}
         text = (release / f"seen-{store}.json").read_text()
         self.setup = json.loads(text)["setup"]
         self._began, self._ended = self.setup.get("microseconds", (0, 0))
@@ -39,7 +46,7 @@ class Recording:
     @asynccontextmanager
     async def served(self, **settings):
         """Yields a caller for the default tenant, and one for the other."""
-        settings |= {"redis": self._redis_url, "allow_webhook": (self._receiver.host,), "embedding_model": EMBEDDER}
+        settings |= self._settings
         async with (
             serving(self._data_dir, self._model, config=CONFIG, api_key=KEY, **settings) as api,
             calling(api.url, TENANT) as tenant,
@@ -48,6 +55,22 @@ class Recording:
                 # This waits for the embedder, whose loading could otherwise outlast a short test.
                 await api.ask("ACME", **GAINED, recall=1)
             yield api, tenant
+
+    async def killed_after_migrating(self, sessions, **settings):
+        """Gives the exit status of a server in a process of its own."""
+        given = {"data_dir": str(self._data_dir), "model": self._model, "sessions": sessions, **self._settings}
+        command = sys.executable, "-m", "tests.compatibility.killed_worker", json.dumps(given | settings)
+        process = await asyncio.create_subprocess_exec(
+            *command, env=os.environ | {"PYTHONPATH": str(FOLDER.parents[2])}
+        )
+        try:
+            return await process.wait()
+        finally:
+            if process.returncode is None:
+                process.kill()
+
+    async def open_store(self):
+        return await RedisStore.open(self._redis_url) if self._redis_url else EmbeddedStore(self._data_dir)
 
     def _redirected(self, text):
         return text.replace(self.setup["webhook_host"], self._receiver.host) if "webhook_host" in self.setup else text

@@ -2,20 +2,24 @@
 
 import asyncio
 import json
+import re
 import shutil
 import signal
 import sqlite3
 import sys
 from contextlib import closing
 from pathlib import Path
+from typing import Literal
 
 import pytest
 import redis
 
-from headstart.alerts import history
+from headstart.alerts import firings, history
 from headstart.alerts.definitions import Alerts
 from headstart.infra.kafka.subscriptions import Subscriptions
+from headstart.infra.store import database
 from headstart.infra.store.embedded import EmbeddedStore
+from headstart.infra.store.redis import generation
 from headstart.infra.store.redis.generation import GenerationWatch
 from headstart.infra.store.redis.store import GENERATION, RedisStore
 from headstart.infra.store.snapshot import Snapshot
@@ -47,8 +51,8 @@ Database(pathlib.Path(sys.argv[1]))
 def restore(folder, data_dir, redis_url):
     shutil.copytree(folder / "calibrations", data_dir / "calibrations")
     if not redis_url:
-        with closing(sqlite3.connect(data_dir / "store.sqlite")) as database:
-            database.executescript((folder / "store.sql").read_text())
+        with closing(sqlite3.connect(data_dir / "store.sqlite")) as connection:
+            connection.executescript((folder / "store.sql").read_text())
         return
     with redis.Redis.from_url(redis_url) as client:
         for command in json.loads((folder / "redis.json").read_text()):
@@ -137,14 +141,56 @@ async def test_what_format_2_adds_opens_whole(tmp_path, redis_url, on_redis):
     await store.close()
 
 
-async def test_a_kill_in_the_upgrade_of_the_embedded_store_leaves_format_1_whole(tmp_path, tiny):
-    def contents():
-        with closing(sqlite3.connect(tmp_path / "store.sqlite")) as database:
-            return database.execute("PRAGMA user_version").fetchone()[0], list(database.iterdump())
+@pytest.mark.parametrize("on_redis", [False, True])
+async def test_what_format_3_adds_opens_whole(tmp_path, tiny, redis_url, on_redis):
+    url = redis_url if on_redis else None
+    restore(STORED / "format-3", tmp_path, url)
+    store = await RedisStore.open(url) if url else EmbeddedStore(tmp_path)
+    eth, btc = [await store.snapshot(session, whole=True) for session in ("ETH", "BTC/USD")]
+    kinds = {name.partition(":")[0] for name in (*eth.parts, *btc.parts)}
+    assert kinds >= set(re.findall(r"`(\w+)(?::\w+)?`", parts.__doc__))
+    assert [*eth.left_out, *btc.left_out] == []
+    (story,) = eth.checkpoint.stories
+    (moment,) = eth.checkpoint.fired.moments.values()
+    dip = await Alerts(store).get("dip")
+    assert (story.headline.text, len(story.ids)) == ("Fees rise sharply", 2)
+    assert story.judgements["news"].result.answer == "bad"
+    assert (moment.alerts, dip.alert.deliver_past) == ({dip.id: 1700000040}, True)
+    assert btc.checkpoint.fired[1:] == ({"0f": (True, 1700000060)}, (1700000300, 1700000330))
+    (firing,) = [each for each in await firings.newest(store, Pacer()) if each.name == "dip"]
+    assert (firing.past, firing.waiting, firing.outcomes["stream"].state) == (True, ["webhook"], "delivered")
+    assert [json.loads(body)["id"] for body in (await store.journaled("ETH")).outbox.values()] == [firing.id]
+    await store.close()
 
-    restore(STORED / "format-1", tmp_path, None)
+    async with serving(tmp_path, tiny, redis=url) as api:
+        # A repeat, and late trades before the first of the bar that fired and between its two.
+        trades = [(41, 11, "1-1"), (40, 12, "1-0"), (43, 9, "1-3")]
+        sent = [{"time": 1700000000 + second, "price": price, "size": 2, "id": key} for second, price, key in trades]
+        assert (await api.push("ETH", sent))["duplicates"] == 1
+        held = (await api.ok("GET", path("ETH", "bars")))["bars"]
+        assert [[bar[figure] for figure in ("open", "high", "low", "close", "volume")] for bar in held] == [
+            [31, 35, 31, 35, 4],
+            [12, 15, 9, 15, 8],
+        ]
+        logged = (await api.ok("GET", "/v1/firings"))["firings"]
+        assert [each["id"] for each in logged if each["name"] == "dip"] == [firing.id]
+
+
+@pytest.mark.parametrize(
+    ("name", "statements"),
+    [
+        ("format-1", ["REPLACE INTO", "COMMIT"]),
+        ("format-2", ["INSERT INTO parts", "DROP TABLE", "user_version =", "COMMIT"]),
+    ],
+)
+async def test_a_kill_in_the_upgrade_of_the_embedded_store_leaves_it_as_it_was(tmp_path, tiny, name, statements):
+    def contents():
+        with closing(sqlite3.connect(tmp_path / "store.sqlite")) as connection:
+            return connection.execute("PRAGMA user_version").fetchone()[0], list(connection.iterdump())
+
+    restore(STORED / name, tmp_path, None)
     before = contents()
-    for statement in ("REPLACE INTO", "COMMIT"):
+    for statement in statements:
         killed = await asyncio.create_subprocess_exec(sys.executable, "-c", KILLED_AT_A_STATEMENT, tmp_path, statement)
         assert (await killed.wait(), contents()) == (-signal.SIGKILL, before)
     await assert_whole(tmp_path, tiny, None)
@@ -155,33 +201,75 @@ async def stored_format(store):
     return json.loads(await store.connection.client.get(GENERATION))["format"]
 
 
-async def test_an_upgrade_of_redis_that_stops_between_its_two_writes_is_finished_by_the_next(
-    tmp_path, tiny, redis_url, monkeypatch
+@pytest.mark.parametrize("found", [1, 2])
+async def test_an_upgrade_of_redis_that_stops_before_its_last_write_is_finished_by_the_next(
+    tmp_path, tiny, redis_url, monkeypatch, found
 ):
-    restore(STORED / "format-1", tmp_path, redis_url)
+    restore(STORED / f"format-{found}", tmp_path, redis_url)
     store = await RedisStore.open(redis_url)
     with monkeypatch.context() as patch:
         patch.setattr(GenerationWatch, "upgrade", lambda _: 1 / 0)
         with pytest.raises(ZeroDivisionError):
             await store.upgrade()
-    assert (await store.was_upgraded(), await stored_format(store)) == (True, 1)
+    assert (await store.was_upgraded(), await stored_format(store)) == (True, found)
     await assert_whole(tmp_path, tiny, redis_url)
     await store.check_generation()
     assert (await stored_format(store), store.generation) == (3, 0)
     await store.close()
 
 
-async def test_a_worker_waits_for_those_of_format_1_to_stop(tmp_path, tiny, redis_url, caplog):
+@pytest.mark.parametrize("found", [1, 2])
+async def test_a_worker_waits_for_those_of_an_older_format_to_stop(tmp_path, tiny, redis_url, caplog, found):
     async def serve():
         async with serving(tmp_path, tiny, redis=redis_url) as api:
             return (await api.ready("BTC/USD"))["records"]
 
-    restore(STORED / "format-1", tmp_path, redis_url)
+    restore(STORED / f"format-{found}", tmp_path, redis_url)
     store, older = await RedisStore.open(redis_url), WorkerInfo(address="the older one", kafka=False)
     await store.announce(older, 600)
     serving_later = asyncio.create_task(serve())
     await eventually(lambda: "to be stopped: the older one" in caplog.text)
-    assert (await stored_format(store), await store.lease("BTC/USD")) == (1, None)
+    assert (await stored_format(store), await store.lease("BTC/USD")) == (found, None)
     await store.announce(older, 0)
     assert (await serving_later, await stored_format(store)) == (7, 3)
     await store.close()
+
+
+class GenerationOfFormat2(generation._Generation):
+    format: Literal[1, 2] = 2
+
+
+async def test_a_worker_of_format_2_is_kept_off_a_redis_that_was_upgraded(tmp_path, redis_url, monkeypatch):
+    """It has the same check with a lower number. One that only slept through the upgrade gets no lease either."""
+    restore(STORED / "format-2", tmp_path, redis_url)
+    asleep, newer = await RedisStore.open(redis_url), await RedisStore.open(redis_url)
+    assert await newer.upgrade() == []
+    monkeypatch.setattr(generation, "_Generation", GenerationOfFormat2)
+    for refused in (RedisStore.open(redis_url), asleep.acquire("BTC/USD", "the older one", 600)):
+        with pytest.raises(UnreadableState, match="this Redis has format 3, from a newer release"):
+            await refused
+    assert (await stored_format(newer), await newer.lease("BTC/USD")) == (3, None)
+    await asyncio.gather(asleep.close(), newer.close())
+
+
+async def test_a_server_of_format_2_is_kept_off_a_data_folder_that_was_upgraded(tmp_path, monkeypatch):
+    restore(STORED / "format-2", tmp_path, None)
+    await EmbeddedStore(tmp_path).close()
+    monkeypatch.setattr(database, "FORMAT", 2)
+    with pytest.raises(UnreadableState, match="it has format 3, from a newer release; this one reads 2"):
+        EmbeddedStore(tmp_path)
+
+
+@pytest.mark.parametrize("name", ["format-1", "format-2"])
+async def test_a_full_redis_is_upgraded_and_can_then_be_emptied(tmp_path, tiny, redis_url, name):
+    restore(STORED / name, tmp_path, redis_url)
+    with redis.Redis.from_url(redis_url) as client:
+        client.config_set("maxmemory", 1)
+        try:
+            async with serving(tmp_path, tiny, redis=redis_url) as api:
+                assert (await api.ready("BTC/USD"))["records"] == 7
+                await api.ok("DELETE", path("BTC/USD"))
+                await api.ok("DELETE", "/v1/subscriptions/bars")
+                assert (await api.ok("GET", "/v1/sessions"))["sessions"] == []
+        finally:
+            client.config_set("maxmemory", 0)
