@@ -8,6 +8,7 @@ import redis
 from headstart.infra.kafka.subscriptions import Subscriptions
 from headstart.infra.settings import ServerSettings
 from headstart.infra.store.journal import KINDS, Room, now_as_number, size_of
+from headstart.infra.store.redis.connection import FULL
 from headstart.infra.store.redis.store import RedisStore
 from headstart.schemas.base import validated
 from headstart.schemas.config import Config
@@ -16,11 +17,12 @@ from headstart.schemas.subscriptions import SubscriptionInfo
 from headstart.sessions.state.parts import HEAD
 from headstart.sessions.write_set import WriteSet
 from headstart.worker import history_budget
+from tests.compatibility.scenario import bars, produce
 from tests.infra.store.test_contract import at, owned
 from tests.support.api import calling, eventually, path, serving
 from tests.support.data import bar
 from tests.support.receiver import receiving
-from tests.support.servers import FOR_A_CLUSTER, SMALLEST_ACL, restricted
+from tests.support.servers import FOR_A_CLUSTER, SMALLEST_ACL, create_topics, restricted
 from tests.support.stores import commit
 
 MB = 2**20
@@ -260,3 +262,23 @@ def test_the_flag_goes_before_the_config_file_and_that_before_the_default():
     assert [each.history_bytes / MB for each in given] == [8, 64, 512]
     with pytest.raises(InvalidInput, match="history_mb"):
         validated(Config, {"history_mb": 0})
+
+
+@pytest.mark.slow
+@one_redis
+async def test_a_worker_that_reads_kafka_starts_waits_and_skips_nothing(tmp_path, tiny, servers, kafka, caplog):
+    topic = "while-redis-is-full"
+    await create_topics(kafka, {topic: 1})
+    await produce(kafka, topic, bars([1, 2, 3], symbol="SPY"))
+    config = Config(subscriptions={"bars": {"topics": [topic], "start": "earliest"}})
+    async with serving(tmp_path, tiny, redis=servers.url, kafka=kafka, config=config) as api:
+        await api.until("SPY", lambda info: info["records"] == 3)
+    servers.limit(1)
+    await produce(kafka, topic, [*bars([4, 5], first=3, symbol="SPY"), *bars([6], symbol="NEW")])
+    async with serving(tmp_path, tiny, redis=servers.url, kafka=kafka, config=config) as api:
+        await eventually(lambda: FULL in caplog.text)
+        assert (await api.ready("SPY"))["records"] == 3
+        servers.limit(0)
+        await api.until("SPY", lambda info: info["records"] == 5)
+        await api.until("NEW", lambda info: info["records"] == 1)
+        assert [each["close"] for each in (await api.ok("GET", path("SPY", "bars")))["bars"]] == [1, 2, 3, 4, 5]
