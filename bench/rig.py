@@ -97,7 +97,8 @@ class Rig:
 
     def push(self, session: str, bars: int = 1, stopwatch: Stopwatch | None = None) -> int:
         """Gives the new version. Another thread needs a stopwatch of its own."""
-        batch = RecordBatch(records=list(islice(self._walks[session], bars))).model_dump_json(exclude_none=True)
+        walk = self._walks.get(session) or self._walks.setdefault(session, random_walk(session))
+        batch = RecordBatch(records=list(islice(walk, bars))).model_dump_json(exclude_none=True)
         status, reply, _ = (stopwatch or self.stopwatch).post(path_of("sessions", session, "records"), batch.encode())
         if status != httpx2.codes.OK:
             raise HeadstartError(f"a push was refused: {reply.decode()}")

@@ -27,7 +27,7 @@ EXPRESSIONS = {
     "heavy": 'value("week") < -2 and volume > 2 * sma(volume, 20)',
 }
 STANDING = {name: StandingQuery(expression=text) for name, text in EXPRESSIONS.items()}
-# More than the expressions read, so that every checkpoint has its full size.
+# More than the expressions read, so that each has a value.
 FIRST_BARS = 250
 NO_MODEL = Profile(speculation=Speculation(pause_after_s=1e-9))
 PRICES = 1009

@@ -11,8 +11,8 @@ from headstart.cli.options import option
 if TYPE_CHECKING:
     from headstart.bench.rig import Tables
 
-PARTS = "answers", "screens", "ingest", "alerts"
-ROUNDS = 50
+PARTS = "answers", "screens", "ingest", "alerts", "commits"
+ROUNDS, TURNS = 50, 4
 
 
 @click.command()
@@ -21,8 +21,8 @@ ROUNDS = 50
 @option("--symbols", type=COUNT, default=1000, help="Sessions to feed. Screens also take ten times as many.")
 @common
 def desk(kafka: str, parts: tuple[str, ...], symbols: int, as_json: bool, **model: Any) -> None:
-    """Time computed answers, screens, ingest with standing expressions, and alerts."""
-    from headstart.bench.desk import alerts, answers, ingestion, screens
+    """Time computed answers, screens, ingest with standing expressions, alerts, and the cost of a bar."""
+    from headstart.bench.desk import alerts, answers, commits, ingestion, screens
 
     found: Tables = {}
     for part in parts or PARTS:
@@ -30,6 +30,8 @@ def desk(kafka: str, parts: tuple[str, ...], symbols: int, as_json: bool, **mode
             note(f"Measuring: {part}")
             if part in ("answers", "alerts"):
                 found |= {"answers": answers, "alerts": alerts}[part].measure(rig, ROUNDS)
+            elif part == "commits":
+                found |= commits.measure(rig, TURNS)
             else:
                 found |= {"screens": screens, "ingest": ingestion}[part].measure(rig, kafka, symbols)
     show(found, as_json)
