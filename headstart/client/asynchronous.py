@@ -20,7 +20,7 @@ from headstart.schemas.answers import Answer
 from headstart.schemas.base import validated
 from headstart.schemas.errors import MAX_PROBLEMS_NAMED, InvalidInput, Overloaded, SessionDamaged, TimedOut, Unavailable
 from headstart.schemas.events import AnswerList, Event
-from headstart.schemas.history import HistoryFilter, HistoryPage, Kind
+from headstart.schemas.history import DEFAULT_PAGE, HistoryFilter, HistoryPage, Kind
 from headstart.schemas.mutations import OnText, Removal
 from headstart.schemas.notes import NOTES_A_REQUEST, DeletedNote, NewNote, Note, NoteContent, NoteIds, NotePage
 from headstart.schemas.profile import Profile
@@ -36,6 +36,8 @@ from headstart.schemas.sessions import (
     SessionWindow,
     StandingInfo,
     StandingList,
+    StoryFilter,
+    StoryPage,
 )
 from headstart.schemas.subscriptions import (
     ChangedSubscription,
@@ -92,6 +94,20 @@ class AsyncClient:
     async def window(self, session_id: str) -> SessionWindow:
         """The bars and headlines that the model sees."""
         return await self._call(SessionWindow, "GET", path_of("sessions", session_id, "window"))
+
+    async def stories(
+        self,
+        session_id: str,
+        *,
+        since: datetime | str | None = None,
+        until: datetime | str | None = None,
+        limit: int = DEFAULT_PAGE,
+        next: str | None = None,
+    ) -> StoryPage:
+        """A page of stories with their judgements, oldest first. Pass its `next` to get the following one."""
+        given = {"from": since, "to": until, "limit": limit, "next": next}
+        wanted = validated(StoryFilter, given).model_dump(mode="json", by_alias=True, exclude_defaults=True)
+        return await self._call(StoryPage, "GET", f"{path_of('sessions', session_id, 'stories')}?{urlencode(wanted)}")
 
     async def put_session(self, session_id: str, profile: Profile | Mapping[str, Any] | None = None) -> SessionInfo:
         """Creates the session, or replaces its profile and keeps its records."""

@@ -58,6 +58,7 @@ class Client:
     sessions = _blocking(AsyncClient.sessions)
     session = _blocking(AsyncClient.session)
     window = _blocking(AsyncClient.window)
+    stories = _blocking(AsyncClient.stories)
     put_session = _blocking(AsyncClient.put_session)
     delete_session = _blocking(AsyncClient.delete_session)
     push = _blocking(AsyncClient.push)
