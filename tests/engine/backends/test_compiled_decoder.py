@@ -60,6 +60,21 @@ def test_it_is_right_with_narrower_vectors(tmp_path, monkeypatch, target):
     check(save_tiny_model(tmp_path, jitter=True, **RAGGED), CompiledDecoder)
 
 
+def test_it_is_right_while_another_thread_loads_a_model_in_16_bits(tiny, monkeypatch):
+    """transformers changes torch's default type for that long."""
+    call = CompiledDecoder.__call__
+
+    def meanwhile(*given, **options):
+        torch.set_default_dtype(torch.bfloat16)
+        try:
+            return call(*given, **options)
+        finally:
+            torch.set_default_dtype(torch.float32)
+
+    monkeypatch.setattr(CompiledDecoder, "__call__", meanwhile)
+    check(tiny, CompiledDecoder, [0])
+
+
 @pytest.mark.parametrize("threads", [2, 5])
 def test_it_is_right_on_several_threads(tiny, monkeypatch, threads):
     monkeypatch.setattr(torch, "get_num_threads", lambda: threads)
