@@ -70,7 +70,7 @@ groups:
         expr: increase(headstart_unjudged_headlines_total[15m]) > 0
         labels: {severity: warning}
         annotations:
-          summary: "{{ $labels.instance }} dropped headlines before it had judged them."
+          summary: "{{ $labels.instance }} could not judge some stories: a question is too long for the model."
       # It also changes as a process starts.
       - alert: HeadstartStoreLostWrites
         expr: changes(headstart_store_era[15m]) > 0 and time() - process_start_time_seconds > 1000
