@@ -64,7 +64,7 @@ class Engine:
         self._inbox: SimpleQueue[Callable[[], None]] = SimpleQueue()
         self._thread = threading.Thread(target=self._loop, name="engine", daemon=True)
         self._stopped = False
-        self._tokens_per_second = MIN_PASS_TOKENS / SHORT_PASS_SECONDS
+        self.tokens_per_second = MIN_PASS_TOKENS / SHORT_PASS_SECONDS
         self._last_query = -math.inf
         self._interrupt, self._interruptions = Interrupt(), 0
         self._pass_began = math.inf
@@ -185,7 +185,7 @@ class Engine:
         """A refresh runs to the end of its pass, so that is kept short when a query may have to wait."""
         most = self._squeezed_to if time.monotonic() - self._squeezed_at < SHORT_OF_MEMORY_SECONDS else self.pass_tokens
         short, idle = (
-            min(most, max(MIN_PASS_TOKENS, int(self._tokens_per_second * seconds)))
+            min(most, max(MIN_PASS_TOKENS, int(self.tokens_per_second * seconds)))
             for seconds in (SHORT_PASS_SECONDS, IDLE_PASS_SECONDS)
         )
         queries_arriving = time.monotonic() - self._last_query < QUERIES_ARRIVING_SECONDS
@@ -239,4 +239,4 @@ class Engine:
         self.times.add(tokens, seconds, time.monotonic())
         # Smaller passes are mostly fixed cost, and say little about the rate.
         if tokens >= MIN_PASS_TOKENS:
-            self._tokens_per_second += 0.25 * (tokens / seconds - self._tokens_per_second)
+            self.tokens_per_second += 0.25 * (tokens / seconds - self.tokens_per_second)

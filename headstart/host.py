@@ -34,7 +34,8 @@ log = logging.getLogger(__name__)
 class Host:
     def __init__(self, engine: Engine, workers: Workers, local: LocalWorker, settings: ServerSettings) -> None:
         self._engine, self._workers, self._local, self._settings = engine, workers, local, settings
-        self._store, self._refresh_queue = workers.store, RefreshQueue(engine.pass_tokens)
+        self._store = workers.store
+        self._refresh_queue = RefreshQueue(engine.pass_tokens, lambda: engine.tokens_per_second)
         me = WorkerInfo(address=local.address, token=local.token, kafka=bool(settings.kafka), model=engine.model.name)
         me.webhook_hosts = settings.allow_webhook
         self._peers = Peers(me, self._store)
@@ -79,6 +80,11 @@ class Host:
             await self._store.of_tenant(tenant).enrol()
             raise NotOwner(f"this worker has yet to start on tenant {tenant}")
         return self._of_tenants[tenant]
+
+    def holds(self, tenant: str, session_id: str) -> bool:
+        worker = self._of_tenants.get(tenant)
+        session = worker.leases.sessions.get(session_id) if worker else None
+        return session is not None and not session.ended
 
     def check_alive(self) -> None:
         self._engine.check_alive()

@@ -149,6 +149,9 @@ class Router:
 
     async def _owner_of(self, session_id: str, *, fed: bool = False) -> str:
         """A session with no owner goes to the worker that feeds it, or else to the one that should have it."""
+        # If the lease has been lost unawares, the store refuses the feed's commit, and the next try looks it up.
+        if fed and self._local and self._local.host and self._local.host.holds(self.store.tenant, session_id):
+            return self._local.address
         if lease := await self.store.lease(session_id):
             return lease.owner
         live = await self._live_workers()

@@ -16,6 +16,9 @@ NOT_LOADED = "the worker is loading its model, or stopping: /readyz says when it
 class LoadedHost(Protocol):
     async def of_tenant(self, tenant: str) -> Owner: ...
 
+    def holds(self, tenant: str, session_id: str) -> bool:
+        """Says whether the worker believes that it owns the session."""
+
     def check_alive(self) -> None:
         """Raises `Unavailable` if the engine has died, or is stuck."""
 

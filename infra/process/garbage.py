@@ -9,6 +9,8 @@ from typing import Any
 SLOW_SECONDS = 0.04
 # About 20 million new objects, of which a session has some 240.
 FREEZES_BEFORE_THAW = 256
+# With Python's 700, a batch of records outlives two collections, and counts as old.
+YOUNG_OBJECTS, YOUNG_COLLECTIONS = 10_000, 4
 
 
 class _Freezer:
@@ -36,9 +38,12 @@ class _Freezer:
 def short_collections() -> Iterator[None]:
     """Enter it before the start, at which a worker takes on its sessions."""
     gc.callbacks.append(freezer := _Freezer())
+    thresholds = gc.get_threshold()
+    gc.set_threshold(YOUNG_OBJECTS, YOUNG_COLLECTIONS)
     try:
         yield
     finally:
+        gc.set_threshold(*thresholds)
         gc.callbacks.remove(freezer)
         # Otherwise Triton, which torch imports, reports at exit what was frozen as leaked.
         gc.unfreeze()

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import compress, count
 from operator import ne
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 Tokens = tuple[int, ...]
 
@@ -49,8 +49,7 @@ class Branch:
         return self.own_cells + max((len(choice) - 1 for choice in self.choices), default=0)
 
 
-@dataclass(frozen=True)
-class Reading:
+class Reading(NamedTuple):
     top_logits: Sequence[tuple[int, float]]
     """The largest raw logits at the first answer position, as (token, logit)."""
     scores: tuple[float, ...]

@@ -184,7 +184,7 @@ def test_a_query_goes_before_background_work_and_idle_work_comes_last(tiny_model
 def test_background_passes_are_short_only_while_queries_arrive(rig):
     rig.submit([11] * 400, [], Priority.REFRESH)
     assert rig.finish() == [400]
-    rig.engine._tokens_per_second = 1
+    rig.engine.tokens_per_second = 1
     rig.submit([10])
     rig.submit([12] * 400, [], Priority.REFRESH)
     assert rig.finish()[:2] == [4, MIN_PASS_TOKENS]

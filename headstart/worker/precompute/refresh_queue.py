@@ -10,6 +10,8 @@ from contextlib import asynccontextmanager
 
 # Enough to keep every pass full.
 PASSES_AHEAD = 2
+# A quick engine gets larger batches, since each switch to its thread and each trip to the store has a fixed cost.
+SECONDS_AHEAD, MOST_PASSES_AHEAD = 0.03, 16
 # After this many wanted sessions, one of the others has a turn, so that none starves.
 WANTED_IN_A_ROW = 4
 
@@ -48,8 +50,10 @@ class _Waiting:
 class RefreshQueue:
     """Tenants take turns, so one with many sessions does not keep another's few waiting."""
 
-    def __init__(self, pass_tokens: int) -> None:
-        self._budget, self._heaviest = PASSES_AHEAD * pass_tokens, pass_tokens // 2
+    def __init__(self, pass_tokens: int, tokens_per_second: Callable[[], float] = float) -> None:
+        self._pass_tokens = pass_tokens
+        self._tokens_per_second = tokens_per_second
+        self._heaviest = pass_tokens // 2
         self._waiting: dict[str, _Waiting] = {}  # least recently served first
         self._granted_tokens = 0
 
@@ -73,7 +77,9 @@ class RefreshQueue:
 
     def _grant(self, change: int = 0) -> None:
         self._granted_tokens += change
-        while self._granted_tokens < self._budget and any(self._waiting.values()):
+        passes = self._tokens_per_second() * SECONDS_AHEAD / self._pass_tokens
+        budget = min(max(PASSES_AHEAD, passes), MOST_PASSES_AHEAD) * self._pass_tokens
+        while self._granted_tokens < budget and any(self._waiting.values()):
             tenant = next(tenant for tenant, waiting in self._waiting.items() if waiting)
             self._waiting[tenant] = waiting = self._waiting.pop(tenant)
             slot = waiting.pop()

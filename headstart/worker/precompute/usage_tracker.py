@@ -14,12 +14,15 @@ from headstart.worker.session import OwnedSession
 IDLE_A_ROUND = 100
 SESSIONS_A_TURN = 256
 
+_Report = tuple[int, int, Usage]
+"""With the epoch and the version for which it was stored."""
+
 
 class UsageTracker:
     def __init__(self, leases: Leases, services: Services) -> None:
         self._sessions, self._services = leases.sessions, services
         self._active = leases.follow()
-        self._reported: dict[str, tuple[int, int, Usage]] = {}
+        self._reported: dict[str, _Report] = {}
         self._idle: list[str] = []
 
     async def listen(self) -> None:
@@ -33,31 +36,35 @@ class UsageTracker:
         self._idle = self._idle or list(self._sessions)
         turn, self._idle = self._idle[:IDLE_A_ROUND], self._idle[IDLE_A_ROUND:]
         sessions = self._active.take().union(filter(None, map(self._sessions.get, turn)))
+        listed = list(sessions)
         try:
-            for count, session in enumerate(sessions, 1):
-                await self._report(session)
-                if not count % SESSIONS_A_TURN:
-                    await asyncio.sleep(0)
+            for start in range(0, len(listed), SESSIONS_A_TURN):
+                await self._report(listed[start : start + SESSIONS_A_TURN])
         except BaseException:
             self._active.sessions |= sessions
             raise
 
-    async def _report(self, session: OwnedSession) -> None:
-        """Writes only what has changed. A commit or a new lease may have cleared the last report, so they count too."""
+    async def _report(self, sessions: list[OwnedSession]) -> None:
+        due = {session.lease: report for session in sessions if (report := self._due(session))}
+        store = self._services.store
+        await asyncio.gather(*(store.report_usage(lease, each[-1].model_dump_json()) for lease, each in due.items()))
+        self._reported |= {lease.session: report for lease, report in due.items()}
+        await asyncio.sleep(0)
+
+    def _due(self, session: OwnedSession) -> _Report | None:
+        """Gives a report that has changed. A commit or a new lease may have cleared the last, so they count too."""
         lease = session.lease
         if session.ended:
             if lease.session not in self._sessions:
                 self._reported.pop(lease.session, None)
-            return
+            return None
         state, now = session.view.state, clock.now()
         if self._services.watchers.watching(state):
             if session.demand.paused(state.profile.speculation, now):
                 session.owes_refresh.send()
             session.demand.wanted(now)
         report = lease.epoch, state.version, session.demand.usage(state.profile.speculation, now)
-        if self._reported.get(lease.session) != report:
-            await self._services.store.report_usage(lease, report[-1].model_dump_json())
-            self._reported[lease.session] = report
+        return report if self._reported.get(lease.session) != report else None
 
     async def _take(self, note: UsageNote) -> None:
         for hits in note.hits:

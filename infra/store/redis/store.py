@@ -208,7 +208,7 @@ class RedisStore(Store):
         await self._step("remember", lease.session, lease.epoch, version, field, answer)
 
     async def report_usage(self, lease: Lease, usage: str) -> None:
-        await self._step("report_usage", lease.session, lease.epoch, usage)
+        await self._scripts.step_with_others("report_usage", lease.session, lease.epoch, usage)
 
     async def ready(self, session: str, fields: Sequence[str]) -> list[str | None]:
         with reaching_redis():

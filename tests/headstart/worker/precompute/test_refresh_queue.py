@@ -1,6 +1,9 @@
 import asyncio
 
+import pytest
+
 from headstart.infra.store.embedded import EmbeddedStore
+from headstart.infra.tasks.background import stop
 from headstart.worker.precompute.refresh_queue import WANTED_IN_A_ROW, RefreshQueue
 from tests.support.api import eventually
 from tests.support.data import record
@@ -59,6 +62,8 @@ async def test_light_refreshes_make_room_for_more_and_a_cancelled_one_frees_its_
 async def test_in_a_backlog_an_asked_session_goes_first_and_each_takes_its_newest_version(
     api, stall, clock, monkeypatch
 ):
+    # To an engine as quick as the tests', 60 sessions would be no backlog.
+    monkeypatch.setattr("headstart.worker.precompute.refresh_queue.SECONDS_AHEAD", 0)
     names = [f"S{number}" for number in range(60)]
     for name in names:
         await api.create(name)
@@ -90,3 +95,18 @@ async def test_a_tenant_with_a_long_queue_keeps_no_other_waiting():
 
     await asyncio.gather(*map(take, "a" * 20 + "bb"))
     assert "".join(order[:8]) == "aaaaabab"
+
+
+@pytest.mark.parametrize(("tokens_per_second", "let_in"), [(0, 4), (20_000, 12), (10**9, 32)])
+async def test_a_quicker_engine_gets_more_at_once(tokens_per_second, let_in):
+    refresh_queue, inside = RefreshQueue(100, lambda: tokens_per_second), []
+
+    async def wait():
+        async with refresh_queue.take(wanted=False) as slot:
+            inside.append(slot)
+            await asyncio.Event().wait()
+
+    tasks = [asyncio.create_task(wait()) for _ in range(50)]
+    await asyncio.sleep(0)
+    assert len(inside) == let_in
+    await stop(*tasks)
