@@ -9,6 +9,7 @@ from headstart.engine.adapter import MAX_RANK, Adapter
 from headstart.engine.batch import Batch, Decoder, Groups, Interrupt, Result, Span
 from headstart.engine.cache.chunks import ChunkedRope
 from headstart.engine.cache.pool import KVPool
+from headstart.engine.device import check_not_lost
 
 
 @dataclass(frozen=True)
@@ -51,7 +52,7 @@ class Runner:
             if span.adapter is not None or span.wanted.hidden:
                 plain = False
         if plain:
-            return self.decoder(Batch([group for group in groups if group], interrupt, self.adapters))
+            return self._decode(Batch([group for group in groups if group], interrupt, self.adapters))
         depths = {span: self._checked_depth(span) for span in spans}
         # Deepest first, so that the rows which a layer computes are always the first ones.
         ordered = [
@@ -61,8 +62,15 @@ class Runner:
             if (alike := [span for span in group if depths[span] == depth])
         ]
         batch = Batch(ordered, interrupt, self.adapters)
-        results = dict(zip(batch.spans, self.decoder(batch), strict=True))
+        results = dict(zip(batch.spans, self._decode(batch), strict=True))
         return [results[span] for span in spans]
+
+    def _decode(self, batch: Batch) -> list[Result]:
+        try:
+            return self.decoder(batch)
+        except Exception:
+            check_not_lost(self.pool.device)
+            raise
 
     def _checked_depth(self, span: Span) -> int:
         if span.adapter is not None and span.adapter not in self.adapters:

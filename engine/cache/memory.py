@@ -9,6 +9,8 @@ import numpy as np
 import torch
 
 CACHE_LINE = 64
+# Only torch's own allocator for a GPU raises OutOfMemoryError. The CPU's, CUDA, cuBLAS and cuDNN raise RuntimeError.
+LACK_OF_MEMORY = "can't allocate memory", "out of memory", "_ALLOC_FAILED", "_ALLOCATION_FAILED"
 
 
 def zeros_on_cpu(shape: tuple[int, ...], dtype: torch.dtype) -> torch.Tensor:
@@ -31,5 +33,4 @@ def free_dropped_models() -> None:
 
 
 def out_of_memory(error: Exception) -> bool:
-    """On a CPU, torch reports a lack of memory as a plain RuntimeError."""
-    return isinstance(error, MemoryError | torch.OutOfMemoryError) or "can't allocate memory" in str(error)
+    return isinstance(error, MemoryError | torch.OutOfMemoryError) or any(each in str(error) for each in LACK_OF_MEMORY)

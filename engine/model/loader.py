@@ -18,6 +18,7 @@ from headstart.chat.rules.tool_calls import ResponseParser
 from headstart.engine.backends.cpu import suitability as cpu
 from headstart.engine.backends.cpu.compiler import NotCompiled
 from headstart.engine.cache.memory import free_dropped_models, return_freed_memory
+from headstart.engine.device import DeviceLost
 from headstart.engine.model import parity
 from headstart.engine.model.architectures import auto_class, quantized_by
 from headstart.engine.model.assembly import Backend, assemble, tuned
@@ -91,7 +92,7 @@ def refusing(what: str) -> Iterator[None]:
     """transformers reports a missing, broken or unsupported model by many kinds of exception."""
     try:
         yield
-    except Exception as error:
+    except (Exception, DeviceLost) as error:
         raise UnusableModel(f"cannot use {what}: {' '.join(str(error).split())[:400]}") from error
 
 
