@@ -1,8 +1,11 @@
-"""What is wrong with the GPU: one that has failed for good."""
+"""What is wrong with the GPU: one that torch cannot use, and one that has failed for good."""
 
 import logging
+import os
 
 import torch
+
+from headstart.infra.process import gpu
 
 log = logging.getLogger(__name__)
 
@@ -24,3 +27,14 @@ def check_not_lost(device: torch.device) -> None:
         lost = DeviceLost(f"the GPU has failed, and only a restart will help: {cause}")
         log.exception("%s", lost)
         raise lost from error
+
+
+def why_gpu_is_unused() -> str | None:
+    """Says what to do about a GPU that torch cannot use. None if it can, if there is none, or if the user hid it."""
+    if torch.cuda.is_available() or os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1") or not gpu.boards():
+        return None
+    build = f"for CUDA {torch.version.cuda}" if torch.version.cuda else "without CUDA"
+    return (
+        f"there is a GPU that torch cannot use, so the model runs on the CPU. This torch is built {build}: "
+        "update the driver, or install a build of torch for the CUDA version that `nvidia-smi` shows"
+    )

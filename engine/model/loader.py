@@ -18,7 +18,7 @@ from headstart.chat.rules.tool_calls import ResponseParser
 from headstart.engine.backends.cpu import suitability as cpu
 from headstart.engine.backends.cpu.compiler import NotCompiled
 from headstart.engine.cache.memory import free_dropped_models, return_freed_memory
-from headstart.engine.device import DeviceLost
+from headstart.engine.device import DeviceLost, why_gpu_is_unused
 from headstart.engine.model import parity
 from headstart.engine.model.architectures import auto_class, quantized_by
 from headstart.engine.model.assembly import Backend, assemble, tuned
@@ -65,6 +65,8 @@ def load_model(settings: ModelSettings) -> Model:
 
 def start_loading(settings: ModelSettings) -> Future[Model]:
     device, name = best_device(), name_or_default(settings.model)
+    if reason := why_gpu_is_unused():
+        log.warning("%s", reason)
     log.info("loading %s", name)
 
     def load() -> Model:

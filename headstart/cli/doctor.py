@@ -149,12 +149,12 @@ async def _check_registry(broker: "Broker | None", say: Say) -> None:
 def _check_device(say: Say) -> None:
     import torch
 
-    from headstart.infra.process import gpu
+    from headstart.engine.device import why_gpu_is_unused
 
     if torch.cuda.is_available():
         say("ok", f"{torch.cuda.get_device_name()}, with {torch.cuda.mem_get_info()[0] / 10**9:.1f} GB free")
-    elif gpu.boards():
-        say("warn", "there is a GPU that torch cannot use: install a build of torch for your driver's CUDA version")
+    elif reason := why_gpu_is_unused():
+        say("warn", reason)
     else:
         say("ok", f"the CPU, on {torch.get_num_threads()} thread(s)")
 

@@ -9,6 +9,7 @@ import torch
 
 from headstart.engine.engine import MIN_PASS_TOKENS, Engine
 from headstart.engine.jobs import Job, Priority
+from headstart.infra.process import gpu
 from headstart.schemas.errors import HeadstartError, Unavailable, UnusableModel
 from headstart.sessions.prompt.branches import Branch
 from tests.support.models import assert_equals_fresh, load
@@ -88,3 +89,18 @@ def test_a_real_failed_assertion_in_a_kernel_stops_the_engine(tiny):
     done = subprocess.run([sys.executable, "-c", UNKNOWN_TOKEN, tiny], capture_output=True, text=True)
     assert "the GPU has failed" in done.stderr
     assert "restart the worker" in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("boards", "visible", "warned"), [(1, None, True), (1, "0", True), (1, "", False), (0, None, False)]
+)
+def test_a_gpu_that_torch_cannot_use_is_warned_of_unless_it_was_hidden(
+    tiny, monkeypatch, caplog, boards, visible, warned
+):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    monkeypatch.setattr(gpu, "boards", lambda: ["board"] * boards)
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+    if visible is not None:
+        monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible)
+    load(tiny, general=True)
+    assert ("update the driver" in caplog.text) == warned
