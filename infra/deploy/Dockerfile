@@ -21,11 +21,11 @@ CMD ["gateway"]
 
 FROM gateway AS worker
 USER 0
-# Both fast ways compile their kernels when they start.
+# Both fast ways compile their kernels when they start. Triton also needs Python.h, which the base image has.
 # hadolint ignore=DL3008
 RUN apt-get update && apt-get install --yes --no-install-recommends gcc libc6-dev && rm -rf /var/lib/apt/lists/*
 # hadolint ignore=DL3013
 RUN --mount=from=wheel,source=/wheels,target=/wheels pip install --no-cache-dir "$(echo /wheels/*.whl)[worker,notes,quantize,registry]"
-ENV HF_HOME=/data/models XDG_CACHE_HOME=/data/cache
+ENV HF_HOME=/data/models XDG_CACHE_HOME=/data/cache TRITON_CACHE_DIR=/data/cache/triton
 USER 1000
 CMD ["serve"]

@@ -191,3 +191,8 @@ def test_the_compose_file_runs_commands_and_settings_that_exist(monkeypatch):
             ["bars"],
         )
         assert f" AS {service['build']['target']}\n" in dockerfile
+
+
+def test_the_image_keeps_every_cache_in_its_volume():
+    variables = dict(re.findall(r"(\w+)=(\S+)", (DEPLOY / "Dockerfile").read_text()))
+    assert all(variables[name].startswith("/data/") for name in ("HF_HOME", "XDG_CACHE_HOME", "TRITON_CACHE_DIR"))

@@ -6,6 +6,7 @@ from typing import Any
 
 from headstart.engine.backends.general import GeneralDecoder
 from headstart.engine.backends.gpu.graphs import Capture
+from headstart.engine.backends.gpu.toolchain import missing_tool
 from headstart.engine.backends.gpu.trials import Trials
 from headstart.engine.backends.llama import has_llama_layers
 from headstart.engine.batch import Decoder
@@ -33,6 +34,7 @@ def select(
         except Exception as error:
             # Triton, CUDA and bitsandbytes each fail with their own kinds of exception.
             reason = " ".join(str(error).split())[:300] or type(error).__name__
+            reason += f" ({missing})" if (missing := missing_tool()) else ""
             log.warning("%s cannot be used, and passes will be slower: %s", name, reason)
             failures += f"; {name} cannot be used: {reason}"
         else:
