@@ -25,15 +25,26 @@ from headstart.sessions.prompt.branches import Tokens
 
 CPU_POOL_BYTES = 2**30
 GPU_POOL_SHARE_OF_FREE = 0.7
+# A draft model's pool, beside the large one's. Its cells are several times smaller.
+DRAFT_POOL_SHARE = 0.25
 LINEARS = torch.nn.Linear, Int4Linear
 
 Backend = Literal["compiled", "compiled in 8 bits", "graphs", "general"]
 
 
 def assemble(
-    network: Any, sample: Tokens, backend: Backend, pool_mb: float | None, *, float32: bool
+    network: Any,
+    sample: Tokens,
+    backend: Backend,
+    pool_mb: float | None,
+    *,
+    float32: bool,
+    draft_bytes: int | None = None,
 ) -> tuple[Runner, int]:
-    """Gives a plain network's runner and its longest context. Arithmetic in `float32` is held to tighter parity."""
+    """Gives a plain network's runner and its longest context.
+
+    Arithmetic in `float32` is held to tighter parity. `draft_bytes` is the size of a draft model that is yet to load.
+    """
     check = parity.ParityCheck(network, sample)
     linears = [(path, module) for path, module in network.named_modules() if isinstance(module, LINEARS)]
     projections = {path: (module.out_features, module.in_features) for path, module in linears if ".layers." in path}
@@ -44,7 +55,8 @@ def assemble(
     found = probe_layers(network)
     if not found.layers:
         raise UnusableModel("it does not run its attention through transformers' attention interface")
-    pool = KVPool(found.layers, _pool_cells(pool_mb, found, network.device), network.device)
+    size = default_pool_bytes(network.device, draft_bytes) if pool_mb is None else pool_mb * 2**20
+    pool = KVPool(found.layers, _pool_cells(size, found), network.device)
     max_context = min([pool.cells, *_context_limits(network.config.get_text_config(), found)])
     general = GeneralDecoder(network, pool)
     decoder: Decoder = general
@@ -77,14 +89,20 @@ def _drop_weights(network: Any) -> None:
     free_dropped_models()
 
 
-def _pool_cells(pool_mb: float | None, found: LayerProbe, device: torch.device) -> int:
-    if pool_mb is not None:
-        size = pool_mb * 2**20
-    elif device.type == "cuda":
-        torch.cuda.empty_cache()
-        size = torch.cuda.mem_get_info(device)[0] * GPU_POOL_SHARE_OF_FREE
-    else:
-        size = CPU_POOL_BYTES
+def default_pool_bytes(device: torch.device, draft_bytes: int | None) -> float:
+    """On a GPU, the pools of both models together take a share of what the weights of both leave."""
+    if device.type != "cuda":
+        return CPU_POOL_BYTES
+    torch.cuda.empty_cache()
+    free = torch.cuda.mem_get_info(device)[0]
+    if draft_bytes is None:
+        return free * GPU_POOL_SHARE_OF_FREE
+    if draft_bytes >= free:
+        raise UnusableModel("it leaves the GPU no room for the draft model: quantize it, or take a smaller one")
+    return (free - draft_bytes) * GPU_POOL_SHARE_OF_FREE / (1 + DRAFT_POOL_SHARE)
+
+
+def _pool_cells(size: float, found: LayerProbe) -> int:
     cells = int(size // sum(layer.cell_bytes for layer in found.layers))
     if cells < parity.CELLS:
         raise UnusableModel(f"the KV pool would hold only {cells} tokens: raise --pool-mb")

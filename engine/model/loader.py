@@ -21,7 +21,7 @@ from headstart.engine.cache.memory import free_dropped_models, return_freed_memo
 from headstart.engine.device import DeviceLost, why_gpu_is_unused
 from headstart.engine.model import parity
 from headstart.engine.model.architectures import auto_class, quantized_by
-from headstart.engine.model.assembly import Backend, assemble, tuned
+from headstart.engine.model.assembly import DRAFT_POOL_SHARE, Backend, assemble, tuned
 from headstart.engine.model.constraints import grammar_vocabulary
 from headstart.engine.model.files import folder_of, weight_files
 from headstart.engine.model.fingerprint import fingerprints
@@ -39,8 +39,6 @@ log = logging.getLogger(__name__)
 T = TypeVar("T")
 
 CPU_INT8 = "cpu-int8"
-# A draft model's pool, beside the large one's. Its cells are several times smaller.
-DRAFT_POOL_SHARE = 0.25
 
 
 @dataclass(frozen=True)
@@ -70,11 +68,15 @@ def start_loading(settings: ModelSettings) -> Future[Model]:
     log.info("loading %s", name)
 
     def load() -> Model:
+        as_draft, draft_bytes = f"{settings.draft_model!r} as a draft model for {name!r}", None
+        if settings.draft_model:
+            with refusing(as_draft):
+                draft_bytes = sum(file.stat().st_size for file in weight_files(settings.draft_model))
         with refusing(f"the model {name!r}"):
-            model = _readied(_load(name, device, settings))
+            model = _readied(_load(name, device, settings, draft_bytes))
         if not settings.draft_model:
             return model
-        with refusing(f"{settings.draft_model!r} as a draft model for {name!r}"):
+        with refusing(as_draft):
             return replace(model, draft=_load_draft(settings.draft_model, model, settings))
 
     return on_a_thread_that_ends(load)
@@ -139,7 +141,7 @@ def best_dtype(device: torch.device) -> torch.dtype:
     return torch.bfloat16 if torch.cuda.is_bf16_supported(including_emulation=False) else torch.float16
 
 
-def _load(name: str, device: torch.device, settings: ModelSettings) -> Model:
+def _load(name: str, device: torch.device, settings: ModelSettings, draft_bytes: int | None = None) -> Model:
     dtype = best_dtype(device)
     folder = folder_of(name)
     plain_tokenizer = transformers.AutoTokenizer.from_pretrained(name, trust_remote_code=False)
@@ -171,7 +173,9 @@ def _load(name: str, device: torch.device, settings: ModelSettings) -> Model:
         network = load_network(backend)
         if backend.startswith("compiled"):
             cpu.compute_in_float32(network, weight_files(name), in_8_bits=backend != "compiled")
-        runner, max_context = assemble(network, sample, backend, settings.pool_mb, float32=float32)
+        runner, max_context = assemble(
+            network, sample, backend, settings.pool_mb, float32=float32, draft_bytes=draft_bytes
+        )
         stops = network.generation_config.eos_token_id
         stop_tokens = frozenset(tokenizer.end_of_turn().union(stops if isinstance(stops, list) else [stops]))
         names = fingerprints(name, plain_tokenizer, str(dtype), settings.quantize)
