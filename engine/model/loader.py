@@ -55,6 +55,8 @@ class Model:
     response_parser: ResponseParser | None = None
     draft: "Model | None" = None
     """A smaller model that writes drafts for this one."""
+    network: Any = None
+    """On a GPU, transformers' modules, whose weights teaching shares. A CPU's are repacked for serving alone."""
 
 
 def load_model(settings: ModelSettings) -> Model:
@@ -180,9 +182,8 @@ def _load(name: str, device: torch.device, settings: ModelSettings, draft_bytes:
         stop_tokens = frozenset(tokenizer.end_of_turn().union(stops if isinstance(stops, list) else [stops]))
         names = fingerprints(name, plain_tokenizer, str(dtype), settings.quantize)
         parser = response_parser(plain_tokenizer, config)
-        return Model(
-            name, names.current, tokenizer, runner, stop_tokens, max_context, names.format_1, response_parser=parser
-        )
+        model = Model(name, names.current, tokenizer, runner, stop_tokens, max_context, names.format_1)
+        return replace(model, response_parser=parser, network=network if device.type == "cuda" else None)
 
     if settings.quantize == CPU_INT8:
         # There is no falling back: another path would give other logits under this fingerprint.

@@ -16,9 +16,10 @@ from torch.nn import functional
 
 from headstart.engine.backends.attention import IMPLEMENTATION
 from headstart.engine.model.architectures import auto_class
-from headstart.engine.model.loader import best_device, best_dtype
+from headstart.engine.model.loader import Model, best_device, best_dtype, refusing
 from headstart.engine.teaching.attention import PackedAttention, RecordingAttention, tree_mask
 from headstart.engine.teaching.recipes import Recipe
+from headstart.engine.teaching.twin import twin_of
 from headstart.schemas.errors import UnusableModel
 from headstart.sessions.prompt.branches import Tokens
 
@@ -51,15 +52,14 @@ class Encoded:
 
 
 class Network:
-    def __init__(self, model: str, recipe: Recipe) -> None:
+    def __init__(self, model: Model, recipe: Recipe) -> None:
         self.device = best_device()
         quick = self.device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
         self.dtype = torch.bfloat16 if quick else best_dtype(self.device)
         # Gradients underflow in float16.
         self.dtype = torch.float32 if self.dtype == torch.float16 else self.dtype
-        options = {"dtype": self.dtype, "device_map": self.device, "use_safetensors": True, "trust_remote_code": False}
-        config = transformers.AutoConfig.from_pretrained(model, trust_remote_code=False)
-        whole: Any = auto_class(config).from_pretrained(model, **options).requires_grad_(False)
+        shared = model.network is not None and model.network.dtype == self.dtype
+        whole = (twin_of(model.network) if shared else self._loaded(model.name)).requires_grad_(False)
         self._body: Any = getattr(whole, "model", whole)
         if len(getattr(self._body, "layers", ())) < 2 or not hasattr(self._body, "norm"):
             raise UnusableModel("it cannot be taught: that needs layers laid out as Llama's, Qwen's or Gemma's are")
@@ -71,10 +71,18 @@ class Network:
         for module in (self._body.norm, *self.layers[self.taught.stop :]):
             self.bypass(module)
 
+    def _loaded(self, name: str) -> Any:
+        options = {"dtype": self.dtype, "device_map": self.device, "use_safetensors": True, "trust_remote_code": False}
+        with refusing(f"a second copy of {name!r}, in {str(self.dtype).removeprefix('torch.')}, to train on"):
+            config = transformers.AutoConfig.from_pretrained(name, trust_remote_code=False)
+            return auto_class(config).from_pretrained(name, **options)
+
     @staticmethod
     def bypass(module: Any) -> None:
-        """Frees a module's weights. From then on it gives its input."""
-        module.to("meta").forward = lambda given, *_, **__: given
+        """Lets go of a module's weights. From then on it gives its input."""
+        module._modules.clear()
+        module._parameters.clear()
+        module.forward = lambda given, *_, **__: given
 
     def run(self, tokens: Sequence[int], positions: Sequence[int], attention: object) -> torch.Tensor:
         ids, places = (torch.tensor([each], device=self.device) for each in (tokens, positions))

@@ -11,29 +11,38 @@ from torch import nn
 from torch.nn import functional
 
 from headstart.engine.adapter import EPSILON, Adapter
+from headstart.engine.backends.int4 import Int4Linear
+from headstart.engine.cache.memory import free_dropped_models
+from headstart.engine.model.loader import Model
 from headstart.engine.teaching.attention import PackedAttention, TrunkAttention, tree_mask
 from headstart.engine.teaching.network import Encoded, LabelledPrompt, Network, encode, with_padding
-from headstart.engine.teaching.recipes import Recipe
+from headstart.engine.teaching.recipes import HEADLINE, Recipe
 
 Progress = Callable[[str, int, str], AbstractContextManager[Callable[..., object]]]
 """Opens a progress bar by its title, total and unit, and gives the function that advances it."""
 
 
 class _LowRank(nn.Module):
-    def __init__(self, base: nn.Linear, rank: int) -> None:
+    def __init__(self, base: nn.Linear | Int4Linear, rank: int, device: torch.device, dtype: torch.dtype) -> None:
         super().__init__()
-        self.base, device = base, base.weight.device
+        self.base, self._dtype = base, dtype
         self.a = nn.Parameter((2 * torch.rand(rank, base.in_features, device=device) - 1) / base.in_features**0.5)
         self.b = nn.Parameter(torch.zeros(base.out_features, rank, device=device))
 
     def forward(self, given: torch.Tensor) -> torch.Tensor:
-        given = given.to(self.base.weight.dtype)
+        given = given.to(self._dtype)
         output: torch.Tensor = self.base(given) + given @ self.a.T @ self.b.T
         return output
 
 
+def check_trainable(model: Model) -> None:
+    """Fails as `train` would on a model that cannot be taught, or for which there is no room."""
+    Network(model, HEADLINE)
+    free_dropped_models()
+
+
 def train(
-    model: str, groups: Sequence[Sequence[LabelledPrompt]], choices: int, recipe: Recipe, progress: Progress
+    model: Model, groups: Sequence[Sequence[LabelledPrompt]], choices: int, recipe: Recipe, progress: Progress
 ) -> Adapter:
     """The prompts of a group, such as one text's for two companies, go into the same batch."""
     torch.manual_seed(0)
@@ -48,8 +57,9 @@ def _fit(network: Network, groups: list[list[Encoded]], choices: int, recipe: Re
     adapted = {}
     for number in network.taught:
         for path, module in list(network.layers[number].named_modules()):
-            if isinstance(module, nn.Linear) and path.endswith(recipe.projections):
-                adapted[f"model.layers.{number}.{path}"] = low_rank = _LowRank(module, recipe.rank)
+            if isinstance(module, nn.Linear | Int4Linear) and path.endswith(recipe.projections):
+                low_rank = _LowRank(module, recipe.rank, network.device, network.dtype)
+                adapted[f"model.layers.{number}.{path}"] = low_rank
                 network.layers[number].set_submodule(path, low_rank)
     head = nn.Linear(network.hidden_size * (2 if recipe.mean else 1), choices, device=network.device)
     nn.init.zeros_(head.weight)

@@ -100,14 +100,20 @@ def teach(
     labelling = Teacher(teacher, teacher_model, teacher_key, stored.data_dir) if teacher else None
 
     from headstart.cli.examples import Sources
+    from headstart.engine.teaching import training
     from headstart.lessons.teaching import lesson
 
     sources = Sources(files, query, profile, risk, feedback, labelling, condition)
     with _interruptible():
+        # A teacher is paid only once the model is known to be teachable. Otherwise a bad file is found sooner.
+        loaded = model_to_teach(model) if labelling else None
+        if loaded:
+            training.check_trainable(loaded)
         split = sources.headlines() if query.about == "headline" else sources.windows(hints, label_file, rule, windows)
         origin = {"labels": "teacher", "teacher": labelling.model} if labelling else {"labels": rule or "file"}
         origin = {"labels": "expression", "when": condition.text} if condition else origin
-        taught = lesson.teach(task_for(split, profile, query, model), split, risk, origin, progress)
+        task = task_for(split, profile, query, loaded or model_to_teach(model))
+        taught = lesson.teach(task, split, risk, origin, progress)
     _save(taught, stored)
 
 
@@ -130,7 +136,7 @@ def teach_judge(files: tuple[Path, ...], risk: float, stored: "Stored", **model:
     with _interruptible():
         split = splits.by_text(read_drafts(files, CHOICES, note), (), risk)
         splits.check_classes([each.label for each in split.trained_on], CHOICES)
-        taught = lesson.teach(DraftTask(_loaded(model)), split, risk, {"labels": "file"}, progress)
+        taught = lesson.teach(DraftTask(model_to_teach(model)), split, risk, {"labels": "file"}, progress)
     _save(taught, stored)
 
 
@@ -155,14 +161,14 @@ def _save(taught: "Taught", stored: "Stored") -> None:
     click.echo(f"\nLesson: {stored.run(partial(lessons.save, taught.lesson, taught.files))}")
 
 
-def task_for(split: "Split[Any]", profile: "Profile", query: "Question", model: dict[str, Any]) -> "Task":
+def task_for(split: "Split[Any]", profile: "Profile", query: "Question", model: "Model") -> "Task":
     from headstart.lessons.teaching.lesson import Task
 
     with_symbols = query.about == "headline" and any(each.symbol for each in split.trained_on)
-    return Task(_loaded(model), profile, query, with_symbols=with_symbols)
+    return Task(model, profile, query, with_symbols=with_symbols)
 
 
-def _loaded(model: dict[str, Any]) -> "Model":
+def model_to_teach(model: dict[str, Any]) -> "Model":
     from headstart.engine.model.loader import load_model
 
     note("Loading the model")

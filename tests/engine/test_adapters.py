@@ -113,7 +113,7 @@ def test_training_reads_the_same_features_as_serving(tmp_path, monkeypatch, with
     folder, trunk = save_tiny_model(tmp_path / "model", **SIZES), tuple(range(10, 50))
     prompts = [LabelledPrompt(trunk, (5, 6, 7), {40: 0, 11: 1}), LabelledPrompt(trunk[3:], (5, 6, 7), {37: 0})]
     prompts = prompts if with_trunk else [LabelledPrompt((), trunk, {0: 0}), LabelledPrompt((), trunk[9:20], {0: 1})]
-    frozen = network.Network(folder, recipes.HEADLINE)
+    frozen = network.Network(load(folder, general=True), recipes.HEADLINE)
     encoded = network.encode(frozen, prompts, tmp_path, lambda *_: None)
     features = training._Features(frozen, mean=False)(encoded)
     for found, ids in zip(

@@ -206,7 +206,7 @@ def teach_and_test(
         )
     if not tests:
         raise click.UsageError("--test-on holds no example")
-    task = teach.task_for(split, profile, query, model)
+    task = teach.task_for(split, profile, query, teach.model_to_teach(model))
     taught, tables = evaluate(task, split, tests, risk, "file" if choices else "trend", progress)
     if keep:
         asyncio.run(lessons.save(taught.lesson, taught.files, keep, None))

@@ -118,9 +118,7 @@ def teach(task: Task, split: Split[Any], risk: float, source: dict[str, Any], pr
     groups = [[task.training_prompt(each, rule, draws) for each in group] for group in split.train]
     longest = max(split.report + split.certify, key=lambda each: len(task.text(each)))
     Engine(model).check_fits(task.prompt(longest).trunk, [task.untaught(longest), Branch(task.prompt(longest).tokens)])
-    files = training.train(model.name, groups, len(task.choices), task.recipe, progress).files(
-        model.name, task.invocation()
-    )
+    files = training.train(model, groups, len(task.choices), task.recipe, progress).files(model.name, task.invocation())
     free_dropped_models()
     with progress("Certifying", len(split.certify) + len(split.report), "examples") as advance:
         certifying, _ = trials(task, files, split.certify, 0, advance)

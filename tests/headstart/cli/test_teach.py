@@ -163,6 +163,13 @@ def test_bad_examples_are_refused_before_the_model_is_loaded(tmp_path, count, la
     assert (result.exit_code > 0, cause in result.output) == (True, True), result.output
 
 
+def test_a_model_that_cannot_be_taught_is_refused_before_the_teacher_is_asked(tmp_path, run, monkeypatch):
+    monkeypatch.setattr(teacher.Teacher, "label", lambda *_: pytest.fail("the teacher was paid"))
+    model = "--model", save_tiny_model(tmp_path / "model", "gpt2"), "--pool-mb", 8
+    labels = "--teacher", "http://127.0.0.1:1", "--teacher-model", "big"
+    assert "cannot be taught" in run("teach", headlines(tmp_path), *QUESTION, *model, *labels, status=1)
+
+
 @pytest.mark.slow
 def test_a_teachers_labels_are_paid_for_once_across_a_failure(tmp_path, teach, monkeypatch):
     answered, allowed = [], 150
