@@ -1,5 +1,5 @@
 # HEADSTART_API_KEY=… docker compose --file infra/deploy/compose.yaml up --build --scale worker=2
-# For a GPU, add: --file infra/deploy/compose.gpu.yaml
+# For a GPU, leave out --scale, and add: --file infra/deploy/compose.gpu.yaml
 name: headstart
 
 x-headstart: &headstart

@@ -193,6 +193,14 @@ def test_the_compose_file_runs_commands_and_settings_that_exist(monkeypatch):
         assert f" AS {service['build']['target']}\n" in dockerfile
 
 
+def test_compose_gives_no_two_workers_one_gpu():
+    workers = yaml.safe_load((DEPLOY / "compose.gpu.yaml").read_text())["services"].values()
+    cards = [worker["deploy"]["resources"]["reservations"]["devices"][0]["device_ids"] for worker in workers]
+    assert cards == [["0"], ["1"]]
+    # Compose refuses to scale a container that has a name.
+    assert len({worker["container_name"] for worker in workers}) == 2
+
+
 def test_the_image_keeps_every_cache_in_its_volume():
     variables = dict(re.findall(r"(\w+)=(\S+)", (DEPLOY / "Dockerfile").read_text()))
     assert all(variables[name].startswith("/data/") for name in ("HF_HOME", "XDG_CACHE_HOME", "TRITON_CACHE_DIR"))
