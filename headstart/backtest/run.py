@@ -101,11 +101,11 @@ class Run:
                 continue
             if "text" in record and (story_id := record.get("id")) is not None:
                 if story_id in self._ids:
-                    self._apply(Append.model_validate({"records": batch}))
+                    self._append(batch)
                     batch = []
                 self._ids.add(story_id)
             batch.append(record)
-        self._apply(Append.model_validate({"records": batch}))
+        self._append(batch)
 
     def finish(self) -> None:
         """Closes the bars that the last trades left open, as a worker's timer would."""
@@ -114,13 +114,22 @@ class Run:
         if not self._on_window:
             self._add_timeline()
 
-    def _apply(self, mutation: Append | CloseBars) -> None:
+    def _append(self, batch: Sequence[Fields]) -> None:
+        """No story is judged before the bars of trades that had ended by its time, wherever a batch ends."""
+        append = Append.model_validate({"records": batch})
+        closing = [CloseBars(until=each.time) for each in append.records if type(each) is Headline][-1:]
+        if self._on_window:
+            for mutation in (*closing, append):
+                self._apply(mutation)
+        else:
+            self._apply(append, *closing)
+
+    def _apply(self, *mutations: Append | CloseBars) -> None:
         before = self.state
-        bars = self._take(core.commit(self._state, mutation, self._context)).bars
-        if bars is None:
-            return
-        self._arrived.append(bars.copy())
-        if not self._answerer:
+        for mutation in mutations:
+            if (bars := self._take(core.commit(self._state, mutation, self._context)).bars) is not None:
+                self._arrived.append(bars.copy())
+        if self.state.version == before.version or not self._answerer:
             return
         plan = self._state.plan
         if self.state.waiting:

@@ -1,92 +1,219 @@
-"""The central promise, on the core alone: disorder, batches and kills change no bar, story, answer or firing."""
+"""The central promise: disorder, batches, kills and the way in change no bar, story, answer or firing.
 
+The only other firings are those that were right for the records known when they were sent. What is right comes from
+`Plain`, which shares no code with the product.
+"""
+
+import random
+from itertools import pairwise
+from statistics import mean
+from typing import NamedTuple
+
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from headstart.schemas.records import Trade
-from tests.support.core import NEWS, Driven, headline
-from tests.support.data import START, bar
+from tests.support.core import NEWS
+from tests.support.ways_in import WAYS, Settings
 
+NOON = 1_710_331_200
 STANDING = {
     "news": NEWS,
     "mean": {"expression": "sma(close, 3)"},
     "gloomy": {"expression": 'answer("news") == "bad" and close < value("mean")'},
 }
-ALERTS = ["close < 97", 'answer("news") == "bad"', 'close < 100 and answer("news") == "bad"', 'value("gloomy")']
-PRICES = st.sampled_from([95, 98, 102])
+# Each with what it means, for the last three closes and whether the newest story is bad.
+ALERTS = {
+    "close < 97": lambda closes, _: closes[-1:] == [95],
+    "close > close[1]": lambda closes, _: len(closes) > 1 and closes[-1] > closes[-2],
+    'answer("news") == "bad"': lambda _, bad: bad,
+    'close < 100 and answer("news") == "bad"': lambda closes, bad: bad and bool(closes) and closes[-1] < 100,
+    'value("gloomy")': lambda closes, bad: bad and len(closes) == 3 and closes[-1] < mean(closes),
+}
+PRICES, VERDICTS = (95, 98, 104), ("bad", "good")
+SEEDS = st.integers(0, 2**32)
+EVERY_WAY = pytest.mark.parametrize("way", WAYS)
 
 
-@st.composite
-def feeds(draw):
-    """Gives records in the order of their moments. Prices are bars or trades, and headlines repeat."""
-    trading, records = draw(st.booleans()), []
-    for minute in range(draw(st.integers(1, 10))):
-        for second in draw(st.lists(st.integers(0, 59), max_size=2, unique=True).map(sorted)):
-            text = draw(st.sampled_from(["bad", "good"])) + f" {draw(st.integers(0, 20))}"
-            records.append(headline(text, minute + (second - 30) / 60))
-        if trading:
-            times = (START + 60 * minute + second for second in (5, 25, 45))
-            records += [Trade(time=time, price=draw(PRICES), size=0.1, id=time) for time in times]
-        else:
-            records.append(bar(minute, draw(PRICES)))
-    records.sort(key=lambda each: (each.time.timestamp() + 60 * hasattr(each, "close"), hasattr(each, "text")))
-    return [*records, *[Trade(time=START + 3600, price=100)] * trading]
+class Firing(NamedTuple):
+    alert: str
+    bar: float | None
+    story: str | None
+    """Its text."""
+    time: float
 
 
-def new_session():
-    return Driven(ALERTS, standing=STANDING, profile={"interval_s": 60})
+class Plain:
+    """What some records amount to. Of those with one time, the last is a bar's correction, or the newest story."""
+
+    def __init__(self, records, profile, *, ended=False):
+        """Once a feed has `ended`, its last trades' bar is closed too."""
+        bars = {each["time"]: (each["close"], each["volume"]) for each in records if "close" in each}
+        trades = sorted({(each["time"], each["id"], each["price"]) for each in records if "price" in each})
+        for time, _, price in trades:
+            start = time - time % 60
+            if ended or start + 60 <= trades[-1][0] - profile.get("lateness_s", 0):
+                bars[start] = price, bars.get(start, (0, 0))[1] + 1
+        self.bars = [(time, *bars[time]) for time in sorted(bars)]
+        steps = [later - earlier for earlier, later in pairwise(sorted(bars))]
+        self.interval = profile.get("interval_s") or (60 if trades else min(steps, default=0))
+        copies = {}
+        for each in (each for each in records if "text" in each):
+            copies.setdefault(number_of(each["text"]), []).append((each["time"], each["text"]))
+        self.stories = sorted(((min(each)[0], max(each)[1]) for each in copies.values()), key=lambda story: story[0])
+
+    def firings(self, cooldown_s=0):
+        """Gives each with whether it is at a story's moment."""
+        moments = [(time + self.interval, False, time, close) for time, close, _ in self.bars]
+        moments += [(time, True, time, text) for time, text in self.stories]
+        found = {}
+        for number, (when, holds) in enumerate(ALERTS.items()):
+            closes, bar, story, told, held, last = [], None, None, 0, False, 0
+            for _, by_story, time, content in sorted(moments, key=lambda moment: moment[:2]):
+                if not by_story:
+                    closes, bar = [*closes[-2:], content], time
+                elif '"' in when:
+                    story, told = content, time
+                before, held = held, holds(closes, bool(story) and story.startswith("bad"))
+                if held and not before and (time := max(bar or 0, told)) - last >= cooldown_s:
+                    found[Firing(f"a{number}", bar, story, last := time)] = by_story
+        return found
+
+    def answers(self):
+        closes, news = [close for _, close, _ in self.bars[-3:]], self.stories[-1][1] if self.stories else ""
+        gloomy = ALERTS['value("gloomy")'](closes, news.startswith("bad"))
+        return news.partition(" ")[0], pytest.approx(mean(closes)) if len(closes) == 3 else None, gloomy
 
 
-def all_at_once(records):
-    session = new_session()
-    session.push(*records)
-    session.judge()
-    return session
+def number_of(text):
+    return text and text.split()[1]
 
 
-def in_steps(records, data):
-    """Also gives, for each firing, the records that were known when it was sent."""
-    session, known, sent = new_session(), [], 0
-    while sent < len(records):
-        count = data.draw(st.integers(1, 6))
-        session.push(*records[sent : sent + count])
-        sent += count
-        for step in data.draw(st.lists(st.sampled_from(["kill", 1, None]), max_size=3)):
-            session.restart() if step == "kill" else session.judge(step)
-        known += [records[:sent]] * (len(session.firings) - len(known))
-    session.judge()
-    return session, known + [records] * (len(session.firings) - len(known))
+def moment_of(record):
+    return record["time"] + 60 * ("close" in record), "text" in record
 
 
-def timeline(session):
-    state = session.checkpoint
-    stories = [(story.headline, story.judgements) for story in state.stories]
-    return state.bars[:], stories, {name: session.state.answers.results[name] for name in STANDING}
+def feed_of(draws, minutes, *, trading, revised=False):
+    """Gives records in the order of their moments. Minutes may be missing, and headlines repeat or share a time."""
+    records = []
+    for start in range(NOON, NOON + 60 * minutes, 60):
+        if draws.random() < 0.85 or start == NOON:
+            seconds = sorted(draws.choices([0, 5, 5, 59], k=draws.randint(1, 3))) if trading else ()
+            for second in seconds:
+                records.append({"time": start + second, "price": draws.choice(PRICES), "size": 1, "id": len(records)})
+            for _ in range(0 if trading else draws.choice([1, 1, 1 + revised])):
+                records.append({"time": start, "close": draws.choice(PRICES), "volume": len(records)})
+        for second in draws.sample([0, 2, 30, 59], draws.choice([0, 0, 1, 2])):
+            story = {"time": start + second, "text": f"{draws.choice(VERDICTS)} {len(records)}"}
+            other = f"{draws.choice(VERDICTS)} {len(records)}"
+            later = {"time": start + second + draws.choice([1, 45, 130])}
+            named = story | {"id": f"story-{len(records)}"}
+            records += draws.choice(
+                [
+                    [story],
+                    [story],
+                    [story, story | {"text": f"{other}b"}],
+                    [story, story | later],
+                    [named, named | later | ({"text": other} if revised else {})],
+                ]
+            )
+    closing = [{"time": NOON + 60 * (minutes + 5), "price": 100, "size": 1, "id": len(records)}] * trading
+    return sorted(records + closing, key=moment_of)
 
 
-def moments(session):
-    return {(each.name, each.time) for each in session.firings}
+def in_disorder(records, draws):
+    """Delays each by up to 8 places, and repeats some. Bars and headlines of one time keep their order."""
+    records = [each for record in records for each in [record] * draws.choice([1, 1, 1, 1, 2])]
+    alike = {}
+    for record in records:
+        alike.setdefault(moment_of(record), []).append(record)
+    delayed = sorted(enumerate(records), key=lambda placed: placed[0] + draws.uniform(0, 9))
+    return [record if "price" in record else alike[moment_of(record)].pop(0) for _, record in delayed]
 
 
-@settings(max_examples=60)
-@given(feeds(), st.data())
-def test_in_order_the_firings_are_the_same_for_any_batches_and_kills(records, data):
-    expected, (found, _) = all_at_once(records), in_steps(records, data)
-    assert timeline(found) == timeline(expected)
-    described = [sorted((each.id, each.time, each.inputs) for each in one.firings) for one in (found, expected)]
-    if not any(isinstance(each, Trade) for each in records):
-        assert described[0] == described[1]
+def without_stories_in_a_gap(records, profile):
+    """Leaves out each story that comes between a bar's end and the trade that closes it. That bar is a late record."""
+    kept, trades, lateness = [], [], profile.get("lateness_s", 0)
+    for record in records:
+        if "price" in record:
+            trades.append(record["time"])
+        elif any(trades[-1] - lateness < time - time % 60 + 60 <= record["time"] for time in trades[-20:]):
+            continue
+        kept.append(record)
+    return kept
 
 
-@settings(max_examples=120)
-@given(feeds(), st.data())
-def test_in_any_disorder_no_firing_is_missed_or_doubled_and_any_other_was_right_when_it_was_sent(records, data):
-    repeated = records + data.draw(st.lists(st.sampled_from(records[:-1] or records), max_size=3))
-    delays = [data.draw(st.integers(0, 8)) for _ in repeated]
-    arriving = [record for _, _, record in sorted((at + delays[at], at, each) for at, each in enumerate(repeated))]
-    expected, (found, known) = all_at_once(records), in_steps(arriving, data)
-    assert timeline(found) == timeline(expected)
-    assert len({each.id for each in found.firings}) == len(found.firings)
-    for firing, so_far in zip(found.firings, known, strict=True):
-        assert (firing.name, firing.time) in moments(all_at_once(so_far))
-    assert {each.id for each in expected.firings} <= {each.id for each in found.firings}
+def described(event):
+    bar, story = event.as_of and event.as_of.timestamp(), event.headline and event.headline.text
+    return Firing(event.name, bar, story, event.time.timestamp())
+
+
+def taken(way, records, profile, draws, folders, cooldown_s=0):
+    """Checks the bars, the stories and the answers. Gives the result, and the feed's plain meaning."""
+    result = WAYS[way](records, Settings(profile, STANDING, list(ALERTS), cooldown_s), draws, folders.mktemp("way"))
+    plain, state, answers = Plain(records, profile, ended=way == "back-test"), result.checkpoint, result.answers
+    assert [(bar.time.timestamp(), bar.close, bar.volume) for bar in state.bars] == plain.bars[-1000:]
+    assert [(story.seconds, story.headline.text) for story in state.stories] == plain.stories
+    assert all(story.headline.text.startswith(story.judgements["news"].result.answer) for story in state.stories)
+    assert (answers["news"].answer, answers["mean"].value, answers["gloomy"].value is True) == plain.answers()
+    assert len({each.id for each in result.firings}) == len(result.firings)
+    return result, plain
+
+
+def assert_the_same_firings(result, plain, cooldown_s=0):
+    assert sorted(map(described, result.firings), key=repr) == sorted(plain.firings(cooldown_s), key=repr)
+
+
+@EVERY_WAY
+@settings(max_examples=30)
+@given(SEEDS, st.integers(1, 10), st.booleans(), st.sampled_from([0, 10]), st.sampled_from([0, 150]))
+def test_in_order_the_firings_are_the_same(tmp_path_factory, way, seed, minutes, trading, lateness_s, cooldown_s):
+    draws, profile = random.Random(seed), {"interval_s": 60, "lateness_s": lateness_s}
+    records = feed_of(draws, minutes, trading=trading)
+    if way != "back-test":
+        records = without_stories_in_a_gap(records, profile)
+    assert_the_same_firings(*taken(way, records, profile, draws, tmp_path_factory, cooldown_s), cooldown_s)
+
+
+@EVERY_WAY
+@pytest.mark.slow
+def test_so_they_are_for_more_bars_than_a_session_keeps_and_no_stated_interval(tmp_path_factory, way):
+    first = [{"time": NOON - 60 * minutes, "close": 104, "volume": 1} for minutes in (2, 1)]
+    records = first + feed_of(draws := random.Random(0), 1300, trading=False)
+    result, plain = taken(way, records, {}, draws, tmp_path_factory)
+    assert len(plain.bars) > 1100
+    assert_the_same_firings(result, plain)
+
+
+@EVERY_WAY
+@settings(max_examples=50)
+@given(SEEDS, st.integers(1, 10), st.booleans(), st.sampled_from([{}, {"interval_s": 60}, {"lateness_s": 10}]))
+def test_in_disorder_none_is_missed_or_doubled_and_any_other_was_right_when_it_was_sent(
+    tmp_path_factory, way, seed, minutes, trading, profile
+):
+    draws = random.Random(seed)
+    records = in_disorder(feed_of(draws, minutes, trading=trading, revised=True), draws)
+    result, plain = taken(way, records, profile, draws, tmp_path_factory)
+    due, sent = plain.firings(), []
+    for firing, known in zip(map(described, result.firings), result.known, strict=True):
+        states = [Plain(known, profile)] if known else beginnings(records, profile)
+        then = next((firings for state in states if firing in (firings := state.firings())), None)
+        assert then, firing
+        sent.append((firing, then[firing]))
+    moments = [moment_key(*each) for each in sent]
+    assert len(set(moments)) == len(moments)
+    # A bar and a story that have changed places fire once between them.
+    pairs = {(firing.alert, firing.bar, number_of(firing.story)) for firing, _ in sent}
+    for firing, by_story in due.items():
+        assert moment_key(firing, by_story) in moments or (firing.alert, firing.bar, number_of(firing.story)) in pairs
+
+
+def beginnings(records, profile):
+    """A back-test takes its files in the order of time, so it has known some first part of them."""
+    interval = Plain(records, profile).interval
+    ordered = sorted(records, key=lambda each: (each["time"] + interval * ("close" in each), "text" in each))
+    return (Plain(ordered[:count], profile, ended=True) for count in range(len(ordered), 0, -1))
+
+
+def moment_key(firing, by_story):
+    return firing.alert, number_of(firing.story) if by_story else firing.bar

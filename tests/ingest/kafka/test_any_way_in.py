@@ -1,4 +1,4 @@
-"""Sessions are the same however their records fall into messages, polls and batches, and by whichever way they come."""
+"""Several sessions get the same records, broadcasts and counts, however these fall into messages, polls and batches."""
 
 import asyncio
 import json
@@ -10,12 +10,9 @@ from hypothesis import strategies as st
 
 from headstart.infra.kafka.subscriptions import Subscriptions
 from headstart.infra.store.embedded import EmbeddedStore
-from headstart.ingest.files.context import Hints
-from headstart.ingest.files.reader import read_files
 from headstart.ingest.kafka.dispatch import Dispatcher
 from headstart.ingest.kafka.poll import Poll, empty_feed
 from headstart.ingest.kafka.poll_writer import PollWriter
-from headstart.ingest.replay import Replay
 from headstart.schemas.mutations import Append, PutProfile
 from headstart.schemas.profile import Profile
 from headstart.schemas.subscriptions import StoredSubscription, SubscriptionInfo
@@ -121,29 +118,3 @@ def test_any_messages_polls_and_batches_give_the_same_sessions(tmp_path_factory,
     reached = counts["applied"] + counts["duplicate"] + counts["late"]
     assert reached == sum(len(addressed(name, timely)) for name in named)
     assert counts["read"] == reached + counts["filtered"] + counts["dead_lettered"] >= len(sent)
-
-
-@settings(max_examples=30)
-@given(
-    st.lists(st.tuples(st.integers(0, 15), prices), min_size=1, max_size=20), st.sampled_from([1, -1]), sizes, st.data()
-)
-def test_a_file_gives_the_sessions_that_its_rows_give_by_kafka_and_http(tmp_path_factory, ticks, step, lengths, data):
-    rows = [
-        {"symbol": "A", "time": NOON + 15 * tick, "price": price, "size": 1, "id": number}
-        for number, (tick, price) in enumerate(sorted(ticks, key=lambda tick: tick[0]), 5)
-    ]
-    # Oldest or newest first, with those of one moment in any order, and one from the future anywhere.
-    rows = sorted(data.draw(st.permutations(rows)), key=lambda row: step * row["time"])
-    rows.insert(data.draw(st.integers(0, len(rows))), rows[0] | {"time": FUTURE, "id": 99})
-    folder = tmp_path_factory.mktemp("file")
-    (file := folder / "trades.jsonl").write_text("\n".join(map(json.dumps, rows)))
-
-    async def replayed():
-        replay = Replay(*read_files([file], Hints(max_future_seconds=DAY), notes.append))
-        return [record async for batch in replay.batches(None) for _, record in batch]
-
-    notes = []
-    from_file = by_http("A", asyncio.run(replayed()), [5000])
-    from_kafka, _ = asyncio.run(by_kafka(folder, cut(messages_of(rows), lengths)))
-    assert seen(from_file) == seen(from_kafka["A"]) == seen(by_http("A", rows, lengths))
-    assert any("skipped 1 (dated more than 86400 s ahead" in note for note in notes)
