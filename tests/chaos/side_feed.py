@@ -84,7 +84,7 @@ class SideFeed:
         for name in self.subscriptions:
             (await self._load.request("DELETE", f"/v1/subscriptions/{name}")).raise_for_status()
         for session in await self.sessions():
-            if session.startswith(self.session("")):
+            if self.session("") in session:
                 (await self._load.request("DELETE", path(session))).raise_for_status()
 
     async def _until_all_have_joined(self, group):

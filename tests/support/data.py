@@ -19,7 +19,7 @@ def records(*minutes):
 
 
 def headline_records(seconds, draws):
-    """The tiny models call some of these good, and others bad."""
+    """For SPY, the tiny model calls some of these good, and others bad."""
     words = ["rising", "falling", "up", "down"]
     return [{"time": START + each, "text": " ".join([*draws.choices(words, k=3), str(each)])} for each in seconds]
 

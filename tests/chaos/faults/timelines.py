@@ -49,7 +49,9 @@ async def send_in_disorder(stage, kill=False):
 async def kill_in_a_burst(stage, way):
     """The owner dies with some of the stories judged, just before or just after it stores more."""
     async with side_feed(stage) as side:
-        session, (first, *burst) = side.session("A"), headline_records(range(BURST + 1), stage.draws)
+        # The model sees the symbol, and with this one its answers vary.
+        session = f"SPY@{side.session('A')}"
+        first, *burst = headline_records(range(BURST + 1), stage.draws)
         name = await side.subscribe(profile=PROFILE, standing=STANDING)
         await side.watch("bad", 'answer("news") == "bad"', [session])
         await _begin(side, session, way, first)
