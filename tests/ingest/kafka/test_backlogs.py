@@ -62,15 +62,19 @@ async def test_a_replay_of_two_topics_fires_as_the_live_feed_does(
     async with serving(tmp_path, tiny, kafka=kafka) as api:
         texts = await texts_by_answer(api, 15)
         news = [{"time": START + 1200 * n + 90, "text": texts["good" if n % 2 else "bad"][n // 2]} for n in range(30)]
-        await write(kafka, f"{topic}-news", news)
-        await write(kafka, topic, [record(minute, 96 if minute % 20 == 10 else 100) for minute in range(600)])
+        bars = [record(minute, 96 if minute % 20 == 10 else 100) for minute in range(600)]
+        await create_topics(kafka, topics := {topic: 1, f"{topic}-news": 1})
         await api.ok("PUT", "/v1/alerts/dip", {"when": 'close < 97 and answer("news") == "bad"'})
-        for replay in range(3):
-            if replay == 1:
+        for turn, way in enumerate(("live", "replayed", "replayed in small parts")):
+            name, session_id = f"{topic}-{turn}", f"SPY@{turn}"
+            if way == "replayed in small parts":
                 read_little_ahead(monkeypatch)
-            name, session_id = f"{topic}-{replay}", f"SPY@{replay}"
-            topics = [topic, f"{topic}-news"]
-            await subscribe(api, name, topics=topics, standing={"news": NEWS}, session_id=f"{{symbol}}@{replay}")
+            await subscribe(api, name, topics=list(topics), standing={"news": NEWS}, session_id=f"{{symbol}}@{turn}")
+            for number, headline in enumerate(news if way == "live" else ()):
+                await write(kafka, topic, bars[20 * number : 20 * number + 1])
+                await write(kafka, f"{topic}-news", [headline])
+                await write(kafka, topic, bars[20 * number + 1 : 20 * number + 20])
+                await counted(api, name, 21 * (number + 1))
             assert +await counted(api, name, 630) == {"applied": 630}
             await api.ready(session_id)
 

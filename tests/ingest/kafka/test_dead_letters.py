@@ -17,11 +17,13 @@ from headstart.infra.store.embedded import EmbeddedStore
 from headstart.ingest.kafka import dead_letters
 from headstart.ingest.kafka.dead_letters import DeadLetters
 from headstart.ingest.kafka.feeds import Feeds
+from headstart.local.processes import local_server
 from headstart.schemas.errors import Unavailable
 from headstart.schemas.subscriptions import SubscriptionInfo
 from tests.ingest.kafka.test_any_way_in import DAY, STORED, Sessions, messages_of, poll_of
 from tests.ingest.kafka.test_backlogs import until_read, write
-from tests.support.api import eventually
+from tests.ingest.kafka.test_consumer import counted, subscribe
+from tests.support.api import calling, eventually
 from tests.support.data import record
 from tests.support.servers import create_topics, kafka_admin
 
@@ -53,12 +55,15 @@ async def warning_with(subscriptions, topic, text):
     return await eventually(found)
 
 
-async def letters_once_mended(kafka, subscriptions, topic, count):
+async def letters_once_mended(kafka, topic, count):
     async with kafka_admin(kafka) as admin:
         resource = ConfigResource(ConfigResourceType.TOPIC, f"{topic}-dead", {"max.message.bytes": "1000000"})
         await admin.alter_configs([resource])
     async with AIOKafkaConsumer(f"{topic}-dead", bootstrap_servers=kafka, auto_offset_reset="earliest") as consumer:
-        letters = [json.loads((await eventually(consumer.getone)).value) for _ in range(count)]
+        return [json.loads((await eventually(consumer.getone)).value) for _ in range(count)]
+
+
+async def until_all_clear(subscriptions, topic):
     stored = await subscriptions.get(topic)
 
     async def all_clear():
@@ -66,19 +71,32 @@ async def letters_once_mended(kafka, subscriptions, topic, count):
         return not waiting and not await SubscriptionWarnings(subscriptions.store, stored).all()
 
     await eventually(all_clear)
-    return letters
 
 
-async def test_letters_outlast_their_worker_with_a_warning_and_good_records_go_on(kafka, topic, subscriptions):
-    bad = [f"bad {number}" for number in range(200)]
-    async with worker(kafka, subscriptions):
-        await write(kafka, topic, [*bad, record(0)])
-        await warning_with(subscriptions, topic, "200 dead letter(s) wait in the store: cannot write to topic")
-        await write(kafka, topic, [record(1)])
-        counts = await until_read(subscriptions, topic, 202)
-        assert (counts.applied, counts.dead_lettered) == (2, 200)
-    async with worker(kafka, subscriptions):
-        assert await letters_once_mended(kafka, subscriptions, topic, 200) == bad
+async def test_letters_outlast_a_kill_with_a_warning_and_good_records_go_on(tmp_path, tiny, kafka, topic):
+    await create_topics(kafka, {f"{topic}-dead": 1}, {"max.message.bytes": "10"})
+    arguments = ["serve", "--model", tiny, "--pool-mb", 1, "--data-dir", tmp_path, "--kafka", kafka]
+    bad, warning = [f"bad {number}" for number in range(200)], "200 dead letter(s) wait in the store: cannot write to"
+
+    async def until_warned(api, wanted):
+        async def check():
+            return (warning in (await api.send("GET", f"/v1/subscriptions/{topic}/warnings")).text) == wanted
+
+        await eventually(check)
+
+    await write(kafka, topic, [*bad, record(0)])
+    with local_server(arguments) as server:
+        async with calling(server.url) as api:
+            await subscribe(api, topic, dead_letters=f"{topic}-dead")
+            await until_warned(api, True)
+            await write(kafka, topic, [record(1)])
+            assert +await counted(api, topic, 202) == {"applied": 2, "dead_lettered": 200}
+        server.process.kill()
+    with local_server(arguments) as server:
+        async with calling(server.url) as api:
+            await until_warned(api, True)
+            assert await letters_once_mended(kafka, topic, 200) == bad
+            await until_warned(api, False)
 
 
 async def test_no_offset_passes_a_letter_for_which_the_store_has_no_room(kafka, topic, subscriptions, monkeypatch):
@@ -90,7 +108,8 @@ async def test_no_offset_passes_a_letter_for_which_the_store_has_no_room(kafka, 
         await eventually(subscriptions.store.sessions)
     assert (await subscriptions.counts(topic)).read == 1
     async with worker(kafka, subscriptions):
-        assert await letters_once_mended(kafka, subscriptions, topic, 2) == ["first", ["second", record(0)]]
+        assert await letters_once_mended(kafka, topic, 2) == ["first", ["second", record(0)]]
+        await until_all_clear(subscriptions, topic)
         assert (await until_read(subscriptions, topic, 3)).dead_lettered == 2
 
 
