@@ -5,6 +5,7 @@ import multiprocessing
 import os
 import signal
 from contextlib import ExitStack, suppress
+from urllib.parse import quote
 
 import httpx2
 
@@ -25,7 +26,7 @@ FORKS.set_forkserver_preload(["tests.chaos.node"])
 
 
 def key_of(session, part):
-    return f"headstart:v1:{{{session}}}:{part}"
+    return f"headstart:v1:{{{quote(session, safe='')}}}:{part}"
 
 
 # A topic that is deleted stays so until the suite makes it again. So do deleted messages, which a killed broker
