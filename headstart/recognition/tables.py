@@ -186,10 +186,16 @@ class _Table:
                 continue
             if field == "symbol" and doubtful and each.form != "word":
                 continue
-            if field == "id" and len(set(each.filled)) <= len(each.filled) / 2 and len(each.filled) >= EVIDENCE:
+            if field == "id" and self._is_shared(each):
                 continue
             found.append(each)
         return found
+
+    def _is_shared(self, ids: Column) -> bool:
+        """Unlike rows share an instrument's id, and not a trade's. A row that is repeated whole shows neither."""
+        filled = set(ids.filled)
+        rows = {row for row in zip(*(each.cells for each in self.columns), strict=True) if row[ids.index] in filled}
+        return len(ids.filled) >= EVIDENCE and len(filled) <= len(rows) / 2
 
     def _find_symbol(self) -> None:
         """A `group` becomes the symbol if the whole file shows that it tells series apart."""

@@ -208,6 +208,13 @@ def test_in_disorder_none_is_missed_or_doubled_and_any_other_was_right_when_it_w
         assert moment_key(firing, by_story) in moments or (firing.alert, firing.bar, number_of(firing.story)) in pairs
 
 
+@EVERY_WAY
+def test_a_feed_of_trades_that_is_sent_twice_counts_once(tmp_path_factory, way):
+    draws = random.Random(0)
+    trades = [each for each in feed_of(draws, 5, trading=True) if "price" in each]
+    assert_the_same_firings(*taken(way, trades * 2, {}, draws, tmp_path_factory))
+
+
 def beginnings(records, profile):
     """A back-test takes its files in the order of time, so it has known some first part of them."""
     interval = Plain(records, profile).interval
