@@ -2,12 +2,13 @@
 
 import asyncio
 from contextlib import suppress
+from functools import partial
 
 from headstart.engine.jobs import Job, Pin, Priority, Skipped
 from headstart.infra.tasks import clock
 from headstart.lessons.service import auditor
 from headstart.schemas.answers import PrePosition
-from headstart.schemas.errors import HeadstartError, TooLong
+from headstart.schemas.errors import HeadstartError, TooLong, Unavailable
 from headstart.schemas.queries import Question
 from headstart.sessions.answers.precomputed import TREND_FIELD
 from headstart.sessions.state import window
@@ -33,10 +34,11 @@ class IdleWork:
         for field, question in self._session.demand.promoted(state.profile.speculation, clock.now()).items():
             if not (field == TREND_FIELD and has_trend):
                 self._for_one_version.append(asyncio.create_task(self._answer_ahead(view, field, question)))
-        self._build_next_window(view)
+        self._services.refresh_queue.when_idle(self, partial(self._build_next_window, view))
 
     def outdate(self) -> None:
         """An audit goes on: it is about the answer that was served, whatever came after."""
+        self._services.refresh_queue.when_idle(self, None)
         while self._for_one_version:
             self._for_one_version.pop().cancel()
 
@@ -62,5 +64,5 @@ class IdleWork:
                 Pin(self._ahead_key, view.state.version),
             )
             # A window that does not fit is reported when it comes.
-            with suppress(TooLong):
+            with suppress(TooLong, Unavailable):
                 self._for_one_version.append(self._services.submit(job))

@@ -14,6 +14,7 @@ PASSES_AHEAD = 2
 SECONDS_AHEAD, MOST_PASSES_AHEAD = 0.03, 16
 # After this many wanted sessions, one of the others has a turn, so that none starves.
 WANTED_IN_A_ROW = 4
+IDLE_CALLS_A_TURN = 16
 
 
 class Slot:
@@ -56,6 +57,15 @@ class RefreshQueue:
         self._heaviest = pass_tokens // 2
         self._waiting: dict[str, _Waiting] = {}  # least recently served first
         self._granted_tokens = 0
+        self._for_idle_time: OrderedDict[object, Callable[[], None]] = OrderedDict()
+        self._idling: asyncio.Handle | None = None
+
+    def when_idle(self, key: object, call: Callable[[], None] | None) -> None:
+        """Makes a call once no refresh waits or runs. It replaces any earlier one under its key, as None does."""
+        self._for_idle_time.pop(key, None)
+        if call:
+            self._for_idle_time[key] = call
+            self._grant()
 
     @asynccontextmanager
     async def take(self, *, wanted: bool, tenant: str = "", tokens: int | None = None) -> AsyncIterator[Slot]:
@@ -85,3 +95,13 @@ class RefreshQueue:
             slot = waiting.pop()
             self._granted_tokens += slot.tokens
             slot.granted.set()
+        if self._for_idle_time and not self._granted_tokens and not self._idling:
+            self._idling = asyncio.get_running_loop().call_soon(self._use_idle_time)
+
+    def _use_idle_time(self) -> None:
+        self._idling = None
+        try:
+            for _ in range(0 if self._granted_tokens else min(IDLE_CALLS_A_TURN, len(self._for_idle_time))):
+                self._for_idle_time.popitem(last=False)[1]()
+        finally:
+            self._grant()

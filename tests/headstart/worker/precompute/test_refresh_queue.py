@@ -110,3 +110,14 @@ async def test_a_quicker_engine_gets_more_at_once(tokens_per_second, let_in):
     await asyncio.sleep(0)
     assert len(inside) == let_in
     await stop(*tasks)
+
+
+async def test_idle_work_waits_for_the_refreshes_and_only_the_newest_is_done():
+    refresh_queue, done = RefreshQueue(100), []
+    async with refresh_queue.take(wanted=False):
+        for number in range(80):
+            refresh_queue.when_idle(number % 40, lambda number=number: done.append(number))
+        refresh_queue.when_idle(0, None)
+        await asyncio.sleep(0)
+        assert done == []
+    await eventually(lambda: done == list(range(41, 80)))
