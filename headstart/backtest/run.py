@@ -119,8 +119,9 @@ class Run:
         append = Append.model_validate({"records": batch})
         closing = [CloseBars(until=each.time) for each in append.records if type(each) is Headline][-1:]
         if self._on_window:
-            for mutation in (*closing, append):
+            for mutation in closing:
                 self._apply(mutation)
+            self._apply(append)
         else:
             self._apply(append, *closing)
 
