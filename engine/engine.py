@@ -17,6 +17,7 @@ from typing import Self, TypeVar
 
 from headstart.chat.rules.speculation import PassTimes
 from headstart.engine.batch import Interrupt, Interrupted
+from headstart.engine.beside import Beside
 from headstart.engine.branch_set import compiled
 from headstart.engine.cache.memory import out_of_memory
 from headstart.engine.drafter import Drafter
@@ -36,6 +37,9 @@ T = TypeVar("T")
 
 # On a CPU, a longer pass takes more memory and gains little speed.
 MAX_PASS_TOKENS = {"cpu": 256, "cuda": 1024}
+# The fewest at which a large model's pass is bound by arithmetic, and not by reading its weights.
+HOSTED_PASS_TOKENS = {"cpu": 64, "cuda": 1024}
+NEWS = "news"
 MIN_PASS_TOKENS = 16
 SHORT_PASS_SECONDS = 0.1
 # An interrupted pass is lost, so idle passes are shorter still.
@@ -55,13 +59,16 @@ class Engine:
     def __init__(
         self, model: Model, pass_tokens: int | None = None, *, serving: bool = False, drafting: bool = False
     ) -> None:
-        self._serving, self._drafting = serving, drafting
+        self._serving = serving
         self.model = model
         self.scheduler = Scheduler(model.runner.pool.cells, rope=model.runner.rope)
         self.times = PassTimes()
         self._drafter = Drafter(Engine(model.draft, pass_tokens, drafting=True)) if model.draft else None
+        self._beside: Beside | None = None
+        self._label = "draft" if drafting else None
         self.pass_tokens = pass_tokens or MAX_PASS_TOKENS[model.runner.pool.device.type]
         self._inbox: SimpleQueue[Callable[[], None]] = SimpleQueue()
+        self._wake: Callable[[], None] = lambda: None
         self._thread = threading.Thread(target=self._loop, name="engine", daemon=True)
         self._stopped = False
         self.tokens_per_second = MIN_PASS_TOKENS / SHORT_PASS_SECONDS
@@ -87,6 +94,8 @@ class Engine:
             raise Unavailable(f"a pass of the model has run for over {STUCK_SECONDS} s: restart the worker")
         if self._drafter:
             self._drafter.engine.check_alive()
+        if self._beside:
+            self._beside.engine.check_alive()
 
     def check_fits(self, trunk: Tokens, branches: Sequence[Branch]) -> None:
         sizes = compiled(branches)
@@ -120,6 +129,7 @@ class Engine:
         self._inbox.put(partial(self.scheduler.add, tuple(jobs)))
         if priority != Priority.IDLE:
             self._interrupt.value = True
+        self._wake()
 
     def submit_draft(self, job: Job) -> Job:
         """Gives a job to the draft model."""
@@ -127,6 +137,15 @@ class Engine:
         self._drafter.engine.submit(job)
         self.call(lambda: None)
         return job
+
+    def host(self, model: Model) -> "Engine":
+        """Gives an engine for another model, which this one's thread steps. A second thread would slow both."""
+        tokens = HOSTED_PASS_TOKENS[model.runner.pool.device.type]
+        other = Engine(model, tokens)
+        other._label = NEWS
+        other._wake = partial(self._inbox.put, lambda: None)
+        self._beside = Beside(other)
+        return other
 
     def call(self, work: Callable[[], T]) -> Future[T]:
         """Runs other work of torch's between two passes. On a thread of its own it would slow every pass."""
@@ -140,21 +159,22 @@ class Engine:
         """Frees the trunk that was kept under this key."""
         self._inbox.put(partial(self.scheduler.close, key))
 
-    def step(self) -> bool:
-        """Runs one pass, if there is anything to compute."""
+    def step(self, yielding_to: Interrupt | None = None) -> bool:
+        """Runs one pass, if there is anything to compute. It is given up once `yielding_to` is set."""
         self._interrupt.value = False
         self._read_inbox()
         drafted = bool(self._drafter and self._drafter.engine.step())
         # A whole draft takes a pass for each token, and idle work would come between any two.
         groups = self.scheduler.schedule(replace(self._budgets(), idle=0) if drafted else self._budgets())
         if groups:
-            self._run(groups)
+            self._run(groups, yielding_to)
             if self._drafter:
                 self._drafter.propose([piece for group in groups for piece in group], self.times)
         self.scheduler.retire()
-        if not self._drafting:
+        if not self._label:
             metrics.FREE_CELLS.set(self.scheduler.tree.budget.free)
-        return drafted or bool(groups)
+        busy = drafted or bool(groups)
+        return bool(self._beside and self._beside.step(self._interrupt, busy=busy)) or busy
 
     def _loop(self) -> None:
         if self._serving and sys.platform == "linux":
@@ -176,6 +196,8 @@ class Engine:
             job.fail(Unavailable("the engine has stopped"))
         if self._drafter:
             self._drafter.engine._fail_all()
+        if self._beside:
+            self._beside.engine._fail_all()
 
     def _read_inbox(self) -> None:
         while not self._inbox.empty():
@@ -184,6 +206,8 @@ class Engine:
     def _budgets(self) -> Budgets:
         """A refresh runs to the end of its pass, so that is kept short when a query may have to wait."""
         most = self._squeezed_to if time.monotonic() - self._squeezed_at < SHORT_OF_MEMORY_SECONDS else self.pass_tokens
+        if self._label == NEWS:
+            return Budgets(most, most, most)
         short, idle = (
             min(most, max(MIN_PASS_TOKENS, int(self.tokens_per_second * seconds)))
             for seconds in (SHORT_PASS_SECONDS, IDLE_PASS_SECONDS)
@@ -191,10 +215,10 @@ class Engine:
         queries_arriving = time.monotonic() - self._last_query < QUERIES_ARRIVING_SECONDS
         return Budgets(most, short if queries_arriving else most, idle)
 
-    def _run(self, groups: list[list[Piece]]) -> None:
+    def _run(self, groups: list[list[Piece]], yielding_to: Interrupt | None) -> None:
         pieces = [piece for group in groups for piece in group]
         idle = pieces[0].job.priority == Priority.IDLE
-        interrupt = self._interrupt if idle and self._interruptions < INTERRUPTIONS_IN_A_ROW else None
+        interrupt = self._interrupt if idle and self._interruptions < INTERRUPTIONS_IN_A_ROW else yielding_to
         started, self._pass_began = time.perf_counter(), time.monotonic()
         try:
             results = self.model.runner.run([[piece.span for piece in group] for group in groups], interrupt)
@@ -230,7 +254,7 @@ class Engine:
     def _note_speed(self, groups: list[list[Piece]], seconds: float) -> None:
         counts: Counter[str] = Counter()
         for group in groups:
-            label = "draft" if self._drafting else LABELS[group[0].job.priority]
+            label = self._label or LABELS[group[0].job.priority]
             counts[label] += sum([len(piece.span.tokens) for piece in group])
         metrics.PASS_SECONDS.labels(next(iter(counts))).observe(seconds)
         for priority, count in counts.items():

@@ -165,4 +165,21 @@ class HeadReader:
             self._job.finish(self._index, Reading([], tuple(scores), ()))
 
 
-AnyReader = Reader | HeadReader
+class StateReader:
+    """Reads the hidden state of a branch's last token."""
+
+    def __init__(self, job: Job, index: int, branch: Branch) -> None:
+        self._job = job
+        self._index = index
+        self._wanted = Wanted(1, hidden=branch.state_after)
+
+    def span(self, twig: Twig, tokens: Tokens, cells: Cells) -> Span:
+        return plain_span(tokens, cells, self._wanted if twig.computed + len(tokens) == len(twig.tokens) else NOTHING)
+
+    def take(self, twig: Twig, result: Result, stop_tokens: Container[int]) -> None:
+        if not np.isfinite(result.hidden).all():
+            raise FloatingPointError("the model produced a state that is not finite")
+        self._job.finish(self._index, Reading([], (), (), result.hidden[0].copy()))
+
+
+AnyReader = Reader | HeadReader | StateReader

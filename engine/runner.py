@@ -6,7 +6,7 @@ from itertools import chain
 from weakref import WeakValueDictionary
 
 from headstart.engine.adapter import MAX_RANK, Adapter
-from headstart.engine.batch import Batch, Decoder, Groups, Interrupt, Result, Span
+from headstart.engine.batch import Batch, Decoder, Floats, Groups, Interrupt, Result, Span
 from headstart.engine.cache.chunks import ChunkedRope
 from headstart.engine.cache.pool import KVPool
 from headstart.engine.device import check_not_lost
@@ -27,6 +27,8 @@ class Runner:
     """Which decoder this is, and why."""
     gap_noise: float = 0.0
     """How far a gap was seen to move with the shape of its pass. In float32 that is too little to count."""
+    noisy_states: Floats | None = field(default=None, compare=False, repr=False)
+    """The same tokens' states from passes of each shape, by which a lesson's own noise is measured."""
     rope: ChunkedRope | None = None
     """None if this model's keys cannot be moved to other positions."""
 

@@ -7,7 +7,7 @@ from headstart.engine.branch_set import compiled
 from headstart.engine.cache.cells import CELL_BYTES, NO_CELLS, joined
 from headstart.engine.cache.prefix_tree import Node, PrefixTree
 from headstart.engine.jobs import Job
-from headstart.engine.reader import AnyReader, HeadReader, Reader, Twig
+from headstart.engine.reader import AnyReader, HeadReader, Reader, StateReader, Twig
 
 
 @dataclass(slots=True)
@@ -95,7 +95,9 @@ class Running:
                 reader = None
             elif choice is None:
                 branch = branches.branches[index]
-                scoring = branches.scorings[index]
-                reader = HeadReader(job, index, branch) if branch.adapter else Reader(job, index, branch, scoring, twig)
+                if branch.adapter or branch.state_after:
+                    reader = (HeadReader if branch.adapter else StateReader)(job, index, branch)
+                else:
+                    reader = Reader(job, index, branch, branches.scorings[index], twig)
             self._twigs.append((twig, reader))
         self._paths = joined(paths)

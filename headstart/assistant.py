@@ -168,5 +168,5 @@ def _answer(answer: Answer) -> Result:
 
 def _alert(alert: AlertInfo) -> Result:
     """A webhook's address is often its secret, so only the kinds of channel are told."""
-    fields = {"name", "when", "sessions", "subscription", "cooldown_s", "warning"}
+    fields = {"name", "when", "sessions", "subscription", "cooldown_s", "warning", "blocked"}
     return alert.model_dump(mode="json", include=fields, exclude_none=True) | {"channels": list(alert.addresses)}

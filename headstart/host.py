@@ -18,6 +18,7 @@ from headstart.infra.settings import ServerSettings
 from headstart.infra.tasks.background import in_background, repeat
 from headstart.ingest.kafka.alert_topics import open_topic
 from headstart.ingest.kafka.feeds import Feeds
+from headstart.lessons.service.news import News
 from headstart.notes.service.shared import SharedByNotes
 from headstart.schemas.errors import HeadstartError, InvalidInput, NotOwner, Unavailable, UnreadableState
 from headstart.schemas.workers import WorkerInfo
@@ -41,6 +42,7 @@ class Host:
         self._peers = Peers(me, self._store)
         self._history = HistoryBudget(settings.history_bytes, self._store, self._peers)
         self._for_notes = SharedByNotes(engine, settings)
+        self._news = News(engine, settings)
         self._of_tenants: dict[str, Worker] = {}
         self._feeds: dict[str, Feeds] = {}
         self._stack, self._open = AsyncExitStack(), asyncio.Event()
@@ -122,7 +124,7 @@ class Host:
                 feeds = Feeds(settings.kafka, Subscriptions(store), router, address, settings.max_future_seconds)
                 self._feeds[tenant] = await stack.enter_async_context(feeds.running(self._open))
             watchers = Watchers(store.bus, lambda name: feeds.output_of(name) if feeds else None)
-            services = Services(self._engine, store, watchers, settings, self._peers, self._refresh_queue)
+            services = Services(self._engine, store, watchers, settings, self._peers, self._refresh_queue, self._news)
             if settings.kafka and feeds:
                 services = replace(services, open_topic=partial(open_topic, settings.kafka), symbol_of=feeds.symbol_of)
             worker = Worker(services, self._for_notes)

@@ -35,6 +35,10 @@ class ModelSettings:
     general: bool = False
     """Leaves out the compiled decoder on a CPU, and CUDA graphs on a GPU."""
     draft_model: str | None = None
+    news_model: str | None = None
+    """None for `model` if that is given, and else for the largest default that this machine has room for."""
+    layers: int | None = None
+    """Loads only the first so many. Such a model gives hidden states, and no logits that mean anything."""
 
 
 @dataclass(frozen=True)

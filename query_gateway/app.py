@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import prometheus_client
-from fastapi import APIRouter, Depends, FastAPI, Response
+from fastapi import APIRouter, Depends, FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.security import HTTPBearer
 from starlette.exceptions import HTTPException
@@ -23,7 +23,7 @@ from headstart.query_gateway.event_stream import EventStreams
 from headstart.query_gateway.fast_path import FastPath
 from headstart.query_gateway.http.access import AccessControl
 from headstart.query_gateway.http.errors import handle_exception
-from headstart.query_gateway.http.middleware import Middleware, TenantApp
+from headstart.query_gateway.http.middleware import GRANT, Middleware, TenantApp
 from headstart.query_gateway.listings import Listings
 from headstart.query_gateway.routes.alerts import alert_routes
 from headstart.query_gateway.routes.chat import chat_routes
@@ -31,8 +31,10 @@ from headstart.query_gateway.routes.dashboard import dashboard_routes
 from headstart.query_gateway.routes.events import event_routes
 from headstart.query_gateway.routes.history import history_routes
 from headstart.query_gateway.routes.key import key_routes
+from headstart.query_gateway.routes.labels import label_routes
 from headstart.query_gateway.routes.lessons import lesson_routes
 from headstart.query_gateway.routes.notes import note_routes
+from headstart.query_gateway.routes.questions import question_routes
 from headstart.query_gateway.routes.rebuilds import rebuild_routes
 from headstart.query_gateway.routes.screens import screen_routes
 from headstart.query_gateway.routes.sessions import session_routes
@@ -42,9 +44,9 @@ from headstart.query_gateway.routes.watchlist import watchlist_routes
 from headstart.query_gateway.screens import Screens
 from headstart.query_gateway.usage_log import FLUSH_SECONDS, UsageLog
 from headstart.query_gateway.watchlist import Watchlist
-from headstart.schemas.access import Tenant
+from headstart.schemas.access import DEFAULT_TENANT, Tenant
 from headstart.schemas.config import Config
-from headstart.schemas.errors import ErrorReply, HeadstartError
+from headstart.schemas.errors import ErrorReply, Forbidden, HeadstartError
 
 # For the OpenAPI document alone. The middleware has checked the key.
 _KEYED = [Depends(HTTPBearer(auto_error=False, description="An API key, if the server has any."))]
@@ -91,6 +93,8 @@ class Application:
             watchlist_routes(Watchlist(store, pacer), usage),
             timeline_routes(store),
             lesson_routes(store, self._data_dir),
+            question_routes(router),
+            label_routes(store),
             key_routes(),
             note_routes(store),
             chat_routes(store, router),
@@ -118,7 +122,10 @@ class Application:
             return {"status": "ready"}
 
         @routes.get("/metrics", response_class=Response, dependencies=_KEYED)
-        async def prometheus_metrics() -> Response:
+        async def prometheus_metrics(request: Request) -> Response:
+            """The totals of all tenants, so only for the default tenant's keys, which are the operator's."""
+            if request.scope[GRANT].tenant != DEFAULT_TENANT:
+                raise Forbidden("the metrics count every tenant's work, so they need a key of the default tenant")
             return Response(prometheus_client.generate_latest(), media_type=prometheus_client.CONTENT_TYPE_LATEST)
 
         app.include_router(routes)

@@ -13,7 +13,7 @@ from headstart.infra.store.bus import EVENTS_KEPT, Bus
 from headstart.infra.tasks.background import repeat
 from headstart.infra.tasks.pacing import Pacer
 from headstart.infra.tasks.shared_calls import SharedCalls
-from headstart.schemas.events import EVENT, Event, Gap
+from headstart.schemas.events import EVENT, AlertBlocked, Event, Gap
 
 log = logging.getLogger(__name__)
 
@@ -94,11 +94,12 @@ class EventHub:
             self._events.clear()
         self._events.extend(entries)
         # Listeners to quiet sessions must move on too, or they would fall off the log.
-        if broken or self.newest - self._all_woken_at > EVENTS_KEPT // 10:
+        for_all = any(isinstance(event, AlertBlocked) for _, event in entries)
+        if broken or for_all or self.newest - self._all_woken_at > EVENTS_KEPT // 10:
             self._all_woken_at = self.newest
             self._wake(self._waiting)
         else:
-            self._wake({None, *(event.session for _, event in entries if not isinstance(event, Gap))})
+            self._wake({None, *(event.session for _, event in entries if not isinstance(event, Gap | AlertBlocked))})
 
     def _wake(self, keys: Iterable[str | None]) -> None:
         for key in keys:

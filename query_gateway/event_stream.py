@@ -12,7 +12,7 @@ from headstart.query_gateway.event_hub import EventHub
 from headstart.query_gateway.listings import Current, Listings, SessionIds
 from headstart.query_gateway.usage_log import UsageLog
 from headstart.schemas.errors import Unavailable
-from headstart.schemas.events import AlertEvent, Event, Gap, SessionFailed
+from headstart.schemas.events import AlertBlocked, AlertEvent, Event, Gap, SessionFailed
 from headstart.sessions.answers.event_filter import EventFilter
 
 HEARTBEAT_SECONDS = 2
@@ -96,6 +96,9 @@ def _logged(
     entries: list[tuple[int, Event]], wanted: frozenset[str], seen: EventFilter, alerts: WithAlerts
 ) -> Iterator[bytes]:
     for number, logged in entries:
+        if isinstance(logged, AlertBlocked):
+            yield b"" if alerts == "false" else server_sent(logged.kind, logged, number)
+            continue
         if isinstance(logged, Gap | SessionFailed) or (wanted and logged.session not in wanted):
             continue
         if isinstance(logged, AlertEvent):

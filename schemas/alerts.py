@@ -130,10 +130,12 @@ class Deliveries(BaseModel):
 
 class AlertInfo(Alert):
     name: str
+    webhook: str | None = Field(None, description="Only its host, unless the key may write.")
     etag: str = Field(description="Send it as `If-Match`, to change the alert only if nobody else has.")
     created: datetime = Field(description="When it was made, resumed or got its `when`. Earlier moments are `past`.")
     secret: str | None = Field(None, repr=False, exclude_if=absent, description="Only in the reply that made it.")
     deliveries: dict[Channel, Deliveries] = Field(default_factory=dict)
+    blocked: str | None = Field(None, description="Why it cannot fire for any of its sessions, as things stand.")
     warning: str | None = Field(None, exclude_if=absent, description="On registering: why it may not fire yet.")
 
 

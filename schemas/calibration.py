@@ -4,7 +4,7 @@ from typing import Literal, Self
 
 from pydantic import Field, model_validator
 
-from headstart.schemas.base import Schema, Time
+from headstart.schemas.base import Schema, Time, absent
 from headstart.schemas.profile import HeadlineLimits
 
 Rule = Literal["trend", "volatility", "volume", "range"]
@@ -40,6 +40,10 @@ class Certificate(Claim):
     threshold: float | None = Field(description="The loosest of them. Null shuts the gate.")
     reason: str = Field(description="Why the search for a threshold ended where it did.")
 
+    @classmethod
+    def none(cls, risk: float, reason: str) -> Self:
+        return cls(risk=risk, confidence=0.95, windows=0, passed=(), threshold=None, reason=reason)
+
 
 class Calibration(Schema):
     format: Literal[1] = 1
@@ -52,3 +56,4 @@ class Calibration(Schema):
     header: ReadOut | None = Field(description="Only the trend has one.")
     headlines: HeadlineLimits | None = Field(None, description="Set if every window had headlines, and else none had.")
     certificate: Certificate | None = None
+    withdrawn: str | None = Field(None, exclude_if=absent, description="Why it was, before this was exported.")

@@ -46,6 +46,17 @@ class AlertEvent(BaseModel):
     past: bool = Field(False, description="Whether it is about a moment before its alert was `created`.")
 
 
+class AlertBlocked(BaseModel):
+    """An alert that could fire no longer can. It goes where the alert's firings go."""
+
+    kind: Literal["alert_blocked"] = "alert_blocked"
+    id: str = Field(description="The same in every delivery. It is also the `webhook-id`.")
+    name: str = Field(description="The alert's.")
+    time: datetime
+    when: str
+    reason: str
+
+
 class GateShut(BaseModel):
     kind: Literal["gate_shut"] = "gate_shut"
     session: str
@@ -68,7 +79,7 @@ class Gap(BaseModel):
 
 
 SessionEvent = AnswerEvent | GateShut
-Event = Annotated[SessionEvent | AlertEvent | SessionFailed | Gap, Field(discriminator="kind")]
+Event = Annotated[SessionEvent | AlertEvent | AlertBlocked | SessionFailed | Gap, Field(discriminator="kind")]
 EVENT: TypeAdapter[Event] = TypeAdapter(Event)
 
 

@@ -1,9 +1,10 @@
 """What `teach` makes for one question, and the feedback from which it can learn more."""
 
 from datetime import datetime
-from typing import Annotated, Literal
+from operator import not_
+from typing import Annotated, Literal, Self
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from headstart.schemas.base import Count, Name, Schema, Time, absent, digest
 from headstart.schemas.calibration import Certificate, Labels
@@ -55,9 +56,54 @@ class Report(Schema):
     untaught: Share
     mistakes: tuple[Mistake, ...]
 
+    @classmethod
+    def empty(cls, trained_on: int = 0) -> Self:
+        """That of a lesson which had no rows to spare."""
+        shares = {name: Share(count=0, of=0) for name, field in cls.model_fields.items() if field.annotation is Share}
+        return cls(trained_on=trained_on, from_feedback=0, duplicates=0, classes={}, mistakes=(), **shares)
 
-class Lesson(Schema):
-    format: Literal[2] = 2
+
+class _WithBytes(Schema):
+    model_config = ConfigDict(ser_json_bytes="base64", val_json_bytes="base64")
+
+
+class Head(_WithBytes):
+    """A linear head on a frozen model's hidden state. Its bytes are little-endian float32."""
+
+    depth: int = Field(ge=1, description="It reads the last token's state after so many layers.")
+    mean: bytes = Field(repr=False)
+    scale: bytes = Field(repr=False)
+    weight: bytes = Field(repr=False, description="A row for each choice, on the standardized state.")
+    bias: tuple[float, ...]
+    farthest: float = Field(description="A standardized state whose mean square is greater is like no example's.")
+    examples: str = Field(description="A digest of all that it was fitted on.")
+
+    @model_validator(mode="after")
+    def _of_one_width(self) -> Self:
+        width = len(self.mean)
+        if not width or width % 4 or (len(self.scale), len(self.weight)) != (width, width * len(self.bias)):
+            raise ValueError("its parts are not of one width")
+        return self
+
+
+class Centre(Schema):
+    """How often each trait was seen among so many headlines."""
+
+    count: int = Field(ge=2)
+    shares: tuple[float, ...]
+
+
+class Likeness(_WithBytes):
+    """What the headlines were like on which a certificate was earned."""
+
+    centres: tuple[Centre, ...] = Field(min_length=1, description="Of all of them, and of each common symbol's.")
+    with_symbols: bool
+    trigrams: bytes = Field(repr=False, min_length=1, description="A bit for the hash of each common three letters.")
+    least_known: float = Field(description="A text with a smaller share of those is like none of them.")
+
+
+class Lesson(_WithBytes):
+    format: Literal[2, 3] = Field(3, description="One of format 2 belongs to every tenant.")
     key: Key = Field(description="Names the model and the layout, and after the dash the question.")
     model: str
     model_fingerprint: str
@@ -66,23 +112,56 @@ class Lesson(Schema):
     question: Text
     choices: Choices = Field(description="In the order of the head's outputs.")
     cue: str = Field(max_length=200, description="The text at whose end the head reads. It may hold {symbol}.")
-    labels: Labels | Literal["teacher", "expression"]
+    labels: Labels | Literal["teacher", "expression", "queue"]
     teacher: str | None = None
     when: str | None = Field(None, exclude_if=absent, description="The expression that gave the labels.")
     headlines: HeadlineLimits | None = Field(None, description="Set if every window had headlines, and else none had.")
-    certificate: Certificate
+    certificate: Certificate = Field(description="About a headline, it only sums up those of the choices.")
+    by_choice: dict[str, Certificate] = Field(default_factory=dict, exclude_if=not_)
+    likeness: Likeness | None = Field(None, exclude_if=absent)
+    withdrawn: str | None = Field(None, exclude_if=absent, description="Why it was, before the lesson was exported.")
+    head: Head | None = Field(None, exclude_if=absent, description="A lesson has this, or an adapter in its files.")
+    trained_texts: bytes = Field(b"", repr=False, exclude_if=not_, description="Four bytes of each one's digest.")
     report: Report
     text_sample: tuple[str, ...] = Field((), description="Digests of some of the headlines that taught it.")
     taught_until: Time | None = Field(None, description="The time of the last bar that taught it.")
     files: dict[str, str] = Field(description="The SHA-256 of each of the other files.")
 
+    @model_validator(mode="after")
+    def _a_head_scores_the_choices_of_a_headline(self) -> Self:
+        if self.head and (self.about != "headline" or len(self.head.bias) != len(self.choices)):
+            raise ValueError("head: it does not fit the question")
+        return self
+
     @property
     def id(self) -> str:
-        return digest(self.key, self.created.isoformat(), sorted(self.files.items()))
+        contents = self.head.examples if self.head else sorted(self.files.items())
+        return digest(self.key, self.created.isoformat(), contents)
 
     @property
     def question_id(self) -> str:
         return self.key.partition("-")[2]
+
+
+class Bound(Schema):
+    """With 95% confidence, at most `risk` of a choice's answers whose gap is over the threshold are wrong."""
+
+    threshold: float
+    risk: float
+
+
+class FeedRecord(Schema):
+    """What the label queue has found of one question on a tenant's feed. Every worker answers by it."""
+
+    format: Literal[1] = 1
+    preparing: bool = Field(False, description="Its first lesson is being made, and stories wait for that.")
+    lesson: Lesson | None = Field(None, description="The queue's own, if that is the one to answer.")
+    lesson_id: str | None = Field(None, description="The lesson that the rest is about.")
+    bounds: dict[str, Bound] = Field(default_factory=dict, description="By choice, what was certified on this feed.")
+    withdrawn: dict[str, str] = Field(default_factory=dict, description="By choice, why.")
+    likeness: Likeness | None = Field(None, description="Of the feed, when it was checked.")
+    as_checked: bool | None = Field(None, description="Whether all sessions' latest stories together are like that.")
+    like_file: bool | None = Field(None, description="Whether they are like the lesson's own examples.")
 
 
 class Audit(BaseModel):
@@ -106,6 +185,8 @@ class LessonInfo(_Audited):
     about: About
     question: str
     choices: list[str]
+    kind: Literal["head", "adapter"]
+    by_choice: dict[str, Certificate] = Field(description="About a headline, each choice's certificate.")
     teacher: str | None
     when: str | None
     report: Report
@@ -130,6 +211,7 @@ class Feedback(Schema):
     version: Count = Field(ge=1)
     label: Choice
     headline: Headline | None = Field(None, description="The one that was judged. By default that version's newest.")
+    random: bool = Field(False, description="The window was picked at random, so its label counts in the audit.")
 
 
 class Example(Schema):

@@ -13,6 +13,7 @@ from headstart.schemas.lessons import Feedback
 from headstart.schemas.profile import Profile
 from headstart.schemas.progress import Reader
 from headstart.schemas.queries import Query, StandingQuery
+from headstart.schemas.questions import Consultation, Queue
 from headstart.schemas.records import Delivery, Headline, RecordBatch
 from headstart.schemas.sessions import Outcome, Rollback, SessionDefaults
 
@@ -67,6 +68,13 @@ class ReloadAlerts(Schema):
     kind: Literal["reload_alerts"] = "reload_alerts"
 
 
+class ReloadQuestions(Schema):
+    """Has a worker read its tenant's registered questions again, and give them to its sessions."""
+
+    ANY_SESSION: ClassVar[str] = "questions"
+    kind: Literal["reload_questions"] = "reload_questions"
+
+
 class CloseBars(Schema):
     """Closes a quiet symbol's open bars that end by then. The bar timer sends it."""
 
@@ -75,7 +83,7 @@ class CloseBars(Schema):
 
 
 class Replan(Schema):
-    """Has a session take up its model's newest lessons and calibrations. Only its own worker sends it."""
+    """Has a session take up the newest lessons, calibrations and questions. Only its own worker sends it."""
 
     kind: Literal["replan"] = "replan"
 
@@ -140,7 +148,8 @@ Mutation = Annotated[
     | DeleteSession
     | GiveFeedback
     | CheckDefaults
-    | ReloadAlerts,
+    | ReloadAlerts
+    | ReloadQuestions,
     Field(discriminator="kind"),
 ]
 OnText = Callable[[str], object]
@@ -168,3 +177,5 @@ class Owner(Protocol):
         """`on_text` gets a free-text answer piece by piece, as it is generated."""
 
     async def chat(self, call: ChatCall, on_delta: OnDelta | None = None) -> ChatResult: ...
+
+    async def consult(self, call: Consultation) -> Queue: ...

@@ -13,6 +13,7 @@ from headstart.schemas.answers import PrePosition
 from headstart.schemas.errors import Overloaded
 from headstart.schemas.events import GateShut
 from headstart.schemas.mutations import Mutation, Replan
+from headstart.schemas.queries import StandingQuery
 from headstart.schemas.sessions import Outcome
 from headstart.sessions import judging
 from headstart.sessions.answers import telling
@@ -23,7 +24,7 @@ from headstart.sessions.expressions.formulas import NO_TREND_YET, Known
 from headstart.sessions.expressions.series import Series
 from headstart.sessions.plan import Plan
 from headstart.sessions.prompt.branches import Reading
-from headstart.sessions.state import moments, mutations, parts, retention
+from headstart.sessions.state import defaults, moments, mutations, parts, retention
 from headstart.sessions.state.checkpoint import Checkpoint
 from headstart.sessions.state.fired import Fired
 from headstart.sessions.state.horizon import Horizon
@@ -107,6 +108,8 @@ class Context(NamedTuple):
     now: int = 0
     """The clock's microsecond, which numbers the rows of history."""
     horizon: Horizon | None = None
+    registered: Callable[[Checkpoint], Mapping[str, StandingQuery]] | None = None
+    """Gives the questions that are registered for a session."""
 
 
 class Next(NamedTuple):
@@ -132,6 +135,11 @@ def commit(state: State, mutation: Mutation, context: Context) -> Next:
         raise Overloaded(f"over {MAX_WAITING:,} records of session {before.id!r} wait for the model: try again soon")
     alerts = context.alerts_of(before, plan)
     after, outcome, same_bars, since = mutations.apply(before, mutation, context.horizon, _bars_read(plan, alerts))
+    joined = after.templates is not before.templates or not before.exists or isinstance(mutation, Replan)
+    if joined and after.exists and context.registered:
+        after = defaults.with_registered(after, context.registered(after))
+        if after.standing != before.standing:
+            after, outcome.version = after.changed(version=before.version + 1), before.version + 1
     redefined = not mutations.keeps_questions(before, after)
     if redefined or isinstance(mutation, Replan):
         plan = context.plan_of(after)

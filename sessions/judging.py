@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 
+from headstart.sessions.answers import basis
 from headstart.sessions.expressions.evaluation import Result
 from headstart.sessions.plan import NO_HEADLINE, Plan
 from headstart.sessions.prompt.branches import Reading
@@ -10,6 +11,7 @@ from headstart.sessions.state.checkpoint import Checkpoint
 from headstart.sessions.state.stories import Place, Story, index_at
 
 TOO_LONG = Result.no_data("The question and the headline are too long for the model: shorten the question.")
+SAME_ANSWERS = 7
 
 Read = tuple[Story, Mapping[str, Reading | None]]
 """A story, and the model's readings of it by name. None is for a prompt that was too long."""
@@ -50,7 +52,7 @@ def with_judgements(state: Checkpoint, plan: Plan, read: Sequence[Read]) -> Chec
         held, judgements = stories[index], {}
         for name in set(plan.unjudged(held)).intersection(readings):
             reading = readings[name]
-            result = plan.interpreter.result(plan.asked(name), state, reading) if reading else TOO_LONG
+            result = plan.interpreter.result(plan.asked(name), state, reading, index) if reading else TOO_LONG
             judgements[name] = plan.judgement(name, result)
         kept = {name: each for name, each in held.judgements.items() if name in plan.stamps}
         untold = tuple(name for name in plan.stamps if name in judgements or name in held.untold)
@@ -71,7 +73,7 @@ def passed(state: Checkpoint, plan: Plan) -> tuple[Checkpoint, list[Story]]:
     if told:
         changed = list(stories)
         for index, story in told.items():
-            changed[index] = story._replace(untold=())
+            changed[index] = _owning_up(story, stories[max(0, index - SAME_ANSWERS) : index])._replace(untold=())
         stories = tuple(changed)
     return state.changed(stories=stories, waiting=waiting), list(told.values())
 
@@ -83,6 +85,19 @@ def current(state: Checkpoint, version: Checkpoint, plan: Plan) -> dict[str, Res
     if (index := _index_of(state, version.stories[-1])) is None:
         return {}
     return {name: result for name in plan.on_headline if (result := plan.judged(state.stories[index], name))}
+
+
+def _owning_up(story: Story, earlier: Sequence[Story]) -> Story:
+    """An untaught question that gives one answer to everything says so."""
+    if len(earlier) < SAME_ANSWERS:
+        return story
+    judgements = dict(story.judgements)
+    for name in story.untold:
+        if (own := judgements.get(name)) and own.result.reason == basis.UNTAUGHT_HEADLINE:
+            others = (each.judgements.get(name) for each in earlier)
+            if all(each and (each.stamp, each.result.answer) == (own.stamp, own.result.answer) for each in others):
+                judgements[name] = own._replace(result=own.result._replace(reason=basis.ONE_ANSWER))
+    return story._replace(judgements=judgements)
 
 
 def _first_read(state: Checkpoint) -> int:

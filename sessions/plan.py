@@ -1,6 +1,7 @@
 """A plan: all that a profile, standing queries and lessons decide, worked out once for the sessions that have them."""
 
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
+from functools import cached_property
 from typing import NamedTuple
 from weakref import WeakValueDictionary
 
@@ -32,6 +33,12 @@ class Pass(NamedTuple):
         ordered = tuple(branches[name] for name in names)
         choices = sum(not branch.max_tokens for branch in ordered)
         return cls(tuple(names), ordered, choices, sum(branch.cells for branch in ordered))
+
+    def split(self, names: Container[str | None]) -> tuple["Pass", "Pass"]:
+        """Gives the branches of these names, and the others."""
+        pairs = list(zip(self.names, self.branches, strict=True))
+        named, others = ({name: each for name, each in pairs if (name in names) == wanted} for wanted in (True, False))
+        return Pass.of(named), Pass.of(others)
 
     def cut(self, *, choices: bool, text: bool) -> "Pass":
         """Keeps the branches with choices, those with free text, or both."""
@@ -70,6 +77,11 @@ class Plan:
     def tokenized(self) -> bool:
         return self._pass is not None
 
+    @cached_property
+    def on_bars_alone(self) -> frozenset[str | None]:
+        """Names the branches that see no stories: the header, and the standing queries that ask for the trend."""
+        return frozenset(name for name in (None, *self.on_window) if not self.asked(name).sees_stories)
+
     def whole_pass(self) -> Pass:
         """Gives the header and every standing query about the window."""
         if self._pass is None:
@@ -100,8 +112,11 @@ class Plan:
 
     def _taught(self, name: str) -> object:
         interpreter = self.interpreter
-        lesson = interpreter.lesson(self._settings, self.on_headline[name])
-        return interpreter.key, lesson and (lesson.id, interpreter.trust.withdrawn.get(lesson.key))
+        if not (lesson := interpreter.lesson(self._settings, query := self.on_headline[name])):
+            return interpreter.key, None
+        record = interpreter.feed_record(self._settings, query)
+        found = record and record.model_dump_json(exclude={"lesson", "likeness"})
+        return interpreter.key, (lesson.id, interpreter.trust.withdrawn.get(lesson.key), found)
 
 
 def question_digest(query: Question) -> str:

@@ -211,3 +211,10 @@ def clock(monkeypatch):
     stopped = SimpleNamespace(seconds=time.monotonic())
     monkeypatch.setattr("headstart.infra.tasks.clock.now", lambda: stopped.seconds)
     return stopped
+
+
+@pytest.fixture
+def familiar_feed(monkeypatch):
+    """Takes any headline to be like a lesson's examples, for the tests of what follows from a certified answer."""
+    for test in ("is_alike", "is_familiar"):
+        monkeypatch.setattr(f"headstart.sessions.answers.likeness.{test}", lambda *_: True)

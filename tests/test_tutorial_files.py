@@ -9,7 +9,7 @@ import httpx2
 from standardwebhooks import Webhook
 
 from headstart.infra.settings_files import read_config, read_standing
-from headstart.local import sample_news
+from headstart.schemas.questions import Registration
 
 ROOT = Path(__file__).parents[1]
 DESK = ROOT / "examples" / "desk"
@@ -18,10 +18,10 @@ SECRET, OTHER = (f"whsec_{letter * 32}" for letter in "AB")
 
 def test_the_page_and_the_files_say_the_same():
     page, config = (ROOT / "docs" / "tutorial.md").read_text(encoding="utf-8"), read_config(DESK / "headstart.toml")
-    assert config.standing == read_standing(DESK / "standing.toml")
+    assert config.standing == {"news": Registration(starter="sentiment").query, **read_standing(DESK / "standing.toml")}
     assert (DESK / "standing.toml").read_text() in page
     assert f"'{config.alerts['bad-drop'].when}'" in page
-    assert f'{sample_news.LABELLED.name} --question "{config.standing["news"].question}"' in page
+    assert "headstart standing add '*' news --starter sentiment" in page
 
 
 def test_the_receiver_prints_a_signed_alert_once(tmp_path):

@@ -7,11 +7,13 @@ from typing import Any
 
 from headstart.bench.rig import Tables
 from headstart.engine.teaching.training import Progress
+from headstart.lessons.rules import scoring
 from headstart.lessons.rules.certification import Rate
 from headstart.lessons.rules.history import LabelledText
+from headstart.lessons.rules.scoring import Taught
 from headstart.lessons.rules.splits import Split, near_duplicates
 from headstart.lessons.teaching import lesson
-from headstart.lessons.teaching.lesson import Task, Taught
+from headstart.lessons.teaching.lesson import Task
 from headstart.schemas.lessons import Share
 
 
@@ -31,20 +33,22 @@ def evaluate(
     with progress("Testing", len(tests), "examples") as advance:
         found, untaught = lesson.trials(task, taught.files, tests, lesson.MAX_UNTAUGHT, advance)
     commonest = max(range(len(task.choices)), key=[each.label for each in train].count)
-    coverage, errors = lesson.certified(found, taught.lesson.certificate.threshold)
+    coverage, errors = scoring.certified(
+        found, taught.lesson.by_choice or dict.fromkeys(task.choices, taught.lesson.certificate)
+    )
     shares = {
-        "the lesson is right": lesson.share_right(found),
+        "the lesson is right": scoring.share_right(found),
         f"certified at {risk * 100:g}% risk": coverage,
         "of those, wrong": errors,
-        "word counts are right": lesson.word_counts(task.text, train, tests),
-        "the untaught model is right": lesson.share_right(untaught),
+        "word counts are right": scoring.word_counts(task.text, train, tests),
+        "the untaught model is right": scoring.share_right(untaught),
         "the commonest class is right": Share(count=sum(each.label == commonest for each in tests), of=len(tests)),
     }
     if isinstance(tests[0], LabelledText):
         numbers = near_duplicates([each.text for each in (*train, *tests)])
         seen = set(numbers[: len(train)])
         unseen = [trial for trial, number in zip(found, numbers[len(train) :], strict=True) if number not in seen]
-        shares["the lesson is right, without near-duplicates of its rows"] = lesson.share_right(unseen)
+        shares["the lesson is right, without near-duplicates of its rows"] = scoring.share_right(unseen)
     rows = [
         {
             "on the test file": name,

@@ -24,7 +24,7 @@ from headstart.local import sample_news
 from headstart.local.stopwatch import milliseconds_since
 from headstart.schemas.calibration import Certificate
 from headstart.schemas.events import Event
-from headstart.schemas.lessons import Lesson, Report, Share
+from headstart.schemas.lessons import Lesson, Report
 from headstart.schemas.queries import StandingQuery
 
 NEWS = StandingQuery(question=sample_news.QUESTION, choices=sample_news.CHOICES, about="headline")
@@ -52,15 +52,15 @@ def random_lesson(task: Task, seed: int = 0, threshold: float = 0) -> tuple[Less
     """Makes a lesson of the recipe's shape with no training. Its certificate and report are made up."""
     adapter = random_adapter(task.model.runner, task.recipe, len(task.choices), seed)
     files = adapter.files(task.model.name, task.invocation())
-    shares = {name: Share(count=0, of=0) for name, field in Report.model_fields.items() if field.annotation is Share}
+    certificate = Certificate(
+        risk=0.05, confidence=0.95, windows=0, passed=(threshold,), threshold=threshold, reason=""
+    )
     return Lesson(
         **task.description(),
         created=datetime.now(UTC),
         labels="file",
-        certificate=Certificate(
-            risk=0.05, confidence=0.95, windows=0, passed=(threshold,), threshold=threshold, reason=""
-        ),
-        report=Report(trained_on=0, from_feedback=0, duplicates=0, classes={}, mistakes=(), **shares),
+        certificate=certificate,
+        report=Report.empty(),
         files=lessons.hashes(files),
     ), files
 

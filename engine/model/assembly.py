@@ -17,7 +17,7 @@ from headstart.engine.batch import Decoder
 from headstart.engine.cache.memory import free_dropped_models
 from headstart.engine.cache.pool import KVPool
 from headstart.engine.model import parity
-from headstart.engine.model.gap_noise import gap_noise
+from headstart.engine.model.gap_noise import gap_noise, state_noise
 from headstart.engine.model.rotation import chunked_rope
 from headstart.engine.runner import Runner
 from headstart.schemas.errors import UnusableModel
@@ -70,7 +70,8 @@ def assemble(
     runner = Runner(decoder, pool, network.config.get_text_config().hidden_size, projections, choice=choice)
     check.verify(runner, float32)
     if found.layers[0].dtype != torch.float32:
-        runner = replace(runner, gap_noise=gap_noise(runner, sample, max_context))
+        noise = gap_noise(runner, sample, max_context), state_noise(runner, sample, max_context)
+        runner = replace(runner, gap_noise=noise[0], noisy_states=noise[1])
     return replace(runner, rope=chunked_rope(network, runner, sample)), max_context
 
 

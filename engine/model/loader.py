@@ -150,6 +150,8 @@ def _load(name: str, device: torch.device, settings: ModelSettings, draft_bytes:
     tokenizer = ChatTokenizer(plain_tokenizer)
     sample = tokenizer.encode(parity.SAMPLE_TEXT)
     config = transformers.AutoConfig.from_pretrained(folder, trust_remote_code=False)
+    if settings.layers:
+        _keep_layers(config.get_text_config(), settings.layers)
     in_4_bits = settings.quantize == "int4" or is_repacked(config)
     stored_as = quantized_by(config)
     if stored_as and settings.quantize and (in_4_bits or settings.quantize == CPU_INT8):
@@ -163,6 +165,7 @@ def _load(name: str, device: torch.device, settings: ModelSettings, draft_bytes:
             return load_in_4_bits(name, config, dtype, device)
         return auto_class(config).from_pretrained(
             name,
+            **{"config": config} if settings.layers else {},
             dtype=torch.bfloat16 if backend.startswith("compiled") else dtype,
             device_map=device,
             attn_implementation="eager",
@@ -201,6 +204,18 @@ def _load(name: str, device: torch.device, settings: ModelSettings, draft_bytes:
         except (NotCompiled, parity.Mismatch) as error:
             log.warning("the compiled decoder is off, and passes will be slower: %s", error)
     return load("general")
+
+
+def _keep_layers(config: Any, count: int) -> None:
+    config.num_hidden_layers = count
+    for name in ("layer_types", "no_rope_layers"):
+        if isinstance(by_layer := vars(config).get(name), list):
+            setattr(config, name, by_layer[:count])
+    logging.getLogger("transformers.modeling_utils").addFilter(_is_no_list_of_unused_weights)
+
+
+def _is_no_list_of_unused_weights(record: logging.LogRecord) -> bool:
+    return "UNEXPECTED" not in record.getMessage() or "MISSING" in record.getMessage()
 
 
 def quantization(kind: str | None, dtype: torch.dtype) -> dict[str, Any]:

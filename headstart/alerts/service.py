@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from pydantic import TypeAdapter, ValidationError
 
 from headstart.alerts.book import AlertBook
+from headstart.alerts.health import HealthWatch
 from headstart.alerts.outbox import Holding, Outbox, Pending
 from headstart.alerts.watch import MAX_FIRINGS, SymbolOf, Watch, Watches
 from headstart.infra.store.base import Lease, Store
@@ -23,7 +24,8 @@ _OUTBOX_NAME = TypeAdapter(tuple[int, Channel])
 
 
 class Alerting:
-    def __init__(self, store: Store, book: AlertBook, outbox: Outbox, symbol_of: SymbolOf) -> None:
+    def __init__(self, store: Store, book: AlertBook, outbox: Outbox, health: HealthWatch, symbol_of: SymbolOf) -> None:
+        self.health = health
         self.book = book
         self.outbox = outbox
         self._store = store

@@ -14,6 +14,7 @@ from headstart.lessons.rules.overlap import overlap
 from headstart.schemas.lessons import Lesson
 from headstart.schemas.queries import Question
 from headstart.schemas.records import Headline
+from headstart.sessions.answers import covers
 from headstart.sessions.expressions.series import time_of
 
 if TYPE_CHECKING:
@@ -119,10 +120,12 @@ def of_certificates(run: Run, answerer: "Answerer", scores: Mapping[str, Mapping
         if name in run.formulas.steps or not (wrong := found.get(CERTIFIED_WRONG)):
             continue
         source = answerer.interpreter.source(run.state, run.state.standing[name])
-        if source and source.certificate and wrong.wilson[0] > source.certificate.risk:
+        risk = max((each.risk_bound or 0 for each in run.answers[name]), default=0)
+        risk = risk or (source.certificate.risk if source and source.certificate else 1)
+        if wrong.wilson[0] > risk:
             yield (
                 f"The certificate of {name} does not hold here: {wrong.share:.0%} of the certified answers are wrong, "
-                f"and it allows {source.certificate.risk * 100:g}%. Teach it on examples like these."
+                f"and it allows {risk * 100:g}%. Teach it on examples like these."
             )
 
 
@@ -135,7 +138,12 @@ def _of_lesson(name: str, lesson: Lesson, runs: Sequence[Run]) -> Iterator[str]:
                 f"About {shared.rate:.0%} of these headlines taught the lesson of {name}, going by a sample of "
                 f"{shared.of:,}. {flattered}"
             )
-        yield f"The certificate of {name} holds for headlines like those that taught it, which these may not be."
+        unlike = sum(each.reason in (covers.UNLIKE, covers.UNSEEN) for run in runs for each in run.answers[name])
+        if unlike:
+            yield (
+                f"{unlike:,} answers of {name} are unverified, because their symbol's stories were unlike those "
+                "that it was certified on, or too few to tell."
+            )
     elif lesson.taught_until:
         times = np.concatenate([run.as_of for run in runs])
         if (early := times <= lesson.taught_until.timestamp()).any():

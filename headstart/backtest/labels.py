@@ -144,7 +144,7 @@ def _baselines(
 
 
 def _word_counts(cases: Sequence[Case], half: int, choices: Sequence[str]) -> Rate:
-    from headstart.lessons.teaching.lesson import word_counts
+    from headstart.lessons.rules.scoring import word_counts
 
     texts = [
         LabelledText(case.subject.text, case.run.symbol, choices.index(case.label))

@@ -1,17 +1,26 @@
 """The model's answers, from the engine, the lessons and the calibrations that a worker would use."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from headstart.engine.engine import Engine
 from headstart.engine.jobs import Job, Pin, Priority
 from headstart.engine.model.loader import Model
+from headstart.infra.settings import ModelSettings
 from headstart.infra.store.base import Store
 from headstart.infra.store.embedded import EmbeddedStore
+from headstart.lessons.rules import heads
 from headstart.lessons.service.trust_finder import TrustFinder
-from headstart.lessons.stored import audits
+from headstart.lessons.stored import audits, questions
+from headstart.lessons.stored.states import States
+from headstart.lessons.teaching.news_model import NewsModel, Told, separate_name
+from headstart.schemas.access import DEFAULT_TENANT
 from headstart.schemas.answers import Answer
+from headstart.schemas.errors import UnusableModel
+from headstart.schemas.lessons import Lesson
 from headstart.schemas.profile import Profile
 from headstart.schemas.queries import Question
 from headstart.schemas.records import Headline
@@ -21,23 +30,64 @@ from headstart.sessions.core import Answers, Readings
 from headstart.sessions.judging import Read
 from headstart.sessions.plan import Plan
 from headstart.sessions.prompt.branches import Branch, Reading, Tokens
+from headstart.sessions.prompt.headline import symbol_of
 from headstart.sessions.state import window
 from headstart.sessions.state.checkpoint import Checkpoint
 from headstart.sessions.state.stories import Story
 
+# What a scratch store needs of the real one.
+TABLES = audits.WITHDRAWN, questions.TABLE, questions.RECORDS
+
+
+class NewsReader:
+    """Loads the news model when the first head needs it."""
+
+    def __init__(self, main: Model, settings: ModelSettings, kept: States) -> None:
+        self._main = main
+        self._settings = settings
+        self._kept = kept
+
+    @cached_property
+    def _news(self) -> NewsModel:
+        name = separate_name(self._settings)
+        return NewsModel.load(name, self._settings) if name else NewsModel.of(self._main)
+
+    def may_read(self, lesson: Lesson) -> bool:
+        """A head for another model is refused if it is asked, and not passed over."""
+        return True
+
+    def noise(self, lesson: Lesson) -> float:
+        return self._news.noise(lesson)
+
+    def read(self, lesson: Lesson, story: Told) -> Reading:
+        if not (lesson.head and self._news.fits(lesson)):
+            raise UnusableModel(f"the lesson for {lesson.question!r} needs --news-model {lesson.model}")
+        return heads.readings(lesson.head, self._news.read(heads.Reader.of(lesson), [story], self._kept, bool))[0]
+
 
 async def find_interpreter(
-    model: Model, profile: Profile, withdrawn: Mapping[str, str], data_dir: Path, store: Store | None
+    model: Model,
+    news: NewsReader,
+    profile: Profile,
+    tables: Mapping[str, Mapping[str, str]],
+    data_dir: Path,
+    store: Store | None,
+    tenant: str = DEFAULT_TENANT,
 ) -> Interpreter:
     """Without Redis a scratch store stands in, since a running server holds the embedded one."""
     if store:
-        await (finder := TrustFinder(model, store, data_dir)).start()
-        return finder.interpreter(profile)
+        await (finder := TrustFinder(model, store.of_tenant(tenant), data_dir, news)).start()
+        held = finder.interpreter(profile)
+        # What the live feed is like says nothing of these files. Each symbol's own stories decide.
+        unseen = {"preparing": False, "as_checked": None, "like_file": None}
+        feeds = {key: record.model_copy(update=unseen) for key, record in held.trust.feeds.items()}
+        return Interpreter(held.key, held.layout, replace(held.trust, feeds=feeds))
     with TemporaryDirectory() as folder:
         scratch = EmbeddedStore(Path(folder))
         try:
-            await scratch.put(audits.WITHDRAWN, withdrawn)
-            return await find_interpreter(model, profile, withdrawn, data_dir, scratch)
+            for name, rows in tables.items():
+                await scratch.of_tenant(tenant).put(name, rows)
+            return await find_interpreter(model, news, profile, tables, data_dir, scratch, tenant)
         finally:
             await scratch.close()
 
@@ -45,11 +95,13 @@ async def find_interpreter(
 class Answerer:
     """It steps the engine on the caller's thread."""
 
-    def __init__(self, engine: Engine, interpreter: Interpreter) -> None:
-        self.engine, self.interpreter = engine, interpreter
+    def __init__(self, engine: Engine, interpreter: Interpreter, news: NewsReader) -> None:
+        self.engine = engine
+        self.interpreter = interpreter
+        self._news = news
 
     def untaught(self) -> "Answerer":
-        return Answerer(self.engine, Interpreter(self.interpreter.key, self.interpreter.layout, Trust()))
+        return Answerer(self.engine, Interpreter(self.interpreter.key, self.interpreter.layout, Trust()), self._news)
 
     def about_headlines(self, state: Checkpoint, query: Question, headlines: Sequence[Headline]) -> list[Answer]:
         interpreter = self.interpreter
@@ -58,27 +110,40 @@ class Answerer:
         return [interpreter.answer(state, query, reading, "standing", headline) for reading, headline in pairs]
 
     def about_window(self, state: Checkpoint, query: Question) -> Answer:
-        (reading,) = self._read(self._trunk(state), [self.interpreter.branch(state, query)])
+        trunk = self._trunk(state, self.interpreter.sees_stories(state, query))
+        (reading,) = self._read(trunk, [self.interpreter.branch(state, query)])
         return self.interpreter.answer(state, query, reading, "standing")
 
     def read_stories(self, state: Checkpoint, plan: Plan, owed: Sequence[tuple[Story, list[str]]]) -> list[Read]:
         asked = [(plan.on_headline[name], story.headline) for story, names in owed for name in names]
-        readings = iter(self._read((), [self.interpreter.headline_branch(state, *each) for each in asked]))
+        readings = (self._read_story(state, *each) for each in asked)
         return [(story, {name: next(readings) for name in names}) for story, names in owed]
 
     def read_window(self, state: Checkpoint, plan: Plan, names: Sequence[str | None]) -> Readings:
         """The trend, under None, is the gate's if that fires. Too few bars leave it out."""
-        interpreter, trunk, whole = self.interpreter, self._trunk(state), plan.whole_pass()
+        interpreter, whole = self.interpreter, plan.whole_pass()
         branches = dict(zip(whole.names, whole.branches, strict=True))
         asked = [name for name in names if interpreter.can_answer(state, plan.on_window[name] if name else Question())]
-        read = dict(zip(asked, self._read(trunk, [branches[name] for name in asked]), strict=True))
+        read: dict[str | None, Reading] = {}
+        for sees_stories in (False, True):
+            alike = [name for name in asked if plan.asked(name).sees_stories == sees_stories]
+            read.update(
+                zip(alike, self._read(self._trunk(state, sees_stories), [branches[n] for n in alike]), strict=True)
+            )
+        read = {name: read[name] for name in asked}
+        trunk = self._trunk(state, interpreter.trend_sees_stories)
         falls_through = None in read and not interpreter.pre_position(state, read[None]).fired
         trend = self._read(trunk, [interpreter.branch(state, Question())])[0] if falls_through else None
         return Readings(state, Answers(), read, trend, refreshed=True, written=True)
 
-    def _trunk(self, state: Checkpoint) -> Tokens:
+    def _read_story(self, state: Checkpoint, query: Question, headline: Headline) -> Reading:
+        if (lesson := self.interpreter.lesson(state, query)) and lesson.head:
+            return self._news.read(lesson, (headline.text, symbol_of(state.id)))
+        return self._read((), [self.interpreter.headline_branch(state, query, headline)])[0]
+
+    def _trunk(self, state: Checkpoint, sees_stories: bool) -> Tokens:
         bars = window.visible(state)
-        return self.interpreter.layout.trunk(bars, window.headlines_beside(bars, state))
+        return self.interpreter.layout.trunk(bars, window.headlines_beside(bars, state) if sees_stories else ())
 
     def _read(self, trunk: Tokens, branches: Sequence[Branch]) -> list[Reading]:
         """The last trunk stays in the pool, so the next bar costs only its own tokens."""

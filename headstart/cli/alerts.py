@@ -74,6 +74,8 @@ def list_alerts(as_json: bool, server: options.Server) -> None:
     for each in found:
         if each.paused:
             note(f"{each.name} is paused.")
+        if each.blocked:
+            note(f"{each.name} cannot fire. {each.blocked}")
         if not each.deliver_past and any(count.past for count in each.deliveries.values()):
             note(f"{each.name} did not send its firings on records from before it was made: see --deliver-past.")
         for channel, count in each.deliveries.items():

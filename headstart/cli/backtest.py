@@ -4,7 +4,6 @@ import importlib.util
 import textwrap
 from collections.abc import Iterator
 from datetime import UTC
-from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -54,6 +53,7 @@ def _horizons(_context: click.Context, _option: click.Parameter, value: str) -> 
 @options.profile
 @options.hints
 @options.model
+@options.news_model
 @options.stored
 def backtest(
     files: tuple[Path, ...],
@@ -108,17 +108,19 @@ def _answerer(setup: "Setup", stored: "Stored", settings: dict[str, Any]) -> "An
     import asyncio
 
     options.need_engine()
-    from headstart.backtest.model import Answerer, find_interpreter
+    from headstart.backtest.model import TABLES, Answerer, NewsReader, find_interpreter
     from headstart.engine.engine import Engine
     from headstart.engine.model.loader import load_model
-    from headstart.lessons.stored.audits import WITHDRAWN
+    from headstart.lessons.stored.lessons import home
+    from headstart.lessons.stored.states import States
     from headstart.worker.fit import check_fits
 
-    withdrawn = stored.table(WITHDRAWN)
+    tables, wanted = {name: stored.table(name) for name in TABLES}, options.model_settings(settings, POOL_MB)
     note("Loading the model")
-    engine = Engine(load_model(options.model_settings(settings, POOL_MB)))
+    engine = Engine(load_model(wanted))
     asyncio.run(check_fits(setup.session("SYMBOL"), engine))
-    return Answerer(engine, stored.run(partial(find_interpreter, engine.model, setup.profile, withdrawn)))
+    news = NewsReader(engine.model, wanted, States(home(stored.data_dir, stored.tenant)))
+    return Answerer(engine, stored.own(find_interpreter, engine.model, news, setup.profile, tables), news)
 
 
 def _print(report: "Report") -> None:

@@ -8,6 +8,7 @@ import click
 
 from headstart.cli import options
 from headstart.cli.display import note, progress, table
+from headstart.cli.lessons import refuse_if_worse
 from headstart.cli.options import option
 from headstart.infra.settings import ModelSettings
 
@@ -29,6 +30,7 @@ if TYPE_CHECKING:
 @options.rule
 @option("--labels", "label_file", type=options.FILE, help="Label windows from a CSV of time, label and symbol.")
 @option("--windows", type=click.IntRange(40), help="Take at most this many windows from the history.")
+@options.replace_better
 @options.hints
 @options.model
 @options.data_dir
@@ -44,6 +46,7 @@ def calibrate(
     rule: "Rule | None",
     label_file: Path | None,
     windows: int | None,
+    replace: bool,
     hints: "Hints",
     data_dir: Path,
     redis: str | None,
@@ -99,10 +102,13 @@ def calibrate(
         with progress("Calibrating", len(prompts), "windows") as advance:
             readings = read_all(engine, prompts, data_dir, advance)
     result = calibrator.calibrate(split, readings, "file" if label_file else rule, risk)
+    table(*report.figures(result))
+    click.echo(f"\n{report.verdict(result)}")
+    if not replace and (in_use := stored.run(calibrations.newest).get(result.calibration.key)):
+        refuse_if_worse(stored, result.calibration, [in_use])
     path = stored.run(partial(calibrations.save, result.calibration))
     report.write_page(result, question or profile.trend_question, path.with_suffix(".html"))
-    table(*report.figures(result))
-    click.echo(f"\n{report.verdict(result)}\nCalibration: {path}\nReport: {path.with_suffix('.html')}")
+    click.echo(f"Calibration: {path}\nReport: {path.with_suffix('.html')}")
 
 
 def _question(

@@ -17,10 +17,10 @@ from tqdm import tqdm
 
 from headstart.cli import options
 from headstart.cli.display import note, progress, table
+from headstart.cli.labels import wait_until_prepared
 from headstart.cli.options import option
 from headstart.infra.settings import DEFAULT_PORT, ModelSettings
 from headstart.local import sample_news
-from headstart.schemas.base import digest
 
 if TYPE_CHECKING:
     from headstart.client import Client
@@ -29,7 +29,7 @@ if TYPE_CHECKING:
 
 RISK, CALIBRATION_WINDOWS = 0.05, 125
 STANDING_QUESTION, STANDING_CHOICES = "Is the price rising or falling?", ("rising", "falling")
-NEWS_RISK, NEWS_SESSION = 0.1, "news"
+NEWS_SESSION = "stocks"
 SHOW_EVERY = 10
 DAY_SECONDS = 0.7
 ROW = "{:<11}{:<8}{:>9}{:>17}  {:<8}{:<8}{:>5}{:>8}"
@@ -37,12 +37,13 @@ ROW = "{:<11}{:<8}{:>9}{:>17}  {:<8}{:<8}{:>5}{:>8}"
 
 @click.command()
 @options.model
+@options.news_model
 @options.data_dir
 @option("--days", type=click.IntRange(1, 900), default=120, help="Stream the last so many trading days of 2018.")
 @option("--serve", "stay_up", is_flag=True, help="Open the dashboard, and keep prices flowing until Ctrl-C.")
 @option("--port", type=click.IntRange(1, 65535), default=DEFAULT_PORT, help="With --serve.")
-def demo(data_dir: Path, days: int, stay_up: bool, port: int, **model: Any) -> None:
-    """Stream real S&P 500 and NASDAQ prices through a model, teach it to judge news, and show its answers."""
+def demo(data_dir: Path, days: int, stay_up: bool, port: int, news_model: str | None, **model: Any) -> None:
+    """Stream real S&P 500 and NASDAQ prices through a model, judge some news, and show the answers."""
     from headstart.local import index_history
     from headstart.local.processes import local_server, model_flags
     from headstart.local.stopwatch import Stopwatch
@@ -58,11 +59,11 @@ def demo(data_dir: Path, days: int, stay_up: bool, port: int, **model: Any) -> N
         note(f"\nAnd the dashboard's standing query: {STANDING_QUESTION}")
         question = ["--question", STANDING_QUESTION, "--choices", ",".join(STANDING_CHOICES), "--rule", "trend"]
         _calibrate(earlier, folder, flags + question)
-    note("\n2/4 Teaching it to judge news, on invented headlines that are model-labelled")
-    _teach(flags, folder)
-    note("\n3/4 Starting a server")
-    with local_server(["serve", *flags], port if stay_up else None) as server:
-        note(f"\n4/4 Streaming {days} trading days, and asking for the trend after every bar\n")
+    note("\n2/4 Starting a server")
+    with local_server(
+        ["serve", *flags, *([f"--news-model={news_model}"] if news_model else [])], port if stay_up else None
+    ) as server:
+        note(f"\n3/4 Streaming {days} trading days, and asking for the trend after every bar\n")
         client = options.Server(server.url).connect()
         if stay_up:
             note(f"The dashboard is at {server.url}\n")
@@ -71,6 +72,7 @@ def demo(data_dir: Path, days: int, stay_up: bool, port: int, **model: Any) -> N
         with closing(Stopwatch(server.url)) as stopwatch:
             tally = _stream(client, stopwatch, later, days)
             _sum_up(tally, stopwatch)
+        note("\n4/4 Teaching a larger model to judge news, from starter examples that are model-labelled")
         _judge_news(client, later[-1])
         if stay_up:
             note(f"\nReplaying {later[0].time.year} to {later[-1].time.year} until Ctrl-C. See {server.url}")
@@ -88,17 +90,6 @@ def _calibrate(bars: "Sequence[Bar]", folder: Path, flags: list[str]) -> None:
         raise click.exceptions.Exit(status)
 
 
-def _teach(flags: list[str], folder: Path) -> None:
-    """Only the first run with a model teaches it. Later ones find its lesson."""
-    taught = folder / f"taught-{digest(flags, sample_news.texts())}"
-    if taught.exists() and any(folder.glob("lessons/*")):
-        return note("It was taught in an earlier run.")
-    question = ["--question", sample_news.QUESTION, "--choices", ",".join(sample_news.CHOICES)]
-    if _run("teach", sample_news.LABELLED, *question, "--risk", NEWS_RISK, *flags):
-        return note("This model was not taught, so its answers about news will be unverified.")
-    return taught.touch()
-
-
 def _run(*arguments: object) -> int:
     from headstart.local.processes import command, environment
 
@@ -106,17 +97,16 @@ def _run(*arguments: object) -> int:
 
 
 def _judge_news(client: "Client", last: "Bar") -> None:
-    """The headlines get a session of their own, since the trend was certified on windows that had none."""
     client.put_session(NEWS_SESSION)
-    client.put_standing(NEWS_SESSION, "news", sample_news.QUESTION, choices=sample_news.CHOICES, about="headline")
+    wait_until_prepared(client, added := client.put_question("news", starter="sentiment", sessions=[NEWS_SESSION]))
     rows = []
     for minute, text in enumerate(sample_news.UNSEEN):
         client.push(NEWS_SESSION, [{"time": last.time + timedelta(minutes=minute), "text": text}])
-        answer = client.ask(NEWS_SESSION, sample_news.QUESTION, choices=sample_news.CHOICES, about="headline")
+        answer = client.ask(NEWS_SESSION, added.question, choices=added.choices or (), about="headline")
         rows.append((answer.answer, answer.basis, f"{answer.gap:.1f}", text))
-    click.echo(f"\n{sample_news.QUESTION} Invented headlines, which it was not taught on:\n")
+    click.echo(f"\n{added.question} These headlines are invented, and none is among its examples:\n")
     table(("answer", "basis", "gap", "headline"), rows)
-    click.echo("\nA certificate from this demo is for headlines as plain as these. For real news, teach it on yours.")
+    click.echo("\nThey are unverified: only labels from your own feed certify an answer. See `headstart label`.")
 
 
 def _stream(client: "Client", stopwatch: "Stopwatch", bars: "Sequence[Bar]", days: int) -> Counter[str]:

@@ -7,13 +7,13 @@ import click
 from headstart.cli.display import table
 
 if TYPE_CHECKING:
-    from headstart.schemas.calibration import Calibration
+    from headstart.schemas.calibration import Calibration, Certificate
     from headstart.schemas.lessons import Lesson, Share
 
 
 def print_report(lesson: "Lesson") -> None:
-    report = lesson.report
-    click.echo(f"\n{lesson.question} ({', '.join(lesson.choices)}), about the {lesson.about}, for {lesson.model}")
+    report, kind = lesson.report, f"{'a head on' if lesson.head else 'an adapter for'} {lesson.model}"
+    click.echo(f"\n{lesson.question} ({', '.join(lesson.choices)}), about the {lesson.about}: {kind}")
     click.echo(
         f"Trained on {report.trained_on} examples, {report.from_feedback} of them from feedback. "
         f"{report.duplicates} near-duplicates were left out.\n"
@@ -24,6 +24,7 @@ def print_report(lesson: "Lesson") -> None:
         "the untaught model": report.untaught,
         "the commonest class": report.commonest_class,
     }
+    scores = {name: share for name, share in scores.items() if share.of or name == "the lesson"}
     table(("on held-out examples", "right (95% interval)", "of"), [(k, _interval(v), v.of) for k, v in scores.items()])
     click.echo()
     rows = [(choice, _interval(each.precision), _interval(each.recall)) for choice, each in report.classes.items()]
@@ -53,12 +54,29 @@ def print_report(lesson: "Lesson") -> None:
 def claim(source: "Lesson | Calibration") -> str:
     if not (certificate := source.certificate):
         return "No certificate was sought."
+    if getattr(source, "about", None) == "headline":
+        return _of_choices(getattr(source, "by_choice", {}))
     if certificate.threshold is None:
         return f"Not certified, so every answer is unverified: {certificate.reason.replace('windows', 'examples')}."
     return (
         f"Certified on {certificate.windows} other examples: with {certificate.confidence:.0%} confidence, at most "
         f"{certificate.risk * 100:g}% of the answers with a gap over {certificate.threshold:g} are wrong."
     )
+
+
+def _of_choices(by_choice: "dict[str, Certificate]") -> str:
+    lines = [
+        f"{name}: not certified: {each.reason.replace('windows', 'examples')}."
+        if each.threshold is None
+        else f"{name}: certified on {each.windows} other answers. With {each.confidence:.0%} confidence, at most "
+        f"{each.risk * 100:g}% of those with a gap over {each.threshold:g} are wrong."
+        for name, each in by_choice.items()
+    ]
+    if any(each.threshold is not None for each in by_choice.values()):
+        lines.append(
+            "That holds on a feed like this file. On any other, its answers are unverified until it is checked."
+        )
+    return "\n".join([*lines, "`headstart label` or `headstart certify` checks it on your feed."])
 
 
 def _interval(share: "Share") -> str:

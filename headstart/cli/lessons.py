@@ -2,6 +2,7 @@
 
 import zipfile
 import zlib
+from collections.abc import Iterable
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -16,7 +17,7 @@ from headstart.schemas.errors import InvalidInput, NotFound, UnreadableState
 if TYPE_CHECKING:
     from headstart.cli.stored import Stored
     from headstart.schemas.calibration import Calibration
-    from headstart.schemas.lessons import Lesson
+    from headstart.schemas.lessons import FeedRecord, Lesson
 
 CALIBRATION_FILE = "calibration.json"
 MAX_UNPACKED_BYTES = 2**30
@@ -41,6 +42,8 @@ def list_lessons(as_json: bool, stored: "Stored") -> None:
         status = (
             "not certified" if not certificate or certificate.threshold is None else f"{certificate.risk * 100:g}% risk"
         )
+        if taught and taught.about == "headline" and not taught.by_choice:
+            status = "not checked on a feed"
         rows.append(
             {
                 "id": name,
@@ -48,7 +51,7 @@ def list_lessons(as_json: bool, stored: "Stored") -> None:
                 "about": taught.about if taught else "window",
                 "question": one_line(taught.question) if taught else "the trend" if "-" not in name else None,
                 "right": f"{taught.report.right.rate:.1%}" if taught else None,
-                "certificate": "withdrawn" if audits.key_of(each) in withdrawn else status,
+                "certificate": "withdrawn" if audits.withdrawal(each, withdrawn) else status,
                 "model": each.model,
                 "created": f"{each.created:%Y-%m-%d %H:%M}",
             }
@@ -69,7 +72,7 @@ def list_lessons(as_json: bool, stored: "Stored") -> None:
 def show(name: str, as_json: bool, stored: "Stored") -> None:
     """Print a lesson's report, or a calibration's certificate, and what the audit has found."""
     from headstart.lessons.stored import audits
-    from headstart.lessons.stored.lessons import FEEDBACK_TABLE
+    from headstart.lessons.stored.questions import LABELS
     from headstart.schemas.base import restored
     from headstart.schemas.lessons import Lesson
     from headstart.sessions.answers.audit import Evidence
@@ -80,12 +83,14 @@ def show(name: str, as_json: bool, stored: "Stored") -> None:
     if isinstance(found, Lesson):
         options.need_engine()
         print_report(found)
-        click.echo(f"\nFeedback is kept on {len(stored.table(FEEDBACK_TABLE.format(found.question_id)))} example(s).")
+        click.echo(f"\nFeedback is kept on {len(stored.table(LABELS.format(found.question_id)))} example(s).")
     else:
         click.echo(f"A calibration of {found.model}, on {found.windows} windows. {claim(found)}")
     evidence = restored(Evidence, stored.table(audits.EVIDENCE).get(audits.key_of(found), "{}"), "its audit")
-    click.echo(f"The audit has checked {evidence.audits} certified answer(s), and {evidence.errors} were wrong.")
-    if reason := stored.table(audits.WITHDRAWN).get(audits.key_of(found)):
+    marks = [row.endswith("wrong") for row in stored.table(audits.MARKS.format(audits.key_of(found))).values()]
+    checked, wrong = evidence.audits + len(marks), evidence.errors + sum(marks)
+    click.echo(f"The audit has checked {checked} certified answer(s), and {wrong} were wrong.")
+    if reason := withdrawal(stored, found):
         click.echo(f"The certificate is withdrawn: {reason}.")
     return None
 
@@ -100,10 +105,15 @@ def remove(name: str, stored: "Stored") -> None:
     """
     from headstart.lessons.stored import calibrations, lessons
 
-    taught = stored.run(lessons.names)
+    taught = stored.own(lessons.names)
     if name not in taught | stored.run(calibrations.names):
         name = _id_of(_named(stored, name))
-    stored.run(partial(lessons.remove if name in taught else calibrations.remove, name))
+    if name in taught:
+        stored.own(lessons.remove, name)
+    elif name in stored.run(calibrations.names):
+        stored.run(partial(calibrations.remove, name))
+    else:
+        raise InvalidInput(f"every tenant shares lesson {name}: remove it with no --tenant")
     click.echo(f"Removed {name}.")
 
 
@@ -117,10 +127,12 @@ def export(name: str, file: Path, stored: "Stored") -> None:
     from headstart.schemas.lessons import LESSON_FILE, Lesson
 
     found = _named(stored, name)
+    # The audit stays behind, so its finding goes along.
+    found = found.model_copy(update={"withdrawn": withdrawal(stored, found)})
     description = found.model_dump_json(indent=2).encode()
     files = {CALIBRATION_FILE: description}
     if isinstance(found, Lesson):
-        files = {LESSON_FILE: description, **stored.run(partial(lessons.files_of, found))}
+        files = {LESSON_FILE: description, **stored.own(lessons.files_of, found)}
     with zipfile.ZipFile(file, "x", zipfile.ZIP_DEFLATED) as archive:
         for member, content in files.items():
             archive.writestr(member, content)
@@ -147,7 +159,8 @@ def import_lesson(file: Path, stored: "Stored") -> None:
             }
         if LESSON_FILE in files:
             lesson = restored(Lesson, files.pop(LESSON_FILE), "its description")
-            path = stored.run(partial(lessons.save, lesson, lessons.check(lesson, files)))
+            own = lesson.model_copy(update={"format": Lesson.model_fields["format"].default})
+            path = stored.own(lessons.save, own, lessons.check(lesson, files))
         elif CALIBRATION_FILE in files:
             calibration = restored(Calibration, files[CALIBRATION_FILE], "its calibration")
             if not calibration.key.replace("-", "").isalnum():
@@ -160,6 +173,30 @@ def import_lesson(file: Path, stored: "Stored") -> None:
     click.echo(f"Imported {path}.")
 
 
+def withdrawal(stored: "Stored", found: "Lesson | Calibration") -> str | None:
+    """Says why its certificate no longer holds, by an audit or by a check on the feed."""
+    from headstart.lessons.stored import audits
+
+    refuted = (reason for record in _records(stored, found) for reason in record.withdrawn.values())
+    return audits.withdrawal(found, stored.table(audits.WITHDRAWN)) or next(refuted, None)
+
+
+def refuse_if_worse(stored: "Stored", new: "Lesson | Calibration", in_use: "Iterable[Lesson | Calibration]") -> None:
+    from headstart.lessons.rules.scoring import why_worse
+
+    for old in in_use:
+        checked = [choice for record in _records(stored, old) for choice in record.bounds]
+        if (checked or not withdrawal(stored, old)) and (reason := why_worse(new, old, checked)):
+            raise click.ClickException(f"the one in use stays, as {reason}. To replace it all the same, add --replace")
+
+
+def _records(stored: "Stored", found: "Lesson | Calibration") -> "list[FeedRecord]":
+    from headstart.lessons.stored import questions
+
+    records = questions.records_in(stored.table(questions.RECORDS)).values()
+    return [record for record in records if record.lesson_id == _id_of(found)]
+
+
 def _id_of(found: "Lesson | Calibration") -> str:
     return getattr(found, "id", found.key)
 
@@ -167,7 +204,7 @@ def _id_of(found: "Lesson | Calibration") -> str:
 def _all(stored: "Stored") -> "dict[str, Lesson | Calibration]":
     from headstart.lessons.stored import calibrations, lessons
 
-    return {**{each.id: each for each in stored.run(lessons.listed)}, **stored.run(calibrations.newest)}
+    return {**{each.id: each for each in stored.own(lessons.listed)}, **stored.run(calibrations.newest)}
 
 
 def _named(stored: "Stored", name: str) -> "Lesson | Calibration":

@@ -14,6 +14,7 @@ from headstart.cli import (
     demo,
     doctor,
     files,
+    labels,
     lessons,
     notes,
     queries,
@@ -30,6 +31,7 @@ SUBSCRIBING = subscriptions.subscribe, subscriptions.subscriptions, subscription
 MENDING = repairs.remove_records, repairs.delete, subscriptions.rebuild
 ASKING = queries.sessions, queries.ask, queries.screen, queries.standing, queries.watch, queries.feedback
 TEACHING = calibrate.calibrate, teach.teach, teach.teach_judge, lessons.lessons
+LABELLING = labels.label, labels.labels, labels.certify
 COMMANDS = (
     *SERVING,
     *SUBSCRIBING,
@@ -40,6 +42,7 @@ COMMANDS = (
     assistant.mcp,
     *MENDING,
     *TEACHING,
+    *LABELLING,
     files.replay,
     files.read,
     backtest.backtest,

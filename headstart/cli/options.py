@@ -47,7 +47,8 @@ def refuse_without(needed: str, *parameters: str) -> None:
     context = click.get_current_context()
     for name in parameters:
         if context.get_parameter_source(name) == ParameterSource.COMMANDLINE:
-            raise click.UsageError(f"--{name.replace('_', '-')} goes with {needed}")
+            flag = next(each.opts[0] for each in context.command.params if each.name == name)
+            raise click.UsageError(f"{flag} goes with {needed}")
 
 
 def together(*options: Callable[[Any], Any]) -> Callable[[Command], Command]:
@@ -148,6 +149,21 @@ hints = gathered(
     ),
     adjusted=option("--adjusted", is_flag=True, help="Scale each bar to its adjusted close."),
 )
+text_hints = gathered(
+    "hints",
+    functools.partial(_hints, None),
+    symbol=option("--symbol", help="The symbol of rows that name none."),
+    columns=option("--columns", help="Every column's field, as label,text, or some fields' columns, as text=Sentence."),
+    encoding=option("--encoding", callback=_encoding, help="The text's, such as cp1251, if it is detected wrongly."),
+)
+names = option("--names", metavar="LABEL=CHOICE,…", help="What the labels stand for, as 0=bad,1=neutral,2=good.")
+replace_better = option("--replace", is_flag=True, help="Replace the one in use, even if that one is better.")
+news_model = option(
+    "--news-model",
+    metavar="ID_OR_DIR",
+    show_default="--model if that is given, else the largest SmolLM2 that there is memory for",
+    help="The model that reads headlines.",
+)
 standing = option("--standing", type=FILE, help="Standing queries by name, for every session, as JSON or TOML.")
 profile = option(
     "--profile",
@@ -180,7 +196,7 @@ stored = gathered(
     _stored,
     data_dir=data_dir,
     redis=option("--redis", metavar="URL", help="The servers' Redis, if they have one."),
-    tenant=option("--tenant", default="default", help="Whose feedback and audits to read."),
+    tenant=option("--tenant", default="default", help="Whose lessons, labels and audits these are."),
 )
 precision = together(
     option(

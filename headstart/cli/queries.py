@@ -1,19 +1,23 @@
 """Commands that ask sessions, and show their answers."""
 
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import click
 
 from headstart.cli import options
 from headstart.cli.display import describe_inputs, note, one_line, print_json_lines, table
+from headstart.cli.labels import wait_until_prepared
 from headstart.cli.options import option
 
 if TYPE_CHECKING:
     from headstart.schemas.answers import Answer
     from headstart.schemas.events import Event
+    from headstart.schemas.queries import About
 
 UNDECIDED_SHOWN = 10
+EVERY_SESSION = "*"
+FOR_EVERY_SESSION = "starter", "examples", "risk", "certify"
 
 expression = option("--expression", help="Compute this in place of a question, such as 'close > sma(close, 20)'.")
 
@@ -115,13 +119,38 @@ def standing() -> None:
 @options.choices
 @options.max_tokens
 @options.about
+@option(
+    "--starter", type=click.Choice(["sentiment", "event", "none"]), help="Begin with this ready question's examples."
+)
+@option("--example", "examples", metavar="CHOICE=TEXT", multiple=True, help="A headline to begin with. Repeatable.")
+@option("--risk", type=options.RISK, show_default="0.1", help="At most this share of certified answers is wrong.")
+@options.listing("--certify", "The choices to certify first.")
 @options.server
 def add(session: str, name: str, server: options.Server, **fields: Any) -> None:
-    """Register a standing query, or replace the one of that name."""
+    """Register a standing query, or replace the one of that name. The SESSION '*' is every one, also later ones."""
+    if session == EVERY_SESSION:
+        return _register(server, name, **fields)
+    options.refuse_without(f"the session '{EVERY_SESSION}'", *FOR_EVERY_SESSION)
+    fields = {field: value for field, value in fields.items() if field not in FOR_EVERY_SESSION}
     added = server.connect().put_standing(session, name, **fields)
     click.echo(f"{session} answers {added.name} from version {added.version} on.")
     if added.reason:
         note(f"Its answers will be unverified. {added.reason}")
+    return None
+
+
+def _register(server: options.Server, name: str, examples: tuple[str, ...], about: str, **fields: Any) -> None:
+    typed: dict[str, list[str]] = {}
+    for choice, _, text in (each.partition("=") for each in examples):
+        typed.setdefault(choice, []).append(text)
+    client, about = server.connect(), "headline" if typed or fields["starter"] else about
+    added = client.put_question(name, about=cast("About", about), examples=typed, **fields)
+    status = wait_until_prepared(client, added)
+    click.echo(f"Every session answers {name}" + (f": {added.question}" if added.question else "."))
+    if status and status.stage == "failed":
+        raise click.ClickException(status.message)
+    if status:
+        note(status.message)
 
 
 @standing.command("list")
@@ -129,7 +158,10 @@ def add(session: str, name: str, server: options.Server, **fields: Any) -> None:
 @options.as_json
 @options.server
 def list_standing(session: str, as_json: bool, server: options.Server) -> None:
-    """Show a session's standing queries and their current answers."""
+    """Show a session's standing queries and their current answers, or with '*' the registered questions."""
+    if session == EVERY_SESSION:
+        _list_registered(server, as_json)
+        return
     found = server.connect().standing(session)
     if as_json:
         print_json_lines(found)
@@ -147,12 +179,25 @@ def list_standing(session: str, as_json: bool, server: options.Server) -> None:
     table(("name", "question", "choices", "answer", "basis"), rows)
 
 
+def _list_registered(server: options.Server, as_json: bool) -> None:
+    found = server.connect().questions()
+    if as_json:
+        print_json_lines(found)
+        return
+    rows = [(e.name, one_line(e.expression or e.question or ""), e.status and e.status.message) for e in found]
+    table(("name", "question", "status"), rows)
+
+
 @standing.command()
 @click.argument("session")
 @click.argument("name")
 @options.server
 def remove(session: str, name: str, server: options.Server) -> None:
     """Remove a standing query."""
+    if session == EVERY_SESSION:
+        server.connect().delete_question(name)
+        click.echo(f"Removed {name}. Its labels are kept.")
+        return
     server.connect().delete_standing(session, name)
     click.echo(f"{session} no longer answers {name}.")
 
@@ -162,12 +207,13 @@ def remove(session: str, name: str, server: options.Server) -> None:
 @click.argument("name")
 @click.argument("label")
 @option("--at-version", "version", type=int, show_default="the current one", help="The version that was answered.")
+@option("--random", is_flag=True, help="You picked this window at random, so it counts in the audit.")
 @options.server
-def feedback(session: str, name: str, label: str, version: int | None, server: options.Server) -> None:
-    """Give the right answer to a standing query, for the audit and the next lesson."""
+def feedback(session: str, name: str, label: str, version: int | None, random: bool, server: options.Server) -> None:
+    """Give the right answer to a standing query, for the next lesson."""
     client = server.connect()
     version = client.session(session).version if version is None else version
-    client.feedback(session, name, version, label)
+    client.feedback(session, name, version, label, random=random)
     click.echo(f"Kept {label!r} as the answer to {name} at version {version} of {session}.")
 
 
@@ -194,6 +240,8 @@ def _describe(event: "Event") -> str:
         return f"! {event.session}: the gate is shut: {event.message}"
     if event.kind == "session_failed":
         return f"! {event.session}: {event.message}"
+    if event.kind == "alert_blocked":
+        return f"! alert {event.name} can no longer fire. {event.reason}"
     if event.kind == "alert":
         about = f"{event.basis}, at {event.time.isoformat()}" + (
             f", on {event.headline.text!r}" if event.headline else ""

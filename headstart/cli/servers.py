@@ -43,6 +43,7 @@ def _webhook_hosts(_context: click.Context, _option: click.Parameter, given: tup
 _shared_redis = option("--redis", metavar="URL", required=True, help="The Redis that workers and gateways share.")
 _working = options.together(
     options.model,
+    options.news_model,
     options.data_dir,
     kafka_options.broker_and_registry,
     option("--advertise", metavar="URL", help="Where gateways reach this worker, if not at its host and port."),
@@ -145,7 +146,7 @@ def _with_model(model: str | None, quantize: Any, pool_mb: float | None, general
     options.need_engine()
     if given["advertise"] and not given["advertise"].startswith(("http://", "https://")):
         raise click.BadParameter("give a URL, such as http://worker-1:8001", param_hint="--advertise")
-    settings = ModelSettings(model, quantize, pool_mb, general, given.pop("draft_model"))
+    settings = ModelSettings(model, quantize, pool_mb, general, given.pop("draft_model"), given.pop("news_model"))
     return ServerSettings(model=settings, **given)
 
 

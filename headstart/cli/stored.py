@@ -9,6 +9,7 @@ from typing import TypeVar
 from headstart.infra.store.base import Store
 from headstart.infra.store.database import peek_table
 from headstart.infra.store.redis.store import RedisStore
+from headstart.lessons.stored.lessons import home
 from headstart.schemas.access import DEFAULT_TENANT
 
 T = TypeVar("T")
@@ -33,10 +34,14 @@ class Stored:
 
         return asyncio.run(connected())
 
+    def own(self, work: Callable[..., Awaitable[T]], *arguments: object) -> T:
+        """Calls one of the functions that keep a tenant's lessons."""
+        return self.run(lambda data_dir, store: work(*arguments, data_dir, store, self.tenant))
+
     def table(self, name: str) -> dict[str, str]:
         async def read(data_dir: Path, store: Store | None) -> dict[str, str]:
             if store:
                 return await store.table(name)
-            return peek_table(data_dir if self.tenant == DEFAULT_TENANT else data_dir / "tenants" / self.tenant, name)
+            return peek_table(home(data_dir, self.tenant), name)
 
         return self.run(read)

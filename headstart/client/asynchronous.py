@@ -25,6 +25,19 @@ from headstart.schemas.mutations import OnText, Removal
 from headstart.schemas.notes import NOTES_A_REQUEST, DeletedNote, NewNote, Note, NoteContent, NoteIds, NotePage
 from headstart.schemas.profile import Profile
 from headstart.schemas.queries import About, Query, QueryOptions, StandingQuery
+from headstart.schemas.questions import (
+    DeletedLabel,
+    DeletedQuestion,
+    Label,
+    LabelPage,
+    QuestionInfo,
+    QuestionList,
+    Queue,
+    Registration,
+    Sample,
+    Starter,
+    Status,
+)
 from headstart.schemas.rebuilds import Rebuild
 from headstart.schemas.records import Headline, Record
 from headstart.schemas.screens import Screen
@@ -255,10 +268,73 @@ class AsyncClient:
         label: str,
         *,
         headline: Headline | Mapping[str, Any] | None = None,
+        random: bool = False,
     ) -> Committed:
-        """Gives the right answer to a standing query, or with no name to the trend, at a version."""
-        body = {"name": name, "version": version, "label": label, "headline": headline}
+        """Gives the right answer to a standing query, or with no name to the trend, at a version.
+
+        `random` says that you picked the window at random, which lets it count in the audit.
+        """
+        body = {"name": name, "version": version, "label": label, "headline": headline, "random": random or None}
         return await self._call(Committed, "POST", path_of("sessions", session_id, "feedback"), body)
+
+    async def questions(self) -> list[QuestionInfo]:
+        return (await self._call(QuestionList, "GET", path_of("questions"))).questions
+
+    async def question(self, name: str) -> QuestionInfo:
+        """The registered question, and in `status` how often it is right and what is certified."""
+        return await self._call(QuestionInfo, "GET", path_of("questions", name))
+
+    async def put_question(
+        self,
+        name: str,
+        question: str | None = None,
+        *,
+        expression: str | None = None,
+        choices: Sequence[str] | None = None,
+        max_tokens: int | None = None,
+        about: About | None = None,
+        sessions: Sequence[str] | None = None,
+        subscription: str | None = None,
+        risk: float | None = None,
+        certify: Sequence[str] | None = None,
+        starter: Starter | Literal["none"] | None = None,
+        examples: Mapping[str, Sequence[str]] | None = None,
+    ) -> QuestionInfo:
+        """Registers a standing query for every session, also later ones. A `starter` needs no question."""
+        query = {"question": question, "expression": expression, "choices": choices, "max_tokens": max_tokens}
+        scope = {"about": about, "sessions": sessions, "subscription": subscription}
+        teaching = {"risk": risk, "certify": certify, "starter": starter, "examples": examples}
+        given = {field: value for field, value in {**query, **scope, **teaching}.items() if value is not None}
+        return await self._call(QuestionInfo, "PUT", path_of("questions", name), validated(Registration, given))
+
+    async def delete_question(self, name: str) -> DeletedQuestion:
+        return await self._call(DeletedQuestion, "DELETE", path_of("questions", name))
+
+    async def queue(self, name: str, limit: int = 10) -> Queue:
+        """What to label next. An item comes again until it has a label."""
+        return await self._call(Queue, "GET", f"{path_of('questions', name, 'queue')}?limit={limit}")
+
+    async def label(self, name: str, item_id: str, label: str | None, *, session: str | None = None) -> Label:
+        """Labels an item or any stored story, or changes a label. None says that you cannot judge it."""
+        body = {"label": label, "session": session}
+        return await self._call(Label, "PUT", path_of("questions", name, "labels", item_id), body)
+
+    async def labels(self, name: str) -> list[Label]:
+        labels, wanted = list[Label](), dict[str, str]()
+        while True:
+            page = await self._call(LabelPage, "GET", f"{path_of('questions', name, 'labels')}?{urlencode(wanted)}")
+            labels += page.labels
+            if page.next is None:
+                return labels
+            wanted["next"] = page.next
+
+    async def delete_label(self, name: str, item_id: str) -> DeletedLabel:
+        return await self._call(DeletedLabel, "DELETE", path_of("questions", name, "labels", item_id))
+
+    async def certify(self, name: str, rows: Iterable[Mapping[str, Any]]) -> Status:
+        """Checks the lesson on a random sample of your feed. Each row has `text`, `label` and perhaps `symbol`."""
+        sample = validated(Sample, {"rows": list(rows)})
+        return await self._call(Status, "POST", path_of("questions", name, "certify"), sample)
 
     async def history(
         self,

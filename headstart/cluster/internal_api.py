@@ -16,9 +16,11 @@ from headstart.schemas.chat import ChatCall
 from headstart.schemas.chat_results import ChatResult, Delta
 from headstart.schemas.mutations import Mutation, Owner
 from headstart.schemas.queries import Query
+from headstart.schemas.questions import Consultation, Queue
 from headstart.schemas.sessions import Outcome
 
 MUTATE_PATH, QUERY_PATH, CHAT_PATH = "/internal/mutate", "/internal/query", "/internal/chat"
+CONSULT_PATH = "/internal/consult"
 # The worker counts a call against its tenant's shares before it reads the body.
 TENANT_HEADER = "Headstart-Tenant"
 
@@ -42,6 +44,10 @@ class ChatBody(_Body):
     call: ChatCall
 
 
+class ConsultBody(_Body):
+    call: Consultation
+
+
 def worker_routes(worker_of: Callable[[str], Awaitable[Owner]]) -> APIRouter:
     routes = APIRouter(include_in_schema=False, route_class=CheckedRoute)
 
@@ -60,5 +66,9 @@ def worker_routes(worker_of: Callable[[str], Awaitable[Owner]]) -> APIRouter:
     async def chat(sent: ChatBody, request: Request) -> Response:
         chatting = partial((await worker_of(sent.tenant)).chat, sent.call)
         return await respond(request, chatting, Framing[Delta, ChatResult](), sent.call.request.stream)
+
+    @routes.post(CONSULT_PATH)
+    async def consult(sent: ConsultBody) -> Queue:
+        return await (await worker_of(sent.tenant)).consult(sent.call)
 
     return routes

@@ -8,10 +8,12 @@ import httpx2
 
 from headstart.cluster.internal_api import (
     CHAT_PATH,
+    CONSULT_PATH,
     MUTATE_PATH,
     QUERY_PATH,
     TENANT_HEADER,
     ChatBody,
+    ConsultBody,
     MutateBody,
     QueryBody,
 )
@@ -23,6 +25,7 @@ from headstart.schemas.chat_results import ChatResult, Delta
 from headstart.schemas.errors import NotOwner, Unauthorized
 from headstart.schemas.mutations import Mutation, OnDelta, OnText
 from headstart.schemas.queries import Query
+from headstart.schemas.questions import Consultation, Queue
 from headstart.schemas.sessions import Outcome
 from headstart.sessions.state import mutations
 
@@ -60,6 +63,10 @@ class RemoteWorker:
                     return ChatResult.model_validate_json(event.data)
                 on_delta(Delta.model_validate_json(event.data))
         raise NotOwner(f"the worker at {self._address} stopped in the middle of a reply")
+
+    async def consult(self, call: Consultation) -> Queue:
+        async with self._call(CONSULT_PATH, ConsultBody(tenant=self._tenant, call=call)) as response:
+            return Queue.model_validate_json(await response.aread())
 
     @asynccontextmanager
     async def _call(self, path: str, call: Schema) -> AsyncIterator[httpx2.Response]:

@@ -15,8 +15,9 @@ from headstart.schemas.answers import Answer
 from headstart.schemas.chat import ChatCall, ChatRequest
 from headstart.schemas.chat_results import ChatResult
 from headstart.schemas.errors import NotOwner, Overloaded, TimedOut, Unavailable
-from headstart.schemas.mutations import Feed, Mutation, OnDelta, OnText, Owner, ReloadAlerts
+from headstart.schemas.mutations import Feed, Mutation, OnDelta, OnText, Owner, ReloadAlerts, ReloadQuestions
 from headstart.schemas.queries import Query
+from headstart.schemas.questions import Consultation, Queue
 from headstart.schemas.sessions import Outcome
 from headstart.schemas.workers import WorkerInfo
 from headstart.sessions.state import placement
@@ -55,7 +56,7 @@ class Router:
                 "have been made: send it again, under the same Idempotency-Key"
             ) from None
 
-    async def tell_all(self, note: ReloadAlerts) -> None:
+    async def tell_all(self, note: ReloadAlerts | ReloadQuestions) -> None:
         """Waits for each worker that can be reached. One that cannot finds the change by itself, within a second."""
 
         async def tell(address: str) -> None:
@@ -107,6 +108,14 @@ class Router:
             return owner.chat(call, pass_on)
 
         return await self._streaming(locate, ask, on_delta, call.request.headstart.timeout_ms)
+
+    async def consult(self, call: Consultation) -> Queue:
+        """A question's name leads to the worker that has read its stories."""
+
+        async def locate() -> str:
+            return placement.by_hash(call.name, await self._live_workers()).address
+
+        return await self._with_worker(locate, lambda owner: owner.consult(call))
 
     async def _streaming(
         self,

@@ -1,4 +1,4 @@
-"""Invented headlines for the demo and the benchmarks. A language model wrote and labelled them."""
+"""Invented headlines for the demo and the benchmarks of speed. A language model wrote and labelled them."""
 
 from pathlib import Path
 

@@ -131,7 +131,7 @@ class Driver:
         return state._replace(checkpoint=state.checkpoint.changed(exists=isinstance(mutation, DeleteSession)))
 
     def _context(self, horizon: Horizon | None) -> Context:
-        return Context(self._plan_of, self._alerting.watching, now_as_number(), horizon)
+        return Context(self._plan_of, self._alerting.watching, now_as_number(), horizon, self._trust.registered_for)
 
     def _plan_of(self, checkpoint: Checkpoint) -> Plan:
         return self._plans.of(checkpoint, self._trust.interpreter(checkpoint.profile))

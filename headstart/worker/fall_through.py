@@ -13,11 +13,14 @@ from headstart.engine.jobs import Job, Priority, Skipped
 from headstart.engine.model.loader import Model
 from headstart.infra.ready_answers import ready_answer
 from headstart.infra.tasks import clock
+from headstart.lessons.rules.heads import Reader
 from headstart.notes.service.recall import Recaller
 from headstart.schemas.answers import Answer, Path
 from headstart.schemas.errors import NotReady, Unavailable
+from headstart.schemas.lessons import Lesson
 from headstart.schemas.mutations import OnText
 from headstart.schemas.queries import Query, Question
+from headstart.schemas.records import Headline
 from headstart.sessions import judging
 from headstart.sessions.answers import basis, precomputed, telling
 from headstart.sessions.expressions.checks import check_references
@@ -27,6 +30,7 @@ from headstart.sessions.expressions.formulas import NO_TREND_YET, formula_of
 from headstart.sessions.expressions.parser import Expression
 from headstart.sessions.plan import question_digest
 from headstart.sessions.prompt.branches import Branch, Reading
+from headstart.sessions.prompt.headline import symbol_of
 from headstart.sessions.state import window
 from headstart.worker.driver import WORK_ON_THE_LOOP
 from headstart.worker.precompute import story_judge
@@ -34,6 +38,7 @@ from headstart.worker.services import Services, on_this_loop
 from headstart.worker.session import OwnedSession, View
 
 MAX_CACHED_PER_VERSION = 256
+NOT_JUDGED = "the newest headline has not been judged by this question yet; try mode 'auto'"
 # A pre-position can be skipped or left out, so the wait for one is bounded.
 CROWD_SECONDS, LOOK_AGAIN_SECONDS = 30, 0.5
 
@@ -131,7 +136,7 @@ async def _model_input(session: OwnedSession, view: View, query: Query, name: st
         raise NotReady(f"an answer that it reads is not ready for version {view.state.version}; try mode 'auto'")
     await view.tokenize()
     with services.place_in_queue():
-        return Result.of_answer(await services.compute(view, asked, Priority.QUERY, session.pin(view)))
+        return Result.of_answer(await services.compute(view, asked, Priority.QUERY, session.pin(view, asked)))
 
 
 async def _judge_headline(session: OwnedSession, view: View, query: Query, services: Services) -> Answer:
@@ -143,10 +148,19 @@ async def _judge_headline(session: OwnedSession, view: View, query: Query, servi
         return telling.answer_of(
             telling.of_headline(telling.of_version(view.state, view.plan.fingerprint), headline), judged
         )
+    if interpreter.is_preparing(view.state, query):
+        if query.mode == "ready":
+            raise NotReady(NOT_JUDGED)
+        if session.view is view:
+            await session.committed.next().wait()
+        return await _judge_headline(session, session.view, query, services)
+    if (lesson := interpreter.lesson(view.state, query)) and lesson.head:
+        answer = await _judge_by_head(view, query, lesson, headline, services)
+        return answer.model_copy(update={"latest_version": session.newest.version})
     branch = interpreter.headline_branch(view.state, query, headline)
     known = story_judge.known(session, branch) if precomputed.may_be_ready(query) else None
     if query.mode == "ready" and not (known and known.done()):
-        raise NotReady("the newest headline has not been judged by this question yet; try mode 'auto'")
+        raise NotReady(NOT_JUDGED)
     if known:
         with suppress(Skipped):
             reading = await story_judge.wait_for(known)
@@ -156,6 +170,21 @@ async def _judge_headline(session: OwnedSession, view: View, query: Query, servi
     if view.state.profile.speculation.cache:
         story_judge.remember(session, branch, job.readings[0])
     return _finish(session, view, query, job)
+
+
+async def _judge_by_head(view: View, query: Query, lesson: Lesson, headline: Headline, services: Services) -> Answer:
+    if query.mode == "ready":
+        raise NotReady(NOT_JUDGED)
+    told = headline.text, symbol_of(view.state.id)
+    with services.place_in_queue():
+        (reading,) = await services.news.judge(lesson, [told], services.store.tenant, Priority.QUERY)
+    answer = view.interpreter.answer(view.state, query, reading, "resume", headline)
+    if query.explain and (news := services.news.loaded):
+        job = news.job(Reader.of(lesson), told, Priority.QUERY)
+        answer.prompt_token_ids = [*job.trunk, *job.branches[0].tokens]
+        answer.prompt = news.model.tokenizer.decode(answer.prompt_token_ids)
+        answer.top_logits = []
+    return answer
 
 
 def _standing_judgement(session: OwnedSession, view: View, query: Query) -> Result | None:
@@ -188,8 +217,9 @@ def _job(session: OwnedSession, view: View, query: Query, branch: Branch) -> Job
     if query.mode == "cold":
         layout, bars = view.interpreter.layout, window.visible(view.state)
         anew = replace(branch, tokens=layout.summary(bars) + branch.tokens)
-        return Job(layout.records(bars, window.headlines_beside(bars, view.state)), [anew], Priority.QUERY)
-    return Job(view.trunk, [branch], Priority.QUERY, session.pin(view))
+        shown = window.headlines_beside(bars, view.state) if view.interpreter.sees_stories(view.state, query) else ()
+        return Job(layout.records(bars, shown), [anew], Priority.QUERY)
+    return Job(view.trunk_for(query), [branch], Priority.QUERY, session.pin(view, query))
 
 
 def _finish(session: OwnedSession, view: View, query: Query, job: Job) -> Answer:

@@ -14,6 +14,7 @@ from headstart.engine.jobs import Job, Pin, Priority
 from headstart.infra.process import metrics
 from headstart.infra.settings import ServerSettings
 from headstart.infra.store.base import Store
+from headstart.lessons.service.news import News
 from headstart.schemas.answers import Answer
 from headstart.schemas.errors import Overloaded
 from headstart.schemas.queries import Question
@@ -36,6 +37,7 @@ class Services:
     settings: ServerSettings
     peers: Peers
     refresh_queue: RefreshQueue
+    news: News
     open_topic: OpenTopic | None = None
     symbol_of: Callable[[Checkpoint], str] = field(default=attrgetter("id"))
     asking: set[object] = field(default_factory=set)
@@ -74,7 +76,9 @@ class Services:
 
     async def compute(self, view: View, question: Question, priority: Priority, pin: Pin | None = None) -> Answer:
         """Gives one question's exact answer. Below a query's priority, it raises `Skipped` if cells are short."""
-        (reading,) = await self.read(Job(view.trunk, [view.interpreter.branch(view.state, question)], priority, pin))
+        (reading,) = await self.read(
+            Job(view.trunk_for(question), [view.interpreter.branch(view.state, question)], priority, pin)
+        )
         return view.interpreter.answer(view.state, question, reading, "standing")
 
     @cached_property

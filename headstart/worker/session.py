@@ -3,7 +3,7 @@
 import asyncio
 import copy
 from collections import Counter, deque
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from concurrent.futures import Future
 
 from headstart.engine.jobs import Pin
@@ -12,6 +12,7 @@ from headstart.infra.store.base import Lease
 from headstart.infra.tasks import clock
 from headstart.schemas.errors import HeadstartError
 from headstart.schemas.history import Kind
+from headstart.schemas.queries import Question
 from headstart.sessions.answers.demand import Demand
 from headstart.sessions.core import State
 from headstart.sessions.plan import Plan
@@ -52,6 +53,25 @@ class View:
         self.interpreter = plan.interpreter
         self.trunks = trunks or plan.interpreter.layout.trunks()
         self._trunk: Tokens | None = None
+        self._bars_alone: Tokens | None = None
+
+    @property
+    def has_two_trunks(self) -> bool:
+        """Says whether the window shows stories, which the trend does not see."""
+        state = self.state
+        if not state.stories or self.interpreter.trend_sees_stories:
+            return False
+        return bool(window.headlines_beside(window.visible(state), state))
+
+    @property
+    def trend_trunk(self) -> Tokens:
+        if self._bars_alone is None and self.has_two_trunks:
+            bars = window.visible(self.state)
+            self._bars_alone = self.trunks.of_bars.records(bars, ()) + self.interpreter.layout.summary(bars)
+        return self._bars_alone or self.trunk
+
+    def trunk_for(self, question: Question) -> Tokens:
+        return self.trunk if self.interpreter.sees_stories(self.state, question) else self.trend_trunk
 
     @property
     def trunk(self) -> Tokens:
@@ -64,7 +84,7 @@ class View:
     async def tokenize(self) -> None:
         """Makes `trunk` quick to read. A long window takes a thread, since it would hold up the event loop."""
         if self._trunk is None and min(len(self.state.bars), window.longest(self.state.profile)) > BARS_ON_THE_LOOP:
-            await asyncio.to_thread(lambda: self.trunk)
+            await asyncio.to_thread(lambda: (self.trunk, self.trend_trunk))
 
 
 class OwnedSession:
@@ -116,9 +136,15 @@ class OwnedSession:
     def ended(self) -> bool:
         return self._ended is not None
 
-    def pin(self, view: View) -> Pin | None:
-        """Under this key the engine keeps the session's cells between jobs."""
-        return None if self._ended else Pin(self, view.state.version)
+    def pin(self, view: View, question: Question | None = None) -> Pin | None:
+        """Under this key the engine keeps a question's trunk between jobs. By default that is the trend's."""
+        apart = question and view.has_two_trunks and view.interpreter.sees_stories(view.state, question)
+        return None if self._ended else Pin(self.with_stories if apart else self, view.state.version)
+
+    @property
+    def with_stories(self) -> Hashable:
+        """The key of the trunk that shows stories, while the trend has another."""
+        return self, "with stories"
 
     def advance(self, state: State, *, committed: bool) -> None:
         """Takes a state that the store has."""

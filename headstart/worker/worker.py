@@ -11,6 +11,7 @@ from pydantic import BaseModel
 
 from headstart.alerts.book import AlertBook
 from headstart.alerts.channels import Channels
+from headstart.alerts.health import HealthWatch
 from headstart.alerts.outbox import Outbox
 from headstart.alerts.service import Alerting
 from headstart.chat.service.chats import Chats
@@ -23,6 +24,7 @@ from headstart.infra.tasks.background import in_background, repeat
 from headstart.lessons.service import feedback
 from headstart.lessons.service.trust import TrustPoller
 from headstart.lessons.service.trust_finder import TrustFinder
+from headstart.lessons.service.tutors import Tutors
 from headstart.notes.service.recall import Recaller
 from headstart.notes.service.shared import SharedByNotes
 from headstart.schemas.answers import Answer
@@ -40,11 +42,13 @@ from headstart.schemas.mutations import (
     OnText,
     PutProfile,
     ReloadAlerts,
+    ReloadQuestions,
     Restore,
     digest_of,
 )
 from headstart.schemas.profile import Profile
 from headstart.schemas.queries import Query
+from headstart.schemas.questions import Consultation, Queue
 from headstart.schemas.sessions import Outcome
 from headstart.sessions.state import mutations
 from headstart.sessions.state.checkpoint import Checkpoint
@@ -83,7 +87,7 @@ class _Remembered(BaseModel):
 class Worker:
     def __init__(self, services: Services, for_notes: SharedByNotes) -> None:
         self._services, self._store = services, services.store
-        self._trust = TrustFinder(services.engine.model, services.store, services.settings.data_dir)
+        self._trust = TrustFinder(services.engine.model, services.store, services.settings.data_dir, services.news)
         self._store.retention = Retention(services.settings.history_days * 86_400, services.settings.history_rows)
         self._alerting = _alerting(services, self._wake_sessions)
         self._driver = Driver(services, self._trust, self._alerting)
@@ -93,6 +97,7 @@ class Worker:
         self._usage = UsageTracker(self.leases, services)
         self._bar_timer = BarTimer(self.leases.follow(), Subscriptions(self._store), self)
         self._trust_poller = TrustPoller(self._trust, self.leases, self._driver)
+        self._tutors = Tutors(services, self._trust, self.leases, self._alerting.book, self._trust_poller.poll)
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
@@ -108,7 +113,9 @@ class Worker:
                 async with in_background(
                     repeat("adopting sessions", self.leases.balance, UPKEEP_SECONDS),
                     repeat("looking for calibrations and lessons", self._trust_poller.poll, UPKEEP_SECONDS),
+                    repeat("keeping label queues up", self._tutors.keep_up, UPKEEP_SECONDS),
                     repeat("looking for alerts", self._alerting.book.poll, UPKEEP_SECONDS),
+                    repeat("looking for alerts that cannot fire", self._check_alerts, 2 * UPKEEP_SECONDS),
                     repeat("listening to gateways", self._usage.listen, UPKEEP_SECONDS),
                     repeat("closing quiet bars", self._bar_timer.tick, UPKEEP_SECONDS / 4),
                     repeat("reporting usage", self._usage.report, UPKEEP_SECONDS),
@@ -118,6 +125,7 @@ class Worker:
                 ):
                     yield
         finally:
+            self._tutors.close()
             await self.leases.close()
             await self._services.watchers.close()
             await self._notes.close()
@@ -129,6 +137,11 @@ class Worker:
             return Outcome(version=session.newest.version)
         if isinstance(mutation, ReloadAlerts):
             await self._alerting.book.reload()
+            return Outcome(version=0)
+        if isinstance(mutation, ReloadQuestions):
+            await self._trust_poller.poll()
+            self._tutors.look_again()
+            await self._tutors.gather()
             return Outcome(version=0)
         if isinstance(mutation, CheckDefaults):
             profile, standing = mutation.defaults.profile or Profile(), mutation.defaults.standing
@@ -165,6 +178,9 @@ class Worker:
             await view.tokenize()
         return await self._chats.reply(call, view, on_delta)
 
+    async def consult(self, call: Consultation) -> Queue:
+        return await self._tutors.consult(call)
+
     async def _check_generation(self, session: OwnedSession, mutation: Mutation) -> None:
         """A poll from before a loss would move the session's offsets past the records that have to be read again."""
         if session.lease.epoch <= self._store.generation:
@@ -180,6 +196,12 @@ class Worker:
             if count:
                 metrics.RECORDS.labels(name).inc(count)
         return outcome
+
+    async def _check_alerts(self) -> None:
+        if self._alerting.book.entries:
+            await self._alerting.health.report([each.state for each in self.leases.sessions.values() if not each.ended])
+        if self._services.peers.leads(ReloadAlerts.ANY_SESSION):
+            await self._alerting.health.conclude()
 
     async def _wake_sessions(self) -> None:
         """A new alert may wait for answers that a session does not compute unless someone wants them."""
@@ -215,7 +237,10 @@ class Worker:
 def _alerting(services: Services, on_change: Callable[[], Awaitable[None]]) -> Alerting:
     store, settings = services.store, services.settings
     book, channels = AlertBook(store, on_change), Channels(store.bus, services.open_topic, settings.allow_webhook)
-    return Alerting(store, book, Outbox(store, book, channels, services.peers.me.address), services.symbol_of)
+    me = services.peers.me.address
+    return Alerting(
+        store, book, Outbox(store, book, channels, me), HealthWatch(store, book, channels, me), services.symbol_of
+    )
 
 
 def _may_replace(mutation: Mutation, damaged: Snapshot) -> bool:

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from headstart.ingest.files.archives import BLOCK, PARQUET, Allowance
+from headstart.ingest.files.archives import BLOCK, PARQUET, Allowance, starts_with
 from headstart.ingest.files.context import FileContext
 from headstart.ingest.files.layouts import SAMPLE_ROWS, describe, explained, layout_of
 from headstart.ingest.files.raw_columns import ROWS_AT_ONCE, RawColumns, as_strings
@@ -23,21 +23,37 @@ FRAMES, LONGEST_FRAME = (0x184D2204, 0xFD2FB528), 2**48
 
 
 def read_columnar(file: IO[bytes], context: FileContext, cells: RawColumns) -> None:
+    layout, done = None, 0
+    try:
+        for table in tables_in(file, context):
+            columns = [column.combine_chunks() for column in table.columns]
+            layout = layout or _layout(table.column_names, columns, context, cells)
+            rows = range(done + 1, (done := done + len(table)) + 1)
+            for symbol, places in layout.items():
+                cells.add({field: as_strings(columns[place]) for field, place in places.items()}, rows, symbol)
+    except (pa.ArrowException, UnicodeError) as error:
+        raise _unreadable(file, context, error) from None
+
+
+def tables_in(file: IO[bytes], context: FileContext) -> Iterator[pa.Table]:
+    """Yields the file's rows in parts, with nested columns flattened."""
     is_parquet, allowance = file.read(len(PARQUET)) == PARQUET, Allowance.of(file.seek(0, 2))
-    context.unit, layout, done = "row", None, 0
+    context.unit = "row"
     try:
         for batch in (_of_parquet if is_parquet else _of_feather)(file, context, allowance):
             table = pa.table(batch)
             while any(pa.types.is_struct(field.type) for field in table.schema):
                 table = table.flatten()
-            columns = [column.combine_chunks() for column in table.columns]
-            allowance.spend(sum(map(_repeated_bytes, columns)), context.name)
-            layout = layout or _layout(table.column_names, columns, context, cells)
-            rows = range(done + 1, (done := done + len(table)) + 1)
-            for symbol, places in layout.items():
-                cells.add({field: as_strings(columns[place]) for field, place in places.items()}, rows, symbol)
+            allowance.spend(sum(_repeated_bytes(column.combine_chunks()) for column in table.columns), context.name)
+            yield table
     except (pa.ArrowException, OSError, UnicodeError) as error:
-        raise context.refusal(f"this {'Parquet' if is_parquet else 'Feather'} file cannot be read: {error}") from None
+        raise _unreadable(file, context, error) from None
+
+
+def _unreadable(file: IO[bytes], context: FileContext, error: Exception) -> Exception:
+    return context.refusal(
+        f"this {'Parquet' if starts_with(file, (PARQUET,)) else 'Feather'} file cannot be read: {error}"
+    )
 
 
 def _of_parquet(file: IO[bytes], context: FileContext, allowance: Allowance) -> Iterator[pa.RecordBatch]:

@@ -6,16 +6,16 @@ from pathlib import Path
 
 from headstart.ingest.files.archives import opened
 from headstart.ingest.files.context import FileContext, Hints
-from headstart.ingest.files.text_rows import named_rows
+from headstart.ingest.files.text_rows import Columns, named_rows
 from headstart.schemas.base import validated
 from headstart.schemas.errors import InvalidInput
 from headstart.schemas.notes import MAX_NOTES, NewNote, Note
 
 NAMES = {
-    **dict.fromkeys(("text", "note", "notes"), "text"),
-    **dict.fromkeys(("symbols", "symbol", "tickers", "ticker"), "symbols"),
-    **dict.fromkeys(("time", "date", "datetime", "timestamp"), "time"),
-    "id": "id",
+    "text": (("text", "note", "notes"),),
+    "symbols": (("symbols", "symbol", "tickers", "ticker"),),
+    "time": (("time", "date", "datetime", "timestamp"),),
+    "id": (("id",),),
 }
 
 
@@ -23,7 +23,7 @@ def read_notes(paths: Iterable[Path], say: Callable[[str], object]) -> list[Note
     notes: dict[str, Note] = {}
     for name, file in (each for path in paths for each in opened(path, say)):
         context, before = FileContext(name, Hints(), say), len(notes)
-        for line, row in named_rows(file, context, NAMES, {"text"}):
+        for line, row in named_rows(file, context, Columns(NAMES, {"text"}, context)):
             if not row.get("text"):
                 context.skip("no text", [line] if any(row.values()) else [])
                 continue

@@ -1,11 +1,15 @@
-"""Reads a table of prose, as CSV or JSON Lines, by the names of its columns."""
+"""Reads a table of prose by the names of its columns, from every format that prices can have."""
 
-from collections.abc import Iterable, Iterator, Mapping
-from itertools import chain
-from typing import IO
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from itertools import chain, islice
+from typing import IO, Any
+
+import pyarrow as pa
 
 from headstart.ingest.files import delimited
-from headstart.ingest.files.archives import COLUMNAR, starts_with
+from headstart.ingest.files.archives import COLUMNAR, MAX_DOCUMENT_BYTES, starts_with
+from headstart.ingest.files.columnar import tables_in
 from headstart.ingest.files.context import FileContext
 from headstart.ingest.files.encodings import as_text
 from headstart.ingest.files.headers import Row
@@ -13,38 +17,175 @@ from headstart.ingest.files.layouts import SAMPLE_ROWS
 from headstart.ingest.json_text import parse_json
 from headstart.recognition.names import plain
 
-Names = Mapping[str, str]
-"""The field that each name of a column stands for."""
+Names = Mapping[str, Sequence[Sequence[str]]]
+"""For each field, the names of its column. Those of an earlier group come before those of a later one."""
+Fields = list[str | None]
 Rows = Iterator[tuple[int, dict[str, str]]]
 
 
-def named_rows(file: IO[bytes], context: FileContext, names: Names, needed: set[str]) -> Rows:
-    """Yields each row's line and its fields. Columns that are not among the names are left out."""
+class Columns:
+    """Finds the field of each column: by `--columns`, by its name, or with no header by its cells."""
+
+    def __init__(
+        self, names: Names, needed: set[str], context: FileContext, is_label: Callable[[str], bool] | None = None
+    ) -> None:
+        """Only a reader that has `is_label` takes `--columns`, or a file with no header."""
+        self.needed = needed
+        self._names = dict(names)
+        self._context = context
+        self._is_label = is_label
+        self.by_place: Fields | None = None
+        parts = [part.strip().partition("=") for part in (context.hints.columns or "").split(",") if part.strip()]
+        if unknown := [field for field, _, _ in parts if field not in (*names, "-")]:
+            raise context.refusal(f"--columns: {unknown[0]!r:.40} is not one of {', '.join(names)}")
+        if parts and all(column for _, _, column in parts):
+            self._names |= {field: [[plain(column)]] for field, _, column in parts}
+        elif parts:
+            self.by_place = [None if field == "-" else field for field, _, _ in parts]
+            if any(column for _, _, column in parts) or not needed <= set(self.by_place):
+                raise context.refusal(f"--columns: give every column's field, with {_both(needed)}, or text=NAME")
+
+    def of_header(self, header: Iterable[str]) -> Fields:
+        names = [plain(name) for name in header]
+        fields: Fields = [None] * len(names)
+        for field, groups in self._names.items():
+            places = next(filter(None, ([n for n, name in enumerate(names) if name in each] for each in groups)), [])
+            for place in places:
+                fields[place] = field
+        return fields
+
+    def checked(self, fields: Fields) -> Fields:
+        if twice := [field for field in self._names if fields.count(field) > 1]:
+            cure = f"say which, as --columns {twice[0]}=NAME" if self._is_label else "rename one"
+            raise self._context.refusal(f"two columns could be the {twice[0]}: {cure}")
+        return fields
+
+    def of_cells(self, rows: Sequence[Sequence[str]]) -> Fields:
+        """One column must hold only labels, and one be clearly the longest."""
+        if not self._is_label or self._context.hints.columns:
+            raise self.missing()
+        columns = [[cell.strip() for cell in column] for column in zip(*rows, strict=False)]
+        labels = [n for n, each in enumerate(columns) if any(each) and all(map(self._is_label, filter(None, each)))]
+        lengths = sorted(((sum(map(len, each)), n) for n, each in enumerate(columns) if n not in labels), reverse=True)
+        prose = lengths and (len(lengths) == 1 or lengths[0][0] > 2 * lengths[1][0])
+        if len(labels) != 1 or not prose:
+            raise self.missing()
+        fields: Fields = [None] * len(columns)
+        fields[labels[0]], fields[lengths[0][1]] = "label", "text"
+        self._context.note(f"no header, so read as --columns {','.join(each or '-' for each in fields)}")
+        return fields
+
+    def fit(self, rows: Sequence[Sequence[str]]) -> bool:
+        """Says whether rows with no header were split by the right separator."""
+        if self.by_place:
+            return len(self.by_place) > 1 and 2 * sum(len(row) == len(self.by_place) for row in rows) > len(rows)
+        is_label = self._is_label
+        return bool(is_label and any(all(is_label(cell.strip()) for cell in each) for each in zip(*rows, strict=False)))
+
+    def missing(self) -> Exception:
+        cure = ", or --columns text=NAME" if self._is_label else ""
+        return self._context.refusal(f"it needs a header with the columns {_both(self.needed)}{cure}")
+
+
+def named_rows(file: IO[bytes], context: FileContext, columns: Columns) -> Rows:
+    """Yields each row's line and its fields. Other columns are left out."""
     if starts_with(file, COLUMNAR):
-        raise context.refusal("this is Parquet or Feather: save it as CSV or JSON Lines")
+        return _of_objects(_columnar(file, context), columns, context)
     text = as_text(file, context)
+    start = text.read(4096).lstrip()
+    text.seek(0)
+    if start.startswith("{") or (start.startswith("[") and start[1:].lstrip().startswith(("{", "[", "]"))):
+        return _of_objects(_json(text, context), columns, context)
+    return _of_lines(text, columns, context)
+
+
+def _of_lines(text: IO[str], columns: Columns, context: FileContext) -> Rows:
     first = text.readline().strip()
     text.seek(0)
-    if first == "[" or first.startswith("[{"):
-        raise context.refusal("this is a JSON array: save it as JSON Lines, with one object on each line, or as CSV")
-    if first.startswith("{"):
-        yield from _objects(text, context, names)
-        return
     rows: Iterator[Row]
-    if names.get(plain(first)) == "text":
+    if (columns.by_place or columns.of_header([first])) == ["text"] and not _separator(text, columns):
         rows = ((number, [_unquoted(line.strip())]) for number, line in enumerate(text, 1) if line.strip())
     else:
-        rows = chain(*delimited.split(text, context, _separator_of_header(text, names, needed))[1:])
-    fields = next((found for _, row in rows if needed <= set(found := _fields(row, names))), None)
-    if fields is None:
-        raise context.refusal(f"it needs a header with the columns {' and '.join(sorted(needed, reverse=True))}")
-    if twice := [field for field in names.values() if fields.count(field) > 1]:
-        raise context.refusal(f"two columns could be the {twice[0]}: rename one")
-    for line, row in rows:
+        rows = chain(*delimited.split(text, context, _separator(text, columns))[1:])
+    return _of_table(rows, columns, context)
+
+
+def _of_table(rows: Iterator[Row], columns: Columns, context: FileContext) -> Rows:
+    sample = list(islice(rows, SAMPLE_ROWS))
+    top = next((n for n, (_, row) in enumerate(sample) if columns.needed <= set(columns.of_header(row))), None)
+    header = None if top is None else columns.of_header(sample[top][1])
+    fields = columns.checked(columns.by_place or header or columns.of_cells([row for _, row in sample]))
+    for line, row in chain(sample[top or 0 :], rows):
         if any(cell.strip() for cell in row[len(fields) :]):
             raise context.refusal("this row has more cells than the header; does its text need quotes?", line)
-        if _fields(row, names) != fields:
+        if not header or columns.of_header(row) != header:
             yield line, {field: cell.strip() for field, cell in zip(fields, row, strict=False) if field}
+
+
+def _of_objects(objects: Iterator[tuple[int, Any]], columns: Columns, context: FileContext) -> Rows:
+    sample = list(islice(objects, SAMPLE_ROWS))
+    if sample and all(isinstance(item, list) for _, item in sample):
+        rows = (
+            (line, list(map(_cell, item if isinstance(item, list) else [item])))
+            for line, item in chain(sample, objects)
+        )
+        yield from _of_table(rows, columns, context)
+        return
+    named = (columns.by_place or columns.of_header(item) for _, item in sample if isinstance(item, dict))
+    if sample and not columns.needed <= set(chain(*named)):
+        raise columns.missing()
+    for line, item in chain(sample, objects):
+        if not isinstance(item, dict):
+            raise context.refusal("this is no JSON object", line)
+        cells = zip(columns.checked(columns.by_place or columns.of_header(item)), item.values(), strict=False)
+        yield line, {field: _cell(value) for field, value in cells if field}
+
+
+def _columnar(file: IO[bytes], context: FileContext) -> Iterator[tuple[int, Any]]:
+    try:
+        yield from enumerate(chain.from_iterable(table.to_pylist() for table in tables_in(file, context)), 1)
+    except (pa.ArrowException, UnicodeError) as error:
+        raise context.refusal(f"its values cannot be read: {error}") from None
+
+
+def _json(text: IO[str], context: FileContext) -> Iterator[tuple[int, Any]]:
+    lines = ((number, line) for number, line in enumerate(text, 1) if line.strip())
+    head = list(islice(lines, 2))
+    try:
+        parse_json(head[0][1].encode())
+    except ValueError:
+        text.seek(0)
+        if len(document := text.read(MAX_DOCUMENT_BYTES + 1)) > MAX_DOCUMENT_BYTES:
+            raise context.refusal(f"a JSON document can have {MAX_DOCUMENT_BYTES >> 20} MiB: use JSON Lines") from None
+        head = [(1, document)]
+    for number, line in chain(head, lines):
+        try:
+            parsed = parse_json(line.encode())
+        except ValueError as error:
+            raise context.refusal(f"not valid JSON: {error}", number if len(head) > 1 else None) from None
+        if len(head) > 1 or (records := _records_in(parsed)) == [parsed]:
+            yield number, parsed
+        else:
+            context.unit = "record"
+            yield from enumerate(records, 1)
+
+
+def _records_in(document: Any) -> list[Any]:
+    """Takes a list of records, or an object that holds them as pandas or an API would write it."""
+    if not isinstance(document, dict):
+        return list(document)
+    values = list(document.values())
+    if isinstance(document.get("columns"), list) and isinstance(document.get("data"), list):
+        return [document["columns"], *document["data"]]
+    if len(lists := [each for each in values if isinstance(each, list) and each and isinstance(each[0], dict)]) == 1:
+        return lists[0]
+    if values and all(isinstance(each, list) for each in values):
+        return [dict(zip(document, row, strict=True)) for row in zip(*values, strict=False)]
+    if not values or not all(isinstance(each, dict) for each in values):
+        return [document]
+    if all(key.isdecimal() for key in values[0]):
+        return [{name: column.get(key) for name, column in document.items()} for key in values[0]]
+    return values
 
 
 def _unquoted(line: str) -> str:
@@ -52,31 +193,23 @@ def _unquoted(line: str) -> str:
     return line[1:-1].replace('""', '"') if line.startswith('"') and line.endswith('"') else line
 
 
-def _fields(header: Iterable[str], names: Names) -> list[str | None]:
-    return [names.get(plain(name)) for name in header]
-
-
-def _separator_of_header(text: IO[str], names: Names, needed: set[str]) -> str | None:
+def _separator(text: IO[str], columns: Columns) -> str | None:
     """Prose is full of commas and spaces, so the header decides where it can."""
     lines = [text.readline() for _ in range(SAMPLE_ROWS)]
     text.seek(0)
     ways = ((each, line.split(each)) for line in lines for each in ",;\t|" if each in line)
-    fitting = (separator for separator, cells in ways if needed <= set(_fields(cells, names)))
-    return next(fitting, None)
+    by_header = (separator for separator, cells in ways if columns.needed <= set(columns.of_header(cells)))
+    by_cells = (each for each in ",;\t|" if columns.fit([_split(line, each) for line in lines if line.strip()]))
+    return next(chain(by_header, by_cells), None)
 
 
-def _objects(text: IO[str], context: FileContext, names: Names) -> Rows:
-    for line, content in enumerate(text, 1):
-        try:
-            item = parse_json(content.encode()) if content.strip() else {}
-        except ValueError as error:
-            raise context.refusal(f"not valid JSON: {error}", line) from None
-        if not isinstance(item, dict):
-            raise context.refusal("this is no JSON object", line)
-        if item:
-            named = zip(_fields(item, names), item.values(), strict=True)
-            yield line, {field: _cell(value) for field, value in named if field and value is not None}
+def _split(line: str, separator: str) -> list[str]:
+    return re.sub('"[^"]*"', "", line).split(separator)
 
 
 def _cell(value: object) -> str:
-    return ",".join(map(str, value)) if isinstance(value, list) else str(value).strip()
+    return ",".join(map(str, value)) if isinstance(value, list) else "" if value is None else str(value).strip()
+
+
+def _both(fields: set[str]) -> str:
+    return " and ".join(sorted(fields, reverse=True))

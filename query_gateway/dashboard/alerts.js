@@ -78,11 +78,11 @@ export function showAlerts(view, signal) {
 
 function update(item, alert) {
   const [, state, when, scope, trouble] = item.firstChild.children;
-  const stateName = alert.problem ? "Damaged" : alert.paused ? "Paused" : "Active";
-  write(state, stateName, `tag ${stateName.toLowerCase()}`);
+  const stateName = alert.problem ? "Damaged" : alert.paused ? "Paused" : alert.blocked ? "Blocked" : "Active";
+  write(state, stateName, `tag ${stateName === "Blocked" ? "damaged" : stateName.toLowerCase()}`);
   write(when, alert.when ?? "");
   write(scope, alert.problem ? "" : scopeOf(alert));
-  write(trouble, alert.problem ?? troubleOf(alert));
+  write(trouble, alert.problem ?? alert.blocked ?? troubleOf(alert));
   // Only an admin key may store an alert that has a topic.
   const storable = !alert.problem && (!alert.topic || may("admin"));
   item.querySelectorAll("button").forEach((control, place) => {

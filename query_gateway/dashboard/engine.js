@@ -25,8 +25,9 @@ export function showEngine(view, signal) {
   }
 
   async function load() {
-    const [metrics, listed] = await Promise.all([send("GET", "metrics", { signal }).then((reply) => reply.text()), get("v1/sessions")]);
-    tiles.replaceChildren(facts(figuresOf(metrics)));
+    const [{ tenant }, listed] = await Promise.all([get("v1/key"), get("v1/sessions")]);
+    const metrics = tenant === "default" && (await (await send("GET", "metrics", { signal })).text());
+    tiles.replaceChildren(metrics ? facts(figuresOf(metrics)) : quiet("Only the operator's keys see these."));
     sessions = listed.sessions;
     list();
   }

@@ -63,12 +63,21 @@ function calibrationCard(calibration) {
   );
 }
 
-function stateOf({ certificate, audit }) {
+function stateOf({ certificate, audit, about, by_choice }) {
   if (audit.withdrawn) return h("span", { className: "tag damaged" }, "✕ withdrawn");
+  // Whether a lesson about headlines is certified depends on the feed, so only an answer can say so.
+  if (about === "headline") return h("span", { className: "basis unverified" }, certifiedChoices(by_choice).length ? "certified on its file" : "? not certified");
   return certificate?.threshold == null ? h("span", { className: "basis unverified" }, "? not certified") : h("span", { className: "basis certified" }, "✓ certified");
 }
 
-function trustOf({ certificate, audit }, noun) {
+const certifiedChoices = (byChoice) => Object.entries(byChoice).filter(([, { threshold }]) => threshold !== null);
+
+function trustOf({ certificate, audit, about, by_choice }, noun) {
+  if (about === "headline") {
+    const held = certifiedChoices(by_choice).map(([choice, { risk }]) => `“${choice}” at ${percent(risk)}`);
+    const onFile = held.length ? `On a feed like its file: ${held.join(", ")}.` : "None from its file.";
+    return [["Withdrawn", audit.withdrawn && sentence(audit.withdrawn)], ["Certificate", `${onFile} To check it on your own feed, run headstart label.`]];
+  }
   if (!certificate) return [["Certificate", "None was sought, so every answer is unverified."]];
   if (certificate.threshold === null) return [["Certificate", `None, so every answer is unverified: ${certificate.reason.replaceAll("window", noun)}.`]];
   const { confidence, risk, windows } = certificate;

@@ -79,8 +79,11 @@ function promptCard(id) {
     write(note, "Asking…");
     write(prompt, "");
     try {
-      const answer = await call("POST", pathOf("sessions", id, "query"), { explain: true });
-      write(note, `At the bar of ${moment(answer.as_of)}: ${counted(answer.prompt_token_ids.length, "token")}.`);
+      // The trend sees no stories, so another question's prompt shows more.
+      const { standing } = await call("GET", pathOf("sessions", id, "standing"));
+      const { name, question, choices } = standing.find((each) => each.choices && each.about === "window") ?? {};
+      const answer = await call("POST", pathOf("sessions", id, "query"), { question, choices, explain: true });
+      write(note, `For ${name === undefined ? "the trend" : `“${name}”`}, at the bar of ${moment(answer.as_of)}: ${counted(answer.prompt_token_ids.length, "token")}.`);
       write(prompt, answer.prompt);
     } catch (error) {
       write(note, sentence(error.message));

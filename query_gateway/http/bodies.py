@@ -16,7 +16,7 @@ MAX_ARRIVING = 4096
 # A query is small enough to get through whatever else is being sent.
 SMALL_BODY = 16 * 2**10
 READ_SECONDS = 30
-_RECORDS_PATH = re.compile(rb"/v1/sessions/[^/]+/records")
+_RECORDS_PATH = re.compile(rb"/v1/sessions/[^/]+/records|/v1/questions/[^/]+/certify")
 _CHAT_PATHS = frozenset(map(str.encode, chat_paths.POSTED))
 
 

@@ -1,11 +1,15 @@
 """Routes for alerts."""
 
+from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Annotated
+from urllib.parse import urlsplit
 
 from fastapi import APIRouter, Header, Request, Response
 
 from headstart.alerts.checks import check_alert
 from headstart.alerts.definitions import Alerts, Precondition, read_row
+from headstart.alerts.health import Health, blocked
 from headstart.alerts.ledger import Counts, deliveries
 from headstart.cluster.checked_route import PACER, CheckedRoute
 from headstart.cluster.router import Router
@@ -22,14 +26,18 @@ IfNoneMatch = Annotated[str | None, Header(alias="If-None-Match", description="W
 def alert_routes(router: Router) -> APIRouter:
     routes, alerts = APIRouter(prefix="/v1/alerts", tags=["alerts"], route_class=CheckedRoute), Alerts(router.store)
 
+    async def showing(request: Request) -> Callable[[str, StoredAlert], AlertInfo]:
+        counts, health = await deliveries(router.store), await blocked(router.store)
+        return partial(_shown, counts=counts, health=health, with_url=request.scope[GRANT].allows("write"))
+
     @routes.get("")
     async def list_alerts(request: Request) -> AlertList:
         listed = []
         damaged = {}
-        counts = await deliveries(router.store)
+        show = await showing(request)
         async for name, row in request.scope[PACER].sliced(sorted((await alerts.rows()).items())):
             try:
-                listed.append(_shown(name, read_row(name, row), counts))
+                listed.append(show(name, read_row(name, row)))
             except UnreadableState as error:
                 damaged[name] = str(error)
         return AlertList(alerts=listed, damaged=damaged or None)
@@ -50,13 +58,13 @@ def alert_routes(router: Router) -> APIRouter:
         warning = await check_alert(router.store, name, alert)
         stored, made_secret = await alerts.put(name, alert, key, precondition=Precondition(match, none_match))
         await router.tell_all(ReloadAlerts())
-        shown = _tagged(response, _shown(name, stored, await deliveries(router.store)))
+        shown = _tagged(response, (await showing(request))(name, stored))
         return shown.model_copy(update={"secret": stored.secret if made_secret else None, "warning": warning})
 
     @routes.get("/{name}")
-    async def get_alert(name: PathName, response: Response) -> AlertInfo:
+    async def get_alert(name: PathName, request: Request, response: Response) -> AlertInfo:
         """`deliveries` says how each of its channels is doing."""
-        return _tagged(response, _shown(name, await alerts.get(name), await deliveries(router.store)))
+        return _tagged(response, (await showing(request))(name, await alerts.get(name)))
 
     @routes.delete("/{name}")
     async def delete_alert(
@@ -70,11 +78,16 @@ def alert_routes(router: Router) -> APIRouter:
     return routes
 
 
-def _shown(name: str, stored: StoredAlert, counts: Counts) -> AlertInfo:
+def _shown(
+    name: str, stored: StoredAlert, *, counts: Counts, health: Mapping[str, Health], with_url: bool
+) -> AlertInfo:
+    """A webhook's path is often its secret."""
+    fields, found = dict(stored.alert), health.get(name)
+    if stored.alert.webhook and not with_url:
+        fields["webhook"] = "{0.scheme}://{0.netloc}".format(urlsplit(stored.alert.webhook))
+    fields["blocked"] = found.blocked if found and found.alert == stored.id and not stored.alert.paused else None
     channels = {channel: counts.get(name, {}).get(channel, Deliveries()) for channel in stored.alert.addresses}
-    return AlertInfo.model_construct(
-        name=name, etag=stored.etag, created=stored.created, deliveries=channels, **dict(stored.alert)
-    )
+    return AlertInfo.model_construct(name=name, etag=stored.etag, created=stored.created, deliveries=channels, **fields)
 
 
 def _tagged(response: Response, shown: AlertInfo) -> AlertInfo:

@@ -130,7 +130,7 @@ def session_routes(store: Store, owner: kinds.Owner, usage: UsageLog, listings: 
 
     @routes.post("/{id}/feedback")
     async def give_feedback(id: PathName, feedback: Feedback) -> Committed:
-        """Keeps the right answer for the next lesson, and counts it in the audit."""
+        """Keeps the right answer for the next lesson."""
         return await owner.mutate(id, kinds.GiveFeedback(**dict(feedback)))
 
     return routes

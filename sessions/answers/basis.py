@@ -1,13 +1,13 @@
 """What a model's answer rests on. It is certified unless there is a reason, which says what would mend it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TypedDict
 
 from headstart.schemas.answers import Basis
 from headstart.schemas.base import digest
 from headstart.schemas.calibration import Calibration, Certificate
-from headstart.schemas.lessons import Lesson, Subject
+from headstart.schemas.lessons import FeedRecord, Lesson, Subject
 from headstart.sessions.answers import rules
 from headstart.sessions.state import window
 from headstart.sessions.state.checkpoint import Checkpoint
@@ -15,7 +15,14 @@ from headstart.sessions.state.checkpoint import Checkpoint
 NO_HEADLINE = "The session has no headline to judge: send it one, or subscribe it to a topic of news."
 FREE_TEXT = "Free text is never certified: give the question choices, and teach it with `headstart teach`."
 UNTAUGHT = "No certificate covers this question with this model and profile, so it is a guess: run `headstart teach`."
-UNTAUGHT_HEADLINE = "No lesson covers this question with this model, so it is a guess: run `headstart teach`."
+UNTAUGHT_HEADLINE = (
+    "Nobody has taught this question, so it is a guess: label some headlines with `headstart label`, "
+    "or teach it from a file."
+)
+ONE_ANSWER = (
+    "Untaught, the model has given this one answer to all recent stories, so it is a guess that says nothing: "
+    "label some headlines with `headstart label`, or teach it from a file."
+)
 UNCERTIFIED_TREND = (
     "No certificate covers the trend with this model and profile: run `headstart calibrate --risk 0.05`."
 )
@@ -42,6 +49,10 @@ class Trust:
     """Holding the lessons' adapters keeps them loaded."""
     gap_noise: float = 0.0
     """How far a raw gap moves with the shape of its pass, on this worker."""
+    feeds: Mapping[str, FeedRecord] = field(default_factory=dict)
+    """What was found on this tenant's feed, by `question_id`."""
+    lesson_noise: Callable[[Lesson], float] = field(default=lambda _: 0.0, compare=False)
+    """Gives the same as `gap_noise` for a lesson, whose own head decides it."""
 
 
 class Grounds(TypedDict):
@@ -53,6 +64,12 @@ class Grounds(TypedDict):
 def question_id(about: Subject, question: str | None, choices: Sequence[str]) -> str:
     """Case, spacing and the order of the choices don't matter. Every wording of the trend is None."""
     return digest(about, question and " ".join(question.casefold().split()), sorted(choices))
+
+
+def question_ids(about: Subject, question: str, choices: Sequence[str]) -> list[str]:
+    """Gives the question's id, and then those that it has with another mark at its end, or none."""
+    bare = question.rstrip("?.! ")
+    return [question_id(about, each, choices) for each in dict.fromkeys([question, f"{bare}?", bare, f"{bare}."])]
 
 
 def unverified(reason: str) -> Grounds:
@@ -72,27 +89,29 @@ def why_uncovered(source: Calibration | Lesson, trust: Trust) -> str | None:
 
 
 def grounds(
-    source: Calibration | Lesson, trust: Trust, state: Checkpoint, gap: float, allowance: float = 0.0
+    source: Calibration | Lesson, trust: Trust, state: Checkpoint, gap: float, allowance: float, *, sees_stories: bool
 ) -> Grounds:
-    about_window = isinstance(source, Calibration) or source.about == "window"
-    reason = why_uncovered(source, trust) or (_why_unlike(source, state) if about_window else None)
+    """Gives those of an answer about the window."""
+    reason = why_uncovered(source, trust) or _why_unlike(source, state, sees_stories)
     if reason := reason or _why_too_close(source.certificate, gap, allowance):
         return unverified(reason)
     assert source.certificate, "without one, there is a reason"
     return {"basis": "certified", "reason": None, "risk_bound": source.certificate.risk}
 
 
-def _why_unlike(source: Calibration | Lesson, state: Checkpoint) -> str | None:
+def _why_unlike(source: Calibration | Lesson, state: Checkpoint, sees_stories: bool) -> str | None:
     """A certificate is earned on full windows of one kind that have a right answer, and says nothing of others."""
     profile = state.profile
     if len(state.bars) < profile.window:
         return f"The certificate covers only full windows: send {profile.window - len(state.bars)} more bar(s)."
-    with_headlines = window.headlines_beside(window.visible(state), state)
+    with_headlines = sees_stories and window.headlines_beside(window.visible(state), state)
     if source.headlines != (profile.headlines if with_headlines else None):
         kind = "these headlines" if with_headlines else "no headline"
-        return f"The certificate was not earned on windows with {kind}: earn one on history like this session's."
+        return (
+            f"Not checked on windows with {kind}, such as this one. Teach or calibrate it on history that is like it."
+        )
     if (
-        source.labels not in ("file", "teacher", "expression")
+        source.labels not in ("file", "teacher", "expression", "queue")
         and rules.label(source.labels, state.bars, profile) is None
     ):
         return "This window is an exact tie, or lacks the figure that is judged, so no answer is right: wait for a bar."

@@ -7,10 +7,10 @@ from headstart.schemas.answers import Answer, Path, PrePosition
 from headstart.schemas.base import EPOCH, digest
 from headstart.schemas.calibration import Calibration
 from headstart.schemas.errors import WarmingUp
-from headstart.schemas.lessons import Lesson
+from headstart.schemas.lessons import FeedRecord, Lesson
 from headstart.schemas.queries import Question
 from headstart.schemas.records import Headline
-from headstart.sessions.answers import basis, gate, precomputed, telling
+from headstart.sessions.answers import basis, covers, gate, precomputed, telling
 from headstart.sessions.answers.basis import Trust
 from headstart.sessions.answers.eligibility import is_trend_query
 from headstart.sessions.expressions.evaluation import Result
@@ -29,6 +29,9 @@ class Asked(NamedTuple):
     source: Lesson | Calibration | None
     uncovered: str | None
     """Why none of its answers can be certified."""
+    covered: covers.Covers | None = None
+    """Those of a lesson about headlines."""
+    sees_stories: bool = True
 
 
 class Interpreter:
@@ -40,12 +43,19 @@ class Interpreter:
         self._token_text = lru_cache(64)(layout.decode)
         self._trend_id = basis.question_id("window", None, profile.trend_choices)
         self.trend_is_taught = self._trend_id in trust.lessons
+        of_trend = trust.lessons.get(self._trend_id) or self.calibration
+        self.trend_sees_stories = bool(of_trend and of_trend.headlines)
+        """Unless it was fitted with them, the trend is read from bars alone, so news cannot cost it its certificate."""
         fitted = sorted(each.model_dump_json(exclude={"created", "model"}) for each in trust.calibrations.values())
         fitted += sorted(lesson.id for lesson in trust.lessons.values())
+        fitted += sorted(record.lesson.id for record in trust.feeds.values() if record.lesson)
         self.fingerprint = digest(key, profile.model_dump_json(exclude_defaults=True), fitted)
 
     def is_trend(self, state: Checkpoint, query: Question) -> bool:
         return is_trend_query(query, state.id, self._profile.trend_choices, self._profile.trend_phrasings)
+
+    def sees_stories(self, state: Checkpoint, query: Question) -> bool:
+        return self.trend_sees_stories or not self.is_trend(state, query)
 
     def can_answer(self, state: Checkpoint, query: Question) -> bool:
         return len(state.bars) >= window.MIN_TREND_BARS or not self.is_trend(state, query)
@@ -56,10 +66,22 @@ class Interpreter:
     def question_id(self, state: Checkpoint, query: Question) -> str:
         if self.is_trend(state, query):
             return self._trend_id
-        return basis.question_id(query.about, query.question, query.choices or ())
+        ids = self._ids(state, query)
+        return next((each for known in (self.trust.feeds, self.trust.lessons) for each in ids if each in known), ids[0])
 
     def lesson(self, state: Checkpoint, query: Question) -> Lesson | None:
-        return self.trust.lessons.get(self.question_id(state, query)) if self.trust.lessons else None
+        lessons = self.trust.lessons
+        if (record := self.feed_record(state, query)) and record.lesson:
+            return record.lesson
+        return next(filter(None, map(lessons.get, self._ids(state, query))), None) if lessons else None
+
+    def feed_record(self, state: Checkpoint, query: Question) -> FeedRecord | None:
+        feeds = self.trust.feeds
+        return feeds.get(self.question_id(state, query)) if feeds and query.about == "headline" else None
+
+    def is_preparing(self, state: Checkpoint, query: Question) -> bool:
+        """Says whether the question's first lesson is being made. An untaught guess meanwhile would stay for good."""
+        return bool((record := self.feed_record(state, query)) and record.preparing)
 
     def source(self, state: Checkpoint, query: Question) -> Lesson | Calibration | None:
         """Gives what the question's answers are read by. A lesson comes before a calibration."""
@@ -99,7 +121,7 @@ class Interpreter:
         return self.layout.trend if self.is_trend(state, query) else self.layout.question(query)
 
     def headline_branch(self, state: Checkpoint, query: Question, headline: Headline) -> Branch:
-        """Gives the whole prompt of a question about a headline, which follows no trunk."""
+        """Gives the whole prompt of a question about a headline, unless its lesson is a head on the news model."""
         if lesson := self.lesson(state, query):
             return self.layout.headline.taught(headline.text, symbol_of(state.id), lesson)
         return self.layout.headline.untaught(headline.text, symbol_of(state.id), query)
@@ -114,10 +136,13 @@ class Interpreter:
 
     def asked(self, state: Checkpoint, query: Question) -> Asked:
         source = self.source(state, query)
-        return Asked(self.choices(state, query), source, self._why_uncovered(state, query, source))
+        uncovered = self._why_uncovered(state, query, source)
+        covered = self._covers(state, query, source)
+        return Asked(self.choices(state, query), source, uncovered, covered, self.sees_stories(state, query))
 
-    def result(self, asked: Asked, state: Checkpoint, reading: Reading) -> Result:
-        choices, source, uncovered = asked
+    def result(self, asked: Asked, state: Checkpoint, reading: Reading, story: int | None = None) -> Result:
+        """`story` is the index of the one that was read. By default that is the newest."""
+        choices, source, uncovered, covered, sees_stories = asked
         read_out = source.question if source and isinstance(source, Calibration) else None
         probabilities = None
         if choices:
@@ -129,7 +154,13 @@ class Interpreter:
             text, gap = self.text(reading.generated), reading.raw_gap
         if uncovered or not source:
             return Result(text, None, "unverified", uncovered, None, gap, probabilities)
-        grounds = basis.grounds(source, self.trust, state, gap, gate.allowance(self.trust.gap_noise, read_out))
+        trust = self.trust
+        noise = trust.lesson_noise(source) if isinstance(source, Lesson) else gate.allowance(trust.gap_noise, read_out)
+        if covered:
+            latest = covers.latest_of(state, story)
+            grounds = covers.grounds(covered[text], gap - noise, latest, strange=reading.strange)
+        else:
+            grounds = basis.grounds(source, self.trust, state, gap, noise, sees_stories=sees_stories)
         return Result(text, gap=gap, probabilities=probabilities, **grounds)
 
     def pre_position(self, state: Checkpoint, reading: Reading) -> PrePosition:
@@ -178,9 +209,21 @@ class Interpreter:
     def text(self, tokens: Tokens) -> str:
         return (self._token_text(tokens) if len(tokens) == 1 else self.layout.decode(tokens)).strip()
 
+    def _ids(self, state: Checkpoint, query: Question) -> list[str]:
+        if self.is_trend(state, query):
+            return [self._trend_id]
+        return basis.question_ids(query.about, query.question or "", query.choices or ())
+
+    def _covers(self, state: Checkpoint, query: Question, source: Lesson | Calibration | None) -> covers.Covers | None:
+        if not (isinstance(source, Lesson) and source.about == "headline"):
+            return None
+        return covers.covers_of(source, self.feed_record(state, query), self.trust.withdrawn.get(source.key))
+
     def _why_uncovered(self, state: Checkpoint, query: Question, source: Lesson | Calibration | None) -> str | None:
         if not isinstance(source, Lesson) and self.is_trend(state, query):
             return (basis.why_uncovered(source, self.trust) or basis.NOT_GATED) if source else basis.UNCERTIFIED_TREND
+        if covered := self._covers(state, query, source):
+            return covers.why_none(covered)
         if source:
             return basis.why_uncovered(source, self.trust)
         if not query.choices:
@@ -192,10 +235,8 @@ class Interpreter:
     ) -> basis.Grounds:
         if not self.calibration:
             return basis.unverified(basis.UNCERTIFIED_TREND)
-        grounds, certificate = (
-            basis.grounds(self.calibration, self.trust, state, ready.gap, allowance),
-            self.calibration.certificate,
-        )
+        certificate, sees = self.calibration.certificate, self.trend_sees_stories
+        grounds = basis.grounds(self.calibration, self.trust, state, ready.gap, allowance, sees_stories=sees)
         if grounds["reason"] or not certificate:
             return grounds
         if threshold not in certificate.passed:

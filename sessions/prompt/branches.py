@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import compress, count
 from operator import ne
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 Tokens = tuple[int, ...]
 
@@ -34,6 +34,8 @@ class Branch:
     max_tokens: int = 0
     adapter: str | None = None
     """A lesson's adapter, which acts on these tokens. Its head then scores the choices, in place of the vocabulary."""
+    state_after: int | None = None
+    """Asks for no scores, but for the last token's hidden state after so many layers."""
 
     @property
     def own_cells(self) -> int:
@@ -55,6 +57,10 @@ class Reading(NamedTuple):
     scores: tuple[float, ...]
     """Each choice's log-probability."""
     generated: Tokens
+    state: Any = None
+    """The hidden state, if the branch asked for it."""
+    strange: bool = False
+    """Whether a head found the state to be like none of its examples'."""
 
     @property
     def raw_gap(self) -> float:

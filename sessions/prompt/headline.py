@@ -1,5 +1,8 @@
 """The prompt of a question about one headline. It holds no prices, so they cannot sway the answer."""
 
+from collections.abc import Sequence
+from functools import lru_cache
+
 from headstart.schemas.base import digest
 from headstart.schemas.lessons import Lesson
 from headstart.schemas.queries import Question
@@ -8,6 +11,15 @@ from headstart.sessions.prompt.branches import Branch, Tokenizer, Tokens
 
 MAX_TOKENS = 96
 CUE_WITH_SYMBOL, CUE_WITHOUT = "For {symbol}:", "For the stock:"
+NO_SYMBOL = "the stock"
+# Stored heads were fitted to this exact prompt.
+HEAD_SYSTEM = "You are a market analyst."
+
+
+def head_cue(choices: Sequence[str], *, with_symbols: bool) -> str:
+    """Gives the start of an answer, at whose end a head reads."""
+    yes_or_no = {each.casefold() for each in choices} <= {"yes", "no", "true", "false"}
+    return f"For {'{symbol}' if with_symbols else NO_SYMBOL}, {'the answer' if yes_or_no else 'this news'} is"
 
 
 def symbol_of(session_id: str) -> str:
@@ -20,6 +32,8 @@ class HeadlineLayout:
         self._tokenizer = tokenizer
         self._encode = tokenizer.encode
         self._header = tokenizer.header("", wording.CHOICE_LEAD_IN)
+        self._head_header = lru_cache(1)(lambda: tokenizer.header(HEAD_SYSTEM))
+        self.head_trunk = lru_cache(64)(self._head_trunk)
 
     def key(self, model_fingerprint: str) -> str:
         """Names the model and, by the tokens of a sample, this layout."""
@@ -40,3 +54,11 @@ class HeadlineLayout:
         line = self._tokenizer.opening("", wording.headline_text(text), MAX_TOKENS) + self._encode("\n")
         turn = line + self._encode(asked) + self._header
         return Branch(turn, tuple(self._encode(f" {each}") for each in choices))
+
+    def head_branch(self, text: str, symbol: str, cue: str, depth: int) -> Branch:
+        story = self._encode(" " + " ".join(text.split()))[:MAX_TOKENS]
+        return Branch(story + self._head_header() + self.cue(cue, symbol), state_after=depth)
+
+    def _head_trunk(self, question: str, choices: tuple[str, ...]) -> Tokens:
+        """The question comes first, so that its tokens are computed once for all stories."""
+        return self._tokenizer.opening(HEAD_SYSTEM, f"{wording.choice_question(question, choices)}\nNews:")

@@ -8,7 +8,7 @@ cannot depend on how the records were batched.
 """
 
 from collections.abc import Callable, Sequence
-from functools import lru_cache, partial
+from functools import cached_property, lru_cache, partial
 from itertools import chain
 
 from headstart.schemas.base import EPOCH, digest
@@ -44,6 +44,11 @@ class Trunks:
         self._system = system
         self._line = line
         self._recent: list[tuple[list[Bar | Headline], Tokens]] = []
+
+    @cached_property
+    def of_bars(self) -> "Trunks":
+        """Does the same for the session's windows without their headlines."""
+        return Trunks(self._profile, self._system, self._line)
 
     def records(self, bars: Sequence[Bar], headlines: Sequence[Headline]) -> Tokens:
         records, recent = timeline.merged(bars, headlines, self._profile), self._recent

@@ -11,6 +11,9 @@ from headstart.schemas.queries import StandingQuery
 from headstart.schemas.sessions import MAX_STANDING, Own, SessionDefaults
 from headstart.sessions.state.checkpoint import Checkpoint
 
+# Registered questions come as a subscription's do, under a name that no subscription can have.
+REGISTERED = " registered"
+
 
 def own_of(state: Checkpoint) -> Own:
     """Takes for the session's own all that no subscription of it gives."""
@@ -30,6 +33,18 @@ def apply_defaults(state: Checkpoint, subscription: str, new: SessionDefaults) -
     profile = _profile(state.profile, state.own, _changes(old.profile or Profile(), new.profile or Profile()))
     standing = _standing(state.standing, state.own, old, new, list(templates.values()))
     return state.changed(profile=profile, standing=standing, templates=templates)
+
+
+def with_registered(state: Checkpoint, questions: Mapping[str, StandingQuery]) -> Checkpoint:
+    if not questions and REGISTERED not in state.templates:
+        return state
+    state = apply_defaults(state, REGISTERED, SessionDefaults(standing=dict(questions)))
+    return state if questions else state.changed(templates={name: state.templates[name] for name in feeders(state)})
+
+
+def feeders(state: Checkpoint) -> list[str]:
+    """Names the subscriptions that have fed the session."""
+    return [name for name in state.templates if name != REGISTERED]
 
 
 def _changes(before: Profile, after: Profile) -> dict[str, Any]:

@@ -6,6 +6,7 @@ from headstart.schemas.mutations import Feed
 from headstart.schemas.progress import Position, Progress, Reader
 from headstart.schemas.records import Delivery
 from headstart.sessions.state.checkpoint import Checkpoint
+from headstart.sessions.state.defaults import feeders
 
 # No subscription has this name. A session that was deleted in format 1 does not say whose its offsets are.
 UNNAMED = ""
@@ -16,12 +17,12 @@ def by_subscription(state: Checkpoint) -> Mapping[str, Progress]:
     """Format 1 has one set of offsets, which goes to each subscription that has fed the session."""
     if state.progress or not state.offsets:
         return state.progress
-    mark = "doubtful" if len(state.templates) > 1 else "last"
+    mark = "doubtful" if len(feeders(state)) > 1 else "last"
     positions = {
         source: Position.model_validate({"log": state.logs.get(source, ""), mark: offset})
         for source, offset in state.offsets.items()
     }
-    return {name: Progress(positions=positions) for name in state.templates or [UNNAMED]}
+    return {name: Progress(positions=positions) for name in feeders(state) or [UNNAMED]}
 
 
 class Tracker:

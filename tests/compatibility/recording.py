@@ -12,6 +12,7 @@ from datetime import datetime, timedelta
 from headstart.infra.store.embedded import EmbeddedStore
 from headstart.infra.store.redis.store import RedisStore
 from tests.compatibility import FOLDER
+from tests.compatibility.changes import as_today
 from tests.compatibility.dumps import restore_data_dir, restore_redis
 from tests.compatibility.scenario import GAINED, KEY, TENANT
 from tests.compatibility.tiny_model import EMBEDDER
@@ -30,6 +31,8 @@ class Recording:
         self._began, self._ended = self.setup.get("microseconds", (0, 0))
         self._age = time.time_ns() // 1000 - self._ended
         self.seen = json.loads(self._redirected(text), object_hook=self._published_lately)
+        for tenant in ("default", "tenant"):
+            as_today(self.seen[tenant])
 
     def restore(self, topic_id=None):
         """Kafka picks a topic's id. With a new one in place of the old, that topic is the log that the release read."""

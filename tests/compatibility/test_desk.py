@@ -7,7 +7,7 @@ import pytest
 
 from tests.compatibility import RELEASES
 from tests.compatibility.comparison import as_recorded
-from tests.compatibility.desk import CLOSES, COOLDOWN_DAYS, DIP_DAY, LONG_CLOSES, give_feedback, headline
+from tests.compatibility.desk import CLOSES, COOLDOWN_DAYS, DIP_DAY, LONG_CLOSES, NEWS, give_feedback, headline
 from tests.compatibility.observation import history
 from tests.compatibility.scenario import bars, day, trade
 from tests.support.api import eventually, path
@@ -103,7 +103,8 @@ async def test_the_lesson_judges_new_headlines_and_old_feedback_counts_once(reop
     for number, sign, judged in ((6, "+", "good"), (7, "-", "bad")):
         await api.push("ACME", [headline(number, sign)])
         answer = await standing_answer(api, "ACME", "news")
-        assert (answer["answer"], answer["basis"], answer["risk_bound"]) == (judged, "certified", 0.1)
+        assert (answer["answer"], answer["basis"], answer["risk_bound"]) == (judged, "unverified", None)
+        assert "Not checked on this feed yet" in answer["reason"]
 
     async def counts():
         (now,) = (await api.ok("GET", "/v1/lessons"))["lessons"]
@@ -112,4 +113,23 @@ async def test_the_lesson_judges_new_headlines_and_old_feedback_counts_once(reop
     await give_feedback(api, headline(2, "-"), "bad")
     assert await counts() == (lesson["id"], 2, 2, 1)
     await give_feedback(api, headline(6, "+"), "good")
-    assert await counts() == (lesson["id"], 3, 3, 1)
+    assert await counts() == (lesson["id"], 3, 2, 1), "a mark that the user chose teaches, and is not audited"
+
+
+async def test_the_lesson_is_certified_again_once_it_is_checked_on_the_feed(reopened, recording):
+    (api, _), (lesson,) = reopened, recording.seen["default"]["lessons"]
+    await api.ok("PUT", "/v1/questions/news", NEWS)
+    feed = [headline(number, "+-"[number % 2]) for number in range(2000, 2140)]
+    rows = [
+        {"text": each["text"], "symbol": "ACME", "label": "good" if "+" in each["text"] else "bad"} for each in feed
+    ]
+    status = await api.ok("POST", "/v1/questions/news/certify", {"rows": rows[:120]})
+    assert status["lesson"] == lesson["id"]
+    await api.push("ACME", [each | {"time": day(9) + 60 * number} for number, each in enumerate(feed[80:])])
+
+    async def judged():
+        answer = await standing_answer(api, "ACME", "news")
+        return answer and answer["headline"]["text"] == feed[-1]["text"] and answer
+
+    answer = await eventually(judged)
+    assert (answer["answer"], answer["basis"], answer["risk_bound"]) == ("bad", "certified", 0.1)

@@ -92,7 +92,7 @@ async def assert_whole(tmp_path, tiny, url):
             ["high"],
         ]
         assert (session["open_bar"]["volume"], session["profile"]["window"]) == (5, 4)
-        assert "Fed holds rates" in (await api.ask("BTC/USD", explain=True))["prompt"]
+        assert "Fed holds rates" in (await api.ask("BTC/USD", question="Why?", max_tokens=1, explain=True))["prompt"]
         again = {
             "body": {"records": [{"time": 1700000400, "price": 1, "size": 5}]},
             "headers": {"Idempotency-Key": "k"},

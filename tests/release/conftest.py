@@ -23,7 +23,13 @@ class Shell:
 
     def run(self, command, status=0):
         result = subprocess.run(
-            command, shell=True, cwd=self.folder, env=self.variables, capture_output=True, text=True
+            command,
+            shell=True,
+            cwd=self.folder,
+            env=self.variables,
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            text=True,
         )
         assert result.returncode == status, f"{command}\n{result.stdout}\n{result.stderr}"
         return result.stdout if status == 0 else result.stderr

@@ -118,8 +118,9 @@ def test_the_tutorial_ends_in_a_webhook_and_its_config_does_the_same_from_kafka(
     reader = Reader(shell)
     output = reader.follow("docs/tutorial.md")
     (alert,) = reader.webhooks(1)
-    assert (alert["symbol"], alert["basis"], round(alert["inputs"]["roc(close, 5)"])) == ("ORBIT", "certified", -3)
-    assert re.search(r"\nACME .*\nZENITH .*\n.*\nnews .* bad +certified", output, re.DOTALL), output
+    assert (alert["symbol"], alert["basis"], round(alert["inputs"]["roc(close, 5)"])) == ("ORBIT", "unverified", -3)
+    assert re.search(r"\nACME .*\nZENITH .*\n.*\nnews .* bad +unverified", output, re.DOTALL), output
+    assert "Nothing is certified yet" in output
     (firing,) = (shell.folder / "backtest" / "alerts.csv").read_text().splitlines()[1:]
     assert firing.startswith("bad-drop,ACME,2024-03-01T14:37:00Z")
 
@@ -135,7 +136,7 @@ def test_the_tutorial_ends_in_a_webhook_and_its_config_does_the_same_from_kafka(
             time.sleep(0.2)
     reader.type(f"headstart replay examples/desk/bars.csv --kafka {kafka} --topic bars")
     _, alert = reader.webhooks(2)
-    assert (alert["symbol"], alert["time"], alert["basis"]) == ("ACME", "2024-03-01T14:37:00Z", "certified")
+    assert (alert["symbol"], alert["time"], alert["basis"]) == ("ACME", "2024-03-01T14:37:00Z", "unverified")
 
 
 def test_the_guides_lead_to_a_calibrated_question_on_kafka_and_redis(shell):

@@ -79,7 +79,7 @@ def test_the_demo_and_serve_run(place, shell, source):
     assert shell.stop(server) == 0
 
 
-def test_the_docs_commands_install_it_and_the_demo_certifies_its_answers(place, shell):
+def test_the_docs_commands_install_it_and_the_demo_certifies_the_trend(place, shell):
     """All but `make test`, which is what CI runs before this."""
     shell.use(place / "env" / "bin", place / "data")
     shell.variables["HEADSTART_DAYS"], output = "11", ""
@@ -90,5 +90,5 @@ def test_the_docs_commands_install_it_and_the_demo_certifies_its_answers(place, 
     assert "Certified on" in output
     assert "2018-12-31 SP500     2506.85" in output
     assert "The gate fired on 22 of 22 queries. 22 answers matched" in output
-    assert re.search(r"\nbad +certified +[\d.]+ +Lender warns of a loss", output)
+    assert re.search(r"\nbad +unverified +[\d.]+ +Lender warns of a loss", output)
     assert all(f"\n{name} " in output for name in ("fast", "fall-through", "cold"))

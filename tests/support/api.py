@@ -177,9 +177,13 @@ async def calling(url, key=None):
 
 
 @asynccontextmanager
-async def serving(data_dir, model, *, gateway=True, cells=8000, port=0, kafka=None, draft_model=None, **settings):
+async def serving(
+    data_dir, model, *, gateway=True, cells=8000, port=0, kafka=None, draft_model=None, news_model=None, **settings
+):
     """No model makes it a gateway alone."""
-    model_settings = ModelSettings(model, pool_mb=pool_mb(cells), draft_model=draft_model) if model else None
+    model_settings = (
+        ModelSettings(model, pool_mb=pool_mb(cells), draft_model=draft_model, news_model=news_model) if model else None
+    )
     broker = Broker(kafka) if isinstance(kafka, str) else kafka
     given = ServerSettings(kafka=broker, port=port, data_dir=data_dir, model=model_settings, **settings)
     async with server.running(given, gateway=gateway) as url, calling(url, given.api_key) as api:

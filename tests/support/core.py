@@ -27,7 +27,7 @@ INTERPRETER = SimpleNamespace(
     trust=None,
     lesson=lambda *_: None,
     asked=lambda *_: None,
-    result=lambda _asked, _state, reading: reading,
+    result=lambda _asked, _state, reading, _story=None: reading,
 )
 
 

@@ -13,14 +13,21 @@ from headstart.lessons.stored import lessons
 from headstart.lessons.teaching.lesson import Task
 from headstart.schemas.profile import Profile
 from headstart.schemas.queries import Question
+from headstart.sessions.answers.likeness import likeness_of
+from tests.support.news import wire
 
 
-def save_lesson(model, data_dir, query, profile=None, *, seed=0, threshold=0, with_symbols=True):
-    """Gives the lesson, and its folder."""
+def save_lesson(model, data_dir, query, profile=None, *, seed=0, threshold=0, with_symbols=True, tenant="default"):
+    """Gives the lesson, and its folder. About headlines, it is certified on the feed `wire`."""
     task = Task(model, Profile(**profile or {}), Question(**query), with_symbols=with_symbols)
     lesson, files = random_lesson(task, seed, threshold)
+    if lesson.about == "headline":
+        seen = likeness_of([(each["text"], None) for each in wire(100)], with_symbols=False)
+        lesson = lesson.model_copy(
+            update={"likeness": seen, "by_choice": dict.fromkeys(lesson.choices, lesson.certificate)}
+        )
     with ThreadPoolExecutor() as thread:
-        return lesson, thread.submit(asyncio.run, lessons.save(lesson, files, data_dir, None)).result()
+        return lesson, thread.submit(asyncio.run, lessons.save(lesson, files, data_dir, None, tenant)).result()
 
 
 @torch.inference_mode()

@@ -3,13 +3,13 @@
 import click
 
 from headstart.cli import options
-from headstart.cli.bench import chat, desk, paper, peers, quality, robustness, speed
+from headstart.cli.bench import chat, desk, news, paper, peers, quality, robustness, speed
 
 QUERIES = speed.latency, speed.fast_path, speed.overload
 FEEDS = speed.refreshes, speed.hops, speed.overfed, speed.ingest, speed.sweep
 PASSES = speed.scaling, speed.gpu, speed.judge, peers.peers
 CHATS = chat.agent, chat.structured, chat.notes, chat.drafts
-QUALITY = quality.quality, quality.audit, quality.teach_and_test
+QUALITY = quality.quality, quality.audit, quality.teach_and_test, news.news, news.feeds, news.confidence
 
 
 @click.group(commands=(*QUERIES, *FEEDS, *PASSES, *CHATS, *QUALITY, desk.desk, paper.paper, robustness.robustness))

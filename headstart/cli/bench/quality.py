@@ -195,7 +195,7 @@ def teach_and_test(
     split: Any
     tests: Any
     if choices:
-        split, tests = sources.headlines(rows), read_texts(test_on, choices, note)
+        split, tests = sources.headlines(sources.texts()[:rows]), read_texts(test_on, choices, note)
     else:
         split, bars = (
             sources.windows(Hints(), None, "trend", windows),

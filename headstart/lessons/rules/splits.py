@@ -22,6 +22,7 @@ from headstart.schemas.records import Bar
 E = TypeVar("E", LabelledText, LabelledWindow)
 
 MIN_TO_TRAIN, MIN_TO_REPORT, MIN_PER_CLASS = 60, 40, 10
+MIN_FOR_A_HEAD, MIN_TO_SPARE = 30, 400
 MAX_TO_CERTIFY, MAX_TO_REPORT = 2000, 1000
 # The cosine of two texts' word counts, weighted by rarity, from which they count as one.
 NEAR = 0.9
@@ -41,6 +42,11 @@ class Split(Generic[E]):
     def trained_on(self) -> list[E]:
         return [each for group in self.train for each in group]
 
+    def folds(self, count: int) -> list[tuple[list[E], list[E]]]:
+        """Holds out each part of the training rows in turn. A group stays together."""
+        parts = [[each for group in self.train[start::count] for each in group] for start in range(count)]
+        return [([each for other in parts if other is not part for each in other], part) for part in parts if part]
+
 
 def _words(text: str) -> list[str]:
     return re.findall(r"\w+", _LINK.sub("", text.casefold())) or [text]
@@ -56,8 +62,13 @@ def near_duplicates(texts: Sequence[str]) -> list[int]:
     return list(connected_components(near, directed=False)[1].tolist())
 
 
-def by_text(rows: Sequence[LabelledText], feedback: Sequence[LabelledText], risk: float) -> Split[LabelledText]:
-    """Feedback overrules a file's label for the same text. It is picked by hand, so it only ever trains."""
+def by_text(
+    rows: Sequence[LabelledText], feedback: Sequence[LabelledText], risk: float, *, for_head: bool = False
+) -> Split[LabelledText]:
+    """Feedback overrules a file's label for the same text. It is picked by hand, so it only ever trains.
+
+    A head gains little from more rows, so it spares more to certify on. Of a small file it spares none.
+    """
     exact = {(*_words(row.text), row.subject): row for row in (*rows, *feedback)}
     groups: dict[int, dict[tuple[str | None, int], LabelledText]] = defaultdict(dict)
     picked, given = set(), set(feedback)
@@ -67,6 +78,15 @@ def by_text(rows: Sequence[LabelledText], feedback: Sequence[LabelledText], risk
     free = [list(group.values()) for number, group in groups.items() if number not in picked]
     random.Random(0).shuffle(free)
     count, needed = sum(map(len, free)), windows_needed(risk)
+    chosen = [list(groups[number].values()) for number in sorted(picked)]
+    duplicates = len(rows) + len(feedback) - sum(map(len, groups.values()))
+    if for_head and len(groups) < MIN_FOR_A_HEAD:
+        raise InvalidInput(
+            f"too few rows: it takes {MIN_FOR_A_HEAD} different texts, and there are {len(groups)}. "
+            "To begin with fewer, give them to `headstart standing add '*'` as --example"
+        )
+    if for_head and len(free) < max(MIN_TO_SPARE, 12 * needed):
+        return Split(free + chosen, [], [], duplicates, len(feedback))
     if len(free) < (least := needed + MIN_TO_REPORT + MIN_TO_TRAIN):
         raise InvalidInput(
             f"too few rows: a risk of {risk * 100:g}% needs {least} different texts ({MIN_TO_TRAIN} to train on, "
@@ -80,10 +100,11 @@ def by_text(rows: Sequence[LabelledText], feedback: Sequence[LabelledText], risk
             taken += free.pop()
         return taken
 
-    certify = take(max(needed, min(3 * needed, count // 4), min(count * 15 // 100, MAX_TO_CERTIFY)))
+    # These come first, so that a head and an adapter are compared on the same rows.
     report = take(min(max(MIN_TO_REPORT, count // 10), MAX_TO_REPORT))
-    train = free + [list(groups[number].values()) for number in sorted(picked)]
-    return Split(train, certify, report, len(rows) + len(feedback) - sum(map(len, groups.values())), len(feedback))
+    share = count * (40 if for_head else 15) // 100
+    certify = take(max(needed, min(3 * needed, count // 4), min(share, MAX_TO_CERTIFY)))
+    return Split(free + chosen, certify, report, duplicates, len(feedback))
 
 
 def by_time(
@@ -118,13 +139,13 @@ def _overlaps(window: LabelledWindow, others: Sequence[LabelledWindow]) -> bool:
     )
 
 
-def check_classes(labels: Sequence[int], choices: Sequence[str]) -> None:
+def check_classes(labels: Sequence[int], choices: Sequence[str], fewest: int = MIN_PER_CLASS) -> None:
     counts = Counter(labels)
     if len(counts) == 1:
         raise InvalidInput(f"every example is labelled {choices[labels[0]]!r}: a lesson needs some of each choice")
     for number, choice in enumerate(choices):
-        if counts[number] < MIN_PER_CLASS:
+        if counts[number] < fewest:
             raise InvalidInput(
                 f"only {counts[number]} of the {len(labels)} examples to train on are labelled {choice!r}, and each "
-                f"choice needs {MIN_PER_CLASS}: add examples, or leave it out of --choices"
+                f"choice needs {fewest}: add examples, or leave it out of --choices"
             )

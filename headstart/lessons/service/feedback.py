@@ -1,18 +1,19 @@
-"""Keeps a user's right answer for the next lesson, and counts it in the audit of the certificate that covers it."""
+"""Keeps a user's right answer for the next lesson. Only one about a window that was picked at random is audited."""
 
 import logging
+from dataclasses import replace
 from datetime import UTC, datetime
 
 from headstart.engine.jobs import Job, Priority
 from headstart.infra.process import metrics
-from headstart.lessons.stored import audits
-from headstart.lessons.stored.lessons import FEEDBACK_TABLE
+from headstart.lessons.stored import audits, questions
 from headstart.schemas.base import digest
 from headstart.schemas.calibration import Calibration
-from headstart.schemas.errors import InvalidInput, LimitReached, VersionGone
+from headstart.schemas.errors import InvalidInput, VersionGone
 from headstart.schemas.lessons import Example, Feedback, Lesson
 from headstart.schemas.queries import Question
 from headstart.schemas.records import Headline
+from headstart.sessions.answers.interpreter import Interpreter
 from headstart.sessions.prompt.branches import Branch, Reading, Tokens
 from headstart.sessions.prompt.headline import symbol_of
 from headstart.sessions.state import window
@@ -22,11 +23,9 @@ from headstart.worker.session import VERSIONS_FOR_FEEDBACK, OwnedSession, View
 
 log = logging.getLogger(__name__)
 
-MAX_EXAMPLES = 20_000
-
 
 async def take(session: OwnedSession, feedback: Feedback, services: Services) -> None:
-    """More feedback on the same example replaces its label, and is not audited again."""
+    """More feedback on the same example replaces its label, in the audit too."""
     view = _view_at(session, feedback)
     state, interpreter = view.state, view.interpreter
     query = Question() if feedback.name is None else standing_query(state, feedback.name)
@@ -35,23 +34,20 @@ async def take(session: OwnedSession, feedback: Feedback, services: Services) ->
     if feedback.label not in choices:
         raise InvalidInput(f"label: must be one of {', '.join(choices)}")
     example = _example(view, query, feedback)
-    table = FEEDBACK_TABLE.format(interpreter.question_id(state, query))
-    shown = (
-        example.headlines[0].text
-        if query.about == "headline"
-        else example.model_dump_json(include={"bars", "headlines"})
-    )
-    key, store = digest(example.symbol, shown), services.store
-    certified = None if await store.row(table, key) else await _certified(view, query, example, services)
-    async with services.audit_lock:
-        row = example.model_dump_json(exclude_none=True)
-        if not (new := await store.swap(table, key, None, row, MAX_EXAMPLES)):
-            if await store.row(table, key) is None:
-                raise LimitReached(f"a question can have feedback on {MAX_EXAMPLES} examples, and this one has")
-            await store.put(table, {key: row})
-        if new and certified:
-            source, answer, risk = certified
-            await _audit(source, risk, answer != feedback.label, services)
+    if query.about == "headline":
+        if feedback.random:
+            raise InvalidInput("random: only the label queue draws stories at random, and `certify` takes a sample")
+        key = questions.story_of(example).key
+        return await questions.keep_label(services.store, interpreter.question_id(state, query), key, example)
+    key = digest(example.symbol, example.model_dump_json(include={"bars", "headlines"}))
+    await questions.keep_label(services.store, interpreter.question_id(state, query), key, example)
+    source = interpreter.source(state, query)
+    audited = feedback.random or (source and await audits.has_mark(source, key, services.store))
+    if audited and (certified := await _certified(view, query, services)):
+        source, answer, risk = certified
+        async with services.audit_lock:
+            await _audit(source, risk, key, answer != feedback.label, services)
+    return None
 
 
 def _view_at(session: OwnedSession, feedback: Feedback) -> View:
@@ -77,7 +73,9 @@ def _example(view: View, query: Question, feedback: Feedback) -> Example:
             raise InvalidInput("headline: that query is about the window")
         if not (bars := window.visible(view.state)):
             raise InvalidInput("version: the session had no bar then")
-        headlines = window.headlines_beside(bars, view.state)
+        headlines = (
+            window.headlines_beside(bars, view.state) if view.interpreter.sees_stories(view.state, query) else ()
+        )
     elif headline := feedback.headline or view.state.headline:
         bars, headlines = (), (headline,)
     else:
@@ -86,21 +84,18 @@ def _example(view: View, query: Question, feedback: Feedback) -> Example:
     return Example(created=datetime.now(UTC), symbol=symbol, label=feedback.label, bars=bars, headlines=headlines)
 
 
-async def _certified(
-    view: View, query: Question, example: Example, services: Services
-) -> tuple[Calibration | Lesson, str, float] | None:
-    """Gives what certifies the example's answer now, that answer, and the risk. Answers repeat, so none is kept."""
-    state, interpreter = view.state, view.interpreter
+async def _certified(view: View, query: Question, services: Services) -> tuple[Calibration | Lesson, str, float] | None:
+    """Gives what certifies the window's answer now, that answer, and the risk. Answers repeat, so none is kept."""
+    # A mark that is corrected can restore a certificate, so a withdrawal is left out.
+    state, held = view.state, view.interpreter
+    interpreter = Interpreter(held.key, held.layout, replace(held.trust, withdrawn={}))
     if query.question is None and interpreter.calibration and interpreter.can_answer(state, query):
-        ready = interpreter.pre_position(state, await _read(view.trunk, interpreter.layout.header, services))
+        ready = interpreter.pre_position(state, await _read(view.trend_trunk, interpreter.layout.header, services))
         if ready.risk_bound:
             return interpreter.calibration, ready.answer, ready.risk_bound
     if interpreter.why_uncovered(state, query) or not (source := interpreter.source(state, query)):
         return None
-    if query.about == "headline":
-        reading = await _read((), interpreter.headline_branch(state, query, example.headlines[0]), services)
-    else:
-        reading = await _read(view.trunk, interpreter.branch(state, query), services)
+    reading = await _read(view.trunk_for(query), interpreter.branch(state, query), services)
     answer = interpreter.answer(state, query, reading, "resume")
     return (source, answer.answer, answer.risk_bound) if answer.risk_bound else None
 
@@ -110,11 +105,7 @@ async def _read(trunk: Tokens, branch: Branch, services: Services) -> Reading:
         return (await services.read(Job(trunk, [branch], Priority.QUERY)))[0]
 
 
-async def _audit(source: Calibration | Lesson, risk: float, wrong: bool, services: Services) -> None:
+async def _audit(source: Calibration | Lesson, risk: float, key: str, wrong: bool, services: Services) -> None:
     metrics.AUDITS.labels("wrong" if wrong else "passed").inc()
-    evidence = await audits.add(source, services.store, risk, disagreed=False, wrong=wrong)
-    if evidence.exceeded:
-        found = f"{evidence.errors} of {evidence.audits} answers wrong"
-        reason = f"the audit found {found}, at a certified risk of {risk * 100:g}%"
-        await audits.withdraw(source, reason, services.store)
+    if reason := await audits.mark(source, services.store, risk, key, wrong=wrong):
         log.error("withdrawing the certificate of %s: %s", source.key, reason)

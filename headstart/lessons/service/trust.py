@@ -1,4 +1,4 @@
-"""Keeps sessions up with calibrations, lessons and withdrawn certificates, and warns of answers that none covers."""
+"""Keeps sessions up with calibrations, lessons, certificates and registered questions, and warns of guesses."""
 
 import asyncio
 import logging
@@ -9,6 +9,7 @@ from headstart.lessons.service.trust_finder import Sources, TrustFinder
 from headstart.schemas.errors import NotFound, NotOwner
 from headstart.schemas.mutations import Replan
 from headstart.sessions.answers.basis import Trust
+from headstart.sessions.state.defaults import REGISTERED
 from headstart.worker.driver import Driver
 from headstart.worker.ownership.leases import Leases
 from headstart.worker.session import OwnedSession, View
@@ -24,12 +25,17 @@ class TrustPoller:
         self._finder = finder
         self._leases = leases
         self._driver = driver
+        self._polling = asyncio.Lock()
         self._active = leases.follow()
         self._applied: Sources | None = None
         self._shut: dict[OwnedSession, str] = {}
         self._warned: set[object] = set()
 
     async def poll(self) -> None:
+        async with self._polling:
+            await self._poll()
+
+    async def _poll(self) -> None:
         """Looks at every session only when the sources have changed, and otherwise at those that were active."""
         await self._finder.load_lessons()
         sources, sessions = await self._finder.look(), self._active.take()
@@ -56,7 +62,10 @@ class TrustPoller:
         view = session.view
         if (calibration := trust.calibrations.get(view.interpreter.key)) and calibration.key in trust.withdrawn:
             self._shut[session] = calibration.key
-        if trust == view.interpreter.trust:
+        given = view.state.templates.get(REGISTERED)
+        if trust == view.interpreter.trust and self._finder.registered_for(view.state) == (
+            given.standing if given else {}
+        ):
             self._warn_if_uncalibrated(view)
             self._warn_of_guesses(view)
             return

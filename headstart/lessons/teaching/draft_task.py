@@ -7,7 +7,8 @@ from headstart.engine.model.loader import Model
 from headstart.engine.teaching import recipes
 from headstart.engine.teaching.network import LabelledPrompt
 from headstart.lessons.rules.history import LabelledDraft
-from headstart.lessons.teaching.lesson import Labelled, Task
+from headstart.lessons.rules.scoring import Labelled
+from headstart.lessons.teaching.lesson import Task
 from headstart.schemas.profile import Profile
 from headstart.schemas.queries import Question
 from headstart.sessions.prompt.branches import Branch

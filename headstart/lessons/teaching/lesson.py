@@ -1,16 +1,9 @@
-"""Makes a lesson: trains it, then certifies and scores it through the engine that will serve it."""
+"""Makes a lesson that is an adapter: trains it, then certifies and scores it through the engine that will serve it."""
 
 import random
-from collections import Counter
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
 from datetime import UTC, datetime
 from typing import Any
-
-from scipy.stats import binom
-from sklearn.feature_extraction.text import TfidfVectorizer
-from sklearn.linear_model import LogisticRegression
-from sklearn.pipeline import make_pipeline
 
 from headstart.engine.adapter import Adapter
 from headstart.engine.cache.memory import free_dropped_models
@@ -20,13 +13,14 @@ from headstart.engine.model.loader import Model
 from headstart.engine.teaching import recipes, training
 from headstart.engine.teaching.network import LabelledPrompt
 from headstart.engine.teaching.training import Progress
-from headstart.lessons.rules import certification, history, overlap
+from headstart.lessons.rules import history, scoring
 from headstart.lessons.rules.certification import Trial
 from headstart.lessons.rules.history import LabelledText, LabelledWindow
+from headstart.lessons.rules.scoring import Labelled, Taught
 from headstart.lessons.rules.splits import Split
 from headstart.lessons.stored.lessons import Files, hashes
 from headstart.schemas.calibration import Rule
-from headstart.schemas.lessons import ClassScore, Lesson, Mistake, Report, Share
+from headstart.schemas.lessons import Lesson
 from headstart.schemas.profile import Profile
 from headstart.schemas.queries import Question
 from headstart.sessions.answers import gate, rules
@@ -39,16 +33,6 @@ CANDIDATE = "the lesson being made"
 JOBS_AT_ONCE = 32
 # The untaught model reads a longer prompt through every layer, so its baseline takes only so many rows.
 MAX_UNTAUGHT = 200
-MISTAKES_SHOWN = 8
-
-Labelled = LabelledText | LabelledWindow
-
-
-@dataclass(frozen=True)
-class Taught:
-    lesson: Lesson
-    files: Files
-    beats_commonest_class: bool
 
 
 class Task:
@@ -99,7 +83,7 @@ class Task:
     def text(self, example: Labelled) -> str:
         if isinstance(example, LabelledWindow):
             return wording.window_text(example.bars, example.headlines, self.profile)
-        return f"{example.text} (for {example.symbol})" if example.symbol else example.text
+        return scoring.text_of(example)
 
     def description(self) -> dict[str, Any]:
         """Gives the fields that say which question of which model a lesson is for."""
@@ -123,21 +107,26 @@ def teach(task: Task, split: Split[Any], risk: float, source: dict[str, Any], pr
     with progress("Certifying", len(split.certify) + len(split.report), "examples") as advance:
         certifying, _ = trials(task, files, split.certify, 0, advance)
         held_out, untaught = trials(task, files, split.report, MAX_UNTAUGHT, advance)
-    certificate = certification.certify(held_out, certifying, risk, certification.FINE_THRESHOLDS)
-    commonest = task.choices[Counter(each.label for each in split.trained_on).most_common(1)[0][0]]
-    first, used = split.report[0], [*split.trained_on, *split.certify]
+    fields, useful = scoring.findings(
+        task.choices,
+        split,
+        [(split.trained_on, split.report)],
+        scoring.Trials(certifying, held_out, untaught),
+        risk,
+        task.text,
+        about=task.description()["about"],
+        with_symbols="{symbol}" in task.cue,
+    )
+    first = split.report[0]
     lesson = Lesson(
         **task.description(),
         created=datetime.now(UTC),
         headlines=task.profile.headlines if isinstance(first, LabelledWindow) and first.headlines else None,
-        certificate=certificate,
-        report=_report(task, split, held_out, untaught, commonest, certificate.threshold),
-        text_sample=overlap.sample_of(each.text for each in used if isinstance(each, LabelledText)),
-        taught_until=max((each.bars[-1].time for each in used if isinstance(each, LabelledWindow)), default=None),
         files=hashes(files),
+        **fields,
         **source,
     )
-    return Taught(lesson, files, beats(held_out, commonest))
+    return Taught(lesson, files, useful)
 
 
 def trials(
@@ -165,64 +154,3 @@ def trials(
                 kind.append(Trial(verdict.answer, verdict.answer, task.choices[example.label], verdict.gap, True))
         advance(len(jobs))
     return found
-
-
-def beats(held_out: Sequence[Trial], commonest: str) -> bool:
-    """A sign test on the rows where only one of the two is right, so that luck alone seldom passes."""
-    wins = sum(each.answer == each.label != commonest for each in held_out)
-    losses = sum(each.answer != each.label == commonest for each in held_out)
-    return bool(binom.cdf(losses, wins + losses, 0.5) <= 1 - certification.CONFIDENCE)
-
-
-def share_right(found: Sequence[Trial]) -> Share:
-    return Share(count=sum(each.answer == each.label for each in found), of=len(found))
-
-
-def certified(found: Sequence[Trial], threshold: float | None) -> tuple[Share, Share]:
-    """Gives the share of answers that clear the threshold, and the share of those that are wrong."""
-    served = [] if threshold is None else certification.accepted(found, threshold)
-    return Share(count=len(served), of=len(found)), Share(count=len(served) - share_right(served).count, of=len(served))
-
-
-def word_counts(text_of: Callable[[Any], str], train: Sequence[Labelled], test: Sequence[Labelled]) -> Share:
-    """Scores logistic regression on the TF-IDF of words and pairs of words."""
-    counts = TfidfVectorizer(ngram_range=(1, 2), sublinear_tf=True, token_pattern=r"[+-]|\w+")
-    fitted = make_pipeline(counts, LogisticRegression(C=10, max_iter=1000))
-    fitted.fit(list(map(text_of, train)), [each.label for each in train])
-    guesses = fitted.predict(list(map(text_of, test)))
-    return Share(count=sum(int(guess) == each.label for guess, each in zip(guesses, test, strict=True)), of=len(test))
-
-
-def _report(
-    task: Task, split: Split[Any], held_out: list[Trial], untaught: list[Trial], commonest: str, threshold: float | None
-) -> Report:
-    wrong = [pair for pair in zip(held_out, split.report, strict=True) if pair[0].answer != pair[0].label]
-    coverage, errors = certified(held_out, threshold)
-    return Report(
-        trained_on=len(split.trained_on),
-        from_feedback=split.from_feedback,
-        duplicates=split.duplicates,
-        right=share_right(held_out),
-        classes={
-            choice: ClassScore(
-                precision=share_right([each for each in held_out if each.answer == choice]),
-                recall=share_right([each for each in held_out if each.label == choice]),
-            )
-            for choice in task.choices
-        },
-        certified=coverage,
-        certified_wrong=errors,
-        commonest_class=Share(count=sum(each.label == commonest for each in held_out), of=len(held_out)),
-        word_counts=word_counts(task.text, split.trained_on, split.report),
-        untaught=share_right(untaught),
-        mistakes=tuple(
-            Mistake(example=_named(task, example), label=trial.label, answer=trial.answer, gap=trial.gap)
-            for trial, example in sorted(wrong, key=lambda pair: -pair[0].gap)[:MISTAKES_SHOWN]
-        ),
-    )
-
-
-def _named(task: Task, example: Labelled) -> str:
-    if isinstance(example, LabelledWindow):
-        return f"{example.bars[-1].symbol}, up to {example.bars[-1].time.isoformat()}"
-    return task.text(example)

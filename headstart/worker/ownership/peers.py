@@ -35,6 +35,10 @@ class Peers:
     async def withdraw(self) -> None:
         await self._store.announce(self.me, 0)
 
+    def leads(self, name: str) -> bool:
+        """Says whether some work that belongs to no session is this worker's. Two may briefly both think so."""
+        return placement.by_hash(name, [self.me, *self._others]).address == self.me.address
+
     def held_by_others(self, tenant: str) -> int:
         return sum(worker.sessions.get(tenant, 0) for worker in self._others)
 

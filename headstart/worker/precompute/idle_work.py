@@ -21,6 +21,7 @@ class IdleWork:
         self._session, self._services = session, services
         self._for_one_version: list[Job | asyncio.Task[None]] = []
         self._ahead_key = session, "after the next hop"
+        self._had_two_trunks = False
         self._audit: asyncio.Task[None] | None = None
         self._last_audited = session.view.state.records
 
@@ -34,7 +35,7 @@ class IdleWork:
         for field, question in self._session.demand.promoted(state.profile.speculation, clock.now()).items():
             if not (field == TREND_FIELD and has_trend):
                 self._for_one_version.append(asyncio.create_task(self._answer_ahead(view, field, question)))
-        self._services.refresh_queue.when_idle(self, partial(self._build_next_window, view))
+        self._services.refresh_queue.when_idle(self, partial(self._build_ahead, view))
 
     def outdate(self) -> None:
         """An audit goes on: it is about the answer that was served, whatever came after."""
@@ -47,6 +48,7 @@ class IdleWork:
         if self._audit:
             self._audit.cancel()
         self._services.engine.forget(self._ahead_key)
+        self._services.engine.forget(self._session.with_stories)
 
     async def _answer_ahead(self, view: View, field: str, question: Question) -> None:
         """A promoted question that cannot be computed now is computed when it is asked."""
@@ -54,11 +56,32 @@ class IdleWork:
             answer = await self._services.compute(view, question, Priority.IDLE)
             await self._services.store.remember(self._session.lease, answer.version, field, answer.model_dump_json())
 
+    def _build_ahead(self, view: View) -> None:
+        self._build_next_window(view)
+        self._keep_stories_ready(view)
+
+    def _keep_stories_ready(self, view: View) -> None:
+        """With no standing query to compute it, the trunk that shows stories would be cold for a new question."""
+        two = view.has_two_trunks
+        if (
+            two
+            and len(view.state.bars) >= window.MIN_TREND_BARS
+            and view.plan.on_window.keys() <= view.plan.on_bars_alone
+        ):
+            job = Job(view.trunk, [], Priority.IDLE, Pin(self._session.with_stories, view.state.version))
+            with suppress(TooLong, Unavailable):
+                self._for_one_version.append(self._services.submit(job))
+        if self._had_two_trunks and not two:
+            self._services.engine.forget(self._session.with_stories)
+        self._had_two_trunks = two
+
     def _build_next_window(self, view: View) -> None:
         """Every position changes at a hop. Computing that window ahead keeps the hop from being a spike."""
         if bars := window.after_next_hop(view.state):
+            sees_stories = view.interpreter.trend_sees_stories
+            trunks = view.trunks.of_bars if view.has_two_trunks else view.trunks
             job = Job(
-                view.trunks.records(bars, window.headlines_beside(bars, view.state)),
+                trunks.records(bars, window.headlines_beside(bars, view.state) if sees_stories else ()),
                 [],
                 Priority.IDLE,
                 Pin(self._ahead_key, view.state.version),

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+from dataclasses import replace
 from enum import Enum, auto
 
 from headstart.engine.jobs import Job, Priority, Skipped
@@ -13,7 +14,7 @@ from headstart.schemas.errors import HeadstartError, Overloaded, TooLong, Unavai
 from headstart.schemas.queries import Question
 from headstart.sessions.core import Answers, Readings
 from headstart.sessions.plan import Pass
-from headstart.sessions.prompt.branches import Branch, Tokens, shared_length
+from headstart.sessions.prompt.branches import Branch, Reading, Tokens, shared_length
 from headstart.sessions.state import window
 from headstart.sessions.write_set import WriteSet
 from headstart.worker.driver import Driver
@@ -133,12 +134,26 @@ class PrePositioner:
                 await self.pre_position(session.view, session.state.answers, slot)
 
     async def pre_position(self, view: View, earlier: Answers, slot: Slot) -> None:
-        """One job holds the new records, the summary, the header and every standing query."""
+        """One job holds the new records, the summary, the header and every standing query.
+
+        While the window shows stories, the trend's branches have a job of their own, on the bars alone.
+        """
         await view.tokenize()
         whole = await self._fitting(view)
         has_text, new = whole.choices < len(whole.branches), not earlier.refreshed
         owed = whole.cut(choices=new, text=not self._writing)
-        job = Job(view.trunk, owed.branches, Priority.REFRESH, self._session.pin(view))
+        trunk, pin, read = view.trunk, self._session.pin(view), dict[str | None, Reading]()
+        if view.has_two_trunks:
+            of_trend, others = owed.split(view.plan.on_bars_alone)
+            if others.branches:
+                first = Job(view.trend_trunk, of_trend.branches, Priority.REFRESH, pin)
+                read = dict(
+                    zip(of_trend.names, await self._services.read(first) if of_trend.names else (), strict=True)
+                )
+                owed, pin = others, pin and replace(pin, key=self._session.with_stories)
+            else:
+                trunk = view.trend_trunk
+        job = Job(trunk, owed.branches, Priority.REFRESH, pin)
         self._tokens = len(job.trunk) - shared_length(job.trunk, self._trunk) + owed.cells
         self._trunk = job.trunk
         slot.weigh(self._tokens)
@@ -146,7 +161,7 @@ class PrePositioner:
             readings = await self._services.refresh(job, owed.choices)
             slot.weigh(0)
             await self._note_failure(view, next(iter(self._left_out.values()), None))
-            read = dict(zip(owed.names, readings, strict=False))
+            read.update(zip(owed.names, readings, strict=False))
             answers = await self._publish(
                 view, Readings(view.state, earlier, read, refreshed=True, written=not has_text)
             )
@@ -186,7 +201,9 @@ class PrePositioner:
 
     async def _fall_through(self, view: View, earlier: Answers) -> Answers:
         branch = view.interpreter.branch(view.state, Question())
-        (reading,) = await self._services.read(Job(view.trunk, [branch], Priority.REFRESH, self._session.pin(view)))
+        (reading,) = await self._services.read(
+            Job(view.trend_trunk, [branch], Priority.REFRESH, self._session.pin(view))
+        )
         return await self._publish(view, Readings(view.state, earlier, trend=reading))
 
     async def _fitting(self, view: View) -> Pass:

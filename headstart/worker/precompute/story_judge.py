@@ -2,16 +2,19 @@
 
 import asyncio
 import logging
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from concurrent.futures import Future
 from itertools import islice
 
 from headstart.engine.jobs import Job, Priority
 from headstart.infra.process import metrics
 from headstart.schemas.errors import TooLong
+from headstart.schemas.lessons import Lesson
+from headstart.schemas.queries import Question
 from headstart.sessions import judging
 from headstart.sessions.core import Readings
 from headstart.sessions.prompt.branches import Branch, Reading
+from headstart.sessions.prompt.headline import symbol_of
 from headstart.sessions.state.stories import Story
 from headstart.worker.driver import Driver
 from headstart.worker.services import Services
@@ -59,20 +62,55 @@ class StoryJudge:
         while not session.ended:
             if not session.newest.waiting:
                 await session.owes_judgement.next().wait()
-                continue
-            async with self._services.refresh_queue.take(wanted=True, tenant=self._services.store.tenant):
+            elif any(session.view.interpreter.is_preparing(session.newest, each) for each in self._questions()):
+                await session.committed.next().wait()
+            else:
                 await self._judge_next()
 
+    def _questions(self) -> Iterable[Question]:
+        return self._session.view.plan.on_headline.values()
+
     async def _judge_next(self) -> None:
-        view, state = self._session.view, self._session.state
+        """The news model has an engine of its own, so waiting for it takes no place in the refresh queue."""
+        services, session = self._services, self._session
+        view, state = session.view, session.state
         count = max(1, JUDGEMENTS_AT_ONCE // max(1, len(state.plan.on_headline)))
         owed = list(islice(judging.owed(state.checkpoint, state.plan), count + 1))
         # A listener waits for a lone headline as for a query, so it does not share the refresh's longer pass.
-        awaited = len(owed) == 1 and self._services.watchers.listening(view.state)
-        priority = Priority.QUERY if awaited else Priority.REFRESH
-        started = [(story, await self._start(view, story, names, priority)) for story, names in owed[:count]]
-        read = [(story, await _readings(of)) for story, of in started]
-        await self._driver.answer(self._session, Readings(state.checkpoint, state.answers, stories=read))
+        awaited = len(owed) == 1 and services.watchers.listening(view.state)
+        priority, owed = Priority.QUERY if awaited else Priority.REFRESH, owed[:count]
+        read: list[dict[str, Reading | None]] = [{} for _ in owed]
+        for name in state.plan.on_headline:
+            if isinstance(lesson := state.plan.asked(name).source, Lesson) and lesson.head:
+                places = [place for place, (_, names) in enumerate(owed) if name in names]
+                readings = await self._by_head(name, lesson, [owed[place][0] for place in places], priority)
+                for place, reading in zip(places, readings, strict=True):
+                    read[place][name] = reading
+        rest = [[name for name in names if name not in found] for (_, names), found in zip(owed, read, strict=True)]
+        if any(rest):
+            async with services.refresh_queue.take(wanted=True, tenant=services.store.tenant):
+                started = [
+                    await self._start(view, each[0], names, priority) for each, names in zip(owed, rest, strict=True)
+                ]
+                read = [found | await _readings(of) for found, of in zip(read, started, strict=True)]
+        stories = [(story, found) for (story, _), found in zip(owed, read, strict=True)]
+        await self._driver.answer(session, Readings(state.checkpoint, state.answers, stories=stories))
+
+    async def _by_head(
+        self, name: str, lesson: Lesson, stories: Sequence[Story], priority: Priority
+    ) -> Sequence[Reading | None]:
+        told = [(story.headline.text, symbol_of(self._session.lease.session)) for story in stories]
+        try:
+            return await self._services.news.judge(lesson, told, self._services.store.tenant, priority) if told else []
+        except TooLong as error:
+            self._note_too_long(name, error)
+            return [None] * len(told)
+
+    def _note_too_long(self, name: str, error: TooLong) -> None:
+        if name not in self._too_long:
+            log.warning("standing query %r of session %r is left out: %s", name, self._session.lease.session, error)
+        self._too_long.add(name)
+        metrics.UNJUDGED.inc()
 
     async def _start(
         self, view: View, story: Story, names: list[str], priority: Priority
@@ -89,8 +127,5 @@ class StoryJudge:
                 remember(self._session, branch, reading)
                 started[name] = reading
             except TooLong as error:
-                if name not in self._too_long:
-                    log.warning("standing query %r of session %r is left out: %s", name, view.state.id, error)
-                self._too_long.add(name)
-                metrics.UNJUDGED.inc()
+                self._note_too_long(name, error)
         return started

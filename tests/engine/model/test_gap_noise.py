@@ -1,8 +1,9 @@
 from dataclasses import replace
 
+import numpy as np
 import pytest
 
-from headstart.engine.model.gap_noise import gap_noise
+from headstart.engine.model.gap_noise import gap_noise, head_noise, state_noise
 
 SAMPLE = tuple(range(10, 40))
 
@@ -19,3 +20,13 @@ def test_a_gap_that_moves_with_the_size_of_its_pass_is_found(tiny_model):
         return results
 
     assert gap_noise(replace(tiny_model.runner, decoder=sways), SAMPLE, 1024) == pytest.approx(0.25, abs=1e-3)
+
+
+def test_a_heads_noise_is_that_of_its_own_weights(tiny_model):
+    states = state_noise(tiny_model.runner, SAMPLE, 1024)
+    weight = np.zeros((3, 32), np.float32)
+    weight[0, 5], weight[2, 5], weight[1, 6] = 10, -30, 1
+    assert head_noise(states, weight) < 1e-2
+    states[3, 7, 5] += 0.01
+    assert head_noise(states, weight) == pytest.approx(0.4, abs=1e-2)
+    assert head_noise(states, np.hstack([weight, weight])) == pytest.approx(0.8, abs=2e-2)

@@ -264,6 +264,7 @@ async def test_an_alert_on_the_trend_has_it_computed(api, receiver):
     assert (alert["basis"], alert["inputs"]) == ("unverified", {"close": 101, 'certified("trend")': False})
 
 
+@pytest.mark.usefixtures("familiar_feed")
 async def test_a_fall_on_certified_news_fires_after_a_restart_that_came_before_the_judgement(
     tmp_path, tiny, tiny_model, receiver
 ):

@@ -37,7 +37,7 @@ COUNT = 24
 
 
 @pytest.fixture
-def flags(tmp_path, tiny, tiny_model, monkeypatch):
+def flags(tmp_path, tiny, tiny_model, monkeypatch, familiar_feed):
     monkeypatch.setattr(run, "RECORDS_A_JUDGED_COMMIT", 7)
     monkeypatch.setattr(run, "ROWS_AT_ONCE", 40)
     save_lesson(tiny_model, tmp_path, NEWS, seed=1)

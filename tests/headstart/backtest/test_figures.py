@@ -138,6 +138,7 @@ def test_conditions_are_scored_against_labels_of_bars(tmp_path, backtest):
     assert "'maybe' is not one of yes, no" in backtest(prices, "--labels", labels, standing=standing, status=1).said
 
 
+@pytest.mark.usefixtures("familiar_feed")
 def test_headlines_are_scored_and_those_that_taught_the_lesson_are_pointed_out(tmp_path, tiny, tiny_model, backtest):
     texts = [f"{word} {number}" for number in range(6) for word in ("rising", "falling")]
     lesson, folder = save_lesson(tiny_model, tmp_path, NEWS, threshold=0.5)
@@ -161,6 +162,7 @@ def test_headlines_are_scored_and_those_that_taught_the_lesson_are_pointed_out(t
     assert (row["count"], float(row["base_mean"])) == ("2", pytest.approx((104 / 98 + 110 / 105) / 2 - 1))
 
 
+@pytest.mark.usefixtures("familiar_feed")
 def test_it_says_when_the_labels_refute_a_certificate(tmp_path, tiny, tiny_model, backtest):
     save_lesson(tiny_model, tmp_path, NEWS)
     news = write(tmp_path, "news.csv", "date,symbol,text\n" + "".join(f"2024-03-05,SPY,up {n}\n" for n in range(6)))

@@ -5,6 +5,7 @@ import json
 import random
 import threading
 import zipfile
+from datetime import datetime
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
@@ -57,21 +58,16 @@ def listed(run, **options):
 
 
 @pytest.mark.slow
-async def test_a_running_server_takes_up_a_lesson_and_its_feedback_feeds_the_next(tmp_path, model, run, teach):
+@pytest.mark.parametrize("kind", ["adapter", "head"])
+async def test_a_running_server_takes_up_a_lesson_and_its_feedback_feeds_the_next(tmp_path, model, run, teach, kind):
     async with serving(tmp_path, model) as api:
         await api.ok("PUT", path("ACME"), {})
         await api.ok("PUT", path("ACME", "standing", "news"), NEWS)
-        await api.push("ACME", [{"time": START, "text": "512 77 falling"}])
-        report = await asyncio.to_thread(teach, headlines(tmp_path), *QUESTION)
-        for part in (
-            "the lesson",
-            "word counts",
-            "the untaught model",
-            "the commonest class",
-            "recall",
-            "Certified on",
-        ):
+        await api.push("ACME", [{"time": START + n, "text": f"512 {700 + n} falling"} for n in range(20)])
+        report = await asyncio.to_thread(teach, headlines(tmp_path), *QUESTION, "--kind", kind)
+        for part in ("the lesson", "word counts", "the commonest class", "recall", "bad: certified on"):
             assert part in report
+        assert ("the untaught model" in report, "a head on" in report) == (kind == "adapter", kind == "head")
 
         async def certified():
             answer = await api.ask("ACME", **NEWS)
@@ -82,14 +78,17 @@ async def test_a_running_server_takes_up_a_lesson_and_its_feedback_feeds_the_nex
         await api.ok("POST", path("ACME", "feedback"), {"name": "news", "version": answer["version"], "label": "bad"})
         (first,) = await asyncio.to_thread(listed, run)
         shown = await asyncio.to_thread(run, "lessons", "show", first["id"][:6])
-        assert ("kept on 1 example" in shown, "checked 1 certified answer(s), and 0 were wrong" in shown) == (
+        assert ("kept on 1 example" in shown, "checked 0 certified answer(s), and 0 were wrong" in shown) == (
             True,
             True,
         )
-        assert "1 of them from feedback" in await asyncio.to_thread(teach, headlines(tmp_path), *QUESTION)
+        assert "1 of them from feedback" in await asyncio.to_thread(
+            teach, headlines(tmp_path), *QUESTION, "--kind", kind, "--replace"
+        )
     (second,) = await asyncio.to_thread(listed, run)
     assert second["id"] != first["id"]
-    assert {each.suffix for each in (tmp_path / "lessons" / second["id"]).iterdir()} == {".json", ".safetensors"}
+    suffixes = {each.suffix for each in (tmp_path / "lessons" / second["id"]).iterdir()}
+    assert suffixes == ({".json", ".safetensors"} if kind == "adapter" else {".json"})
 
 
 @pytest.mark.slow
@@ -133,19 +132,52 @@ def test_a_lesson_no_better_than_the_commonest_class_or_interrupted_changes_noth
         raise KeyboardInterrupt
 
     monkeypatch.setattr(training._Features, "__call__", interrupt)
-    assert "No lesson was changed" in teach(noise, *QUESTION, status=130)
+    assert "No lesson was changed" in teach(noise, *QUESTION, "--kind", "adapter", status=130)
     assert listed(run) == before
+
+
+@pytest.mark.slow
+def test_a_small_file_gives_a_head_which_replaces_a_certified_lesson_only_on_request(tmp_path, run, teach):
+    teach(headlines(tmp_path), *QUESTION)
+    before, small = listed(run), headlines(tmp_path, 80)
+    assert "the one in use stays, as it is certified" in teach(small, *QUESTION, status=1)
+    assert listed(run) == before
+    report = teach(small, *QUESTION, "--replace")
+    assert ("Trained on 80 examples" in report, "too few rows to spare" in report) == (True, True)
+    assert [each["certificate"] for each in listed(run)] == ["not certified"]
+    teach(small, *QUESTION, "--tenant", "acme")
+    assert len(listed(run)) == len(run("lessons", "list", "--json", "--tenant", "acme").splitlines()) == 1
+
+
+@pytest.mark.slow
+def test_a_large_file_tries_both_kinds(tmp_path, run, teach, monkeypatch):
+    monkeypatch.setattr("headstart.cli.teach.ROWS_FOR_AN_ADAPTER", 400)
+    assert "a head was right on" in teach(headlines(tmp_path), *QUESTION)
+    assert len(listed(run)) == 1
+
+
+@pytest.mark.slow
+def test_a_withdrawn_lesson_is_still_withdrawn_where_it_is_imported(tmp_path, run, teach, redis_url):
+    teach(headlines(tmp_path), *QUESTION)
+    lesson = json.loads(run("lessons", "show", (name := listed(run)[0]["id"]), "--json"))
+    with redis.Redis.from_url(redis_url) as client:
+        created = datetime.fromisoformat(lesson["created"]).isoformat()
+        client.hset("headstart:v1:shut-gates", f"{lesson['key']}@{created}", "it erred")
+    run("lessons", "export", name, exported := tmp_path / "lesson.zip", "--redis", redis_url)
+    run("lessons", "import", exported, data_dir=(elsewhere := tmp_path / "elsewhere"))
+    assert [(each["id"], each["certificate"]) for each in listed(run, data_dir=elsewhere)] == [(name, "withdrawn")]
 
 
 @pytest.mark.parametrize(
     ("count", "label", "more", "cause"),
     [
         (0, "good", (), "too few rows"),
-        (50, "good", (), "too few rows"),
+        (20, "good", (), "too few rows"),
+        (50, "good", ("--kind", "adapter"), "too few rows"),
         (400, "awful", (), "line 2: label: 'awful' is not one of good, bad"),
         (400, "good", (), "every example is labelled 'good'"),
         (400, "good", ("--about", "window"), "needs --labels, --rule, --when or --teacher"),
-        (400, "good", ("--teacher", "nowhere"), "must be a URL"),
+        (400, "good", ("--teacher", "127.0.0.1:9"), "give a URL"),
     ],
 )
 def test_bad_examples_are_refused_before_the_model_is_loaded(tmp_path, count, label, more, cause):
@@ -167,7 +199,9 @@ def test_a_model_that_cannot_be_taught_is_refused_before_the_teacher_is_asked(tm
     monkeypatch.setattr(teacher.Teacher, "label", lambda *_: pytest.fail("the teacher was paid"))
     model = "--model", save_tiny_model(tmp_path / "model", "gpt2"), "--pool-mb", 8
     labels = "--teacher", "http://127.0.0.1:1", "--teacher-model", "big"
-    assert "cannot be taught" in run("teach", headlines(tmp_path), *QUESTION, *model, *labels, status=1)
+    assert "cannot be taught" in run(
+        "teach", headlines(tmp_path), *QUESTION, "--kind", "adapter", *model, *labels, status=1
+    )
 
 
 @pytest.mark.slow
@@ -215,7 +249,7 @@ def test_a_teachers_labels_are_paid_for_once_across_a_failure(tmp_path, teach, m
 
 @pytest.mark.slow
 def test_lessons_and_calibrations_are_exported_imported_and_removed(tmp_path, model, run, teach, redis_url):
-    teach(headlines(tmp_path), *QUESTION)
+    teach(headlines(tmp_path), *QUESTION, "--kind", "adapter")
     (profile := tmp_path / "profile.json").write_text('{"window": 4}')
     run(
         "calibrate",

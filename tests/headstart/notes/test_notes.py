@@ -237,13 +237,13 @@ async def test_the_client_and_the_commands(api, tmp_path):
     ("content", "cause"),
     [
         ("Results on Thursday\n", "header with the columns text"),
-        ('[{"text": "Hi"}]', "JSON Lines"),
+        ('[{"words": "Hi"}]', "the columns text"),
         ("text,time\nHi,01/02/2024\n", "line 2: time"),
         ("text,time\nHi,45352\n", "line 2: time"),
         ("id,text\na,Hi\na,Ho\n", "line 3: an earlier note"),
         (f'{{"text": "{"x" * 2001}"}}', "line 1: text"),
     ],
-    ids=["no header", "array", "ambiguous date", "serial date", "one id twice", "too long"],
+    ids=["no header", "array with no text", "ambiguous date", "serial date", "one id twice", "too long"],
 )
 def test_a_file_is_refused_before_anything_is_sent(tmp_path, content, cause):
     (file := tmp_path / "notes.csv").write_text(content)

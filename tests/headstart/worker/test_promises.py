@@ -28,6 +28,7 @@ from headstart.engine.model.loader import load_model
 from headstart.infra.ready_answers import ready_answer
 from headstart.infra.settings import ModelSettings, ServerSettings
 from headstart.infra.store.embedded import EmbeddedStore
+from headstart.lessons.service.news import News
 from headstart.notes.service.shared import SharedByNotes
 from headstart.schemas import mutations as kinds
 from headstart.schemas.errors import RollbackTooDeep
@@ -97,7 +98,15 @@ class Promises(RuleBasedStateMachine):
         self.engine, self.store = Engine(self.model, pass_tokens=24), EmbeddedStore(self.data_dir)
         watchers, given = Watchers(self.store.bus, lambda _: None), ServerSettings(data_dir=self.data_dir)
         peers = Peers(WorkerInfo(address="here", kafka=False), self.store)
-        services = Services(self.engine, self.store, watchers, given, peers, RefreshQueue(self.engine.pass_tokens))
+        services = Services(
+            self.engine,
+            self.store,
+            watchers,
+            given,
+            peers,
+            RefreshQueue(self.engine.pass_tokens),
+            News(self.engine, given),
+        )
         self.worker = Worker(services, SharedByNotes(self.engine, given))
         self.stack.push_async_callback(self.store.close)
         self.run(self.stack.enter_async_context(self.worker.running()))

@@ -2,6 +2,7 @@
 
 import re
 
+import pytest
 from playwright.async_api import expect
 
 from headstart.lessons.stored import calibrations, lessons
@@ -197,7 +198,8 @@ async def test_whoever_saves_an_alert_is_told_of_someone_elses_change(api, visit
         assert (await api.ok("GET", "/v1/alerts"))["alerts"] == []
 
 
-async def test_an_answer_that_is_marked_wrong_shows_in_its_lessons_audit(tmp_path, tiny, tiny_model, visiting):
+@pytest.mark.usefixtures("familiar_feed")
+async def test_an_answer_that_is_marked_wrong_is_kept_for_its_lesson(tmp_path, tiny, tiny_model, visiting):
     lesson, _ = save_lesson(tiny_model, tmp_path, NEWS)
     mistakes = (Mistake(example="<b>Acme</b> falls", label="bad", answer="good", gap=1),)
     report = lesson.report.model_copy(update={"right": Share(count=45, of=50), "mistakes": mistakes})
@@ -218,16 +220,16 @@ async def test_an_answer_that_is_marked_wrong_shows_in_its_lessons_audit(tmp_pat
 
         await page.get_by_role("link", name="Lessons").click()
         card, headings = page.locator(".stack .card").first, page.locator(".stack h2")
-        await expect(headings).to_have_text(["Good or bad? ✓ certified", "Calibration of the trend ? not certified"])
-        await expect(card).to_contain_text(re.compile(r"1 certified answer checked, 1 wrong.*90% \(45 of 50\)"))
+        await expect(headings).to_have_text(
+            ["Good or bad? certified on its file", "Calibration of the trend ? not certified"]
+        )
+        await expect(card).to_contain_text(re.compile(r"“bad” at 5%.*now kept on 1 example.*90% \(45 of 50\)"))
         await card.locator("summary").click()
         await expect(card.get_by_role("cell", name="<b>Acme</b> falls")).to_be_visible()
         await check_accessible(page, "lessons")
         for number in range(10):
-            headline = {"time": START + 440 + number, "text": f"Report {number}"}
-            version = (await api.push("SPY", [headline]))["version"]
-            label = {"good": "bad", "bad": "good"}[(await api.ask(**NEWS))["answer"]]
-            await api.ok("POST", path("SPY", "feedback"), {"name": "news", "version": version, "label": label})
+            await api.push("SPY", [{"time": START + 440 + number, "text": f"Report {number}"}])
+        await lessons.save(lesson.model_copy(update={"withdrawn": "it erred"}), files, tmp_path, None)
         await expect(headings.first).to_have_text("Good or bad? ✕ withdrawn")
 
         await page.get_by_role("link", name="Engine").click()

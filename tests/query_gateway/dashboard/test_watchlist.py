@@ -8,6 +8,7 @@ from contextlib import AsyncExitStack
 from pathlib import Path
 from urllib.parse import quote
 
+import pytest
 from playwright.async_api import expect
 
 from headstart.local.processes import free_port
@@ -25,6 +26,7 @@ LOOK = (
 )
 
 
+@pytest.mark.usefixtures("familiar_feed")
 async def test_each_basis_looks_different_and_an_overtaken_answer_is_the_last_known(
     tmp_path, tiny, tiny_model, visiting, stall
 ):

@@ -59,9 +59,9 @@ async def test_the_fast_path_is_behind_the_key_too(keyed):
 async def test_tenants_share_no_sessions_events_answers_or_cells(keyed):
     acme, zenith = keyed["acme"], keyed["zenith"]
     async with zenith.listen() as next_event:
-        before = await acme.metric("headstart_tokens_total", priority="refresh")
+        before = await keyed["root"].metric("headstart_tokens_total", priority="refresh")
         await acme.create()
-        cost = await acme.metric("headstart_tokens_total", priority="refresh") - before
+        cost = await keyed["root"].metric("headstart_tokens_total", priority="refresh") - before
         question = {"question": "Shall we buy Zenith?", "max_tokens": 2}
         assert [(await acme.ask(**question))["path"] for _ in range(2)] == ["resume", "standing"]
         for other in (zenith, keyed["root"]):
@@ -69,9 +69,9 @@ async def test_tenants_share_no_sessions_events_answers_or_cells(keyed):
             assert (await other.ok("GET", "/v1/answers"))["answers"] == []
             assert (await other.error("POST", path("SPY", "query"), {}))[0] == 404
         await acme.push("SPY", [record(6)])
-        before = await acme.metric("headstart_tokens_total", priority="refresh")
+        before = await keyed["root"].metric("headstart_tokens_total", priority="refresh")
         await zenith.create()
-        assert await acme.metric("headstart_tokens_total", priority="refresh") - before == cost
+        assert await keyed["root"].metric("headstart_tokens_total", priority="refresh") - before == cost
         assert (await next_event())["version"] == 2
     assert (await zenith.ask(**question))["path"] == "resume"
     await zenith.ok("DELETE", path("SPY"))

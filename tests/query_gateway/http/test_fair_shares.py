@@ -56,7 +56,8 @@ async def test_a_flood_of_chats_neither_refuses_nor_outruns_another_tenants_chat
             flood = [asyncio.create_task(chat(greedy, f"{number} " + "x" * 300)) for number in range(31)]
             await eventually(lambda: any(each.done() for each in flood))
             waiting = asyncio.create_task(chat(quiet, "Hello"))
-            await quiet.until_metric("headstart_queries_waiting", 31)
+            async with calling(quiet.url, "reader") as operator:
+                await operator.until_metric("headstart_queries_waiting", 31)
         order = [await each for each in asyncio.as_completed([waiting, *flood])]
         assert sorted(reply.status_code for reply in order) == [200] * 31 + [429]
         assert waiting.result().status_code == 200

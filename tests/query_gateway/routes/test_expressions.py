@@ -102,6 +102,7 @@ async def test_an_expression_waits_for_the_models_answers_of_its_own_version(api
     assert (misspelt[0], "did you mean 'wild'?" in misspelt[2]) == (422, True)
 
 
+@pytest.mark.usefixtures("familiar_feed")
 async def test_a_judged_headline_is_carried_into_each_commit_with_its_basis(tmp_path, tiny, tiny_model, stall):
     save_lesson(tiny_model, tmp_path, NEWS)
     async with serving(tmp_path, tiny) as api:

@@ -100,7 +100,9 @@ async def test_a_paused_alert_is_silent_and_starts_afresh_when_it_is_resumed(api
 async def test_a_key_learns_its_scopes_and_a_tenant_sees_only_its_own(tmp_path, tiny, tiny_model):
     lesson, folder = save_lesson(tiny_model, tmp_path, NEWS)
     mistake = '"mistakes":[{"example":"private","label":"bad","answer":"good","gap":1}]'
-    (folder / "lesson.json").write_text(lesson.model_dump_json().replace('"mistakes":[]', mistake))
+    # Every tenant has a lesson of format 2.
+    shared = lesson.model_copy(update={"format": 2})
+    (folder / "lesson.json").write_text(shared.model_dump_json().replace('"mistakes":[]', mistake))
     async with (
         serving(tmp_path, tiny, config=CONFIG) as api,
         calling(api.url, "reader") as reader,
@@ -119,6 +121,6 @@ async def test_a_key_learns_its_scopes_and_a_tenant_sees_only_its_own(tmp_path, 
             (shown,) = (await caller.ok("GET", "/v1/lessons"))["lessons"]
             assert (shown["feedback"], shown["audit"]["audits"], len(shown["report"]["mistakes"])) == (
                 own,
-                own,
+                0,
                 mistakes,
             )

@@ -8,7 +8,7 @@ import pytest
 from headstart.lessons.rules import splits
 from headstart.lessons.rules.certification import FINE_THRESHOLDS, Trial, certify
 from headstart.lessons.rules.history import LabelledText, LabelledWindow
-from headstart.lessons.teaching.lesson import beats
+from headstart.lessons.rules.scoring import beats
 from headstart.schemas.errors import InvalidInput
 from headstart.schemas.profile import Profile
 from headstart.sessions.answers import rules

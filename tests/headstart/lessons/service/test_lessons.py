@@ -4,20 +4,23 @@ import asyncio
 import json
 import math
 
+import numpy as np
 import pytest
 import redis
 
+from headstart.engine.runner import Runner
 from headstart.infra.store.database import peek_table
 from headstart.infra.store.redis.store import RedisStore
-from headstart.lessons.service import feedback
-from headstart.lessons.stored import lessons
+from headstart.lessons.stored import lessons, questions
 from headstart.schemas.lessons import WEIGHTS_FILE
+from headstart.sessions.answers import basis, gate
 from headstart.sessions.answers.basis import question_id
 from headstart.worker.session import VERSIONS_FOR_FEEDBACK
 from tests.support.api import FIRES, NEVER_FIRES, NO_REUSE, engines_idle, eventually, path, serving
 from tests.support.data import START, record
 from tests.support.lessons import peft_scores, save_lesson
 from tests.support.models import load, save_tiny_model
+from tests.support.news import tweets, wire
 
 NEWS = {"question": "Good news?", "choices": ["good", "bad"], "about": "headline"}
 HIGH = {"question": "Is it high?", "choices": ["yes", "no"]}
@@ -89,6 +92,7 @@ async def test_a_question_about_a_headline_needs_choices(api):
 
 
 @pytest.mark.parametrize("taught", [False, True])
+@pytest.mark.usefixtures("familiar_feed")
 async def test_each_headline_of_a_burst_is_judged_once_and_a_bar_costs_nothing(
     either_api, tiny_model, tmp_path, taught
 ):
@@ -188,6 +192,7 @@ async def test_a_taught_trend_is_computed_ahead_and_no_guess_of_the_gate_displac
         assert [(await eventually(ready))[field] for field in ("path", "basis")] == ["standing", "certified"]
 
 
+@pytest.mark.usefixtures("familiar_feed")
 async def test_a_lesson_in_redis_reaches_a_worker_elsewhere_and_its_answers_are_public(
     split_api, tiny_model, tmp_path, redis_url
 ):
@@ -232,34 +237,51 @@ async def test_a_damaged_lesson_or_one_for_another_model_is_ignored_with_a_warni
         assert caplog.text.count(warning) == 1
 
 
-async def test_feedback_that_shows_the_risk_exceeded_withdraws_the_certificate_for_good(tmp_path, tiny, tiny_model):
-    save_lesson(tiny_model, tmp_path, NEWS)
+async def test_only_random_marks_withdraw_a_certificate_and_the_last_mark_counts(tmp_path, tiny, tiny_model):
+    save_lesson(tiny_model, tmp_path, HIGH, FIRES)
     async with serving(tmp_path, tiny) as api:
-        await api.ok("PUT", path("SPY"), {})
-        await api.ok("PUT", path("SPY", "standing", "news"), NEWS)
+        await api.create()
+        await api.ok("PUT", path("SPY", "standing", "high"), HIGH)
+        seen = []
+        for minute in range(6, 18):
+            await api.push("SPY", [record(minute)])
+            seen.append(await standing(api, "high"))
 
-        async def mark(number, *, right):
-            await api.push("SPY", [headline(number)])
-            answer = await standing(api, "news")
-            label = next(each for each in NEWS["choices"] if (each == answer["answer"]) == right)
-            return await api.ok("POST", FEEDBACK, {"name": "news", "version": answer["version"], "label": label})
-
-        before = await api.metric("headstart_audits_total")
-        for number in range(10):
-            await mark(number, right=True)
-        for _ in range(10):
-            await mark(9, right=False)
-        assert await api.metric("headstart_audits_total") - before == 10, "one example is audited once"
-        assert await certified(api, NEWS)
-        for number in range(10, 16):
-            await mark(number, right=False)
+        async def mark(answers, *, right, **more):
+            for answer in answers:
+                label = next(each for each in HIGH["choices"] if (each == answer["answer"]) == right)
+                await api.ok("POST", FEEDBACK, {"name": "high", "version": answer["version"], "label": label} | more)
+            audit = (await api.ok("GET", "/v1/lessons"))["lessons"][0]["audit"]
+            return audit["audits"], audit["errors"], bool(audit["withdrawn"])
 
         async def withdrawn():
-            return "withdrawn" in ((await standing(api, "news") or {}).get("reason") or "")
+            return "withdrawn" in ((await api.ask(**HIGH))["reason"] or "")
 
+        assert await mark(seen[:6], right=False) == (0, 0, False)
+        assert await mark([seen[6]] * 6, right=False, random=True) == (1, 1, False), "one window is audited once"
+        assert await mark(seen[7:], right=False, random=True) == (6, 6, True)
         await eventually(withdrawn)
+        assert await mark(seen[6:], right=True) == (6, 0, False)
+        await eventually(lambda: certified(api, HIGH))
+        assert await mark(seen[6:], right=False) == (6, 6, True)
     async with serving(tmp_path, tiny) as api:
-        assert (await api.ask(**NEWS))["basis"] == "unverified"
+        assert await withdrawn()
+
+
+async def test_a_lesson_from_a_file_is_certified_only_on_a_feed_like_its_examples(tmp_path, tiny, tiny_model):
+    save_lesson(tiny_model, tmp_path, NEWS)
+    async with serving(tmp_path, tiny) as api:
+        for session, records in (("LIKE", wire(30, 100)), ("OTHER", tweets(30))):
+            await api.ok("PUT", path(session), {})
+            await api.ok("PUT", path(session, "standing", "news"), NEWS | {"question": "Good news"})
+            await api.push(session, records)
+
+        async def bases(session):
+            stories = (await api.ok("GET", path(session, "stories")))["stories"]
+            return all(each["answers"] for each in stories) and [each["answers"]["news"]["basis"] for each in stories]
+
+        assert await eventually(lambda: bases("LIKE")) == ["unverified"] * 19 + ["certified"] * 11
+        assert await eventually(lambda: bases("OTHER")) == ["unverified"] * 30
 
 
 async def test_feedback_is_on_the_version_that_was_answered_and_bad_feedback_is_refused(either_api, monkeypatch):
@@ -284,7 +306,7 @@ async def test_feedback_is_on_the_version_that_was_answered_and_bad_feedback_is_
     await api.ok("POST", FEEDBACK, {"version": 6, "label": "up"})
     assert (await api.error("POST", FEEDBACK, good | {"version": 4}))[:2] == (409, "version_gone")
     await api.ok("POST", FEEDBACK, {"name": "news", "version": 1, "label": "bad", "headline": headline(0)})
-    monkeypatch.setattr(feedback, "MAX_EXAMPLES", 1)
+    monkeypatch.setattr(questions, "MAX_LABELS", 1)
     await api.ok("POST", FEEDBACK, good | {"label": "no"})
     assert (await api.error("POST", FEEDBACK, good | {"version": 7}))[:2] == (409, "limit_reached")
 
@@ -295,7 +317,7 @@ async def test_feedback_on_an_old_version_keeps_that_versions_window(api, tmp_pa
     seen = (await api.ok("GET", path("SPY", "window")))["bars"]
     await api.push("SPY", [record(minute) for minute in range(6, 60)])
     await api.ok("POST", FEEDBACK, {"name": "high", "version": version, "label": "no"})
-    table = lessons.FEEDBACK_TABLE.format(question_id("window", HIGH["question"], HIGH["choices"]))
+    table = questions.LABELS.format(question_id("window", HIGH["question"], HIGH["choices"]))
     (kept,) = map(json.loads, peek_table(tmp_path, table).values())
     assert ([bar["time"] for bar in kept["bars"]], kept["label"]) == ([bar["time"] for bar in seen], "no")
     await api.push("SPY", [record(minute) for minute in range(60, 400)])
@@ -314,3 +336,26 @@ async def test_a_headline_that_came_before_older_ones_is_not_lost_when_a_newer_o
         while "Headline number 60" not in texts:
             texts.append((await next_event())["headline"]["text"])
     assert texts == [f"Headline number {number}" for number in (*range(20), 50, 60)]
+
+
+async def test_a_lessons_threshold_allows_for_its_own_heads_noise(tmp_path, tiny, tiny_model, monkeypatch):
+    save_lesson(tiny_model, tmp_path, HIGH, FIRES)
+    async with serving(tmp_path, tiny) as api:
+        await api.create(profile=FIRES | NO_REUSE)
+        assert await certified(api, HIGH)
+        noisy = np.random.default_rng(0).normal(size=(2, 4, 32)).astype(np.float32) * 100
+        monkeypatch.setattr(Runner, "noisy_states", property(lambda _: noisy))
+        assert "unsure" in (await api.ask(**HIGH))["reason"]
+
+
+async def test_an_untaught_question_that_gives_one_answer_to_everything_says_so(api, monkeypatch):
+    monkeypatch.setattr(gate, "choose", lambda choices, *_: gate.Verdict(choices[1], 1.0, {}))
+    await api.ok("PUT", path("SPY"), {})
+    await api.ok("PUT", path("SPY", "standing", "news"), NEWS)
+    await api.push("SPY", wire(10))
+
+    async def reasons():
+        stories = (await api.ok("GET", path("SPY", "stories")))["stories"]
+        return all(each["answers"] for each in stories) and [each["answers"]["news"]["reason"] for each in stories]
+
+    assert await eventually(reasons) == [basis.UNTAUGHT_HEADLINE] * 7 + [basis.ONE_ANSWER] * 3

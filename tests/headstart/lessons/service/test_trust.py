@@ -14,7 +14,7 @@ from headstart.schemas.queries import Question
 from headstart.sessions.prompt.layout import Layout
 from tests.support.api import engines_idle, eventually, path, serving
 from tests.support.data import record
-from tests.support.models import swap_two_tokens
+from tests.support.models import assert_equals_fresh, swap_two_tokens
 
 PROFILE = {"window": 4}
 QUESTION = {"question": "Is it high?", "choices": ["yes", "no"]}
@@ -64,9 +64,9 @@ async def test_the_newer_of_the_stores_and_the_folders_wins_and_a_damaged_one_is
 
 
 @pytest.mark.parametrize(
-    ("certified_with", "bounds"), [(None, [0.02, None]), ({}, [None, 0.02]), ({"count": 2}, [None] * 2)]
+    ("certified_with", "bounds"), [(None, [0.02, 0.02]), ({}, [None, 0.02]), ({"count": 2}, [None] * 2)]
 )
-async def test_a_certificate_covers_headlines_only_if_it_was_earned_with_them(
+async def test_the_trend_sees_headlines_only_if_it_was_certified_with_them(
     api, tmp_path, calibration, certified_with, bounds
 ):
     calibrations.save_to_folder(calibration(headlines=certified_with), tmp_path)
@@ -74,6 +74,31 @@ async def test_a_certificate_covers_headlines_only_if_it_was_earned_with_them(
     without = await api.ask()
     await api.push("SPY", [{"time": record(5)["time"], "text": "Rates held"}])
     assert [without["risk_bound"], (await api.ask())["risk_bound"]] == bounds
+
+
+@pytest.mark.parametrize("standing", [{}, {"high": {"question": "Is it high?", "choices": ["yes", "no"]}}])
+async def test_news_leaves_the_trend_as_it_is_and_other_questions_see_it(api, tmp_path, calibration, tiny, standing):
+    calibrations.save_to_folder(calibration(), tmp_path)
+    await api.create(profile=PROFILE)
+    for name, query in standing.items():
+        await api.ok("PUT", path("SPY", "standing", name), query)
+    await api.ready()
+    before = await api.ask()
+    await api.push("SPY", [{"time": record(5)["time"], "text": "Rates held"}])
+    after = await api.ask()
+    assert (after["path"], after["basis"], after["gap"]) == (
+        "fast",
+        "certified",
+        pytest.approx(before["gap"], abs=1e-3),
+    )
+    for query, sees in [({}, False), *((each, True) for each in (*standing.values(), {"question": "Why?"}))]:
+        for mode in ("exact", "cold"):
+            explained = await api.ask(**query, mode=mode, explain=True)
+            assert ("Rates held" in explained["prompt"]) == sees
+            assert_equals_fresh(tiny, explained["prompt_token_ids"], explained["top_logits"])
+        if query in standing.values():
+            ready = await api.ask(**query, mode="ready")
+            assert ready["gap"] == pytest.approx(explained["gap"], abs=1e-3)
 
 
 async def test_a_risk_bound_comes_only_with_what_was_certified(api, tmp_path, calibration):

@@ -1,0 +1,83 @@
+"""Finds the alerts that cannot fire, because a standing query or a certificate that they need is not there."""
+
+import ast
+from collections.abc import Iterator
+from functools import lru_cache
+from typing import NamedTuple
+
+from headstart.schemas.queries import Question
+from headstart.sessions.answers import basis, covers
+from headstart.sessions.plan import Plan
+from headstart.sessions.state.checkpoint import Checkpoint
+
+TREND = "trend"
+
+
+class Needs(NamedTuple):
+    """What a condition cannot be true without."""
+
+    answers: frozenset[str]
+    certified: frozenset[str]
+    choices: dict[str, str]
+    """The answer that a standing query must have."""
+
+
+@lru_cache(4096)
+def needs_of(when: str) -> Needs:
+    answers, certified, choices = set[str](), set[str](), dict[str, str]()
+    for part in _conjuncts(ast.parse(when, mode="eval").body):
+        if not any(isinstance(each, ast.BoolOp) for each in ast.walk(part)):
+            answers |= {name for each in ast.walk(part) if (name := _read_by(each, "answer", "value"))}
+        if name := _read_by(part, "certified"):
+            certified.add(name)
+        if isinstance(part, ast.Compare) and [type(each) for each in part.ops] == [ast.Eq]:
+            sides = part.left, part.comparators[0]
+            for call, text in (sides, sides[::-1]):
+                if (name := _read_by(call, "answer")) and isinstance(text, ast.Constant):
+                    choices[name] = str(text.value)
+    return Needs(frozenset(answers | certified), frozenset(certified), choices)
+
+
+def in_plan(needs: Needs, state: Checkpoint, plan: Plan) -> str | None:
+    """Says why it cannot fire for any session that has this plan."""
+    for name in sorted(needs.answers - state.standing.keys() - {TREND}):
+        return f"It reads {name!r}, and its sessions have no such question: add the question, or change the alert."
+    for name in sorted(needs.certified):
+        query = state.standing.get(name, Question())
+        reason = plan.interpreter.why_uncovered(state, query)
+        if not reason and name in plan.on_headline and (covered := plan.asked(name).covered):
+            its = covered.get(needs.choices.get(name, ""), ())
+            reason = its if isinstance(its, str) else None
+        if reason and reason != basis.NOT_GATED:
+            return _uncertified(name, reason)
+    return None
+
+
+def in_session(needs: Needs, state: Checkpoint, plan: Plan) -> str | None:
+    """Says so if the session's feed has shifted from all on which the answers that it needs were certified."""
+    for name in sorted(needs.certified & plan.on_headline.keys()):
+        covered = plan.asked(name).covered or {}
+        wanted = (each for choice, each in covered.items() if needs.choices.get(name, choice) == choice)
+        held = [cover for each in wanted if not isinstance(each, str) for cover in each]
+        latest = covers.latest_of(state)
+        if held and all(covers.holds(cover, latest) is False for cover in held):
+            return _uncertified(name, covers.UNLIKE)
+    return None
+
+
+def _uncertified(name: str, reason: str) -> str:
+    return f"It needs a certified answer of {name!r}, and there can be none. {reason}"
+
+
+def _conjuncts(node: ast.expr) -> Iterator[ast.expr]:
+    if isinstance(node, ast.BoolOp) and isinstance(node.op, ast.And):
+        for each in node.values:
+            yield from _conjuncts(each)
+    else:
+        yield node
+
+
+def _read_by(node: ast.AST, *functions: str) -> str | None:
+    called = isinstance(node, ast.Call) and isinstance(node.func, ast.Name) and node.func.id in functions
+    first = node.args[0] if called and isinstance(node, ast.Call) and node.args else None
+    return first.value if isinstance(first, ast.Constant) and isinstance(first.value, str) else None

@@ -1,0 +1,108 @@
+"""A feed's stories with their labels, split at random into those that may teach and those held back for checking.
+
+What teaches is picked for being hard. If the rest were then used to check, they would be easier than the feed.
+"""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence, Set
+from functools import cached_property, lru_cache
+
+from headstart.lessons.rules.overlap import words_of
+from headstart.lessons.rules.progress import Progress
+from headstart.lessons.rules.starters import Labelled
+from headstart.schemas.base import digest
+from headstart.schemas.lessons import Likeness
+from headstart.schemas.questions import Story
+from headstart.sessions.answers import likeness
+
+MAX_STORIES = 5000
+# A story for every symbol would otherwise fill the pool.
+SYMBOLS_OF_A_STORY = 4
+TEACHING_SHARE = 1 / 3
+
+
+class Pool:
+    def __init__(
+        self, stories: Mapping[str, Story], labels: Mapping[str, Labelled], skipped: Set[str], progress: Progress
+    ) -> None:
+        self.stories = stories
+        self.labels = labels
+        self.skipped = skipped
+        self._progress = progress
+
+    @cached_property
+    def shuffled(self) -> list[Story]:
+        salt = self._progress.salt
+        return sorted(self.stories.values(), key=lambda story: _drawn(salt, story.key))
+
+    @cached_property
+    def by_time(self) -> list[Story]:
+        return sorted(self.shuffled, key=lambda story: story.time)
+
+    def is_open(self, key: str) -> bool:
+        return key not in self.labels and key not in self.skipped
+
+    def is_held_back(self, story: Story) -> bool:
+        words, progress = words_of(story.text), self._progress
+        checks = _drawn(progress.salt, words) >= TEACHING_SHARE and words not in progress.spent
+        return checks and words in self._words
+
+    def held_back(self) -> list[Story]:
+        return list(filter(self.is_held_back, self.shuffled))
+
+    def to_teach(self) -> list[Story]:
+        asked = set(self._progress.asked)
+        unasked = (story for story in self.shuffled if story.key not in asked and self.is_open(story.key))
+        return [story for story in unasked if not self.is_held_back(story)]
+
+    def to_check(self, lesson_id: str, order: Sequence[Story], used: Callable[[Story], bool]) -> Iterable[Story]:
+        """A story that a lesson's check passed over can still check another choice of that same lesson."""
+        spent = self._progress.spent
+        fresh = (story for story in order if self.is_held_back(story) or spent.get(words_of(story.text)) == lesson_id)
+        return (story for story in fresh if not used(story))
+
+    def free_labels(self) -> list[Labelled]:
+        """Leaves out the marks on stories that are held back. Users mark mistakes, which a check must still meet."""
+        return [each for each in self.labels.values() if not self.is_held_back(each[0])]
+
+    def release(self, stories: Iterable[Story]) -> None:
+        self._progress.spent |= {words_of(story.text): "" for story in stories}
+
+    def forget_what_is_gone(self) -> None:
+        self._progress.spent = {words: by for words, by in self._progress.spent.items() if words in self._words}
+
+    def is_like(self, reference: Likeness | None) -> bool | None:
+        latest = [(story.text, story.symbol) for story in self.by_time[-likeness.WINDOW :]]
+        return likeness.is_alike(reference, latest) if reference else None
+
+    def since_the_shift(self) -> list[Story]:
+        """Goes back in time for as long as the stories are like the latest. One odd stretch does not end that."""
+        told = [(story.text, story.symbol) for story in self.by_time]
+        latest = likeness.likeness_of(told[-likeness.WINDOW :], with_symbols=True)
+        start = end = max(0, len(told) - likeness.WINDOW)
+        while end >= likeness.WINDOW and start - end <= likeness.WINDOW:
+            end -= likeness.WINDOW
+            start = end if likeness.is_alike(latest, told[end : end + likeness.WINDOW]) else start
+        return self.by_time[start:]
+
+    @cached_property
+    def _words(self) -> set[str]:
+        return {words_of(story.text) for story in self.stories.values()}
+
+
+def surplus(stories: Mapping[str, Story], needed: Set[str]) -> list[str]:
+    """Names the stories to drop: the oldest past the limit, and the repeats of one text for many symbols."""
+    seen: dict[str, int] = {}
+    dropped, kept = [], 0
+    for key, story in sorted(stories.items(), key=lambda each: (each[1].time, each[0]), reverse=True):
+        words = words_of(story.text)
+        seen[words] = seen.get(words, 0) + 1
+        if key in needed or (seen[words] <= SYMBOLS_OF_A_STORY and kept < MAX_STORIES):
+            kept += 1
+        else:
+            dropped.append(key)
+    return dropped
+
+
+@lru_cache(4 * MAX_STORIES)
+def _drawn(salt: str, name: str) -> float:
+    return int(digest(salt, name), 16) / 16**16

@@ -1,0 +1,25 @@
+"""The examples that a question begins with: a ready set that a language model wrote and labelled, and typed ones."""
+
+from functools import cache
+from pathlib import Path
+
+from headstart.schemas.base import EPOCH
+from headstart.schemas.questions import Registration, Starter, Story
+from headstart.sessions.prompt.headline import NO_SYMBOL
+
+Labelled = tuple[Story, str]
+
+
+def first_examples(question: Registration) -> list[Labelled]:
+    typed = [(_story(text, ""), choice) for choice, texts in question.examples.items() for text in texts]
+    return [*(ready(question.starts_from) if question.starts_from else ()), *typed]
+
+
+@cache
+def ready(name: Starter) -> tuple[Labelled, ...]:
+    lines = Path(__file__).with_name(f"{name}.tsv").read_text(encoding="utf-8").splitlines()[2:]
+    return tuple((_story(text, symbol), label) for text, symbol, label in (line.split("\t") for line in lines))
+
+
+def _story(text: str, symbol: str) -> Story:
+    return Story(text=text, symbol=symbol or NO_SYMBOL, time=EPOCH)

@@ -1,0 +1,74 @@
+"""Makes a lesson that is a head on the news model, from the rows of a file."""
+
+from collections.abc import Sequence
+from datetime import UTC, datetime
+from typing import Any
+
+from headstart.engine.teaching.training import Progress
+from headstart.lessons.rules import heads, scoring
+from headstart.lessons.rules.certification import Trial
+from headstart.lessons.rules.history import LabelledText
+from headstart.lessons.rules.scoring import Taught
+from headstart.lessons.rules.splits import Split
+from headstart.lessons.stored.states import States
+from headstart.lessons.teaching.news_model import NewsModel
+from headstart.schemas.base import digest
+from headstart.schemas.lessons import Head
+from headstart.schemas.queries import Question
+from headstart.sessions.answers import gate
+from headstart.sessions.prompt.headline import NO_SYMBOL
+
+FOLDS = 5
+
+
+def teach(
+    news: NewsModel,
+    query: Question,
+    split: Split[LabelledText],
+    risk: float,
+    source: dict[str, Any],
+    kept: States,
+    progress: Progress,
+) -> Taught:
+    rows = [*split.trained_on, *split.certify, *split.report]
+    reader = news.reader(query.question or "", query.choices or (), with_symbols=any(row.symbol for row in rows))
+    with progress("Reading", len(rows), "examples") as advance:
+        states = news.read(reader, [(row.text, row.symbol or NO_SYMBOL) for row in rows], kept, advance)
+    return fitted(reader, dict(zip(rows, states, strict=True)), split, risk, source)
+
+
+def fitted(
+    reader: heads.Reader,
+    states: dict[LabelledText, heads.State],
+    split: Split[LabelledText],
+    risk: float,
+    source: dict[str, Any],
+) -> Taught:
+    """With no rows to spare, it trains on all, and is scored on each fifth by a head that was fitted without it."""
+
+    def fit(rows: Sequence[LabelledText]) -> Head:
+        name = digest([(row.text, row.symbol, row.label) for row in rows])
+        labels = [row.label for row in rows]
+        return heads.fit([states[row] for row in rows], labels, len(reader.choices), reader.depth, name)
+
+    def trials(head: Head, rows: Sequence[LabelledText]) -> list[Trial]:
+        found = []
+        for row, reading in zip(rows, heads.readings(head, [states[row] for row in rows]), strict=True):
+            answer, gap, _ = gate.choose(reader.choices, reading.scores)
+            found.append(Trial(answer, answer, reader.choices[row.label], gap, not reading.strange))
+        return found
+
+    head = fit(split.trained_on)
+    folds = [] if split.report else [fold for fold in split.folds(FOLDS) if len({row.label for row in fold[0]}) > 1]
+    held_out = [trial for train, test in folds for trial in trials(fit(train), test)] or trials(head, split.report)
+    fields, useful = scoring.findings(
+        reader.choices,
+        split,
+        folds or [(split.trained_on, split.report)],
+        scoring.Trials(trials(head, split.certify), held_out, []),
+        risk,
+        scoring.text_of,
+        about="headline",
+        with_symbols="{symbol}" in reader.cue,
+    )
+    return Taught(reader.lesson(head, datetime.now(UTC), **fields, **source), {}, useful)
