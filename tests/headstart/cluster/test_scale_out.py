@@ -67,7 +67,9 @@ async def test_sessions_follow_their_prices_meet_their_headlines_and_keep_their_
             await feed(range(3, 5))
             await all_hold(7)
             for symbol in SYMBOLS:
-                answer = await gateway.ask(symbol, explain=True)
+                trend = await gateway.ask(symbol, explain=True)
+                assert (trend["path"], f"{symbol} at 4" in trend["prompt"]) == ("resume", False)
+                answer = await gateway.ask(symbol, question="Why?", max_tokens=1, explain=True)
                 assert (answer["path"], f"{symbol} at 4" in answer["prompt"]) == ("resume", True)
         await leases(1)
         await feed(range(5, 6))

@@ -116,7 +116,8 @@ async def test_headlines_from_another_topic_reach_one_symbol_several_or_all(fed,
     for symbol, texts in (("A", list(news)), ("B", ["several", "all"]), ("C", ["all"])):
         await holding(fed, symbol, 2 + len(texts))
         between = "".join(f"News: {text}\n" for text in texts)
-        assert f"\n100\n{between}101\n" in (await fed.ask(symbol, explain=True))["prompt"]
+        answer = await fed.ask(symbol, question="Why?", max_tokens=1, explain=True)
+        assert f"\n100\n{between}101\n" in answer["prompt"]
     assert (await fed.session("UNFED"))["records"] == 6
 
 
