@@ -150,7 +150,7 @@ def commit(state: State, mutation: Mutation, context: Context) -> Next:
         writes = WriteSet(after.version, exists=False, parts=parts.whole(after), whole=True, keep_latest=False)
         return Next(State(after, plan, Ledger(after.version), state.number), writes, Answers(), outcome)
     if after.version == before.version:
-        writes = WriteSet(after.version, after.exists, parts.changes(before, after))
+        writes = WriteSet(after.version, after.exists, parts.changes(before, after), follows=before.version)
         return Next(state._replace(checkpoint=after), writes, state.answers, outcome)
 
     after = after.changed(fired=alerts.starting(after.fired, before, state.answers.results))
@@ -197,7 +197,7 @@ class _Step:
         self._told: Sequence[Story] = ()
         self.checkpoint = checkpoint
         self.alerts = context.alerts_of(checkpoint, state.plan)
-        self.writes = WriteSet(checkpoint.version)
+        self.writes = WriteSet(checkpoint.version, follows=state.checkpoint.version)
         self._teller = telling.Teller(self.writes, state.ledger, state.number, context.now, checkpoint.version)
 
     def look(self, looked: Looked) -> None:

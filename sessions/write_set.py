@@ -36,6 +36,8 @@ class WriteSet:
     exists: bool = True
     parts: dict[str, str | None] = field(default_factory=dict)
     """The parts of the checkpoint that have changed. None removes one."""
+    follows: int = 0
+    """The version whose parts these change. A store that holds an earlier one has lost writes."""
     whole: bool = False
     """Whether these replace all the parts that are stored."""
     answers: list[tuple[str, tuple[str, ...]]] = field(default_factory=list)

@@ -126,6 +126,7 @@ function steps.commit(epoch, encoded, key, reply, receipts_kept)
   if not writes.whole and (overwritten() or redis.call('HEXISTS', state, 'settings') == 0) then return -1 end
   local before = overwritten() and 0 or number(state, 'version')
   if tonumber(version) < before then return 0 end
+  if not writes.whole and before < tonumber(writes.follows) then return -1 end
   -- A full Redis lets a session be deleted or replaced, as a new owner may have to. It refuses the rest at the HSET.
   if not writes.exists or (writes.whole and exists()) then even_if_full(lease) end
   if writes.exists and not overwritten() then redis.call('HSET', state, 'version', version) end
@@ -158,7 +159,9 @@ function steps.publish(epoch, encoded, channel, header_field)
   local writes = cjson.decode(encoded)
   local version = writes.version
   if tonumber(version) < number(lease, 'oldest_publishable') then return 0 end
-  local current = tonumber(version) == number(state, 'version')
+  local stored = number(state, 'version')
+  if stored < tonumber(writes.follows) then return 0 end
+  local current = tonumber(version) == stored
   -- What was acknowledged is still answered.
   even_if_full(lease)
   write(writes)

@@ -365,6 +365,7 @@ def _encoded(writes: WriteSet, retention: Retention) -> bytes:
         {
             "version": str(writes.version),
             "exists": writes.exists,
+            "follows": str(writes.follows),
             "whole": writes.whole,
             "keep_latest": writes.keep_latest,
             "complete": writes.complete,

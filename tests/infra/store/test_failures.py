@@ -5,12 +5,16 @@ from contextlib import closing
 import pytest
 import redis.asyncio
 
+from headstart.infra.store.base import Publication
 from headstart.infra.store.embedded import EmbeddedStore
 from headstart.infra.store.redis.store import GENERATION, RedisStore
 from headstart.infra.store.snapshot import Snapshot
 from headstart.local.processes import free_port, local_redis
 from headstart.schemas.errors import InvalidInput, Unavailable, UnreadableState
+from tests.support.core import Driven
+from tests.support.data import bar
 from tests.support.servers import frozen_redis
+from tests.support.stores import commit
 
 
 async def test_one_server_at_a_time_uses_a_data_folder(tmp_path):
@@ -152,3 +156,21 @@ async def test_a_damaged_generation_counts_as_a_loss_and_is_replaced(redis_url):
     await store.check_generation()
     assert 10**15 < store.generation == newcomer.generation
     await asyncio.gather(store.close(), newcomer.close())
+
+
+async def test_a_change_is_not_laid_over_a_state_that_has_lost_commits(redis_url):
+    """A promoted replica can have the lease, and lack the last commits."""
+    store, session = await RedisStore.open(redis_url), Driven(bars=map(bar, range(20)))
+    lease, survived = await store.acquire("SPY", "a", 60), session.checkpoint
+    await commit(store, lease, survived)
+    session.push(*map(bar, range(20, 47)))
+    session.push(bar(47), bar(48))
+    assert not await store.commit(lease, session.writes)
+    session.answer(refreshed=True, written=True)
+    assert await store.publish(lease, session.writes) is Publication.REFUSED
+    assert (await store.snapshot("SPY", whole=True)).checkpoint == survived
+    await commit(store, lease, session.checkpoint)
+    session.push(bar(49))
+    assert await store.commit(lease, session.writes)
+    assert len((await store.snapshot("SPY", whole=True)).checkpoint.bars) == 50
+    await store.close()
