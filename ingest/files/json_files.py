@@ -6,13 +6,12 @@ from collections.abc import Iterator, Sequence
 from itertools import chain, islice
 from typing import IO, Any
 
-from headstart.ingest.files.archives import MAX_DOCUMENT_BYTES
 from headstart.ingest.files.context import FileContext
 from headstart.ingest.files.delimited import add_rows
 from headstart.ingest.files.headers import find_header
+from headstart.ingest.files.json_values import values_in
 from headstart.ingest.files.layouts import SAMPLE_ROWS, describe, explained, layout_of
 from headstart.ingest.files.raw_columns import ROWS_AT_ONCE, RawColumns
-from headstart.ingest.json_text import parse_json
 from headstart.recognition.books import OrderBook
 from headstart.recognition.columns import NoRecord, Unsure
 from headstart.recognition.nested import is_flat
@@ -62,22 +61,9 @@ def _cells(row: Any, context: FileContext, line: int) -> list[str]:
 
 
 def _messages(text: IO[str], context: FileContext) -> Iterator[tuple[int, Any]]:
-    lines = ((number, line) for number, line in enumerate(text, 1) if line.strip())
-    head = list(islice(lines, 2))
-    try:
-        parse_json(head[0][1].encode())
-    except ValueError:
-        text.seek(0)
-        if len(document := text.read(MAX_DOCUMENT_BYTES + 1)) > MAX_DOCUMENT_BYTES:
-            raise context.refusal(f"a JSON document can have {MAX_DOCUMENT_BYTES >> 20} MiB: use JSON Lines") from None
-        head = [(1, document)]
-    context.unit = "record" if len(head) == 1 else "line"
-    for number, line in chain(head, lines):
-        try:
-            parsed = parse_json(line.encode())
-        except ValueError as error:
-            raise context.refusal(f"not valid JSON: {error}", number if len(head) > 1 else None) from None
-        yield from enumerate(messages_in(parsed), 1) if len(head) == 1 else ((number, m) for m in messages_in(parsed))
+    for number, parsed, whole in values_in(text, context):
+        context.unit = "record" if whole else "line"
+        yield from enumerate(messages_in(parsed), 1) if whole else ((number, m) for m in messages_in(parsed))
 
 
 class _Log:

@@ -8,13 +8,13 @@ from typing import IO, Any
 import pyarrow as pa
 
 from headstart.ingest.files import delimited
-from headstart.ingest.files.archives import COLUMNAR, MAX_DOCUMENT_BYTES, starts_with
+from headstart.ingest.files.archives import COLUMNAR, starts_with
 from headstart.ingest.files.columnar import tables_in
 from headstart.ingest.files.context import FileContext
 from headstart.ingest.files.encodings import as_text
 from headstart.ingest.files.headers import Row
+from headstart.ingest.files.json_values import values_in
 from headstart.ingest.files.layouts import SAMPLE_ROWS
-from headstart.ingest.json_text import parse_json
 from headstart.recognition.names import plain
 
 Names = Mapping[str, Sequence[Sequence[str]]]
@@ -149,21 +149,8 @@ def _columnar(file: IO[bytes], context: FileContext) -> Iterator[tuple[int, Any]
 
 
 def _json(text: IO[str], context: FileContext) -> Iterator[tuple[int, Any]]:
-    lines = ((number, line) for number, line in enumerate(text, 1) if line.strip())
-    head = list(islice(lines, 2))
-    try:
-        parse_json(head[0][1].encode())
-    except ValueError:
-        text.seek(0)
-        if len(document := text.read(MAX_DOCUMENT_BYTES + 1)) > MAX_DOCUMENT_BYTES:
-            raise context.refusal(f"a JSON document can have {MAX_DOCUMENT_BYTES >> 20} MiB: use JSON Lines") from None
-        head = [(1, document)]
-    for number, line in chain(head, lines):
-        try:
-            parsed = parse_json(line.encode())
-        except ValueError as error:
-            raise context.refusal(f"not valid JSON: {error}", number if len(head) > 1 else None) from None
-        if len(head) > 1 or (records := _records_in(parsed)) == [parsed]:
+    for number, parsed, whole in values_in(text, context):
+        if not whole or (records := _records_in(parsed)) == [parsed]:
             yield number, parsed
         else:
             context.unit = "record"
