@@ -14,8 +14,7 @@ from headstart.schemas.base import Name, Schema, Time, absent
 from headstart.schemas.csv_cells import cell
 from headstart.schemas.events import AlertEvent, Cause, Input
 from headstart.schemas.records import Headline
-
-DEFAULT_PAGE, MAX_PAGE = 1000, 5000
+from headstart.schemas.sessions import DEFAULT_PAGE, MAX_PAGE
 
 Kind = Literal["answer", "alert"]
 

@@ -7,7 +7,8 @@ from headstart.infra.process.logs import warn_once
 from headstart.infra.store.base import Store
 from headstart.infra.store.journal import KINDS
 from headstart.infra.tasks.pacing import Pacer
-from headstart.schemas.history import DEFAULT_PAGE, HistoryEntry, HistoryFilter, HistoryPage, Kind
+from headstart.schemas.history import HistoryEntry, HistoryFilter, HistoryPage, Kind
+from headstart.schemas.sessions import DEFAULT_PAGE
 from headstart.sessions.answers.history_rows import entries_of, number_of
 
 ROWS_A_READ = 200

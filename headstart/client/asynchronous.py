@@ -20,7 +20,7 @@ from headstart.schemas.answers import Answer
 from headstart.schemas.base import validated
 from headstart.schemas.errors import MAX_PROBLEMS_NAMED, InvalidInput, Overloaded, SessionDamaged, TimedOut, Unavailable
 from headstart.schemas.events import AnswerList, Event
-from headstart.schemas.history import DEFAULT_PAGE, HistoryFilter, HistoryPage, Kind
+from headstart.schemas.history import HistoryFilter, HistoryPage, Kind
 from headstart.schemas.mutations import OnText, Removal
 from headstart.schemas.notes import NOTES_A_REQUEST, DeletedNote, NewNote, Note, NoteContent, NoteIds, NotePage
 from headstart.schemas.profile import Profile
@@ -42,6 +42,7 @@ from headstart.schemas.rebuilds import Rebuild
 from headstart.schemas.records import Headline, Record
 from headstart.schemas.screens import Screen
 from headstart.schemas.sessions import (
+    DEFAULT_PAGE,
     Committed,
     Outcome,
     SessionInfo,
