@@ -1,12 +1,13 @@
 """Changes to a session, as messages to the worker that owns it."""
 
 from collections.abc import Callable
+from operator import not_
 from typing import Annotated, ClassVar, Literal, Protocol, Self
 
 from pydantic import Field, model_validator
 
 from headstart.schemas.answers import Answer
-from headstart.schemas.base import Name, Schema, Time, digest
+from headstart.schemas.base import Name, Number, Schema, Time, digest
 from headstart.schemas.chat import ChatCall
 from headstart.schemas.chat_results import ChatResult, Delta
 from headstart.schemas.lessons import Feedback
@@ -25,6 +26,7 @@ class PutProfile(Schema):
 
 class Append(RecordBatch):
     kind: Literal["append"] = "append"
+    daily: bool = Field(False, exclude_if=not_, description="The records are daily bars, to keep beside the feed's.")
 
 
 class Feed(Schema):
@@ -75,6 +77,14 @@ class ReloadQuestions(Schema):
     kind: Literal["reload_questions"] = "reload_questions"
 
 
+class SendSample(Schema):
+    """Has a worker send a sample firing on one of an alert's channels. The outcome's `reasons` say why it could not."""
+
+    kind: Literal["send_sample"] = "send_sample"
+    name: Name
+    channel: str
+
+
 class CloseBars(Schema):
     """Closes a quiet symbol's open bars that end by then. The bar timer sends it."""
 
@@ -113,6 +123,15 @@ class RemoveRecords(Removal):
     kind: Literal["remove_records"] = "remove_records"
 
 
+class Split(Schema):
+    time: Time = Field(description="The records before it are in old shares.")
+    ratio: Number = Field(ge=1e-6, le=1e6, description="New shares for each old one: 4 for 4-for-1, 0.1 for 1-for-10.")
+
+
+class ApplySplit(Split):
+    kind: Literal["apply_split"] = "apply_split"
+
+
 class PutStanding(Schema):
     kind: Literal["put_standing"] = "put_standing"
     name: Name
@@ -143,12 +162,14 @@ Mutation = Annotated[
     | Replan
     | RollBack
     | RemoveRecords
+    | ApplySplit
     | PutStanding
     | DeleteStanding
     | DeleteSession
     | GiveFeedback
     | CheckDefaults
     | ReloadAlerts
+    | SendSample
     | ReloadQuestions,
     Field(discriminator="kind"),
 ]

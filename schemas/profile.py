@@ -5,7 +5,7 @@ from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 from pydantic import Field, model_validator
 
-from headstart.schemas.base import Count, Number, Schema
+from headstart.schemas.base import Count, Number, Schema, absent
 from headstart.schemas.queries import Choices, Text
 
 MAX_BARS = 4096
@@ -62,6 +62,13 @@ class Profile(Schema):
         None,
         max_length=64,
         description="The zone, such as Australia/Sydney, at whose midnight trades' daily bars start. UTC by default.",
+    )
+    calendar: str | None = Field(
+        None,
+        min_length=1,
+        max_length=32,
+        exclude_if=absent,
+        description="The exchange whose trading days its bars keep, such as XNYS, or 24/7.",
     )
     lateness_s: Number = Field(0, ge=0, le=DAY_SECONDS, description="How long past its end a bar waits for its trades.")
     headlines: HeadlineLimits = HeadlineLimits()
