@@ -154,7 +154,7 @@ class Extras(Schema):
     prompt_lookup: bool = True
     draft: Literal["lossless", "parse", "none"] = Field("lossless", description="How a server's draft model is used.")
     draft_threshold: Number | None = Field(
-        None, ge=0, le=1, description="How sure PARSE's judge must be of a prefix. 0 keeps the whole draft, unjudged."
+        None, ge=0, le=1, description="How sure PARSE's judge must be of a prefix, beyond what its certificate asks."
     )
     recall_as: RecallAs | None = Field(None, description="The server's `--recall-as` by default.")
     prefill: str = Field("", description="The start of the reply, which the model goes on from.")

@@ -8,7 +8,6 @@ from headstart.schemas.base import Time
 from headstart.schemas.chat import Message, ToolCall
 
 FinishReason = Literal["stop", "length", "tool_calls"]
-Judge = Literal["taught", "untaught", "none"]
 
 
 class Likelihood(BaseModel):
@@ -59,9 +58,10 @@ class SessionVersion(BaseModel):
 class DraftReport(BaseModel):
     """What became of a whole draft."""
 
-    drafted_tokens: int
-    kept_tokens: int
-    judge: Judge
+    drafted_tokens: int = 0
+    kept_tokens: int = 0
+    judge: Literal["taught", "none"] = "none"
+    reason: str | None = Field(None, description="Why no judge read a draft, and the reply has lossless drafts alone.")
 
 
 class ChatResult(BaseModel):

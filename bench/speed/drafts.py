@@ -53,7 +53,6 @@ def measure(
     """Every way takes its turn on each problem, in a changing order, and reuses nothing of the others' work."""
     ways: dict[str, dict[str, Any]] = {LARGE: {"draft": "none"}, LOSSLESS: {}}
     ways |= {f"PARSE at {each:g}": {"draft": "parse", "draft_threshold": each} for each in thresholds}
-    ways["the small model alone"] = {"draft": "parse", "draft_threshold": 0}
     attempts: dict[str, list[Attempt]] = {name: [] for name in ways}
     for number, problem in enumerate(problems):
         for name in random.Random(number).sample(list(ways), len(ways)):

@@ -43,6 +43,5 @@ def test_they_run(tmp_path, tiny):
         assert rig.metric("headstart_notes_injected_total") == (1 + 2) + (1 + 5 + 7)
         (rows,) = notes.retrieval(rig, read, 10, 2, nothing).values()
         assert all(row["p95 ms"] > 0 for row in rows)
-        ((large, lossless, parse, small),) = drafts.measure(rig, drafts.sample_of(problems, 9), [1], nothing).values()
-        assert (large["same text"], lossless["same text"], parse["same text"], small["same text"]) == (1, 1, 1, 0)
-        assert (parse["kept"], small["kept"]) == (0, small["drafted"])
+        ((large, lossless, parse),) = drafts.measure(rig, drafts.sample_of(problems, 9), [1], nothing).values()
+        assert (large["same text"], lossless["same text"], parse["same text"], parse["kept"]) == (1, 1, 1, 0)

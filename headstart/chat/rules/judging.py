@@ -12,7 +12,6 @@ from headstart.sessions.prompt.branches import Branch, Reading, Tokenizer, Token
 
 QUESTION, CHOICES = "Is that right so far, yes or no?", ("yes", "no")
 CUE = "\nRight so far:"
-DEFAULT_THRESHOLD = 0.9
 LONGEST_DRAFT = 512
 # Each cut costs the judge about 20 tokens.
 MAX_CUTS = 4
@@ -40,10 +39,8 @@ def branch(tokenizer: Tokenizer, lesson: Lesson | None = None) -> Branch:
     return Branch(tokenizer.follow_up(QUESTION), tuple(tokenizer.encode(each.capitalize()) for each in CHOICES))
 
 
-def passes(reading: Reading, lesson: Lesson | None, threshold: float | None) -> bool:
-    """Unless a threshold is given, a taught judge passes only what its certificate covers."""
-    verdict = gate.choose(CHOICES, reading.scores)
-    if lesson and threshold is None:
-        needed = lesson.certificate.threshold
-        return verdict.answer == "yes" and needed is not None and verdict.gap > needed
-    return verdict.probabilities["yes"] >= (DEFAULT_THRESHOLD if threshold is None else threshold)
+def passes(reading: Reading, lesson: Lesson, threshold: float | None) -> bool:
+    """Only a certified yes passes. A request's threshold can ask for more."""
+    verdict, needed = gate.choose(CHOICES, reading.scores), lesson.certificate.threshold
+    certified = verdict.answer == "yes" and needed is not None and verdict.gap > needed
+    return certified and verdict.probabilities["yes"] >= (threshold or 0)

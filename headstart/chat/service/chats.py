@@ -17,8 +17,8 @@ from headstart.engine.jobs import Job, Priority, Skipped
 from headstart.infra.process import metrics
 from headstart.notes.service.recall import Recalled, Recaller
 from headstart.schemas.chat import ChatCall, ChatRequest
-from headstart.schemas.chat_results import ChatResult, SessionVersion
-from headstart.schemas.errors import HeadstartError
+from headstart.schemas.chat_results import ChatResult, DraftReport, SessionVersion
+from headstart.schemas.errors import HeadstartError, InvalidInput
 from headstart.schemas.lessons import Lesson
 from headstart.schemas.mutations import OnDelta
 from headstart.sessions.prompt.branches import Branch, Tokens
@@ -44,12 +44,13 @@ class Chats:
     async def reply(self, call: ChatCall, view: View | None, on_delta: OnDelta | None) -> ChatResult:
         """`view` is the stream session that the chat is about, if any."""
         request = call.request
+        if request.headstart.draft == "parse" and not self._services.engine.model.draft:
+            raise InvalidInput("headstart.draft: 'parse' needs a worker that was started with --draft-model")
         with self._services.place_in_queue():
             large = len(request.model_dump_json()) > LARGE_REQUEST
             extras, recalled = request.headstart, await self._recall(request, view)
-            parse = (
-                Parse(self._services, self._draft_judge(), extras.draft_threshold) if extras.draft == "parse" else None
-            )
+            judge = self._draft_judge() if extras.draft == "parse" else None
+            parse = Parse(self._services, judge, extras.draft_threshold) if judge else None
             prepare = partial(self._planner.plan, request, view.trunk if view else None, recalled)
             plan = await self._on_thread(prepare) if large or request.constrained else prepare()
             prompt = plan.prompt
@@ -76,6 +77,8 @@ class Chats:
             SessionVersion(session=view.state.id, version=view.state.version, as_of=view.state.as_of) if view else None
         )
         result = completion.result(window)
+        if extras.draft == "parse" and not parse:
+            result.draft = DraftReport(reason="no judge is certified: run `headstart teach-judge`")
         result.notes = recalled.ids if recalled else None
         metrics.CHAT_TOKENS.labels("cached").inc(completion.cached or 0)
         metrics.CHAT_TOKENS.labels("prompt").inc(len(prompt))

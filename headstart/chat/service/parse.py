@@ -8,8 +8,7 @@ from headstart.chat.rules.prompt_lookup import PromptLookup
 from headstart.chat.rules.sampling import Sampler, Sampling
 from headstart.chat.service.plan import Plan
 from headstart.engine.jobs import Job, Pin, Priority
-from headstart.schemas.chat_results import DraftReport, Judge
-from headstart.schemas.errors import InvalidInput
+from headstart.schemas.chat_results import DraftReport
 from headstart.schemas.lessons import Lesson
 from headstart.sessions.prompt.branches import Branch, Tokens
 from headstart.worker.services import Services
@@ -24,15 +23,14 @@ class Kept:
 
 
 class Parse:
-    def __init__(self, services: Services, lesson: Lesson | None, threshold: float | None) -> None:
+    def __init__(self, services: Services, lesson: Lesson, threshold: float | None) -> None:
         self._services, self._lesson, self._threshold = services, lesson, threshold
         self._model = services.engine.model
-        if not self._model.draft:
-            raise InvalidInput("headstart.draft: 'parse' needs a worker that was started with --draft-model")
+        assert self._model.draft
         self._small = self._model.draft
         self._question = judging.branch(self._model.tokenizer, lesson)
         # A newer lesson may replace it while the draft is written.
-        self._adapter = lesson and self._model.runner.adapters[lesson.id]
+        self._adapter = self._model.runner.adapters[lesson.id]
 
     async def run(self, plan: Plan, limit: int, sampling: Sampling, pin: Pin, namespace: str) -> Kept:
         """With a prompt that leaves no room for a draft and its judging, the large model writes all."""
@@ -41,16 +39,15 @@ class Parse:
         most = min(limit, judging.LONGEST_DRAFT, context - len(prompt))
         draft = await self._draft(prompt, most, sampling, namespace) if most > 0 else ()
         kept, cached = len(draft), None
-        if draft and self._threshold != 0:
+        if draft:
             cuts = judging.cuts(draft, self._model.tokenizer.decode)
             job = Job(prompt + draft, [self._question] * len(cuts), Priority.QUERY, replace(pin, with_text=False))
             job.namespace, job.injection, job.after = namespace, plan.injection, [len(prompt) + cut for cut in cuts]
             verdicts = [judging.passes(each, self._lesson, self._threshold) for each in await self._services.read(job)]
             kept, cached = max(compress(cuts, verdicts), default=0), min(job.cached or 0, len(prompt))
-        judge: Judge = "none" if self._threshold == 0 else "taught" if self._lesson else "untaught"
         ending = (min(self._model.stop_tokens),) if 0 < kept == len(draft) < most else ()
         return Kept(
-            draft[:kept] + ending, DraftReport(drafted_tokens=len(draft), kept_tokens=kept, judge=judge), cached
+            draft[:kept] + ending, DraftReport(drafted_tokens=len(draft), kept_tokens=kept, judge="taught"), cached
         )
 
     async def _draft(self, prompt: Tokens, most: int, sampling: Sampling, namespace: str) -> Tokens:

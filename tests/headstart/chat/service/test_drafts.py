@@ -6,11 +6,10 @@ import random
 
 import pytest
 
-from headstart.chat.rules import judging
 from headstart.chat.service.parse import Parse
 from tests.headstart.cli.test_commands import run
 from tests.support.api import serving
-from tests.support.chat import ORDER, client_of, user
+from tests.support.chat import ORDER, user
 from tests.support.drafts import always_draft, save_like
 from tests.support.models import load, save_tiny_model
 
@@ -61,28 +60,15 @@ async def test_a_query_for_free_text_is_drafted_too(api, monkeypatch):
     assert await api.metric("headstart_tokens_total", priority="draft") > before
 
 
-async def test_parse_writes_on_from_the_longest_prefix_that_passes(api, monkeypatch):
-    large, _ = await chat(api, {"draft": "none"}, max_tokens=40, logprobs=True)
-    small, reply = await chat(api, {"draft": "parse", "draft_threshold": 0}, max_tokens=40)
-    assert small != large
-    assert reply["headstart"]["draft"] == {"drafted_tokens": 40, "kept_tokens": 40, "judge": "none"}
-    text, reply = await chat(api, {"draft": "parse", "draft_threshold": 1}, max_tokens=40)
-    assert (text, reply["headstart"]["draft"]) == (large, {"drafted_tokens": 40, "kept_tokens": 0, "judge": "untaught"})
-
-    verdicts = iter([True, False, True, False] * 2)
-    monkeypatch.setattr(judging, "cuts", lambda *_: [10, 20, 30, 40])
-    monkeypatch.setattr(judging, "passes", lambda *_: next(verdicts))
-    start, _ = await chat(api, {"draft": "parse", "draft_threshold": 0}, max_tokens=30)
-    text, reply = await chat(api, {"draft": "parse"}, max_tokens=40)
-    assert (reply["headstart"]["draft"]["kept_tokens"], reply["usage"]["completion_tokens"]) == (30, 40)
-    assert text.startswith(start.rstrip("\ufffd"))
-    options = {"max_tokens": 40, "temperature": 0, "extra_body": {"headstart": {"draft": "parse"}}}
-    stream = await client_of(api).chat.completions.create(
-        model="", messages=[user("Which way?")], stream=True, **options
-    )
-    chunks = [chunk async for chunk in stream]
-    assert "".join(chunk.choices[0].delta.content or "" for chunk in chunks) == text
-    assert chunks[-1].headstart["draft"]["kept_tokens"] == 30
+@pytest.mark.parametrize("threshold", [None, 0, 0.5])
+async def test_with_no_judge_parse_is_answered_with_lossless_drafts_and_says_so(api, monkeypatch, threshold):
+    always_draft(monkeypatch)
+    large, _ = await chat(api, {"draft": "none"}, max_tokens=40)
+    text, reply = await chat(api, {"draft": "parse", "draft_threshold": threshold}, max_tokens=40)
+    report = reply["headstart"]["draft"]
+    assert (text, report["kept_tokens"], report["judge"]) == (large, 0, "none")
+    assert "teach-judge" in report["reason"]
+    assert reply["usage"]["completion_tokens_details"]["accepted_prediction_tokens"] > 0
 
 
 async def test_what_parse_cannot_do_is_refused(tmp_path, tiny):
@@ -122,4 +108,5 @@ async def test_a_taught_judge_is_certified_and_taken_up(tmp_path, monkeypatch):
                 "drafted_tokens": (count := len(encode(draft))),
                 "kept_tokens": kept * count,
                 "judge": "taught",
+                "reason": None,
             }
