@@ -7,8 +7,8 @@ from datetime import timedelta
 from typing import Any, NamedTuple
 
 from headstart.bench.rig import Tables
-from headstart.lessons.rules import heads, splits
-from headstart.lessons.rules.course import Course
+from headstart.lessons.rules import heads, items, splits
+from headstart.lessons.rules.course import Course, Unread
 from headstart.lessons.rules.history import LabelledText
 from headstart.lessons.rules.learner import Learner, verdict_of
 from headstart.lessons.rules.pool import Pool
@@ -44,24 +44,33 @@ class Desk:
         self.truth: dict[str, Labelled] = {}
         self.skipped: set[str] = set()
         self.from_file: Lesson | None = None
+        self.unread: Mapping[str, heads.State] = {}
         self.take(feed)
 
     def take(self, feed: Sequence[Labelled]) -> None:
         self.truth |= {story.key: (story, label) for story, label in feed}
 
-    def course(self) -> Course:
+    def course(self, wanted: int = 0) -> Course:
+        """The model reads only what a step waits for, as for a user who labels without a pause."""
         stories = {key: story for key, (story, _) in self.truth.items()}
         pool = Pool(stories, self.labels, self.skipped, self.progress)
-        (course := Course(self.question, self.progress, pool, self.learner, self.from_file)).settle()
-        return course
+        course = Course(self.question, self.progress, pool, self.learner, self.from_file)
+        while True:
+            try:
+                course.settle()
+                if wanted:
+                    items.fill(course, wanted)
+                return course
+            except Unread as unread:
+                if not self.unread:
+                    raise
+                self.learner.states |= {story.key: self.unread[story.key] for story in unread.stories}
 
-    def label(
-        self, count: int, until: Callable[[Course], object] = lambda _: False, at_once: int = ITEMS_A_FIT
-    ) -> Course:
+    def label(self, count: int, until: Callable[[Course], object] | None = None, at_once: int = ITEMS_A_FIT) -> Course:
         """Labels up to so many more items."""
         total = len(self.labels) + count
-        while len(self.labels) < total and not until(course := self.course()):
-            course.fill(wanted := min(at_once, total - len(self.labels)))
+        while len(self.labels) < total and not (until and until(self.course())):
+            self.course(wanted := min(at_once, total - len(self.labels)))
             if not self.progress.asked:
                 break
             self.labels |= {key: self.truth[key] for key in self.progress.asked[:wanted]}
@@ -95,7 +104,7 @@ def through_the_queue(
     runs: dict[int, list[dict[str, Any]]] = {count: [] for count in sorted(counts)}
     for seed in range(seeds):
         desk = Desk(question, Learner(reader), feed, seed)
-        desk.learner.states = {story.key: states[story.key] for story, _ in (*first_examples(question), *feed)}
+        desk.unread = states
         for count, found in runs.items():
             course = desk.label(count - len(desk.labels))
             if lesson := course.answering():

@@ -17,8 +17,8 @@ from headstart.sessions.prompt.branches import Reading
 
 State = NDArray[np.float16]
 
-# The inverse strength of the penalty. From 0.003 to 0.03 it hardly matters.
-LOOSENESS = 0.02
+# The inverse strength of the penalty. Beyond so many examples it falls, as the penalty must keep up with their loss.
+LOOSENESS, EXAMPLES_FOR_THAT = 0.02, 200
 # A choice that no example has is never the answer.
 NEVER = -30.0
 # A state is strange if it lies so many times as far out as all but a hundredth of the examples'.
@@ -72,7 +72,14 @@ def kept(hidden: NDArray[Any]) -> State:
     return np.asarray(hidden / np.sqrt(np.mean(hidden**2) + 1e-12), np.float16)
 
 
-def fit(states: Sequence[State], labels: Sequence[int], choices: int, depth: int, examples: str) -> Head:
+def fit(
+    states: Sequence[State],
+    labels: Sequence[int],
+    choices: int,
+    depth: int,
+    examples: str,
+    weights: Sequence[float] | None = None,
+) -> Head:
     """The labels must have at least two of the choices."""
     from sklearn.linear_model import LogisticRegression  # a second to import, which a gateway never needs
 
@@ -81,7 +88,8 @@ def fit(states: Sequence[State], labels: Sequence[int], choices: int, depth: int
     # Of a few examples, some dimensions agree by chance.
     scale = np.maximum(scale, 0.1 * np.median(scale) + 1e-6)
     standard = (features - mean) / scale
-    fitted = LogisticRegression(C=LOOSENESS, max_iter=300, tol=1e-3).fit(standard, labels)
+    looseness = LOOSENESS * min(1, EXAMPLES_FOR_THAT / len(labels))
+    fitted = LogisticRegression(C=looseness, max_iter=300, tol=1e-3).fit(standard, labels, weights)
     weight, bias = np.zeros((choices, len(mean))), np.full(choices, NEVER)
     # With two, scikit-learn gives only the second's margin over the first.
     halves = np.array([-0.5, 0.5]) if len(fitted.classes_) == 2 else np.ones(len(fitted.classes_))

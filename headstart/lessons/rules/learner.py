@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple, TypeVar
 
 from headstart.lessons.rules import heads, overlap
-from headstart.lessons.rules.starters import Labelled
+from headstart.lessons.rules.starters import Labelled, is_ready
 from headstart.schemas.base import digest
 from headstart.schemas.lessons import Lesson, Report
 from headstart.schemas.questions import Story
@@ -14,6 +14,8 @@ from headstart.sessions.prompt.branches import Reading
 T = TypeVar("T")
 
 LESSONS_KEPT = 4
+# A starter example weighs less with each label, down to this.
+LEAST_WEIGHT, LABELS_TO_OUTWEIGH = 0.3, 100
 
 
 class Verdict(NamedTuple):
@@ -52,9 +54,11 @@ class Learner:
         if unread := [story for story, _ in examples if story.key not in self.states]:
             return unread
         labels = [reader.choices.index(label) for _, label in ordered]
-        head = heads.fit(
-            [self.states[story.key] for story, _ in ordered], labels, len(reader.choices), reader.depth, name
-        )
+        # The user's own labels know the feed, and what the user means, better than the ready ones do.
+        ready = [is_ready(story) for story, _ in ordered]
+        weight = max(LEAST_WEIGHT, 1 - ready.count(False) / LABELS_TO_OUTWEIGH)
+        states = [self.states[story.key] for story, _ in ordered]
+        head = heads.fit(states, labels, len(reader.choices), reader.depth, name, [weight**each for each in ready])
         lesson = reader.lesson(
             head,
             max(story.time for story, _ in examples),
@@ -70,7 +74,7 @@ class Learner:
         known = self._verdicts.pop(lesson.id, {})
         self._verdicts = _newest(self._verdicts | {lesson.id: known})
         if lesson.head and lesson.labels == "queue":
-            new = [key for key in self.states if key not in known]
+            new = list(self.states.keys() - known.keys())
             read = dict(zip(new, heads.readings(lesson.head, [self.states[key] for key in new]), strict=True))
         else:
             read = {key: each for key, each in self.readings.get(lesson.id, {}).items() if key not in known}

@@ -40,10 +40,10 @@ def fingerprints(texts: Iterable[str]) -> bytes:
 
 
 def trained(lesson: Lesson) -> Callable[[str], bool]:
-    """Gives a test of whether a text trained a lesson. One of format 2 knows only its sample."""
+    """Gives a test of whether a text, by its `words_of`, trained a lesson. One of format 2 knows only its sample."""
     known = {lesson.trained_texts[start : start + 4].hex() for start in range(0, len(lesson.trained_texts), 4)}
     known = known or {each[:8] for each in lesson.text_sample}
-    return lambda text: words_of(text)[:8] in known
+    return lambda words: words[:8] in known
 
 
 def may_have_trained(lesson: Lesson, texts: Iterable[str]) -> bool:

@@ -3,7 +3,7 @@
 What teaches is picked for being hard. If the rest were then used to check, they would be easier than the feed.
 """
 
-from collections.abc import Callable, Iterable, Mapping, Sequence, Set
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set
 from functools import cached_property, lru_cache
 
 from headstart.lessons.rules.overlap import words_of
@@ -17,7 +17,7 @@ from headstart.sessions.answers import likeness
 MAX_STORIES = 5000
 # A story for every symbol would otherwise fill the pool.
 SYMBOLS_OF_A_STORY = 4
-TEACHING_SHARE = 1 / 3
+TEACHING_SHARE = 0.25
 
 
 class Pool:
@@ -42,33 +42,35 @@ class Pool:
         return key not in self.labels and key not in self.skipped
 
     def is_held_back(self, story: Story) -> bool:
-        words, progress = words_of(story.text), self._progress
-        checks = _drawn(progress.salt, words) >= TEACHING_SHARE and words not in progress.spent
-        return checks and words in self._words
+        return words_of(story.text) in self._held
 
     def held_back(self) -> list[Story]:
-        return list(filter(self.is_held_back, self.shuffled))
+        held = self._held
+        return [story for story, words in self._with_words if words in held]
 
     def to_teach(self) -> list[Story]:
-        asked = set(self._progress.asked)
-        unasked = (story for story in self.shuffled if story.key not in asked and self.is_open(story.key))
-        return [story for story in unasked if not self.is_held_back(story)]
+        held, taken = self._held, {*self._progress.asked, *self.labels, *self.skipped}
+        return [story for story, words in self._with_words if words not in held and story.key not in taken]
 
-    def to_check(self, lesson_id: str, order: Sequence[Story], used: Callable[[Story], bool]) -> Iterable[Story]:
-        """A story that a lesson's check passed over can still check another choice of that same lesson."""
-        spent = self._progress.spent
-        fresh = (story for story in order if self.is_held_back(story) or spent.get(words_of(story.text)) == lesson_id)
-        return (story for story in fresh if not used(story))
+    def to_check(self, lesson_id: str, order: Sequence[Story], used: Callable[[str], bool]) -> Iterator[Story]:
+        """`used` takes a story's words. One that a lesson's check passed over can still check its other choices."""
+        held, spent = self._held, self._progress.spent
+        for story in order:
+            if ((words := words_of(story.text)) in held or spent.get(words) == lesson_id) and not used(words):
+                yield story
 
     def free_labels(self) -> list[Labelled]:
         """Leaves out the marks on stories that are held back. Users mark mistakes, which a check must still meet."""
         return [each for each in self.labels.values() if not self.is_held_back(each[0])]
 
-    def release(self, stories: Iterable[Story]) -> None:
-        self._progress.spent |= {words_of(story.text): "" for story in stories}
+    def release(self, stories: Iterable[Story], checked_by: str = "") -> None:
+        for story in stories:
+            self._progress.spent[words := words_of(story.text)] = checked_by
+            self._held.discard(words)
 
     def forget_what_is_gone(self) -> None:
-        self._progress.spent = {words: by for words, by in self._progress.spent.items() if words in self._words}
+        known = {words for _, words in self._with_words}
+        self._progress.spent = {words: by for words, by in self._progress.spent.items() if words in known}
 
     def is_like(self, reference: Likeness | None) -> bool | None:
         latest = [(story.text, story.symbol) for story in self.by_time[-likeness.WINDOW :]]
@@ -85,8 +87,15 @@ class Pool:
         return self.by_time[start:]
 
     @cached_property
-    def _words(self) -> set[str]:
-        return {words_of(story.text) for story in self.stories.values()}
+    def _with_words(self) -> list[tuple[Story, str]]:
+        return [(story, words_of(story.text)) for story in self.shuffled]
+
+    @cached_property
+    def _held(self) -> set[str]:
+        salt = self._progress.salt
+        return {words for _, words in self._with_words if _drawn(salt, words) >= TEACHING_SHARE} - {
+            *self._progress.spent
+        }
 
 
 def surplus(stories: Mapping[str, Story], needed: Set[str]) -> list[str]:

@@ -5,7 +5,7 @@ from typing import Literal
 
 from pydantic import BaseModel, Field
 
-from headstart.lessons.rules.trials import Trial
+from headstart.lessons.rules.trials import Trial, alpha_of
 from headstart.schemas.lessons import Lesson, Likeness
 
 FIRST_CHECK_AFTER = 120
@@ -47,3 +47,15 @@ class Progress(BaseModel):
     audits_for_marks: int = 0
     certified: Round | None = None
     candidate: Round | None = None
+
+    def next_alpha(self, choice: str) -> float:
+        return alpha_of(self.attempts.get(choice, 0) + 1)
+
+    def begin(self, checked: Round, trial: Trial) -> None:
+        checked.trials[trial.choice] = trial
+        self.attempts[trial.choice] = self.attempts.get(trial.choice, 0) + 1
+
+    def drop_candidate(self) -> None:
+        drawn = {key for trial in self.candidate.trials.values() for key in trial.drawn} if self.candidate else ()
+        self.asked = [key for key in self.asked if key not in drawn]
+        self.candidate = None

@@ -4,7 +4,7 @@ from functools import cache
 from pathlib import Path
 
 from headstart.schemas.base import EPOCH
-from headstart.schemas.questions import Registration, Starter, Story
+from headstart.schemas.questions import READY, Registration, Starter, Story
 from headstart.sessions.prompt.headline import NO_SYMBOL
 
 Labelled = tuple[Story, str]
@@ -19,6 +19,15 @@ def first_examples(question: Registration) -> list[Labelled]:
 def ready(name: Starter) -> tuple[Labelled, ...]:
     lines = Path(__file__).with_name(f"{name}.tsv").read_text(encoding="utf-8").splitlines()[2:]
     return tuple((_story(text, symbol), label) for text, symbol, label in (line.split("\t") for line in lines))
+
+
+def is_ready(story: Story) -> bool:
+    return story.time == EPOCH and story.key in _ready_keys()
+
+
+@cache
+def _ready_keys() -> set[str]:
+    return {story.key for name in READY for story, _ in ready(name)}
 
 
 def _story(text: str, symbol: str) -> Story:

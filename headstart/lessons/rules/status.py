@@ -1,7 +1,8 @@
 """Says where a question's course stands: how often it is right, what is certified, and what the next step takes."""
 
 from headstart.lessons.rules import trials
-from headstart.lessons.rules.course import RANDOM_EVERY, Course
+from headstart.lessons.rules.course import Course
+from headstart.lessons.rules.items import RANDOM_EVERY_IN_A_CHECK
 from headstart.schemas.lessons import FeedRecord, Share
 from headstart.schemas.questions import ChoiceStatus, Stage, Status
 from headstart.sessions.answers import covers
@@ -71,14 +72,14 @@ def _next_step(course: Course, choices: dict[str, ChoiceStatus]) -> tuple[Stage,
         checked, trial = testing
         needed = _with_random_items(course.outcome(trial).to_go)
         step = f"About {needed} more labels should certify {trial.choice!r}."
-        if not progress.asked and not course.can_draw(checked):
+        if not progress.asked and not any(course.to_check(checked, course.pool.shuffled)):
             step += " They have to be of stories that are yet to come."
         return "checking", needed, step
     if not course.pool.stories:
         return "teaching", None, "It has no stories to label yet: send its sessions some headlines."
     if certified and not (progress.certified and progress.certified.lost):
         return "certified", None, "A few labels now and then keep watch on that, and more teach a better lesson."
-    alpha = min(map(course.next_alpha, course.first or course.choices))
+    alpha = min(map(progress.next_alpha, course.first or course.choices))
     checks = _with_random_items(trials.labels_to_go(course.question.risk, alpha))
     untried = course.from_file and course.from_file.id != progress.tried
     to_teach = 0 if untried else max(0, progress.teach_until - len(course.pool.free_labels()))
@@ -92,4 +93,4 @@ def _next_step(course: Course, choices: dict[str, ChoiceStatus]) -> tuple[Stage,
 
 
 def _with_random_items(checks: int) -> int:
-    return round(checks * RANDOM_EVERY / (RANDOM_EVERY - 1))
+    return round(checks * RANDOM_EVERY_IN_A_CHECK / (RANDOM_EVERY_IN_A_CHECK - 1))

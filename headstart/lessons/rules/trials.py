@@ -22,6 +22,10 @@ ALTERNATIVES = 0.2, 0.5
 HOPELESS, MOST_ERRORS = 0.1, 40
 # For a count of labels to expect, the true rate as a share of the risk.
 LIKELY = 0.3
+# The share of a choice's answers that a first trial is for, by how often it has failed in a row.
+COVERAGES = 0.4, 0.25, 0.15
+# After an easy pass, the next lesson's trial takes in this share of the other answers too.
+WIDER = 0.35
 
 
 class Trial(BaseModel):

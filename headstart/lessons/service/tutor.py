@@ -15,8 +15,9 @@ from typing import NamedTuple, TypeVar
 from headstart.engine.jobs import Job, Priority
 from headstart.infra.tasks import clock
 from headstart.infra.tasks.background import abandon
-from headstart.lessons.rules import overlap, pool
+from headstart.lessons.rules import checks, overlap, pool
 from headstart.lessons.rules.course import Course, Unread
+from headstart.lessons.rules.items import fill, to_read_ahead
 from headstart.lessons.rules.learner import Learner
 from headstart.lessons.rules.progress import Progress
 from headstart.lessons.rules.starters import Labelled
@@ -117,7 +118,7 @@ class Tutor:
                 raise InvalidInput("this question has no lesson to certify: teach it, or label some stories first")
             rows = _rows_of(sample, lesson, course)
             left_out = len(sample.rows) - len(rows)
-            found.update(course.take_sample(lesson, rows))
+            found.update(checks.take_sample(course, lesson, rows))
 
         self._certifying += 1
         try:
@@ -179,8 +180,8 @@ class Tutor:
             if more:
                 more(course)
             if items:
-                course.fill(items)
-            self._wanted = course.to_read_ahead() if clock.now() - self._asked_at < ACTIVE_SECONDS else None
+                fill(course, items)
+            self._wanted = to_read_ahead(course) if clock.now() - self._asked_at < ACTIVE_SECONDS else None
         except Unread as unread:
             self._wanted = unread
             return unread, fitted
@@ -324,8 +325,8 @@ def _rows_of(sample: Sample, lesson: Lesson, course: Course) -> list[Labelled]:
             raise InvalidInput(
                 f"rows.{number}.symbol: the lesson judges a story for a symbol, so give each row its own"
             )
-        if not trained(row.text):
-            rows.setdefault(overlap.words_of(row.text), (Story(text=row.text, symbol=symbol, time=EPOCH), row.label))
+        if not trained(words := overlap.words_of(row.text)):
+            rows.setdefault(words, (Story(text=row.text, symbol=symbol, time=EPOCH), row.label))
     if len(rows) < FEWEST_ROWS or overlap.may_have_trained(lesson, (row.text for row in sample.rows)):
         raise InvalidInput(
             f"rows: it takes at least {FEWEST_ROWS} different stories that did not teach the lesson, and hundreds to "

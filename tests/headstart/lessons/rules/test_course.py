@@ -5,7 +5,7 @@ import copy
 import pytest
 
 from headstart.bench.quality.confidence import READER, desk_for, invented_feed, whole_loop
-from headstart.lessons.rules import overlap, pool
+from headstart.lessons.rules import checks, items, overlap, pool
 from headstart.lessons.rules.course import Unread
 from headstart.lessons.rules.status import status_of
 from headstart.schemas.base import EPOCH
@@ -57,8 +57,8 @@ def test_it_moves_from_teaching_to_checking_by_itself_and_says_what_is_left():
 
 def test_no_story_that_certifies_a_lesson_has_trained_it(desk):
     trained = overlap.trained(desk.progress.certified.lesson)
-    assert sum(trained(story.text) for story, _ in desk.labels.values()) >= 120
-    assert [key for key in drawn(desk) if trained(desk.truth[key][0].text)] == []
+    assert sum(trained(overlap.words_of(story.text)) for story, _ in desk.labels.values()) >= 120
+    assert [key for key in drawn(desk) if trained(overlap.words_of(desk.truth[key][0].text))] == []
 
 
 def test_the_last_label_counts_and_a_removed_one_is_asked_again(desk):
@@ -128,9 +128,9 @@ def test_a_sample_certifies_and_each_try_is_counted():
     desk = desk_for(0.2, 0.0, 300, seed=3)
     lesson = desk.label(40).answering()
     noisy, clean = (invented_feed(desk.learner, 200, wrong, 7, first) for wrong, first in ((0.5, 300), (0.0, 500)))
-    assert {each.state for each in desk.course().take_sample(lesson, clean[:12]).values()} == {"open"}
-    assert {each.state for each in desk.course().take_sample(lesson, noisy).values()} == {"failed"}
-    assert {each.state for each in desk.course().take_sample(lesson, clean).values()} == {"passed"}
+    assert {each.state for each in checks.take_sample(desk.course(), lesson, clean[:12]).values()} == {"open"}
+    assert {each.state for each in checks.take_sample(desk.course(), lesson, noisy).values()} == {"failed"}
+    assert {each.state for each in checks.take_sample(desk.course(), lesson, clean).values()} == {"passed"}
     assert (desk.progress.attempts, set(desk.course().record().bounds)) == ({"good": 2, "bad": 2}, {"good", "bad"})
 
 
@@ -147,7 +147,7 @@ def test_a_rare_event_is_first_sought_by_the_questions_words():
     desk = desk_for(0.2, 0.0, 90, seed=0)
     desk.question = desk.question.model_copy(update={"question": "Is this about a merger?"})
     desk.take([(Story(text=f"Two banks agree to merge {n}", symbol="ACME", time=EPOCH), "bad") for n in range(9)])
-    desk.course().fill(1)
+    items.fill(desk.course(), 1)
     assert "merge" in desk.truth[desk.progress.asked[0]][0].text
 
 
