@@ -13,12 +13,14 @@ from headstart.cluster.router import Router
 from headstart.cluster.workers import Workers
 from headstart.infra.kafka.subscriptions import Subscriptions
 from headstart.infra.store.base import Store
+from headstart.lessons.stored import questions
 from headstart.schemas.alerts import AlertRequest
 from headstart.schemas.base import digest, validated
-from headstart.schemas.config import Config, DeclaredAlert
+from headstart.schemas.config import Config, DeclaredAlert, DeclaredQuestion
 from headstart.schemas.errors import Forbidden, InvalidInput, KafkaNotConfigured, TooLong
-from headstart.schemas.mutations import CheckDefaults, PutProfile, PutStanding, ReloadAlerts
+from headstart.schemas.mutations import CheckDefaults, PutProfile, PutStanding, ReloadAlerts, ReloadQuestions
 from headstart.schemas.profile import Profile
+from headstart.schemas.questions import Registration
 from headstart.schemas.sessions import SessionDefaults
 from headstart.schemas.subscriptions import SubscriptionInfo
 from headstart.sessions.expressions.checks import readers_last
@@ -37,7 +39,9 @@ class ConfigApplier:
         config, store = self._config, self._workers.store
         if (generation := store.generation) == self._generation:
             return
-        # First, so that they see the first records.
+        # These first, so that they see the first records.
+        for name, question in config.questions.items():
+            await _register(name, question, Router(self._workers, question.tenant))
         for name, alert in config.alerts.items():
             await self._add_alert(name, alert, Router(self._workers, alert.tenant))
         for name, subscription in config.subscriptions.items():
@@ -81,6 +85,17 @@ class ConfigApplier:
         if changes := (await Subscriptions(router.store).put(subscription)).changes:
             fields = ", ".join(change.field for change in changes)
             log.warning("the config has changed subscription %r: %s", subscription.name, fields)
+
+
+async def _register(name: str, declared: DeclaredQuestion, router: Router) -> None:
+    try:
+        question = Registration(**declared.model_dump(exclude={"tenant"}))
+        check = CheckDefaults(defaults=SessionDefaults(standing={name: question.query}))
+        await router.mutate(check.ANY_SESSION, check)
+        await questions.register(router.store, name, question)
+    except (InvalidInput, TooLong) as error:
+        raise type(error)(f"questions.{name}: {error}") from None
+    await router.tell_all(ReloadQuestions())
 
 
 async def _warn_if_it_cannot_fire(rule: Rule, store: Store) -> None:

@@ -9,6 +9,7 @@ from headstart.schemas.alerts import MAX_ALERTS, AlertRequest
 from headstart.schemas.base import Name, Schema
 from headstart.schemas.profile import Profile
 from headstart.schemas.queries import StandingQuery
+from headstart.schemas.questions import MAX_QUESTIONS, Registration
 from headstart.schemas.sessions import MAX_STANDING, SessionDefaults
 from headstart.schemas.subscriptions import Source, SubscriptionInfo
 
@@ -23,6 +24,10 @@ class Declared(Schema):
 
 class DeclaredSubscription(Declared, Source):
     pass
+
+
+class DeclaredQuestion(Registration):
+    tenant: TenantName = DEFAULT_TENANT
 
 
 class DeclaredAlert(AlertRequest):
@@ -40,6 +45,7 @@ class Config(Schema):
     history_mb: float | None = Field(None, ge=1, le=2**20)
     profiles: dict[Name, Profile] = Field(default_factory=dict)
     standing: dict[Name, StandingQuery] = Field(default_factory=dict)
+    questions: dict[Name, DeclaredQuestion] = Field(default_factory=dict, max_length=MAX_QUESTIONS)
     subscriptions: dict[Name, DeclaredSubscription] = Field(default_factory=dict)
     sessions: dict[Name, Declared] = Field(default_factory=dict)
     alerts: dict[Name, DeclaredAlert] = Field(default_factory=dict, max_length=MAX_ALERTS)
@@ -52,8 +58,8 @@ class Config(Schema):
 
     @property
     def tenant_names(self) -> set[str]:
-        owners = [key.tenant for key in self.keys] + [alert.tenant for alert in self.alerts.values()]
-        return {DEFAULT_TENANT, *owners, *(each.tenant for each in self.declared)}
+        owned = (self.keys, self.alerts.values(), self.questions.values(), self.declared)
+        return {DEFAULT_TENANT, *(each.tenant for some in owned for each in some)}
 
     def defaults(self, declared: Declared) -> SessionDefaults:
         return SessionDefaults(

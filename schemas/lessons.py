@@ -102,6 +102,13 @@ class Likeness(_WithBytes):
     least_known: float = Field(description="A text with a smaller share of those is like none of them.")
 
 
+class Signs(Schema):
+    """The starts of words that point to one choice, and the share of a file's headlines that had any."""
+
+    words: tuple[str, ...]
+    share: float
+
+
 class Lesson(_WithBytes):
     format: Literal[2, 3] = Field(3, description="One of format 2 belongs to every tenant.")
     key: Key = Field(description="Names the model and the layout, and after the dash the question.")
@@ -116,9 +123,10 @@ class Lesson(_WithBytes):
     teacher: str | None = None
     when: str | None = Field(None, exclude_if=absent, description="The expression that gave the labels.")
     headlines: HeadlineLimits | None = Field(None, description="Set if every window had headlines, and else none had.")
-    certificate: Certificate = Field(description="About a headline, it only sums up those of the choices.")
+    certificate: Certificate = Field(description="With `by_choice`, it only sums those up.")
     by_choice: dict[str, Certificate] = Field(default_factory=dict, exclude_if=not_)
     likeness: Likeness | None = Field(None, exclude_if=absent)
+    signs: dict[str, Signs] = Field(default_factory=dict, exclude_if=not_)
     withdrawn: str | None = Field(None, exclude_if=absent, description="Why it was, before the lesson was exported.")
     head: Head | None = Field(None, exclude_if=absent, description="A lesson has this, or an adapter in its files.")
     trained_texts: bytes = Field(b"", repr=False, exclude_if=not_, description="Four bytes of each one's digest.")
@@ -162,6 +170,7 @@ class FeedRecord(Schema):
     likeness: Likeness | None = Field(None, description="Of the feed, when it was checked.")
     as_checked: bool | None = Field(None, description="Whether all sessions' latest stories together are like that.")
     like_file: bool | None = Field(None, description="Whether they are like the lesson's own examples.")
+    rarer: tuple[str, ...] = Field((), description="The choices that are far rarer among them than in those examples.")
 
 
 class Audit(BaseModel):
@@ -186,7 +195,7 @@ class LessonInfo(_Audited):
     question: str
     choices: list[str]
     kind: Literal["head", "adapter"]
-    by_choice: dict[str, Certificate] = Field(description="About a headline, each choice's certificate.")
+    by_choice: dict[str, Certificate] = Field(description="Each choice's certificate, unless they have one together.")
     teacher: str | None
     when: str | None
     report: Report

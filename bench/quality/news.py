@@ -108,7 +108,7 @@ def through_the_queue(
         for count, found in runs.items():
             course = desk.label(count - len(desk.labels))
             if lesson := course.answering():
-                served = list(serve(lesson, course.record(), feed[-likeness.WINDOW :], tests, states))
+                served = list(serve(lesson, course.record(), feed[-likeness.LONG_WINDOW :], tests, states))
                 found.append(scores(served, question.certify[0]))
     title = f"On {len(tests):,} test rows, from a feed of {len(feed):,}: medians of {seeds} seeds"
     return {title: [{"labels": count} | medians(found) for count, found in runs.items() if found]}
@@ -147,7 +147,7 @@ def serve(
     covered, latest = covers.covers_of(lesson, record, None), [(story.text, story.symbol) for story, _ in before]
     readings = heads.readings(lesson.head, [states[story.key] for story, _ in tests])
     for (story, label), reading in zip(tests, readings, strict=True):
-        latest = [*latest[1 - likeness.WINDOW :], (story.text, story.symbol)]
+        latest = [*latest[1 - likeness.LONG_WINDOW :], (story.text, story.symbol)]
         answer, gap, _ = verdict_of(lesson, reading)
         grounds = covers.grounds(covered[answer], gap, latest, strange=reading.strange)
         yield Served(answer, label, grounds["basis"] == "certified")

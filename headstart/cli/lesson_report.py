@@ -54,8 +54,9 @@ def print_report(lesson: "Lesson") -> None:
 def claim(source: "Lesson | Calibration") -> str:
     if not (certificate := source.certificate):
         return "No certificate was sought."
-    if getattr(source, "about", None) == "headline":
-        return _of_choices(getattr(source, "by_choice", {}))
+    of_headlines = getattr(source, "about", None) == "headline"
+    if (by_choice := getattr(source, "by_choice", {})) or of_headlines:
+        return _of_choices(by_choice, of_headlines=of_headlines)
     if certificate.threshold is None:
         return f"Not certified, so every answer is unverified: {certificate.reason.replace('windows', 'examples')}."
     return (
@@ -64,7 +65,7 @@ def claim(source: "Lesson | Calibration") -> str:
     )
 
 
-def _of_choices(by_choice: "dict[str, Certificate]") -> str:
+def _of_choices(by_choice: "dict[str, Certificate]", *, of_headlines: bool) -> str:
     lines = [
         f"{name}: not certified: {each.reason.replace('windows', 'examples')}."
         if each.threshold is None
@@ -72,6 +73,8 @@ def _of_choices(by_choice: "dict[str, Certificate]") -> str:
         f"{each.risk * 100:g}% of those with a gap over {each.threshold:g} are wrong."
         for name, each in by_choice.items()
     ]
+    if not of_headlines:
+        return "\n".join(lines)
     if any(each.threshold is not None for each in by_choice.values()):
         lines.append(
             "That holds on a feed like this file. On any other, its answers are unverified until it is checked."

@@ -206,7 +206,7 @@ def _about_headlines(
         made.append(lesson.teach(task, for_adapter, risk, origin, progress))
     if len(made) > 1:
         head, adapter = (each.lesson.report.right.rate for each in made)
-        note(f"On the same held-out rows, a head was right on {head:.1%} and an adapter on {adapter:.1%}.")
+        note(f"On held-out rows, a head was right on {head:.1%} and an adapter on {adapter:.1%}.")
     return max(made, key=lambda each: each.lesson.report.right.rate)
 
 

@@ -6,34 +6,32 @@ from typing import TypedDict
 
 from headstart.schemas.answers import Basis
 from headstart.schemas.base import digest
-from headstart.schemas.calibration import Calibration, Certificate
+from headstart.schemas.calibration import Calibration
 from headstart.schemas.lessons import FeedRecord, Lesson, Subject
 from headstart.sessions.answers import rules
 from headstart.sessions.state import window
 from headstart.sessions.state.checkpoint import Checkpoint
 
 NO_HEADLINE = "The session has no headline to judge: send it one, or subscribe it to a topic of news."
-FREE_TEXT = "Free text is never certified: give the question choices, and teach it with `headstart teach`."
-UNTAUGHT = "No certificate covers this question with this model and profile, so it is a guess: run `headstart teach`."
+FREE_TEXT = "Free text is never certified: check it yourself, or give the question choices and teach it."
+UNTAUGHT = "Nobody has taught this question here, so it is a guess: check it yourself, or teach it from examples."
 UNTAUGHT_HEADLINE = (
-    "Nobody has taught this question, so it is a guess: label some headlines with `headstart label`, "
+    "Nobody has taught this question, so it is a guess: label some headlines with `headstart label NAME`, "
     "or teach it from a file."
 )
 ONE_ANSWER = (
     "Untaught, the model has given this one answer to all recent stories, so it is a guess that says nothing: "
-    "label some headlines with `headstart label`, or teach it from a file."
+    "label some headlines with `headstart label NAME`, or teach it from a file."
 )
 UNCERTIFIED_TREND = (
-    "No certificate covers the trend with this model and profile: run `headstart calibrate --risk 0.05`."
+    "Nobody has checked this model's trend with these settings, so it is a guess: "
+    "check it on a file of your prices with `headstart calibrate FILE --risk 0.05`."
 )
-NOT_GATED = (
-    "The trend's certificate covers only what the gate serves, and this answer fell through to the model: "
-    "ask in mode `auto` once the version is ready, or teach the trend."
-)
-OTHER_QUESTION = "The gate gave the trend's answer without reading this question: turn off `gate.any_question`."
-NOT_FIRED = "The gate did not fire on this window: ask for the trend, which then falls through to the model."
-RECALLED = "Notes were put before the question, and no certificate was earned with those: leave out `recall`."
-OTHER_THRESHOLD = "The profile's `gate.threshold` is not one that was certified: leave it unset."
+NOT_GATED = "The model was not sure of this trend, or was asked to work it out anew: look at the chart yourself."
+OTHER_QUESTION = "This is the trend, and no answer to your question: turn off `gate.any_question` to have it read."
+NOT_FIRED = "The model is unsure of this trend: look at the chart yourself."
+RECALLED = "It was never checked with notes before the question: ask without `recall` for a certified answer."
+OTHER_THRESHOLD = "It was never checked at this session's `gate.threshold`: leave that unset for a certified answer."
 
 
 @dataclass(frozen=True)
@@ -80,23 +78,33 @@ def why_uncovered(source: Calibration | Lesson, trust: Trust) -> str | None:
     """Says why no answer at all can be certified by a calibration or a lesson."""
     again = "teach" if isinstance(source, Lesson) else "calibrate"
     if source.certificate is None:
-        return "This question was calibrated without a certificate: run `headstart calibrate` with `--risk`."
+        return "This question was calibrated without a certificate: calibrate it again, with `--risk 0.05`."
     if source.certificate.threshold is None:
-        return f"No threshold could be certified for this question: {again} it with more labels, or a higher `--risk`."
+        return f"Its check could not show that it is seldom wrong: {again} it with more labels, or a higher `--risk`."
     if source.key in trust.withdrawn:
         return f"The certificate was withdrawn, as {trust.withdrawn[source.key]}: {again} the question again."
     return None
 
 
 def grounds(
-    source: Calibration | Lesson, trust: Trust, state: Checkpoint, gap: float, allowance: float, *, sees_stories: bool
+    source: Calibration | Lesson,
+    trust: Trust,
+    state: Checkpoint,
+    gap: float,
+    allowance: float,
+    *,
+    sees_stories: bool,
+    choice: str = "",
 ) -> Grounds:
-    """Gives those of an answer about the window."""
-    reason = why_uncovered(source, trust) or _why_unlike(source, state, sees_stories)
-    if reason := reason or _why_too_close(source.certificate, gap, allowance):
+    """Gives those of an answer about the window. Each choice of a lesson has its own, but in format 2."""
+    if reason := why_uncovered(source, trust) or _why_unlike(source, state, sees_stories):
         return unverified(reason)
-    assert source.certificate, "without one, there is a reason"
-    return {"basis": "certified", "reason": None, "risk_bound": source.certificate.risk}
+    certificate = (source.by_choice.get(choice) if isinstance(source, Lesson) else None) or source.certificate
+    if not certificate or certificate.threshold is None:
+        return unverified(f"Its check could not show that {choice!r} is seldom wrong: teach it more cases of that.")
+    if gap <= certificate.threshold + allowance:
+        return unverified("The model is unsure of this one: check it yourself, or teach it more cases like this.")
+    return {"basis": "certified", "reason": None, "risk_bound": certificate.risk}
 
 
 def _why_unlike(source: Calibration | Lesson, state: Checkpoint, sees_stories: bool) -> str | None:
@@ -115,13 +123,4 @@ def _why_unlike(source: Calibration | Lesson, state: Checkpoint, sees_stories: b
         and rules.label(source.labels, state.bars, profile) is None
     ):
         return "This window is an exact tie, or lacks the figure that is judged, so no answer is right: wait for a bar."
-    return None
-
-
-def _why_too_close(certificate: Certificate | None, gap: float, allowance: float) -> str | None:
-    if certificate and certificate.threshold is not None and gap <= (needed := certificate.threshold + allowance):
-        return (
-            f"The model is unsure, with a gap of {gap:.2f} where the certificate needs over {needed:g}: "
-            "check it yourself, or teach it more cases like this."
-        )
     return None

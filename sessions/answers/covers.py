@@ -3,13 +3,13 @@
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from headstart.schemas.lessons import FeedRecord, Lesson, Likeness
+from headstart.schemas.lessons import FeedRecord, Lesson, Likeness, Signs
 from headstart.sessions.answers import likeness
 from headstart.sessions.answers.basis import Grounds, unverified
 from headstart.sessions.prompt.headline import symbol_of
 from headstart.sessions.state.checkpoint import Checkpoint
 
-CHECK = "Label some of this feed's headlines with `headstart label`"
+CHECK = "Label some of this feed's headlines with `headstart label NAME`"
 UNCHECKED = f"Not checked on this feed yet. {CHECK} to find out how often it is wrong."
 UNSEEN = f"Too few of this feed's stories have come to tell if it is like the examples: that takes {likeness.FEWEST}."
 UNLIKE = f"This feed's latest stories are unlike those that it was certified on. {CHECK} to check it on these."
@@ -25,6 +25,7 @@ class Cover(NamedTuple):
     likeness: Likeness
     pooled: bool | None
     """Whether the latest stories of all sessions together are like that feed."""
+    signs: Signs | None = None
 
 
 Covers = Mapping[str, Sequence[Cover] | str]
@@ -41,7 +42,8 @@ def covers_of(lesson: Lesson, record: FeedRecord | None, withdrawn: str | None) 
             found.append(Cover(bound.threshold, bound.risk, record.likeness, record.as_checked))
         why = record.withdrawn.get(choice) or withdrawn
         if own and own.threshold is not None and lesson.likeness and not why:
-            found.append(Cover(own.threshold, own.risk, lesson.likeness, record.like_file))
+            pooled = record.like_file and choice not in record.rarer
+            found.append(Cover(own.threshold, own.risk, lesson.likeness, pooled, lesson.signs.get(choice)))
         if found:
             return sorted(found, key=lambda cover: cover.risk)
         return f"The certificate was withdrawn, as {why}. {CHECK} to earn a new one." if why else UNCHECKED
@@ -58,13 +60,13 @@ def why_none(covers: Covers) -> str | None:
 def latest_of(state: Checkpoint, story: int | None = None) -> list[likeness.Told]:
     """Gives a session's latest stories, up to the one at this index."""
     end, symbol = len(state.stories) if story is None else story + 1, symbol_of(state.id)
-    return [(each.headline.text, symbol) for each in state.stories[max(0, end - likeness.WINDOW) : end]]
+    return [(each.headline.text, symbol) for each in state.stories[max(0, end - likeness.LONG_WINDOW) : end]]
 
 
 def holds(cover: Cover, latest: Sequence[likeness.Told]) -> bool | None:
     """Says whether a session's feed is the one that was certified. None if there are too few stories to tell."""
     own = likeness.is_alike(cover.likeness, latest)
-    return cover.pooled if own is None else own
+    return cover.pooled if own is None else own and not (cover.signs and likeness.is_rarer(cover.signs, latest))
 
 
 def grounds(covers: Sequence[Cover] | str, gap: float, latest: Sequence[likeness.Told], *, strange: bool) -> Grounds:

@@ -14,12 +14,12 @@ from functools import lru_cache
 import numpy as np
 from numpy.typing import NDArray
 
-from headstart.schemas.lessons import Centre, Likeness
+from headstart.schemas.lessons import Centre, Likeness, Signs
 
 Told = tuple[str, str | None]
 """A headline's text, and the symbol that it was judged for."""
 
-FEWEST, WINDOW = 20, 50
+FEWEST, WINDOW, LONG_WINDOW = 20, 50, 200
 LIMIT = 2.6
 # A large shift shows in fewer stories. Each of these windows has SUDDEN over its length as its limit.
 SHORT_WINDOWS, SUDDEN = (5, 10, 20), 120
@@ -28,6 +28,7 @@ VARIANCE_FLOOR = 0.01
 SYMBOLS_KEPT, FEWEST_OF_A_SYMBOL = 16, 50
 TRIGRAM_BITS = 2**16
 READ_CHARACTERS = 600
+STEM, SIGNS_KEPT, FEWEST_OF_A_SIGN = 5, 40, 5
 
 _WORDS = """the a an of to in on at for by with from as and or but is are was be will may has have not no its it this
 that you your we i what why how after over up down amid says new""".split()  # noqa: SIM905
@@ -91,6 +92,31 @@ def is_familiar(likeness: Likeness, text: str) -> bool:
     bits, trigrams = likeness.trigrams, _trigrams(text)
     known = sum(bits[(each >> 3) % len(bits)] >> (7 - each % 8) & 1 for each in trigrams)
     return bool(trigrams) and known / len(trigrams) >= likeness.least_known
+
+
+def signs_of(examples: Sequence[tuple[str, bool]], others: Sequence[str]) -> Signs:
+    """Finds the words that point to one choice, from whether each example has it. Other texts give their share."""
+    counts = Counter(stem for text, _ in examples for stem in stems(text))
+    own = Counter(stem for text, chosen in examples if chosen for stem in stems(text))
+    least = (1 + sum(chosen for _, chosen in examples) / len(examples)) / 2
+    telling = [stem for stem, count in own.items() if count >= max(FEWEST_OF_A_SIGN, least * counts[stem])]
+    words = frozenset(sorted(telling, key=lambda stem: (-own[stem], stem))[:SIGNS_KEPT])
+    return Signs(words=tuple(sorted(words)), share=sum(bool(words & stems(text)) for text in others) / len(others))
+
+
+def is_rarer(signs: Signs, latest: Sequence[Told]) -> bool:
+    """Says whether a feed has under half of a choice's share in the file. Far more of its answers are then wrong.
+
+    People often gather as many examples of a rare event as of everything else, and the wording does not show that.
+    """
+    seen = sum(not stems(text).isdisjoint(signs.words) for text, _ in latest)
+    expected = signs.share * len(latest)
+    return expected >= FEWEST_OF_A_SIGN and seen < expected / 2
+
+
+@lru_cache(16_384)
+def stems(text: str) -> frozenset[str]:
+    return frozenset(word[:STEM] for word in re.findall(r"[^\W\d_]{3,}", text[:READ_CHARACTERS].casefold()))
 
 
 def _shares(told: Sequence[Told], with_symbols: bool) -> NDArray[np.float64]:

@@ -9,6 +9,10 @@ REWORDED = {
     WITH_HEADLINES: "Not checked on windows with these headlines, such as this one. "
     "Teach or calibrate it on history that is like it.",
     "No lesson covers this question with this model": basis.UNTAUGHT_HEADLINE,
+    "No certificate covers this question": basis.UNTAUGHT,
+    "No certificate covers the trend": basis.UNCERTIFIED_TREND,
+    "The trend's certificate covers only": basis.NOT_GATED,
+    "Free text is never certified": basis.FREE_TEXT,
 }
 OF_THE_PROMPT = "answer", "top_token", "gap", "probabilities", "prompt_token_ids"
 

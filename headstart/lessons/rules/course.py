@@ -92,6 +92,7 @@ class Course:
             likeness=checked.likeness if checked else None,
             as_checked=self.pool.is_like(checked.likeness) if checked else None,
             like_file=self.pool.is_like(lesson.likeness),
+            rarer=tuple(name for name, signs in lesson.signs.items() if self.pool.has_fewer(signs)),
         )
 
     def outcome(self, trial: Trial) -> Outcome:

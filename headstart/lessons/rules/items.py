@@ -1,9 +1,7 @@
 """Picks the stories to label next: to teach, to measure the lesson, to check it, or to audit it."""
 
-import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from functools import lru_cache
 from itertools import islice
 
 from headstart.lessons.rules import checks, trials
@@ -12,6 +10,7 @@ from headstart.lessons.rules.learner import Verdict
 from headstart.lessons.rules.progress import Round
 from headstart.lessons.rules.trials import Trial
 from headstart.schemas.questions import Story
+from headstart.sessions.answers.likeness import stems
 
 # One item in so many is a random story. It measures the lesson, and hides which answer a check is about.
 RANDOM_EVERY, RANDOM_EVERY_IN_A_CHECK = 5, 10
@@ -23,8 +22,7 @@ READ_AHEAD = 64
 FIRST_LABELS, LABELS_TO_SEE_RARITY, RELEASED_AT_ONCE = 300, 60, 100
 # Until a choice has so many examples, the search is for more of them, and not for hard cases.
 FEW = 10
-STEM = 5
-_COMMON = {"about", "this", "that", "news", "does", "what", "which", "headl", "story", "stock", "compa", "with", "kind"}
+_COMMON = stems("the this that about news does what which headline story stock company with kind for any and are yes")
 
 
 def fill(course: Course, count: int) -> None:
@@ -139,9 +137,10 @@ def _teaching(course: Course) -> Story | None:
     judged = [story for story in stories if story.key in verdicts]
     if not judged or (counts[rarest] < FEW and course.progress.turn % 2):
         # Some examples of a rare event use the question's own words.
-        wanted = _stems(f"{course.question.question} {rarest if counts[rarest] < FEW and counts else ''}")
-        story = max(stories, key=lambda each: len(wanted & _stems(each.text)))
-        if not judged or wanted & _stems(story.text):
+        named = rarest if counts[rarest] < FEW and counts else ""
+        wanted = stems(f"{course.question.question} {named}") - _COMMON
+        story = max(stories, key=lambda each: len(wanted & stems(each.text)))
+        if not judged or wanted & stems(story.text):
             return story
     if 0 < counts[rarest] < FEW:
         return max(judged, key=lambda story: verdicts[story.key].scores[choices.index(rarest)])
@@ -150,8 +149,3 @@ def _teaching(course: Course) -> Story | None:
 
 def _to_pick_from(labels: int) -> int:
     return min(READ_TO_PICK + MORE_FOR_A_LABEL * labels, MOST_TO_PICK_FROM)
-
-
-@lru_cache(16_384)
-def _stems(text: str) -> frozenset[str]:
-    return frozenset(word[:STEM] for word in re.findall(r"[^\W\d_]{4,}", text.casefold())) - _COMMON

@@ -10,7 +10,7 @@ from headstart.lessons.rules.overlap import words_of
 from headstart.lessons.rules.progress import Progress
 from headstart.lessons.rules.starters import Labelled
 from headstart.schemas.base import digest
-from headstart.schemas.lessons import Likeness
+from headstart.schemas.lessons import Likeness, Signs
 from headstart.schemas.questions import Story
 from headstart.sessions.answers import likeness
 
@@ -75,6 +75,9 @@ class Pool:
     def is_like(self, reference: Likeness | None) -> bool | None:
         latest = [(story.text, story.symbol) for story in self.by_time[-likeness.WINDOW :]]
         return likeness.is_alike(reference, latest) if reference else None
+
+    def has_fewer(self, signs: Signs) -> bool:
+        return likeness.is_rarer(signs, [(story.text, None) for story in self.by_time[-likeness.LONG_WINDOW :]])
 
     def since_the_shift(self) -> list[Story]:
         """Goes back in time for as long as the stories are like the latest. One odd stretch does not end that."""

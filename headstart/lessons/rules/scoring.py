@@ -62,11 +62,11 @@ def findings(
             [replace(one, admissible=one.admissible and likeness.is_familiar(seen, row.text)) for one, row in pairs]
             for pairs in (zip(certifying, split.certify, strict=True), zip(held_out, tested, strict=True))
         )
-        fields["by_choice"] = by_choice = {each: _of_choice(each, held_out, certifying, risk) for each in choices}
-        fields["certificate"] = _summary(by_choice, len(certifying), risk)
-    else:
-        fields["certificate"] = certification.certify(held_out, certifying, risk, FINE_THRESHOLDS)
-        by_choice = dict.fromkeys(choices, fields["certificate"])
+        for number, choice in enumerate(choices if split.certify else ()):
+            examples = [(row.text, row.label == number) for row in split.trained_on]
+            fields.setdefault("signs", {})[choice] = likeness.signs_of(examples, [row.text for row in split.certify])
+    fields["by_choice"] = by_choice = {each: _of_choice(each, held_out, certifying, risk) for each in choices}
+    fields["certificate"] = _summary(by_choice, len(certifying), risk)
     commonest = choices[Counter(each.label for each in split.trained_on).most_common(1)[0][0]]
     wrong = [pair for pair in zip(held_out, tested, strict=True) if pair[0].answer != pair[0].label]
     coverage, errors = certified(held_out, by_choice)

@@ -67,7 +67,7 @@ def by_text(
 ) -> Split[LabelledText]:
     """Feedback overrules a file's label for the same text. It is picked by hand, so it only ever trains.
 
-    A head gains little from more rows, so it spares more to certify on. Of a small file it spares none.
+    A head is reported on by cross-validation, and spares more rows to certify on. Of a small file it spares none.
     """
     exact = {(*_words(row.text), row.subject): row for row in (*rows, *feedback)}
     groups: dict[int, dict[tuple[str | None, int], LabelledText]] = defaultdict(dict)
@@ -100,8 +100,7 @@ def by_text(
             taken += free.pop()
         return taken
 
-    # These come first, so that a head and an adapter are compared on the same rows.
-    report = take(min(max(MIN_TO_REPORT, count // 10), MAX_TO_REPORT))
+    report = [] if for_head else take(min(max(MIN_TO_REPORT, count // 10), MAX_TO_REPORT))
     share = count * (40 if for_head else 15) // 100
     certify = take(max(needed, min(3 * needed, count // 4), min(share, MAX_TO_CERTIFY)))
     return Split(free + chosen, certify, report, duplicates, len(feedback))
@@ -118,7 +117,7 @@ def by_time(
     """The earliest windows train, and may overlap. Later ones share no bar with those, or with each other."""
     apart = [each for each in history.windows(bars, profile, labeller) if not _overlaps(each, feedback)]
     needed = windows_needed(risk)
-    held = apart[-max(needed + MIN_TO_REPORT, min(len(apart) // 3, 4 * needed + 100)) :]
+    held = apart[-max(needed + MIN_TO_REPORT, min(len(apart) // 3, 8 * needed + 100)) :]
     start = min((each.bars[0].time for each in held), default=None)
     earlier = history.windows([bar for bar in bars if start and bar.time < start], profile, labeller, overlap=True)
     if len(held) < needed + MIN_TO_REPORT or len(earlier) < MIN_TO_TRAIN:

@@ -13,6 +13,7 @@ from headstart.schemas.lessons import Example, FeedRecord
 from headstart.schemas.questions import MAX_QUESTIONS, Registration, StoredQuestion, Story
 from headstart.schemas.records import Headline
 from headstart.sessions.answers.basis import question_id, question_ids
+from headstart.sessions.expressions.parser import parse
 from headstart.sessions.prompt.headline import symbol_of
 from headstart.sessions.state import stories
 
@@ -49,6 +50,8 @@ async def about_headlines(store: Store, name: str) -> Registration:
 
 
 async def register(store: Store, name: str, question: Registration) -> None:
+    if question.expression:
+        parse(question.expression)
     await store.enrol()
     others = await registered(store)
     before = others.pop(name, None)

@@ -30,7 +30,7 @@ def teach(
     kept: States,
     progress: Progress,
 ) -> Taught:
-    rows = [*split.trained_on, *split.certify, *split.report]
+    rows = [*split.trained_on, *split.certify]
     reader = news.reader(query.question or "", query.choices or (), with_symbols=any(row.symbol for row in rows))
     with progress("Reading", len(rows), "examples") as advance:
         states = news.read(reader, [(row.text, row.symbol or NO_SYMBOL) for row in rows], kept, advance)
@@ -44,7 +44,7 @@ def fitted(
     risk: float,
     source: dict[str, Any],
 ) -> Taught:
-    """With no rows to spare, it trains on all, and is scored on each fifth by a head that was fitted without it."""
+    """It is scored on each fifth of its training rows by a head that was fitted without them."""
 
     def fit(rows: Sequence[LabelledText]) -> Head:
         name = digest([(row.text, row.symbol, row.label) for row in rows])
@@ -59,12 +59,12 @@ def fitted(
         return found
 
     head = fit(split.trained_on)
-    folds = [] if split.report else [fold for fold in split.folds(FOLDS) if len({row.label for row in fold[0]}) > 1]
-    held_out = [trial for train, test in folds for trial in trials(fit(train), test)] or trials(head, split.report)
+    folds = [fold for fold in split.folds(FOLDS) if len({row.label for row in fold[0]}) > 1]
+    held_out = [trial for train, test in folds for trial in trials(fit(train), test)]
     fields, useful = scoring.findings(
         reader.choices,
         split,
-        folds or [(split.trained_on, split.report)],
+        folds,
         scoring.Trials(trials(head, split.certify), held_out, []),
         risk,
         scoring.text_of,

@@ -97,7 +97,7 @@ def test_a_lesson_about_the_window_learns_from_a_rule_in_float32_too(tmp_path, t
     (profile := tmp_path / "profile.json").write_text('{"window": 2}')
     bars = write_bars(tmp_path / "bars.jsonl", random_walk(900))
     report = teach(bars, "--question", "Up or down?", "--profile", profile, "--risk", 0.2, "--windows", 400)
-    assert ("Which way did the price go? (up, down), about the window" in report, "Certified on" in report) == (
+    assert ("Which way did the price go? (up, down), about the window" in report, "up: certified on" in report) == (
         True,
         True,
     )
