@@ -39,6 +39,11 @@ class ModelSettings:
     """None for `model` if that is given, and else for the largest default that this machine has room for."""
     layers: int | None = None
     """Loads only the first so many. Such a model gives hidden states, and no logits that mean anything."""
+    engine: tuple[str, ...] = ()
+    """The URLs of other servers that run the model. With any, no weights are loaded here."""
+    engine_key: str | None = field(default=None, repr=False)
+    precision: Literal["int16", "float32"] = "int16"
+    """Of the compiled decoder's arithmetic and cache. The general path on a CPU is float32, and a GPU 16 bits."""
 
 
 @dataclass(frozen=True)

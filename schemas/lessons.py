@@ -121,6 +121,7 @@ class Lesson(_WithBytes):
     cue: str = Field(max_length=200, description="The text at whose end the head reads. It may hold {symbol}.")
     labels: Labels | Literal["teacher", "expression", "queue"]
     teacher: str | None = None
+    drafter: str | None = Field(None, exclude_if=absent, description="The fingerprint of the model that it judges.")
     when: str | None = Field(None, exclude_if=absent, description="The expression that gave the labels.")
     headlines: HeadlineLimits | None = Field(None, description="Set if every window had headlines, and else none had.")
     certificate: Certificate = Field(description="With `by_choice`, it only sums those up.")
@@ -136,8 +137,8 @@ class Lesson(_WithBytes):
     files: dict[str, str] = Field(description="The SHA-256 of each of the other files.")
 
     @model_validator(mode="after")
-    def _a_head_scores_the_choices_of_a_headline(self) -> Self:
-        if self.head and (self.about != "headline" or len(self.head.bias) != len(self.choices)):
+    def _a_head_scores_its_choices(self) -> Self:
+        if self.head and (self.about == "window" or len(self.head.bias) != len(self.choices)):
             raise ValueError("head: it does not fit the question")
         return self
 

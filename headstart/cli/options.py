@@ -198,7 +198,14 @@ stored = gathered(
     redis=option("--redis", metavar="URL", help="The servers' Redis, if they have one."),
     tenant=option("--tenant", default="default", help="Whose lessons, labels and audits these are."),
 )
+arithmetic = option(
+    "--precision",
+    type=click.Choice(["int16", "float32"]),
+    default="int16",
+    help="The compiled decoder's arithmetic and cache, on a CPU. float32 is exact, at half the speed and twice the cache.",
+)
 precision = together(
+    arithmetic,
     option(
         "--quantize",
         type=click.Choice(["int4", "cpu-int8", "nf4", "int8"]),

@@ -1,6 +1,7 @@
 """`serve`, and `worker` and `gateway`, which each run one half of it."""
 
 from collections.abc import Callable
+from dataclasses import fields
 from typing import Any
 
 import click
@@ -142,11 +143,13 @@ def gateway(log_format: Any, **given: Any) -> None:
     _run(ServerSettings(**given), log_format, gateway=True)
 
 
-def _with_model(model: str | None, quantize: Any, pool_mb: float | None, general: bool, **given: Any) -> ServerSettings:
+def _with_model(**given: Any) -> ServerSettings:
     options.need_engine()
     if given["advertise"] and not given["advertise"].startswith(("http://", "https://")):
         raise click.BadParameter("give a URL, such as http://worker-1:8001", param_hint="--advertise")
-    settings = ModelSettings(model, quantize, pool_mb, general, given.pop("draft_model"), given.pop("news_model"))
+    settings = ModelSettings(
+        **{each.name: given.pop(each.name) for each in fields(ModelSettings) if each.name in given}
+    )
     return ServerSettings(model=settings, **given)
 
 

@@ -17,7 +17,8 @@ from headstart.cli.options import option
 @click.command()
 @option("--teach-on", type=options.FILE, required=True, help="Labelled headlines, which stand for the feed.")
 @option("--test-on", type=options.FILE, required=True, help="Labelled headlines to score on.")
-@option("--question", show_default="that of the starter examples for sentiment", help="It goes with --choices.")
+@option("--starter", type=click.Choice(["sentiment", "event"]), default="sentiment", help="A ready question.")
+@option("--question", help="Another question. It goes with --choices.")
 @options.listing("--choices", "Its answers.")
 @option("--of", "choice", default="bad", help="The choice to certify first, and to report on.")
 @options.names
@@ -25,13 +26,15 @@ from headstart.cli.options import option
 @option("--rows", type=click.IntRange(100), default=4000, help="Take so many rows of --teach-on, at random.")
 @option("--test-rows", type=click.IntRange(50), default=3000, help="The same of --test-on.")
 @option("--seeds", type=click.IntRange(1), default=10, help="Give the medians of so many runs.")
-@option("--file-risk", type=options.RISK, default=0.05, help="That of a head which is taught all the rows at once.")
+@option("--file-risk", type=options.RISK, help="Also teach a head all the rows at once, at this risk.")
 @options.news_model
+@options.arithmetic
 @options.data_dir
 @options.as_json
 def news(
     teach_on: Path,
     test_on: Path,
+    starter: str,
     question: str | None,
     choices: list[str] | None,
     choice: str,
@@ -52,7 +55,7 @@ def news(
     from headstart.schemas.base import validated
     from headstart.schemas.questions import Registration
 
-    fields = {"question": question, "choices": choices, "about": "headline"} if question else {"starter": "sentiment"}
+    fields = {"question": question, "choices": choices, "about": "headline"} if question else {"starter": starter}
     asked = validated(Registration, fields | {"certify": [choice]})
 
     def sample(file: Path, count: int) -> list[Any]:
@@ -61,7 +64,7 @@ def news(
         return [replace(row, text=" ".join(html.unescape(row.text).split())) for row in rows[:count]]
 
     rows = sample(teach_on, sizes["rows"]), sample(test_on, sizes["test_rows"])
-    model = NewsModel.load(news_model or next(iter(DEFAULTS)), ModelSettings())
+    model = NewsModel.load(news_model or next(iter(DEFAULTS)), ModelSettings(precision=sizes["precision"]))
     reader = model.reader(asked.question or "", asked.choices or ())
 
     def read(stories: Any) -> Any:
@@ -69,7 +72,9 @@ def news(
             return model.read(reader, stories, States(data_dir), advance)
 
     tables = through_the_queue(asked, reader, read, rows, labels, sizes["seeds"])
-    show(tables | from_a_file(reader, read, rows, sizes["file_risk"], choice, sizes["seeds"]), as_json)
+    if sizes["file_risk"]:
+        tables |= from_a_file(reader, read, rows, sizes["file_risk"], choice, sizes["seeds"])
+    show(tables, as_json)
 
 
 @click.command()

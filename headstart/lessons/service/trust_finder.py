@@ -89,7 +89,7 @@ class TrustFinder:
         loaded: dict[str, tuple[Lesson, Adapter | None]] = {}
         for each in listed:
             adapter = None if each.head else await self._adapter(each)
-            if adapter or (each.head and self._reads(each)):
+            if adapter or (each.head and (each.about == "draft" or self._reads(each))):
                 loaded[each.key] = each, adapter
         self._loaded = sorted(loaded.values(), key=lambda pair: pair[0].created)
 
@@ -103,7 +103,9 @@ class TrustFinder:
         ours = (each for each in sources.calibrations.values() if each.key.startswith(keys) and _fits(each, profile))
         fitted = {keys[0] + each.key[len(keys[0]) :]: each for each in sorted(ours, key=lambda each: each.created)}
         taught = [
-            pair for pair in sources.lessons if pair[0].head or pair[0].key.startswith(keys + self._headline_keys)
+            (lesson, adapter)
+            for lesson, adapter in sources.lessons
+            if (lesson.head and lesson.about == "headline") or lesson.key.startswith(keys + self._headline_keys)
         ]
         used: list[Calibration | Lesson] = [*fitted.values(), *(by_question := _by_question(taught)).values()]
         withdrawn = {each.key: reason for each in used if (reason := audits.withdrawal(each, sources.withdrawn))}
@@ -128,7 +130,8 @@ class TrustFinder:
 
     def draft_judge(self) -> Lesson | None:
         key = judging.lesson_key(self._model.fingerprint)
-        return next((lesson for lesson, _ in self._loaded if lesson.key == key), None)
+        found = next((lesson for lesson, _ in self._loaded if lesson.key == key), None)
+        return found and found.model_copy(update={"withdrawn": self.withdrawal(found)})
 
     def interpreter(self, profile: Profile) -> Interpreter:
         """Sessions with one profile share one, for as long as their lessons and calibrations stay the same."""

@@ -52,7 +52,10 @@ class NewsModel:
         with refusing(f"the news model {name!r}"):
             config = transformers.AutoConfig.from_pretrained(folder_of(name), trust_remote_code=False)
             depth = _depth(config.get_text_config().num_hidden_layers)
-        return cls(load_model(ModelSettings(name, pool_mb=POOL_MB, general=settings.general, layers=depth + 1)), depth)
+        own = ModelSettings(
+            name, pool_mb=POOL_MB, general=settings.general, precision=settings.precision, layers=depth + 1
+        )
+        return cls(load_model(own), depth)
 
     def reader(self, question: str, choices: Sequence[str], *, with_symbols: bool = True) -> heads.Reader:
         cue = head_cue(choices, with_symbols=with_symbols)

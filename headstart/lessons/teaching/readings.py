@@ -1,10 +1,12 @@
 """Runs the model over many windows of history. Readings are saved as they come, so a long run can resume."""
 
+from base64 import b64decode, b64encode
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import astuple
 from pathlib import Path
 
+import numpy as np
 import orjson
 
 from headstart.engine.engine import Engine
@@ -36,7 +38,13 @@ def read_all(
 
 
 def _saved(reading: Reading) -> tuple[object, ...]:
-    return list(reading.top_logits), reading.scores, reading.generated
+    state = () if reading.state is None else (b64encode(reading.state.astype("<f4").tobytes()).decode(),)
+    return list(reading.top_logits), reading.scores, reading.generated, *state
+
+
+def _restored(top: list[tuple[int, float]], scores: list[float], generated: list[int], state: str = "") -> Reading:
+    hidden = np.frombuffer(b64decode(state), "<f4") if state else None
+    return Reading([(token, logit) for token, logit in top], tuple(scores), tuple(generated), hidden)
 
 
 def _load(path: Path) -> dict[str, list[Reading]]:
@@ -44,8 +52,5 @@ def _load(path: Path) -> dict[str, list[Reading]]:
     for line in path.read_bytes().splitlines() if path.exists() else []:
         with suppress(ValueError, TypeError):
             key, readings = orjson.loads(line)
-            known[key] = [
-                Reading([(token, logit) for token, logit in top], tuple(scores), tuple(generated))
-                for top, scores, generated in readings
-            ]
+            known[key] = [_restored(*each) for each in readings]
     return known
