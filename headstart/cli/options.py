@@ -202,7 +202,7 @@ arithmetic = option(
     "--precision",
     type=click.Choice(["int16", "float32"]),
     default="int16",
-    help="The compiled decoder's arithmetic and cache, on a CPU. float32 is exact, at half the speed and twice the cache.",
+    help="The arithmetic and the cache on a CPU. float32 is exact, at half the speed and twice the cache.",
 )
 precision = together(
     arithmetic,

@@ -23,7 +23,7 @@ def as_today(seen):
         if "News: " in seen[f"{session} explained"]["prompt"]:
             _trend_from_bars_alone(seen, session)
         standing = [query["answer"] for query in seen[f"{session} standing"]["standing"] if query["answer"]]
-        for answer in (seen[f"{session} choice"], *standing):
+        for answer in (*(seen[f"{session} {item}"] for item in ("choice", "trend", "explained")), *standing):
             for old, new in REWORDED.items():
                 if (answer.get("reason") or "").startswith(old):
                     answer["reason"] = new

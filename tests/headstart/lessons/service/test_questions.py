@@ -17,6 +17,7 @@ from headstart.lessons.rules import heads
 from headstart.lessons.stored.states import States
 from headstart.lessons.teaching import news_model
 from headstart.lessons.teaching.news_model import NewsModel
+from headstart.schemas.config import Config
 from headstart.sessions.answers import covers
 from tests.support.api import CONFIG, calling, eventually, path, serving
 from tests.support.lessons import save_lesson
@@ -295,3 +296,10 @@ def test_a_machine_short_of_memory_gets_a_smaller_model_and_is_told(monkeypatch,
     assert news_model.separate_name(ModelSettings()) == (size and f"HuggingFaceTB/SmolLM2-{size}-Instruct")
     assert ("--news-model" in caplog.text) == (size != "1.7B")
     assert news_model.separate_name(ModelSettings("mine")) is None
+
+
+async def test_the_config_file_registers_a_question(tmp_path, reader):
+    config = Config(questions={"news": NEWS | {"examples": EXAMPLES}})
+    async with serving(tmp_path, reader, config=config) as api:
+        await feed(api, wire(3))
+        assert [each["reason"] for each in await answers(api)] == [covers.UNCHECKED] * 3
