@@ -13,6 +13,7 @@ REWORDED = {
     "No certificate covers the trend": basis.UNCERTIFIED_TREND,
     "The trend's certificate covers only": basis.NOT_GATED,
     "Free text is never certified": basis.FREE_TEXT,
+    "Notes were put before the question": basis.RECALLED,
 }
 OF_THE_PROMPT = "answer", "top_token", "gap", "probabilities", "prompt_token_ids"
 
@@ -22,13 +23,13 @@ def as_today(seen):
     for session in seen["sessions"]:
         if "News: " in seen[f"{session} explained"]["prompt"]:
             _trend_from_bars_alone(seen, session)
-        standing = [query["answer"] for query in seen[f"{session} standing"]["standing"] if query["answer"]]
-        for answer in (*(seen[f"{session} {item}"] for item in ("choice", "trend", "explained")), *standing):
-            for old, new in REWORDED.items():
-                if (answer.get("reason") or "").startswith(old):
-                    answer["reason"] = new
-            if answer.get("about") == "headline" and answer["basis"] == "certified":
-                answer |= {"basis": "unverified", "reason": covers.UNCHECKED, "risk_bound": None}
+    standing = [query["answer"] for session in seen["sessions"] for query in seen[f"{session} standing"]["standing"]]
+    for answer in (each for each in (*standing, *seen.values()) if isinstance(each, dict)):
+        for old, new in REWORDED.items():
+            if (answer.get("reason") or "").startswith(old):
+                answer["reason"] = new
+        if answer.get("about") == "headline" and answer["basis"] == "certified":
+            answer |= {"basis": "unverified", "reason": covers.UNCHECKED, "risk_bound": None}
     return seen
 
 
