@@ -1,5 +1,6 @@
 """Fits a linear head on a frozen model's hidden states, and reads states with one."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
@@ -19,6 +20,8 @@ State = NDArray[np.float16]
 
 # The inverse strength of the penalty. Beyond so many examples it falls, as the penalty must keep up with their loss.
 LOOSENESS, EXAMPLES_FOR_THAT = 0.02, 200
+# The penalty would hide a rare choice, so its examples together weigh at least this much of an even share.
+RARE = 0.75
 # A choice that no example has is never the answer.
 NEVER = -30.0
 # A state is strange if it lies so many times as far out as all but a hundredth of the examples'.
@@ -89,7 +92,9 @@ def fit(
     scale = np.maximum(scale, 0.1 * np.median(scale) + 1e-6)
     standard = (features - mean) / scale
     looseness = LOOSENESS * min(1, EXAMPLES_FOR_THAT / len(labels))
-    fitted = LogisticRegression(C=looseness, max_iter=300, tol=1e-3).fit(standard, labels, weights)
+    counts = Counter(labels)
+    lifts = {label: max(1, RARE * len(labels) / len(counts) / count) for label, count in counts.items()}
+    fitted = LogisticRegression(C=looseness, class_weight=lifts, max_iter=300, tol=1e-3).fit(standard, labels, weights)
     weight, bias = np.zeros((choices, len(mean))), np.full(choices, NEVER)
     # With two, scikit-learn gives only the second's margin over the first.
     halves = np.array([-0.5, 0.5]) if len(fitted.classes_) == 2 else np.ones(len(fitted.classes_))
