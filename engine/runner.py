@@ -26,9 +26,9 @@ class Runner:
     choice: str = ""
     """Which decoder this is, and why."""
     gap_noise: float = 0.0
-    """How far a gap was seen to move with the shape of its pass. In float32 that is too little to count."""
+    """How far rounding was seen to move a gap. In float32 that is too little to count."""
     noisy_states: Floats | None = field(default=None, compare=False, repr=False)
-    """The same tokens' states from passes of each shape, by which a lesson's own noise is measured."""
+    """The same tokens' states from each way to compute them, by which a lesson's own noise is measured."""
     rope: ChunkedRope | None = None
     """None if this model's keys cannot be moved to other positions."""
 

@@ -21,10 +21,8 @@ from tests.support.api import calling, serving, serving_split
 
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 hypothesis.settings.load_profile("seeded")
-# The tiny models gain nothing from more, and the servers under test need the other cores.
+# The tiny models gain nothing from more. Servers in other processes have their default threads.
 torch.set_num_threads(1)
-# Servers in other processes too: threads that spin for a core that other work has are many times slower.
-os.environ["OMP_NUM_THREADS"] = "1"
 # Or each of hundreds of child processes would compile the source again.
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 
@@ -86,7 +84,8 @@ def tiny(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def tiny_model(tiny):
-    return load_model(ModelSettings(tiny, pool_mb=models.pool_mb(2000)))
+    """It runs in float32, so that its logits equal plain transformers'."""
+    return load_model(ModelSettings(tiny, pool_mb=models.pool_mb(2000), precision="float32"))
 
 
 @pytest.fixture(scope="session")

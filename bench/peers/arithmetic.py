@@ -10,7 +10,6 @@ import torch
 import transformers
 
 from headstart.engine.backends.cpu.compiler import NotCompiled, load_library
-from headstart.engine.backends.cpu.tuning import cpu_name
 from headstart.engine.backends.llama import has_llama_layers, head_size
 from headstart.engine.model.loader import best_device, name_or_default
 
@@ -36,7 +35,7 @@ class ArithmeticLimit:
 
     def machine(self) -> dict[str, Any]:
         return {
-            "CPU": cpu_name(),
+            "CPU": str(torch.cpu.get_capabilities().get("cpu_name", "")).strip(),
             "threads": torch.get_num_threads(),
             "the decoder's instructions": self._library.instruction_set().decode(),
             "torch's": torch.backends.cpu.get_cpu_capability(),

@@ -94,7 +94,8 @@ class ChunkedRope:
         angles = positions[:, None] * self.frequencies[:, None, None]  # [L, 1, T, F]
         table, cos = self.pool.keys[0], angles.cos()
         wide = functional.pad(torch.cat([cos, cos], -1), (0, table.shape[-1] - 2 * cos.shape[-1]), value=1)
-        return wide.to(table.dtype), angles.sin().to(table.dtype)
+        dtype = table.dtype if table.is_floating_point() else torch.float32
+        return wide.to(dtype), angles.sin().to(dtype)
 
 
 def _runs(cells: Cells) -> Iterator[tuple[slice, slice]]:
@@ -106,6 +107,8 @@ def _runs(cells: Cells) -> Iterator[tuple[slice, slice]]:
 
 def _rotate(keys: torch.Tensor, cos: torch.Tensor, sin: torch.Tensor, out: torch.Tensor) -> None:
     first, second = slice(sin.shape[-1]), slice(sin.shape[-1], 2 * sin.shape[-1])
-    torch.mul(keys, cos, out=out)
-    out[..., first].addcmul_(keys[..., second], sin, value=-1)
-    out[..., second].addcmul_(keys[..., first], sin)
+    rotated = torch.mul(keys, cos, out=out if out.is_floating_point() else None)
+    rotated[..., first].addcmul_(keys[..., second], sin, value=-1)
+    rotated[..., second].addcmul_(keys[..., first], sin)
+    if rotated is not out:
+        out.copy_(rotated.round_())

@@ -7,7 +7,6 @@ import torch
 
 from headstart.engine.backends.attention import IMPLEMENTATION, LayerProbe
 from headstart.engine.backends.cpu.decoder import CompiledDecoder
-from headstart.engine.backends.cpu.tuning import tune
 from headstart.engine.backends.general import GeneralDecoder, probe_layers
 from headstart.engine.backends.gpu.graphs import GraphCapture
 from headstart.engine.backends.gpu.selection import select
@@ -17,7 +16,7 @@ from headstart.engine.batch import Decoder
 from headstart.engine.cache.memory import free_dropped_models
 from headstart.engine.cache.pool import KVPool
 from headstart.engine.model import parity
-from headstart.engine.model.gap_noise import gap_noise, state_noise
+from headstart.engine.model.gap_noise import measure_noise, plain_rows
 from headstart.engine.model.rotation import chunked_rope
 from headstart.engine.runner import Runner
 from headstart.schemas.errors import UnusableModel
@@ -39,13 +38,16 @@ def assemble(
     pool_mb: float | None,
     *,
     float32: bool,
+    int16: bool = False,
     draft_bytes: int | None = None,
 ) -> tuple[Runner, int]:
     """Gives a plain network's runner and its longest context.
 
     Arithmetic in `float32` is held to tighter parity. `draft_bytes` is the size of a draft model that is yet to load.
+    `int16` is for the compiled decoder.
     """
     check = parity.ParityCheck(network, sample)
+    plain = plain_rows(network, sample) if int16 else None
     linears = [(path, module) for path, module in network.named_modules() if isinstance(module, LINEARS)]
     projections = {path: (module.out_features, module.in_features) for path, module in linears if ".layers." in path}
     del linears  # or packing could not free their weights
@@ -55,6 +57,8 @@ def assemble(
     found = probe_layers(network)
     if not found.layers:
         raise UnusableModel("it does not run its attention through transformers' attention interface")
+    if int16:
+        found.layers = [replace(layer, dtype=torch.int16) for layer in found.layers]
     size = default_pool_bytes(network.device, draft_bytes) if pool_mb is None else pool_mb * 2**20
     pool = KVPool(found.layers, _pool_cells(size, found), network.device)
     max_context = min([pool.cells, *_context_limits(network.config.get_text_config(), found)])
@@ -64,23 +68,16 @@ def assemble(
     if backend.startswith("compiled"):
         decoder = CompiledDecoder(network, pool, in_8_bits=backend != "compiled")
         _drop_weights(network)
-        choice = f"the {backend.replace('compiled', 'compiled decoder')}"
+        choice = f"the compiled decoder, in {'int16' if int16 else 'float32'}"
+        choice += "" if backend == "compiled" else " with 8-bit weights"
     elif backend == "graphs" and found.plain_attention and len(set(found.layers)) == 1:
         decoder, choice = select(general, sample, max_context, GraphCapture)
     runner = Runner(decoder, pool, network.config.get_text_config().hidden_size, projections, choice=choice)
     check.verify(runner, float32)
     if found.layers[0].dtype != torch.float32:
-        noise = gap_noise(runner, sample, max_context), state_noise(runner, sample, max_context)
-        runner = replace(runner, gap_noise=noise[0], noisy_states=noise[1])
+        noise, states = measure_noise(runner, sample, max_context, plain)
+        runner = replace(runner, gap_noise=noise, noisy_states=states)
     return replace(runner, rope=chunked_rope(network, runner, sample)), max_context
-
-
-def tuned(runner: Runner) -> Runner:
-    """Tuning takes memory, so it is for when the plain network has been dropped."""
-    if not isinstance(runner.decoder, CompiledDecoder):
-        return runner
-    tune(runner.decoder, runner.pool.cells)
-    return replace(runner, choice=f"{runner.choice}, with {runner.decoder.tiling}")
 
 
 def _drop_weights(network: Any) -> None:

@@ -21,7 +21,7 @@ from headstart.engine.cache.memory import free_dropped_models, return_freed_memo
 from headstart.engine.device import DeviceLost, why_gpu_is_unused
 from headstart.engine.model import parity
 from headstart.engine.model.architectures import auto_class, quantized_by
-from headstart.engine.model.assembly import DRAFT_POOL_SHARE, Backend, assemble, tuned
+from headstart.engine.model.assembly import DRAFT_POOL_SHARE, Backend, assemble
 from headstart.engine.model.constraints import grammar_vocabulary
 from headstart.engine.model.files import folder_of, weight_files
 from headstart.engine.model.fingerprint import fingerprints
@@ -45,7 +45,7 @@ CPU_INT8 = "cpu-int8"
 class Model:
     name: str
     fingerprint: str
-    """Names the weights and the tokenizer, by content, and the precision."""
+    """Names the weights and the tokenizer, by content, and the precision. A CPU's int16 shares float32's."""
     tokenizer: ChatTokenizer
     runner: Runner
     stop_tokens: frozenset[int]
@@ -106,7 +106,7 @@ def _readied(model: Model, *, with_grammars: bool = True) -> Model:
     # What loading needed is freed first, so that it never stands beside a full pool.
     free_dropped_models()
     vocabulary = grammar_vocabulary(model.tokenizer, model.stop_tokens) if with_grammars else None
-    model = replace(model, runner=tuned(model.runner), grammar_vocabulary=vocabulary)
+    model = replace(model, grammar_vocabulary=vocabulary)
     return_freed_memory()
     model.runner.pool.claim()
     log.info("it runs on %s", model.runner.choice)
@@ -117,7 +117,8 @@ def _load_draft(name: str, large: Model, settings: ModelSettings) -> Model:
     log.info("loading %s, to write drafts", name)
     pool = large.runner.pool
     pool_mb = DRAFT_POOL_SHARE * pool.size / 2**20
-    draft = _load(name, pool.device, ModelSettings(name, pool_mb=pool_mb, general=settings.general))
+    own = ModelSettings(name, pool_mb=pool_mb, general=settings.general, precision=settings.precision)
+    draft = _load(name, pool.device, own)
     if reason := why_unfit(draft, large):
         raise UnusableModel(reason)
     return _readied(draft, with_grammars=False)
@@ -174,12 +175,12 @@ def _load(name: str, device: torch.device, settings: ModelSettings, draft_bytes:
             **quantization(settings.quantize, dtype),
         )
 
-    def load(backend: Backend) -> Model:
+    def load(backend: Backend, *, int16: bool = False) -> Model:
         network = load_network(backend)
         if backend.startswith("compiled"):
             cpu.compute_in_float32(network, weight_files(name), in_8_bits=backend != "compiled")
         runner, max_context = assemble(
-            network, sample, backend, settings.pool_mb, float32=float32, draft_bytes=draft_bytes
+            network, sample, backend, settings.pool_mb, float32=float32, int16=int16, draft_bytes=draft_bytes
         )
         stops = network.generation_config.eos_token_id
         stop_tokens = frozenset(tokenizer.end_of_turn().union(stops if isinstance(stops, list) else [stops]))
@@ -195,11 +196,16 @@ def _load(name: str, device: torch.device, settings: ModelSettings, draft_bytes:
                 f"--quantize {CPU_INT8} needs the compiled decoder: a CPU, no --general, "
                 "and a Llama, Mistral or Qwen model that is stored in bfloat16"
             )
-        return load("compiled in 8 bits")
+        return load("compiled in 8 bits", int16=settings.precision == "int16")
     if not settings.general and device.type == "cuda":
         return load("graphs")
     if not settings.general and float32 and cpu.suits(config):
         try:
+            if settings.precision == "int16":
+                try:
+                    return load("compiled", int16=True)
+                except parity.Mismatch as error:
+                    log.warning("16-bit integers do not suit this model, so it runs in float32: %s", error)
             return load("compiled")
         except (NotCompiled, parity.Mismatch) as error:
             log.warning("the compiled decoder is off, and passes will be slower: %s", error)

@@ -19,6 +19,8 @@ SAMPLE_TEXT = "Prices, oldest first:\n101.5\n102.75\n99.1\nWhich way did the pri
 TRUNK, BRANCH = 16, 6
 CELLS = TRUNK + 3 * BRANCH
 FLOAT32_TOLERANCE = 1e-3
+# Of the logits' range. A model that 16-bit integers move further runs in float32.
+INT16_TOLERANCE_OF_RANGE = 0.005
 # Narrower types round differently when the same sums are taken in another order.
 NARROW_TOLERANCE_OF_RANGE = 0.05
 
@@ -36,12 +38,14 @@ class ParityCheck:
         self._first, self._second, self._neighbour = (
             sample[start : start + BRANCH] for start in range(TRUNK, CELLS, BRANCH)
         )
-        prompts = self._trunk + self._first, self._trunk + self._second, self._neighbour
+        # What follows the neighbour only pads it, so that one pass reads the weights for all three.
+        prompts = self._trunk + self._first, self._trunk + self._second, self._neighbour + self._trunk
         if network.dtype != torch.float32:
             network.set_attn_implementation(reference_attention.IMPLEMENTATION)
         with torch.inference_mode():
-            outputs = [network(torch.tensor([ids], device=network.device), use_cache=False) for ids in prompts]
-        self._expected = torch.cat([output.logits[0, -BRANCH:] for output in outputs]).float().numpy(force=True)
+            logits = network(torch.tensor(prompts, device=network.device), use_cache=False).logits
+        rows = logits[0, TRUNK:], logits[1, TRUNK:], logits[2, :BRANCH]
+        self._expected = torch.cat(rows).float().numpy(force=True)
 
     def verify(self, runner: Runner, float32: bool) -> None:
         """Resumes a cached trunk with two branches, beside an unrelated prompt."""
@@ -53,12 +57,14 @@ class ParityCheck:
             plain_span(self._second, np.concatenate([trunk, second]), wanted),
         ]
         results = runner.run([branches, [plain_span(self._neighbour, neighbour, wanted)]])
-        compare(np.concatenate([result.logits for result in results]), self._expected, float32)
+        logits = np.concatenate([result.logits for result in results])
+        compare(logits, self._expected, float32, int16=runner.pool.keys[0].dtype == torch.int16)
 
 
-def compare(logits: Floats, expected: Floats, float32: bool) -> None:
+def compare(logits: Floats, expected: Floats, float32: bool, *, int16: bool = False) -> None:
     error = float(np.abs(logits - expected).max())
-    tolerance = FLOAT32_TOLERANCE if float32 else NARROW_TOLERANCE_OF_RANGE * float(expected.max() - expected.min())
+    share = INT16_TOLERANCE_OF_RANGE if int16 else NARROW_TOLERANCE_OF_RANGE
+    tolerance = FLOAT32_TOLERANCE if float32 and not int16 else share * float(np.ptp(expected))
     if not error <= tolerance:
         raise Mismatch(
             f"it failed the parity check: its logits on the KV pool differ from plain transformers' "

@@ -44,6 +44,7 @@ def files_in(folder):
     [
         ("llama", "compiled", 256),
         ("llama", "compiled", 7),
+        ("llama", "int16", 256),
         ("qwen3", "narrow", 256),
         ("llama", "general", 256),
         ("gemma2", "general", 7),
@@ -54,9 +55,9 @@ def test_many_lessons_share_a_pass_and_each_equals_peft(tmp_path, monkeypatch, a
         require("cc", "gcc")
         monkeypatch.setattr(torch, "get_num_threads", lambda: 3)
     if decoder == "narrow":
-        monkeypatch.setattr(compiler, "FLAGS", [*compiler.FLAGS, "-U__AVX512F__", "-U__AVX__"])
+        monkeypatch.setattr(compiler, "FLAGS", [*compiler.FLAGS, "-U__AVX512BW__", "-U__AVX2__"])
     folder = save_tiny_model(tmp_path / "model", architecture, **SIZES)
-    model = load(folder, general=decoder == "general")
+    model = load(folder, "int16" if decoder == "int16" else "float32", general=decoder == "general")
     assert isinstance(model.runner.decoder, CompiledDecoder) == (decoder != "general")
     saved = [
         save_lesson(model, tmp_path / str(seed), query, seed=seed)
@@ -82,8 +83,8 @@ def test_many_lessons_share_a_pass_and_each_equals_peft(tmp_path, monkeypatch, a
         for branch, reading in zip(job.branches, job.readings, strict=True):
             if branch.adapter:
                 expected = peft_scores(folder, folders[branch.adapter], job.trunk + branch.tokens)
-                assert reading.result(0).scores == pytest.approx(expected, abs=1e-3)
-            else:
+                assert reading.result(0).scores == pytest.approx(expected, abs=1e-2 if decoder == "int16" else 1e-3)
+            elif decoder != "int16":
                 assert_equals_fresh(folder, job.trunk + branch.tokens, reading.result(0).top_logits)
     assert len({round(job.readings[index].result(0).scores[0], 2) for job in jobs[:1] for index in (0, 2, 3)}) == 3
 

@@ -180,10 +180,9 @@ async def calling(url, key=None):
 async def serving(
     data_dir, model, *, gateway=True, cells=8000, port=0, kafka=None, draft_model=None, news_model=None, **settings
 ):
-    """No model makes it a gateway alone."""
-    model_settings = (
-        ModelSettings(model, pool_mb=pool_mb(cells), draft_model=draft_model, news_model=news_model) if model else None
-    )
+    """No model makes it a gateway alone. In float32, a stale or misplaced token shows in the logits."""
+    others = {"draft_model": draft_model, "news_model": news_model, "precision": "float32"}
+    model_settings = ModelSettings(model, pool_mb=pool_mb(cells), **others) if model else None
     broker = Broker(kafka) if isinstance(kafka, str) else kafka
     given = ServerSettings(kafka=broker, port=port, data_dir=data_dir, model=model_settings, **settings)
     async with server.running(given, gateway=gateway) as url, calling(url, given.api_key) as api:

@@ -41,6 +41,7 @@ CELL_BYTES = 2 * 2 * 2 * 8 * 4
 
 
 def pool_mb(cells):
+    """In float32."""
     return cells * CELL_BYTES / 2**20
 
 
@@ -85,15 +86,16 @@ def fresh_logits(folder, ids):
     return reference(folder)(torch.tensor([list(ids)]), use_cache=False).logits[0]
 
 
-def assert_equals_fresh(folder, ids, top_logits):
+def assert_equals_fresh(folder, ids, top_logits, tolerance=1e-3):
     expected = fresh_logits(folder, ids)[-1]
     tokens, logits = zip(*top_logits, strict=True)
-    torch.testing.assert_close(torch.tensor(logits), expected[list(tokens)], atol=1e-3, rtol=0)
-    torch.testing.assert_close(torch.tensor(logits), expected.topk(len(logits)).values, atol=1e-3, rtol=0)
+    torch.testing.assert_close(torch.tensor(logits), expected[list(tokens)], atol=tolerance, rtol=0)
+    torch.testing.assert_close(torch.tensor(logits), expected.topk(len(logits)).values, atol=tolerance, rtol=0)
 
 
-def load(folder, **settings):
-    return load_model(ModelSettings(str(folder), pool_mb=1, **settings))
+def load(folder, precision="float32", **settings):
+    """In float32, a fault that moves a logit only a little still shows."""
+    return load_model(ModelSettings(str(folder), pool_mb=1, precision=precision, **settings))
 
 
 def readings(model):

@@ -15,7 +15,8 @@ from headstart.schemas.base import digest
 
 SOURCE = Path(__file__).with_name("decoder.c")
 TARGET = "-march=native"
-FLAGS = ["-O3", "-fopenmp", "-ffp-contract=fast", "-fno-math-errno", "-fPIC"]
+# Without the last, GCC for Arm loads so far ahead that the sums leave the registers. Clang ignores it.
+FLAGS = ["-O3", "-pthread", "-ffp-contract=fast", "-fno-math-errno", "-fPIC", "-fno-schedule-insns"]
 
 
 class NotCompiled(Exception):

@@ -1,54 +1,103 @@
 // One packed pass of a Llama-shaped model. decoder.py defines the sizes, and mirrors the structs.
 // Every table of activations has one row of STRIDE floats for each token.
 
-#include <math.h>
-#include <stdbool.h>
-#include <string.h>
-
 #include "adapters.h"
 #include "attention.h"
-#include "linear.h"
+#include "products.h"
+#include "team.h"
+
+enum { QUERIES = HEADS * HEAD_SIZE, ROWS_A_TASK = 4 };
 
 typedef struct {
-    Matrix attention_in, attention_out, gate_and_up, down;
+    Matrix matrices[MATRICES];
     const float *attention_norm, *feed_forward_norm, *query_norm, *key_norm;
-    float *keys, *values;  // [KEY_HEADS][pool_cells][HEAD_SIZE]
+    const float (*steps)[KEY_HEADS];  // what a level of the cache is worth: for keys, and for values
 } Layer;
 
 typedef struct {
     const Layer *layers;
     const float *final_norm;
     Matrix head;
-    int64_t pool_cells;
 } Network;
 
 typedef struct {
-    int64_t tokens, tile_count, wanted_count, tap_count, threads;
-    float *hidden, *narrow, *wide, *logits, *tapped;
+    int64_t tile_count, wanted_count, tap_count, threads;
+    int64_t layer_bytes, head_bytes;  // the strides of `keys` and `values`
+    char *keys, *values;              // [LAYERS][KEY_HEADS][cells][CELL_WORDS]
+    float *hidden, *narrow, *wide;
+    word *grouped;  // the input of the next product
+    float *logits, *tapped;
     const float *cos, *sin;  // [tokens][HEAD_SIZE]
     const int64_t *written, *wanted;
     const int64_t *tap_rows, *tap_layers;  // the hidden states that are copied to `tapped`
-    const int32_t (*tiles)[4];  // first token, tokens, first key, keys
+    const int32_t (*tiles)[4];             // first token, tokens, first key, keys
     const int32_t *cells;
     const uint32_t *seen_by;
     const int64_t *rows_in_layer;  // the rows of an adapter come last, and leave after its layers
     const volatile bool *interrupt;
-    Products products;
     Adapters adapters;
 } Pass;
 
-static void normalize(const float *in, const float *weight, int size, float *out) {
-    float squares = 0;
-#pragma omp simd reduction(+ : squares)
-    for (int i = 0; i < size; i++) squares += in[i] * in[i];
-    float scale = 1 / sqrtf(squares / size + EPSILON);
+// Where a pass has got to. It is the job of every task but a product's.
+typedef struct Stage Stage;
+typedef void RowWork(const Stage *stage, int64_t row);
+struct Stage {
+    const Pass *pass;
+    Team *team;
+    const Layer *layer;
+    int index, matrix;
+    int64_t rows;
+    const int64_t *tokens;  // of each row, in order; NULL while each row is its own token
+    RowWork *row_work;
+    const float *norm;  // if not NULL, the next product's input is the hidden state, normalized
+    float *in;
+    int64_t inputs;
+};
+
+static void do_rows(const void *job, int64_t task) {
+    const Stage *stage = job;
+    for (int64_t row = task * ROWS_A_TASK; row < MIN((task + 1) * ROWS_A_TASK, stage->rows); row++)
+        stage->row_work(stage, row);
+}
+
+static void for_each_row(Stage *stage, RowWork *work) {
+    stage->row_work = work;
+    share(stage->team, do_rows, stage, PARTS(stage->rows, ROWS_A_TASK));
+}
+
+INLINE void normalize(const float *in, const float *weight, const int size, float *out) {
+    float scale = 1 / sqrtf(squares_of(in, size) / size + EPSILON);
     for (int i = 0; i < size; i++) out[i] = in[i] * scale * weight[i];
 }
 
-static void normalize_rows(const Pass *pass, int64_t rows, const float *weight) {
-#pragma omp for
-    for (int64_t row = 0; row < rows; row++)
-        normalize(pass->hidden + row * STRIDE, weight, HIDDEN, pass->narrow + row * STRIDE);
+static void take_row(const Stage *stage, int64_t row) {
+    float *in = stage->in + row * STRIDE;
+    if (stage->norm) normalize(stage->pass->hidden + row * STRIDE, stage->norm, HIDDEN, in);
+    group_row(in, stage->inputs, row, stage->rows, stage->pass->grouped);
+}
+
+static void adapt(const void *job, int64_t index) {
+    const Stage *stage = job;
+    const Adapters *adapters = &stage->pass->adapters;
+    if (adapters->blocks[index].first < stage->rows)
+        update_rows(adapters, adapters->blocks + index, stage->index, stage->matrix, stage->in);
+}
+
+static void multiply(Stage *stage, Matrix matrix, const float *norm, float *in, Ending ending, float *out, int64_t stride) {
+    const Adapters *adapters = &stage->pass->adapters;
+    const bool adapted = adapters->count && adapters->blocks[0].first < stage->rows;
+    stage->norm = norm;
+    stage->in = in;
+    stage->inputs = matrix.inputs;
+    for_each_row(stage, take_row);
+    share(stage->team, adapt, stage, adapted ? adapters->count : 0);
+    Product product = {matrix, stage->rows, stage->pass->grouped, out, stride, ending, adapted ? adapters->of_row : NULL};
+    share(stage->team, multiply_panel, &product, stage->rows ? matrix.panels : 0);
+}
+
+static void project(Stage *stage, int matrix, const float *norm, float *in, Ending ending, float *out) {
+    stage->matrix = matrix;
+    multiply(stage, stage->layer->matrices[matrix], norm, in, ending, out, STRIDE);
 }
 
 static void rotate(float *restrict head, const float *norm, const Pass *pass, int64_t token) {
@@ -61,113 +110,90 @@ static void rotate(float *restrict head, const float *norm, const Pass *pass, in
     }
 }
 
-static void rotate_queries(const Layer *layer, const Pass *pass, int64_t row, int64_t token) {
-    for (int head = 0; head < HEADS; head++)
-        rotate(pass->wide + row * STRIDE + head * HEAD_SIZE, layer->query_norm, pass, token);
+static word *table_of(const Stage *stage, char *pool, int head) {
+    return (word *)(pool + stage->index * stage->pass->layer_bytes + head * stage->pass->head_bytes);
 }
 
-static void store_keys_and_values(const Network *network, const Layer *layer, const Pass *pass, int64_t token) {
-    float *keys = pass->wide + token * STRIDE + HEADS * HEAD_SIZE;
-    for (int head = 0; head < KEY_HEADS; head++) {
-        int64_t place = (head * network->pool_cells + pass->written[token]) * HEAD_SIZE;
-        rotate(keys + head * HEAD_SIZE, layer->key_norm, pass, token);
-        memcpy(layer->keys + place, keys + head * HEAD_SIZE, sizeof(float[HEAD_SIZE]));
-        memcpy(layer->values + place, keys + (KEY_HEADS + head) * HEAD_SIZE, sizeof(float[HEAD_SIZE]));
+// The model's own weights cannot pass LENGTH. Only an adapter could, and is then held to it.
+static void store(const float *restrict head, float step, word *restrict cell) {
+    if (!INTEGER_CACHE) memcpy(cell, head, sizeof(float[HEAD_SIZE]));
+    for (int d = 0; INTEGER_CACHE && d < HEAD_SIZE; d++) {
+        float held = MIN(head[d] * (1 / step), LENGTH);
+        ((level *)cell)[d] = nearest(held > -LENGTH ? held : -LENGTH);
     }
 }
 
-static void project(const Network *network, int index, const Pass *pass, int64_t rows) {
-    const Layer *layer = network->layers + index;
-    multiply(&pass->products, &layer->attention_in, &layer->attention_out, rows, pass->narrow, pass->wide, STRIDE, STORE,
-             updates_for(&pass->adapters, index, ATTENTION_IN, rows, pass->narrow));
-#pragma omp for
-    for (int64_t token = 0; token < rows; token++)
-        rotate_queries(layer, pass, token, token), store_keys_and_values(network, layer, pass, token);
+static void store_keys_and_values(const Stage *stage, int64_t token) {
+    const Pass *pass = stage->pass;
+    const int64_t place = pass->written[token] * CELL_WORDS;
+    for (int head = 0; head < KEY_HEADS; head++) {
+        float *key = pass->wide + token * STRIDE + QUERIES + head * HEAD_SIZE;
+        rotate(key, stage->layer->key_norm, pass, token);
+        store(key, stage->layer->steps[0][head], table_of(stage, pass->keys, head) + place);
+        store(key + KEY_HEADS * HEAD_SIZE, stage->layer->steps[1][head], table_of(stage, pass->values, head) + place);
+    }
 }
 
 // Of the last layer, later passes need only the keys and values. So the wanted rows move to the front, and go on alone.
-static void project_last(const Network *network, const Layer *layer, const Pass *pass, int64_t rows) {
-    enum { QUERIES = HEADS * HEAD_SIZE, WIDTH = 2 * LANES };
-    const Matrix queries = panels_of(&layer->attention_in, 0, (QUERIES + WIDTH - 1) / WIDTH);
-    const Matrix rest = panels_of(&layer->attention_in, QUERIES / WIDTH, layer->attention_in.panels);
-    multiply(&pass->products, &rest, &queries, rows, pass->narrow, pass->wide + QUERIES / WIDTH * WIDTH, STRIDE, STORE,
-             NULL);
-#pragma omp for
-    for (int64_t token = 0; token < rows; token++) store_keys_and_values(network, layer, pass, token);
-#pragma omp single
-    for (int64_t row = 0; row < pass->wanted_count; row++) {
+static void project_last(Stage *stage) {
+    enum { WIDTH = 2 * LANES, SKIPPED = QUERIES / WIDTH };
+    const Pass *pass = stage->pass;
+    Matrix queries = stage->layer->matrices[ATTENTION_IN], rest = queries;
+    queries.panels = PARTS(QUERIES, WIDTH);
+    rest.panels -= SKIPPED;
+    rest.weights += SKIPPED * rest.length;
+    rest.bias += SKIPPED * 2;
+    multiply(stage, rest, stage->layer->attention_norm, pass->narrow, STORE, pass->wide + SKIPPED * WIDTH, STRIDE);
+    for_each_row(stage, store_keys_and_values);
+    stage->rows = pass->wanted_count;
+    stage->tokens = pass->wanted;
+    for (int64_t row = 0; row < stage->rows; row++)
         memmove(pass->hidden + row * STRIDE, pass->hidden + pass->wanted[row] * STRIDE, sizeof(float[HIDDEN]));
-        memmove(pass->narrow + row * STRIDE, pass->narrow + pass->wanted[row] * STRIDE, sizeof(float[HIDDEN]));
+    multiply(stage, queries, stage->layer->attention_norm, pass->narrow, STORE, pass->wide, STRIDE);
+}
+
+static int64_t token_of(const Stage *stage, int64_t row) { return stage->tokens ? stage->tokens[row] : row; }
+
+static void attend_tile(const void *job, int64_t task) {
+    const Stage *stage = job;
+    const Pass *pass = stage->pass;
+    const int32_t *tile = pass->tiles[task % pass->tile_count], head = task / pass->tile_count;
+    uint32_t bits[32];
+    int64_t first = stage->tokens ? 0 : tile[0], count = 0;
+    while (first < stage->rows && token_of(stage, first) < tile[0]) first++;
+    for (int64_t row = first; row < stage->rows && token_of(stage, row) < tile[0] + tile[1]; row++) {
+        bits[count++] = 1u << (token_of(stage, row) - tile[0]);
+        for (int own = head * SHARING; own < (head + 1) * SHARING; own++)
+            rotate(pass->wide + row * STRIDE + own * HEAD_SIZE, stage->layer->query_norm, pass, token_of(stage, row));
     }
-    multiply(&pass->products, &queries, &layer->attention_out, pass->wanted_count, pass->narrow, pass->wide, STRIDE,
-             STORE, NULL);
-#pragma omp for
-    for (int64_t row = 0; row < pass->wanted_count; row++) rotate_queries(layer, pass, row, pass->wanted[row]);
-}
-
-// `tokens` has the token of each row, in order. If it is NULL, each row is its own token.
-static void attend_tiles(const Network *network, const Layer *layer, const Pass *pass, int64_t rows,
-                         const int64_t *tokens) {
-#pragma omp for collapse(2) schedule(dynamic)
-    for (int head = 0; head < KEY_HEADS; head++)
-        for (int64_t index = 0; index < pass->tile_count; index++) {
-            const int32_t *tile = pass->tiles[index];
-            uint32_t bits[32];
-            int64_t first = tokens ? 0 : tile[0], count = 0;
-            while (tokens && first < rows && tokens[first] < tile[0]) first++;
-            for (int64_t row = first; row < rows && (tokens ? tokens[row] : row) < tile[0] + tile[1]; row++)
-                bits[count++] = 1u << ((tokens ? tokens[row] : row) - tile[0]);
-            int64_t place = first * STRIDE + head * GROUP * HEAD_SIZE, table = head * network->pool_cells * HEAD_SIZE;
-            if (count)
-                attend(&(Tile){pass->wide + place, pass->narrow + place, count * GROUP, bits, layer->keys + table,
-                               layer->values + table, pass->cells + tile[2], pass->seen_by + tile[2], tile[3]});
-        }
-}
-
-static void tap_inputs_of(int layer, const Pass *pass) {
-#pragma omp for nowait
-    for (int64_t tap = 0; tap < pass->tap_count; tap++)
-        if (pass->tap_layers[tap] == layer)
-            memcpy(pass->tapped + tap * HIDDEN, pass->hidden + pass->tap_rows[tap] * STRIDE, sizeof(float[HIDDEN]));
+    const int64_t place = first * STRIDE + head * SHARING * HEAD_SIZE;
+    if (count)
+        attend(&(Tile){pass->wide + place, pass->narrow + place, count * SHARING, bits, table_of(stage, pass->keys, head),
+                       table_of(stage, pass->values, head), stage->layer->steps[0][head], stage->layer->steps[1][head],
+                       pass->cells + tile[2], pass->seen_by + tile[2], tile[3]});
 }
 
 // False if it was interrupted.
 bool forward(const Network *network, const Pass *pass) {
-    bool stopped = false;
-#pragma omp parallel num_threads(pass->threads)
-    {
-        int64_t rows = 0;
-        const Adapters *adapters = &pass->adapters;
-        const Products *products = &pass->products;
-        for (int index = 0; index < LAYERS && !stopped; index++) {
-            const Layer *layer = network->layers + index;
-            const Matrix *next = index + 1 < LAYERS ? &layer[1].attention_in : &network->head;
-            tap_inputs_of(index, pass);
-            rows = pass->rows_in_layer[index];
-            normalize_rows(pass, rows, layer->attention_norm);
-            if (index + 1 < LAYERS) project(network, index, pass, rows);
-            else project_last(network, layer, pass, rows), rows = pass->wanted_count;
-            attend_tiles(network, layer, pass, rows, index + 1 < LAYERS ? NULL : pass->wanted);
-            multiply(products, &layer->attention_out, &layer->gate_and_up, rows, pass->narrow, pass->hidden, STRIDE, ADD,
-                     updates_for(adapters, index, ATTENTION_OUT, rows, pass->narrow));
-            normalize_rows(pass, rows, layer->feed_forward_norm);
-            multiply(products, &layer->gate_and_up, &layer->down, rows, pass->narrow, pass->wide, STRIDE, GATE,
-                     updates_for(adapters, index, GATE_AND_UP, rows, pass->narrow));
-            // One thread reads it, a barrier away from where the others look, so that they all stop at one layer.
-            if (omp_get_thread_num() == 0) stopped = *pass->interrupt;
-            multiply(products, &layer->down, next, rows, pass->wide, pass->hidden, STRIDE, ADD,
-                     updates_for(adapters, index, DOWN, rows, pass->wide));
-        }
-        if (stopped) rows = 0;
-        normalize_rows(pass, rows, network->final_norm);
-        multiply(products, &network->head, &network->layers->attention_in, rows, pass->narrow, pass->logits,
-                 network->head.panels * 2 * LANES, STORE, NULL);
+    Stage stage = {pass, team_of(pass->threads)};
+    for (; stage.index < LAYERS; stage.index++) {
+        const Layer *layer = stage.layer = network->layers + stage.index;
+        for (int64_t tap = 0; tap < pass->tap_count; tap++)
+            if (pass->tap_layers[tap] == stage.index)
+                memcpy(pass->tapped + tap * HIDDEN, pass->hidden + pass->tap_rows[tap] * STRIDE, sizeof(float[HIDDEN]));
+        stage.rows = pass->rows_in_layer[stage.index];
+        if (stage.index + 1 < LAYERS) {
+            project(&stage, ATTENTION_IN, layer->attention_norm, pass->narrow, STORE, pass->wide);
+            for_each_row(&stage, store_keys_and_values);
+        } else project_last(&stage);
+        share(stage.team, attend_tile, &stage, KEY_HEADS * pass->tile_count);
+        project(&stage, ATTENTION_OUT, NULL, pass->narrow, ADD, pass->hidden);
+        project(&stage, GATE_AND_UP, layer->feed_forward_norm, pass->narrow, GATE, pass->wide);
+        project(&stage, DOWN, NULL, pass->wide, ADD, pass->hidden);
+        if (*pass->interrupt) return false;
     }
-    return !stopped;
+    multiply(&stage, network->head, network->final_norm, pass->narrow, STORE, pass->logits, network->head.panels * 2 * LANES);
+    return true;
 }
 
-int lanes(void) { return LANES; }
-
-int max_block_rows(void) { return MAX_ROWS; }
-
-int max_tile_vectors(void) { return MAX_VECTORS; }
+const int lanes = LANES, tile_rows = MAX_VECTORS * LANES, adapted_rows = ADAPTED_ROWS;

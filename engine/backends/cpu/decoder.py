@@ -2,7 +2,7 @@
 
 import copy
 import math
-from ctypes import Structure, addressof, byref, c_bool, c_int64, c_void_p
+from ctypes import Structure, addressof, byref, c_bool, c_int, c_int64, c_void_p
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -11,8 +11,8 @@ import torch
 
 from headstart.engine.adapter import MAX_RANK, Adapter
 from headstart.engine.backends.cpu.compiler import NotCompiled, load_library
-from headstart.engine.backends.cpu.suitability import WEIGHT_GROUP, stored_weight
-from headstart.engine.backends.cpu.tiling import Tiling
+from headstart.engine.backends.cpu.rounding import Format, group_for
+from headstart.engine.backends.cpu.suitability import stored_weight
 from headstart.engine.backends.cpu.weights import PackedAdapter, PackedWeights
 from headstart.engine.backends.results import collect
 from headstart.engine.backends.tiles import MAX_TILE_TOKENS, plan_tiles
@@ -20,16 +20,11 @@ from headstart.engine.batch import Batch, Indices, Interrupted, Result
 from headstart.engine.cache.memory import zeros_on_cpu
 from headstart.engine.cache.pool import KVPool
 
-COUNTS = "tokens", "tile_count", "wanted_count", "tap_count", "threads"
-TENSORS = "hidden", "narrow", "wide", "logits", "tapped", "cos", "sin"
+COUNTS = "tile_count", "wanted_count", "tap_count", "threads", "layer_bytes", "head_bytes"
+TENSORS = "keys", "values", "hidden", "narrow", "wide", "grouped", "logits", "tapped", "cos", "sin"
 ARRAYS = "written", "wanted", "tap_rows", "tap_layers", "tiles", "cells", "seen_by", "rows_in_layer"
-WIDEST_PANEL = 32
-# Three of activations, one for them in integers, one for adapters' low-rank products, and two for their updates.
-TABLES = 7
-
-
-class Products(Structure):
-    _fields_ = (("block_rows", c_int64), ("band_bytes", c_int64), ("rounded", c_void_p))
+# Three of activations, two for a product's input, one for adapters' low-rank products, and two for their updates.
+TABLES = 8
 
 
 class Adapters(Structure):
@@ -40,62 +35,61 @@ class Pass(Structure):
     _fields_ = (
         *((name, c_int64) for name in COUNTS),
         *((name, c_void_p) for name in (*TENSORS, *ARRAYS, "interrupt")),
-        ("products", Products),
         ("adapters", Adapters),
     )
 
 
 class CompiledDecoder:
-    """Copies what it needs, so the plain model can be dropped. `in_8_bits` rounds the weights, as it copies them."""
+    """Copies what it needs, so the plain model can be dropped. On a pool of int16 it multiplies integers throughout."""
 
     @torch.no_grad()
     def __init__(self, network: Any, pool: KVPool, *, in_8_bits: bool = False) -> None:
-        sizes = _sizes(network) | {"WEIGHT_GROUP": WEIGHT_GROUP if in_8_bits else 0}
+        self._pool = pool
+        integer_cache = pool.keys[0].dtype == torch.int16
+        form = Format.INT8 if in_8_bits else Format.INT16 if integer_cache else Format.BFLOAT16
+        sizes = _sizes(network, form) | {"INTEGER_CACHE": int(integer_cache)}
         self.library = library = load_library(sizes)
         library.forward.restype = c_bool
-        self._lanes = library.lanes()
-        rows = [vectors * self._lanes for vectors in range(library.max_tile_vectors(), 0, -1)]
-        tokens = [min(MAX_TILE_TOKENS, each * sizes["KEY_HEADS"] // sizes["HEADS"]) for each in rows]
-        if not tokens[0]:
+        self._lanes = c_int.in_dll(library, "lanes").value
+        self._adapted_block = c_int.in_dll(library, "adapted_rows").value
+        tile_rows = c_int.in_dll(library, "tile_rows").value
+        self._tile_tokens = min(MAX_TILE_TOKENS, tile_rows * sizes["KEY_HEADS"] // sizes["HEADS"])
+        if not self._tile_tokens:
             raise NotCompiled("too many heads share a key head for this CPU's vectors")
-        self.choices = Tiling.choices(library.max_block_rows(), [each for each in tokens if each])
-        self.tiling = Tiling.every(self.choices)[0]
-        self._weights = PackedWeights(network, pool, self._lanes, sizes["WEIGHT_GROUP"])
+        self._weights = PackedWeights(network, self._lanes, form, sizes["GROUP"], integer_cache=integer_cache)
         self._embedding = stored_weight(network.get_input_embeddings()).clone()
         self._rotary = copy.deepcopy(network.model.rotary_emb)
         self._outputs = {
             path: each.out_features for path, each in network.model.layers[0].named_modules() if path.endswith("_proj")
         }
         self._adapters: WeakKeyDictionary[Adapter, PackedAdapter] = WeakKeyDictionary()
-        self.weights_a_layer = sum(each.numel() for each in network.model.layers[0].parameters())
         self._layers = sizes["LAYERS"]
         self._vocabulary = network.lm_head.out_features
         self._tables = torch.empty(TABLES, 0, sizes["STRIDE"], dtype=torch.float32)
 
     @torch.inference_mode()
-    def __call__(self, batch: Batch, layers: int | None = None) -> list[Result]:
-        """A pass that is only timed, and wants nothing, may end after some `layers`."""
+    def __call__(self, batch: Batch) -> list[Result]:
         count, final = len(batch.tokens), batch.hidden_layers == self._layers
         wanted = np.union1d(batch.logit_rows, batch.hidden_rows[final])
-        if count > self._tables.shape[1]:
-            self._tables = zeros_on_cpu((TABLES, count, self._tables.shape[2]), torch.float32)
-        hidden, narrow, wide, rounded, low_rank, updates = self._tables[:6]
+        if (rows := count + self._adapted_block) > self._tables.shape[1]:
+            self._tables = zeros_on_cpu((TABLES, rows, self._tables.shape[2]), torch.float32)
+        hidden, narrow, wide, grouped, _, low_rank, updates, _ = self._tables
+        ((keys, values),) = self._pool.stacks
         hidden[:count, : self._embedding.shape[1]] = self._embedding[torch.from_numpy(batch.tokens)]
         cos, sin = (table.contiguous() for table in self._rotary(hidden, torch.from_numpy(batch.positions)[None]))
         # The default type is global, and another thread changes it while it loads a model.
         logits = torch.empty(len(wanted), self._weights.network.head.panels * 2 * self._lanes, dtype=torch.float32)
         tapped = torch.empty(len(final), self._embedding.shape[1], dtype=torch.float32)
-        plan = plan_tiles(batch.groups, self.tiling.tile_tokens)
+        plan = plan_tiles(batch.groups, self._tile_tokens)
         blocks, rows_in_layer = self._adapted_rows(batch)
-        rows_in_layer[layers or self._layers :] = 0
         of_row = np.zeros(count, np.uintp)
         work = Pass(
-            *(count, len(plan.tiles), len(wanted), len(tapped), torch.get_num_threads()),
-            *(tensor.data_ptr() for tensor in (hidden, narrow, wide, logits, tapped, cos, sin)),
+            *(len(plan.tiles), len(wanted), len(tapped), torch.get_num_threads()),
+            *(stride * keys.itemsize for stride in keys.stride()[:2]),
+            *(tensor.data_ptr() for tensor in (keys, values, hidden, narrow, wide, grouped, logits, tapped, cos, sin)),
             *(array.ctypes.data for array in (batch.written, wanted, batch.hidden_rows, batch.hidden_layers)),
             *(array.ctypes.data for array in (plan.tiles, plan.cells, plan.seen_by, rows_in_layer)),
             addressof(batch.interrupt),
-            Products(self.tiling.block_rows, self.tiling.band_bytes, rounded.data_ptr()),
             Adapters(blocks.ctypes.data, len(blocks), low_rank.data_ptr(), updates.data_ptr(), of_row.ctypes.data),
         )
         if not self.library.forward(byref(self._weights.network), byref(work)):
@@ -108,7 +102,7 @@ class CompiledDecoder:
 
     def _adapted_rows(self, batch: Batch) -> tuple[Indices, Indices]:
         """Gives the adapted rows in blocks, as adapters.h takes them, and how many rows each layer computes."""
-        blocks, size = [], self.library.max_block_rows()
+        blocks, size = [], self._adapted_block
         rows_in_layer = np.full(self._layers, len(batch.tokens), np.int64)
         for rows, adapter in batch.adapted:
             if adapter not in self._adapters:
@@ -119,11 +113,16 @@ class CompiledDecoder:
         return np.array(blocks, np.int64), rows_in_layer
 
 
-def _sizes(network: Any) -> dict[str, Any]:
+def _sizes(network: Any, form: Format) -> dict[str, Any]:
     config, attention = network.config, network.model.layers[0].self_attn
     heads = config.num_attention_heads + 2 * config.num_key_value_heads
     widest = max(config.hidden_size, config.intermediate_size, heads * attention.head_dim, 3 * MAX_RANK)
+    # Two of a layer's four products read the hidden state.
+    inputs = *[config.hidden_size] * 2, config.num_attention_heads * attention.head_dim, config.intermediate_size
+    group = group_for(form, inputs)
     return {
+        "WEIGHTS": form.name,
+        "GROUP": group,
         "LAYERS": config.num_hidden_layers,
         "HIDDEN": config.hidden_size,
         "HEADS": config.num_attention_heads,
@@ -132,5 +131,5 @@ def _sizes(network: Any) -> dict[str, Any]:
         "SCALING": f"(float){attention.scaling!r}",
         "EPSILON": f"(float){config.rms_norm_eps!r}",
         # An odd number of cache lines, or all the rows of a block would compete for one set of the cache.
-        "STRIDE": math.ceil(widest / WIDEST_PANEL) * WIDEST_PANEL + 16,
+        "STRIDE": math.ceil(widest / group) * group + 16,
     }

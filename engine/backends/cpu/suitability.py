@@ -1,4 +1,4 @@
-"""Which models decoder.c computes with nothing rounded, and the float32 reference that it is checked against."""
+"""Which models decoder.c computes, and the float32 reference that it is checked against."""
 
 from collections.abc import Iterable
 from pathlib import Path
@@ -7,15 +7,13 @@ from typing import Any
 import torch
 from safetensors import safe_open
 from torch import nn
-from torch.nn.functional import pad
 from torch.nn.utils.parametrize import register_parametrization
 
 from headstart.engine.backends.cpu.compiler import NotCompiled
+from headstart.engine.backends.cpu.rounding import GROUP_IN_8_BITS, Format, levels_and_steps
 from headstart.engine.backends.llama import has_llama_layers, head_size
 
 HEAD_SIZE_STEP = 8
-# In 8 bits, so many weights share a scale.
-WEIGHT_GROUP = 64
 
 
 def suits(config: Any) -> bool:
@@ -30,15 +28,8 @@ class _Widen(nn.Module):
 
 class _RoundTo8Bits(nn.Module):
     def forward(self, weight: torch.Tensor) -> torch.Tensor:
-        levels, scales = levels_and_scales(weight)
-        return (levels * scales[..., None]).flatten(-2)[..., : weight.shape[-1]]
-
-
-def levels_and_scales(weights: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
-    """Rounds [..., inputs] to 8 bits, as [..., groups, WEIGHT_GROUP] and [..., groups]."""
-    groups = pad(weights.float(), (0, -weights.shape[-1] % WEIGHT_GROUP)).unflatten(-1, (-1, WEIGHT_GROUP))
-    scales = groups.abs().amax(-1).clamp(min=1e-30) / 127
-    return (groups / scales[..., None]).round(), scales
+        levels, steps = levels_and_steps(weight, Format.INT8, GROUP_IN_8_BITS)
+        return (levels * steps[..., None]).flatten(-2)[..., : weight.shape[-1]]
 
 
 def compute_in_float32(network: nn.Module, files: Iterable[Path], *, in_8_bits: bool = False) -> None:

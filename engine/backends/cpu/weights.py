@@ -12,12 +12,14 @@ from torch import nn
 from torch.nn.functional import pad
 
 from headstart.engine.adapter import Adapter
-from headstart.engine.backends.cpu.suitability import levels_and_scales, stored_weight
+from headstart.engine.backends.cpu.rounding import Format, cache_steps, in_groups, levels_and_steps
+from headstart.engine.backends.cpu.suitability import stored_weight
 from headstart.engine.backends.llama import MATRICES
 from headstart.engine.cache.memory import return_freed_memory, zeros_on_cpu
-from headstart.engine.cache.pool import KVPool
 
-VECTORS = "attention_norm", "feed_forward_norm", "query_norm", "key_norm", "keys", "values"
+VECTORS = "attention_norm", "feed_forward_norm", "query_norm", "key_norm", "steps"
+# Packed at once. In float32 they then stay in a core's own cache.
+SLICE_WEIGHTS = 2**17
 
 
 class Matrix(Structure):
@@ -33,7 +35,7 @@ class Layer(Structure):
 
 
 class Network(Structure):
-    _fields_ = (("layers", ctypes.POINTER(Layer)), ("final_norm", c_void_p), ("head", Matrix), ("pool_cells", c_int64))
+    _fields_ = (("layers", ctypes.POINTER(Layer)), ("final_norm", c_void_p), ("head", Matrix))
 
 
 class Update(Structure):
@@ -47,9 +49,10 @@ Parameters = tuple[torch.Tensor, torch.Tensor]
 class _Packer:
     """Owns every tensor that its matrices point to."""
 
-    def __init__(self, shapes: Iterable[Sequence[int]], lanes: int, group: int = 0) -> None:
-        """With a `group`, weights are rounded to 8 bits, and that many share a scale."""
-        self._lanes, self._group = lanes, group
+    def __init__(self, shapes: Iterable[Sequence[int]], lanes: int, form: Format, group: int) -> None:
+        self._lanes = lanes
+        self._form = form
+        self._group = group
         self._owned: list[torch.Tensor] = []
         # One block, so that it lies on huge pages. A panel may be partly padding.
         words = sum((outputs // 2 + 2 * lanes) * self._length(inputs) for outputs, inputs in shapes)
@@ -57,7 +60,8 @@ class _Packer:
 
     def _length(self, inputs: int) -> int:
         """Counts the vectors of a panel."""
-        return math.ceil(inputs / self._group) * (self._group // 2 + 2) if self._group else inputs
+        vectors = {Format.BFLOAT16: self._group, Format.INT16: self._group + 2, Format.INT8: self._group // 2 + 2}
+        return math.ceil(inputs / self._group) * vectors[self._form]
 
     def _packed(self, parts: Sequence[Parameters], *, paired: bool = False) -> Matrix:
         """Joins projections, with their outputs one after the other.
@@ -73,13 +77,21 @@ class _Packer:
         panels, _, _, inputs = weights.shape
         length = self._length(inputs)
         packed, self._unused = self._unused.tensor_split([panels * length * self._lanes])
-        if self._group:
-            # In slices, since a vocabulary's matrix is large in float32.
-            for part, target in zip(weights.split(64), packed.view(panels, -1).split(64), strict=True):
-                target.copy_(_in_8_bits(part))
-        else:
-            packed.view(torch.bfloat16).view(panels, inputs, self._lanes, 2).copy_(weights.permute(0, 3, 2, 1))
+        count = max(1, SLICE_WEIGHTS // weights[0].numel())
+        for part, target in zip(weights.split(count), packed.view(panels, -1).split(count), strict=True):
+            target.copy_(self._words(part))
         return Matrix(self._own(packed), self._own(bias.contiguous()), panels, inputs, length)
+
+    def _words(self, weights: torch.Tensor) -> torch.Tensor:
+        """[panels, 2, lanes, inputs] -> [panels, words], as products.h reads them."""
+        if self._form is Format.BFLOAT16:
+            return _as_words(in_groups(weights, self._group).permute(0, 3, 4, 2, 1)).flatten(1)
+        levels, steps = levels_and_steps(weights, self._form, self._group)
+        if self._form is Format.INT8:  # to [panels, groups, pairs of inputs, lanes, input, output]
+            words = levels.to(torch.int8).unflatten(-1, (-1, 2)).permute(0, 3, 4, 2, 5, 1)
+        else:  # to [panels, groups, pairs of inputs, 2, lanes]
+            words = levels.to(torch.int16).view(torch.int32).permute(0, 3, 4, 1, 2)
+        return torch.cat([_as_words(words), _as_words(steps.permute(0, 3, 1, 2))], 2).flatten(1)
 
     def _own(self, tensor: torch.Tensor) -> int:
         self._owned.append(tensor)
@@ -87,15 +99,19 @@ class _Packer:
 
 
 class PackedWeights(_Packer):
-    def __init__(self, plain: Any, pool: KVPool, lanes: int, group: int) -> None:
+    def __init__(self, plain: Any, lanes: int, form: Format, group: int, *, integer_cache: bool) -> None:
         shapes = [(each.out_features, each.in_features) for each in plain.modules() if isinstance(each, nn.Linear)]
-        super().__init__(shapes, lanes, group)
+        super().__init__(shapes, lanes, form, group)
         # The largest goes first, while there is most room for its passing copies.
-        final_norm, head = self._norm(plain.model.norm), self._packed([_parameters(plain.lm_head)])
-        layers = [self._layer(*each) for each in zip(plain.model.layers, pool.keys, pool.values, strict=True)]
-        self.network = Network((Layer * len(layers))(*layers), final_norm, head, pool.keys[0].shape[1])
+        head = self._packed([_parameters(plain.lm_head)])
+        ones = torch.ones(2, plain.config.num_key_value_heads, dtype=torch.float32)
+        layers = [
+            self._layer(each, cache_steps(each, plain.model.rotary_emb) if integer_cache else ones)
+            for each in plain.model.layers
+        ]
+        self.network = Network((Layer * len(layers))(*layers), self._norm(plain.model.norm), head)
 
-    def _layer(self, layer: Any, keys: torch.Tensor, values: torch.Tensor) -> Layer:
+    def _layer(self, layer: Any, steps: torch.Tensor) -> Layer:
         return_freed_memory()
         attention = layer.self_attn
         return Layer(
@@ -107,8 +123,7 @@ class PackedWeights(_Packer):
             self._norm(layer.post_attention_layernorm),
             self._norm(getattr(attention, "q_norm", None)),
             self._norm(getattr(attention, "k_norm", None)),
-            self._own(keys),
-            self._own(values),
+            self._own(steps),
         )
 
     def _norm(self, norm: Any) -> int | None:
@@ -123,7 +138,7 @@ class PackedAdapter(_Packer):
             widths = {path: outputs[path] for path in paths}
             if joined := adapter.joined(layer, widths):
                 found[layer, name] = joined[0], joined[1].split(list(widths.values()))
-        super().__init__([tensor.shape for a, b in found.values() for tensor in (a, *b)], lanes)
+        super().__init__([tensor.shape for a, b in found.values() for tensor in (a, *b)], lanes, Format.BFLOAT16, 1)
         self.updates = (Update * len(MATRICES) * adapter.depth)()
         for (layer, name), (a, b) in found.items():
             packed = self._packed([_unbiased(a)]), self._packed(list(map(_unbiased, b)), paired=name == "gate_and_up")
@@ -144,10 +159,6 @@ def _in_panels(rows: torch.Tensor, halves: int, lanes: int) -> torch.Tensor:
     return pad(rows, (0, 0, 0, panels * halves * lanes - len(rows))).view(panels, halves, lanes, -1)
 
 
-def _in_8_bits(weights: torch.Tensor) -> torch.Tensor:
-    """[panels, 2, lanes, inputs] -> [panels, words], as integer_panel.h reads them."""
-    levels, scales = levels_and_scales(weights)
-    levels = levels.to(torch.int8).unflatten(-1, (-1, 2))
-    # To [panels, groups, pairs of inputs, lanes, input, output].
-    words = levels.permute(0, 3, 4, 2, 5, 1).contiguous().flatten(2).view(torch.int32)
-    return torch.cat([words, scales.permute(0, 3, 1, 2).contiguous().flatten(2).view(torch.int32)], 2).flatten(1)
+def _as_words(groups: torch.Tensor) -> torch.Tensor:
+    """[panels, groups, ...] -> [panels, groups, words]."""
+    return groups.contiguous().flatten(2).view(torch.int32)

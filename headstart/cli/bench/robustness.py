@@ -1,6 +1,5 @@
 """`bench robustness`: measures the service under large inputs, many sessions and floods."""
 
-import os
 import sys
 import tempfile
 from functools import partial
@@ -30,8 +29,6 @@ def robustness(kafka: str, parts: tuple[str, ...], scale: float, as_json: bool) 
     """Measure pauses, idle cost, fairness and growth, with a tiny random model."""
     if sys.platform != "linux":
         raise Unavailable("this reads a process's time and memory from /proc, so it needs Linux")
-    # The servers inherit it. A model this small gains nothing from more, and threads that spin would be measured.
-    os.environ["OMP_NUM_THREADS"] = "1"
     from headstart.bench.robustness import churn, growth, idle, pauses, tenants
     from headstart.bench.robustness.scratch_server import scratch_server
     from headstart.bench.robustness.tiny_model import save_tiny_model

@@ -50,7 +50,7 @@ def tangled_passes(seed, layers, vocabulary=300):
 
 
 @torch.inference_mode()
-def assert_equals_plain_pass(network, prompt, result):
+def assert_equals_plain_pass(network, prompt, result, tolerance=1e-3):
     ids, wanted = torch.tensor([prompt.tokens]), prompt.span.wanted
     # Without a mask, transformers would take a jump in the positions for the start of another prompt.
     given = {"position_ids": torch.tensor([prompt.positions]), "attention_mask": torch.ones_like(ids)}
@@ -65,15 +65,17 @@ def assert_equals_plain_pass(network, prompt, result):
     }
     for name, values in expected.items():
         if values.numel():
-            np.testing.assert_allclose(getattr(result, name), values.numpy(), atol=1e-3, rtol=0, strict=True)
+            np.testing.assert_allclose(getattr(result, name), values.numpy(), atol=tolerance, rtol=0, strict=True)
         else:
             assert getattr(result, name).size == 0, f"{name} came back unasked"
     if wanted.top:
-        np.testing.assert_allclose(np.take_along_axis(logits.numpy(), result.top_tokens, 1), result.top_logits, 0, 1e-3)
+        np.testing.assert_allclose(
+            np.take_along_axis(logits.numpy(), result.top_tokens, 1), result.top_logits, 0, tolerance
+        )
 
 
-def assert_keeps_the_contract(folder, runner, seed):
+def assert_keeps_the_contract(folder, runner, seed, tolerance=1e-3):
     for groups in tangled_passes(seed, len(runner.pool.keys)):
         results = runner.run([[prompt.span for prompt in group] for group in groups])
         for prompt, result in zip((prompt for group in groups for prompt in group), results, strict=True):
-            assert_equals_plain_pass(reference(folder), prompt, result)
+            assert_equals_plain_pass(reference(folder), prompt, result, tolerance)

@@ -1,16 +1,20 @@
 import json
 import platform
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 
-from headstart.engine.backends.cpu import compiler, tuning
+from headstart.engine.backends.cpu import compiler
 from headstart.engine.backends.cpu.decoder import CompiledDecoder
-from headstart.engine.backends.cpu.tiling import Tiling
 from headstart.engine.backends.general import GeneralDecoder
+from headstart.engine.batch import Wanted, plain_span
 from tests.engine.backends.contract import assert_keeps_the_contract
-from tests.support.models import load, save_tiny_model
+from tests.support.models import fresh_logits, load, save_tiny_model
 from tests.support.servers import require
 
 # No size is a multiple of a vector, and three heads share each key head.
@@ -126,31 +130,26 @@ def test_a_damaged_or_unwritable_cache_does_no_harm(tiny, tmp_path, monkeypatch)
     assert damaged.stat().st_size == built.stat().st_size
 
 
-def test_every_tiling_gives_the_same_logits(tmp_path):
-    # Wide enough for a band to end in the middle of a thread's panels.
-    folder = save_tiny_model(tmp_path, jitter=True, intermediate_size=2000, initializer_range=0.1)
-    runner = load(folder).runner
-    for tiling in Tiling.every(runner.decoder.choices):
-        runner.decoder.tiling = tiling
-        assert_keeps_the_contract(folder, runner, 0)
+def test_a_pass_of_more_rows_than_a_band_is_right(tiny, tiny_model):
+    tokens = tuple(range(5, 205)) * 2
+    (result,) = tiny_model.runner.run([[plain_span(tokens, np.arange(400), Wanted(400, logits=True))]])
+    np.testing.assert_allclose(result.logits, fresh_logits(tiny, tokens), 0, 1e-3)
 
 
-def test_the_fastest_tiling_is_chosen_once_and_kept(tiny, tmp_path, monkeypatch):
-    def seconds(decoder, batch):
-        timed.append(tiling := decoder.tiling)
-        fewest = min(decoder.choices["block_rows"])
-        # The widest band is quicker by too little to count.
-        return (0.5 if tiling.block_rows == fewest else 1) * (0.99 if tiling.band_bytes else 1)
+@pytest.mark.skipif(sys.platform != "linux", reason="counts threads in /proc")
+def test_more_threads_than_cores_change_no_bit_and_end_with_their_caller(tiny_model, monkeypatch):
+    def logits():
+        span = plain_span(tuple(range(5, 105)), np.arange(100), Wanted(100, logits=True))
+        return tiny_model.runner.run([[span]])[0].logits.tobytes()
 
-    monkeypatch.setattr(compiler, "user_cache_path", lambda _: tmp_path)
-    monkeypatch.setattr(tuning, "_seconds", seconds)
-    timed = []
-    runner = load(tiny).runner
-    chosen, count = runner.decoder.tiling, len(timed)
-    assert (chosen.block_rows, chosen.band_bytes) == (min(runner.decoder.choices["block_rows"]), 0)
-    assert str(chosen) in runner.choice
-    assert (load(tiny).runner.decoder.tiling, len(timed)) == (chosen, count)
+    def threads():
+        return set(Path("/proc/self/task").iterdir())
 
-    (kept,) = (tmp_path / "tilings").iterdir()
-    kept.write_text(kept.read_text().replace("block_rows=", "block_rows=9"))
-    assert (load(tiny).runner.decoder.tiling, len(timed)) == (chosen, 2 * count)
+    alone, before = logits(), threads()
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 9)
+    with ThreadPoolExecutor(1) as caller:
+        assert caller.submit(lambda: {logits() for _ in range(200)}).result() == {alone}
+        team = threads() - before
+    assert len(team) >= 9
+    while team & threads():
+        time.sleep(0.01)

@@ -8,7 +8,7 @@ from safetensors.torch import load_file, save_file
 from torch.nn.functional import pad
 
 from headstart.engine.backends.cpu import compiler
-from headstart.engine.backends.cpu.suitability import WEIGHT_GROUP
+from headstart.engine.backends.cpu.rounding import GROUP_IN_8_BITS as GROUP
 from headstart.engine.batch import Wanted, plain_span
 from headstart.engine.model import parity
 from headstart.schemas.errors import UnusableModel
@@ -37,7 +37,7 @@ def logits_of(runner, tokens=TOKENS, beside=()):
 def plain_logits(folder, *, rounded):
     network = reference.__wrapped__(folder)
     for linear in (each for each in network.modules() if rounded and isinstance(each, torch.nn.Linear)):
-        groups = pad(linear.weight, (0, -linear.in_features % WEIGHT_GROUP)).unflatten(1, (-1, WEIGHT_GROUP))
+        groups = pad(linear.weight, (0, -linear.in_features % GROUP)).unflatten(1, (-1, GROUP))
         steps = groups.abs().amax(-1, keepdim=True).clamp(min=1e-30) / 127
         linear.weight.copy_(((groups / steps).round() * steps).flatten(1)[:, : linear.in_features])
     return network(torch.tensor([TOKENS])).logits[0].numpy()
@@ -51,24 +51,32 @@ def test_it_gives_the_logits_of_the_rounded_weights(folder, monkeypatch, target)
     assert np.abs(logits - plain_logits(folder, rounded=False)).max() > 1e-2
 
 
+def test_at_the_default_precision_its_cache_has_16_bits(folder):
+    runner = load(folder, "int16", quantize="cpu-int8").runner
+    assert runner.pool.keys[0].dtype == torch.int16
+    assert np.abs(logits_of(runner) - plain_logits(folder, rounded=True)).max() < 5e-3
+
+
 def test_a_model_that_rounding_moves_far_is_checked_against_its_rounded_weights(folder, tmp_path):
     uneven = shutil.copytree(folder, tmp_path / "uneven")
     weights = load_file(uneven / "model.safetensors")
-    weights["model.layers.1.mlp.down_proj.weight"][:, ::WEIGHT_GROUP] = 100
-    weights["model.layers.1.mlp.up_proj.weight"][::WEIGHT_GROUP] = 0
+    weights["model.layers.1.mlp.down_proj.weight"][:, ::GROUP] = 100
+    weights["model.layers.1.mlp.up_proj.weight"][::GROUP] = 0
     save_file(weights, uneven / "model.safetensors")
     logits, exact = logits_of(load(uneven, quantize="cpu-int8").runner), plain_logits(uneven, rounded=False)
     assert np.abs(logits - exact).max() > parity.NARROW_TOLERANCE_OF_RANGE * np.ptp(exact)
     assert np.abs(logits - plain_logits(uneven, rounded=True)).max() < 2e-3
 
 
-def test_a_neighbour_changes_nothing(folder):
-    runner = load(folder, quantize="cpu-int8").runner
+@pytest.mark.parametrize("quantize", ["cpu-int8", None])
+def test_a_neighbour_changes_nothing(folder, quantize):
+    runner = load(folder, "int16", quantize=quantize).runner
     np.testing.assert_array_equal(logits_of(runner, beside=tuple(range(50, 67))), logits_of(runner))
 
 
-def test_a_number_that_is_not_finite_reaches_the_logits(folder):
-    runner = load(folder, quantize="cpu-int8").runner
+@pytest.mark.parametrize("quantize", ["cpu-int8", None])
+def test_a_number_that_is_not_finite_reaches_the_logits(folder, quantize):
+    runner = load(folder, "int16", quantize=quantize).runner
     runner.decoder._embedding[7, 3] = float("nan")
     assert np.isnan(logits_of(runner, (7,))).all()
 

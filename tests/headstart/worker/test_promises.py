@@ -267,7 +267,7 @@ PATHS_SEEN = set()
 
 @pytest.mark.slow
 def test_promises_one_to_five_hold(tiny, tiny_model):
-    scarce = load_model(ModelSettings(tiny, pool_mb=pool_mb(150)))
+    scarce = load_model(ModelSettings(tiny, pool_mb=pool_mb(150), precision="float32"))
     machine = seed(20240301)(lambda: Promises(tiny, (tiny_model, scarce)))
     # Shrinking a failure takes many minutes, and its steps are printed either way.
     run_state_machine_as_test(
