@@ -5,10 +5,10 @@ import os
 from collections.abc import Collection
 from datetime import UTC, datetime
 
+from headstart.alerts.channels import check_addresses
 from headstart.alerts.checks import check_answers, check_topic, rule_of
 from headstart.alerts.definitions import Alerts, Origin
 from headstart.alerts.rule import Rule
-from headstart.alerts.webhooks import check_allowed
 from headstart.cluster.router import Router
 from headstart.cluster.workers import Workers
 from headstart.infra.kafka.subscriptions import Subscriptions
@@ -29,8 +29,12 @@ log = logging.getLogger(__name__)
 
 
 class ConfigApplier:
-    def __init__(self, config: Config, workers: Workers, allow_webhook: Collection[str] = ()) -> None:
-        self._config, self._workers, self._allow_webhook = config, workers, allow_webhook
+    def __init__(
+        self, config: Config, workers: Workers, hosts: Collection[str] = (), services: Collection[str] = ()
+    ) -> None:
+        self._config = config
+        self._workers = workers
+        self._allowed = hosts, services
         self._generation: int | None = None
         self._created: dict[str, datetime] = {}
 
@@ -60,13 +64,11 @@ class ConfigApplier:
     async def _add_alert(self, name: str, declared: DeclaredAlert, router: Router) -> None:
         """Only this worker's hosts count, since others may still run with the flags from before a change."""
         try:
-            if declared.secret_env and declared.secret_env not in os.environ:
-                raise InvalidInput(f"secret_env: the variable {declared.secret_env} is not set")
-            secret = os.environ[declared.secret_env] if declared.secret_env else declared.secret
-            request = validated(AlertRequest, dict(declared.alert) | {"secret": secret})
+            secret = _variable("secret_env", declared.secret_env) if declared.secret_env else declared.secret
+            notify = *declared.notify, *(_variable("notify_env", each) for each in declared.notify_env)
+            request = validated(AlertRequest, dict(declared.alert) | {"secret": secret, "notify": notify})
             rule = rule_of(name, request)
-            if request.webhook:
-                check_allowed(request.webhook, self._allow_webhook)
+            await check_addresses(request, *self._allowed)
             if request.topic:
                 await check_topic(router.store, request.topic)
         except (InvalidInput, Forbidden, KafkaNotConfigured) as error:
@@ -96,6 +98,13 @@ async def _register(name: str, declared: DeclaredQuestion, router: Router) -> No
     except (InvalidInput, TooLong) as error:
         raise type(error)(f"questions.{name}: {error}") from None
     await router.tell_all(ReloadQuestions())
+
+
+def _variable(field: str, name: str) -> str:
+    if name not in os.environ:
+        # What is no variable's name may be the secret itself.
+        raise InvalidInput(f"{field}: the variable {name if name.isidentifier() else 'that it names'} is not set")
+    return os.environ[name]
 
 
 async def _warn_if_it_cannot_fire(rule: Rule, store: Store) -> None:

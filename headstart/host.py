@@ -39,6 +39,7 @@ class Host:
         self._refresh_queue = RefreshQueue(engine.pass_tokens, lambda: engine.tokens_per_second)
         me = WorkerInfo(address=local.address, token=local.token, kafka=bool(settings.kafka), model=engine.model.name)
         me.webhook_hosts = settings.allow_webhook
+        me.notify_services = settings.allow_notify
         self._peers = Peers(me, self._store)
         self._history = HistoryBudget(settings.history_bytes, self._store, self._peers)
         self._for_notes = SharedByNotes(engine, settings)

@@ -115,7 +115,7 @@ async def _working(
 
     model = await asyncio.wrap_future(start_loading(model_settings))
     log.info("the KV pool holds %d cells on %s", model.runner.pool.cells, model.runner.pool.device)
-    applier = ConfigApplier(settings.config or Config(), workers, settings.allow_webhook)
+    applier = ConfigApplier(settings.config or Config(), workers, settings.allow_webhook, settings.allow_notify)
     with Engine(model, serving=True) as engine:
         async with Host(engine, workers, local, settings).running() as host:
             # A worker is needed to empty a full store.

@@ -68,6 +68,8 @@ class ServerSettings:
     """How far ahead of the worker's clock a record's time may be."""
     allow_webhook: tuple[str, ...] = ()
     """The hosts that alerts may be posted to, each as HOST or HOST:PORT."""
+    allow_notify: tuple[str, ...] = ()
+    """The services that alerts may notify."""
     history_days: float = 30
     history_rows: int = 10_000
     history_mb: float | None = None

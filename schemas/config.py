@@ -33,6 +33,7 @@ class DeclaredQuestion(Registration):
 class DeclaredAlert(AlertRequest):
     tenant: TenantName = DEFAULT_TENANT
     secret_env: str | None = Field(None, description="The environment variable that holds the secret.")
+    notify_env: tuple[str, ...] = Field((), description="Environment variables that each hold a URL to notify.")
 
     @model_validator(mode="after")
     def _brings_its_secret(self) -> Self:

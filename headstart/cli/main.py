@@ -28,7 +28,7 @@ from headstart.schemas.errors import HeadstartError
 
 SERVING = servers.serve, servers.worker, servers.gateway
 SUBSCRIBING = subscriptions.subscribe, subscriptions.subscriptions, subscriptions.unsubscribe
-MENDING = repairs.remove_records, repairs.delete, subscriptions.rebuild
+MENDING = repairs.remove_records, repairs.split, repairs.delete, subscriptions.rebuild
 ASKING = queries.sessions, queries.ask, queries.screen, queries.standing, queries.watch, queries.feedback
 TEACHING = calibrate.calibrate, teach.teach, teach.teach_judge, lessons.lessons
 LABELLING = labels.label, labels.labels, labels.certify

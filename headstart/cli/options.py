@@ -147,7 +147,12 @@ hints = gathered(
     wide=option(
         "--wide", is_flag=True, help="Each column of numbers holds the closes of the symbol that it is named after."
     ),
-    adjusted=option("--adjusted", is_flag=True, help="Scale each bar to its adjusted close."),
+    adjusted=option(
+        "--adjusted/--unadjusted",
+        default=None,
+        show_default="where it shows a split",
+        help="Scale each bar to its adjusted close.",
+    ),
 )
 text_hints = gathered(
     "hints",
@@ -171,6 +176,7 @@ profile = option(
     type=click.Path(dir_okay=False, path_type=Path),
     help="A profile, as JSON or TOML. CONFIG#NAME takes one from a config file.",
 )
+calendar = option("--calendar", help="The profile's trading days: an exchange such as XNYS, or 24/7.")
 choices = listing("--choices", "Restrict the answer to these.")
 about = option(
     "--about",

@@ -32,11 +32,12 @@ def _listening(default_port: int) -> Callable[[options.Command], options.Command
     )
 
 
-def _webhook_hosts(_context: click.Context, _option: click.Parameter, given: tuple[str, ...]) -> tuple[str, ...]:
+def _allowed(_context: click.Context, option: click.Parameter, given: tuple[str, ...]) -> tuple[str, ...]:
+    from headstart.alerts.notify import allowed_service
     from headstart.alerts.webhooks import allowed_host
 
     try:
-        return tuple(map(allowed_host, given))
+        return tuple(map(allowed_host if option.name == "allow_webhook" else allowed_service, given))
     except InvalidInput as error:
         raise click.BadParameter(str(error)) from None
 
@@ -71,8 +72,15 @@ _working = options.together(
         "--allow-webhook",
         metavar="HOST[:PORT]",
         multiple=True,
-        callback=_webhook_hosts,
-        help="A host that alerts may be posted to. Repeatable.",
+        callback=_allowed,
+        help="A host that alerts may be sent to. Repeatable.",
+    ),
+    option(
+        "--allow-notify",
+        metavar="SCHEME",
+        multiple=True,
+        callback=_allowed,
+        help="A service that alerts may notify: slack, discord, tgram, workflows (Teams), ntfy or mailto. Repeatable.",
     ),
     option(
         "--history-days",
