@@ -1,4 +1,4 @@
-"""Zeros that stand for no price, jumps, and adjusted closes. The rules are those of a session."""
+"""Zeros that stand for no price, and jumps. The rules are those of a session."""
 
 from datetime import datetime, timedelta
 
@@ -22,7 +22,7 @@ def placeholders(table: Table) -> NDArray[np.bool_]:
     zeros: NDArray[np.bool_] = closes == 0
     if zeros.any():
         empty = (table.kinds == QUOTE) | ((highs == 0) & (lows == 0)) | (np.isnan(highs) & (volumes == 0))
-        for rows in _by_symbol(table, np.isin(table.series, table.series[zeros & ~empty])):
+        for rows in table.by_symbol(np.isin(table.series, table.series[zeros & ~empty])):
             empty[rows] |= far_from_zero(closes[rows][~np.isnan(closes[rows])])
         zeros &= empty
     untraded, unopened = (highs == 0) & (closes > 0), (opens == 0) & (lows > 0)
@@ -32,23 +32,11 @@ def placeholders(table: Table) -> NDArray[np.bool_]:
     return zeros
 
 
-def adjust(table: Table, context: FileContext) -> None:
-    """With --adjusted, a bar's four prices are scaled to its adjusted close."""
-    if not context.hints.adjusted or "close" not in table.figures:
-        return
-    if "adjusted" not in table.figures:
-        raise context.refusal("--adjusted needs a column such as Adj Close: name it with --columns adjusted=…")
-    closes, adjusted = table.figures["close"], table.figures.pop("adjusted")
-    factors = np.divide(adjusted, closes, out=np.ones(len(table)), where=closes != 0)
-    for field in table.figures.keys() & OHLC:
-        # Rounding must not put the close outside the range.
-        table.figures[field] = np.where(table.figures[field] == closes, adjusted, table.figures[field] * factors)
-
-
 def say_jumps(table: Table, context: FileContext) -> None:
-    adjusted, blank, named = table.figures.pop("adjusted", None), np.broadcast_to(np.nan, len(table)), 0
+    blank = np.broadcast_to(np.nan, len(table))
+    named = 0
     closes, highs, lows = (table.figures.get(field, blank) for field in ("close", "high", "low"))
-    for rows in _by_symbol(table, table.kinds != HEADLINE):
+    for rows in table.by_symbol(table.kinds != HEADLINE):
 
         def time_at(row: int, rows: NDArray[np.int64] = rows) -> datetime:
             return EPOCH + timedelta(microseconds=int(table.times[rows[row]]))
@@ -56,14 +44,6 @@ def say_jumps(table: Table, context: FileContext) -> None:
         if (found := jumps.describe(closes[rows], highs[rows], lows[rows], time_at)) and (
             named := named + 1
         ) <= SYMBOLS_NAMED:
-            smooth = adjusted is not None and not jumps.describe(adjusted[rows], blank[rows], blank[rows], time_at)
-            cure = " The adjusted close does not jump: --adjusted takes that." * smooth
-            context.note(f"warning: {table.symbols[table.series[rows[0]]]}: {' '.join(found)}{cure}")
+            context.note(f"warning: {table.symbols[table.series[rows[0]]]}: {' '.join(found)}")
     if named > SYMBOLS_NAMED:
         context.note(f"warning: {named - SYMBOLS_NAMED} more symbol(s) have such jumps")
-
-
-def _by_symbol(table: Table, chosen: NDArray[np.bool_]) -> list[NDArray[np.int64]]:
-    order = np.lexsort((table.times, table.series))
-    order = order[chosen[order]]
-    return np.split(order, np.flatnonzero(np.diff(table.series[order])) + 1) if len(order) else []

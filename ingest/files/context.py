@@ -25,7 +25,8 @@ class Hints:
     encoding: str | None = None
     date_format: str | None = None
     wide: bool = False
-    adjusted: bool = False
+    adjusted: bool | None = None
+    """None adjusts the symbols whose adjusted closes show a split."""
 
 
 @dataclass

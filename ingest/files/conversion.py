@@ -30,7 +30,9 @@ def convert(cells: RawColumns, context: FileContext) -> Table:
     present = [_present(cells, field) for field in ("close", "price", "bid")]
     kinds = np.select(present, np.array([BAR, TRADE, QUOTE], np.int8), np.int8(HEADLINE))
     symbols, series = symbols_of(cells, "symbol", kinds, context)
-    times = TimeColumn(cells, context).parse(series, distinct=bool((kinds == BAR).all()))
+    times = (column := TimeColumn(cells, context)).parse(series, distinct=bool((kinds == BAR).all()))
+    if column.offsets is not None:
+        figures["offset"] = column.offsets
     table = Table(symbols, series, kinds, times, figures, _labels(cells, symbols, context))
     if cells.group and take_groups_as_symbols(table, cells, context):
         # The hour that the clocks repeat is told by each symbol's own rows.

@@ -1,6 +1,7 @@
 """A file's cells as text, by field. They wait on disk, because a column is judged whole before it is converted."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from typing import IO, Any
 
 import numpy as np
@@ -35,7 +36,10 @@ def as_strings(column: Any) -> Any:
     if pa.types.is_list(column.type) or pa.types.is_large_list(column.type):
         return pc.binary_join(column.cast(pa.list_(pa.string())), SYMBOL_SEPARATOR)
     if pa.types.is_timestamp(column.type) and column.type.tz:
-        # It is stored in UTC, whatever zone it is shown in.
+        # Its own offset tells a day from an instant. It is stored in UTC, which serves if Arrow does not know the zone.
+        with suppress(pa.ArrowInvalid):
+            if column.type.tz != "UTC":
+                return column.cast(pa.string())
         return pc.binary_join_element_wise(column.cast(pa.timestamp(column.type.unit)).cast(pa.string()), "Z", "")
     return column.cast(pa.string())
 

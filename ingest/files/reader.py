@@ -17,6 +17,7 @@ from headstart.ingest.files.encodings import as_text
 from headstart.ingest.files.json_files import is_json, read_json
 from headstart.ingest.files.raw_columns import RawColumns
 from headstart.ingest.files.selection import choose
+from headstart.ingest.files.symbols import match_spellings
 from headstart.ingest.files.table import BAR, HEADLINE, KINDS, Table, joined
 from headstart.ingest.files.zones import Times, zone_mentioned
 
@@ -32,11 +33,15 @@ def read_files(
     _say_overlaps(tables, say)
     table = joined([each for _, each in tables])
     del tables
+    match_spellings(table, say)
+    return table, put_in_order(table, interval_s)
+
+
+def put_in_order(table: Table, interval_s: float | None) -> Times:
     moments = _moments(table, interval_s)
     order = np.lexsort((table.kinds != BAR, moments))
-    moments = moments[order]
     table.keep(order)
-    return table, moments
+    return moments[order]
 
 
 def _read(file: IO[bytes], context: FileContext) -> Table:

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from headstart.ingest.files import blemishes
+from headstart.ingest.files.adjustment import adjust
 from headstart.ingest.files.context import FileContext
 from headstart.ingest.files.raw_columns import SYMBOL_SEPARATOR, Codes, RawColumns
 from headstart.ingest.files.symbols import NOBODY
@@ -30,7 +31,6 @@ def choose(table: Table, cells: RawColumns, context: FileContext) -> None:
     )
     names = [venue or "" for venue in venues.first_lines]
     kept = _of_symbol(table, context) & _of_venue(venue_of, names, context)
-    blemishes.adjust(table, context)
     for why, rows in _unusable(table, context):
         context.skip(why, cells.lines_of(kept & rows))
         kept &= ~rows
@@ -41,7 +41,7 @@ def choose(table: Table, cells: RawColumns, context: FileContext) -> None:
             f"several venues have a bar for one symbol and time: {choices}", cells.line_of(later[apart].min())
         )
     differing = np.zeros(len(later), bool)
-    for column in table.figures.values():
+    for column in (column for name, column in table.figures.items() if name != "offset"):
         differing |= ~np.isclose(column[earlier], column[later], rtol=0, atol=0, equal_nan=True)
     if cells.may_be_trades and _look_like_trades(table, int(differing.sum())):
         context.note("by their times the prices are trades; --columns close=… says otherwise")
@@ -50,6 +50,7 @@ def choose(table: Table, cells: RawColumns, context: FileContext) -> None:
         _judge_repeats(table, later[differing], cells, context)
     if not kept.all():
         table.keep(kept)
+    adjust(table, context)
     blemishes.say_jumps(table, context)
 
 

@@ -1,4 +1,8 @@
-"""Whose each of a file's rows is."""
+"""Finds the symbol of each row in a file."""
+
+import re
+from collections import Counter
+from collections.abc import Callable
 
 import numpy as np
 import pyarrow as pa
@@ -8,7 +12,7 @@ from numpy.typing import NDArray
 from headstart.ingest.files.archives import stem_of
 from headstart.ingest.files.context import FileContext
 from headstart.ingest.files.raw_columns import SYMBOL_SEPARATOR, Codes, RawColumns
-from headstart.ingest.files.table import BAR, HEADLINE, Table
+from headstart.ingest.files.table import BAR, HEADLINE, QUOTE, TRADE, Table
 from headstart.schemas.base import check_name
 from headstart.schemas.records import EVERY_SYMBOL
 from headstart.sessions.state import jumps
@@ -16,6 +20,7 @@ from headstart.sessions.state import jumps
 NOBODY = ""
 # Two series are two symbols' if prices change this many times more between them than within them.
 APART = 10
+SPELLINGS_NAMED = 5
 
 
 def symbols_of(
@@ -43,6 +48,29 @@ def symbols_of(
                 raise context.refusal(f"symbol: {symbol!r:.40} {error}", line) from None
     distinct = {symbol: number for number, symbol in enumerate(dict.fromkeys(symbols))}
     return list(distinct), np.array([distinct[symbol] for symbol in symbols], np.int32)[series]
+
+
+def match_spellings(table: Table, say: Callable[[str], object]) -> None:
+    """Gives a headline whose symbol has no prices to the one that does, and differs only in case and punctuation."""
+    priced = set(table.symbols_of(BAR, TRADE, QUOTE))
+    plain = {symbol: _plain(symbol) for symbol in priced}
+    shared = Counter(plain.values())
+    by_plain = {key: symbol for symbol, key in plain.items() if shared[key] == 1}
+    named = {symbol for listed in table.symbols for symbol in listed.split(SYMBOL_SEPARATOR)} - priced
+    if not (matched := {symbol: by_plain[_plain(symbol)] for symbol in sorted(named) if _plain(symbol) in by_plain}):
+        return
+    table.symbols = [
+        SYMBOL_SEPARATOR.join(matched.get(each, each) for each in listed.split(SYMBOL_SEPARATOR))
+        for listed in table.symbols
+    ]
+    pairs = [f"{symbol} as {other}" for symbol, other in matched.items()]
+    more = f", and {len(pairs) - SPELLINGS_NAMED:,} more" if pairs[SPELLINGS_NAMED:] else ""
+    say(f"The headlines' symbols are read as the prices spell them: {', '.join(pairs[:SPELLINGS_NAMED])}{more}")
+
+
+def _plain(symbol: str) -> str:
+    """BRK.B, brk-b and $BRK/B are one. BRKB may be another's."""
+    return re.sub(r"[-./_ ]", ".", symbol.upper().removeprefix("$"))
 
 
 def _listed(cells: pa.Array) -> pa.Array:

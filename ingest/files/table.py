@@ -34,6 +34,7 @@ class Table:
     kinds: NDArray[np.int8]
     times: Times
     figures: dict[str, Floats]
+    """Beside the records' own, `offset` has the seconds by which each time, as it was written, is ahead of UTC."""
     labels: dict[str, Any]
     """The `text` and the `id`, as Arrow arrays."""
 
@@ -58,6 +59,12 @@ class Table:
         lengths = np.full(len(self.symbols), unknown := np.iinfo(np.int64).max)
         np.minimum.at(lengths, series[1:][counted], steps[counted])
         return np.where(lengths == unknown, 0, lengths)
+
+    def by_symbol(self, chosen: NDArray[np.bool_]) -> list[NDArray[np.int64]]:
+        """Gives the numbers of each symbol's chosen rows, oldest first."""
+        order = np.lexsort((self.times, self.series))
+        order = order[chosen[order]]
+        return np.split(order, np.flatnonzero(np.diff(self.series[order])) + 1) if len(order) else []
 
     def symbols_of(self, *kinds: int) -> list[str]:
         return [self.symbols[number] for number in np.unique(self.series[np.isin(self.kinds, kinds)])]

@@ -44,6 +44,8 @@ class TimeColumn:
         if not (zone := zone_named(name := context.hints.timezone or "UTC")):
             raise context.refusal(f"--timezone {name!r} is unknown: give one such as America/New_York or +02:00")
         self._default = zone
+        self.offsets: NDArray[np.float64] | None = None
+        """After `parse`, the seconds by which each time was written ahead of UTC, unless none was."""
 
     def parse(self, series: NDArray[np.int32], *, distinct: bool) -> Times:
         count = len(self._cells)
@@ -72,10 +74,13 @@ class TimeColumn:
                 cure = f"give --timezone {mentioned} or --timezone UTC"
                 raise self._context.refusal(f"time: it has no zone, and the file names {mentioned}: {cure}", line)
             try:
-                times[chosen] = to_utc(times[chosen], zone, series[chosen], distinct=distinct)
+                times[chosen] = utc = to_utc(wall := times[chosen], zone, series[chosen], distinct=distinct)
             except SkippedTime as skipped:
                 line = self._cells.line_of(int(np.flatnonzero(chosen)[skipped.row]))
                 raise self._context.refusal(f"time: the clocks of {zone} skipped it: check --timezone", line) from None
+            if (wall != utc).any():
+                self.offsets = np.zeros(count) if self.offsets is None else self.offsets
+                self.offsets[chosen] = (wall - utc) / SECOND
         return times
 
     def _chunks(self) -> Iterator[Chunk]:

@@ -27,7 +27,7 @@ EXPECTED = {
     "ws_kraken.jsonl": ("trades", 12, "2024-03-04T14:30:00Z", 100.0, 105.5),
     "ws_kraken_futures.jsonl": ("trades", 12, "2024-03-04T14:30:00Z", 100.0, 105.5),
     "ws_okx.jsonl": ("trades", 12, "2024-03-04T14:30:00Z", 100.0, 105.5),
-    "yahoo_split_unadjusted.csv": ("bars", 12, "2024-03-04T00:00:00Z", 400.0, 105.5),
+    "yahoo_split_unadjusted.csv": ("bars", 12, "2024-03-04T00:00:00Z", 100.0, 105.5),
 }
 HINTS = {"finam_yymmdd.csv": {"date_format": "%y%m%d"}}
 REFUSED = {
@@ -88,11 +88,23 @@ def test_the_reader_says_what_it_took_and_ignored_and_skipped(read):
     assert "skipped 3 (a zero that stands for no price) at lines 2," in read.said
 
 
-def test_a_split_is_kept_with_a_warning_and_the_adjusted_closes_can_be_chosen(read):
-    read.paths(path := CASES / "yahoo_split_unadjusted.csv")
-    assert (
-        "from 414 to 104, which looks like a 4-for-1 split. The adjusted close does not jump: --adjusted" in read.said
-    )
-    first = read.paths(path, adjusted=True)[0]
+def test_a_file_whose_adjusted_closes_show_a_split_is_read_adjusted(read):
+    first = read.paths(path := CASES / "yahoo_split_unadjusted.csv")[0]
     assert [first[field] for field in ("open", "high", "low", "close", "volume")] == [99.9375, 100.25, 99.75, 100, 9000]
+    assert "read adjusted, for a 4-for-1 split on 2024-03-14. Its volume was adjusted already" in read.said
     assert "warning" not in read.said
+    assert read.paths(path, adjusted=False)[0]["close"] == 400
+    assert "from 414 to 104, which looks like a 4-for-1 split" in read.said
+
+
+@pytest.mark.parametrize("adjusted", [None, True])
+@pytest.mark.parametrize("ratio", [4, 1.25, 0.1])
+def test_volume_is_adjusted_for_splits_and_not_for_dividends(read, tmp_path, adjusted, ratio):
+    rows = ["Symbol,Date,Close,Adj Close,Volume"]
+    for day in range(9, 0, -1):
+        shares, paid = (ratio if day < 6 else 1), (0.99 if day < 3 else 1)
+        rows += [f"A,2024-03-0{day},{100 * shares},{'' if day == 4 else 100 * paid},{1000 / shares}"]
+        rows += [f"B,2024-03-0{day},50,{50 * paid},70"]
+    (path := tmp_path / "two.csv").write_text("\n".join(rows))
+    found = {(each["symbol"], each["close"], each["volume"]) for each in read.paths(path, adjusted=adjusted)}
+    assert found == {("A", 99, 1000), ("A", 100, 1000), ("B", 50, 70), ("B", 49.5 if adjusted else 50, 70)}
