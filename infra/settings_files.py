@@ -33,7 +33,7 @@ def read_standing(path: Path | None) -> dict[str, StandingQuery]:
     return validated(SessionDefaults, {"standing": read_settings(path) if path else {}}, str(path)).standing
 
 
-def read_profile(path: Path | None, **overrides: int | None) -> Profile:
+def read_profile(path: Path | None, **overrides: object) -> Profile:
     config, _, name = str(path).rpartition("#")
     if path and config and not path.exists():
         if name not in (profiles := read_config(Path(config)).profiles):

@@ -9,11 +9,11 @@ from urllib.parse import urlsplit
 from pydantic import AfterValidator, BaseModel, Field, model_validator
 
 from headstart.schemas.base import Name, Number, Schema, Time, absent, digest
+from headstart.schemas.notify import CHANNEL, MAX_NOTIFY_URLS, MAX_URL_LENGTH, NotifyUrl, channels_of
 from headstart.schemas.subscriptions import Topic
 
 MAX_ALERTS = 1000
 MAX_SESSIONS = 5000
-MAX_URL_LENGTH = 2000
 MAX_COOLDOWN_SECONDS = 366 * 86_400
 SECRET_PREFIX = "whsec_"
 # As Standard Webhooks specifies.
@@ -21,7 +21,10 @@ SECRET_BYTES = range(24, 65)
 # Format 2 kept no time. With this one, a backlog from the upgrade's downtime is still delivered.
 UNDATED_AGE = timedelta(days=7)
 
-Channel = Literal["stream", "topic", "webhook"]
+MOST_CHANNELS = 3 + MAX_NOTIFY_URLS
+CHANNELS = f"^(stream|topic|webhook|{CHANNEL})$"
+
+Channel = Annotated[str, Field(pattern=CHANNELS)]
 
 
 def _check_url(url: str) -> str:
@@ -66,13 +69,20 @@ class Alert(Schema):
     )
     webhook: WebhookUrl | None = None
     topic: Topic | None = None
-    deliver_past: bool = Field(False, description="Firings that are `past` go to the webhook and the topic too.")
+    notify: tuple[NotifyUrl, ...] = Field(
+        (),
+        max_length=MAX_NOTIFY_URLS,
+        repr=False,
+        description="Apprise URLs. Replies have only their channels' names, such as `slack`. Send one to keep its URL.",
+    )
+    deliver_past: bool = Field(False, description="Firings that are `past` go beyond the event stream too.")
     paused: bool = Field(False, description="It does not fire. What fired before is still delivered.")
 
     @property
     def addresses(self) -> dict[Channel, str]:
         """Where its firings go. The event stream has no address."""
         named: dict[Channel, str | None] = {"stream": "", "topic": self.topic, "webhook": self.webhook}
+        named.update(zip(channels_of(self.notify), self.notify, strict=True))
         return {channel: address for channel, address in named.items() if address is not None}
 
     def channels(self, *, past: bool) -> list[Channel]:
@@ -142,6 +152,11 @@ class AlertInfo(Alert):
 class AlertList(BaseModel):
     alerts: list[AlertInfo]
     damaged: dict[str, str] | None = Field(None, exclude_if=absent, description="Those that cannot be read, and why.")
+
+
+class AlertTest(BaseModel):
+    text: str = Field(description="The sample's.")
+    outcomes: dict[Channel, Delivery] = Field(description="A sample is tried once: it is `delivered` or `abandoned`.")
 
 
 class DeletedAlert(BaseModel):

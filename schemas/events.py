@@ -2,13 +2,14 @@
 
 from datetime import datetime
 from operator import not_
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
-from pydantic import BaseModel, Field, TypeAdapter
+from pydantic import BaseModel, Field, TypeAdapter, model_validator
 
 from headstart.schemas.answers import Answer, Basis
 from headstart.schemas.errors import ErrorDetail
 from headstart.schemas.records import Headline
+from headstart.schemas.wording import line_of
 
 Cause = Literal["data", "lesson", "definition", "restart"]
 Input = bool | float | str | None
@@ -43,7 +44,16 @@ class AlertEvent(BaseModel):
     basis: Basis
     reason: str | None
     headline: Headline | None = Field(description="The newest, if `when` reads an answer about it.")
+    stories: tuple[Headline, ...] = Field((), exclude_if=not_, description="The newest 5 that it counted, in order.")
     past: bool = Field(False, description="Whether it is about a moment before its alert was `created`.")
+    warnings: tuple[str, ...] = Field((), exclude_if=not_, description="Jumps in the bars that it read, as of a split.")
+    test: bool = Field(False, exclude_if=not_, description="Whether it is only a sample, which somebody asked for.")
+    text: str = Field("", description="One line for a person. It holds the feed's words, so show it as plain text.")
+
+    @model_validator(mode="after")
+    def _has_its_text(self) -> Self:
+        self.text = self.text or line_of(self)
+        return self
 
 
 class AlertBlocked(BaseModel):
@@ -55,6 +65,7 @@ class AlertBlocked(BaseModel):
     time: datetime
     when: str
     reason: str
+    text: str = Field("", description="One line for a person.")
 
 
 class GateShut(BaseModel):

@@ -36,6 +36,7 @@ class HistoryEntry(BaseModel):
     id: str | None = Field(None, exclude_if=absent, description="An alert's `webhook-id`.")
     inputs: dict[str, Input] | None = Field(None, exclude_if=absent)
     past: bool | None = Field(None, exclude_if=absent, description="Whether a firing is about a time before its alert.")
+    text: str | None = Field(None, exclude_if=absent, description="A firing, as one line for a person.")
 
 
 class HistoryPage(BaseModel):

@@ -12,11 +12,19 @@ from headstart.infra.store.base import Store
 from headstart.infra.store.delete_receipts import DeleteReceipts
 from headstart.schemas.alerts import MAX_ALERTS, SECRET_PREFIX, Alert, AlertRequest, StoredAlert
 from headstart.schemas.base import digest, restored
-from headstart.schemas.errors import LimitReached, NotFound, PreconditionFailed, Unavailable, UnreadableState
+from headstart.schemas.errors import (
+    InvalidInput,
+    LimitReached,
+    NotFound,
+    PreconditionFailed,
+    Unavailable,
+    UnreadableState,
+)
+from headstart.schemas.notify import is_url
 
 TABLE = "alerts"
 CHANGES_TABLE = "alert-changes"
-LATER_FLAGS = "paused", "deliver_past"
+LATER_FIELDS = "paused", "deliver_past", "notify"
 DAMAGED_TAG = "damaged"
 
 
@@ -140,8 +148,8 @@ class Alerts:
 
 
 def _digest_of(key: str, alert: Alert) -> str:
-    """It is stored, so its bytes must not change: the later flags are in them only if they are true."""
-    return digest(key, alert.model_dump_json(exclude={flag for flag in LATER_FLAGS if not getattr(alert, flag)}))
+    """It is stored, so its bytes must not change: the later fields are in them only if they are used."""
+    return digest(key, alert.model_dump_json(exclude={name for name in LATER_FIELDS if not getattr(alert, name)}))
 
 
 def _replacing(before: StoredAlert | None, request: AlertRequest, key: str | None, origin: Origin) -> Put:
@@ -154,8 +162,21 @@ def _replacing(before: StoredAlert | None, request: AlertRequest, key: str | Non
             secret, secret_key, made = before.secret, before.secret_key, bool(key) and key == before.secret_key
         else:
             secret, secret_key, made = SECRET_PREFIX + base64.b64encode(secrets.token_bytes(32)).decode(), key, True
-    stored = StoredAlert(**origin._asdict(), alert=request.alert, secret=secret, secret_key=secret_key, request_key=key)
-    return Put(stored, made)
+    repeated = before and key and before.request_key == key
+    notify = before.alert.notify if before and repeated else _notify_urls(request, before)
+    alert = request.alert.model_copy(update={"notify": notify})
+    return Put(
+        StoredAlert(**origin._asdict(), alert=alert, secret=secret, secret_key=secret_key, request_key=key), made
+    )
+
+
+def _notify_urls(request: AlertRequest, before: StoredAlert | None) -> tuple[str, ...]:
+    """No reply has these URLs, so a channel's name stands for the one that it has."""
+    held = before.alert.addresses if before else {}
+    for name in request.notify:
+        if not is_url(name) and name not in held:
+            raise InvalidInput(f"notify: the alert has no channel {name!r} to keep: give its URL")
+    return tuple(dict.fromkeys(held.get(each, each) for each in request.notify))
 
 
 def _tags(header: str) -> set[str]:

@@ -6,16 +6,17 @@ histories and outboxes have those.
 
 import asyncio
 import heapq
+import re
+from collections import defaultdict
 from collections.abc import Iterable
 from contextlib import suppress
-from typing import get_args
 
 from headstart.alerts import ledger
 from headstart.alerts.definitions import Alerts
 from headstart.alerts.ledger import DELIVERED, WAITING, Found, Ledger, Logged, key_of, number_in, tally
 from headstart.infra.store.base import Store
 from headstart.infra.tasks.pacing import Pacer
-from headstart.schemas.alerts import Channel, Delivery
+from headstart.schemas.alerts import CHANNELS, MOST_CHANNELS, Channel, Delivery
 from headstart.schemas.errors import NotFound, UnreadableState
 from headstart.schemas.events import AlertEvent
 from headstart.schemas.history import LoggedFiring
@@ -28,7 +29,8 @@ DROPS_TABLE = "alert-drops"
 LOST = Delivery(state="unknown", reason="its stored copy was damaged, or was lost with its session")
 NOT_KEPT = Delivery(state="unknown", reason="its outcome was not kept")
 
-_InOutbox = set[tuple[str, Channel]]
+_InOutbox = defaultdict[str, set[Channel]]
+"""By the firing's key in the log."""
 
 
 async def newest(store: Store, pacer: Pacer) -> list[LoggedFiring]:
@@ -42,12 +44,13 @@ async def newest(store: Store, pacer: Pacer) -> list[LoggedFiring]:
     found = await ledger.read(store)
     account = found.ledger or await _inferred(store, found, events, in_outbox)
     alive = {worker.address for worker in await store.workers()}
-    held = in_outbox.union(*(each.logged for each in account.held_by(alive)))
+    for key, channel in (pair for held in account.held_by(alive) for pair in held.logged):
+        in_outbox[key].add(channel)
     for key, body in (await store.table(ledger.BODIES_TABLE)).items():
         if key in account.log and key not in events:
             with suppress(ValueError):
                 events[key] = AlertEvent.model_validate_json(body)
-    return [_shown(key, events[key], account, held) for key in ledger.newest(events)]
+    return [_shown(key, events[key], account, in_outbox[key]) for key in ledger.newest(events)]
 
 
 async def first_ledger(store: Store, found: Found) -> tuple[Ledger, dict[str, str]]:
@@ -58,16 +61,14 @@ async def first_ledger(store: Store, found: Found) -> tuple[Ledger, dict[str, st
     return await _inferred(store, found, events, in_outbox), bodies
 
 
-def _shown(key: str, event: AlertEvent, account: Ledger, held: _InOutbox) -> LoggedFiring:
+def _shown(key: str, event: AlertEvent, account: Ledger, held: set[Channel]) -> LoggedFiring:
     stored = account.log[key].outcomes if key in account.log else {}
     outcomes: dict[Channel, Delivery] = {}
-    for channel in get_args(Channel):
+    for channel in ["stream", *stored, *sorted(held)]:
         if stored.get(channel, WAITING) != WAITING:
             outcomes[channel] = stored[channel]
-        elif (key, channel) in held:
-            outcomes[channel] = WAITING
-        elif channel in stored or channel == "stream":
-            outcomes[channel] = LOST
+        else:
+            outcomes[channel] = WAITING if channel in held else LOST
     return LoggedFiring(
         **dict(event),
         published=time_of(number_in(key)),
@@ -90,7 +91,7 @@ async def _inferred(store: Store, found: Found, events: dict[str, AlertEvent], i
         ended = DELIVERED if of_format_2 and number_in(key) > drops.get(event.name, 0) else NOT_KEPT
         due: list[Channel] = alerts[event.name].channels(past=event.past) if event.name in alerts else ["stream"]
         outcomes = dict.fromkeys(due, ended)
-        outcomes |= {channel: WAITING for channel in get_args(Channel) if (key, channel) in in_outbox}
+        outcomes |= dict.fromkeys(sorted(in_outbox[key]), WAITING)
         account.log[key] = Logged(alert=event.name, session=event.session, outcomes=outcomes)
         for channel, outcome in outcomes.items():
             tally(account.counts, event.name, channel, outcome)
@@ -125,11 +126,10 @@ async def _in_histories(store: Store, pacer: Pacer) -> dict[str, AlertEvent]:
 
 
 async def _in_outboxes(store: Store, sessions: Iterable[str]) -> _InOutbox:
-    found: _InOutbox = set()
-    channels = {channel: channel for channel in get_args(Channel)}
+    found: _InOutbox = defaultdict(set)
     for session in sessions:
-        for name in heapq.nlargest(len(channels) * ledger.MOST_FIRINGS, (await store.journaled(session)).outbox):
+        for name in heapq.nlargest(MOST_CHANNELS * ledger.MOST_FIRINGS, (await store.journaled(session)).outbox):
             number, _, channel = name.partition(":")
-            if number.isdecimal() and channel in channels:
-                found.add((key_of(int(number), session), channels[channel]))
+            if number.isdecimal() and re.fullmatch(CHANNELS, channel):
+                found[key_of(int(number), session)].add(channel)
     return found

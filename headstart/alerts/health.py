@@ -1,12 +1,14 @@
 """Keeps track of the alerts that cannot fire, and tells an alert's own channels once when that begins.
 
-Each worker reports on its sessions. An alert is blocked if it can fire for none of any worker's.
+Each worker reports on its sessions. An alert is blocked if it can fire for none of any worker's. A sample, which shows
+that a channel works, goes the same way as that notice: it is no firing, and is not kept.
 """
 
 import asyncio
 import logging
 import math
 import time
+import uuid
 from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
 
@@ -16,22 +18,26 @@ from pydantic import BaseModel
 from headstart.alerts import obstacles
 from headstart.alerts.book import AlertBook
 from headstart.alerts.channels import Channels, Message
+from headstart.alerts.webhooks import Gone, Refused
 from headstart.infra.process.logs import warn_once
 from headstart.infra.store.base import Store
 from headstart.infra.tasks import clock
-from headstart.schemas.alerts import Channel
+from headstart.schemas.alerts import Alert, Channel, StoredAlert
 from headstart.schemas.base import digest, parsed
-from headstart.schemas.errors import HeadstartError
-from headstart.schemas.events import AlertBlocked
+from headstart.schemas.errors import HeadstartError, Unavailable
+from headstart.schemas.events import AlertBlocked, AlertEvent
+from headstart.schemas.wording import one_line
 from headstart.sessions.core import State
 
 log = logging.getLogger(__name__)
 
 REPORTS, TABLE = "alert-reports", "alert-health"
+SAMPLE_SESSION = "sample"
 SESSIONS_A_TURN = 64
 # A feed that hovers at the limit of its certificate would otherwise send a notice every few stories.
 NOTICE_SECONDS = 3600
-SEND_SECONDS = 20
+# Less than a gateway waits for a worker.
+SEND_SECONDS = 18
 # After a worker has gone, nobody reports on its sessions until others have taken them on.
 SETTLE_SECONDS = 15
 
@@ -48,6 +54,26 @@ async def blocked(store: Store) -> dict[str, Health]:
     return {name: each for name, row in (await store.table(TABLE)).items() if (each := parsed(Health, row))}
 
 
+def sample(name: str, alert: Alert) -> AlertEvent:
+    now = datetime.now(UTC)
+    return AlertEvent(
+        id=f"msg_{uuid.uuid4().hex}",
+        name=name,
+        session=SAMPLE_SESSION,
+        symbol=SAMPLE_SESSION,
+        time=now,
+        as_of=None,
+        version=0,
+        when=alert.when,
+        inputs={},
+        basis="no_data",
+        reason="It is a sample.",
+        headline=None,
+        test=True,
+        text=one_line(f"This is a test of the alert {name}, which fires when this turns true: {alert.when}"),
+    )
+
+
 class HealthWatch:
     def __init__(self, store: Store, book: AlertBook, channels: Channels, worker: str) -> None:
         self._store = store
@@ -56,6 +82,7 @@ class HealthWatch:
         self._worker = worker
         self._reported: object = None
         self._unsettled_until = -math.inf
+        self._left_alone: dict[str, float] = {}
 
     async def report(self, sessions: Sequence[State]) -> None:
         """Stores, for each alert that reads answers, why it cannot fire here. An empty text says that it can."""
@@ -98,8 +125,9 @@ class HealthWatch:
             if now.blocked and before and not before.blocked and not recent:
                 moment = datetime.now(UTC)
                 notice_id = f"msg_{digest(stored.id, moment.isoformat())}"
+                text = one_line(f"The alert {name} can no longer fire. {now.blocked}")
                 now.notice = AlertBlocked(
-                    id=notice_id, name=name, time=moment, when=stored.alert.when, reason=now.blocked
+                    id=notice_id, name=name, time=moment, when=stored.alert.when, reason=now.blocked, text=text
                 )
                 now.untold = list(stored.alert.addresses)
                 log.warning("alert %r can no longer fire. %s", name, now.blocked)
@@ -119,17 +147,44 @@ class HealthWatch:
             return []
         return [orjson.loads(row) for worker, row in rows.items() if worker not in gone]
 
+    async def send_sample(self, name: str, channel: Channel) -> list[str]:
+        """Sends a sample firing, once. Gives the reason if its channel did not take it."""
+        await self._book.reload()
+        entry = self._book.entries.get(name)
+        if not entry or channel not in entry.stored.alert.addresses:
+            return ["the alert has just been changed"]
+        try:
+            await self._send(entry.stored, channel, sample(name, entry.stored.alert))
+        except HeadstartError as error:
+            return [str(error)]
+        return []
+
+    async def _send(self, stored: StoredAlert, channel: Channel, event: AlertEvent | AlertBlocked) -> None:
+        message = Message(getattr(event, "session", ""), event.id, event.model_dump_json(), stored.secret)
+        try:
+            async with (
+                asyncio.timeout(SEND_SECONDS),
+                self._channels.open(channel, stored.alert.addresses[channel]) as send,
+            ):
+                await send([message])
+        except TimeoutError:
+            raise Unavailable(f"there was no reply within {SEND_SECONDS} s") from None
+
     async def _tell(self, name: str, health: Health) -> None:
         if not (entry := self._book.entries.get(name)) or not health.notice:
             return
-        message = Message("", health.notice.id, health.notice.model_dump_json(), entry.stored.secret)
         for channel in list(health.untold):
-            try:
-                if health.blocked and (address := entry.stored.alert.addresses.get(channel)) is not None:
-                    async with asyncio.timeout(SEND_SECONDS), self._channels.open(channel, address) as send:
-                        await send([message])
-            except (HeadstartError, TimeoutError) as error:
-                warn_once(f"cannot tell the {channel} of alert {name!r} that it can no longer fire: {error}")
+            address = entry.stored.alert.addresses.get(channel)
+            if address in self._left_alone and clock.now() < self._left_alone[address]:
                 continue
+            try:
+                if health.blocked and address is not None:
+                    await self._send(entry.stored, channel, health.notice)
+            except HeadstartError as error:
+                warn_once(f"cannot tell the {channel} of alert {name!r} that it can no longer fire: {error}")
+                if address and isinstance(error, Refused):
+                    self._left_alone[address] = clock.now() + error.wait_seconds
+                if not isinstance(error, Gone):
+                    continue
             health.untold = [each for each in health.untold if each != channel]
             await self._store.put(TABLE, {name: health.model_dump_json()})

@@ -1,10 +1,12 @@
 """Delivers a tenant's firings at least once. Each stays in the store until its receiver has taken it.
 
-Firings wait in lanes, each with a task and a connection of its own, so no receiver waits for another. A topic and the
-event stream have one lane each. A webhook has several, and a session always uses the same, which keeps its order.
+Firings wait in lanes, each with a task and a connection of its own, so no receiver waits for another. A webhook has
+several, and a session always uses the same, which keeps its order. Any other address has one.
 """
 
 import asyncio
+import math
+import random
 import zlib
 from collections import deque
 from collections.abc import AsyncIterator, Iterable
@@ -14,12 +16,13 @@ from itertools import islice
 from typing import NamedTuple
 
 from headstart.alerts.book import AlertBook
-from headstart.alerts.channels import AT_ONCE, Channels, Message, Send
+from headstart.alerts.channels import FOR_PROGRAMS, SUMMARIZED_AT_ONCE, Channels, Message, Send
 from headstart.alerts.ledger import DELIVERED
 from headstart.alerts.outcomes import Fired, Outcomes
-from headstart.alerts.webhooks import Refused
+from headstart.alerts.webhooks import Gone, Refused
 from headstart.infra.store.base import Lease, Store
 from headstart.infra.store.journal import now_as_number
+from headstart.infra.tasks import clock
 from headstart.infra.tasks.background import in_background, repeat, stop
 from headstart.schemas.alerts import Channel, Delivery
 from headstart.schemas.errors import HeadstartError, Unavailable
@@ -34,6 +37,10 @@ IDLE_SECONDS = 60
 SAVE_SECONDS = 0.25
 REMOVED_AT_ONCE = 1000
 CLOSING_SECONDS = 2
+# People get so many messages in a row, and then one in so many seconds. All that has waited goes into it.
+MESSAGES_IN_A_ROW, MESSAGE_SECONDS = 5, 15
+# A message waits for a gap between firings, though not for long, so that one move of the market makes one message.
+GAP_SECONDS, MOST_GAPS = 0.5, 6
 
 
 @dataclass
@@ -76,6 +83,8 @@ class _Lane:
     queue: deque[Pending] = field(default_factory=deque)
     arrived: asyncio.Event = field(default_factory=asyncio.Event)
     failures: int = 0
+    not_before: float = -math.inf
+    """When it may send again, by `clock`."""
 
 
 class Outbox:
@@ -88,6 +97,10 @@ class Outbox:
         self._pending: dict[tuple[str, str], Pending] = {}
         self._done: dict[tuple[str, str], None] = {}
         """The firings that need no more delivery, and are still in the store."""
+        self._left_alone: dict[str, float] = {}
+        """Until when, by URL, its receiver has asked for a pause."""
+        self._gone: dict[str, str] = {}
+        """Why, by URL, nothing more is sent to it."""
         self._outcomes = Outcomes(store, book, worker, self._holds)
 
     @asynccontextmanager
@@ -127,6 +140,11 @@ class Outbox:
         for channel in self._book.entries[alert].stored.alert.addresses if alert in self._book.entries else ():
             self._outcomes.count(alert, channel, Delivery(state="abandoned", reason=reason), count)
 
+    def try_again(self) -> None:
+        """Forgets which URLs are gone or have asked for a pause, as somebody may have mended them."""
+        self._gone.clear()
+        self._left_alone.clear()
+
     def _address_of(self, pending: Pending) -> _Address:
         """Goes by the alert as it is now, so that mending a URL also mends what is waiting. Lane -1 is for none."""
         entry = self._book.entries.get(pending.alert)
@@ -157,14 +175,16 @@ class Outbox:
                 elif batch := await self._next_batch(address, lane):
                     async with self._channels.open(address.channel, address.address) as send:
                         while batch:
-                            await self._send(batch, send, lane)
+                            await self._send(batch, send, address, lane)
                             batch = await self._next_batch(address, lane, IDLE_SECONDS)
             except (Exception, asyncio.CancelledError) as error:
                 # A library can let the cancellation of a task of its own escape, and that must not end the lane.
                 if (task := asyncio.current_task()) and task.cancelling():
                     raise asyncio.CancelledError from error
                 self._note_failure(address, lane, batch, error)
-                await asyncio.sleep(min(FIRST_PAUSE_SECONDS * 2 ** min(lane.failures - 1, 16), LONGEST_PAUSE_SECONDS))
+                # At random, so that a receiver that comes back does not get every lane's retry at once.
+                pause = min(FIRST_PAUSE_SECONDS * 2 ** min(lane.failures - 1, 16), LONGEST_PAUSE_SECONDS)
+                await asyncio.sleep(pause * random.uniform(0.5, 1))
         del self._lanes[address]
 
     async def _next_batch(self, address: _Address, lane: _Lane, wait_seconds: float = 0) -> list[Pending]:
@@ -177,11 +197,25 @@ class Outbox:
                         await lane.arrived.wait()
             if not lane.queue:
                 return []
-            sure = await self._sure_of_generation(islice(lane.queue, AT_ONCE[address.channel]))
-            taken = [lane.queue.popleft() for _ in range(min(len(lane.queue), AT_ONCE[address.channel]))]
+            await self._hold(address, lane)
+            at_once = FOR_PROGRAMS.get(address.channel, SUMMARIZED_AT_ONCE)
+            sure = await self._sure_of_generation(islice(lane.queue, at_once))
+            taken = [lane.queue.popleft() for _ in range(min(len(lane.queue), at_once))]
             if batch := [pending for pending in taken if self._is_due(pending, address, sure)]:
                 return batch
             await asyncio.sleep(0)
+
+    async def _hold(self, address: _Address, lane: _Lane) -> None:
+        """Waits until the lane may send, or until its first firing has another address."""
+        while clock.now() < max(lane.not_before, self._left_alone.get(address.address, -math.inf)):
+            if not lane.queue or self._address_of(lane.queue[0]) != address:
+                return
+            await asyncio.sleep(FIRST_PAUSE_SECONDS)
+        for _ in range(0 if address.channel in FOR_PROGRAMS else MOST_GAPS):
+            lane.arrived.clear()
+            await asyncio.sleep(GAP_SECONDS)
+            if not lane.arrived.is_set():
+                return
 
     async def _sure_of_generation(self, firings: Iterable[Pending]) -> bool:
         if any(pending.holding.passed_on for pending in firings):
@@ -196,24 +230,29 @@ class Outbox:
             self._forget(pending)
         elif self._address_of(pending) != address:
             self._enqueue(pending)
+        elif address.address in self._gone:
+            self._abandon(pending, self._gone[address.address])
         elif now_as_number() - pending.number > GIVE_UP_SECONDS * 10**6:
             self._abandon(pending, f"they could not be delivered for {GIVE_UP_SECONDS // 3600} hours")
         else:
             return True
         return False
 
-    async def _send(self, batch: list[Pending], send: Send, lane: _Lane) -> None:
+    async def _send(self, batch: list[Pending], send: Send, address: _Address, lane: _Lane) -> None:
         entries = self._book.entries
         secrets = [entries[each.alert].stored.secret if each.alert in entries else None for each in batch]
         await send([Message(each.key[0], each.id, each.body, key) for each, key in zip(batch, secrets, strict=True)])
         lane.failures = 0
+        if address.channel not in FOR_PROGRAMS:
+            rested = clock.now() - (MESSAGES_IN_A_ROW - 1) * MESSAGE_SECONDS
+            lane.not_before = max(lane.not_before, rested) + MESSAGE_SECONDS
         for pending in batch:
             self._finish(pending, DELIVERED)
         batch.clear()
 
     async def _discard(self, address: _Address, lane: _Lane) -> None:
         """Drops the firings of an alert or a channel that was removed, once a fresh look has confirmed that."""
-        count = min(len(lane.queue), AT_ONCE["topic"])
+        count = min(len(lane.queue), FOR_PROGRAMS["topic"])
         await self._book.reload()
         damaged = False
         for pending in [lane.queue.popleft() for _ in range(min(count, len(lane.queue)))]:
@@ -231,10 +270,17 @@ class Outbox:
     def _note_failure(self, address: _Address, lane: _Lane, batch: list[Pending], error: BaseException) -> None:
         lane.failures += 1
         # An alert whose firings wait behind the one that failed is held up by the same cause.
-        held_up = {pending.alert for pending in (*batch, *islice(lane.queue, AT_ONCE["topic"]))}
-        self._outcomes.failed(held_up, address.channel, error)
+        held_up = {pending.alert for pending in (*batch, *islice(lane.queue, FOR_PROGRAMS["topic"]))}
+        wait = error.wait_seconds if isinstance(error, Refused) else 0
+        if isinstance(error, Gone):
+            self._gone[address.address] = f"{error}, so it gets no more until the alert is added again"
+        else:
+            self._outcomes.failed(held_up, address.channel, error)
+        if wait and not isinstance(error, Gone):
+            self._left_alone[address.address] = clock.now() + wait
         for pending in reversed(batch):
-            pending.refusals += isinstance(error, Refused)
+            # A receiver that asks for a pause has nothing against this firing.
+            pending.refusals += address.channel == "webhook" and isinstance(error, Refused) and not wait
             if pending.refusals >= REFUSALS_IN_ORDER:
                 self._enqueue(pending)
             else:

@@ -33,6 +33,11 @@ class Alerting:
         self._compiled_for = book.entries
         self._holdings: dict[Lease, Holding] = {}
 
+    async def reload(self) -> None:
+        """Takes up a change that a gateway has made."""
+        await self.book.reload()
+        self.outbox.try_again()
+
     def watching(self, state: Checkpoint, plan: Plan) -> Watch:
         if self._compiled_for is not self.book.entries:
             self._compiled_for = self.book.entries

@@ -9,6 +9,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager, suppress
 from datetime import UTC, datetime
+from email.utils import parsedate_to_datetime
 from functools import cache, partial
 from http import HTTPStatus
 from typing import Any
@@ -25,6 +26,9 @@ ADDRESS_SECONDS = 2
 KEEP_ALIVE_SECONDS = 5
 # A reply's body means nothing, and is read only so that its connection can serve the next message.
 BODY_BYTES, BODY_SECONDS = 2**16, 1
+LONGEST_WAIT_SECONDS = 3600
+# These refuse a firing's JSON, or would make mentions of its text.
+_CHATS = re.compile(r"https://(hooks\.slack(-gov)?\.com/services|discord(app)?\.com/api/webhooks)/", re.IGNORECASE)
 _ALLOWED = re.compile(r"([a-z0-9_][a-z0-9_.-]*|\[[0-9a-f:.]+\])(?::([1-9][0-9]{0,4}))?")
 
 Post = Callable[[str, str, str], Awaitable[None]]
@@ -33,6 +37,15 @@ Post = Callable[[str, str, str], Awaitable[None]]
 
 class Refused(Unavailable):
     """The receiver is up, and replied with another status than 2xx."""
+
+    def __init__(self, message: str, wait_seconds: float = 0) -> None:
+        super().__init__(message)
+        self.wait_seconds = wait_seconds
+        """How long it is to be left alone."""
+
+
+class Gone(Refused):
+    """The receiver wants no more messages at this URL."""
 
 
 def allowed_host(given: str) -> str:
@@ -52,10 +65,12 @@ def receiver_of(url: str) -> str:
     return f"{f'[{host}]' if ':' in host else host}:{parts.port or (443 if parts.scheme == 'https' else 80)}"
 
 
-def check_allowed(url: str, allowed: Iterable[str]) -> None:
+def check_allowed(url: str, allowed: Iterable[str], field: str = "webhook") -> None:
+    if _CHATS.match(url):
+        raise InvalidInput("webhook: Slack and Discord take a message of their own kind: give this URL to --notify")
     receiver = receiver_of(url)
     if not {receiver, receiver.rpartition(":")[0]} & set(allowed):
-        raise Forbidden(f"webhook: the operator has not allowed this host: start with --allow-webhook {receiver}")
+        raise Forbidden(f"{field}: the operator has not allowed this host: start with --allow-webhook {receiver}")
 
 
 @asynccontextmanager
@@ -84,7 +99,8 @@ class _Connector(httpcore2.AnyIOBackend):
 async def _post(
     pool: httpcore2.AsyncConnectionPool, url: httpx2.URL, receiver: str, secret: str, message_id: str, body: str
 ) -> None:
-    now, status = datetime.now(UTC), 0
+    now = datetime.now(UTC)
+    status = 0
     target = httpcore2.URL(scheme=url.raw_scheme, host=url.raw_host, port=url.port, target=url.raw_path)
     headers = [
         ("host", url.netloc.decode()),
@@ -105,10 +121,20 @@ async def _post(
         if not status and isinstance(error, TimeoutError):
             raise Unavailable(f"{receiver} did not reply within {REPLY_SECONDS} s") from None
         if not status:
-            raise Unavailable(f"cannot post to {receiver}: {_cause(error)}") from None
+            raise Unavailable(f"cannot post to {receiver}: {cause_of(error)}") from None
     if not HTTPStatus.OK <= status < HTTPStatus.MULTIPLE_CHOICES:
         hint = ", and redirects are not followed" if httpx2.codes.is_redirect(status) else ""
-        raise Refused(f"{receiver} replied with status {status}{hint}")
+        kind = Gone if status == HTTPStatus.GONE else Refused
+        raise kind(f"{receiver} replied with status {status}{hint}", _retry_after(response))
+
+
+def _retry_after(response: httpcore2.Response) -> float:
+    """The header holds seconds or a date."""
+    given = httpx2.Headers(response.headers).get("retry-after", "")
+    for read in (float, lambda text: (parsedate_to_datetime(text) - datetime.now(UTC)).total_seconds()):
+        with suppress(ValueError, TypeError, OverflowError):
+            return min(max(0, read(given)), LONGEST_WAIT_SECONDS)
+    return 0
 
 
 async def _discard_body(response: httpcore2.Response) -> None:
@@ -119,7 +145,7 @@ async def _discard_body(response: httpcore2.Response) -> None:
                 break
 
 
-def _cause(error: BaseException) -> str:
+def cause_of(error: BaseException) -> str:
     """Never the error's own text, which can repeat the URL or what the receiver sent."""
     cause: BaseException | None = error
     while cause:

@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from headstart.cli import options
-from headstart.cli.display import describe_inputs, note, one_line, print_json_lines, table
+from headstart.cli.display import note, one_line, print_json_lines, table
 from headstart.cli.options import option
+from headstart.schemas.wording import describe_inputs
 
 if TYPE_CHECKING:
     from headstart.client import Client
@@ -33,6 +34,13 @@ def alert() -> None:
 @option("--webhook", metavar="URL", help="Post each firing here. The server needs --allow-webhook for its host.")
 @option("--secret", help="Sign with this one, and make none. Better set as HEADSTART_SECRET.")
 @option("--topic", help="Write each firing to this Kafka topic.")
+@option(
+    "--notify",
+    metavar="APPRISE_URL",
+    multiple=True,
+    help="Tell people in Slack, Discord, Telegram, Teams, ntfy or by email. The server needs --allow-notify. "
+    "Repeatable. A channel's name, such as slack, keeps the URL that it has.",
+)
 @option("--deliver-past", is_flag=True, help="Also send firings about earlier times, as from a replay.")
 @option("--paused", is_flag=True, help="Keep it from firing, until it is added again without this.")
 @options.as_json
@@ -54,7 +62,7 @@ def add(
         click.echo("It is paused.")
     if added.secret:
         click.echo(f"Its webhooks are signed with this secret, which is not shown again: {added.secret}")
-    if (added.webhook or added.topic) and not added.deliver_past:
+    if len(added.addresses) > 1 and not added.deliver_past:
         note(f"Firings on records dated before {added.created:%FT%TZ} are kept, and sent only with --deliver-past.")
     if added.warning:
         note(added.warning)
@@ -81,6 +89,22 @@ def list_alerts(as_json: bool, server: options.Server) -> None:
         for channel, count in each.deliveries.items():
             if count.last_error and count.last_error_at:
                 note(f"{each.name}, to its {channel}, at {count.last_error_at:%Y-%m-%dT%H:%M:%SZ}: {count.last_error}")
+
+
+@alert.command()
+@click.argument("name")
+@options.as_json
+@options.server
+def test(name: str, as_json: bool, server: options.Server) -> None:
+    """Send a sample to each of an alert's addresses, and say which took it."""
+    sent = server.connect().test_alert(name)
+    if as_json:
+        click.echo(sent.model_dump_json())
+    else:
+        click.echo(sent.text)
+        table(("to", "outcome"), [(channel, each.reason or each.state) for channel, each in sent.outcomes.items()])
+    if any(each.reason for each in sent.outcomes.values()):
+        raise click.ClickException("the sample did not arrive everywhere")
 
 
 @alert.command()
@@ -137,7 +161,7 @@ def note_unsent(client: "Client", sessions: Collection[str], since_seconds: floa
         silent = [
             each.name
             for each in client.alerts()
-            if (each.webhook or each.topic) and not (each.deliver_past or each.paused or each.subscription)
+            if len(each.addresses) > 1 and not (each.deliver_past or each.paused or each.subscription)
             if each.created.timestamp() > since_seconds and (not each.sessions or set(each.sessions) & set(sessions))
         ]
         if silent:

@@ -1,7 +1,7 @@
 """What commands give back: progress on stderr, and tables or JSON on stdout."""
 
 import sys
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
@@ -35,12 +35,6 @@ def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     for line in lines:
         click.echo("  ".join(cell.ljust(width) for cell, width in zip(line, widths, strict=True)).rstrip())
-
-
-def describe_inputs(inputs: Mapping[str, object]) -> str:
-    return ", ".join(
-        f"{name} = {f'{value:.8g}' if isinstance(value, float) else repr(value)}" for name, value in inputs.items()
-    )
 
 
 def print_json(value: object) -> None:

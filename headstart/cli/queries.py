@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, cast
 import click
 
 from headstart.cli import options
-from headstart.cli.display import describe_inputs, note, one_line, print_json_lines, table
+from headstart.cli.display import note, one_line, print_json_lines, table
 from headstart.cli.labels import wait_until_prepared
 from headstart.cli.options import option
 
@@ -241,13 +241,9 @@ def _describe(event: "Event") -> str:
     if event.kind == "session_failed":
         return f"! {event.session}: {event.message}"
     if event.kind == "alert_blocked":
-        return f"! alert {event.name} can no longer fire. {event.reason}"
+        return f"! {event.text}"
     if event.kind == "alert":
-        about = f"{event.basis}, at {event.time.isoformat()}" + (
-            f", on {event.headline.text!r}" if event.headline else ""
-        )
-        past = ", past" if event.past else ""
-        return f"{event.session}  alert {event.name}: {describe_inputs(event.inputs)}  ({about}{past})"
+        return f"{event.text}  (past)" if event.past else event.text
     skipped = f", {event.skipped} skipped" if event.skipped else ""
     return f"{event.session}  {event.name or 'trend'}: {one_line(event.answer)}  ({_provenance(event)}{skipped})"
 

@@ -1,4 +1,4 @@
-"""Commands that take bad records, or a whole session, away."""
+"""Commands that mend what a session holds, or take it away."""
 
 from typing import Any
 
@@ -19,6 +19,22 @@ def remove_records(session: str, server: options.Server, **removal: Any) -> None
     """Remove a session's records of one time, or of a span of times."""
     outcome = server.connect().remove_records(session, **removal)
     click.echo(f"Removed {outcome.removed} of {session}'s records. It is at version {outcome.version}.")
+
+
+@click.command()
+@click.argument("session")
+@click.argument("ratio", metavar="NEW:OLD")
+@option("--at", metavar="TIME", required=True, help="The first day, or time, of trading in the new shares.")
+@options.server
+def split(session: str, ratio: str, at: str, server: options.Server) -> None:
+    """Adjust a session's earlier prices and volumes for a split, such as 4:1. No alert fires."""
+    outcome = server.connect().split(session, ratio, at)
+    done = (
+        f"{session} had this split already"
+        if outcome.duplicates
+        else f"Adjusted {outcome.corrected} of {session}'s bars"
+    )
+    click.echo(f"{done}. It is at version {outcome.version}.")
 
 
 @click.command()

@@ -1,57 +1,58 @@
-"""A DataFrame's records. It is read as a Parquet file would be, so its columns can have any of the usual names."""
+"""Replies as pandas DataFrames. Times are in UTC."""
 
-import tempfile
 import warnings
-from collections.abc import Iterator
-from pathlib import Path
-from typing import Any
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, Any
 
-import pyarrow as pa
-import pyarrow.parquet as pq
+from headstart.schemas.events import AnswerList
+from headstart.schemas.history import HistoryEntry
+from headstart.schemas.screens import Screen
+from headstart.schemas.sessions import StoryInfo
 
-from headstart.ingest.files.context import Hints
-from headstart.ingest.files.reader import read_files
-from headstart.schemas.errors import InvalidInput
+if TYPE_CHECKING:
+    import pandas as pd
 
-ROWS_AT_ONCE = 10_000
-
-
-def records_of(frame: Any, symbol: str) -> Iterator[dict[str, Any]]:
-    """Gives a frame's records, oldest first. If it has several symbols, only this one's are taken."""
-    if not len(table := _as_table(frame, symbol)):
-        return iter(())
-    with tempfile.TemporaryDirectory() as folder:
-        pq.write_table(table, path := Path(folder, "DataFrame"))
-        notes: list[str] = []
-        try:
-            records, _ = read_files([path], Hints(), notes.append)
-            if len(records.symbols) > 1:
-                records, _ = read_files([path], Hints(symbol=symbol), lambda _: None)
-        except InvalidInput as error:
-            raise InvalidInput(str(error).replace(str(path), path.name)) from None
-    for note in notes:
-        if "skipped" in note:
-            warnings.warn(note.replace(str(path), path.name), stacklevel=1)
-    return (
-        each for start in range(0, len(records), ROWS_AT_ONCE) for each in records.records(start, start + ROWS_AT_ONCE)
-    )
+TIMES = {"time", "as_of", "published"}
 
 
-def _as_table(frame: Any, symbol: str) -> pa.Table:
-    if getattr(getattr(frame, "columns", None), "nlevels", 1) == 2:
-        frame = _one_ticker(frame, symbol)
-    try:
-        table = pa.table(frame)
-    except (pa.ArrowException, TypeError, ValueError) as error:
-        raise InvalidInput(f"this is not a table of records: {error}") from None
-    unnamed = [field.name for field in table.schema if field.name.startswith("__index_level_")]
-    times = {name: "time" for name in unnamed if pa.types.is_temporal(table.schema.field(name).type)}
-    return table.rename_columns(times).drop_columns([name for name in unnamed if name not in times])
+def of_answers(found: AnswerList) -> "pd.DataFrame":
+    if lacking := [*found.pending, *found.errors]:
+        warnings.warn(f"{len(lacking)} session(s) have answers that are not ready, such as {lacking[0]}", stacklevel=1)
+    columns = "session name answer value basis reason as_of version risk_bound headline warnings"
+    return _frame((_flat(each) for each in found.answers), columns.split(), only=True)
 
 
-def _one_ticker(frame: Any, symbol: str) -> Any:
-    """yfinance gives each column a field and a ticker."""
-    for level in (1, 0):
-        if symbol in (names := set(frame.columns.get_level_values(level))) or len(names) == 1:
-            return frame.xs(symbol if symbol in names else names.pop(), axis=1, level=level)
-    raise InvalidInput(f"this DataFrame has several tickers, and {symbol!r} is none of them: select one")
+def of_screen(found: Screen) -> "pd.DataFrame":
+    if found.undecided:
+        first = found.undecided[0]
+        warnings.warn(f"{len(found.undecided)} session(s) are undecided. {first.session}: {first.reason}", stacklevel=1)
+    shown = list(found.matches[0].values) if found.matches else []
+    columns = ["session", *shown, "as_of", "basis", "reason", "warnings", "version"]
+    return _frame((dict(each) | each.values for each in found.matches), columns, only=True)
+
+
+def of_history(entries: Sequence[HistoryEntry]) -> "pd.DataFrame":
+    return _frame(map(_flat, entries), list(HistoryEntry.model_fields))
+
+
+def of_stories(stories: Sequence[StoryInfo]) -> "pd.DataFrame":
+    def row(story: StoryInfo) -> dict[str, Any]:
+        cells: dict[str, Any] = {"time": story.time, "id": story.id, "text": story.text}
+        for name, judged in story.answers.items():
+            cells |= {f"{name} answer" if name in cells else name: judged.answer, f"{name} basis": judged.basis}
+        return cells
+
+    return _frame(map(row, stories), ["time", "id", "text"])
+
+
+def _flat(answer: Any) -> dict[str, Any]:
+    return dict(answer) | {"name": answer.name or "trend", "headline": answer.headline and answer.headline.text}
+
+
+def _frame(rows: Iterable[dict[str, Any]], columns: list[str], *, only: bool = False) -> "pd.DataFrame":
+    """Has these columns even with no rows."""
+    import pandas as pd
+
+    listed = list(rows)
+    frame = pd.DataFrame(listed, columns=columns if only or not listed else None)
+    return frame.assign(**{name: pd.to_datetime(frame[name], utc=True) for name in TIMES.intersection(columns)})

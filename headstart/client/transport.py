@@ -1,18 +1,20 @@
 """The client's HTTP: paths, keys, retries and errors."""
 
 import asyncio
+import os
 import uuid
-from collections.abc import AsyncIterator, Iterator, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping, Sequence
 from contextlib import asynccontextmanager, contextmanager
-from typing import Any
+from typing import Any, Protocol, Self, TypeVar
 from urllib.parse import quote
 
 import httpx2
-from pydantic import ValidationError
+from pydantic import BaseModel, ValidationError
 from pydantic_core import PydanticSerializationError, to_json
 
 from headstart.cluster.response_reader import checked
-from headstart.schemas.base import M, check_name
+from headstart.infra.settings import DEFAULT_URL
+from headstart.schemas.base import M, check_name, validated
 from headstart.schemas.errors import InvalidInput, Overloaded, Unavailable
 
 RETRY_SECONDS = 0.5
@@ -22,8 +24,30 @@ class Unreachable(Unavailable):
     """Nothing listens at the URL. Trying again would only delay the error for a wrong one."""
 
 
-def path_of(collection: str, *names: str) -> str:
-    return "/".join(["/v1", collection, *map(quoted, names)])
+class Page(Protocol):
+    next: str | None
+
+
+P = TypeVar("P", bound=Page)
+
+
+def path_of(collection: str, /, *names: str, sessions: Sequence[str] = (), **query: Any) -> str:
+    """A parameter of None is left out, and a list is repeated. The commas between `sessions` are not encoded."""
+    given = httpx2.QueryParams({name: value for name, value in query.items() if value is not None})
+    listed = ",".join(map(quoted, sessions))
+    parameters = "&".join(filter(None, [str(given), listed and f"sessions={listed}"]))
+    return "/".join(["/v1", collection, *map(quoted, names)]) + (f"?{parameters}" if parameters else "")
+
+
+def query_of(kind: type[BaseModel], given: Mapping[str, object]) -> dict[str, Any]:
+    return validated(kind, given).model_dump(mode="json", by_alias=True, exclude_defaults=True)
+
+
+async def paged(page_at: Callable[..., Awaitable[P]]) -> AsyncIterator[P]:
+    """Gives each page in turn. `page_at` takes the `next` of the one before."""
+    yield (page := await page_at(next=None))
+    while page.next is not None:
+        yield (page := await page_at(next=page.next))
 
 
 def quoted(name: str) -> str:
@@ -99,6 +123,27 @@ class Transport:
             ) from None
         except httpx2.TransportError as error:
             raise Unavailable(f"the connection to {self._url} broke ({error!r})") from None
+
+
+class Calls:
+    """What the groups of calls share: one connection."""
+
+    def __init__(self, url: str | None = None, api_key: str | None = None, *, retries: int = 2) -> None:
+        """By default the URL and the key come from HEADSTART_URL and HEADSTART_API_KEY."""
+        url = url or os.environ.get("HEADSTART_URL") or DEFAULT_URL
+        self.url = url if "://" in url else f"http://{url}"
+        self.api_key = os.environ.get("HEADSTART_API_KEY") if api_key is None else api_key
+        self._transport = Transport(self.url, self.api_key, retries)
+        self._call = self._transport.call
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+    async def close(self) -> None:
+        await self._transport.close()
 
 
 def _encoded(body: object) -> bytes | None:

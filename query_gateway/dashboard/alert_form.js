@@ -15,6 +15,7 @@ const CHANGES = {
   cooldown_s: ({ cooldown_s }) => `set its cooldown to ${cooldown_s} s`,
   webhook: () => "changed its webhook",
   topic: () => "changed its topic",
+  notify: () => "changed whom it notifies",
   deliver_past: ({ deliver_past }) => `turned past firings ${deliver_past ? "on" : "off"}`,
   paused: ({ paused }) => (paused ? "paused it" : "resumed it"),
 };

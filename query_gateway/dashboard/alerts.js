@@ -97,7 +97,7 @@ function scopeOf({ sessions, subscription, cooldown_s, webhook, topic, deliverie
   const symbols = !sessions ? "All symbols" : sessions.length > 8 ? counted(sessions.length, "symbol") : sessions.join(", ");
   const addresses = { stream: "event stream", webhook, topic: `topic ${topic}` };
   const channels = Object.entries(deliveries).map(([channel, { delivered, pending, abandoned, dropped, past }]) =>
-    [`${addresses[channel]}: ${delivered} delivered`, pending && `${pending} waiting`, abandoned && `${abandoned} given up`, dropped && `${dropped} dropped`, past && `${past} past and not sent`].filter(Boolean).join(", "),
+    [`${addresses[channel] ?? channel}: ${delivered} delivered`, pending && `${pending} waiting`, abandoned && `${abandoned} given up`, dropped && `${dropped} dropped`, past && `${past} past and not sent`].filter(Boolean).join(", "),
   );
   return [subscription ? `${symbols} of ${subscription}` : symbols, cooldown_s && `at most every ${cooldown_s} s`, ...channels].filter(Boolean).join(" · ");
 }

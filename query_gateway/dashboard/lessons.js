@@ -72,9 +72,9 @@ function stateOf({ certificate, audit, about, by_choice }) {
 
 const certifiedChoices = (byChoice) => Object.entries(byChoice).filter(([, { threshold }]) => threshold !== null);
 
-function trustOf({ certificate, audit, about, by_choice }, noun) {
+function trustOf({ certificate, audit, about, by_choice = {} }, noun) {
+  const held = certifiedChoices(by_choice).map(([choice, { risk }]) => `“${choice}” at ${percent(risk)}`);
   if (about === "headline") {
-    const held = certifiedChoices(by_choice).map(([choice, { risk }]) => `“${choice}” at ${percent(risk)}`);
     const onFile = held.length ? `On a feed like its file: ${held.join(", ")}.` : "None from its file.";
     return [["Withdrawn", audit.withdrawn && sentence(audit.withdrawn)], ["Certificate", `${onFile} To check it on your own feed, run headstart label.`]];
   }
@@ -83,6 +83,7 @@ function trustOf({ certificate, audit, about, by_choice }, noun) {
   const { confidence, risk, windows } = certificate;
   const found = `${counted(audit.audits, "certified answer")} checked, ${audit.errors} wrong${audit.disagreements ? `, ${audit.disagreements} at odds with the fall-through` : ""}.`;
   return [
+    ["Certified choices", held.join(", ")],
     ["Withdrawn", audit.withdrawn && `${sentence(audit.withdrawn)} Its answers are now unverified.`],
     ["Certificate", `With ${percent(confidence)} confidence, at most ${percent(risk)} of the certified answers are wrong. From ${counted(windows, noun)}.`],
     ["Audit", audit.audits ? found : "No certified answer has been checked yet."],

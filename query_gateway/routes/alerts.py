@@ -1,5 +1,6 @@
 """Routes for alerts."""
 
+import asyncio
 from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Annotated
@@ -9,15 +10,26 @@ from fastapi import APIRouter, Header, Request, Response
 
 from headstart.alerts.checks import check_alert
 from headstart.alerts.definitions import Alerts, Precondition, read_row
-from headstart.alerts.health import Health, blocked
-from headstart.alerts.ledger import Counts, deliveries
+from headstart.alerts.health import Health, blocked, sample
+from headstart.alerts.ledger import DELIVERED, Counts, deliveries
 from headstart.cluster.checked_route import PACER, CheckedRoute
 from headstart.cluster.router import Router
 from headstart.query_gateway.http.middleware import GRANT
 from headstart.query_gateway.routes.parameters import IdempotencyKey, PathName
-from headstart.schemas.alerts import AlertInfo, AlertList, AlertRequest, DeletedAlert, Deliveries, StoredAlert
+from headstart.schemas.alerts import (
+    Alert,
+    AlertInfo,
+    AlertList,
+    AlertRequest,
+    AlertTest,
+    DeletedAlert,
+    Deliveries,
+    Delivery,
+    StoredAlert,
+)
 from headstart.schemas.errors import Forbidden, UnreadableState
-from headstart.schemas.mutations import ReloadAlerts
+from headstart.schemas.mutations import ReloadAlerts, SendSample
+from headstart.schemas.notify import channels_of
 
 IfMatch = Annotated[str | None, Header(alias="If-Match", description="The alert's `etag`. 412 if it has changed.")]
 IfNoneMatch = Annotated[str | None, Header(alias="If-None-Match", description="With `*`, 412 if the alert exists.")]
@@ -53,8 +65,7 @@ def alert_routes(router: Router) -> APIRouter:
         none_match: IfNoneMatch = None,
     ) -> AlertInfo:
         """Makes or replaces an alert. A secret that is made for its webhook is in this reply, and in no other."""
-        if alert.topic and not request.scope[GRANT].allows("admin"):
-            raise Forbidden("topic: writing to Kafka needs an API key with the scope admin")
+        _check_scope(alert, request)
         warning = await check_alert(router.store, name, alert)
         stored, made_secret = await alerts.put(name, alert, key, precondition=Precondition(match, none_match))
         await router.tell_all(ReloadAlerts())
@@ -65,6 +76,17 @@ def alert_routes(router: Router) -> APIRouter:
     async def get_alert(name: PathName, request: Request, response: Response) -> AlertInfo:
         """`deliveries` says how each of its channels is doing."""
         return _tagged(response, (await showing(request))(name, await alerts.get(name)))
+
+    @routes.post("/{name}/test")
+    async def test_alert(name: PathName, request: Request) -> AlertTest:
+        """Sends a sample to each of its addresses, or with none to the event stream. It is not kept or counted."""
+        alert = (await alerts.get(name)).alert
+        _check_scope(alert, request)
+        channels = list(alert.addresses)[1:] or ["stream"]
+        samples = (SendSample(name=name, channel=channel) for channel in channels)
+        sent = await asyncio.gather(*(router.mutate(ReloadAlerts.ANY_SESSION, each) for each in samples))
+        outcomes = [Delivery(state="abandoned", reason=each.reasons[0]) if each.reasons else DELIVERED for each in sent]
+        return AlertTest(text=sample(name, alert).text, outcomes=dict(zip(channels, outcomes, strict=True)))
 
     @routes.delete("/{name}")
     async def delete_alert(
@@ -78,11 +100,18 @@ def alert_routes(router: Router) -> APIRouter:
     return routes
 
 
+def _check_scope(alert: Alert, request: Request) -> None:
+    if alert.topic and not request.scope[GRANT].allows("admin"):
+        raise Forbidden("topic: writing to Kafka needs an API key with the scope admin")
+
+
 def _shown(
     name: str, stored: StoredAlert, *, counts: Counts, health: Mapping[str, Health], with_url: bool
 ) -> AlertInfo:
-    """A webhook's path is often its secret."""
-    fields, found = dict(stored.alert), health.get(name)
+    """A webhook's path is often its secret, and a URL that notifies is one."""
+    fields = dict(stored.alert)
+    fields["notify"] = channels_of(stored.alert.notify)
+    found = health.get(name)
     if stored.alert.webhook and not with_url:
         fields["webhook"] = "{0.scheme}://{0.netloc}".format(urlsplit(stored.alert.webhook))
     fields["blocked"] = found.blocked if found and found.alert == stored.id and not stored.alert.paused else None

@@ -21,7 +21,6 @@ from headstart.schemas.questions import (
     Status,
 )
 from headstart.schemas.sessions import SessionDefaults
-from headstart.sessions.expressions.parser import parse
 
 
 def question_routes(router: Router) -> APIRouter:
@@ -38,8 +37,6 @@ def question_routes(router: Router) -> APIRouter:
     @routes.put("/{name}")
     async def put_question(name: PathName, question: Registration) -> QuestionInfo:
         """Gives a standing query to every session, also to later ones. A session's own of that name stays."""
-        if question.expression:
-            parse(question.expression)
         check = CheckDefaults(defaults=SessionDefaults(standing={name: question.query}))
         await router.mutate(check.ANY_SESSION, check)
         await questions.register(store, name, question)

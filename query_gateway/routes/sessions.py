@@ -60,11 +60,13 @@ def session_routes(store: Store, owner: kinds.Owner, usage: UsageLog, listings: 
         return await owner.mutate(id, kinds.DeleteSession(), key)
 
     @routes.post("/{id}/records")
-    async def push_records(id: PathName, batch: RecordBatch, key: IdempotencyKey = None) -> Outcome:
-        """Replies once the records are durable."""
+    async def push_records(
+        id: PathName, batch: RecordBatch, daily: bool = False, key: IdempotencyKey = None
+    ) -> Outcome:
+        """Replies once the records are durable. `daily` bars are kept beside those of a faster feed."""
         records = [record for record in batch.records if not isinstance(record, Passed)]
         # They are valid already, and checking a large batch again would hold up the event loop.
-        outcome = await owner.mutate(id, kinds.Append.model_construct(records=records), key)
+        outcome = await owner.mutate(id, kinds.Append.model_construct(records=records, daily=daily), key)
         passed = len(batch.records) - len(records)
         metrics.RECORDS_READ.inc(passed)
         metrics.RECORDS.labels("skipped").inc(passed)
@@ -76,6 +78,11 @@ def session_routes(store: Store, owner: kinds.Owner, usage: UsageLog, listings: 
     ) -> Outcome:
         """Removes the records of one time, or of a span of times."""
         return await owner.mutate(id, kinds.RemoveRecords(**dict(removal)), key)
+
+    @routes.post("/{id}/split")
+    async def apply_split(id: PathName, split: kinds.Split, key: IdempotencyKey = None) -> Outcome:
+        """Adjusts the prices and volumes before that time, in one commit that fires nothing."""
+        return await owner.mutate(id, kinds.ApplySplit(**dict(split)), key)
 
     @routes.get("/{id}/window")
     async def get_window(id: PathName) -> SessionWindow:

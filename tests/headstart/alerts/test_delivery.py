@@ -72,6 +72,7 @@ async def test_a_webhook_is_signed_and_says_why_it_fired_while_the_model_is_stal
         "reason": None,
         "headline": None,
         "past": True,
+        "text": "SPY: drop fired at 2023-11-14 22:14:20 UTC (computed). roc(close, 1) < -2, with roc(close, 1) = -10.",
     }
     assert (second["inputs"], second["id"] != first["id"]) == ({"roc(close, 1)": -50}, True)
     assert (await webhook_status(api, lambda found: found["delivered"] == 2, "drop"))["pending"] == 0
@@ -108,6 +109,36 @@ async def test_a_retry_has_the_same_id_and_body_and_keeps_the_order(api, receive
     status = await webhook_status(api, lambda found: found["delivered"] == 2)
     assert (status["failures"], status["last_error"]) == (3, f"{receiver.host} replied with status 500")
     assert await api.metric("headstart_alert_deliveries_total", channel="webhook", outcome="failed") >= 3
+
+
+async def test_a_receiver_is_left_alone_for_as_long_as_it_asks_and_for_good_once_it_is_gone(api, receiver, clock):
+    receiver.status_of, receiver.more_headers = lambda _: 429, "Retry-After: 120\r\n"
+    await api.ok("PUT", path("QQQ"), FIRES)
+    await add(api, receiver)
+    await push(api, 101)
+    await webhook_status(api, lambda found: found["failures"])
+    clock.seconds += 119
+    await push(api, 101, session="QQQ")
+    await webhook_status(api, lambda found: found["pending"] == 2)
+    assert len(receiver.received) == 1
+    receiver.status_of = lambda _: 410
+    clock.seconds += 2
+    await webhook_status(api, lambda found: found["abandoned"] == 2)
+    calls = len(receiver.received)
+    await push(api, 99, 102, first=1)
+    status = await webhook_status(api, lambda found: found["abandoned"] == 3)
+    assert (len(receiver.received), "status 410" in status["last_error"]) == (calls, True)
+    receiver.status_of = lambda _: 204
+    await add(api, receiver)
+    await push(api, 99, 103, first=3)
+    assert closes(await receiver.until_taken(1)) == [103]
+
+
+async def test_a_sample_is_signed_and_is_not_kept(api, receiver):
+    await add(api, receiver)
+    assert (await api.ok("POST", "/v1/alerts/up/test"))["outcomes"]["webhook"]["state"] == "delivered"
+    assert receiver.received[0].verify()["test"] is True
+    assert (await api.ok("GET", "/v1/firings"))["firings"] == []
 
 
 async def test_a_firing_that_is_always_refused_lets_later_ones_pass(api, receiver):

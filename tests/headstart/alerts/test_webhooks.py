@@ -2,12 +2,14 @@ import asyncio
 import socket
 import ssl
 import threading
+from datetime import UTC, datetime, timedelta
+from email.utils import format_datetime
 
 import pytest
 import trustme
 
 from headstart.alerts import webhooks
-from headstart.schemas.errors import Unavailable
+from headstart.schemas.errors import InvalidInput, Unavailable
 from tests.support.receiver import SECRET, receiving
 
 BODY = '{"name": "é"}'
@@ -54,6 +56,22 @@ async def test_a_name_that_gets_no_answer_holds_up_no_other_work(names):
     }
     (got,) = receiver.received
     assert (got.path, got.headers["host"], got.verify()) == ("/a?b=c", f"desk.test:{receiver.port}", {"name": "é"})
+
+
+async def test_retry_after_is_seconds_or_a_date_within_a_limit():
+    soon = format_datetime(datetime.now(UTC) + timedelta(minutes=30), usegmt=True)
+    async with receiving() as receiver:
+        receiver.status_of = lambda _: 503
+        for given, seconds in [("7", 7), (soon, 1800), ("1e99", 3600), ("nan", 0), ("-1", 0), ("soon", 0)]:
+            receiver.more_headers = f"Retry-After: {given}\r\n"
+            with pytest.raises(webhooks.Refused) as refused:
+                await post(receiver.url)
+            assert refused.value.wait_seconds == pytest.approx(seconds, rel=0.2)
+
+
+def test_a_chats_url_is_pointed_to_notify():
+    with pytest.raises(InvalidInput, match="--notify"):
+        webhooks.check_allowed("https://hooks.slack.com/services/T/B/C", ["hooks.slack.com"])
 
 
 async def test_https_needs_a_trusted_certificate_for_the_name(names, monkeypatch):

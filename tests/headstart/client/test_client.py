@@ -64,7 +64,9 @@ async def test_the_blocking_client_does_the_main_job(api):
 
 def test_the_two_clients_have_the_same_calls_and_ask_takes_every_field():
     def calls(kind):
-        return {name: list(inspect.signature(call).parameters) for name, call in vars(kind).items() if name[0] != "_"}
+        return {
+            name: list(inspect.signature(call).parameters) for name, call in inspect.getmembers(kind) if name[0] != "_"
+        }
 
     assert calls(Client) == calls(AsyncClient)
     assert {*QueryOptions.__annotations__, "question", "stream"} == Query.model_fields.keys()
@@ -79,9 +81,29 @@ async def test_a_dataframe_is_pushed_as_it_is(client, name):
 
 
 @pytest.mark.shared_server
+async def test_a_notebook_pushes_a_frame_and_gets_frames(client, monkeypatch):
+    monkeypatch.setattr("headstart.client.records.MAX_PAGE", 2)
+    monkeypatch.setattr("headstart.client.asking.MAX_PAGE", 2)
+    await client.push("NEW", pd.Series(CLOSES, DAYS))
+    assert (await client.ask("NEW", expression="close")).value == 3.25
+    for name in ("a", "b", "c"):
+        await client.put_standing("NEW", name, expression="close * 2")
+    answers = (await client.answers_frame("NEW")).set_index("name")
+    assert (answers.value["a"], answers.as_of["a"]) == (6.5, DAYS[-1])
+    assert list((await client.history_frame("NEW", kind="answer")).query("name != 'trend'").name) == [*"aababc"]
+    assert list((await client.stories_frame("NEW")).columns) == ["time", "id", "text"]
+    texts = ["Acme wins an order", "Profits fall by a third", "The chief executive resigns"]
+    await client.push("NEW", pd.DataFrame({"headline": texts}, DAYS))
+    stories = await client.stories_frame("NEW")
+    assert (list(stories.text), list(stories.time)) == (texts, list(DAYS))
+    with pytest.raises(HeadstartError, match="no session 'TYPO'"):
+        await client.push("TYPO", records(1))
+
+
+@pytest.mark.shared_server
 async def test_a_dataframes_gaps_are_said_and_what_is_no_records_is_refused(client):
     with pytest.warns(UserWarning, match="skipped 1 .* row 2"):
-        assert (await client.push("SPY", pd.DataFrame({"close": [1, np.nan, 3]}, DAYS))).accepted == 2
+        assert (await client.push("SPY", pd.DataFrame({"close": [1, np.nan, 1.1]}, DAYS))).accepted == 2
     assert (await client.push("SPY", pd.DataFrame())).accepted == 0
     for wrong, message in [
         (pd.DataFrame({"close": CLOSES}), "DataFrame"),
