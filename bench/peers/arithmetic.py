@@ -1,7 +1,8 @@
-"""The least time that float32 arithmetic needs for a pass on this CPU."""
+"""The least time that the arithmetic needs for a pass on this CPU."""
 
 import ctypes
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -16,20 +17,22 @@ from headstart.engine.model.loader import best_device, name_or_default
 STEPS, ROUNDS = 2**21, 5
 
 
-def limit_for(model: str | None) -> "ArithmeticLimit | None":
+def limit_for(model: str | None, precision: str) -> "ArithmeticLimit | None":
     """There is none on a GPU, without a compiler, or for layers whose arithmetic we cannot count."""
     config = transformers.AutoConfig.from_pretrained(name_or_default(model))
     with suppress(NotCompiled):
-        return ArithmeticLimit(config) if best_device().type == "cpu" and has_llama_layers(config) else None
+        return ArithmeticLimit(config, precision) if best_device().type == "cpu" and has_llama_layers(config) else None
     return None
 
 
 class ArithmeticLimit:
     """Its loop is compiled as the decoder is, so the two have one instruction set."""
 
-    def __init__(self, config: Any) -> None:
+    def __init__(self, config: Any, precision: str) -> None:
         self._config = config
-        self._library = load_library({}, Path(__file__).with_name("multiply_adds.c"))
+        self._library = load_library(
+            {"INTEGERS": int(precision == "int16")}, Path(__file__).with_name("multiply_adds.c")
+        )
         self._library.multiply_adds.restype = ctypes.c_double
         self._library.instruction_set.restype = ctypes.c_char_p
 
@@ -42,10 +45,12 @@ class ArithmeticLimit:
         }
 
     def operations_a_second(self) -> float:
-        rates = []
-        for _ in range(ROUNDS):
-            started = time.perf_counter()
-            rates.append(self._library.multiply_adds(torch.get_num_threads(), STEPS) / (time.perf_counter() - started))
+        rates, count = [], torch.get_num_threads()
+        with ThreadPoolExecutor(count) as threads:
+            for _ in range(ROUNDS):
+                started = time.perf_counter()
+                done = sum(threads.map(self._library.multiply_adds, [STEPS] * count))
+                rates.append(done / (time.perf_counter() - started))
         return float(max(rates))
 
     def operations(self, tokens: float, read: int, context: int) -> float:

@@ -1,6 +1,8 @@
 """headstart and its peers on the same prompts, taking turns in every round."""
 
 import statistics
+import subprocess
+import sys
 import time
 from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping
@@ -13,7 +15,7 @@ from headstart.local.stopwatch import Samples, milliseconds_since
 from headstart.schemas.queries import Query
 from headstart.sessions.prompt.branches import shared_length
 
-US, LIMIT, SESSION = "headstart", "the limit of float32 arithmetic", "bench"
+US, LIMIT, SESSION = "headstart", "the limit of arithmetic", "bench"
 STANDING_QUERIES = [Query(**dict(query)) for query in STANDING[:8]]
 REFRESH, TOGETHER = "one bar, until 8 standing answers", "the same, sent together"
 REPEATED, NEW, DECODE = "a repeated question", "a new question, to the first token", "decode, per token"
@@ -140,8 +142,31 @@ def measure(
     ]
     tables = {f"Prompts of {min(lengths)} to {max(lengths)} tokens": times, "Agreement with headstart": agreement}
     if limit:
-        return {"The machine": [limit.machine() | {"float32 GFLOP/s": statistics.median(race.rates) / 1e9}], **tables}
+        return {
+            "The machine": [limit.machine() | {"G operations a second": statistics.median(race.rates) / 1e9}],
+            **tables,
+        }
     return tables
+
+
+def beside_a_busy_core(rig: Rig, rounds: int) -> Tables:
+    """Times refreshes with the machine to itself and beside a program that never sleeps, in turns."""
+    alone, beside = [], []
+    for _ in range(rounds):
+        alone.append(rig.refresh([SESSION]))
+        rig.settle()
+        with subprocess.Popen(
+            [sys.executable, "-c", "print(flush=True)\nwhile True: pass"], stdout=subprocess.PIPE
+        ) as busy:
+            try:
+                assert busy.stdout
+                busy.stdout.readline()
+                beside.append(rig.refresh([SESSION]))
+            finally:
+                busy.kill()
+        rig.settle()
+    usual, slowed = statistics.median(alone), statistics.median(beside)
+    return {"A refresh beside one busy core": [{"alone ms": usual, "beside ms": slowed, "times": slowed / usual}]}
 
 
 def _medians(samples: Samples) -> dict[str, float]:

@@ -1,5 +1,6 @@
-"""Starts llama.cpp's server at the settings that are fastest for it on this machine."""
+"""Starts the server of llama.cpp, or of its fork ik_llama.cpp, at the settings that are fastest for it on this machine."""
 
+import subprocess
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
@@ -11,20 +12,37 @@ from typing import Any
 import torch
 
 from headstart.bench.peers.engines import Peer, ServerPeer
+from headstart.infra.process.cores import SHORT_SPINS
 from headstart.infra.settings import DEFAULT_HOST
 from headstart.local.processes import answering, free_port
 from headstart.local.stopwatch import milliseconds_since
 from headstart.sessions.prompt.branches import shared_length
 
-SETTINGS = (
-    "-np 1 -fa off",
-    "-np 1 -fa off -ctk bf16 -ctv bf16",
-    "-np 1 -fa off -ctk f32 -ctv f32",
-    "-np 1 -fa on",
-    "-np 1 -fa on -ctk f32 -ctv f32",
-    "-np 8 -fa on",
-)
+SETTINGS = {
+    "llama.cpp": (
+        "-np 1 -fa off",
+        "-np 1 -fa off -ctk bf16 -ctv bf16",
+        "-np 1 -fa off -ctk f32 -ctv f32",
+        "-np 1 -fa on",
+        "-np 1 -fa on -ctk f32 -ctv f32",
+        "-np 8 -fa on",
+    ),
+    "ik_llama.cpp": (
+        "-np 1 -rtr -fa on",
+        "-np 1 -rtr -fa on -ctk bf16 -ctv bf16",
+        "-np 1 -rtr -fa on -ctk q8_0 -ctv q8_0",
+        "-np 1 -rtr -fa off",
+        "-np 1 -fa on",
+        "-np 8 -rtr -fa on",
+    ),
+}
 ROUNDS, DECODED, BAR_TOKENS = 3, 8, 20
+
+
+def name_of(program: str) -> str:
+    """Only the fork can repack weights as it loads them."""
+    shown = subprocess.run([program, "--help"], capture_output=True, check=False)
+    return "ik_llama.cpp" if b"--run-time-repack" in shown.stdout + shown.stderr else "llama.cpp"
 
 
 @contextmanager
@@ -33,7 +51,9 @@ def started(program: str, weights: Path, settings: str, context: int) -> Iterato
     port, flags = free_port(), settings.split()
     url, slots = f"http://{DEFAULT_HOST}:{port}", int(flags[flags.index("-np") + 1])
     flags += ["-t", str(torch.get_num_threads()), "-c", str(context * slots), "-cram", "0"]
-    arguments = [program, "-m", weights, "--host", DEFAULT_HOST, "--port", port, *flags]
+    # Its threads wait as it was built to, and not as ours do.
+    unset = [part for name in SHORT_SPINS for part in ("-u", name)]
+    arguments = ["env", *unset, program, "-m", weights, "--host", DEFAULT_HOST, "--port", port, *flags]
     with answering(arguments, f"{url}/health"), closing(ServerPeer(url)) as peer:
         yield peer
 
@@ -68,12 +88,12 @@ def at_its_best(
 ) -> tuple[dict[str, Peer], list[dict[str, Any]]]:
     """Gives a peer at the best settings for questions, another if decoding has others, and what was tried."""
     context, rows = 2 * len(prompts[0]), list[dict[str, Any]]()
-    for settings in SETTINGS:
+    for settings in SETTINGS[name := name_of(program)]:
         with started(program, weights, settings, context) as peer:
             rows.append({"settings": settings, **trial(peer, prompts)})
     best = {min(rows, key=itemgetter(work))["settings"] for work in ("questions ms", "decode ms")}
     peers: dict[str, Peer] = {
-        f"{weights.stem} {settings}": stack.enter_context(started(program, weights, settings, context))
+        f"{name} {weights.stem} {settings}": stack.enter_context(started(program, weights, settings, context))
         for settings in sorted(best)
     }
     return peers, rows

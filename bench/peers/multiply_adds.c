@@ -2,32 +2,27 @@
 #include "../../engine/backends/cpu/vectors.h"
 
 enum { SUMS = REGISTERS * 3 / 4 };
+#define EVERY_SUM _Pragma("GCC unroll 24") for (int i = 0; i < SUMS; i++)
 
-volatile float zero = 0, one = 1;
+volatile int zero = 0;
+volatile word one = INTEGERS ? 0x00010001 : 0x3f800000;
 
 // Gives the operations that it did. The sums themselves count them, so no compiler can leave the loop out.
-double multiply_adds(int threads, int steps) {
+double multiply_adds(int steps) {
+    Sums sums[SUMS];
+    word factor = one;
+    words vector = one - (words){0};
     double done = 0;
-#pragma omp parallel num_threads(threads) reduction(+ : done)
-    {
-        floats sums[SUMS], factor = splat(one), addend = splat(one), total = {0};
-        _Pragma("GCC unroll 24") for (int i = 0; i < SUMS; i++) sums[i] = splat(zero);
-        for (int step = 0; step < steps; step++)
-            _Pragma("GCC unroll 24") for (int i = 0; i < SUMS; i++) sums[i] = sums[i] * factor + addend;
-        _Pragma("GCC unroll 24") for (int i = 0; i < SUMS; i++) total += sums[i];
-        for (int lane = 0; lane < LANES; lane++) done += total[lane];
-    }
-    return 2 * done;
+    EVERY_SUM sums[i].real = splat(zero), sums[i].whole = zero - (ints){0};
+    for (int step = 0; step < steps; step++) EVERY_SUM multiply_add(INTEGERS, sums + i, vector, &factor);
+    EVERY_SUM done += value_of(INTEGERS, sums + i)[0];
+    return 2 * LANES * done;
 }
 
 const char *instruction_set(void) {
-#if defined(__AVX512F__)
-    return "AVX-512";
-#elif defined(__AVX2__)
-    return "AVX2";
-#elif defined(__aarch64__)
+#if defined(__aarch64__)
     return "NEON";
 #else
-    return "neither AVX2 nor NEON";
+    return LANES == 16 ? "AVX-512" : LANES == 8 ? "AVX2" : "neither AVX2 nor NEON";
 #endif
 }

@@ -81,13 +81,18 @@ def test_a_peers_median_by_its_better_way_is_given_as_a_multiple_of_ours(monkeyp
 def test_the_arithmetic_limit_counts_what_torch_counts(tiny):
     with FlopCounterMode(display=False) as counter:
         reference(tiny)(torch.tensor([[5] * 7]))
-    limit = arithmetic.limit_for(tiny)
+    limit = arithmetic.limit_for(tiny, "int16")
     # torch also counts the positions' angles, as a product.
     assert limit.operations(7, 7, 7) == pytest.approx(counter.get_total_flops(), abs=7 * SIZES["head_dim"])
     assert limit.operations(7, 1, 7) < 0.6 * limit.operations(7, 7, 7)
 
 
-def test_llama_cpp_races_at_its_best_settings_for_each_work(monkeypatch):
+@pytest.mark.parametrize(("name", "option"), [("llama.cpp", "--no-repack"), ("ik_llama.cpp", "--run-time-repack")])
+def test_llama_cpp_races_at_its_best_settings_for_each_work(monkeypatch, tmp_path, name, option):
+    (program := tmp_path / "llama-server").write_text(f"#!/bin/sh\necho {option}")
+    program.chmod(0o700)
+    tried = llama_cpp.SETTINGS[name]
+
     @contextlib.contextmanager
     def started(program, weights, settings, context):
         running.append(settings)
@@ -95,16 +100,17 @@ def test_llama_cpp_races_at_its_best_settings_for_each_work(monkeypatch):
         running.remove(settings)
 
     def trial(settings, prompts):
-        place = llama_cpp.SETTINGS.index(settings)
+        place = tried.index(settings)
         return {"questions ms": abs(place - 1), "decode ms": abs(place - 3)}
 
     running = []
     monkeypatch.setattr(llama_cpp, "started", started)
     monkeypatch.setattr(llama_cpp, "trial", trial)
     with contextlib.ExitStack() as stack:
-        peers, rows = llama_cpp.at_its_best("llama-server", Path("F16.gguf"), [[1, 2]], stack)
-        assert list(peers.values()) == running == [llama_cpp.SETTINGS[1], llama_cpp.SETTINGS[3]]
-    assert tuple(column(rows, "settings")) == llama_cpp.SETTINGS
+        peers, rows = llama_cpp.at_its_best(str(program), Path("F16.gguf"), [[1, 2]], stack)
+        assert list(peers.values()) == running == [tried[1], tried[3]]
+    assert tuple(column(rows, "settings")) == tried
+    assert next(iter(peers)).startswith(f"{name} F16 ")
 
 
 def test_the_transformers_peer_keeps_its_cache_and_stays_right(tiny):
@@ -117,13 +123,14 @@ def test_the_transformers_peer_keeps_its_cache_and_stays_right(tiny):
 
 
 def test_the_loop_that_gives_the_arithmetic_limit_does_every_step(tiny):
-    loop = arithmetic.limit_for(tiny)._library.multiply_adds
-    assert loop(2, 1000) == 2000 * loop(1, 1) > 0
+    floats, integers = (arithmetic.limit_for(tiny, each)._library.multiply_adds for each in ("float32", "int16"))
+    assert integers(1000) == 2 * floats(1000) == 2000 * floats(1) > 0
 
 
 @pytest.mark.slow
 def test_a_command_prints_its_tables(tiny):
     shown = run("bench", "peers", "--model", tiny, "--pool-mb", 2, "--context", 100, "--rounds", 1).stdout
-    assert shown.splitlines()[-1].split() == ["transformers", "4", "4"]
+    assert ["transformers", "4", "4"] in map(str.split, shown.splitlines())
+    assert "beside one busy core" in shown
     assert "the decoder's instructions" in shown.lower()
-    assert shown.count("the limit of float32 arithmetic") == 2
+    assert shown.count("the limit of arithmetic") == 2

@@ -2,6 +2,7 @@
 
 import shutil
 from contextlib import ExitStack, closing
+from itertools import product
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -22,9 +23,14 @@ if TYPE_CHECKING:
     "--gguf",
     type=click.Path(exists=True, dir_okay=False, path_type=Path),
     multiple=True,
-    help="The same weights for llama.cpp, which is then raced at its fastest settings. Give F16 and Q8_0.",
+    help="The same weights as GGUF, which each --llama-server races at its fastest settings. Give BF16, F16 and Q8_0.",
 )
-@option("--llama-server", default="llama-server", help="llama.cpp's server, for --gguf.")
+@option(
+    "--llama-server",
+    multiple=True,
+    default=["llama-server"],
+    help="Of llama.cpp or ik_llama.cpp, for --gguf. Repeatable.",
+)
 @option("--no-transformers", is_flag=True, help="Leave out plain transformers.")
 @context
 @option("--rounds", type=COUNT, default=16, help="Each adds a bar.")
@@ -32,31 +38,32 @@ if TYPE_CHECKING:
 def peers(
     urls: dict[str, str],
     gguf: tuple[Path, ...],
-    llama_server: str,
+    llama_server: tuple[str, ...],
     no_transformers: bool,
     context: int,
     rounds: int,
     as_json: bool,
     **model: Any,
 ) -> None:
-    """Race plain transformers, llama.cpp, and any server with /v1/completions that runs the same weights."""
+    """Race plain transformers, llama.cpp, ik_llama.cpp, and any server with /v1/completions that runs the same weights."""
     from headstart.bench.peers import arithmetic, comparison, llama_cpp
     from headstart.bench.peers.engines import ServerPeer, TransformersPeer
 
-    if gguf and not shutil.which(llama_server):
-        raise Unavailable(f"there is no program {llama_server!r}: build llama.cpp, and name its --llama-server")
+    if gguf and (missing := [program for program in llama_server if not shutil.which(program)]):
+        raise Unavailable(f"there is no program {missing[0]!r}: build llama.cpp, and name its --llama-server")
     with ExitStack() as stack:
         rivals: dict[str, Peer] = {name: stack.enter_context(closing(ServerPeer(url))) for name, url in urls.items()}
         rig, tables = stack.enter_context(started_rig(model)), {}
         comparison.prepare(rig, context)
-        for file in gguf:
-            note(f"Trying llama.cpp's settings for {file.name}")
-            best, tables[f"llama.cpp's settings for {file.name}"] = llama_cpp.at_its_best(
-                llama_server, file, comparison.standing_prompts(rig), stack
-            )
+        for program, file in product(llama_server, gguf):
+            title = f"{llama_cpp.name_of(program)}'s settings for {file.name}"
+            note(f"Trying {title}")
+            best, tables[title] = llama_cpp.at_its_best(program, file, comparison.standing_prompts(rig), stack)
             rivals |= best
         if not no_transformers:
             rivals["transformers"] = TransformersPeer(model["model"])
+        limit = arithmetic.limit_for(model["model"], model["precision"])
         with progress("Timing", rounds, "rounds") as advance:
-            tables |= comparison.measure(rig, rivals, arithmetic.limit_for(model["model"]), rounds, advance)
+            tables |= comparison.measure(rig, rivals, limit, rounds, advance)
+        tables |= comparison.beside_a_busy_core(rig, rounds)
     show(tables, as_json)

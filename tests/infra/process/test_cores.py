@@ -48,7 +48,9 @@ def test_threads_follow_the_quota(container, groups, files, threads):
 def test_the_users_own_settings_stand(container):
     given = {"OMP_NUM_THREADS": "7", "OMP_WAIT_POLICY": "active"}
     assert container("0::/", {"cpu.max": "200000 100000"}, **given) == given
-    assert container("0::/", {"cpu.max": "max 100000"}, GOMP_SPINCOUNT="9") == cores.SHORT_SPINS | {"GOMP_SPINCOUNT": "9"}
+    assert container("0::/", {"cpu.max": "max 100000"}, GOMP_SPINCOUNT="9") == cores.SHORT_SPINS | {
+        "GOMP_SPINCOUNT": "9"
+    }
 
 
 def test_the_command_line_sets_the_spins_before_numpy_loads():
