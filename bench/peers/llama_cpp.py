@@ -1,4 +1,4 @@
-"""Starts the server of llama.cpp, or of its fork ik_llama.cpp, at the settings that are fastest for it on this machine."""
+"""Starts the server of llama.cpp, or of its fork ik_llama.cpp, at its fastest settings on this machine."""
 
 import subprocess
 import time
@@ -94,6 +94,6 @@ def at_its_best(
     best = {min(rows, key=itemgetter(work))["settings"] for work in ("questions ms", "decode ms")}
     peers: dict[str, Peer] = {
         f"{name} {weights.stem} {settings}": stack.enter_context(started(program, weights, settings, context))
-        for settings in sorted(best)
+        for settings in sorted(best, key=SETTINGS[name].index)
     }
     return peers, rows

@@ -45,7 +45,7 @@ def peers(
     as_json: bool,
     **model: Any,
 ) -> None:
-    """Race plain transformers, llama.cpp, ik_llama.cpp, and any server with /v1/completions that runs the same weights."""
+    """Race plain transformers, llama.cpp, ik_llama.cpp, and any server with /v1/completions, on the same weights."""
     from headstart.bench.peers import arithmetic, comparison, llama_cpp
     from headstart.bench.peers.engines import ServerPeer, TransformersPeer
 
