@@ -20,6 +20,7 @@ from headstart.engine.batch import Interrupt, Interrupted
 from headstart.engine.beside import Beside
 from headstart.engine.branch_set import compiled
 from headstart.engine.cache.memory import out_of_memory
+from headstart.engine.cache.room import Room
 from headstart.engine.drafter import Drafter
 from headstart.engine.jobs import Job, Priority
 from headstart.engine.model.loader import Model
@@ -62,6 +63,7 @@ class Engine:
         self._serving = serving
         self.model = model
         self.scheduler = Scheduler(model.runner.pool.cells, rope=model.runner.rope)
+        self.room = Room(model.runner.pool.cells, model.runner.pool.size)
         self.times = PassTimes()
         self._drafter = Drafter(Engine(model.draft, pass_tokens, drafting=True)) if model.draft else None
         self._beside: Beside | None = None

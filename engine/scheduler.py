@@ -22,6 +22,8 @@ QUERY_PASSES_IN_A_ROW = 4
 TIME_SLICE_TOKENS = 512
 # A session that has had no job for this long is idle, and a pre-position may take its cells.
 IDLE_SECONDS = 30
+# After this long it is quiet, and is taken to have no feed that will need its cells soon.
+QUIET_SECONDS = 300
 
 
 @dataclass(frozen=True)
@@ -186,19 +188,19 @@ class Scheduler:
                 if short() and tenant in (None, other.tenant):
                     self._skip(other)
 
-        def evict(may: Callable[[_Pinned], bool]) -> None:
-            for key in [key for key, pinned in self._pinned.items() if may(pinned)]:
+        def evict(may: Callable[[_Pinned], bool], order: int = 1) -> None:
+            for key in [key for key, pinned in self._pinned.items() if may(pinned)][::order] if short() else ():
                 if short():
                     self.forget(key)
 
-        def idle(pinned: _Pinned) -> bool:
-            return self._clock() - pinned.used_at > IDLE_SECONDS
-
-        evict(lambda pinned: pinned.spare and idle(pinned))
+        now = self._clock()
+        evict(lambda pinned: pinned.spare and now - pinned.used_at > IDLE_SECONDS)
         if short() and job.priority != Priority.IDLE:
             skip(Priority.IDLE)
             evict(lambda pinned: pinned.ahead or pinned.spare)
-            evict(idle)
+            evict(lambda pinned: now - pinned.used_at > QUIET_SECONDS)
+            # Symbols get their bars in turn. Were the oldest to go, each would evict the next, and none stay cached.
+            evict(lambda pinned: now - pinned.used_at > IDLE_SECONDS, order=-1)
         if short() and job.priority == Priority.QUERY:
             # Past its share, a tenant waits for the cells of its own queries, and leaves other tenants theirs.
             for tenant in [job.tenant] if self._shares.exceeds_share(job, needed) else self._tenants_by_cells():

@@ -12,6 +12,8 @@ from numpy.typing import NDArray
 Cells = NDArray[np.int64]
 NO_CELLS: Cells = np.empty(0, np.int64)
 CELL_BYTES = NO_CELLS.itemsize
+# So many cells are open beyond those in use, which leaves prompts some room to grow in place.
+SLACK = 8192
 
 
 def joined(parts: Sequence[Any]) -> Cells:
@@ -31,14 +33,18 @@ def runs_of(cells: Cells) -> list[range]:
 
 
 class CellBudget:
-    """Hands out cells in long runs where it can, because attention reads each run in place."""
+    """Hands out cells in long runs where it can, because attention reads each run in place.
+
+    It opens the pool from its start, and only as far as is needed, since on a CPU a cell takes no memory until written.
+    """
 
     def __init__(self, total: int) -> None:
         self.total = total
         self.free = total
-        # The free runs, in order.
-        self._starts = [0]
-        self._stops = [total]
+        self.opened = 0
+        # The free runs of the open part, in order.
+        self._starts: list[int] = []
+        self._stops: list[int] = []
         self._numbers = np.arange(total)  # a slice of it, unlike `arange`, keeps the interpreter's lock
 
     def allocate(self, count: int, after: int | None = None) -> Cells:
@@ -46,6 +52,9 @@ class CellBudget:
         if count > self.free:
             raise ValueError(f"{count} cells were asked for, and {self.free} are free")
         self.free -= count
+        if (wanted := min(self.total, self.total - self.free + SLACK)) > self.opened:
+            self._put_back(self.opened, wanted)
+            self.opened = wanted
         taken = []
         while count:
             index, start = self._place(count, after)

@@ -1,4 +1,4 @@
-"""The KV pool: every layer's keys and values, allocated once on the model's device."""
+"""The KV pool: every layer's keys and values, on the model's device. A CPU's takes memory as it is written."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

@@ -14,6 +14,7 @@ from headstart.sessions.expressions.formulas import window_questions
 from headstart.sessions.prompt.layout import Layout
 from headstart.sessions.state import window
 from headstart.sessions.state.checkpoint import Checkpoint
+from headstart.worker.fit import cells_of_symbol
 
 SYMBOLS, BARS = 4, 4
 
@@ -39,10 +40,9 @@ def measure(model: Model, profile: Profile, standing: dict[str, StandingQuery]) 
     branches = [layout.header, *map(layout.question, asked.values())]
     walks = [list(islice(random_walk(seed), window.longest(profile) + BARS)) for seed in range(SYMBOLS)]
     longest = layout.trunk(walks[0][: window.longest(profile)])
-    cells = len(longest) + len(layout.records(walks[0][: profile.window])) - len(layout.records(()))
     with Engine(model) as engine:
         engine.check_fits(longest, branches)
-        walks = walks[: max(1, engine.scheduler.tree.budget.total // (cells + sum(each.cells for each in branches)))]
+        walks = walks[: max(1, engine.room.cells // (len(longest) + sum(each.cells for each in branches)))]
 
         def seconds_to_reach(bars: int) -> float:
             started = time.perf_counter()
@@ -57,4 +57,4 @@ def measure(model: Model, profile: Profile, standing: dict[str, StandingQuery]) 
         first = max(1, profile.window - BARS)
         rebuild = seconds_to_reach(first) * profile.window / first
         append = sum(seconds_to_reach(first + 1 + step) for step in range(BARS)) / BARS
-    return Capacity(append + rebuild / profile.hop, cells, model.runner.pool.cells)
+    return Capacity(append + rebuild / profile.hop, cells_of_symbol(layout), engine.room.cells)

@@ -7,7 +7,7 @@ the session's id, profile and count of records, so batch boundaries and restarts
 import zlib
 from collections.abc import Sequence
 
-from headstart.schemas.profile import Profile
+from headstart.schemas.profile import MAX_BARS, Profile
 from headstart.schemas.records import Bar, Headline
 from headstart.sessions.state import timeline
 from headstart.sessions.state.bars import Rows
@@ -44,8 +44,8 @@ def headlines_beside(bars: Sequence[Bar], state: Checkpoint) -> tuple[Headline, 
     return timeline.shown([story.headline for story in newest], since, state.profile) if newest else ()
 
 
-def after_next_hop(state: Checkpoint) -> tuple[Bar, ...]:
-    """The bars already held that the window will start with once it has next dropped some."""
+def after_next_hop(state: Checkpoint, within: int = MAX_BARS) -> tuple[Bar, ...]:
+    """Gives the bars already held that the window will start with after its next hop, if that is within so many."""
     profile = state.profile
     now = visible_count(state.id, profile, state.records)
     if now < profile.window:
@@ -55,7 +55,7 @@ def after_next_hop(state: Checkpoint) -> tuple[Bar, ...]:
         for ahead in range(1, profile.hop + 1)
         if visible_count(state.id, profile, state.records + ahead) < now + ahead
     )
-    return state.bars[-(profile.window - to_come) :] if to_come < profile.window else ()
+    return state.bars[-(profile.window - to_come) :] if to_come < profile.window and to_come <= within else ()
 
 
 def alone(state: Checkpoint) -> Checkpoint:

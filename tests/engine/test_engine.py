@@ -9,7 +9,7 @@ from headstart.chat.rules.sampling import Sampler
 from headstart.engine.backends.attention import SCORES_AT_ONCE, Group
 from headstart.engine.engine import INTERRUPTIONS_IN_A_ROW, MIN_PASS_TOKENS, Engine
 from headstart.engine.jobs import Job, Pin, Priority, Skipped
-from headstart.engine.scheduler import IDLE_SECONDS, QUERY_PASSES_IN_A_ROW, TIME_SLICE_TOKENS, Scheduler
+from headstart.engine.scheduler import IDLE_SECONDS, QUERY_PASSES_IN_A_ROW, QUIET_SECONDS, TIME_SLICE_TOKENS, Scheduler
 from headstart.schemas.errors import HeadstartError, TooLong
 from headstart.sessions.prompt.branches import Branch
 from tests.support.models import assert_equals_fresh, fresh_logits, load, reference
@@ -252,6 +252,22 @@ def test_a_pre_position_takes_an_idle_sessions_cells_which_are_rebuilt_on_demand
     rig.finish()
     assert (live.resumed, idle.resumed) == (True, False)
     check(tiny, newcomer, idle)
+
+
+def test_with_one_symbol_too_many_most_stay_cached_and_one_with_no_feed_goes_first(tiny_model):
+    rig = Rig(tiny_model, cells=205)
+
+    def cached(symbols):
+        jobs = []
+        for symbol in symbols:
+            jobs.append(rig.submit([symbol] * 20, priority=Priority.REFRESH, pin=symbol))
+            rig.finish()
+            rig.now += 6
+        return sum(job.resumed for job in jobs)
+
+    assert min([cached(range(10, 21)) for _ in range(6)][1:]) >= 8
+    rig.now += QUIET_SECONDS
+    assert [cached(range(30, 40)) for _ in range(2)] == [0, 10]
 
 
 def test_when_cells_are_short_a_pre_position_is_skipped_and_evicts_nothing(tiny_model):

@@ -1,6 +1,7 @@
 """What a session does with the engine's idle time, once its answers are published."""
 
 import asyncio
+from collections.abc import Hashable
 from contextlib import suppress
 from functools import partial
 
@@ -11,9 +12,14 @@ from headstart.schemas.answers import PrePosition
 from headstart.schemas.errors import HeadstartError, TooLong, Unavailable
 from headstart.schemas.queries import Question
 from headstart.sessions.answers.precomputed import TREND_FIELD
+from headstart.sessions.prompt.branches import Tokens
 from headstart.sessions.state import window
+from headstart.worker.fit import count_in
 from headstart.worker.services import Services
 from headstart.worker.session import OwnedSession, View
+
+# About so many cells hold windows that are built ahead, besides those of sessions whose next bar hops.
+CELLS_AHEAD = 2**14
 
 
 class IdleWork:
@@ -21,7 +27,7 @@ class IdleWork:
         self._session, self._services = session, services
         self._for_one_version: list[Job | asyncio.Task[None]] = []
         self._ahead_key = session, "after the next hop"
-        self._had_two_trunks = False
+        self._kept: set[Hashable] = set()
         self._audit: asyncio.Task[None] | None = None
         self._last_audited = session.view.state.records
 
@@ -57,35 +63,37 @@ class IdleWork:
             await self._services.store.remember(self._session.lease, answer.version, field, answer.model_dump_json())
 
     def _build_ahead(self, view: View) -> None:
-        self._build_next_window(view)
-        self._keep_stories_ready(view)
+        count_in(self._services.engine.room, self._session)
+        self._keep(self._ahead_key, view, self._next_window(view))
+        # With no standing query to compute it, the trunk that shows stories would be cold for a new question.
+        if not view.has_two_trunks:
+            self._keep(self._session.with_stories, view, None)
+        elif len(view.state.bars) >= window.MIN_TREND_BARS and view.plan.on_window.keys() <= view.plan.on_bars_alone:
+            self._keep(self._session.with_stories, view, view.trunk)
+        else:
+            self._kept.add(self._session.with_stories)
 
-    def _keep_stories_ready(self, view: View) -> None:
-        """With no standing query to compute it, the trunk that shows stories would be cold for a new question."""
-        two = view.has_two_trunks
-        if (
-            two
-            and len(view.state.bars) >= window.MIN_TREND_BARS
-            and view.plan.on_window.keys() <= view.plan.on_bars_alone
-        ):
-            job = Job(view.trunk, [], Priority.IDLE, Pin(self._session.with_stories, view.state.version))
-            with suppress(TooLong, Unavailable):
-                self._for_one_version.append(self._services.submit(job))
-        if self._had_two_trunks and not two:
-            self._services.engine.forget(self._session.with_stories)
-        self._had_two_trunks = two
+    def _next_window(self, view: View) -> Tokens | None:
+        """Every position changes at a hop. Computing that window ahead keeps the hop from being a spike.
 
-    def _build_next_window(self, view: View) -> None:
-        """Every position changes at a hop. Computing that window ahead keeps the hop from being a spike."""
-        if bars := window.after_next_hop(view.state):
-            sees_stories = view.interpreter.trend_sees_stories
-            trunks = view.trunks.of_bars if view.has_two_trunks else view.trunks
-            job = Job(
-                trunks.records(bars, window.headlines_beside(bars, view.state) if sees_stories else ()),
-                [],
-                Priority.IDLE,
-                Pin(self._ahead_key, view.state.version),
-            )
-            # A window that does not fit is reported when it comes.
+        A few sessions spread that work over all the bars between two hops. Many hop at different bars, which spreads
+        it already, so they begin later and hold fewer cells.
+        """
+        lead = max(1, view.state.profile.hop * CELLS_AHEAD // max(CELLS_AHEAD, self._services.engine.room.needed))
+        if not (bars := window.after_next_hop(view.state, within=lead)):
+            return None
+        trunks = view.trunks.of_bars if view.has_two_trunks else view.trunks
+        sees_stories = view.interpreter.trend_sees_stories
+        return trunks.records(bars, window.headlines_beside(bars, view.state) if sees_stories else ())
+
+    def _keep(self, key: Hashable, view: View, trunk: Tokens | None) -> None:
+        """Has a trunk computed and held under a key. None frees what the key held."""
+        if trunk:
+            self._kept.add(key)
+            # A trunk that does not fit is reported when it is needed.
             with suppress(TooLong, Unavailable):
+                job = Job(trunk, [], Priority.IDLE, Pin(key, view.state.version))
                 self._for_one_version.append(self._services.submit(job))
+        elif key in self._kept:
+            self._kept.remove(key)
+            self._services.engine.forget(key)

@@ -18,6 +18,7 @@ from headstart.sessions.prompt.branches import Branch, Reading, Tokens, shared_l
 from headstart.sessions.state import window
 from headstart.sessions.write_set import WriteSet
 from headstart.worker.driver import Driver
+from headstart.worker.fit import count_in
 from headstart.worker.precompute.idle_work import IdleWork
 from headstart.worker.precompute.refresh_queue import Slot
 from headstart.worker.precompute.story_judge import CHARACTERS_ON_THE_LOOP, StoryJudge
@@ -61,6 +62,7 @@ class PrePositioner:
     async def run(self) -> None:
         name, judge = self._session.lease.session, StoryJudge(self._session, self._services, self._driver)
         judging = asyncio.create_task(repeat(f"judging the stories of {name!r}", judge.keep_up, RETRY_SECONDS))
+        count_in(self._services.engine.room, self._session)
         try:
             await repeat(f"pre-positioning {name!r}", self._keep_up, RETRY_SECONDS)
         finally:
@@ -69,6 +71,7 @@ class PrePositioner:
                 self._writing.cancel()
             self._idle_work.close()
             self._services.engine.forget(self._session)
+            self._services.engine.room.expect(self._session, 0)
 
     async def _keep_up(self) -> None:
         """Always takes the newest version, so a feed that outruns the model builds up no backlog."""
@@ -247,9 +250,11 @@ class PrePositioner:
         self._too_long_version = view.state.version
 
     async def _note_skip(self, view: View) -> None:
-        if not self._skipped_version:
+        shortage = self._services.engine.room.shortage
+        if not (self._skipped_version or shortage):
             log.warning("cells are short, so session %r is not pre-positioned: raise --pool-mb", view.state.id)
         if view.state.version != self._skipped_version:
             metrics.PRE_POSITIONS.labels("skipped").inc()
         self._skipped_version = view.state.version
-        await self._note_failure(view, Overloaded("KV cells are short, so it is not pre-positioned: raise --pool-mb"))
+        reason = f"KV cells are short, so it is not pre-positioned: {shortage or 'raise --pool-mb'}"
+        await self._note_failure(view, Overloaded(reason))

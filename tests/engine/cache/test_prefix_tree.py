@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from headstart.engine.cache.cells import CellBudget, runs_of
+from headstart.engine.cache.cells import SLACK, CellBudget, runs_of
 from headstart.engine.cache.prefix_tree import PrefixTree
 
 prompts = st.lists(st.integers(0, 2), min_size=1, max_size=8).map(tuple)
@@ -45,6 +45,17 @@ def test_scattered_cells_can_all_be_used_and_join_up_again():
         budget.allocate(1)
     budget.release(np.array([3, 9, 1, 0, 2, 8, 4, 6, 5, 7]))
     assert runs_of(budget.allocate(10)) == [range(10)]
+
+
+def test_a_large_pool_is_opened_only_as_far_as_its_cells_are_needed():
+    budget = CellBudget(100 * SLACK)
+    held = [budget.allocate(SLACK // 10) for _ in range(30)]
+    for number in range(300):
+        budget.release(held[number % 30])
+        held[number % 30] = budget.allocate(SLACK // 10 - number)
+    assert len(np.unique(np.concatenate(held))) == budget.total - budget.free
+    assert max(map(max, held)) < budget.opened <= 4 * SLACK
+    assert len(np.unique(np.concatenate([*held, budget.allocate(budget.free)]))) == budget.total
 
 
 @pytest.mark.parametrize("same", [1, 67, 68, 69, 99, 100])
