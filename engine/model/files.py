@@ -1,12 +1,23 @@
-"""Finds the files of a Hugging Face model."""
+"""Finds the files of a Hugging Face model, and downloads its weights with a progress bar."""
 
+import io
+import logging
+import sys
 from pathlib import Path
+from typing import Any
 
 import orjson
+from tqdm import tqdm
 from transformers.utils import SAFE_WEIGHTS_INDEX_NAME, SAFE_WEIGHTS_NAME
 from transformers.utils.hub import cached_file
 
 from headstart.schemas.errors import UnusableModel
+
+log = logging.getLogger(__name__)
+
+LOG_SECONDS = 5
+
+_bars: dict[str, Any] = {}
 
 
 def folder_of(model: str) -> Path:
@@ -24,7 +35,7 @@ def weight_names(model: str) -> list[str]:
     config = orjson.loads((folder_of(model) / "config.json").read_bytes())
     named = config.get("transformers_weights")
     for name in [named] if named else [SAFE_WEIGHTS_NAME, SAFE_WEIGHTS_INDEX_NAME]:
-        if found := cached_file(model, name, _raise_exceptions_for_missing_entries=False):
+        if found := _file(model, name, _raise_exceptions_for_missing_entries=False):
             if not name.endswith(".index.json"):
                 return [name]
             return sorted(set(orjson.loads(Path(found).read_bytes())["weight_map"].values()))
@@ -33,4 +44,36 @@ def weight_names(model: str) -> list[str]:
 
 def weight_files(model: str) -> list[Path]:
     """Gives the weights' paths, and downloads any file that is not here yet."""
-    return [Path(str(cached_file(model, name))) for name in weight_names(model)]
+    return [Path(str(_file(model, name))) for name in weight_names(model)]
+
+
+def download_of(model: str) -> tuple[int, int] | None:
+    """Gives the bytes that have come and the size of the file, while one of this model's is being downloaded."""
+    bar = _bars.get(model)
+    return (bar.n, bar.total) if bar is not None and bar.total else None
+
+
+def _file(model: str, name: str, **options: Any) -> str | None:
+    class Bar(tqdm):  # type: ignore[type-arg]
+        """The hub's own is drawn only on a terminal. A server without one logs this, and a command prints it."""
+
+        def __init__(self, **given: Any) -> None:
+            given |= {"desc": f"downloading {model}", "bar_format": None}
+            # Some downloads have a second bar, for writing the file.
+            self._first = not given.get("position")
+            self._logged = not sys.stderr.isatty() and log.isEnabledFor(logging.INFO)
+            if not sys.stderr.isatty():
+                given |= {"mininterval": LOG_SECONDS, "ncols": 120, "file": io.StringIO() if self._logged else None}
+            super().__init__(**given)
+
+        def display(self, msg: str | None = None, pos: int | None = None) -> Any:
+            if self._first:
+                _bars[model] = self
+                if self._logged:
+                    log.info("%s", self)
+            return super().display(msg, pos)
+
+    try:
+        return cached_file(model, name, tqdm_class=Bar, **options)
+    finally:
+        _bars.pop(model, None)

@@ -1,6 +1,7 @@
 """Runs servers as child processes, so that what is timed shares no interpreter with the timer."""
 
 import os
+import re
 import shutil
 import socket
 import subprocess
@@ -37,6 +38,7 @@ def free_port() -> int:
 
 def model_flags(settings: ModelSettings) -> list[str]:
     flags = {"--model": settings.model, "--quantize": settings.quantize, "--pool-mb": settings.pool_mb}
+    flags["--precision"] = settings.precision
     return [f"{flag}={value}" for flag, value in flags.items() if value is not None] + ["--general"] * settings.general
 
 
@@ -57,9 +59,16 @@ def local_server(
     port = port or free_port()
     url = f"http://{DEFAULT_HOST}:{port}"
 
+    shown: set[str] = set()
+
     def ready(log: Path) -> bool:
+        said = log.read_text(errors="replace")
+        # Nobody sees its log, so a download's progress is passed on.
+        for bar in (bar for bar in re.findall(r"downloading .*\|.*\]", said) if bar not in shown):
+            shown.add(bar)
+            print(bar, end="\r" if sys.stderr.isatty() and "100%" not in bar else "\n", file=sys.stderr, flush=True)
         # Its own word first, because another server may hold the port.
-        return b"ready at" in log.read_bytes() and _answers(url + ready_path)
+        return "ready at" in said and _answers(url + ready_path)
 
     with _running(command(*arguments, "--port", port), ready) as (process, log):
         yield LocalServer(url, process, log)
