@@ -13,6 +13,7 @@ from headstart.cli.options import option
 from headstart.infra.settings import ModelSettings
 
 if TYPE_CHECKING:
+    from headstart.cli.stored import Stored
     from headstart.ingest.files.context import Hints
     from headstart.schemas.calibration import Rule
     from headstart.schemas.profile import Profile
@@ -33,8 +34,7 @@ if TYPE_CHECKING:
 @options.replace_better
 @options.hints
 @options.model
-@options.data_dir
-@option("--redis", metavar="URL", help="Put the calibration in this Redis too, for workers on other machines.")
+@options.stored
 def calibrate(
     files: tuple[Path, ...],
     risk: float | None,
@@ -48,8 +48,7 @@ def calibrate(
     windows: int | None,
     replace: bool,
     hints: "Hints",
-    data_dir: Path,
-    redis: str | None,
+    stored: "Stored",
     **model: Any,
 ) -> None:
     """Fit the model's answers to price history, so that the gate fires and says how far it can be trusted.
@@ -57,7 +56,6 @@ def calibrate(
     A run that is interrupted takes up where it stopped.
     """
     options.need_engine()
-    from headstart.cli.stored import Stored
     from headstart.infra.settings_files import read_profile
     from headstart.ingest.files.history import history_of
     from headstart.ingest.files.labels import read_labels
@@ -78,9 +76,8 @@ def calibrate(
         note("Only windows that have a headline are used, and a certificate will cover only such windows.")
         labeller = news.only_with_headlines(labeller)
     # What can fail for other reasons fails before the long part.
-    calibrations.folder(data_dir).mkdir(parents=True, exist_ok=True)
-    stored = Stored(data_dir, redis)
-    stored.run(calibrations.newest)
+    calibrations.folder(stored.data_dir, stored.tenant).mkdir(parents=True, exist_ok=True)
+    stored.own(calibrations.newest)
 
     from headstart.engine.engine import Engine
     from headstart.engine.model.loader import load_model
@@ -100,13 +97,15 @@ def calibrate(
         calibrator = calibration.Calibrator(engine.model, profile, asked)
         prompts = calibrator.prompts(split.fit + split.held_out)
         with progress("Calibrating", len(prompts), "windows") as advance:
-            readings = read_all(engine, prompts, data_dir, advance)
+            readings = read_all(engine, prompts, stored.data_dir, advance)
     result = calibrator.calibrate(split, readings, "file" if label_file else rule, risk)
     table(*report.figures(result))
     click.echo(f"\n{report.verdict(result)}")
-    if not replace and (in_use := stored.run(calibrations.newest).get(result.calibration.key)):
+    if not replace and (in_use := stored.own(calibrations.newest).get(result.calibration.key)):
         refuse_if_worse(stored, result.calibration, [in_use])
-    path = stored.run(partial(calibrations.save, result.calibration))
+    path = stored.own(calibrations.save, result.calibration)
+    if risk is None and result.calibration.key == calibrations.shipped().key:
+        note("It takes the place of the shipped calibration, which is certified. Add --risk to certify this one too.")
     report.write_page(result, question or profile.trend_question, path.with_suffix(".html"))
     click.echo(f"Calibration: {path}\nReport: {path.with_suffix('.html')}")
 

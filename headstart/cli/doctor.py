@@ -175,10 +175,10 @@ def _check_model(settings: ModelSettings, profile: "Profile", data_dir: Path, sa
     else:
         say("ok", f"it runs on {model.runner.choice}")
     if noise := model.runner.gap_noise:
-        say("ok", f"a gap moves by up to {noise:.2f} with the shape of its pass, which the gate allows for")
+        say("ok", f"rounding moves a gap by up to {noise:.3f}, which the gate allows for")
     names = model_names.names_in_folder(model.fingerprint, model.format_1_fingerprint, data_dir)
     keys = map(Layout(model.tokenizer, profile).calibration_key, names)
-    if asyncio.run(calibrations.newest(data_dir, None)).keys().isdisjoint(keys):
+    if {calibrations.shipped().key, *asyncio.run(calibrations.newest(data_dir, None))}.isdisjoint(keys):
         say("warn", "the data folder has no calibration for it and this profile: run `headstart calibrate`")
     return model
 
@@ -199,7 +199,7 @@ def _measure(model: "Model", profile: "Profile", standing: dict[str, Any], say: 
         {f"{profile.interval_s:g} s": profile.interval_s} if profile.interval_s else INTERVALS
     ).items():
         by_time, by_memory = found.symbols_by_time(seconds), found.symbols_by_memory
-        more = f"; the model has time for {by_time}, so raise --pool-mb for more" if by_memory < by_time else ""
+        more = f"; the model has time for {by_time}, so add memory or raise --pool-mb" if by_memory < by_time else ""
         say(
             "ok" if by_time and by_memory else "warn",
             f"{min(by_time, by_memory)} symbols with a bar every {name}{more}",
