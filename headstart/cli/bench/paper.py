@@ -7,11 +7,11 @@ import click
 
 from headstart.cli import options
 from headstart.cli.bench.shared import COUNT, common, show
-from headstart.cli.demo import CALIBRATION_WINDOWS, RISK
 from headstart.cli.display import note, progress
 from headstart.cli.options import option
 from headstart.infra.settings import ModelSettings
 
+RISK, CALIBRATION_WINDOWS = 0.05, 125
 TEST_WINDOWS = 64
 
 
@@ -36,8 +36,8 @@ def paper(figures: Path, rounds: int, updates: int, data_dir: Path, as_json: boo
     from headstart.engine.model.loader import load_model
     from headstart.local import index_history
 
-    # The demo's folder, so that the two share their readings and leave the user's calibrations alone.
-    folder, settings = data_dir / "demo", ModelSettings(**model)
+    # A folder of its own leaves the user's calibrations alone.
+    folder, settings = data_dir / "paper", ModelSettings(**model)
     plan = trend.plan(*index_history.split(), measurements.PROFILE, RISK, CALIBRATION_WINDOWS, TEST_WINDOWS)
     with Engine(load_model(settings)) as engine, progress("Trying the gate", len(plan.windows), "windows") as advance:
         gate = try_gate(engine, plan, folder, advance)

@@ -37,13 +37,12 @@ def _rounded(cell: object) -> object:
 
 
 def started_rig(
-    model: dict[str, Any], kafka: str | None = None, pool_mb: int | None = None, more: tuple[str, ...] = ()
+    model: dict[str, Any], kafka: str | None = None, more: tuple[str, ...] = ()
 ) -> "AbstractContextManager[Rig]":
-    """`pool_mb` is what the default model needs for the benchmark's sessions."""
     from headstart.bench.rig import scratch_rig
 
     note("Starting a server")
-    return scratch_rig(options.model_settings(model, pool_mb), kafka, more=more)
+    return scratch_rig(options.model_settings(model, None), kafka, more=more)
 
 
 def _named_urls(_context: click.Context, _option: click.Parameter, given: tuple[str, ...]) -> dict[str, str]:

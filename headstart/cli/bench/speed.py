@@ -110,11 +110,26 @@ def hops(context: int, count: int, as_json: bool, **model: Any) -> None:
 @option("--seconds", type=COUNT, default=60)
 @common
 def overfed(sessions: int, seconds: int, as_json: bool, **model: Any) -> None:
-    """Feed sessions faster than the engine computes, and count their turns. The pool is 3 GB by default."""
+    """Feed sessions faster than the engine computes, and count their turns."""
     from headstart.bench.speed.overfed import measure
 
-    with started_rig(model, pool_mb=3072) as rig, progress("Feeding", seconds, "s") as advance:
+    with started_rig(model) as rig, progress("Feeding", seconds, "s") as advance:
         tables = measure(rig, sessions, seconds, advance)
+    show(tables, as_json)
+
+
+@click.command()
+@option("--symbols", "count", type=COUNT, default=1000)
+@option(
+    "--minutes", type=COUNT, default=60, help="Each brings a bar for every symbol, and ends once the server is idle."
+)
+@common
+def symbols(count: int, minutes: int, as_json: bool, **model: Any) -> None:
+    """Keep many symbols current with default settings, and measure the memory and the engine's time."""
+    from headstart.bench.speed.symbols import measure
+
+    with started_rig(model) as rig, progress("Feeding", 1 + minutes, "minutes") as advance:
+        tables = measure(rig, count, minutes, advance)
     show(tables, as_json)
 
 
@@ -125,13 +140,13 @@ def overfed(sessions: int, seconds: int, as_json: bool, **model: Any) -> None:
 @option("--avro", is_flag=True, help="Then time the same bars in Avro. Needs the `registry` extra.")
 @common
 def ingest(kafka: str, symbols: int, bars: int, avro: bool, as_json: bool, **model: Any) -> None:
-    """Time a backlog from Kafka to committed, with the engine running. The pool is 3 GB by default."""
+    """Time a backlog from Kafka to committed, with the engine running."""
     from headstart.bench.speed.avro_bars import registry
     from headstart.bench.speed.ingestion import measure
 
     with ExitStack() as stack:
         flags = ("--schema-registry", stack.enter_context(registry())) if avro else ()
-        rig = stack.enter_context(started_rig(model, kafka, 3072, flags))
+        rig = stack.enter_context(started_rig(model, kafka, flags))
         advance = stack.enter_context(progress("Committing", 2 * bars if avro else bars, "bars"))
         tables = measure(rig, kafka, symbols, bars, advance, avro=avro)
     show(tables, as_json)
@@ -143,10 +158,10 @@ def ingest(kafka: str, symbols: int, bars: int, avro: bool, as_json: bool, **mod
 @option("--sweeps", type=COUNT, default=5)
 @common
 def sweep(kafka: str, symbols: int, sweeps: int, as_json: bool, **model: Any) -> None:
-    """Close every symbol's bar at once, and time the answers. The pool is 10 GB by default."""
+    """Close every symbol's bar at once, and time the answers."""
     from headstart.bench.speed.sweep import MatrixProducts, measure
 
-    with started_rig(model, kafka, 10240) as rig, progress("Sweeping", sweeps, "sweeps") as advance:
+    with started_rig(model, kafka) as rig, progress("Sweeping", sweeps, "sweeps") as advance:
         tables = measure(rig, kafka, MatrixProducts(model["model"]), symbols, sweeps, advance)
     show(tables, as_json)
 
@@ -158,12 +173,12 @@ def sweep(kafka: str, symbols: int, sweeps: int, as_json: bool, **model: Any) ->
 @option("--rounds", type=COUNT, default=5, help="Samples of each figure.")
 @common
 def scaling(max_context: int, max_sessions: int, max_standing: int, rounds: int, as_json: bool, **model: Any) -> None:
-    """Show cost against context, sessions and standing queries, and memory. The pool is 3 GB by default."""
+    """Show cost against context, sessions and standing queries, and memory."""
     from headstart.bench.speed.scaling import CONTEXTS, SESSIONS, STANDING, Scaling
 
     limits = (CONTEXTS, max_context), (SESSIONS, max_sessions), (STANDING, max_standing)
     sizes = [[size for size in every if size <= limit] for every, limit in limits]
-    with started_rig(model, pool_mb=3072) as rig, progress("Timing", sum(map(len, sizes)) + 1, "rows") as advance:
+    with started_rig(model) as rig, progress("Timing", sum(map(len, sizes)) + 1, "rows") as advance:
         tables = Scaling(rig, rounds, advance).measure(*sizes)
     show(tables, as_json)
 

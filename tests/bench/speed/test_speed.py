@@ -20,6 +20,7 @@ from headstart.bench.speed import (
     scaling,
     structured,
     sweep,
+    symbols,
 )
 from headstart.bench.workload import profile_of, window_for
 from headstart.engine.model.tokenizer import ChatTokenizer
@@ -43,6 +44,12 @@ def test_fast_path_times_every_route_with_the_engine_idle_and_busy(rig):
 def test_hops_goes_through_a_hop_with_and_without_standing_queries(rig):
     (rows,) = hops.measure(rig, 400, 1, nothing).values()
     assert [(row["standing queries"], row["bars"]) for row in rows] == [(0, 16), (8, 16)]
+
+
+def test_symbols_stay_cached_through_their_hops_and_no_token_is_computed_twice(rig):
+    (held,), (mean, _) = symbols.measure(rig, 3, 16, nothing).values()
+    assert (held["symbols"], held["cached at the end"]) == (3, 3)
+    assert 3 * 8 < mean["tokens a bar"] < held["most cells in use"] / 3 / 4
 
 
 def test_overfed_counts_every_sessions_turns(rig):
