@@ -28,7 +28,9 @@ from headstart.query_gateway.http.access import AccessControl, keys_of
 from headstart.query_gateway.http.server import listen, serving, url_of
 from headstart.schemas.config import Config
 from headstart.schemas.errors import StoreFull
+from headstart.schemas.profile import Profile
 from headstart.sessions.expressions.vocabulary import ta_lib
+from headstart.sessions.prompt.layout import Layout
 
 if TYPE_CHECKING:
     from headstart.host import Host
@@ -112,9 +114,12 @@ async def _working(
     from headstart.engine.engine import Engine
     from headstart.engine.model.loader import start_loading
     from headstart.host import Host
+    from headstart.worker.fit import cells_of_symbol
 
     model = await asyncio.wrap_future(start_loading(model_settings))
-    log.info("the KV pool holds %d cells on %s", model.runner.pool.cells, model.runner.pool.device)
+    pool, symbol = model.runner.pool, cells_of_symbol(Layout(model.tokenizer, Profile()))
+    fitting = "the KV pool holds up to %d MB on %s: about %d symbols with the default profile"
+    log.info(fitting, pool.size >> 20, pool.device, pool.cells // symbol)
     applier = ConfigApplier(settings.config or Config(), workers, settings.allow_webhook, settings.allow_notify)
     with Engine(model, serving=True) as engine:
         async with Host(engine, workers, local, settings).running() as host:

@@ -121,6 +121,7 @@ class Status(BaseModel):
     right: Share | None = Field(None, description="Of the latest random items, how many it had right beforehand.")
     choices: dict[str, ChoiceStatus] = Field(default_factory=dict)
     reading: int = Field(0, description="Stories that the model has to read before the next step.")
+    download: Share | None = Field(None, exclude_if=absent, description="The news model's bytes, while they come.")
     labels_needed: int | None = Field(None, description="About how many more the next certificate takes.")
 
 

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 import click
 
 from headstart.cli import options
-from headstart.cli.display import note, one_line, print_json_lines, table
+from headstart.cli.display import note, one_line, print_json_lines, progress, table
 from headstart.cli.options import option
 from headstart.schemas.errors import NotFound
 
@@ -150,11 +150,28 @@ def wait_until_prepared(client: "Client", added: "QuestionInfo") -> "Status | No
     """Shows what the server is doing meanwhile."""
     status, said, said_at = added.status, "", 0.0
     while status and status.stage == "preparing":
+        if status.download:
+            status = _watch_download(client, added.name, status)
+            continue
         if status.message != said and time.monotonic() - said_at > 10 * POLL_SECONDS:
             note(said := status.message)
             said_at = time.monotonic()
         time.sleep(POLL_SECONDS)
         status = client.question(added.name).status
+    return status
+
+
+def _watch_download(client: "Client", name: str, status: "Status | None") -> "Status | None":
+    """Shows a progress bar, and gives the question's status once the file has come."""
+    size, shown = status.download.of if status and status.download else 0, 0
+    with progress("Downloading the news model", size // 10**6, "MB") as advance:
+        while status and status.download and status.download.of == size:
+            advance(status.download.count // 10**6 - shown)
+            shown = status.download.count // 10**6
+            time.sleep(POLL_SECONDS)
+            status = client.question(name).status
+        if status and status.stage != "failed":
+            advance(size // 10**6 - shown)
     return status
 
 

@@ -3,7 +3,6 @@
 import zipfile
 import zlib
 from collections.abc import Iterable
-from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -106,14 +105,16 @@ def remove(name: str, stored: "Stored") -> None:
     from headstart.lessons.stored import calibrations, lessons
 
     taught = stored.own(lessons.names)
-    if name not in taught | stored.run(calibrations.names):
+    if name not in taught | stored.own(calibrations.names):
         name = _id_of(_named(stored, name))
     if name in taught:
         stored.own(lessons.remove, name)
-    elif name in stored.run(calibrations.names):
-        stored.run(partial(calibrations.remove, name))
+    elif name in stored.own(calibrations.names):
+        stored.own(calibrations.remove, name)
+    elif _named(stored, name) is calibrations.shipped():
+        raise InvalidInput(f"calibration {name} is part of headstart: `headstart calibrate` makes one in its place")
     else:
-        raise InvalidInput(f"every tenant shares lesson {name}: remove it with no --tenant")
+        raise InvalidInput(f"every tenant shares {name}: remove it with no --tenant")
     click.echo(f"Removed {name}.")
 
 
@@ -165,7 +166,7 @@ def import_lesson(file: Path, stored: "Stored") -> None:
             calibration = restored(Calibration, files[CALIBRATION_FILE], "its calibration")
             if not calibration.key.replace("-", "").isalnum():
                 raise UnreadableState("its key is damaged")
-            path = stored.run(partial(calibrations.save, calibration))
+            path = stored.own(calibrations.save, calibration)
         else:
             raise UnreadableState(f"it holds neither {LESSON_FILE} nor {CALIBRATION_FILE}")
     except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, UnreadableState) as error:
@@ -202,9 +203,10 @@ def _id_of(found: "Lesson | Calibration") -> str:
 
 
 def _all(stored: "Stored") -> "dict[str, Lesson | Calibration]":
-    from headstart.lessons.stored import calibrations, lessons
+    from headstart.lessons.stored import audits, calibrations, lessons
 
-    return {**{each.id: each for each in stored.own(lessons.listed)}, **stored.run(calibrations.newest)}
+    fitted = calibrations.with_shipped(stored.own(calibrations.newest), stored.table(audits.EVIDENCE))
+    return {**{each.id: each for each in stored.own(lessons.listed)}, **fitted}
 
 
 def _named(stored: "Stored", name: str) -> "Lesson | Calibration":

@@ -221,8 +221,8 @@ precision = together(
     option(
         "--pool-mb",
         type=Amount(0, min_open=True),
-        show_default="1024 on CPU, 70% of a GPU's free memory",
-        help="The size of the KV pool.",
+        show_default="up to two thirds of the memory on a CPU, 70% of a GPU's free memory",
+        help="The most that the KV pool may take.",
     ),
     option(
         "--general", is_flag=True, help="Run transformers' own model code, without the compiled decoder or CUDA graphs."

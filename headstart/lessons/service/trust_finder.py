@@ -100,8 +100,9 @@ class TrustFinder:
     def trust(self, sources: Sources, profile: Profile) -> Trust:
         """What is stored under any of the model's names is listed under the first. The newest of each counts."""
         keys = self._keys(profile)
-        ours = (each for each in sources.calibrations.values() if each.key.startswith(keys) and _fits(each, profile))
-        fitted = {keys[0] + each.key[len(keys[0]) :]: each for each in sorted(ours, key=lambda each: each.created)}
+        every = calibrations.shipped(), *sorted(sources.calibrations.values(), key=lambda each: each.created)
+        ours = (each for each in every if each.key.startswith(keys) and _fits(each, profile))
+        fitted = {keys[0] + each.key[len(keys[0]) :]: each for each in ours}
         taught = [
             (lesson, adapter)
             for lesson, adapter in sources.lessons
@@ -142,7 +143,7 @@ class TrustFinder:
         return held
 
     async def _read_sources(self, _: None) -> Sources:
-        calibrated = await calibrations.newest(self._data_dir, self._store)
+        calibrated = await calibrations.newest(self._data_dir, self._store, self._store.tenant)
         withdrawn = await self._store.table(audits.WITHDRAWN)
         # A record is written before its question, so it is read after.
         registered = await questions.registered(self._store)

@@ -13,6 +13,7 @@ from functools import partial
 from typing import NamedTuple, TypeVar
 
 from headstart.engine.jobs import Job, Priority
+from headstart.engine.model.files import download_of
 from headstart.infra.tasks import clock
 from headstart.infra.tasks.background import abandon
 from headstart.lessons.rules import checks, overlap, pool
@@ -27,7 +28,7 @@ from headstart.lessons.service.trust_finder import TrustFinder
 from headstart.lessons.stored import questions
 from headstart.schemas.base import EPOCH, parsed, restored
 from headstart.schemas.errors import HeadstartError, InvalidInput, Unavailable
-from headstart.schemas.lessons import Example, FeedRecord, Lesson
+from headstart.schemas.lessons import Example, FeedRecord, Lesson, Share
 from headstart.schemas.questions import Item, Queue, Registration, Sample, Status, Story
 from headstart.sessions.prompt.headline import NO_SYMBOL, HeadlineLayout
 from headstart.worker.services import Services
@@ -200,7 +201,11 @@ class Tutor:
     async def _without_a_model(self, record: FeedRecord) -> Status:
         news = self._services.news
         if not (failure := news.failure):
-            return Status(stage="preparing", message=f"Loading {news.name}, which is downloaded the first time.")
+            if bytes_ := download_of(news.name):
+                download = Share(count=bytes_[0], of=bytes_[1])
+                message = f"Downloading {news.name}: {download.rate:.0%} of {download.of / 10**9:.1f} GB."
+                return Status(stage="preparing", message=message, download=download)
+            return Status(stage="preparing", message=f"Loading {news.name}.")
         if record.preparing:
             await self._put(FeedRecord())
         return Status(stage="failed", message=f"The news model is missing: {failure}.")

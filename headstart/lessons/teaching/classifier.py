@@ -7,6 +7,7 @@ from typing import Any
 import torch
 import transformers
 
+from headstart.engine.model.files import weight_files
 from headstart.engine.model.loader import best_device, refusing
 from headstart.lessons.rules.label_names import LabelNames
 from headstart.lessons.teaching.teacher import Shown
@@ -39,6 +40,7 @@ class Classifier:
         self, examples: Sequence[Shown], question: str, choices: Sequence[str], advance: Callable[[], object]
     ) -> list[int | None]:
         with refusing(f"the teacher {self.model!r}"):
+            weight_files(self.model)
             tokenizer = transformers.AutoTokenizer.from_pretrained(self.model, trust_remote_code=False)
             network = transformers.AutoModelForSequenceClassification.from_pretrained(
                 self.model, use_safetensors=True, trust_remote_code=False, dtype=torch.float32

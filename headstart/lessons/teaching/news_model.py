@@ -1,12 +1,10 @@
 """The model that reads headlines for heads. It is frozen, and is loaded only as deep as they read it."""
 
 import logging
-import os
+import math
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
-from pathlib import Path
 from typing import Self
 
 import numpy as np
@@ -17,6 +15,7 @@ from headstart.engine.jobs import Job, Pin, Priority
 from headstart.engine.model.files import folder_of
 from headstart.engine.model.gap_noise import head_noise
 from headstart.engine.model.loader import Model, best_device, load_model, name_or_default, refusing
+from headstart.infra.process.limits import memory_bytes
 from headstart.infra.settings import ModelSettings
 from headstart.lessons.rules import heads
 from headstart.lessons.stored.states import States
@@ -30,7 +29,6 @@ DEFAULTS = {"HuggingFaceTB/SmolLM2-1.7B-Instruct": 7.5, "HuggingFaceTB/SmolLM2-3
 DEPTH = 0.7
 POOL_MB = 384
 JOBS_AT_ONCE = 8
-_LIMITS = "/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"
 
 Told = tuple[str, str]
 """A story's text and its symbol."""
@@ -127,13 +125,7 @@ def separate_name(settings: ModelSettings) -> str | None:
 
 def memory_gib() -> float:
     """Goes by all the memory and not by what is free, so that a restart finds the model that its lessons are for."""
-    sizes = [float("inf")]
-    with suppress(AttributeError, OSError, ValueError):
-        sizes.append(os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"))
-    for path in _LIMITS:
-        with suppress(OSError, ValueError):
-            sizes.append(int(Path(path).read_text()))
-    return min(sizes) / 2**30
+    return (memory_bytes() or math.inf) / 2**30
 
 
 def _depth(layers: int) -> int:
