@@ -19,6 +19,8 @@ from headstart.schemas.errors import UnusableModel
 IMPLEMENTATION = "headstart"
 # A head's scores take tokens times keys floats, several times over. This keeps a long context within bounds.
 SCORES_AT_ONCE = 2**17
+# Each run takes two products. A full pool scatters a prompt over dozens, and one copy of them is then quicker.
+RUNS_READ_IN_PLACE = 8
 
 
 @dataclass(frozen=True)
@@ -40,8 +42,11 @@ class Group:
 
     def __init__(self, spans: Sequence[Span], device: torch.device) -> None:
         cells = np.unique(np.concatenate([span.cells for span in spans]))
-        self.runs = [slice(run.start, run.stop) for run in runs_of(cells)]
-        self.run_lengths = [run.stop - run.start for run in self.runs]
+        runs = runs_of(cells)
+        self.runs: list[slice | torch.Tensor] = [slice(run.start, run.stop) for run in runs]
+        self.run_lengths = [len(run) for run in runs]
+        if len(self.runs) > RUNS_READ_IN_PLACE:
+            self.runs, self.run_lengths = [torch.from_numpy(cells).to(device)], [len(cells)]
         distances = []
         for span in spans:
             # A key on another path counts as lying in the future.

@@ -15,6 +15,7 @@ from headstart.engine.backends.packed_linear import pack_linears
 from headstart.engine.batch import Decoder
 from headstart.engine.cache.memory import free_dropped_models
 from headstart.engine.cache.pool import KVPool
+from headstart.engine.cache.room import default_cells
 from headstart.engine.model import parity
 from headstart.engine.model.gap_noise import measure_noise, plain_rows
 from headstart.engine.model.rotation import chunked_rope
@@ -22,10 +23,6 @@ from headstart.engine.runner import Runner
 from headstart.schemas.errors import UnusableModel
 from headstart.sessions.prompt.branches import Tokens
 
-CPU_POOL_BYTES = 2**30
-GPU_POOL_SHARE_OF_FREE = 0.7
-# A draft model's pool, beside the large one's. Its cells are several times smaller.
-DRAFT_POOL_SHARE = 0.25
 LINEARS = torch.nn.Linear, Int4Linear
 
 Backend = Literal["compiled", "compiled in 8 bits", "graphs", "general"]
@@ -48,6 +45,7 @@ def assemble(
     """
     check = parity.ParityCheck(network, sample)
     plain = plain_rows(network, sample) if int16 else None
+    weight_bytes = sum(each.nbytes for each in (*network.parameters(), *network.buffers()))
     linears = [(path, module) for path, module in network.named_modules() if isinstance(module, LINEARS)]
     projections = {path: (module.out_features, module.in_features) for path, module in linears if ".layers." in path}
     del linears  # or packing could not free their weights
@@ -59,8 +57,14 @@ def assemble(
         raise UnusableModel("it does not run its attention through transformers' attention interface")
     if int16:
         found.layers = [replace(layer, dtype=torch.int16) for layer in found.layers]
-    size = default_pool_bytes(network.device, draft_bytes) if pool_mb is None else pool_mb * 2**20
-    pool = KVPool(found.layers, _pool_cells(size, found), network.device)
+    cell_bytes = sum(layer.cell_bytes for layer in found.layers)
+    if pool_mb is None:
+        cells = default_cells(network.device, cell_bytes, weight_bytes, draft_bytes)
+    else:
+        cells = int(pool_mb * 2**20 // cell_bytes)
+    if cells < parity.CELLS:
+        raise UnusableModel(f"the KV pool would hold only {cells} tokens: raise --pool-mb")
+    pool = KVPool(found.layers, cells, network.device)
     max_context = min([pool.cells, *_context_limits(network.config.get_text_config(), found)])
     general = GeneralDecoder(network, pool)
     decoder: Decoder = general
@@ -85,26 +89,6 @@ def _drop_weights(network: Any) -> None:
     for weight in network.parameters():
         weight.data = weight.new_empty(0)
     free_dropped_models()
-
-
-def default_pool_bytes(device: torch.device, draft_bytes: int | None) -> float:
-    """On a GPU, the pools of both models together take a share of what the weights of both leave."""
-    if device.type != "cuda":
-        return CPU_POOL_BYTES
-    torch.cuda.empty_cache()
-    free = torch.cuda.mem_get_info(device)[0]
-    if draft_bytes is None:
-        return free * GPU_POOL_SHARE_OF_FREE
-    if draft_bytes >= free:
-        raise UnusableModel("it leaves the GPU no room for the draft model: quantize it, or take a smaller one")
-    return (free - draft_bytes) * GPU_POOL_SHARE_OF_FREE / (1 + DRAFT_POOL_SHARE)
-
-
-def _pool_cells(size: float, found: LayerProbe) -> int:
-    cells = int(size // sum(layer.cell_bytes for layer in found.layers))
-    if cells < parity.CELLS:
-        raise UnusableModel(f"the KV pool would hold only {cells} tokens: raise --pool-mb")
-    return cells
 
 
 def _context_limits(config: Any, found: LayerProbe) -> list[int]:

@@ -18,10 +18,11 @@ from headstart.chat.rules.tool_calls import ResponseParser
 from headstart.engine.backends.cpu import suitability as cpu
 from headstart.engine.backends.cpu.compiler import NotCompiled
 from headstart.engine.cache.memory import free_dropped_models, return_freed_memory
+from headstart.engine.cache.room import DRAFT_POOL_SHARE
 from headstart.engine.device import DeviceLost, why_gpu_is_unused
 from headstart.engine.model import parity
 from headstart.engine.model.architectures import auto_class, quantized_by
-from headstart.engine.model.assembly import DRAFT_POOL_SHARE, Backend, assemble
+from headstart.engine.model.assembly import Backend, assemble
 from headstart.engine.model.constraints import grammar_vocabulary
 from headstart.engine.model.files import folder_of, weight_files
 from headstart.engine.model.fingerprint import fingerprints
@@ -108,7 +109,6 @@ def _readied(model: Model, *, with_grammars: bool = True) -> Model:
     vocabulary = grammar_vocabulary(model.tokenizer, model.stop_tokens) if with_grammars else None
     model = replace(model, grammar_vocabulary=vocabulary)
     return_freed_memory()
-    model.runner.pool.claim()
     log.info("it runs on %s", model.runner.choice)
     return model
 
@@ -153,6 +153,7 @@ def _load(name: str, device: torch.device, settings: ModelSettings, draft_bytes:
     config = transformers.AutoConfig.from_pretrained(folder, trust_remote_code=False)
     if settings.layers:
         _keep_layers(config.get_text_config(), settings.layers)
+    weight_files(name)  # with a progress bar that a log shows too
     in_4_bits = settings.quantize == "int4" or is_repacked(config)
     stored_as = quantized_by(config)
     if stored_as and settings.quantize and (in_4_bits or settings.quantize == CPU_INT8):
