@@ -8,8 +8,9 @@ from typing import Any
 import orjson
 
 from headstart.infra.ready_answers import pick
-from headstart.infra.store.base import Store
+from headstart.infra.store.base import SNAPSHOT_BATCH, Store
 from headstart.infra.store.extract import Extract
+from headstart.infra.store.screening import Found, Screening
 from headstart.infra.tasks.pacing import Pacer
 from headstart.query_gateway.usage_log import UsageLog
 from headstart.schemas.answers import Answer
@@ -18,9 +19,8 @@ from headstart.schemas.errors import HeadstartError, NotFound
 from headstart.schemas.queries import Query
 from headstart.sessions.answers import precomputed
 from headstart.sessions.expressions import evaluation, series
-from headstart.sessions.expressions.checks import TREND, check_texts, unknown_answer
-from headstart.sessions.expressions.evaluation import Result
-from headstart.sessions.expressions.formulas import MISSING
+from headstart.sessions.expressions.checks import TREND, check_texts, is_about, unknown_answer
+from headstart.sessions.expressions.evaluation import MISSING, NO_NEWS, Result
 from headstart.sessions.expressions.parser import Expression, parse_condition
 from headstart.sessions.expressions.terms import Source
 
@@ -59,15 +59,18 @@ class Screens:
         }
         own = [each for each in expression.sources if not each.session]
         work = expression.work + TERM_WORK * expression.root.size.terms + ANSWER_WORK * len(own)
-        step = max(1, min(SESSIONS_A_STEP, WORK_A_STEP // work))
+        screening = Screening(self._store, [expression], _fields(own))
+        step = max(1, min(SNAPSHOT_BATCH if screening.reads_whole else SESSIONS_A_STEP, WORK_A_STEP // work))
         sessions = sorted(set(session_ids)) if session_ids else await self._store.sessions()
         for start in range(0, len(sessions), step):
             some = sessions[start : start + step]
-            extracts = await self._store.extracts(some, expression.bars, expression.columns, _fields(own))
+            extracts = await screening.read(some)
             if session_ids and None in extracts:
                 raise NotFound.session(some[extracts.index(None)])
             await self._pacer.wait()
-            _decide(expression, own, others, dict(zip(some, extracts, strict=True)), found)
+            await _decide(screening, expression, own, others, dict(zip(some, extracts, strict=True)), found)
+        for name in filter(screening.lacks, sorted(expression.reads.others) if found.screened else ()):
+            raise expression.mistake(max(0, expression.text.find(name)), f"there is no session {name!r}")
         if found.screened and not session_ids:
             _check_spelling(expression, found)
         if found.waiting:
@@ -88,7 +91,7 @@ class Screens:
             return Result.no_data(f"That session cannot be read: {extract}.")
         if source.name not in {*extract.standing, TREND}:
             raise unknown_answer(expression, reference, extract.standing)
-        return _read(source.session, extract, source.name, 0, found)
+        return _read(expression, source.session, extract, source.name, 0, found)
 
 
 def _check_spelling(expression: Expression, found: _Findings) -> None:
@@ -106,11 +109,12 @@ def _fields(sources: Sequence[Source]) -> list[str]:
     return [*(precomputed.public_field(each.name) for each in sources), *trend]
 
 
-def _decide(
+async def _decide(
+    screening: Screening,
     expression: Expression,
     own: Sequence[Source],
     others: evaluation.Inputs,
-    extracts: dict[str, Extract | HeadstartError | None],
+    extracts: dict[str, Found],
     found: _Findings,
 ) -> None:
     readable = {session: each for session, each in extracts.items() if isinstance(each, Extract)}
@@ -124,8 +128,10 @@ def _decide(
         return
     inputs = dict(others)
     for place, source in enumerate(own):
-        inputs[source] = [_read(session, each, source.name, place, found) for session, each in readable.items()]
-    results = evaluation.across(expression, [each.columns for each in readable.values()], inputs)
+        inputs[source] = [
+            _read(expression, session, each, source.name, place, found) for session, each in readable.items()
+        ]
+    results = await screening.results(expression, readable, inputs)
     for (session, extract), result in zip(readable.items(), results, strict=True):
         found.names.update(extract.standing)
         if result.value is None:
@@ -134,23 +140,26 @@ def _decide(
             found.matches.append(_entry(session, extract, result))
 
 
-def _read(session: str, extract: Extract, name: str, place: int, found: _Findings) -> Result:
+def _read(expression: Expression, session: str, extract: Extract, name: str, place: int, found: _Findings) -> Result:
     """Only an answer of the extract's own version counts."""
-    if name in extract.standing:
-        answer = parsed(Answer, extract.answers[place])
-    elif name == TREND:
+    if name not in extract.standing and name != TREND:
+        return MISSING
+    answer = parsed(Answer, extract.answers[place])
+    if name == TREND and (name not in extract.standing or (answer and not is_about(expression, _choices(answer)))):
         header, trend = extract.answers[-2:]
         picked = pick(_TREND_QUERY, _TREND_QUERY_FIELDS, [None, header, trend, None], extract.version)
         answer = picked[1] if picked else None
-    else:
-        return MISSING
     if answer and answer.version == extract.version:
         if answer.basis != "no_data":
-            yes_or_no = isinstance(answer.value, bool)
-            found.choices[name].update(answer.probabilities or (("yes", "no") if yes_or_no else (None,)))
-        return Result.of_answer(answer)
+            found.choices[name].update(_choices(answer) or (None,))
+        stale = answer.about == "headline" and not extract.screened.has_fresh_story
+        return NO_NEWS if stale else Result.of_answer(answer)
     found.waiting.add(session)
     return NOT_READY
+
+
+def _choices(answer: Answer) -> tuple[str, ...]:
+    return ("yes", "no") if isinstance(answer.value, bool) else tuple(answer.probabilities or ())
 
 
 def _entry(session: str, extract: Extract, result: Result) -> dict[str, Any]:

@@ -42,6 +42,7 @@ class Feed(Schema):
     broadcasts: list[Headline] = Field(
         default_factory=list, description="Earlier headlines for `*`, which a session takes when it is first fed."
     )
+    withheld: bool = Field(False, description="The broadcasts were left out. A session that needs them says so.")
     missed: bool = Field(False, description="The broadcasts came while the session was being made, so it takes them.")
 
 

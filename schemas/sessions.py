@@ -82,10 +82,12 @@ class Outcome(Committed):
     computed: bool = Field(False, exclude_if=operator.not_, description="Whether a new standing query needs no model.")
     by_source: SkipJsonSchema[dict[str, dict[str, int]]] = Field(default_factory=dict, exclude_if=operator.not_)
     """A feed's counts, by topic:partition."""
+    needs_broadcasts: SkipJsonSchema[bool] = Field(False, exclude_if=operator.not_)
+    """Whether it took nothing of a feed, because that is its subscription's first and the broadcasts were withheld."""
 
     @property
     def tally(self) -> dict[str, int]:
-        return self.model_dump(exclude={"version", "uncovered", "computed", "reasons", "removed", "by_source"})
+        return self.model_dump(include={"accepted", "corrected", "duplicates", "late", "skipped", "refused"})
 
 
 class SessionInfo(BaseModel):

@@ -5,14 +5,15 @@ restart loses nothing. A worker stores each write set in one step, and a back-te
 """
 
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
+from math import inf
 from types import MappingProxyType
 from typing import NamedTuple, Protocol
 
 from headstart.schemas.answers import PrePosition
 from headstart.schemas.errors import Overloaded
 from headstart.schemas.events import GateShut
-from headstart.schemas.mutations import Mutation, Replan
+from headstart.schemas.mutations import ApplySplit, Mutation, Replan
 from headstart.schemas.queries import StandingQuery
 from headstart.schemas.sessions import Outcome
 from headstart.sessions import judging
@@ -21,14 +22,16 @@ from headstart.sessions.answers.ledger import Ledger
 from headstart.sessions.answers.precomputed import HEADER_FIELD, TREND_FIELD
 from headstart.sessions.expressions.evaluation import Result
 from headstart.sessions.expressions.formulas import NO_TREND_YET, Known
+from headstart.sessions.expressions.parser import Reads
 from headstart.sessions.expressions.series import Series
+from headstart.sessions.expressions.timeline import Others, Timeline
 from headstart.sessions.plan import Plan
 from headstart.sessions.prompt.branches import Reading
-from headstart.sessions.state import defaults, moments, mutations, parts, retention
+from headstart.sessions.state import days, defaults, moments, mutations, parts, retention
 from headstart.sessions.state.checkpoint import Checkpoint
 from headstart.sessions.state.fired import Fired
 from headstart.sessions.state.horizon import Horizon
-from headstart.sessions.state.stories import Place, Story
+from headstart.sessions.state.stories import Place, Story, index_at
 from headstart.sessions.state.window import MIN_TREND_BARS
 from headstart.sessions.write_set import Firing, WriteSet
 
@@ -46,6 +49,8 @@ class Answers(NamedTuple):
     """Whether it has written all free text."""
     complete: bool = False
     gate: PrePosition | None = None
+    waited: bool = False
+    """Whether the wait for other sessions' bars has run out."""
 
 
 class State(NamedTuple):
@@ -63,7 +68,7 @@ class State(NamedTuple):
 
 
 class Readings(NamedTuple):
-    """What the model has read of one version, which a commit may have overtaken since."""
+    """What the model has read of one version, which a commit may have overtaken since, or what else has come in."""
 
     of: Checkpoint
     earlier: Answers
@@ -75,6 +80,11 @@ class Readings(NamedTuple):
     stories: Sequence[judging.Read] = ()
     refreshed: bool = False
     written: bool = False
+    span: float = 0
+    """A query is about to count the answers about the stories of so many seconds."""
+    others: float | None = None
+    """Given when sessions that it reads have moved on: the first close that was corrected, or else infinity."""
+    waited: bool = False
 
 
 class Looked(NamedTuple):
@@ -90,13 +100,16 @@ class Alerts(Protocol):
     def bars(self) -> int:
         """The most that one of them reads."""
 
-    def at_bars(self, state: Checkpoint, start: int) -> Looked: ...
+    @property
+    def reads(self) -> Reads: ...
 
-    def at_stories(self, state: Checkpoint, since: Place, until: Place) -> Looked: ...
+    def at_bars(self, timeline: Timeline, start: int) -> Looked: ...
 
-    def at_version(self, state: Checkpoint, answered: Checkpoint, before: Known, known: Known) -> Looked: ...
+    def at_stories(self, timeline: Timeline, since: Place, until: Place) -> Looked: ...
 
-    def starting(self, fired: Fired, state: Checkpoint, known: Known) -> Fired:
+    def at_version(self, fired: Fired, answered: Timeline, before: Known, known: Known) -> Looked: ...
+
+    def starting(self, fired: Fired, timeline: Timeline, known: Known) -> Fired:
         """Notes which of the new alerts on the window are true already, before a commit."""
 
 
@@ -110,6 +123,10 @@ class Context(NamedTuple):
     horizon: Horizon | None = None
     registered: Callable[[Checkpoint], Mapping[str, StandingQuery]] | None = None
     """Gives the questions that are registered for a session."""
+    others: Others = MappingProxyType({})
+    """The other sessions that `of` reads, as far as they have got."""
+    read_by_alerts: Container[str] = ()
+    """The names that any alert gives to `of`."""
 
 
 class Next(NamedTuple):
@@ -121,12 +138,12 @@ class Next(NamedTuple):
     bars: Series | None = None
     """All the bars from the first that has changed, also those that are too old to keep."""
     told: Sequence[Story] = ()
-    """The stories whose judgements were told, in order."""
+    """The stories whose judgements were told, in order. With no question to judge them, those from the first change."""
 
 
 def resumed(checkpoint: Checkpoint, plan: Plan, stored: parts.Parts, number: int = 0) -> State:
     """Gives the state of a session that is taken on. `answered` with no readings then publishes what needs no model."""
-    return State(checkpoint, plan, Ledger.read(checkpoint.version, stored), number)
+    return State(days.resumed(checkpoint), plan, Ledger.read(checkpoint.version, stored), number)
 
 
 def commit(state: State, mutation: Mutation, context: Context) -> Next:
@@ -134,7 +151,9 @@ def commit(state: State, mutation: Mutation, context: Context) -> Next:
     if before.waiting and mutations.size(mutation) and judging.waiting_records(before) > MAX_WAITING:
         raise Overloaded(f"over {MAX_WAITING:,} records of session {before.id!r} wait for the model: try again soon")
     alerts = context.alerts_of(before, plan)
-    after, outcome, same_bars, since = mutations.apply(before, mutation, context.horizon, _bars_read(plan, alerts))
+    after, outcome, same_bars, since = mutations.apply(
+        before, mutation, context.horizon, _bars_read(before, plan, alerts, context)
+    )
     joined = after.templates is not before.templates or not before.exists or isinstance(mutation, Replan)
     if joined and after.exists and context.registered:
         after = defaults.with_registered(after, context.registered(after))
@@ -153,13 +172,16 @@ def commit(state: State, mutation: Mutation, context: Context) -> Next:
         writes = WriteSet(after.version, after.exists, parts.changes(before, after), follows=before.version)
         return Next(state._replace(checkpoint=after), writes, state.answers, outcome)
 
-    after = after.changed(fired=alerts.starting(after.fired, before, state.answers.results))
+    after = after.changed(fired=alerts.starting(after.fired, Timeline(before, context.others), state.answers.results))
+    if isinstance(mutation, ApplySplit):
+        # No moment is looked at again, and what is true in new shares has not turned true.
+        marks = {each: mark._replace(true=True) for each, mark in after.fired.marks.items()}
+        after, since = after.changed(fired=after.fired._replace(marks=marks)), None
     if redefined:
         state = state._replace(plan=plan, ledger=state.ledger.redefined(before, after), oldest_answerable=after.version)
-    step = _Step(state, judging.waiting_since(after, plan, since), context)
+    step = _Step(state, after, context)
     step.writes.keep_latest = not redefined
-    step.look(step.alerts.at_bars(step.checkpoint, same_bars))
-    step.pass_judged_stories()
+    step.look_again(len(after.bars) if isinstance(mutation, ApplySplit) else same_bars, since)
     answers = step.answer(step.checkpoint, Answers(), {})
     return step.finished(answers, answers)._replace(outcome=outcome, bars=after.bars.rows[same_bars:])
 
@@ -168,22 +190,26 @@ def answered(state: State, readings: Readings, context: Context) -> Next:
     now, plan, version = state.checkpoint, state.plan, readings.of
     if version.version < state.oldest_answerable:
         return Next(state, WriteSet(version.version), readings.earlier)
-    step = _Step(state, judging.with_judgements(judging.waiting_since(now, plan), plan, readings.stories), context)
-    step.pass_judged_stories()
+    step = _Step(state, now, context)
+    step.look_again(len(now.bars), None, readings)
     # A story's judgement holds in every version, so it goes to the newest.
-    current = version.version == now.version or bool(readings.stories)
+    current = version.version == now.version or bool(readings.stories) or readings.others is not None
     version, earlier = (step.checkpoint, state.answers) if current else (version, readings.earlier)
     step.writes.version = version.version
-    answers = step.answer(version, earlier, readings.window, readings.trend)
+    earlier = earlier._replace(waited=True) if readings.waited else earlier
+    answers = step.answer(version, earlier, readings.window, readings.trend, again=readings.others is not None)
     refreshed, written = earlier.refreshed or readings.refreshed, earlier.written or readings.written
-    complete = refreshed and written and (not current or plan.on_headline.keys() <= answers.results.keys())
+    awaited = plan.on_headline.keys() | plan.formulas.patient if current else set()
+    complete = refreshed and written and awaited <= answers.results.keys()
     step.writes.complete = complete and not earlier.complete
-    answers = Answers(answers.results, refreshed, written, complete, answers.gate)
+    answers = answers._replace(refreshed=refreshed, written=written, complete=complete)
     return step.finished(answers, answers if current else state.answers)
 
 
-def _bars_read(plan: Plan, alerts: Alerts) -> int:
-    return max(plan.formulas.bars, alerts.bars)
+def _bars_read(state: Checkpoint, plan: Plan, alerts: Alerts, context: Context) -> int:
+    """A session that alerts read may be a whole batch ahead of theirs."""
+    is_read = state.id in context.read_by_alerts or state.id.partition("@")[0] in context.read_by_alerts
+    return max(plan.formulas.bars, alerts.bars, retention.BARS_APART * is_read)
 
 
 class _Step:
@@ -194,24 +220,50 @@ class _Step:
         self._plan = state.plan
         self._announced = state.announced
         self._shut = state.shut
+        self._context = context
         self._told: Sequence[Story] = ()
         self.checkpoint = checkpoint
         self.alerts = context.alerts_of(checkpoint, state.plan)
         self.writes = WriteSet(checkpoint.version, follows=state.checkpoint.version)
         self._teller = telling.Teller(self.writes, state.ledger, state.number, context.now, checkpoint.version)
 
-    def look(self, looked: Looked) -> None:
+    def look_again(self, same_bars: int, since: Place | None, readings: Readings | None = None) -> None:
+        """Looks at the moments that have changed, and at those that another session has now reached."""
+        state, plan, reads = self.checkpoint, self._plan, self.alerts.reads | self._plan.formulas.reads
+        if reads.others or state.behind:
+            behind = self._timeline().behind(reads.others)
+            moved = [
+                close
+                for name, close in state.behind.items()
+                if behind.get(name) != close and name in self.alerts.reads.others
+            ]
+            moved += [readings.others] if readings and readings.others is not None else []
+            state = state.changed(behind=behind)
+            if min(moved, default=inf) < inf and self.alerts.reads.others:
+                since = min(since or moments.END, (min(moved), -1))
+                same_bars = min(same_bars, moments.bars_before(state, (min(moved), -1)))
+        state = judging.waiting_since(state, plan, since, max(reads.judged_span, readings.span if readings else 0))
+        self.checkpoint = judging.with_judgements(state, plan, readings.stories if readings else ())
+        self._look(self.alerts.at_bars(self._timeline(), same_bars))
+        if plan.on_headline:
+            self._pass_judged_stories()
+        elif since:
+            self._told = state.stories[index_at(state.stories, since) :]
+            self._look(self.alerts.at_stories(self._timeline(), since, moments.END))
+
+    def _timeline(self, version: Checkpoint | None = None) -> Timeline:
+        return Timeline(version or self.checkpoint, self._context.others)
+
+    def _look(self, looked: Looked) -> None:
         if looked.fired is not self.checkpoint.fired:
             self.checkpoint = self.checkpoint.changed(fired=looked.fired)
             self._teller.fire(looked.firings)
         if looked.dropped:
             self.writes.dropped = looked.dropped + (self.writes.dropped or Counter())
 
-    def pass_judged_stories(self) -> None:
+    def _pass_judged_stories(self) -> None:
         """Moves on from the first waiting moment, up to a story that is not judged yet."""
         plan, teller = self._plan, self._teller
-        if not plan.on_headline:
-            return
         shared = telling.of_version(self.checkpoint, plan.fingerprint)
         if since := self.checkpoint.waiting:
             self.checkpoint, self._told = judging.passed(self.checkpoint, plan)
@@ -223,7 +275,7 @@ class _Step:
                         teller.announce_story(about, name, result, superseded=superseded, is_new=True)
                 self._announced |= not superseded
             if since < (until := self.checkpoint.waiting or moments.END):
-                self.look(self.alerts.at_stories(self.checkpoint, since, until))
+                self._look(self.alerts.at_stories(self._timeline(), since, until))
         if not self.checkpoint.waiting:
             # An earlier story is the newest again after a rollback, and listeners of a new owner may have missed it.
             headline = self.checkpoint.headline
@@ -234,9 +286,18 @@ class _Step:
             self._announced = True
 
     def answer(
-        self, version: Checkpoint, earlier: Answers, window: Mapping[str | None, Reading], trend: Reading | None = None
+        self,
+        version: Checkpoint,
+        earlier: Answers,
+        window: Mapping[str | None, Reading],
+        trend: Reading | None = None,
+        *,
+        again: bool = False,
     ) -> Answers:
-        """Adds to a version's answers the model's, the newest story's, and every expression that has its inputs."""
+        """Adds to a version's answers the model's, the newest story's, and every expression that has its inputs.
+
+        With `again`, those that read other sessions are computed anew.
+        """
         plan, teller, gate = self._plan, self._teller, earlier.gate
         shared, results = telling.of_version(version, plan.fingerprint), dict(earlier.results)
         if len(version.bars) < MIN_TREND_BARS:
@@ -255,16 +316,25 @@ class _Step:
             if name not in results:
                 results[name] = result
                 teller.store(telling.of_headline(shared, version.headline), result, plan.fields[name])
-        for name, result in plan.formulas.derive(version.bars.rows, results).items():
+        timeline, steps, waiting = self._timeline(version), plan.formulas.steps, set[str]()
+        for name in plan.formulas.patient:
+            reads = steps[name].reads
+            if (reads.judged_span and version.waiting) or (not earlier.waited and timeline.behind(reads.others)):
+                waiting.add(name)
+            elif again and reads.others:
+                results.pop(name, None)
+        for name, result in plan.formulas.derive(timeline, results, waiting).items():
             results[name] = result
-            teller.announce(shared, name, result, plan.fields[name])
-        self.look(self.alerts.at_version(self.checkpoint, version, earlier.results, results))
+            if result != earlier.results.get(name):
+                teller.announce(shared, name, result, plan.fields[name])
+        self._look(self.alerts.at_version(self.checkpoint.fired, timeline, earlier.results, results))
         return earlier._replace(results=results, gate=gate)
 
     def finished(self, answers: Answers, newest: Answers) -> Next:
         state, before = self._state, self._state.checkpoint
         after = retention.with_fewer_bars(
-            self.checkpoint, retention.bars_kept(self.checkpoint, _bars_read(self._plan, self.alerts))
+            self.checkpoint,
+            retention.bars_kept(self.checkpoint, _bars_read(self.checkpoint, self._plan, self.alerts, self._context)),
         )
         if after.stories is not before.stories or (after.waiting != before.waiting and self._plan.on_headline):
             after = retention.with_fewer_stories(after)

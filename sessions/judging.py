@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from headstart.sessions.answers import basis
 from headstart.sessions.expressions.evaluation import Result
+from headstart.sessions.expressions.news import UNJUDGED, judged
 from headstart.sessions.plan import NO_HEADLINE, Plan
 from headstart.sessions.prompt.branches import Reading
 from headstart.sessions.state import moments
@@ -17,11 +18,18 @@ Read = tuple[Story, Mapping[str, Reading | None]]
 """A story, and the model's readings of it by name. None is for a prompt that was too long."""
 
 
-def waiting_since(state: Checkpoint, plan: Plan, changed: Place | None = None) -> Checkpoint:
-    """Has the moments from a change on wait. So does the newest, if a new question or lesson has yet to judge it."""
+def waiting_since(state: Checkpoint, plan: Plan, changed: Place | None = None, span: float = 0) -> Checkpoint:
+    """Has the moments from a change on wait. So does the newest, if a new question or lesson has yet to judge it.
+
+    So do the stories that came before their question, if something counts their answers over a `span` of time.
+    """
     places = [place for place in (state.waiting, changed) if place and plan.on_headline]
     if state.stories and plan.unjudged(state.stories[-1]):
         places.append(moments.newest(state))
+    if span and plan.on_headline:
+        first = index_at(state.stories, (min(changed or moments.END, moments.newest(state))[0] - span, -1))
+        for story in state.stories[first : first + 1]:
+            places += {story.place for name, asked in plan.questions.items() if judged(story, name, asked) is UNJUDGED}
     waiting = min(places, default=None)
     return state if waiting == state.waiting else state.changed(waiting=waiting)
 
@@ -73,7 +81,8 @@ def passed(state: Checkpoint, plan: Plan) -> tuple[Checkpoint, list[Story]]:
     if told:
         changed = list(stories)
         for index, story in told.items():
-            changed[index] = _owning_up(story, stories[max(0, index - SAME_ANSWERS) : index])._replace(untold=())
+            told[index] = _owning_up(story, stories[max(0, index - SAME_ANSWERS) : index])
+            changed[index] = told[index]._replace(untold=())
         stories = tuple(changed)
     return state.changed(stories=stories, waiting=waiting), list(told.values())
 

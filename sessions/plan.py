@@ -14,6 +14,7 @@ from headstart.sessions.expressions.formulas import formulas_of, headline_questi
 from headstart.sessions.prompt.branches import Branch
 from headstart.sessions.state.checkpoint import Checkpoint
 from headstart.sessions.state.stories import Judgement, Story
+from headstart.sessions.state.stories import question_digest as question_digest
 
 NO_HEADLINE = Result.no_data(basis.NO_HEADLINE)
 
@@ -117,10 +118,6 @@ class Plan:
         record = interpreter.feed_record(self._settings, query)
         found = record and record.model_dump_json(exclude={"lesson", "likeness"})
         return interpreter.key, (lesson.id, interpreter.trust.withdrawn.get(lesson.key), found)
-
-
-def question_digest(query: Question) -> str:
-    return digest(query.question, query.choices)
 
 
 class Plans:

@@ -32,6 +32,7 @@ class _Index:
     """Finds the rules that watch a session. Sessions with the same rules get the very same tuple."""
 
     def __init__(self, rules: Sequence[Rule]) -> None:
+        self.others = frozenset(name for rule in rules for name in rule.expression.reads.others)
         self._for_all = [rule for rule in rules if not rule.alert.sessions]
         self._subscriptions = frozenset(rule.alert.subscription for rule in rules if rule.alert.subscription)
         naming: defaultdict[str, list[Rule]] = defaultdict(list)
@@ -73,6 +74,11 @@ class AlertBook:
     def watching(self, session_id: str, subscriptions: Collection[str]) -> Rules:
         """Gives the rules that watch a session, in constant time. The tuple holds until the alerts change."""
         return self._index.watching(session_id, subscriptions)
+
+    @property
+    def others(self) -> frozenset[str]:
+        """The names that the alerts give to `of`."""
+        return self._index.others
 
     def has(self, name: str) -> bool:
         """Says whether the alert exists, even if it is damaged."""

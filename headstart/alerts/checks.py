@@ -3,13 +3,14 @@
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
 
-from headstart.alerts import webhooks
+from headstart.alerts.channels import check_addresses
 from headstart.alerts.rule import Rule
 from headstart.infra.kafka.subscriptions import Subscriptions
 from headstart.infra.store.base import Store
 from headstart.schemas.access import DEFAULT_TENANT
 from headstart.schemas.alerts import Alert
 from headstart.schemas.errors import Forbidden, InvalidInput, Unavailable
+from headstart.schemas.notify import is_url
 from headstart.sessions.expressions.checks import Standing, check_references
 
 SESSIONS_MATCHED = 100
@@ -23,13 +24,11 @@ async def check_alert(store: Store, name: str, alert: Alert) -> str | None:
     warning = None if alert.paused else await check_answers(store, rule)
     if alert.topic:
         await check_topic(store, alert.topic)
-    if alert.webhook:
+    if alert.webhook or any(map(is_url, alert.notify)):
         if not (workers := await store.workers()):
-            raise Unavailable(
-                "no worker is ready to say whether it may call this webhook: try again once the model has loaded"
-            )
-        for worker in workers:
-            webhooks.check_allowed(alert.webhook, worker.webhook_hosts)
+            raise Unavailable("no worker is ready to say where it may send: try again once the model has loaded")
+        for hosts, services in {(worker.webhook_hosts, worker.notify_services) for worker in workers}:
+            await check_addresses(alert, hosts, services)
     if alert.subscription and alert.subscription not in await Subscriptions(store).all():
         return f"There is no subscription {alert.subscription!r} yet, so it watches no session."
     return warning or await _absent_sessions(store, alert)

@@ -1,12 +1,16 @@
 """Lets a moment fire at most once for each alert, and keeps an alert's firings a cooldown apart."""
 
 from bisect import bisect_left, insort
-from typing import NamedTuple
+from collections.abc import Iterable, Mapping
+from typing import Literal, NamedTuple
 
 from headstart.alerts.rule import Rule
 from headstart.sessions.state.checkpoint import Checkpoint
 from headstart.sessions.state.fired import NEVER, Fired, Mark, Moment, bar_key, story_key
 from headstart.sessions.state.stories import Story
+
+Once = Literal["story", "bar", "moment"]
+"""For what an alert fires at most once."""
 
 
 class Subject(NamedTuple):
@@ -14,7 +18,6 @@ class Subject(NamedTuple):
 
     seconds: float
     bar: float | None
-    story: Story | None
     identity: list[float] | list[str]
     """Names its moment."""
 
@@ -26,25 +29,23 @@ class Memory:
         self._times: dict[str, list[float]] = {}
         self._changed = False
 
-    def take(self, rule: Rule, bar: float | None, story: Story | None, *, by_story: bool) -> Subject | None:
-        """Takes a turn to true beside this newest bar and story. Gives None if it must not fire."""
-        of_bar = [] if bar is None else [bar_key(bar)]
-        of_story = [story_key(each) for each in story.ids] if story else []
-        if story and (by_story or bar is None):
-            own, others, forgotten, subject = of_story, of_bar, self._state.fired.forgotten[1], story.seconds
-        elif bar is not None:
-            own, others, forgotten, subject = of_bar, of_story, self._state.fired.forgotten[0], bar
-        else:
+    def take(self, rule: Rule, once: Once, bar: float | None, story: Story | None, *, by_story: bool) -> Subject | None:
+        """Takes a firing beside this newest bar and story. Gives None if it must not fire."""
+        story_is_subject = story is not None and (by_story or bar is None or once == "story")
+        of_bar = {} if bar is None or (story_is_subject and once != "bar") else {bar_key(bar): bar}
+        of_story = {story_key(each): story.seconds for each in story.ids} if story and story_is_subject else {}
+        key, subject = next(iter((of_story or of_bar).items()), ("", NEVER))
+        if subject <= self._state.fired.forgotten[story_is_subject] or self._has_fired(rule, of_bar):
             return None
         seconds = max(NEVER if bar is None else bar, story.seconds if story else NEVER)
-        if subject <= forgotten or self._has_fired(rule, own, others) or self._is_cooling(rule, seconds):
+        if self._has_fired(rule, of_story):
+            # It fired before this bar was known, and counts for this bar as it would have in order.
+            self._note(rule, of_bar, seconds)
             return None
-        held = self._moments.get(own[0])
-        self._moments[own[0]] = Moment(
-            subject, "".join(others[:1]), {**(held.alerts if held else {}), rule.id: seconds}
-        )
-        self._changed = True
-        return Subject(seconds, bar, story, [subject] if own is of_bar else own[:1])
+        if self._is_cooling(rule, seconds):
+            return None
+        self._note(rule, {key: subject} | of_bar, seconds)
+        return Subject(seconds, bar, [key] if story_is_subject else [subject])
 
     def finished(self, cooldown_s: float) -> Fired:
         """Forgets the moments of records that were dropped, once no cooldown can reach them."""
@@ -59,13 +60,14 @@ class Memory:
                 forgotten[kind] = max(forgotten[kind], self._moments.pop(key).seconds)
         return Fired(self._moments, fired.marks, (forgotten[0], forgotten[1]))
 
-    def _has_fired(self, rule: Rule, own: list[str], others: list[str]) -> bool:
-        """A bar and a story can change places, as when a bar's length becomes known. The two then fire only once."""
-        if any(rule.id in moment.alerts for moment in filter(None, map(self._moments.get, own))):
-            return True
-        return any(
-            rule.id in each.alerts and each.beside in own for each in filter(None, map(self._moments.get, others))
-        )
+    def _has_fired(self, rule: Rule, keys: Iterable[str]) -> bool:
+        return any(rule.id in moment.alerts for moment in filter(None, map(self._moments.get, keys)))
+
+    def _note(self, rule: Rule, moments: Mapping[str, float], seconds: float) -> None:
+        for key, time in moments.items():
+            held = self._moments.get(key)
+            self._moments[key] = Moment(time, {**(held.alerts if held else {}), rule.id: seconds})
+            self._changed = True
 
     def _is_cooling(self, rule: Rule, seconds: float) -> bool:
         """A late moment must keep its distance from later firings too. Notes the time if it does."""

@@ -5,12 +5,16 @@ from collections.abc import Iterator
 from functools import lru_cache
 from typing import NamedTuple
 
-from headstart.schemas.queries import Question
+from headstart.schemas.queries import Question, StandingQuery
 from headstart.sessions.answers import basis, covers
+from headstart.sessions.expressions.checks import TREND
+from headstart.sessions.expressions.evaluation import at_newest
+from headstart.sessions.expressions.parser import parse
+from headstart.sessions.expressions.timeline import Timeline
 from headstart.sessions.plan import Plan
 from headstart.sessions.state.checkpoint import Checkpoint
 
-TREND = "trend"
+_ANY_QUERY = StandingQuery(expression="true")
 
 
 class Needs(NamedTuple):
@@ -27,9 +31,12 @@ def needs_of(when: str) -> Needs:
     answers, certified, choices = set[str](), set[str](), dict[str, str]()
     for part in _conjuncts(ast.parse(when, mode="eval").body):
         if not any(isinstance(each, ast.BoolOp) for each in ast.walk(part)):
-            answers |= {name for each in ast.walk(part) if (name := _read_by(each, "answer", "value"))}
+            answers |= {name for each in ast.walk(part) if (name := _read_by(each, "answer", "value", "count"))}
         if name := _read_by(part, "certified"):
             certified.add(name)
+        if (name := _read_by(getattr(part, "left", part), "count")) and (choice := _certified_choice(part)):
+            certified.add(name)
+            choices[name] = choice
         if isinstance(part, ast.Compare) and [type(each) for each in part.ops] == [ast.Eq]:
             sides = part.left, part.comparators[0]
             for call, text in (sides, sides[::-1]):
@@ -67,6 +74,15 @@ def in_session(needs: Needs, state: Checkpoint, plan: Plan) -> str | None:
 
 def _uncertified(name: str, reason: str) -> str:
     return f"It needs a certified answer of {name!r}, and there can be none. {reason}"
+
+
+def _certified_choice(comparison: ast.expr) -> str | None:
+    """Gives the choice of a count of certified answers, if the comparison is false while there are none."""
+    expression = parse(ast.unparse(comparison))
+    if expression.answers or expression.needs or len(expression.news) > 1 or not expression.news[0].certified:
+        return None
+    no_news = Checkpoint("", standing=dict.fromkeys((each.name for each in expression.sources), _ANY_QUERY))
+    return None if at_newest(expression, Timeline(no_news), {}).value else expression.news[0].text
 
 
 def _conjuncts(node: ast.expr) -> Iterator[ast.expr]:

@@ -9,10 +9,12 @@ from headstart.schemas.base import digest
 from headstart.schemas.events import Input
 from headstart.sessions.expressions import evaluation
 from headstart.sessions.expressions.parser import Expression, parse, parse_condition
-from headstart.sessions.expressions.series import Series
+from headstart.sessions.expressions.timeline import Timeline
+from headstart.sessions.state.moments import Moments
 
 MAX_INPUTS = 16
 _LOOKED_INTO = "crossover", "crossunder", "abs", "min", "max"
+_ANSWERS = "answer", "value", "certified"
 
 
 class Rule:
@@ -26,8 +28,8 @@ class Rule:
             if reference.source.session is not None:
                 raise self.expression.mistake(reference.place, "only a screen can read another session's answers")
         self._sessions = frozenset(alert.sessions or ())
-        texts = dict.fromkeys(_figures(self.expression.text, ast.parse(self.expression.text, mode="eval").body))
-        self._figures: list[Expression] = [parse(text) for text in list(texts)[:MAX_INPUTS]]
+        parts = _figures(self.expression.text, ast.parse(self.expression.text, mode="eval").body)
+        self._figures = list({each.text: each for each in parts}.values())[:MAX_INPUTS]
 
     def watches(self, session_id: str, subscriptions: Collection[str]) -> bool:
         """`subscriptions` are those that feed the session."""
@@ -39,24 +41,27 @@ class Rule:
         parts = self.id, session_id, moment, 0
         return f"msg_{digest(*parts)}{digest(parts)}"
 
-    def inputs(self, series: Series, read: evaluation.Inputs) -> dict[str, Input]:
-        """Gives the figures and the answers that the condition reads, by their text, as of the newest bar."""
-        found: dict[str, Input] = {each.text: evaluation.at_newest(each, series, {}).value for each in self._figures}
-        for reference in self.expression.references:
+    def inputs(self, timeline: Timeline, moment: Moments, read: evaluation.Inputs) -> dict[str, Input]:
+        """Gives the figures and the answers that the condition reads at one moment, by their text."""
+        found: dict[str, Input] = {
+            each.text: evaluation.at_each(each, timeline, moment, {})[0].value for each in self._figures
+        }
+        for reference in self.expression.answers:
             (result,) = read[reference.source]
-            values: dict[str, Input] = {"answer": result.answer, "certified": result.basis != "unverified"}
+            values: dict[str, Input] = {"answer": result.answer or None, "certified": evaluation.is_certified(result)}
             value = None if result.basis == "no_data" else values.get(reference.function, result.value)
             found[f'{reference.function}("{reference.source.name}")'] = value
         return found
 
 
-def _figures(text: str, node: ast.AST) -> Iterator[str]:
-    """Gives the texts of the largest parts that are one figure of the bars, such as `close` or `sma(close, 20)[1]`."""
+def _figures(text: str, node: ast.AST) -> Iterator[Expression]:
+    """Gives the largest parts that are one figure, such as `close`, `sma(close, 20)[1]` or `headlines("1h")`."""
     called = node.func.id if isinstance(node, ast.Call) and isinstance(node.func, ast.Name) else None
-    if isinstance(node, ast.Name | ast.Subscript | ast.Call) and called not in _LOOKED_INTO:
-        part = ast.get_source_segment(text, node) or ""
-        if not any(isinstance(each, ast.Constant) and isinstance(each.value, str) for each in ast.walk(node)):
-            yield from [part] if parse(part).needs else []
+    if called in _ANSWERS:
+        return
+    if isinstance(node, ast.Name | ast.Subscript | ast.Call | ast.Attribute) and called not in _LOOKED_INTO:
+        part = parse(ast.get_source_segment(text, node) or "")
+        yield from [part] if (part.needs or part.news) and not part.answers else []
     else:
         for child in node.args if isinstance(node, ast.Call) else ast.iter_child_nodes(node):
             yield from _figures(text, child)

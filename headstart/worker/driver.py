@@ -14,6 +14,8 @@ import logging
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from functools import partial
+from math import inf
+from typing import TypeVar
 
 from headstart.alerts.service import Alerting
 from headstart.infra.process import metrics
@@ -22,16 +24,26 @@ from headstart.infra.store.journal import now_as_number, size_of
 from headstart.infra.store.snapshot import Snapshot
 from headstart.lessons.service.trust_finder import TrustFinder
 from headstart.schemas.errors import StoreFull
-from headstart.schemas.mutations import Append, DeleteSession, Feed, Mutation, PutProfile, PutStanding, Restore
+from headstart.schemas.mutations import (
+    Append,
+    ApplySplit,
+    DeleteSession,
+    Feed,
+    Mutation,
+    PutProfile,
+    PutStanding,
+    Restore,
+)
 from headstart.schemas.sessions import Outcome
 from headstart.sessions import core, judging
-from headstart.sessions.core import Answers, Context, Next, Readings, State
+from headstart.sessions.core import Answers, Context, Readings, State
 from headstart.sessions.plan import Plan, Plans
-from headstart.sessions.state import mutations, parts
+from headstart.sessions.state import calendars, moments, mutations, parts
 from headstart.sessions.state.checkpoint import Checkpoint
 from headstart.sessions.state.horizon import Horizon
 from headstart.sessions.write_set import WriteSet
 from headstart.worker.fit import check_fits
+from headstart.worker.other_sessions import OtherSessions
 from headstart.worker.services import Services
 from headstart.worker.session import OwnedSession
 
@@ -41,6 +53,7 @@ log = logging.getLogger(__name__)
 RECORDS_ON_THE_LOOP, WORK_ON_THE_LOOP = 500, 1_000_000
 PARTS_ON_THE_LOOP = 200
 
+T = TypeVar("T")
 ReceiptOf = Callable[[Outcome], Receipt]
 
 
@@ -51,12 +64,14 @@ class Driver:
         self._trust = trust
         self._alerting = alerting
         self._plans = Plans()
+        self.others = OtherSessions(self._store, self.answer)
 
     async def take_on(self, lease: Lease, checkpoint: Checkpoint, stored: Snapshot) -> OwnedSession:
         """Goes on from where the last owner stopped. A session in an earlier format is migrated here, in one step."""
         await self._trust.look()
         number = await self._alerting.take_on(lease, stored=stored.exists)
-        session = OwnedSession(lease, core.resumed(checkpoint, self._plan_of(checkpoint), stored.parts, number))
+        resume = partial(core.resumed, checkpoint, self._plan_of(checkpoint), stored.parts, number)
+        session = OwnedSession(lease, await _computed(resume, checkpoint.profile.calendar is not None))
         session.damaged = stored.damaged
         session.came_with_history = number > 0
         if stored.left_out:
@@ -75,6 +90,8 @@ class Driver:
             await self._trust.look()
         async with session.lock:
             before = self._to_go_on_from(session, mutation)
+            if names := self._others_read(before):
+                await self.others.before_step(before.checkpoint, names, eager=bool(before.checkpoint.behind))
             horizon = Horizon.from_now(self._services.settings.max_future_seconds) if type(mutation) is Append else None
             step = partial(core.commit, before, mutation, self._context(horizon))
             state, writes, _, outcome, *_ = await _computed(step, self._is_heavy(before, mutation))
@@ -98,8 +115,10 @@ class Driver:
         """Publishes what follows from the model's readings. Gives all the answers to their version so far."""
         async with session.lock:
             before = session.state
+            if names := self._others_read(before):
+                await self.others.before_step(before.checkpoint, names, eager=False)
             step = partial(core.answered, before, readings, self._context(None))
-            state, writes, answers, *_ = await _computed(step, self._is_heavy(before, None))
+            state, writes, answers, *_ = await _computed(step, self._is_heavy(before, None, readings.others))
             outcome = Publication.REFUSED if state is before else Publication.READY
             if not writes.is_empty:
                 async with _dropped_if_in_doubt(session):
@@ -116,12 +135,21 @@ class Driver:
         for kind, rows in writes.rows.items():
             session.history_added[kind] += size_of(rows)
         session.advance(state, committed=committed)
+        self.others.note(session, self._others_read(state))
         self._services.watchers.tell(state.checkpoint, writes.events)
         if writes.outbox or writes.dropped:
             metrics.ALERTS_FIRED.inc(len(writes.rows.get("alert", ())))
             await self._alerting.send(session.lease, writes)
             if session.ended:
                 self._alerting.let_go(session.lease, exists=state.checkpoint.exists)
+
+    def _others_read(self, state: State) -> frozenset[str]:
+        names = state.plan.formulas.reads.others
+        return (
+            names | self._alerting.watching(state.checkpoint, state.plan).reads.others
+            if self._alerting.book.others
+            else names
+        )
 
     def _to_go_on_from(self, session: OwnedSession, mutation: Mutation) -> State:
         state = session.state
@@ -131,24 +159,42 @@ class Driver:
         return state._replace(checkpoint=state.checkpoint.changed(exists=isinstance(mutation, DeleteSession)))
 
     def _context(self, horizon: Horizon | None) -> Context:
-        return Context(self._plan_of, self._alerting.watching, now_as_number(), horizon, self._trust.registered_for)
+        alerting, registered = self._alerting, self._trust.registered_for
+        return Context(
+            self._plan_of,
+            alerting.watching,
+            now_as_number(),
+            horizon,
+            registered,
+            self.others.copies,
+            alerting.book.others,
+        )
 
     def _plan_of(self, checkpoint: Checkpoint) -> Plan:
         return self._plans.of(checkpoint, self._trust.interpreter(checkpoint.profile))
 
-    def _is_heavy(self, state: State, mutation: Mutation | None) -> bool:
+    def _is_heavy(self, state: State, mutation: Mutation | None, corrected: float | None = None) -> bool:
         """A late record has the moments after it judged again, and any record may be late."""
         checkpoint, size = state.checkpoint, mutations.size(mutation) if mutation else 0
-        if size > RECORDS_ON_THE_LOOP or isinstance(mutation, Restore):
-            return True
-        moments = size + judging.waiting_records(checkpoint) + 1
         if (
-            (work := self._alerting.watching(checkpoint, state.plan).work)
-            and mutation
-            and _looks_back(checkpoint, mutation)
+            size > RECORDS_ON_THE_LOOP
+            or isinstance(mutation, Restore | ApplySplit)
+            or _loads_calendar(checkpoint, mutation)
         ):
-            moments += len(checkpoint.bars) + len(checkpoint.stories)
-        return state.plan.formulas.work + moments * (work + 20) > WORK_ON_THE_LOOP
+            return True
+        count = size + judging.waiting_records(checkpoint) + 1
+        if work := self._alerting.watching(checkpoint, state.plan).work:
+            if mutation and _looks_back(checkpoint, mutation):
+                count += len(checkpoint.bars) + len(checkpoint.stories)
+            elif corrected is not None or checkpoint.behind:
+                since = min([inf if corrected is None else corrected, *checkpoint.behind.values()])
+                count += len(checkpoint.bars) - moments.bars_before(checkpoint, (since, -1))
+        return state.plan.formulas.work + count * (work + 20) > WORK_ON_THE_LOOP
+
+
+def _loads_calendar(checkpoint: Checkpoint, mutation: Mutation | None) -> bool:
+    new = mutation.defaults.profile if isinstance(mutation, Feed) else getattr(mutation, "profile", None)
+    return not all(calendars.is_loaded(profile.calendar) for profile in (checkpoint.profile, new) if profile)
 
 
 def _looks_back(checkpoint: Checkpoint, mutation: Mutation) -> bool:
@@ -164,7 +210,7 @@ def _describe(mutation: PutStanding, state: State, outcome: Outcome) -> None:
     outcome.uncovered = state.plan.interpreter.why_uncovered(state.checkpoint, mutation.query)
 
 
-async def _computed(step: Callable[[], Next], heavy: bool) -> Next:
+async def _computed(step: Callable[[], T], heavy: bool) -> T:
     return await asyncio.to_thread(step) if heavy else step()
 
 

@@ -23,16 +23,17 @@ from headstart.schemas.queries import Query, Question
 from headstart.schemas.records import Headline
 from headstart.sessions import judging
 from headstart.sessions.answers import basis, precomputed, telling
+from headstart.sessions.core import Readings
 from headstart.sessions.expressions.checks import check_references
 from headstart.sessions.expressions.evaluation import Result
 from headstart.sessions.expressions.facts import Fact
 from headstart.sessions.expressions.formulas import NO_TREND_YET, formula_of
 from headstart.sessions.expressions.parser import Expression
-from headstart.sessions.plan import question_digest
 from headstart.sessions.prompt.branches import Branch, Reading
 from headstart.sessions.prompt.headline import symbol_of
 from headstart.sessions.state import window
-from headstart.worker.driver import WORK_ON_THE_LOOP
+from headstart.sessions.state.stories import question_digest
+from headstart.worker.driver import WORK_ON_THE_LOOP, Driver
 from headstart.worker.precompute import story_judge
 from headstart.worker.services import Services, on_this_loop
 from headstart.worker.session import OwnedSession, View
@@ -40,11 +41,11 @@ from headstart.worker.session import OwnedSession, View
 MAX_CACHED_PER_VERSION = 256
 NOT_JUDGED = "the newest headline has not been judged by this question yet; try mode 'auto'"
 # A pre-position can be skipped or left out, so the wait for one is bounded.
-CROWD_SECONDS, LOOK_AGAIN_SECONDS = 30, 0.5
+CROWD_SECONDS, GATE_SECONDS, LOOK_AGAIN_SECONDS = 30, 5, 0.5
 
 
 async def answer(
-    session: OwnedSession, query: Query, services: Services, notes: Recaller, on_text: OnText | None
+    session: OwnedSession, query: Query, services: Services, driver: Driver, notes: Recaller, on_text: OnText | None
 ) -> Answer:
     session.want()
     while not precomputed.far_enough(query, (view := session.view).state.version, view.state.as_of):
@@ -53,7 +54,7 @@ async def answer(
     if query.about == "headline":
         return await _judge_headline(session, view, query, services)
     if precomputed.may_be_computed(query) and (formula := formula_of(query, view.state)):
-        return await _compute(session, view, query, formula, services)
+        return await _compute(session, query, formula, services, driver)
     await view.tokenize()
     branch = view.interpreter.branch(view.state, query)
 
@@ -68,8 +69,9 @@ async def answer(
     if query.mode == "ready":
         raise NotReady(f"no answer to this query is ready for version {view.state.version}; try mode 'auto'")
     # Queries that come straight after a commit may find the queue full, and need only the pre-position.
-    give_up_at = time.monotonic() + CROWD_SECONDS
-    while coming and services.queue_is_full and time.monotonic() < give_up_at:
+    # And only the gate can certify the trend, so a fall-through must not get there first.
+    started, gate_seconds = time.monotonic(), GATE_SECONDS * _gate_may_certify(view, query)
+    while coming and time.monotonic() < started + (CROWD_SECONDS if services.queue_is_full else gate_seconds):
         with suppress(TimeoutError):
             async with asyncio.timeout(LOOK_AGAIN_SECONDS):
                 await published.wait()
@@ -106,24 +108,40 @@ async def answer(
 
 
 async def _compute(
-    session: OwnedSession, view: View, query: Query, formula: Expression | Fact, services: Services
+    session: OwnedSession, query: Query, formula: Expression | Fact, services: Services, driver: Driver
 ) -> Answer:
     """An answer of the model's that this version still lacks is asked for, on this version."""
-    state, formulas = view.state, view.plan.formulas
     if isinstance(formula, Expression):
-        check_references(formula, state.standing, state.profile.trend_choices)
-    step, known = formulas.step_for(formula), dict(session.state.answers.results)
+        check_references(formula, session.newest.standing, session.newest.profile.trend_choices)
+    if span := session.view.plan.formulas.step_for(formula).reads.judged_span:
+        await _have_judged(session, query, span, driver)
+    view, state, known = session.view, session.newest, dict(session.state.answers.results)
+    formulas = view.plan.formulas
+    step = formulas.step_for(formula)
     for name in sorted(step.model_inputs - known.keys(), key=str):
         known[name] = await _model_input(session, view, query, name, services)
+    timeline = await driver.others.for_query(state, step.reads.others, wait=query.mode != "ready")
+    known = {name: result for name, result in known.items() if name not in formulas.patient}
 
     def compute() -> Result:
-        return step.at_newest(state.bars.rows, known | formulas.derive(state.bars.rows, known))
+        return step.at_newest(timeline, timeline.as_read(known | formulas.derive(timeline, known)))
 
     found = await asyncio.to_thread(compute) if formulas.work > WORK_ON_THE_LOOP else compute()
     result = telling.answer_of(telling.of_version(state, view.plan.fingerprint), found)
     result.latest_version = session.newest.version
     result.notes = [] if query.recall else None
     return result
+
+
+async def _have_judged(session: OwnedSession, query: Query, span: float, driver: Driver) -> None:
+    """Waits until the stories of a span are judged, also those that came before their question."""
+    while judging.waiting_since(session.newest, session.view.plan, None, span).waiting:
+        if query.mode == "ready":
+            raise NotReady("a story that it counts has not been judged yet; try mode 'auto'")
+        if session.newest.waiting:
+            await session.answered.next().wait()
+        else:
+            await driver.answer(session, Readings(session.newest, session.state.answers, span=span))
 
 
 async def _model_input(session: OwnedSession, view: View, query: Query, name: str | None, services: Services) -> Result:
@@ -190,6 +208,12 @@ async def _judge_by_head(view: View, query: Query, lesson: Lesson, headline: Hea
 def _standing_judgement(session: OwnedSession, view: View, query: Query) -> Result | None:
     judged, asked = judging.current(session.newest, view.state, view.plan), question_digest(query)
     return next((result for name, result in judged.items() if view.plan.questions[name] == asked), None)
+
+
+def _gate_may_certify(view: View, query: Query) -> bool:
+    state, interpreter = view.state, view.interpreter
+    is_trend = query.mode == "auto" and len(state.bars) >= state.profile.window and interpreter.is_trend(state, query)
+    return is_trend and interpreter.why_uncovered(state, query) == basis.NOT_GATED
 
 
 def _is_coming(session: OwnedSession, view: View, query: Query) -> bool:

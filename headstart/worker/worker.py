@@ -44,6 +44,7 @@ from headstart.schemas.mutations import (
     ReloadAlerts,
     ReloadQuestions,
     Restore,
+    SendSample,
     digest_of,
 )
 from headstart.schemas.profile import Profile
@@ -51,6 +52,7 @@ from headstart.schemas.queries import Query
 from headstart.schemas.questions import Consultation, Queue
 from headstart.schemas.sessions import Outcome
 from headstart.sessions.state import mutations
+from headstart.sessions.state.calendars import calendar
 from headstart.sessions.state.checkpoint import Checkpoint
 from headstart.worker import fall_through
 from headstart.worker.bar_timer import BarTimer
@@ -67,6 +69,8 @@ log = logging.getLogger(__name__)
 T = TypeVar("T")
 
 UPKEEP_SECONDS = 1
+# A burst of commits is followed up in one round.
+GATHER_SECONDS = 0.005
 
 
 class _Once(NamedTuple):
@@ -92,6 +96,7 @@ class Worker:
         self._alerting = _alerting(services, self._wake_sessions)
         self._driver = Driver(services, self._trust, self._alerting)
         self.leases = Leases(services, self._driver, self._alerting)
+        self._driver.others.owned = self.leases.sessions.get
         self._notes = Recaller(services, for_notes)
         self._chats = Chats(services, self._notes, self._trust.draft_judge)
         self._usage = UsageTracker(self.leases, services)
@@ -118,6 +123,7 @@ class Worker:
                     repeat("looking for alerts that cannot fire", self._check_alerts, 2 * UPKEEP_SECONDS),
                     repeat("listening to gateways", self._usage.listen, UPKEEP_SECONDS),
                     repeat("closing quiet bars", self._bar_timer.tick, UPKEEP_SECONDS / 4),
+                    repeat("following other sessions", self._driver.others.keep_up, GATHER_SECONDS),
                     repeat("reporting usage", self._usage.report, UPKEEP_SECONDS),
                     repeat("ending silent chats", self._chats.conversations.expire, UPKEEP_SECONDS),
                     repeat("looking for notes", self._notes.catch_up, UPKEEP_SECONDS),
@@ -136,8 +142,10 @@ class Worker:
             await feedback.take(session, mutation, self._services)
             return Outcome(version=session.newest.version)
         if isinstance(mutation, ReloadAlerts):
-            await self._alerting.book.reload()
+            await self._alerting.reload()
             return Outcome(version=0)
+        if isinstance(mutation, SendSample):
+            return Outcome(version=0, reasons=await self._alerting.health.send_sample(mutation.name, mutation.channel))
         if isinstance(mutation, ReloadQuestions):
             await self._trust_poller.poll()
             self._tutors.look_again()
@@ -145,6 +153,8 @@ class Worker:
             return Outcome(version=0)
         if isinstance(mutation, CheckDefaults):
             profile, standing = mutation.defaults.profile or Profile(), mutation.defaults.standing
+            if profile.calendar:
+                await asyncio.to_thread(calendar, profile.calendar)
             await check_fits(Checkpoint(id=session_id, profile=profile, standing=standing), self._services.engine)
             return Outcome(version=0)
         once = None if key is None else _Once(digest(key), await _sized(mutation, partial(digest_of, mutation)))
@@ -168,7 +178,7 @@ class Worker:
         try:
             async with asyncio.timeout(query.timeout_ms / 1000):
                 session = await self._current(session_id)
-                return await fall_through.answer(session, query, self._services, self._notes, on_text)
+                return await fall_through.answer(session, query, self._services, self._driver, self._notes, on_text)
         except TimeoutError:
             raise TimedOut.after(query.timeout_ms) from None
 
@@ -191,9 +201,10 @@ class Worker:
 
     async def _apply(self, session: OwnedSession, mutation: Mutation, once: _Once | None) -> Outcome:
         outcome = await self._driver.commit(session, mutation, once.receipt if once else None)
-        metrics.RECORDS_READ.inc(mutations.size(mutation))
+        size = 0 if outcome.needs_broadcasts else mutations.size(mutation)
+        metrics.RECORDS_READ.inc(size)
         for name, count in outcome.tally.items():
-            if count:
+            if count and size:
                 metrics.RECORDS.labels(name).inc(count)
         return outcome
 
@@ -236,7 +247,8 @@ class Worker:
 
 def _alerting(services: Services, on_change: Callable[[], Awaitable[None]]) -> Alerting:
     store, settings = services.store, services.settings
-    book, channels = AlertBook(store, on_change), Channels(store.bus, services.open_topic, settings.allow_webhook)
+    book = AlertBook(store, on_change)
+    channels = Channels(store.bus, services.open_topic, settings.allow_webhook, settings.allow_notify)
     me = services.peers.me.address
     return Alerting(
         store, book, Outbox(store, book, channels, me), HealthWatch(store, book, channels, me), services.symbol_of

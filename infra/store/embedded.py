@@ -21,7 +21,7 @@ from headstart.schemas.access import DEFAULT_TENANT
 from headstart.schemas.errors import HeadstartError
 from headstart.schemas.history import Kind
 from headstart.schemas.workers import WorkerInfo
-from headstart.sessions.state.parts import HEAD
+from headstart.sessions.state.parts import HEAD, SCREENED_PARTS
 from headstart.sessions.write_set import WriteSet
 
 TRIM_RECEIPTS = """
@@ -67,7 +67,7 @@ class _HeldLease:
         for name, text in parts.items():
             if text is None:
                 self.screened.pop(name, None)
-            elif name in ("bars", "standing") or name.startswith("b:"):
+            elif name in SCREENED_PARTS or name.startswith("b:"):
                 self.screened[name] = text
 
 
@@ -238,12 +238,12 @@ class EmbeddedStore(Store):
     ) -> list[Extract | HeadstartError | None]:
         found: list[Extract | HeadstartError | None] = []
         for session in sessions:
-            with suppress(ValueError, KeyError):
+            with suppress(ValueError, TypeError, KeyError):
                 if held := self._live_lease(session):
                     answers = [held.ready.get(name) or held.latest.get(name) for name in fields]
                     found.append(Extract.of_parts(held.stored_version, held.screened, bars, columns, answers))
                     continue
-            found.append(Extract.of_snapshot(await self.snapshot(session, whole=True), bars, columns, fields))
+            found.append(await Extract.of_snapshot(await self.snapshot(session, whole=True), bars, columns, fields))
         return found
 
     async def sessions(self) -> list[str]:

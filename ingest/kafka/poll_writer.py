@@ -88,13 +88,15 @@ class PollWriter:
 
     async def write(self, poll: Poll, empty: Feed, finish: Finish) -> None:
         """`finish` is called once this poll and all before it are committed, which may be after this returns."""
-        earlier = await self._broadcasts.read()
+        # They can be thousands, and only a session that is fed for the first time takes them.
+        withheld = not poll.for_all and poll.addressed.keys() <= self._existing
+        earlier = [] if withheld else await self._broadcasts.read()
         if poll.for_all:
             # Stored before the sessions are listed, and a worker that makes one looks again afterwards.
-            await self._broadcasts.add(earlier, poll.broadcasts)
+            await self._broadcasts.add(poll.broadcasts)
             waiting = set(self._waiting)
             poll.broadcast_to(waiting | await self._subscriptions.sessions_of(empty.subscription))
-        empty = empty.model_copy(update={"broadcasts": earlier})
+        empty = empty.model_copy(update={"broadcasts": earlier, "withheld": withheld})
         later = await self._to_wait(poll)
         await self._feed(poll, empty, [each for each in poll.addressed if each not in later], FEEDING_AT_ONCE)
         self.check()
@@ -134,17 +136,23 @@ class PollWriter:
     async def _feed(self, poll: Poll, empty: Feed, sessions: Collection[str], at_once: int) -> None:
         made: set[str] = set()
         no_room, listed, refused = "", set[str](), count(1)
+        bare = empty.model_copy(update={"broadcasts": [], "withheld": True}) if empty.broadcasts else empty
 
         async def feed_session(session_id: str) -> None:
             nonlocal no_room
             # At the limit, asking for each of a burst's symbols would take many times as long as reading them.
             refusal, new = "" if session_id in listed else no_room, session_id not in self._existing
-            for feed in poll.feeds(session_id, empty):
+            for feed in poll.feeds(session_id, empty if new else bare):
                 if refusal:
                     poll.refuse(feed, refusal)
                     continue
                 try:
-                    poll.count(await _send(self._owner, session_id, feed, self._still_working))
+                    outcome = await _send(self._owner, session_id, feed, self._still_working)
+                    if outcome.needs_broadcasts:
+                        earlier = await self._broadcasts.read() if empty.withheld else empty.broadcasts
+                        whole, new = feed.model_copy(update={"broadcasts": earlier, "withheld": False}), True
+                        outcome = await _send(self._owner, session_id, whole, self._still_working)
+                    poll.count(outcome)
                 except REFUSALS as error:
                     poll.refuse(feed, str(error))
                     if isinstance(error, LimitReached) and not no_room and len(sessions) > BURST:
@@ -163,7 +171,7 @@ class PollWriter:
         for tasks, alike in groupby(sorted(sessions, key=together, reverse=True), together):
             await for_each(list(alike), feed_session, tasks)
         if made and (missed := await self._broadcasts.added_by_others(empty.broadcasts)):
-            feed = empty.model_copy(update={"broadcasts": missed, "missed": True})
+            feed = empty.model_copy(update={"broadcasts": missed, "withheld": False, "missed": True})
             await send_to_all(self._owner, made, feed, self._still_working)
 
 

@@ -196,6 +196,5 @@ class _Reader:
                 state = mutations.apply(state, feed, bars_read=MAX_BARS).state
                 self.records += mutations.size(feed)
         elif poll.for_all:
-            kept = broadcasts.kept_for(self._subscription.profile)
-            self._broadcasts = broadcasts.newest([*self._broadcasts, *poll.broadcasts], kept)
+            self._broadcasts = broadcasts.newest([*self._broadcasts, *poll.broadcasts])
         return state

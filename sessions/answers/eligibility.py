@@ -10,7 +10,13 @@ from collections.abc import Collection
 from functools import lru_cache
 
 from headstart.schemas.queries import Question
-from headstart.sessions.answers.fact_grammar import ABOUT_A_SPAN, ABOUT_THE_LAST_BAR
+from headstart.sessions.answers.fact_grammar import (
+    ABOUT_A_SPAN,
+    ABOUT_THE_DAY,
+    ABOUT_THE_LAST_BAR,
+    ASKS_FOR_A_FIGURE,
+    UNKNOWN,
+)
 from headstart.sessions.answers.trend_grammar import OWN_SYMBOL, TREND_WORDING
 
 _PUNCTUATION = re.compile(r"[\s?!.,:;'\"`*_()\[\]\u00a1\u00bf\u2013\u2014\u2018\u2019\u201c\u201d-]+")
@@ -41,25 +47,26 @@ def _asks_for_trend(wording: str, session_id: str) -> bool:
 
 @lru_cache(1024)
 def _asks_for_figure(reading: str) -> tuple[str, int | None] | None:
-    for formula, grammar in ABOUT_THE_LAST_BAR.items():
-        if grammar.fullmatch(reading):
-            return formula, 1
-    for formula, grammar in ABOUT_A_SPAN.items():
-        if found := grammar.fullmatch(reading):
-            return formula, next((int(count) for count in found.groups() if count), None)
+    for wordings, unnamed in ((ABOUT_THE_LAST_BAR, 1), (ABOUT_THE_DAY, 0), (ABOUT_A_SPAN, None)):
+        for formula, grammar in wordings.items():
+            if found := grammar.fullmatch(reading):
+                return formula, next((int(count) for count in found.groups() if count), unnamed)
     return None
 
 
 def figure_asked(query: Question, session_id: str, phrasings: Collection[str]) -> tuple[str, int | None] | None:
-    """Gives the formula of a factual question, and how many bars it is about, where None is the window."""
+    """Gives the formula of a factual question, and the bars or days that it names: None is the window, 0 the day."""
     if not query.question or query.choices or len(query.question) > _LONGEST_WORDING:
         return None
-    # A word in capitals may be a ticker, such as Lowe's, so "the LOW price" may be about another symbol.
-    if not query.question.isupper() and set(_TICKER.findall(query.question)) - set(_TICKER.findall(session_id.upper())):
+    if (wording := _normalized(query.question)) in map(_normalized, phrasings):
         return None
-    wording = _normalized(query.question)
-    meanings = set(filter(None, map(_asks_for_figure, _readings(wording, session_id))))
-    return meanings.pop() if len(meanings) == 1 and wording not in map(_normalized, phrasings) else None
+    # A word in capitals may be a ticker, such as Lowe's, so "the LOW price" may be about another symbol.
+    tickers = set(_TICKER.findall(query.question)) - {"VWAP", *_TICKER.findall(session_id.upper())}
+    readings = _readings(wording, session_id) if query.question.isupper() or not tickers else ()
+    if len(meanings := set(filter(None, map(_asks_for_figure, readings)))) == 1:
+        return meanings.pop()
+    asks = meanings or (ASKS_FOR_A_FIGURE.fullmatch(wording) and not _asks_for_trend(wording, session_id))
+    return (UNKNOWN, 0) if asks else None
 
 
 def keeps_to_choices(query: Question, trend_choices: Collection[str]) -> bool:

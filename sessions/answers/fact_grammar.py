@@ -1,7 +1,7 @@
 """The English wordings that plainly ask for one figure of this session's bars.
 
 Like the trend's grammar, it matches lower-case words with single spaces between them, from end to end. It has no
-word for the future, a date, a day, another symbol or "all time", and so cannot match one.
+word for the future, a date, another symbol or "all time", and so cannot match one.
 """
 
 import re
@@ -35,6 +35,13 @@ _HIGHEST, _LOWEST, _AVERAGE = (
 )
 _VOLUME = "(?:trading |traded )?volume"
 _OPEN = any_of("open|opening price|open price")
+_TODAY = any_of("today|so far(?: today)?|today so far|(?:on|for|of) the day")
+_HIGH = rf"high(?: price)?|{_HIGHEST} {any_of(_PRICE, 'high')}", rf"how high did {any_of(_IT, 'the price')} (?:go|get)"
+_LOW = rf"low(?: price)?|{_LOWEST} {any_of(_PRICE, 'low')}", rf"how low did {any_of(_IT, 'the price')} (?:go|get)"
+_DID_OPEN = rf"(?:what|where) did {_IT} open(?: at)?"
+_RANGE = "(?:price |trading )?range"
+_PERCENT = "(?:percent|percentage|pct|%) change|change in percent"
+_SHARES = "how many shares (?:were |have )?traded"
 
 
 def _of_last_bar(figure: str) -> str:
@@ -52,6 +59,10 @@ def _over_a_span(noun: str, *whole: str) -> re.Pattern[str]:
     return _wording(rf"(?:{_COUNT} (?:bar|period) (?!.* (?:bars|candles)))?(?:{noun})", _SPAN, *whole)
 
 
+def _of_the_day(noun: str, *whole: str) -> re.Pattern[str]:
+    return _wording(rf"(?:(?:today s|day s|day|session s|session) )?(?:{noun})", f"(?: {_TODAY})?{_NOW}", *whole)
+
+
 def _beside_average(side: str) -> re.Pattern[str]:
     """A moving average must name its bars: to a trader, "the moving average" is not the window's."""
     subject = any_of(rf"{_THE}(?:{_LAST} )?{any_of(_PRICE, _CLOSE)}{_OF_IT}", rf"{_IT}(?: trading)?")
@@ -61,7 +72,10 @@ def _beside_average(side: str) -> re.Pattern[str]:
     return re.compile(rf"(?:{_OPENING} ){{0,4}}{question}{_NOW}{_CLOSING}")
 
 
-CHANGE = "(close / close[{before}] - 1) * 100"
+CHANGE = "roc(close, {before})"
+MOVE_TODAY = "(close - prev_close) / abs(prev_close) * 100"
+UNKNOWN = ""
+"""Stands for the formula of a figure that no wording here covers."""
 
 ABOUT_THE_LAST_BAR = {
     "close": _wording(
@@ -80,27 +94,58 @@ ABOUT_THE_LAST_BAR = {
 }
 """Each wording, by the expression that answers it."""
 
+_DAYS_AVERAGE = rf"{_COUNT} day (?:(?:simple )?moving )?{_AVERAGE}"
+_MOVED = any_of(rf"(?:is|s) {_IT} (?:up|down)(?: or (?:up|down))?", rf"(?:has|did) {_IT} (?:moved?|changed?)")
+ABOUT_THE_DAY = {
+    "day_open": _of_the_day(_OPEN, _DID_OPEN),
+    "day_high": _of_the_day(*_HIGH),
+    "day_low": _of_the_day(*_LOW),
+    "day_high - day_low": _of_the_day(_RANGE),
+    "day_volume": _of_the_day(rf"(?:total )?{_VOLUME}", _SHARES),
+    "vwap": _of_the_day("vwap|volume weighted average price"),
+    "prev_close": _wording(rf"(?:previous|prior|yesterday s|previous day s) {_CLOSE}", ""),
+    MOVE_TODAY: _of_the_day("change|move|return", rf"(?:by )?how (?:much|far) {_MOVED}"),
+    f"+{MOVE_TODAY}": _of_the_day(_PERCENT),
+    "close > prev_close": re.compile(rf"is {_IT} (?:up|higher|green) (?:today|on the day)"),
+    "close < prev_close": re.compile(rf"is {_IT} (?:down|lower|red) (?:today|on the day)"),
+    "close > vwap": re.compile(rf"is {_IT}(?: trading)? above (?:its |the )?vwap{_NOW}"),
+    "close < vwap": re.compile(rf"is {_IT}(?: trading)? below (?:its |the )?vwap{_NOW}"),
+    "daily(sma(close, {days}))": _wording(_DAYS_AVERAGE, _NOW),
+    "close > daily(sma(close, {days}))": re.compile(rf"is {_IT}(?: trading)? above (?:its|the) {_DAYS_AVERAGE}{_NOW}"),
+    "close < daily(sma(close, {days}))": re.compile(rf"is {_IT}(?: trading)? below (?:its|the) {_DAYS_AVERAGE}{_NOW}"),
+}
+"""The same. With no span named, "the high" is the day's."""
+
 ABOUT_A_SPAN = {
-    "highest(high, {bars})": _over_a_span(
-        rf"high(?: price)?|{_HIGHEST} {any_of(_PRICE, 'high')}",
-        rf"how high did {any_of(_IT, 'the price')} (?:go|get)",
-    ),
-    "lowest(low, {bars})": _over_a_span(
-        rf"low(?: price)?|{_LOWEST} {any_of(_PRICE, 'low')}",
-        rf"how low did {any_of(_IT, 'the price')} (?:go|get)",
-    ),
+    "highest(high, {bars})": _over_a_span(*_HIGH),
+    "lowest(low, {bars})": _over_a_span(*_LOW),
     "highest(close, {bars})": _over_a_span(rf"{_HIGHEST} {_CLOSE}"),
     "lowest(close, {bars})": _over_a_span(rf"{_LOWEST} {_CLOSE}"),
     "sma(close, {bars})": _over_a_span(rf"{_AVERAGE}(?: {any_of(_CLOSE, _PRICE)})?"),
-    "open[{before}]": _over_a_span(rf"(?:first )?{_OPEN}", rf"(?:what|where) did {_IT} open(?: at)?"),
+    "open[{before}]": _over_a_span(rf"(?:first )?{_OPEN}", _DID_OPEN),
     "close[{before}]": _over_a_span(rf"first {_CLOSE}"),
-    "highest(high, {bars}) - lowest(low, {bars})": _over_a_span("(?:price |trading )?range"),
+    "highest(high, {bars}) - lowest(low, {bars})": _over_a_span(_RANGE),
     "close > sma(close, {bars})": _beside_average("above|over|higher than"),
     "close < sma(close, {bars})": _beside_average("below|under|lower than"),
-    CHANGE: _over_a_span("(?:percent|percentage|pct|%) change|change in percent"),
-    "sma(volume, {bars}) * {bars}": _over_a_span(rf"total {_VOLUME}", "how many shares (?:were )?traded"),
+    CHANGE: _over_a_span(_PERCENT),
+    "sum(volume, {bars})": _over_a_span(rf"(?:total )?{_VOLUME}", _SHARES),
     "sma(volume, {bars})": _over_a_span(rf"{_AVERAGE} {_VOLUME}"),
     "highest(volume, {bars})": _over_a_span(rf"{_HIGHEST} {_VOLUME}"),
     "lowest(volume, {bars})": _over_a_span(rf"{_LOWEST} {_VOLUME}"),
 }
 """Each wording, by the expression that answers it, where `before` is one less than `bars`."""
+
+_FIGURE = any_of(
+    "prices?|close|closing|open|opening|high|highest|low|lowest|volume|turnover|vwap|range|average|change|return|gain",
+    "loss|gap|spread|bid|ask|volatility|rsi|macd|atr|sma|ema|beta|market cap|p/e|eps|earnings|revenue|dividend|yield",
+)
+_JUDGEMENT = any_of(
+    "trend(?:s|ing)?|direction|doing|like|action|pattern|behaviou?r|outlook|mood|sentiment|story|happening|going|why",
+    "reason|cause|causing|driving|behind|mean(?:s|ing)|think|opinion|view|take|say(?:ing)?|tell(?:ing)? (?:us|you)",
+)
+ASKS_FOR_A_FIGURE = re.compile(
+    rf"(?!.*\b{_JUDGEMENT}\b)(?:{_OPENING} ){{0,4}}"
+    rf"(?:how (?:much|many|high|low|far)|(?:at )?what price|what time|when (?:was|did)"
+    rf"|(?:what (?:is|s|was|were|has been)|whats|(?:what|where) did)(?! an? ).*\b{_FIGURE})\b.*"
+)
+"""Matches other questions for a figure, to which a small model would make up the answer."""

@@ -41,7 +41,7 @@ def row_of(version: int, as_of: object, answers: Sequence[object]) -> str:
 
 
 def kept(name: str | None, result: Result, cause: Cause, headline: Headline | None) -> tuple[object, ...]:
-    if result.basis == "computed" and cause == "data":
+    if result.basis == "computed" and cause == "data" and not result.answer.endswith("%"):
         return name, result.value
     always = name, result.answer, result.value, result.basis, cause
     if result.basis == "no_data":

@@ -160,7 +160,7 @@ class Interpreter:
             latest = covers.latest_of(state, story)
             grounds = covers.grounds(covered[text], gap - noise, latest, strange=reading.strange)
         else:
-            grounds = basis.grounds(source, self.trust, state, gap, noise, sees_stories=sees_stories)
+            grounds = basis.grounds(source, self.trust, state, gap, noise, sees_stories=sees_stories, choice=text)
         return Result(text, gap=gap, probabilities=probabilities, **grounds)
 
     def pre_position(self, state: Checkpoint, reading: Reading) -> PrePosition:

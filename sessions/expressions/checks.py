@@ -5,11 +5,11 @@ from contextlib import suppress
 
 from headstart.schemas.errors import InvalidInput
 from headstart.schemas.queries import StandingQuery
-from headstart.sessions.expressions.parser import Expression, parse, suggestion
+from headstart.sessions.expressions.hints import suggestion
+from headstart.sessions.expressions.parser import Expression, parse
 from headstart.sessions.expressions.terms import Reference
 
 TREND = "trend"
-"""The trend goes by this name, unless a standing query does."""
 
 Standing = Mapping[str, StandingQuery]
 
@@ -32,10 +32,22 @@ def check_references(expression: Expression, standing: Standing, trends: Collect
             raise expression.mistake(reference.place, "only a screen can read another session's answers")
         if name not in standing and name != TREND:
             raise unknown_answer(expression, reference, standing)
-        query = standing.get(name)
+        query = None if name == TREND and reads_the_trend(expression, standing) else standing.get(name)
         if reference.function == "value" and (query is None or query.choices):
             raise expression.mistake(reference.place, f"{name!r} has no value: read its text with answer(...)")
+        if reference not in expression.answers and (query is None or query.about != "headline"):
+            raise expression.mistake(reference.place, f"{name!r} is no question about a headline")
         check_texts(expression, reference, _choices(query) if query else trends)
+
+
+def reads_the_trend(expression: Expression, standing: Standing) -> bool:
+    return TREND not in standing or not is_about(expression, _choices(standing[TREND]))
+
+
+def is_about(expression: Expression, choices: Collection[str] | None) -> bool:
+    """A standing query that is called `trend` is not meant where the trend is compared with what it never answers."""
+    texts = {text for each in expression.references if each.source.name == TREND for text, _ in each.compared_with}
+    return not texts or bool(texts.intersection(choices or ()))
 
 
 def check_texts(expression: Expression, reference: Reference, choices: Collection[str] | None) -> None:
@@ -85,7 +97,8 @@ def _read_by(query: StandingQuery) -> list[str]:
 def _check_no_cycle(name: str, expression: Expression, standing: Standing) -> None:
     seen: set[str] = set()
     for reference in expression.references:
-        paths = [[name, reference.source.name]]
+        is_the_trend = reference.source.name == TREND and reads_the_trend(expression, standing)
+        paths = [] if is_the_trend else [[name, reference.source.name]]
         for path in paths:
             if path[-1] == name:
                 raise expression.mistake(reference.place, f"this makes a cycle: {' reads '.join(map(repr, path))}")

@@ -1,16 +1,20 @@
-"""Computes a parsed expression: at the newest bar, at each bar of a batch, or for each of many sessions."""
+"""Computes a parsed expression: at the newest moment, at each of many, or for each of many sessions."""
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
 
 from headstart.schemas.answers import Answer, Basis, Span
 from headstart.sessions.expressions import series as tables
 from headstart.sessions.expressions.parser import Expression
-from headstart.sessions.expressions.series import BARS_KEPT, FIGURES, TIME, Floats, Ints, Series
+from headstart.sessions.expressions.series import BARS_KEPT, FIGURES, TIME
 from headstart.sessions.expressions.terms import Cases, Reference, Source
+
+if TYPE_CHECKING:
+    from headstart.sessions.expressions.timeline import Timeline
+    from headstart.sessions.state.moments import Moments
 
 _STRONGEST_FIRST: tuple[Basis, ...] = "computed", "certified", "unverified", "no_data"
 # Bounds the memory of one step.
@@ -44,26 +48,25 @@ class Result(NamedTuple):
         return cls("", None, "no_data", reason)
 
 
+NO_NEWS = Result("")
+"""What an expression reads for an answer about a headline while no story is fresh. It equals no choice."""
+MISSING = Result.no_data("The session has no standing query of that name: add it.")
+
 Inputs = Mapping[Source, Sequence[Result]]
-"""For each of an expression's `sources`, a result for each case, or a single one for all."""
+"""For each source of an expression's `answers`, a result for each case, or a single one for all."""
 
 
-def at_newest(expression: Expression, series: Series, inputs: Inputs, shared: Cases | None = None) -> Result:
-    """`shared` is from `newest_case`, for several expressions on these bars."""
-    return _evaluate(expression, shared or newest_case(series, expression.bars), inputs)[0]
+def at_newest(expression: Expression, timeline: "Timeline", inputs: Inputs) -> Result:
+    return at_each(expression, timeline, timeline.newest, inputs)[0]
 
 
-def newest_case(series: Series, bars: int) -> Cases:
-    return Cases(tables.last(series, bars).T.copy()[None], {}, {})
-
-
-def at_each(expression: Expression, series: Series, ends: Ints, inputs: Inputs) -> list[Result]:
-    """Gives what `at_newest` would have given when there were each of so many bars."""
+def at_each(expression: Expression, timeline: "Timeline", moments: "Moments", inputs: Inputs) -> list[Result]:
+    """Gives what `at_newest` would have given at each of the moments."""
     results = []
-    for part in slices(len(ends), expression.work + expression.bars * tables.COLUMNS):
-        cases = Cases(tables.frames(series, ends[part], expression.bars), {}, {})
+    for part in slices(len(moments.bars), expression.work + expression.bars * tables.WIDE):
+        cases = timeline.cases(moments.cut(part), expression.bars, day=expression.reads.day)
         some = {source: each if len(each) == 1 else each[part] for source, each in inputs.items()}
-        results += _evaluate(expression, cases, some)
+        results += evaluate(expression, cases, some)
     return results
 
 
@@ -77,30 +80,23 @@ def columns_of(references: Iterable[Reference], inputs: Inputs) -> dict[tuple[st
     return {(each.function, each.source): _column(each, inputs[each.source]) for each in references}
 
 
-def across(expression: Expression, sessions: Sequence[Sequence[bytes]], inputs: Inputs) -> list[Result]:
-    """Gives `at_newest` of each session. It takes the expression's `columns` of each, packed."""
-    size, frames = expression.bars * tables.VALUE_BYTES, np.empty((len(sessions), tables.COLUMNS, expression.bars))
-    for column, of_each in zip(expression.columns, zip(*sessions, strict=True), strict=True):
-        joined = b"".join([packed[-size:].rjust(size, tables.NAN_BYTE) for packed in of_each])
-        frames[:, column] = np.frombuffer(joined, "<f8").reshape(-1, expression.bars)
-    return _evaluate(expression, Cases(frames, {}, {}), inputs)
-
-
-def _evaluate(expression: Expression, cases: Cases, inputs: Inputs) -> list[Result]:
+def evaluate(expression: Expression, cases: Cases, inputs: Inputs) -> list[Result]:
     frames = cases.bars
-    if expression.references:
-        cases = cases._replace(answers=columns_of(expression.references, inputs))
+    if expression.answers:
+        cases.answers = columns_of(expression.answers, inputs)
     with np.errstate(all="ignore"):
         values = expression.root.compute(cases, 0, 1).ravel().tolist()
     if len(values) != len(frames):
         values *= len(frames)
     results, kind = [], expression.root.kind
+    grounds = [(each.source, inputs[each.source]) for each in expression.answers]
+    grounds += [(each.reference.source, each.results(cases)) for each in expression.news if each.reference]
     for case, value in enumerate(values):
-        read = {source: inputs[source][case % len(inputs[source])] for source in expression.sources}
+        read = [(source, each[case % len(each)]) for source, each in grounds]
         if not math.isfinite(value):
-            results.append(Result.no_data(_why_undecided(expression, frames[case], read)))
+            results.append(Result.no_data(_why_undecided(expression, cases, case, read)))
             continue
-        is_condition = kind == "condition" or (kind == "value" and isinstance(read[expression.sources[0]].value, bool))
+        is_condition = kind == "condition" or (kind == "value" and isinstance(read[0][1].value, bool))
         result = (_YES if value else _NO) if is_condition else Result.of_value(value)
         results.append(_with_weakest_basis(result, read) if read else result)
     return results
@@ -114,16 +110,20 @@ def _column(reference: Reference, results: Sequence[Result]) -> Any:
         return np.array([[None if each.basis == "no_data" else each.answer] for each in results], object)
     if reference.function == "value":
         return np.array([[each.value] for each in results], float)
-    return np.array([[None if each.basis == "no_data" else each.basis != "unverified"] for each in results], float)
+    return np.array([[None if each.basis == "no_data" else is_certified(each)] for each in results], float)
+
+
+def is_certified(result: Result) -> bool:
+    return result.basis != "unverified" and result is not NO_NEWS
 
 
 def _label(source: Source) -> str:
     return repr(source.name) if source.session is None else f"{source.name!r} of {source.session!r}"
 
 
-def _with_weakest_basis(result: Result, read: Mapping[Source, Result]) -> Result:
+def _with_weakest_basis(result: Result, read: Sequence[tuple[Source, Result]]) -> Result:
     """An input with no data, such as beside a true part of an `or`, had no say in the result."""
-    used = [(source, each) for source, each in read.items() if each.basis != "no_data"]
+    used = [(source, each) for source, each in read if each.basis != "no_data"]
     if not used:
         return result
     source, weakest = max(used, key=lambda pair: _STRONGEST_FIRST.index(pair[1].basis))
@@ -142,17 +142,44 @@ def too_few_bars(needed: int, held: int) -> str:
     return f"It needs {needed:,} bar(s), and the session holds {held:,}: send more{kept}."
 
 
-def _why_undecided(expression: Expression, frame: Floats, read: Mapping[Source, Result]) -> str:
+def _why_undecided(expression: Expression, cases: Cases, case: int, read: Sequence[tuple[Source, Result]]) -> str:
+    frame = cases.bars[case]
     held = len(frame[TIME]) - int(np.isnan(frame[TIME]).sum())
     if held < (needed := max(expression.needs.values(), default=0)):
         return too_few_bars(needed, held)
     for column, count in expression.needs.items():
         if len(gaps := np.flatnonzero(np.isnan(frame[column, -count:]))):
-            time = tables.time_of(frame[TIME, -count:][gaps[-1]]).isoformat()
-            return f"The bar of {time} has no {FIGURES[column]}: send bars that have one."
-    for reference in expression.references:
-        if (each := read[reference.source]).basis == "no_data":
-            return _passed_on(reference.source, "has no data", each)
-        if reference.function == "value" and each.value is None:
-            return f"{_label(reference.source)} is the model's answer, which has no value: read it with answer(...)."
-    return "It has no finite value on these bars, as after a division by zero: guard against that with max(...)."
+            row = frame[:, gaps[-1] - count]
+            if column > TIME:
+                return _why_no_day(column, row.tolist())
+            return (
+                f"The bar of {tables.time_of(row[TIME]).isoformat()} has no {FIGURES[column]}: send bars that have one."
+            )
+    for lookup in expression.lookups:
+        if reason := cases.timeline.why_not(lookup, *frame[lookup.columns, -1:]):
+            return reason
+    for place, (source, each) in enumerate(read):
+        if each.basis == "no_data":
+            return _passed_on(source, "has no data", each)
+        if place < len(expression.answers) and expression.answers[place].function == "value" and each.value is None:
+            return f"{_label(source)} is the model's answer, which has no value: read it with answer(...)."
+    reasons = (each.results(cases)[case].reason for each in expression.news if not each.reference)
+    return next(filter(None, reasons), _NOT_FINITE)
+
+
+_NOT_FINITE = "It has no finite value on these bars, as after a division by zero: guard against that with max(...)."
+
+
+def _why_no_day(column: int, row: Sequence[float]) -> str:
+    if math.isnan(row[tables.DATE]):
+        return (
+            "It depends on the trading day, which is not known for these bars: "
+            "set the profile's `calendar`, such as XNYS or 24/7, and send bars of a day or less."
+        )
+    if column == tables.PREV_CLOSE:
+        return "The session has no close of the trading day before: send that day's bars, or load daily bars."
+    if math.isnan(row[tables.DAY_CLOSE]):
+        return "The day has had no bar in regular hours yet."
+    if column == tables.MINUTES:
+        return "It is before the day's open, or the bars are daily."
+    return "The session's bars of this day begin after its open, or one of them lacks that figure: send them all."

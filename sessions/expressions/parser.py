@@ -5,29 +5,30 @@ They make terms, so the text is read once, however often it is computed.
 """
 
 import ast
-import difflib
 import math
 import re
 import warnings
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import lru_cache
 from itertools import pairwise
-from typing import Any
+from typing import Any, NamedTuple
 
 from simpleeval import FeatureNotAvailable, OperatorNotDefined, SimpleEval
 
-from headstart.schemas.base import check_name
 from headstart.schemas.errors import InvalidInput
 from headstart.schemas.queries import MAX_EXPRESSION_LENGTH
-from headstart.sessions.expressions import vocabulary
-from headstart.sessions.expressions.series import TIME
-from headstart.sessions.expressions.terms import Constant, Figure, Kind, Reference, Source, Term
-from headstart.sessions.expressions.vocabulary import FUNCTIONS, MAX_BARS, NAMES, OPERATORS, Mistake
+from headstart.sessions.expressions import beside, indicators, vocabulary
+from headstart.sessions.expressions.hints import hint
+from headstart.sessions.expressions.series import COLUMNS, IN_HOURS
+from headstart.sessions.expressions.terms import Constant, Figure, Kind, Lookup, News, Reference, Source, Term
+from headstart.sessions.expressions.vocabulary import MAX_BARS, NAMES, OPERATORS, Mistake
 
+FUNCTIONS = vocabulary.FUNCTIONS | indicators.FUNCTIONS | beside.FUNCTIONS
 MAX_DEPTH = 50
 MAX_TERMS = 250
 MAX_WORK = 100_000
+MAX_OTHERS = 8
 _REFERENCES: dict[str, Kind] = {"answer": "text", "value": "value", "certified": "condition"}
 _EXCERPT = 30
 _OTHER_SPELLINGS = {
@@ -37,6 +38,24 @@ _OTHER_SPELLINGS = {
     "!": "write `not`",
     r"\?": "write `a if condition else b`",
 }
+
+
+class Reads(NamedTuple):
+    """The kinds of things that something reads."""
+
+    prices: bool = False
+    """Any figure of a bar, but for the time of day."""
+    day: bool = False
+    """The day's columns."""
+    news: bool = False
+    """The stories of a span of time, so that it can change with time alone."""
+    judged_span: float = 0
+    """The longest span whose stories' answers it counts."""
+    others: frozenset[str] = frozenset()
+    """Other sessions' bars."""
+
+    def __or__(self, other: "Reads") -> "Reads":
+        return Reads._make([*map(max, self[:-1], other[:-1]), self.others | other.others])
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,13 +69,13 @@ class Expression:
     references: tuple[Reference, ...]
     sources: tuple[Source, ...]
     """The standing answers that it reads, each once."""
+    answers: tuple[Reference, ...]
+    """The references that read a current answer, and not the stories."""
+    news: tuple[News, ...]
+    lookups: tuple[Lookup, ...]
+    reads: Reads
     work: int
     """How many values it computes for one case."""
-
-    @property
-    def columns(self) -> list[int]:
-        """The columns of a series that it reads. The last is the time."""
-        return [*self.needs, TIME]
 
     def mistake(self, place: int, problem: str) -> InvalidInput:
         return _pointing(self.text, place, problem)
@@ -77,7 +96,21 @@ def parse(text: str) -> Expression:
             needs[term.column] = max(needs.get(term.column, 0), bars)
     references = tuple(dict.fromkeys(term for term, _ in leaves if isinstance(term, Reference)))
     sources = tuple(dict.fromkeys(reference.source for reference in references))
-    return Expression(line, root, root.size.bars, needs, references, sources, root.size.values)
+    answers = tuple(each for each in references if each.function in _REFERENCES)
+    news = tuple({term.key: term for term, _ in leaves if isinstance(term, News)}.values())
+    lookups = tuple({term.key: term for term, _ in leaves if isinstance(term, Lookup)}.values())
+    reads = Reads(
+        prices=min(needs, default=IN_HOURS) < IN_HOURS,
+        day=max(needs, default=0) >= COLUMNS,
+        news=bool(news),
+        judged_span=max((each.span for each in news if each.function == "count"), default=0),
+        others=frozenset(each.session for each in lookups if each.session),
+    )
+    if len(reads.others) > MAX_OTHERS:
+        raise _pointing(line, 0, f"an expression reads at most {MAX_OTHERS} other sessions")
+    return Expression(
+        line, root, root.size.bars, needs, references, sources, answers, news, lookups, reads, root.size.values
+    )
 
 
 def parse_condition(text: str) -> Expression:
@@ -85,14 +118,6 @@ def parse_condition(text: str) -> Expression:
     if expression.root.kind == "number":
         raise expression.mistake(0, "this gives a number, and a condition is needed: compare it with something")
     return expression
-
-
-def suggestion(word: str, known: Iterable[str]) -> str:
-    known = sorted(known)
-    by_lower_case = {each.lower(): each for each in known}
-    if close := difflib.get_close_matches(word.lower(), by_lower_case, 1):
-        return f"did you mean {by_lower_case[close[0]]!r}?"
-    return f"use one of {', '.join(map(repr, known[:20]))}"
 
 
 def _pointing(text: str, place: int, problem: str) -> InvalidInput:
@@ -131,6 +156,7 @@ class _Builder(SimpleEval):  # type: ignore[misc]
             ast.Compare: self._comparison,
             ast.Subscript: self._subscript,
             ast.Call: self._call,
+            ast.Attribute: self._output,
         }
 
     def _eval(self, node: ast.expr) -> Term:
@@ -170,7 +196,7 @@ class _Builder(SimpleEval):  # type: ignore[misc]
         if node.id in FUNCTIONS:
             raise Mistake(f"{node.id} is a function: write {FUNCTIONS[node.id].example}")
         if node.id not in NAMES:
-            raise Mistake(f"unknown name {node.id[:_EXCERPT]!r}: {suggestion(node.id, NAMES)}")
+            raise Mistake(f"unknown name {node.id[:_EXCERPT]!r}: {hint(node.id, NAMES, FUNCTIONS)}")
         return NAMES[node.id]
 
     def _logic(self, node: ast.BoolOp) -> Term:
@@ -181,6 +207,10 @@ class _Builder(SimpleEval):  # type: ignore[misc]
         return vocabulary.either(*map(self._eval, (node.test, node.body, node.orelse)))
 
     def _comparison(self, node: ast.Compare) -> Term:
+        operands = node.left, *node.comparators
+        for name in (each.id[:_EXCERPT] for each in operands if isinstance(each, ast.Name) and each.id not in NAMES):
+            if any(map(_is_text, operands)):
+                raise Mistake(f'unknown name {name!r}: for an answer, write answer("{name}")')
         if len(node.ops) == 1 and isinstance(node.ops[0], ast.In | ast.NotIn):
             return self._membership(node)
         if any(type(operator) not in OPERATORS for operator in node.ops):
@@ -207,20 +237,37 @@ class _Builder(SimpleEval):  # type: ignore[misc]
         bars = vocabulary.whole(self._eval(node.slice), "the number of bars back", 0)
         return vocabulary.earlier(self._eval(node.value), bars)
 
-    def _call(self, node: ast.Call) -> Term:
+    def _output(self, node: ast.Attribute) -> Term:
+        if not isinstance(node.value, ast.Call):
+            raise FeatureNotAvailable
+        return self._call(node.value, node.attr)
+
+    def _call(self, node: ast.Call, output: str | None = None) -> Term:
         if not isinstance(node.func, ast.Name):
             raise Mistake("only a plain name can be called: write sma(close, 20), with no `ta.` before it")
-        name = node.func.id
-        if name not in FUNCTIONS and name not in _REFERENCES:
-            raise Mistake(f"unknown function {name[:_EXCERPT]!r}: {suggestion(name, [*FUNCTIONS, *_REFERENCES])}")
-        if node.keywords:
+        function = FUNCTIONS.get(name := node.func.id)
+        if name in NAMES:
+            raise Mistake(f"{name} is no function: write it with no brackets")
+        if not function and name not in _REFERENCES:
+            raise Mistake(f"unknown function {name[:_EXCERPT]!r}: {hint(name, [*FUNCTIONS, *_REFERENCES], NAMES)}")
+        if any(not function or each.arg not in function.options for each in node.keywords):
             raise Mistake("arguments go by position, without names")
+        if output and not (function and function.outputs):
+            raise Mistake(f"{name} has only one output: leave out the dot and what follows it")
         arguments = [self._eval(each) for each in node.args]
-        if name in _REFERENCES:
+        if not function:
             return Reference(_REFERENCES[name], name, _source(name, arguments), self._place(node))
-        if len(arguments) not in FUNCTIONS[name].arguments:
-            raise Mistake(f"{name} does not take {len(arguments)} argument(s): write {FUNCTIONS[name].example}")
-        return FUNCTIONS[name].make(*arguments)
+        if len(arguments) not in function.arguments:
+            raise Mistake(f"{name} does not take {len(arguments)} argument(s): write {function.example}")
+        options: dict[str, Any] = {str(each.arg): self._eval(each.value) for each in node.keywords}
+        options |= {"output": output} if function.outputs else {}
+        options |= {"place": self._place(node)} if name in beside.NAMING_A_QUERY else {}
+        return function.make(*arguments, **options)
+
+
+def _is_text(node: ast.expr) -> bool:
+    first = node.elts[0] if isinstance(node, ast.Tuple | ast.List | ast.Set) and node.elts else node
+    return isinstance(first, ast.Constant) and isinstance(first.value, str)
 
 
 def _check_limits(term: Term) -> None:
@@ -232,10 +279,8 @@ def _check_limits(term: Term) -> None:
         raise Mistake(f"this computes over {MAX_WORK:,} values for each bar, which is the limit")
 
 
-def _source(function: str, arguments: list[Any]) -> Source:
-    if not 1 <= len(arguments) <= 2 or not all(isinstance(a, Constant) and a.kind == "text" for a in arguments):
-        raise Mistake(f'{function} takes the name of a standing query in quotes, as in {function}("news")')
-    try:
-        return Source(*(check_name(argument.value) for argument in arguments))
-    except ValueError as error:
-        raise Mistake(f"a name {error}") from None
+def _source(function: str, arguments: list[Term]) -> Source:
+    wanted = f'{function} takes the name of a standing query in quotes, as in {function}("news")'
+    if not 1 <= len(arguments) <= 2:
+        raise Mistake(wanted)
+    return Source(*(beside.name_of(each, wanted) for each in arguments))

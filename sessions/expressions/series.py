@@ -18,14 +18,19 @@ from headstart.schemas.records import Bar
 Floats = NDArray[np.float64]
 Ints = NDArray[np.int64]
 Series = Floats
-"""Its shape is [bars, 6]: the figures, and then the time in seconds."""
+"""Its shape is [bars, 6]: the figures, and then the time in seconds. A wide one goes on with the day's columns."""
 
 FIGURES = "open", "high", "low", "close", "volume"
-HIGH, LOW, CLOSE, TIME = 1, 2, 3, len(FIGURES)
+HIGH, LOW, CLOSE, VOLUME, TIME = range(1, len(FIGURES) + 1)
 COLUMNS = TIME + 1
+# The first six of these are the daily bar so far. `sessions/state/days.py` works them all out.
+DAY_OPEN, DAY_HIGH, DAY_LOW, DAY_CLOSE, DAY_VOLUME, DATE = range(COLUMNS, 2 * COLUMNS)
+TURNOVER, PREV_CLOSE, OVER, ELAPSED, IN_HOURS, MINUTES, WIDE = range(2 * COLUMNS, 2 * COLUMNS + 7)
 VALUE_BYTES = 8
-# A session keeps at least so many.
-BARS_KEPT = 1000
+# A session keeps at least so many bars. The spare ones can be judged again, whatever an expression reads.
+BARS_KEPT, BARS_TO_SPARE = 1000, 100
+BARS_SURE = BARS_KEPT - BARS_TO_SPARE
+DAYS_KEPT, VOLUMES_KEPT = 400, 30
 # A float whose bits are all ones is a NaN.
 NAN_BYTE = b"\xff"
 _LAST_SECOND = 253_402_300_799
@@ -50,8 +55,8 @@ def time_of(seconds: float) -> datetime:
     return EPOCH + timedelta(seconds=min(seconds, _LAST_SECOND))
 
 
-def span_of(series: Series) -> Span:
-    return Span(bars=len(series), first=time_of(series[0, TIME]), last=time_of(series[-1, TIME]))
+def span_of(times: Floats) -> Span:
+    return Span(bars=len(times), first=time_of(times[0]), last=time_of(times[-1]))
 
 
 def newest_time(times: bytes) -> datetime | None:
@@ -63,14 +68,14 @@ def last(series: Series, count: int) -> Series:
     """Gives exactly the newest `count` rows. Those from before the first bar are NaN."""
     if len(series) >= count:
         return series[len(series) - count :]
-    return np.concatenate([np.full((count - len(series), COLUMNS), nan), series])
+    return np.concatenate([np.full((count - len(series), series.shape[1]), nan), series])
 
 
 def frames(series: Series, ends: Ints, bars: int) -> Floats:
-    """Gives [cases, columns, bars]: for each of the rising `ends`, the last `bars` of that many first rows."""
+    """Gives a copy, as [cases, columns, bars]: for each of the rising `ends`, the last `bars` of so many first rows."""
     low, high = int(ends[0]), int(ends[-1])
     rows = last(series[:high], high - low + bars)
     if len(ends) == 1:
-        return rows.T[None]
-    shape, (down, across) = (high - low + 1, COLUMNS, bars), rows.strides
+        return rows.T.copy()[None]
+    shape, (down, across) = (high - low + 1, series.shape[1], bars), rows.strides
     return as_strided(rows, shape, (down, across, down), writeable=False)[ends - low]

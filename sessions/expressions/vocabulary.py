@@ -1,17 +1,26 @@
 """The operators and functions of the language. Each checks its operands, and makes a term of them."""
 
 import ast
-import inspect
 from collections.abc import Callable
 from functools import cache, partial, reduce
+from types import ModuleType
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from headstart.sessions.expressions import series
 from headstart.sessions.expressions.series import FIGURES, Floats
-from headstart.sessions.expressions.terms import Constant, Earlier, Figure, Indicator, Kind, Operation, Term
+from headstart.sessions.expressions.terms import ROUNDING, Constant, Earlier, Figure, Kind, Operation, Term
 
 MAX_BARS = 5000
+
+
+@cache
+def ta_lib() -> ModuleType:
+    """Importing TA-Lib imports pandas, if that is installed. Servers do so at their start, and commands if need be."""
+    import talib.abstract
+
+    return talib
 
 
 class Mistake(Exception):
@@ -23,6 +32,15 @@ def number(value: float) -> Constant:
 
 
 NAMES: dict[str, Term] = {name: Figure("number", column) for column, name in enumerate(FIGURES)}
+NAMES |= {
+    "day_open": Figure("number", series.DAY_OPEN),
+    "day_high": Figure("number", series.DAY_HIGH),
+    "day_low": Figure("number", series.DAY_LOW),
+    "day_volume": Figure("number", series.DAY_VOLUME),
+    "prev_close": Figure("number", series.PREV_CLOSE),
+    "in_hours": Figure("condition", series.IN_HOURS),
+    "minutes_since_open": Figure("number", series.MINUTES),
+}
 NAMES |= {"true": Constant("condition", np.float64(1)), "false": Constant("condition", np.float64(0))}
 
 
@@ -50,18 +68,18 @@ def _conditions(*terms: Term) -> tuple[Term, ...]:
     return terms
 
 
-def whole(term: Term, what: str, least: int) -> int:
+def whole(term: Term, what: str, least: int, most: int = MAX_BARS) -> int:
     is_number = isinstance(term, Constant) and term.kind == "number"
-    if isinstance(term, Constant) and is_number and least <= term.value <= MAX_BARS and term.value.is_integer():
+    if isinstance(term, Constant) and is_number and least <= term.value <= most and term.value.is_integer():
         return int(term.value)
-    raise Mistake(f"{what} must be a whole number from {least} to {MAX_BARS:,}")
+    raise Mistake(f"{what} must be a whole number from {least} to {most:,}")
 
 
 # Operations of one kind share one function, by which a circuit groups them.
 # Below, adding `0 * x` makes a result NaN wherever `x` is NaN or infinite.
 
 
-def _arithmetic(ufunc: np.ufunc) -> Callable[..., Term]:
+def _arithmetic(ufunc: Callable[..., Any]) -> Callable[..., Term]:
     def compute(*operands: Floats) -> Any:
         result = ufunc(*operands)
         return result + 0 * result
@@ -74,9 +92,16 @@ def _power(base: Floats, exponent: Floats) -> Any:
     return result + 0 * result + 0 * base + 0 * exponent
 
 
+def _difference(left: Floats, right: Floats) -> Any:
+    """Is 0 where the two differ only by rounding, as a flat price and its mean do."""
+    result = left - right
+    return result * (abs(result) > ROUNDING * abs(left))
+
+
 def _comparison(ufunc: np.ufunc) -> Callable[[Term, Term], Term]:
     def compute(left: Floats, right: Floats) -> Any:
-        return ufunc(left, right) + 0 * (left - right)
+        difference = _difference(left, right)
+        return ufunc(difference, 0) + 0 * difference
 
     return lambda left, right: _operation("condition", compute, *_numbers(left, right))
 
@@ -132,20 +157,20 @@ def either(condition: Term, if_true: Term, if_false: Term) -> Term:
     return _operation(kind, _either, *operands)
 
 
-def _with_a_past(*terms: Term) -> tuple[Term, ...]:
-    if any(term.size.reads_answers for term in terms):
-        raise Mistake("only the current value of another answer can be read: write its expression here instead")
-    return terms
+def with_a_past(*terms: Term) -> tuple[Term, ...]:
+    if not all(term.size.has_past for term in terms):
+        raise Mistake("only the current value of the news or of another answer can be read: use figures of bars here")
+    return _numbers(*terms)
 
 
 def earlier(term: Term, bars: int) -> Term:
-    return term if isinstance(term, Constant) or not bars else Earlier(term.kind, _with_a_past(term)[0], bars)
+    return term if isinstance(term, Constant) or not bars else Earlier(term.kind, with_a_past(term)[0], bars)
 
 
 _equal_numbers = _comparison(np.equal)
 OPERATORS: dict[type[ast.AST], Callable[..., Term]] = {
     ast.Add: _arithmetic(np.add),
-    ast.Sub: _arithmetic(np.subtract),
+    ast.Sub: _arithmetic(_difference),
     ast.Mult: _arithmetic(np.multiply),
     ast.Div: _arithmetic(np.divide),
     ast.FloorDiv: _arithmetic(np.floor_divide),
@@ -163,44 +188,23 @@ OPERATORS: dict[type[ast.AST], Callable[..., Term]] = {
 }
 
 
-class _FromTaLib(NamedTuple):
-    name: str
-    extra_bars: int = 0
-    """One, if it starts from the change between two bars."""
-    periods: int = 1
-    """How many periods it reads. A recursive one's start then weighs under a millionth."""
-    shortest: int = 1
+NAMES["vwap"] = OPERATORS[ast.Div](Figure("number", series.TURNOVER), NAMES["day_volume"])
 
 
-_INDICATORS = {
-    "sma": _FromTaLib("SMA"),
-    "ema": _FromTaLib("EMA", periods=8),
-    "rsi": _FromTaLib("RSI", extra_bars=1, periods=15, shortest=2),
-    "atr": _FromTaLib("ATR", extra_bars=1, periods=15),
-    "stdev": _FromTaLib("STDDEV", shortest=2),
-    "roc": _FromTaLib("ROC", extra_bars=1),
-    "highest": _FromTaLib("MAX"),
-    "lowest": _FromTaLib("MIN"),
-}
+def _percent(now: Floats, before: Floats) -> Any:
+    """TA-Lib's, but that a rise from below zero is a rise."""
+    return np.where(before == 0, 0 * now, (now / before - 1) * 100 * np.sign(before) * (_difference(now, before) != 0))
 
 
-@cache
-def ta_lib() -> dict[str, Callable[..., Floats]]:
-    """Importing TA-Lib imports pandas, if that is installed. Servers do so at their start, and commands if need be."""
-    import talib
-
-    # The wrapper only converts pandas' series, and takes longer than the indicator.
-    return {name: inspect.unwrap(getattr(talib, spec.name)) for name, spec in _INDICATORS.items()}
+def _roc(term: Term, length: Term) -> Term:
+    return _change(term, earlier(term, whole(length, "the length of roc", 1)))
 
 
-def _indicator(name: str, *terms: Term) -> Term:
-    spec = _INDICATORS[name]
-    period = whole(terms[-1], f"the length of {name}", spec.shortest)
-    operands = _numbers(*terms[:-1]) or (NAMES["high"], NAMES["low"], NAMES["close"])
-    if period == 1 and not spec.extra_bars:
-        return OPERATORS[ast.UAdd](*operands)
-    least, bars = period + spec.extra_bars, period * spec.periods + spec.extra_bars
-    return Indicator("number", ta_lib()[name], _with_a_past(*operands), period, least, bars)
+def _seconds(unit: int, count: Term) -> Term:
+    return OPERATORS[ast.Mult](count, number(unit))
+
+
+_change = _arithmetic(_percent)
 
 
 def _crossover(rising: Term, other: Term) -> Term:
@@ -218,11 +222,22 @@ class Function(NamedTuple):
     make: Callable[..., Term]
     arguments: range | tuple[int, ...]
     example: str
+    options: tuple[str, ...] = ()
+    """The arguments that go by name."""
+    outputs: tuple[str, ...] = ()
+    """If it has several. `make` is then told the `output`."""
 
 
-FUNCTIONS = {name: Function(partial(_indicator, name), (2,), f"{name}(close, 14)") for name in _INDICATORS} | {
-    "atr": Function(partial(_indicator, "atr"), (1, 4), "atr(14)"),
+FUNCTIONS = {
+    "roc": Function(_roc, (2,), "roc(close, 14)"),
     "abs": Function(_arithmetic(np.absolute), (1,), "abs(close - open)"),
+    "sign": Function(_arithmetic(np.sign), (1,), "sign(close - open)"),
+    "sqrt": Function(_arithmetic(np.sqrt), (1,), "sqrt(252)"),
+    "log": Function(_arithmetic(np.log), (1,), "log(close / close[1])"),
+    "exp": Function(_arithmetic(np.exp), (1,), "exp(1)"),
+    "minutes": Function(partial(_seconds, 60), (1,), "minutes(15)"),
+    "hours": Function(partial(_seconds, 3600), (1,), "hours(2)"),
+    "days": Function(partial(_seconds, 86_400), (1,), "days(1)"),
     "min": Function(_extreme(np.minimum), range(2, 100), "min(open, close)"),
     "max": Function(_extreme(np.maximum), range(2, 100), "max(open, close)"),
     "crossover": Function(_crossover, (2,), "crossover(close, sma(close, 20))"),

@@ -12,7 +12,7 @@ import numpy as np
 from headstart.schemas.records import Bar, Headline, Quote, Record, Trade
 from headstart.schemas.sessions import OpenBar, Trading
 from headstart.sessions.expressions.series import CLOSE, TIME
-from headstart.sessions.state import trades
+from headstart.sessions.state import splits, trades
 from headstart.sessions.state.checkpoint import Checkpoint
 from headstart.sessions.state.placeholders import is_placeholder, without_zeros
 from headstart.sessions.state.repeats import Repeats
@@ -74,9 +74,11 @@ class Draft:
         if is_placeholder(record, self._recent_closes):  # type: ignore[arg-type]
             return "skipped"
         if type(record) is Bar:
-            return self._take_bar(without_zeros(record))
+            bar = without_zeros(record)
+            return self._take_bar(splits.in_new_shares(self._state, bar) if self._state.splits else bar)
         self._source = source
-        return self._take_trade(record.as_trade() if type(record) is Quote else record)  # type: ignore[arg-type]
+        trade: Trade = record.as_trade() if type(record) is Quote else record  # type: ignore[assignment]
+        return self._take_trade(splits.in_new_shares(self._state, trade) if self._state.splits else trade)
 
     def take_headline(self, headline: Headline) -> str:
         if not self._stories:

@@ -11,6 +11,7 @@ from headstart.schemas.queries import StandingQuery
 from headstart.schemas.records import Headline
 from headstart.schemas.sessions import Own, SessionDefaults, Trading
 from headstart.sessions.state.bars import Bars, Rows
+from headstart.sessions.state.earlier_days import Days
 from headstart.sessions.state.fired import Fired
 from headstart.sessions.state.stories import Place, Stories
 
@@ -20,6 +21,13 @@ class TradeKeys(NamedTuple):
 
     keys: tuple[str, ...] = ()
     first: int = 0
+
+
+class PastSplit(NamedTuple):
+    seconds: float
+    ratio: float
+    close: float
+    """The last before it, in old shares. It tells whether records that are read again need adjusting."""
 
 
 @dataclass(frozen=True)
@@ -44,6 +52,10 @@ class Checkpoint:
     edges: Rows = field(default_factory=Rows)
     """For each bar that was made of trades, its first and last trade, which a late one is compared with."""
     trade_keys: TradeKeys = field(default_factory=TradeKeys)
+    days: Days = field(default_factory=Days, compare=False)
+    splits: tuple[PastSplit, ...] = ()
+    behind: Mapping[str, float] = field(default_factory=dict)
+    """The other sessions that it reads and that have yet to reach its newest bar, each with the close that it lacks."""
 
     stories: Stories = ()
     story_count: int = 0

@@ -6,7 +6,7 @@ from headstart.schemas.errors import Unavailable
 from headstart.schemas.mutations import Feed, Restore
 from headstart.schemas.records import Bar, Headline, Quote, Record, Trade
 from headstart.schemas.sessions import Trading
-from headstart.sessions.state import parts, placement, progress
+from headstart.sessions.state import days, parts, placement, progress, splits
 from headstart.sessions.state.append import Draft, Tally
 from headstart.sessions.state.checkpoint import Checkpoint
 from headstart.sessions.state.defaults import apply_defaults
@@ -62,6 +62,7 @@ def _may_hold(state: Checkpoint, record: Bar | Trade | Quote) -> bool:
 def restore(state: Checkpoint, restoring: Restore) -> Checkpoint:
     """Refuses if the session has taken a message that the rebuild has yet to read, since that would be lost."""
     rebuilt, _ = parts.read(restoring.rebuilt, f"the rebuild of session {state.id!r}")
+    rebuilt = splits.again(rebuilt, state.splits)
     held = progress.by_subscription(state)
     for name, each in held.items():
         for source, position in each.positions.items():
@@ -74,6 +75,7 @@ def restore(state: Checkpoint, restoring: Restore) -> Checkpoint:
         state = apply_defaults(state, name, rebuilt.templates[name])
     return state.changed(
         **{name: getattr(rebuilt, name) for name in _RECORD_FIELDS.split()},
+        days=days.rebuilt(state.days, rebuilt.days),
         stories=with_judgements_of(rebuilt.stories, state.stories),
         # Stories have new numbers.
         waiting=state.waiting and (state.waiting[0], -1),

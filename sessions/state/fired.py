@@ -12,8 +12,6 @@ class Moment(NamedTuple):
 
     seconds: float
     """The time of its bar or its story."""
-    beside: str
-    """The key of the newest story at a bar's moment, and of the newest bar at a story's."""
     alerts: Mapping[str, float]
     """The `time` of each alert's firing, by the alert's id."""
 

@@ -22,6 +22,10 @@ class Horizon:
     def from_now(cls, seconds: float) -> Self:
         return cls(seconds, _ahead(seconds), _ahead(max(seconds, EASTERNMOST_SECONDS)))
 
+    @property
+    def now(self) -> float:
+        return self.latest.timestamp() - self.seconds
+
     def refusal(self, record: Record, interval_s: float | None = None) -> str | None:
         """Says why a record is refused, if it is. `interval_s` is the length of its symbol's bars, if that is known."""
         if record.time <= self.latest:

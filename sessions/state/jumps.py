@@ -14,19 +14,22 @@ SMALLEST_JUMP, USUAL_MOVES = 0.28, 8
 # Among fewer moves than this, the jumps themselves would be the usual ones.
 FEWEST_MOVES, ASSUMED_MOVE = 5, 0.08
 NAMED = 3
-SPLITS, UNITS, NEAR = (
-    (1.5, 2, 2.5, 3, 4, 5, 6, 7, 8, 10, 15, 20, 25, 30, 40, 50),
-    (1e2, 1e3, 1e4, 1e5, 1e6, 1e8, 1e9),
-    0.08,
-)
+SPLITS = 1.5, 2, 2.5, 3, 4, 5, 6, 7, 8, 10, 15, 20, 25, 30, 40, 50
+UNITS = 1e2, 1e3, 1e4, 1e5, 1e6, 1e8, 1e9
+# A real move is often near one of the small ratios by chance, so those must fit more closely.
+NEAR, NEAR_A_SMALL_ONE, SMALL = 0.08, 0.04, 2.5
 
 
-def warnings_of(bars: Series) -> tuple[str, ...]:
+def warnings_of(bars: Series, newest: int = series.BARS_KEPT) -> tuple[str, ...]:
+    """Names the jumps into and within so many of the newest bars."""
     held = bars[-series.BARS_KEPT :]
-    return describe(held[:, series.CLOSE], held[:, series.HIGH], held[:, series.LOW], partial(_time_at, held))
+    closes, highs, lows = (held[:, column] for column in (series.CLOSE, series.HIGH, series.LOW))
+    return describe(closes, highs, lows, partial(_time_at, held), len(held) - newest)
 
 
-def describe(closes: Floats, highs: Floats, lows: Floats, time_at: Callable[[int], datetime]) -> tuple[str, ...]:
+def describe(
+    closes: Floats, highs: Floats, lows: Floats, time_at: Callable[[int], datetime], since: int = 0
+) -> tuple[str, ...]:
     """Takes one symbol's prices, oldest first, and names the newest few jumps."""
     if len(closes) < 2 or _calm(closes, highs, lows):
         return ()
@@ -36,7 +39,7 @@ def describe(closes: Floats, highs: Floats, lows: Floats, time_at: Callable[[int
     undone = jumped & np.append(jumped[1:], False) & (move(np.roll(closes, 1), np.roll(closes, -1)) < SMALLEST_JUMP)
     extremes = np.where(move(lows, closes) > np.nan_to_num(move(highs, closes)), lows, highs)
     spiked = ~jumped & (move(extremes, closes) > least)
-    rows = np.flatnonzero((jumped & ~np.roll(undone, 1)) | spiked).tolist()
+    rows = [row for row in np.flatnonzero((jumped & ~np.roll(undone, 1)) | spiked).tolist() if row >= since]
     found = []
     for row in rows[-NAMED:]:
         when = time_at(row).isoformat().replace("+00:00", "Z")
@@ -44,7 +47,11 @@ def describe(closes: Floats, highs: Floats, lows: Floats, time_at: Callable[[int
             prices = f"reached {extremes[row]:.10g} and closed at {closes[row]:.10g}"
             found.append(f"The bar of {when} {prices}, which looks like a wrong print.")
         else:
-            cause = "and back, which looks like a wrong print" if undone[row] else _cause(closes[row - 1], closes[row])
+            cause = (
+                "and back, which looks like a wrong print"
+                if undone[row]
+                else _cause(closes[row - 1], closes[row], highs[row], lows[row])
+            )
             found.append(f"At {when} the price went from {closes[row - 1]:.10g} to {closes[row]:.10g}, {cause}.")
     return (*found, *([f"There are {len(rows) - NAMED} earlier jumps."] if len(rows) > NAMED else ()))
 
@@ -63,19 +70,26 @@ def move(before: Floats, after: Floats) -> Floats:
     return np.abs(after / larger - before / larger)
 
 
-def _cause(before: float, after: float) -> str:
-    low, high = sorted((float(before), float(after)))
-    ratio = high / low if low > 0 else 0
-    if any(abs(ratio / unit - 1) < NEAR for unit in UNITS):
+def split_ratio(before: float, after: float) -> float | None:
+    """Gives the new shares for each old one, if a jump is like a split's. A reverse split has a whole ratio."""
+    if min(before, after) <= 0:
+        return None
+    ratio = max(before, after) / min(before, after)
+    split = min((each for each in SPLITS if after < before or not each % 1), key=lambda each: abs(ratio / each - 1))
+    near = abs(ratio / split - 1) < (NEAR if split > SMALL else NEAR_A_SMALL_ONE)
+    return (split if after < before else 1 / split) if near else None
+
+
+def _cause(before: float, after: float, high: float, low: float) -> str:
+    """A split comes between two bars, so the price cannot have traded most of the way."""
+    if move(np.array(before), np.array(high if after < before else low)) < move(np.array(before), np.array(after)) / 2:
+        return "which may be a real move or a wrong print"
+    small, large = sorted((float(before), float(after)))
+    if small > 0 and any(abs(large / small / unit - 1) < NEAR for unit in UNITS):
         return "which looks like a change of unit or a wrong print"
-    split = min(SPLITS, key=lambda each: abs(ratio / each - 1))
-    if abs(ratio / split - 1) < NEAR:
-        return (
-            f"which looks like a {split:g}-for-1 split"
-            if after < before
-            else f"which looks like a 1-for-{split:g} split"
-        )
-    return "which may be a wrong print"
+    if not (split := split_ratio(float(before), float(after))):
+        return "which may be a real move or a wrong print"
+    return f"which looks like a {f'{split:g}-for-1' if split > 1 else f'1-for-{1 / split:g}'} split"
 
 
 def _time_at(held: Series, row: int) -> datetime:

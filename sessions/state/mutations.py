@@ -1,5 +1,6 @@
 """Every change to a session, as a function from one checkpoint to the next."""
 
+from math import inf
 from typing import NamedTuple
 
 from headstart.schemas import mutations as kinds
@@ -8,7 +9,7 @@ from headstart.schemas.queries import StandingQuery
 from headstart.schemas.records import Record
 from headstart.schemas.sessions import MAX_STANDING, Outcome
 from headstart.sessions.expressions.checks import check_standing
-from headstart.sessions.state import feed, jumps, moments, progress, retention, stories
+from headstart.sessions.state import days, feed, jumps, moments, progress, retention, splits, stories
 from headstart.sessions.state.append import Tally, append, close_bars
 from headstart.sessions.state.checkpoint import Checkpoint
 from headstart.sessions.state.defaults import own_of
@@ -32,12 +33,17 @@ def apply(before: Checkpoint, mutation: kinds.Mutation, horizon: Horizon | None 
     A feed has met the horizon already, in the consumer, which still had the message for the dead letters.
     """
     tally, details = Tally(), dict[str, object]()
-    kept = retention.bars_kept(before, bars_read)
+    kept, now = retention.bars_kept(before, bars_read), horizon.now if horizon else inf
     match mutation:
+        case kinds.Append() if mutation.daily or days.are_daily(before, mutation.records):
+            after, tally = days.load(existing(before), mutation.records, now)
         case kinds.Append():
             timely, details["reasons"] = _timely(mutation.records, horizon, moments.interval_of(before) or None)
             after, tally = append(existing(before), timely, kept)
+            after = days.with_daily_apart(before, after, now)
             tally["refused"] = len(mutation.records) - len(timely)
+        case kinds.Feed() if mutation.withheld and mutation.subscription not in before.templates:
+            return Applied(before, Outcome(version=before.version, needs_broadcasts=True), len(before.bars), None)
         case kinds.Feed():
             after, by_source = _take_feed(before, mutation, kept)
             tally, details["by_source"] = sum(by_source.values(), Tally()), by_source
@@ -45,6 +51,9 @@ def apply(before: Checkpoint, mutation: kinds.Mutation, horizon: Horizon | None 
             after = feed.restore(before, mutation)
         case kinds.RemoveRecords():
             after, details["removed"] = remove(existing(before), mutation)
+        case kinds.ApplySplit():
+            after, details["corrected"] = splits.split(existing(before), mutation)
+            details["duplicates"] = int(after is before)
         case kinds.CloseBars():
             after = close_bars(existing(before), mutation.until, kept)
         case kinds.RollBack():
@@ -66,7 +75,9 @@ def apply(before: Checkpoint, mutation: kinds.Mutation, horizon: Horizon | None 
     since = moments.first_changed(before, after, same_bars, stories.shared_length(before.stories, after.stories))
     if after.bars is not before.bars:
         after = after.changed(warnings=jumps.warnings_of(after.bars.rows))
-    if since or before.records != after.records or not keeps_questions(before, after):
+    redone = after.days.past is not before.days.past or after.splits != before.splits
+    after = days.followed(before, after, same_bars) if after.exists else after
+    if since or redone or before.records != after.records or not keeps_questions(before, after):
         after = after.changed(version=after.version + 1)
     if (counted := tally.total()) != size(mutation):
         raise HeadstartError(f"{size(mutation)} records had {counted} outcomes, so none was committed")

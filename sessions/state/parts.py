@@ -6,17 +6,23 @@
 | `settings`, `standing` | the profile and the standing queries; their names, for screens |
 | `bars`, `b:N` | the numbers of the first row, of the window's first, and past the last; chunks of rows |
 | `edges`, `e:N` | the same, for the first and last trades of the bars |
+| `daily`, `d:N`, `loaded`, `l:N` | the same, for the daily bars that were built and those that were loaded |
+| `volumes:DATE`, `dropped` | a day's volume by the minute; the newest bar that was dropped, with the day's columns |
+| `screened`, `today` | for screens: what else they show and select by; the day's columns of the newest two bars |
 | `keys`, `k:N` | the keys of the newest trades |
 | `story:N`, `headlines` | a story with its judgements; the newest few, for readers of the window |
 | `fired:KEY`, `marks` | the alerts that fired at one moment; what else alerts remember |
 """
 
-from collections.abc import Mapping
+from base64 import b64decode, b64encode
+from collections.abc import Callable, Mapping
+from functools import partial
 from operator import attrgetter
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal, NamedTuple, TypeVar
 
+import numpy as np
 import orjson
-from pydantic import TypeAdapter
+from pydantic import Field, TypeAdapter
 
 from headstart.schemas.base import Schema, restored
 from headstart.schemas.errors import UnreadableState
@@ -25,9 +31,11 @@ from headstart.schemas.progress import Progress
 from headstart.schemas.queries import StandingQuery
 from headstart.schemas.records import Headline
 from headstart.schemas.sessions import Own, SessionDefaults, Trading
-from headstart.sessions.state import format_2, window
+from headstart.sessions.expressions import news, series
+from headstart.sessions.state import days, format_2, moments, window
 from headstart.sessions.state.bars import CHUNK_ROWS, Bars, Rows, chunk_numbers
-from headstart.sessions.state.checkpoint import Checkpoint, TradeKeys
+from headstart.sessions.state.checkpoint import Checkpoint, PastSplit, TradeKeys
+from headstart.sessions.state.earlier_days import VOLUMES, Days, Past
 from headstart.sessions.state.fired import Fired, Mark, Moment
 from headstart.sessions.state.stories import Story
 
@@ -37,6 +45,9 @@ R = TypeVar("R", bound=Rows)
 HEAD = "checkpoint"
 WINDOW_PARTS = "settings", "bars", "headlines"
 """What `read_window` needs beside the head and the window's chunks."""
+SCREENED_PARTS = "bars", "standing", "screened", "today"
+"""What a screen reads beside the chunks of the bars."""
+TODAY_BARS = 2
 Parts = Mapping[str, str]
 Changes = dict[str, str | None]
 """None removes a part."""
@@ -51,6 +62,8 @@ class _Head(Schema):
     settled: int = 0
     warnings: tuple[str, ...] = ()
     trading: Trading | None = None
+    splits: tuple[PastSplit, ...] = ()
+    behind: dict[str, float] = Field(default_factory=dict)
     story_count: int = 0
     next_story: int = 0
     forgotten: float | None = None
@@ -69,6 +82,17 @@ class _Settings(Schema):
     own: Own
 
 
+class Screened(NamedTuple):
+    interval: float
+    has_fresh_story: bool
+    warnings: tuple[str, ...]
+    subscriptions: tuple[str, ...]
+
+    @classmethod
+    def of(cls, state: Checkpoint) -> "Screened":
+        return cls(moments.interval_of(state), news.has_fresh_story(state), state.warnings, tuple(state.templates))
+
+
 _HEAD_FIELDS = [name for name in _Head.model_fields if name != "format"]
 _head_of, _settings_of = attrgetter(*_HEAD_FIELDS), attrgetter(*_Settings.model_fields)
 _STORY, _MOMENT, _KEYS = TypeAdapter(Story), TypeAdapter(Moment), TypeAdapter(list[str])
@@ -77,7 +101,11 @@ _MARKS = TypeAdapter(tuple[dict[str, Mark], tuple[float, float]])
 
 
 def whole(state: Checkpoint) -> Changes:
-    return changes(Checkpoint(""), state) | _settings(state) | {"bars": _range_of(state)}
+    return (
+        changes(Checkpoint(""), state)
+        | _settings(state)
+        | {"bars": _range_of(state), "screened": _json(Screened.of(state))}
+    )
 
 
 def changes(before: Checkpoint, after: Checkpoint) -> Changes:
@@ -86,25 +114,35 @@ def changes(before: Checkpoint, after: Checkpoint) -> Changes:
         return found
     if _head_of(before) != (head := _head_of(after)):
         fields = dict(zip(_HEAD_FIELDS, head, strict=True))
-        found[HEAD] = orjson.dumps({"format": 3} | fields, default=vars, option=orjson.OPT_UTC_Z).decode()
+        found[HEAD] = orjson.dumps({"format": 3} | fields, default=_plain, option=orjson.OPT_UTC_Z).decode()
     if other_settings := _settings_of(before) != _settings_of(after):
         found |= _settings(after)
     if before.bars is not after.bars or other_settings:
         found["bars"] = _range_of(after)
         found |= {f"b:{number}": text for number, text in after.bars.chunks(before.bars).items()}
-    if before.edges is not after.edges and (len(before.edges) or len(after.edges)):
-        found["edges"] = f"{after.edges.first} {after.edges.first} {after.edges.end}"
-        found |= {f"e:{number}": text for number, text in after.edges.chunks(before.edges).items()}
+    found |= _table("edges", before.edges, after.edges) | _days(before.days, after.days)
+    if (
+        before.bars is not after.bars
+        or before.stories is not after.stories
+        or other_settings
+        or before.days is not after.days
+    ):
+        if (screened := Screened.of(after)) != Screened.of(before):
+            found["screened"] = _json(screened)
+        if (today := days.today(after, TODAY_BARS)) is not None or days.is_daily(before) or before.profile.calendar:
+            found["today"] = None if today is None else _packed(today)
     if before.trade_keys != after.trade_keys:
         found |= _keys(before.trade_keys, after.trade_keys)
     if before.stories is not after.stories:
-        found |= _entries("story", _STORY, *({each.number: each for each in one.stories} for one in (before, after)))
+        found |= _entries(
+            "story", _STORY.dump_json, *({each.number: each for each in one.stories} for one in (before, after))
+        )
     if (before.stories is not after.stories or other_settings) and _shown(before) != (shown := _shown(after)):
         found["headlines"] = _HEADLINES.dump_json(shown, exclude_none=True).decode()
     if before.fired.moments is not after.fired.moments:
-        found |= _entries("fired", _MOMENT, before.fired.moments, after.fired.moments)
+        found |= _entries("fired", _MOMENT.dump_json, before.fired.moments, after.fired.moments)
     if before.fired[1:] != after.fired[1:]:
-        found["marks"] = orjson.dumps(after.fired[1:], default=tuple).decode()
+        found["marks"] = _json(after.fired[1:])
     return found
 
 
@@ -136,23 +174,31 @@ def read(parts: Parts, what: str) -> tuple[Checkpoint, list[str]]:
     if not is_current(parts):
         return state, damaged
 
-    def each(prefix: str, adapter: TypeAdapter[T]) -> dict[str, T]:
+    def each(prefix: str, parse: Callable[[str], T]) -> dict[str, T]:
         found = {}
         for name in [name for name in parts if name.partition(":")[0] == prefix]:
             try:
-                found[name.partition(":")[2]] = adapter.validate_json(parts[name])
+                found[name.partition(":")[2]] = parse(parts[name])
             except ValueError:
                 damaged.append(name)
         return found
 
-    stories = tuple(sorted(each("story", _STORY).values(), key=attrgetter("place")))
-    keys = [key for _, chunk in sorted((int(name), chunk) for name, chunk in each("k", _KEYS).items()) for key in chunk]
+    stories = tuple(sorted(each("story", _STORY.validate_json).values(), key=attrgetter("place")))
+    keys = [
+        key
+        for _, chunk in sorted((int(name), chunk) for name, chunk in each("k", _KEYS.validate_json).items())
+        for key in chunk
+    ]
+    volumes = {float(date): day for date, day in each("volumes", partial(_unpacked, VOLUMES)).items()}
+    past = Past(_rows(Rows, parts, "daily", damaged), _rows(Rows, parts, "loaded", damaged), volumes)
+    dropped = each("dropped", lambda text: _unpacked("<f8", text).reshape(series.WIDE)).get("")
     return state.changed(
+        days=Days(past, dropped),
         bars=_rows(Bars, parts, "bars", damaged),
         edges=_rows(Rows, parts, "edges", damaged),
         trade_keys=_newest_keys(keys, parts.get("keys", "")),
         stories=stories,
-        fired=Fired(each("fired", _MOMENT), *each("marks", _MARKS).get("", ())),
+        fired=Fired(each("fired", _MOMENT.validate_json), *each("marks", _MARKS.validate_json).get("", ())),
     ), damaged
 
 
@@ -170,8 +216,41 @@ def _shown(state: Checkpoint) -> list[Headline]:
     return [story.headline for story in state.stories[-max(1, state.profile.headlines.count) :]]
 
 
-def _entries(prefix: str, adapter: TypeAdapter[T], before: Mapping[Any, T], after: Mapping[Any, T]) -> Changes:
-    new = {key: adapter.dump_json(entry).decode() for key, entry in after.items() if before.get(key) is not entry}
+def _plain(value: object) -> object:
+    return tuple(value) if isinstance(value, tuple) else vars(value)
+
+
+def _json(value: object) -> str:
+    return orjson.dumps(value, default=tuple).decode()
+
+
+def _packed(values: np.ndarray) -> str:
+    return b64encode(values.tobytes()).decode()
+
+
+def _unpacked(kind: Any, text: str) -> np.ndarray:
+    return np.frombuffer(b64decode(text, validate=True), kind)
+
+
+def _table(name: str, before: Rows, after: Rows) -> Changes:
+    if before is after or not (len(before) or len(after)):
+        return {}
+    chunks = {f"{name[0]}:{number}": text for number, text in after.chunks(before).items()}
+    return chunks | {name: f"{after.first} {after.first} {after.end}"}
+
+
+def _days(before: Days, after: Days) -> Changes:
+    found: Changes = {}
+    if (old := before.past) is not (new := after.past):
+        found = _table("daily", old.built, new.built) | _table("loaded", old.loaded, new.loaded)
+        found |= _entries("volumes", lambda day: b64encode(day.tobytes()), old.volumes, new.volumes)
+    if before.dropped is not after.dropped:
+        found["dropped"] = None if after.dropped is None else _packed(after.dropped)
+    return found
+
+
+def _entries(prefix: str, dump: Callable[[T], bytes], before: Mapping[Any, T], after: Mapping[Any, T]) -> Changes:
+    new = {key: dump(entry).decode() for key, entry in after.items() if before.get(key) is not entry}
     return {f"{prefix}:{key}": text for key, text in (dict.fromkeys(before.keys() - after.keys()) | new).items()}
 
 

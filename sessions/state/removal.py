@@ -9,7 +9,7 @@ import numpy as np
 from headstart.schemas.errors import RollbackTooDeep
 from headstart.schemas.mutations import Removal
 from headstart.schemas.sessions import OpenBar
-from headstart.sessions.state import moments, repeats
+from headstart.sessions.state import days, moments, repeats
 from headstart.sessions.state.checkpoint import Checkpoint, TradeKeys
 from headstart.sessions.state.trades import interval_of
 
@@ -48,6 +48,8 @@ def remove(state: Checkpoint, removal: Removal) -> tuple[Checkpoint, int]:
         # A session with less than a window left starts again, as a new one does.
         records = left if left < state.profile.window else state.records - fewer_bars
         after = _without_bars(after, dropped).changed(records=records, settled=min(state.settled, records))
+    if removal.of in (None, "bars"):
+        after = after.changed(days=days.without(state.days, since, until))
     if fewer_stories:
         forgotten = state.forgotten if stories else None
         after = after.changed(stories=stories, story_count=state.story_count - fewer_stories, forgotten=forgotten)

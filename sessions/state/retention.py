@@ -1,11 +1,13 @@
 """How much of its timeline a session keeps. That is also the horizon within which a late record finds its place."""
 
-from headstart.sessions.expressions.series import BARS_KEPT
-from headstart.sessions.state import moments, stories, window
+from math import inf
+
+from headstart.sessions.expressions.series import BARS_KEPT, BARS_TO_SPARE
+from headstart.sessions.state import days, moments, stories, window
 from headstart.sessions.state.checkpoint import Checkpoint
 
-# So many of the newest bars can be judged again, whatever an expression reads.
-BARS_TO_SPARE = 100
+# A session and one that it reads may be so many bars apart, which is more than a batch of a replay or a poll.
+BARS_APART = 6000
 
 
 def bars_kept(state: Checkpoint, read: int = 0) -> int:
@@ -15,12 +17,17 @@ def bars_kept(state: Checkpoint, read: int = 0) -> int:
 
 def with_fewer_bars(state: Checkpoint, kept: int) -> Checkpoint:
     """Drops old bars, but none that a waiting moment reads."""
-    if state.waiting and len(state.bars) > kept:
-        kept += len(state.bars) - moments.bars_before(state, state.waiting)
+    if len(state.bars) > kept and (state.waiting or state.behind):
+        lacking = min(state.behind.values(), default=inf), -1
+        unjudged, ahead = (
+            len(state.bars) - moments.bars_before(state, at or moments.END) for at in (state.waiting, lacking)
+        )
+        kept += max(unjudged, min(ahead, BARS_APART))
     if len(state.bars) <= kept:
         return state
     bars, edges = state.bars.last(kept), state.edges
-    return state.changed(bars=bars, edges=edges.last(len(edges) - int(edges.times.searchsorted(bars.times[0]))))
+    edges = edges.last(len(edges) - int(edges.times.searchsorted(bars.times[0])))
+    return state.changed(bars=bars, edges=edges, days=days.without_oldest(state.days, len(state.bars) - kept))
 
 
 def with_fewer_stories(state: Checkpoint) -> Checkpoint:

@@ -14,6 +14,8 @@ from math import inf
 from operator import attrgetter, is_not
 from typing import NamedTuple, Self
 
+from headstart.schemas.base import digest
+from headstart.schemas.queries import Question
 from headstart.schemas.records import Headline
 from headstart.sessions.expressions.evaluation import Result
 
@@ -76,6 +78,10 @@ Stories = tuple[Story, ...]
 """In the order of their places."""
 
 _PLACE = attrgetter("seconds", "number")
+
+
+def question_digest(query: Question) -> str:
+    return digest(query.question, query.choices)
 
 
 def index_at(stories: Stories, place: Place) -> int:

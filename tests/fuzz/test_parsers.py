@@ -17,6 +17,7 @@ from headstart.schemas.subscriptions import FieldMapping
 from headstart.sessions.answers.eligibility import figure_asked, is_trend_query
 from headstart.sessions.expressions.evaluation import Result, at_newest
 from headstart.sessions.expressions.parser import parse
+from headstart.sessions.expressions.timeline import Timeline
 from tests.fuzz.mutations import TOKENS, changed_bytes, changed_json, changed_text, runs
 from tests.ingest.files.conftest import Reader
 from tests.ingest.files.test_cases import CASES
@@ -120,7 +121,7 @@ def test_expressions(trying):
         with trying(text := changed_text(rng, rng.choice(EXPRESSIONS), TOKENS + VOCABULARY.split())):
             expression = parse(text)
             inputs = {source: [Result.of_value(2.0)] for source in expression.sources}
-            found = at_newest(expression, TABLE[: rng.choice([0, 3, 600])], inputs)
+            found = at_newest(expression, Timeline.of_bars(TABLE[: rng.choice([0, 3, 600])]), inputs)
             assert (found.value is None) == (found.basis == "no_data")
             json.dumps(found.value, allow_nan=False)
 

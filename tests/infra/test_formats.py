@@ -146,10 +146,10 @@ async def test_what_format_3_adds_opens_whole(tmp_path, tiny, redis_url, on_redi
     url = redis_url if on_redis else None
     restore(STORED / "format-3", tmp_path, url)
     store = await RedisStore.open(url) if url else EmbeddedStore(tmp_path)
-    eth, btc = [await store.snapshot(session, whole=True) for session in ("ETH", "BTC/USD")]
-    kinds = {name.partition(":")[0] for name in (*eth.parts, *btc.parts)}
+    eth, btc, days = [await store.snapshot(session, whole=True) for session in ("ETH", "BTC/USD", "DAYS")]
+    kinds = {name.partition(":")[0] for name in (*eth.parts, *btc.parts, *days.parts)}
     assert kinds >= set(re.findall(r"`(\w+)(?::\w+)?`", parts.__doc__))
-    assert [*eth.left_out, *btc.left_out] == []
+    assert [*eth.left_out, *btc.left_out, *days.left_out] == []
     (story,) = eth.checkpoint.stories
     (moment,) = eth.checkpoint.fired.moments.values()
     dip = await Alerts(store).get("dip")
@@ -172,6 +172,9 @@ async def test_what_format_3_adds_opens_whole(tmp_path, tiny, redis_url, on_redi
             [31, 35, 31, 35, 4],
             [12, 15, 9, 15, 8],
         ]
+        figures = {"day_open": 14, "prev_close": 14, "rvol(2)": 11 / 5, "daily(close[3])": 10}
+        assert {text: (await api.ask("DAYS", expression=text))["value"] for text in figures} == figures
+        assert (await api.ok("POST", path("DAYS", "split"), {"time": "2023-11-17", "ratio": 4}))["duplicates"] == 1
         logged = (await api.ok("GET", "/v1/firings"))["firings"]
         assert [each["id"] for each in logged if each["name"] == "dip"] == [firing.id]
 

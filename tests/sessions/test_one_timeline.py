@@ -22,13 +22,14 @@ STANDING = {
     "mean": {"expression": "sma(close, 3)"},
     "gloomy": {"expression": 'answer("news") == "bad" and close < value("mean")'},
 }
-# Each with what it means, for the last three closes and whether the newest story is bad.
+# Each with what it means, for the last three closes and whether the story that it reads is bad.
 ALERTS = {
     "close < 97": lambda closes, _: closes[-1:] == [95],
     "close > close[1]": lambda closes, _: len(closes) > 1 and closes[-1] > closes[-2],
     'answer("news") == "bad"': lambda _, bad: bad,
     'close < 100 and answer("news") == "bad"': lambda closes, bad: bad and bool(closes) and closes[-1] < 100,
     'value("gloomy")': lambda closes, bad: bad and len(closes) == 3 and closes[-1] < mean(closes),
+    'close < 100 and count("news", "bad", "100s") > 0': lambda closes, bad: bad and bool(closes) and closes[-1] < 100,
 }
 PRICES, VERDICTS = (95, 98, 104), ("bad", "good")
 SEEDS = st.integers(0, 2**32)
@@ -68,15 +69,22 @@ class Plain:
         moments += [(time, True, time, text) for time, text in self.stories]
         found = {}
         for number, (when, holds) in enumerate(ALERTS.items()):
-            closes, bar, story, told, held, last = [], None, None, 0, False, 0
-            for _, by_story, time, content in sorted(moments, key=lambda moment: moment[:2]):
+            closes, bar, story, held, bars = [], None, None, False, set()
+            told = counted = last = 0
+            for now, by_story, time, content in sorted(moments, key=lambda moment: moment[:2]):
+                if "count" in when and story and now - counted > 100:
+                    story, held = None, False
                 if not by_story:
                     closes, bar = [*closes[-2:], content], time
                 elif '"' in when:
-                    story, told = content, time
+                    told = time
+                    if "count" not in when or content.startswith("bad"):
+                        story, counted = content, time
                 before, held = held, holds(closes, bool(story) and story.startswith("bad"))
-                if held and not before and (time := max(bar or 0, told)) - last >= cooldown_s:
+                due = by_story if when == 'answer("news") == "bad"' else not before and bar not in bars
+                if held and due and (time := max(bar or 0, told)) - last >= cooldown_s:
                     found[Firing(f"a{number}", bar, story, last := time)] = by_story
+                    bars.add(bar)
         return found
 
     def answers(self):
@@ -202,10 +210,11 @@ def test_in_disorder_none_is_missed_or_doubled_and_any_other_was_right_when_it_w
         sent.append((firing, then[firing]))
     moments = [moment_key(*each) for each in sent]
     assert len(set(moments)) == len(moments)
-    # A bar and a story that have changed places fire once between them.
-    pairs = {(firing.alert, firing.bar, number_of(firing.story)) for firing, _ in sent}
+    # An alert that reads prices fires once for a bar, whichever of that bar's moments was known first.
+    bars = [(firing.alert, firing.bar) for firing, _ in sent if firing.alert != "a2"]
+    assert len(set(bars)) == len(bars)
     for firing, by_story in due.items():
-        assert moment_key(firing, by_story) in moments or (firing.alert, firing.bar, number_of(firing.story)) in pairs
+        assert moment_key(firing, by_story) in moments or (firing.alert, firing.bar) in bars
 
 
 @EVERY_WAY

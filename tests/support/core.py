@@ -14,6 +14,8 @@ from headstart.schemas.queries import StandingQuery
 from headstart.schemas.records import Headline
 from headstart.sessions import core, judging
 from headstart.sessions.expressions.evaluation import Result
+from headstart.sessions.expressions.parser import parse
+from headstart.sessions.expressions.timeline import Timeline
 from headstart.sessions.plan import Plan
 from headstart.sessions.state import parts
 from headstart.sessions.state.checkpoint import Checkpoint
@@ -89,6 +91,14 @@ class Driven:
         assert not damaged
         self.state = core.resumed(checkpoint, plan_of(checkpoint), self.stored, self.state.number)
         return self.answer()
+
+    def result(self, text):
+        """Computes an expression as a query would, once all stories are judged."""
+        timeline, step = Timeline(self.checkpoint, self.context.others), self.state.plan.formulas.step_for(parse(text))
+        return step.at_newest(timeline, timeline.as_read(self.state.answers.results))
+
+    def value(self, text):
+        return self.result(text).value
 
     def _store(self, step):
         writes = self.writes = step.writes

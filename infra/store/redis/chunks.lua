@@ -20,13 +20,13 @@ end
 
 -- `wanted` lists how many bars, which columns, and the answers' fields. A session that cannot be cut gives nothing.
 local function extract(state, ready, latest, wanted)
-  local stored = redis.call('HMGET', state, 'exists', 'version', 'standing', 'bars')
+  local stored = redis.call('HMGET', state, 'exists', 'version', 'standing', 'bars', 'screened', 'today')
   local first, _, stop = range_of(stored[4])
   if stored[1] ~= '1' or not first then return {} end
   local start = math.max(first, stop - wanted[1])
   local names = chunk_names(start, stop)
   local chunks = names[1] and redis.call('HMGET', state, unpack(names)) or {}
-  local reply = { stored[2], stored[3], start, stop }
+  local reply = { stored[2], { stored[3], stored[5], stored[6] }, start, stop }
   for _, column in ipairs(wanted[2]) do
     local pieces = {}
     for index, chunk in ipairs(chunks) do

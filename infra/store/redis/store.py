@@ -231,7 +231,7 @@ class RedisStore(Store):
             elif extract := _extract(reply, len(columns)):
                 found.append(extract)
             else:
-                found.append(Extract.of_snapshot(await self.snapshot(session, whole=True), bars, columns, fields))
+                found.append(await Extract.of_snapshot(await self.snapshot(session, whole=True), bars, columns, fields))
         return found
 
     async def sessions(self) -> list[str]:
@@ -352,8 +352,8 @@ def _snapshot(session: str, reply: Sequence[Any], whole: bool = False) -> Snapsh
 def _extract(reply: Sequence[Any], count: int) -> Extract | None:
     """`count` is how many columns were asked for."""
     try:
-        version, standing, start, end, *rest = reply
-        return Extract.of_texts(int(version), standing, start, end, rest[:count], rest[count:])
+        version, parts, start, end, *rest = reply
+        return Extract.of_texts(int(version), parts, start, end, rest[:count], rest[count:])
     except (ValueError, TypeError):
         return None
 

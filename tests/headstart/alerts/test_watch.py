@@ -130,11 +130,11 @@ def test_an_unverified_answer_is_not_certified():
 
 def test_a_new_owner_looks_at_waiting_bars_that_the_session_would_no_longer_hold():
     watched = Driven(ON_BAD_NEWS, bars_of(101), standing={"news": NEWS})
-    watched.push(headline("bad", 0), bar(1, 99), *(bar(minute, 101) for minute in range(2, 2000)))
-    watched.push(bar(2000, 99))
+    watched.push(headline("bad", 0), bar(1, 99), *(bar(minute, 101) for minute in range(2, 1400)))
+    watched.push(bar(1400, 99))
     watched.restart()
     assert [each.headline.text for each in watched.owed] == ["bad"]
-    assert (minutes(watched.judge()), len(watched.checkpoint.bars)) == ([1, 2000], 1000)
+    assert (minutes(watched.judge()), len(watched.checkpoint.bars)) == ([1, 1400], 1000)
     assert (watched.restart(), watched.owed) == ([], [])
 
 

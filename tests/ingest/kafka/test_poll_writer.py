@@ -2,6 +2,7 @@
 
 import asyncio
 from collections import Counter
+from itertools import count
 
 import pytest
 
@@ -13,6 +14,7 @@ from headstart.ingest.kafka.poll import Poll, empty_feed
 from headstart.ingest.kafka.poll_writer import BURST, PollWriter
 from headstart.schemas.records import Headline
 from headstart.sessions.state import mutations
+from headstart.sessions.state.checkpoint import Checkpoint
 from headstart.sessions.state.stories import Story
 from tests.ingest.kafka.test_any_way_in import DAY, NOON, STORED, Sessions, messages_of, poll_of
 
@@ -74,6 +76,25 @@ async def test_a_session_gets_a_broadcast_that_another_worker_read_while_it_was_
     await write(owner := Overtaken(store), {"symbol": "A", "time": NOON, "close": 1})
     (story,) = owner.states["A"].stories
     assert story.keys == Story.of(Headline(time=NOON, text="For all", id="7"), 0).keys
+    await store.close()
+
+
+async def test_a_session_that_is_made_later_or_again_gets_all_the_broadcasts_that_it_would_have_kept(tmp_path):
+    store, offsets = EmbeddedStore(tmp_path), count()
+    writer = PollWriter(STORED, Subscriptions(store), owner := Sessions(store))
+
+    async def write(*records):
+        poll = await poll_of(messages_of([list(records)], next(offsets)))
+        await writer.write(poll, empty_feed(STORED, 0), lambda: asyncio.sleep(0))
+        assert not poll.unaccounted()
+
+    times = [NOON - 40 * 86_400, *range(NOON - 500, NOON)]
+    await write(*({"symbols": ["*"], "time": time, "text": f"News {time}"} for time in times))
+    for minute in range(2):
+        await write({"symbol": "A", "time": NOON + 60 * minute, "close": 1})
+        made = owner.states["A"]
+        owner.states["A"] = Checkpoint("A", made.version)
+        assert ([story.seconds for story in made.stories], made.records) == (times[1:], 1)
     await store.close()
 
 

@@ -96,7 +96,7 @@ async def test_an_expression_waits_for_the_models_answers_of_its_own_version(api
     mood, trend = await current(api, "mood"), await api.ask()
     assert answer["value"] == asked["value"] == (mood["answer"] == "calm") + 2 * (trend["answer"] == "up") + 500
     assert (answer["version"], answer["basis"]) == (version, "unverified")
-    assert answer["reason"].startswith("It reads 'mood', which is unverified. No certificate")
+    assert answer["reason"].startswith("It reads 'mood', which is unverified. Nobody has taught")
     assert await screen(api, f'answer("trend") == "{trend["answer"]}"') == (["SPY"], {})
     misspelt = await api.error("GET", "/v1/screen", params={"where": 'answer("mood") == "wlid"'})
     assert (misspelt[0], "did you mean 'wild'?" in misspelt[2]) == (422, True)
@@ -110,7 +110,7 @@ async def test_a_judged_headline_is_carried_into_each_commit_with_its_basis(tmp_
         await put(api, "news", **NEWS)
         added = await put(api, "falling", expression='close < close[1] and certified("news")')
         assert added["basis"] == "certified"
-        assert "no headline to judge" in (await current(api, "falling"))["reason"]
+        assert (await current(api, "falling"))["value"] is False
         await api.push("SPY", [headline("Profits fall")])
         assert (await eventually(lambda: current(api, "falling")))["value"] is False
         with stall():
@@ -133,7 +133,7 @@ async def test_mistakes_are_refused_at_their_place_and_change_nothing(api):
     for query, problem in [
         ({"expression": "close > smaa(close, 2)"}, "character 9"),
         ({"expression": '1 + value("b")'}, "character 5 ('value(\"b\")'): this makes a cycle: 'a' reads 'b' reads 'a'"),
-        ({"expression": 'certified("modd")'}, "did you mean 'mood'?"),
+        ({"expression": 'certified("modo")'}, "did you mean 'mood'?"),
         ({"expression": 'answer("mood") == "Calm"'}, "never answers 'Calm': did you mean 'calm'?"),
         ({"expression": 'answer("trend") == "Down"'}, "did you mean 'down'?"),
         ({"expression": 'value("mood") > 1'}, "has no value"),
@@ -167,7 +167,7 @@ async def test_a_factual_question_is_computed_and_names_its_span(api, stall):
         answer = await api.ask(question="Lowest close?")
         assert (answer["answer"], answer["value"], answer["basis"]) == ("102", 102, "computed")
         assert answer["span"] == {"bars": 4, "first": "2023-11-14T22:15:20Z", "last": "2023-11-14T22:18:20Z"}
-        assert "has no high" in (await api.ask(question="What was the high?"))["reason"]
+        assert "has no high" in (await api.ask(question="What was the high in the window?"))["reason"]
         assert (await api.ask(question="Lowest close in the last 50 bars?"))["basis"] == "no_data"
     assert (await api.ask(question="Lowest close?", explain=True, max_tokens=1))["basis"] == "unverified"
 

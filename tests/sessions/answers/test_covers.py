@@ -23,7 +23,11 @@ def certificate(threshold, risk=0.05):
 
 SEEN = likeness.likeness_of(told(wire(300)), with_symbols=True)
 LESSON = SimpleNamespace(
-    id="one", choices=("good", "bad"), likeness=SEEN, by_choice={"good": certificate(None), "bad": certificate(1.0)}
+    id="one",
+    choices=("good", "bad"),
+    signs={},
+    likeness=SEEN,
+    by_choice={"good": certificate(None), "bad": certificate(1.0)},
 )
 
 

@@ -11,9 +11,10 @@ from hypothesis import strategies as st
 from headstart.schemas.errors import InvalidInput
 from headstart.schemas.records import Bar
 from headstart.sessions.expressions import series
-from headstart.sessions.expressions.evaluation import Result, across, at_each, at_newest
+from headstart.sessions.expressions.evaluation import Result, at_each, at_newest
 from headstart.sessions.expressions.parser import parse
 from headstart.sessions.expressions.terms import Source
+from headstart.sessions.expressions.timeline import Timeline
 
 START = datetime(2024, 3, 1, tzinfo=UTC)
 
@@ -33,11 +34,22 @@ def closes(*values):
 
 
 def result(text, table, **answers):
-    return at_newest(parse(text), table, {Source(name): [each] for name, each in answers.items()})
+    return at_newest(parse(text), Timeline.of_bars(table), {Source(name): [each] for name, each in answers.items()})
+
+
+def at_every_bar(text, table):
+    timeline = Timeline.of_bars(table)
+    return at_each(parse(text), timeline, timeline.closes, {})
+
+
+def values_of(text, table):
+    return [np.nan if each.value is None else each.value for each in at_every_bar(text, table)]
 
 
 TABLE = walk(600)
 OPEN, HIGH, LOW, CLOSE, VOLUME, _ = np.ascontiguousarray(TABLE.T)
+OF_A_SERIES = "wma hma rma dema tema trima sum median var linearreg linearreg_slope mom cmo trix"
+OF_THE_RANGE = "willr cci natr adx plus_di minus_di"
 
 
 @pytest.mark.parametrize(
@@ -56,13 +68,70 @@ OPEN, HIGH, LOW, CLOSE, VOLUME, _ = np.ascontiguousarray(TABLE.T)
         ("sma(rsi(close, 14), 5)", talib.SMA(talib.RSI(CLOSE, 14), 5)),
         ("ema(ema(close, 12) - ema(close, 26), 9)", talib.EMA(talib.EMA(CLOSE, 12) - talib.EMA(CLOSE, 26), 9)),
         ("sma(close > open, 10)", talib.SMA((CLOSE > OPEN).astype(float), 10)),
+        *((f"{name}(close, 9)", getattr(talib, name.upper())(CLOSE, 9)) for name in OF_A_SERIES.split()),
+        *((f"{name}(9)", getattr(talib, name.upper())(HIGH, LOW, CLOSE, 9)) for name in OF_THE_RANGE.split()),
+        ("macd(close, 12, 26, 9)", talib.MACD(CLOSE)[0]),
+        ("macd(close, 12, 26, 9).signal", talib.MACD(CLOSE)[1]),
+        ("macd(close).hist", talib.MACD(CLOSE)[2]),
+        ("bbands(close, 20, 2).upper", talib.BBANDS(CLOSE, 20, 2, 2)[0]),
+        ("bbands(close, 10, 1.5).lower[1]", np.r_[np.nan, talib.BBANDS(CLOSE, 10, 1.5, 1.5)[2][:-1]]),
+        ("stoch(14, 3, 5).d", talib.STOCH(HIGH, LOW, CLOSE, 14, 3, 0, 5, 0)[1]),
+        ("stochf(high, low, close, 14, 3).k", talib.STOCHF(HIGH, LOW, CLOSE, 14, 3)[0]),
+        ("stochrsi(close, 14, 14, 3).d", talib.STOCHRSI(CLOSE, 14, 14, 3)[1]),
+        ("aroon(25).up", talib.AROON(HIGH, LOW, 25)[1]),
+        ("aroonosc(25)", talib.AROONOSC(HIGH, LOW, 25)),
+        ("donchian(20).lower", talib.MIN(LOW, 20)),
+        ("apo(close, 5, 10)", talib.APO(CLOSE, 5, 10)),
+        ("ppo(close, 5, 10)", talib.PPO(CLOSE, 5, 10)),
+        ("ultosc()", talib.ULTOSC(HIGH, LOW, CLOSE)),
+        ("trange()", talib.TRANGE(HIGH, LOW, CLOSE)),
+        ("sar(0.02, 0.2)", talib.SAR(HIGH, LOW)),
+        ("mfi(14)", talib.MFI(HIGH, LOW, CLOSE, VOLUME)),
+        ("cmf(20)", talib.CMF(HIGH, LOW, CLOSE, VOLUME)),
+        ("adosc(3, 10) / 1000", talib.ADOSC(HIGH, LOW, CLOSE, VOLUME) / 1000),
+        ("ad()", talib.AD(HIGH, LOW, CLOSE, VOLUME)),
+        ("obv()", talib.OBV(CLOSE, VOLUME)),
+        ("vwma(close, 9)", talib.VWMA(CLOSE, VOLUME, 9)),
+        ("correl(close, volume, 30)", talib.CORREL(CLOSE, VOLUME, 30)),
+        ("beta(open, close, 30)", talib.BETA(OPEN, CLOSE, 30)),
+        ("sqrt(close) + log(close) * sign(close - open)", np.sqrt(CLOSE) + np.log(CLOSE) * np.sign(CLOSE - OPEN)),
         ("max(abs(close - open), 1) ** 2 // 1 % 3", np.maximum(abs(CLOSE - OPEN), 1) ** 2 // 1 % 3),
     ],
 )
 def test_values_match_ta_lib_on_the_whole_history_at_every_bar(text, expected):
-    results = at_each(parse(text), TABLE, np.arange(len(TABLE)) + 1, {})
-    values = [np.nan if each.value is None else each.value for each in results]
-    np.testing.assert_allclose(values, expected, rtol=2e-6, atol=1e-6)
+    np.testing.assert_allclose(values_of(text, TABLE), expected, rtol=2e-6, atol=1e-4 if text[:3] == "cmo" else 1e-6)
+
+
+def test_a_running_total_has_one_start_for_all_the_values_that_are_compared():
+    table = walk(1200)
+    steps = np.diff(talib.OBV(table[:, 3].copy(), table[:, 4].copy()))
+    assert values_of("obv() - obv()[1]", table)[-50:] == steps[-50:].tolist()
+
+
+@pytest.mark.parametrize("length", [2, 14])
+def test_an_rsi_keeps_its_value_through_a_halt(length):
+    prices = np.r_[CLOSE[:300], [CLOSE[299]] * 250, CLOSE[300:330]]
+    np.testing.assert_allclose(values_of(f"rsi(close, {length})", closes(*prices)), talib.RSI(prices, length), 1e-4)
+    assert result(f"rsi(close, {length})", closes(*[101.37] * 50)).value == 50
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "close > sma(close, 20) or close < sma(close, 20) or close != ema(close, 7)",
+        "close - sma(close, 20) > 0 or roc(sma(close, 7), 1) != 0",
+        "crossover(close, sma(close, 20)) or crossunder(sma(close, 5), sma(close, 20))",
+        "close > bbands(close, 20, 2).upper or macd(close) != 0 or linearreg_slope(close, 14) < 0",
+    ],
+)
+def test_rounding_decides_no_comparison_on_a_flat_price(text):
+    for price in np.random.default_rng(0).uniform(0.01, 5000, 30).round(2):
+        assert result(text, closes(*[price] * 40)).value is False
+    assert result("close > close[1]", closes(64250.11, 64250.110001)).value is True
+
+
+def test_a_rise_below_zero_is_a_rise():
+    assert values_of("roc(close, 1)", closes(-10, -9.5, -19))[1:] == pytest.approx([5, -100])
 
 
 @pytest.mark.parametrize(
@@ -74,13 +143,10 @@ def test_a_recursive_indicator_is_exactly_ta_libs_on_the_bars_that_it_reads(text
 
 
 @pytest.mark.parametrize("text", ["ema(close, 5)[2]", "crossover(close, sma(close, 5))", "atr(3) / sma(volume, 4)"])
-def test_one_bar_a_batch_and_a_screen_give_the_same_results(text):
-    table, expression = TABLE[:120].copy(), parse(text)
+def test_one_bar_and_a_batch_give_the_same_results(text):
+    table = TABLE[:120].copy()
     table[60, 4] = np.nan
-    one_by_one = [at_newest(expression, table[:count], {}) for count in range(1, 121)]
-    assert at_each(expression, table, np.arange(120) + 1, {}) == one_by_one
-    sessions = [[table[:count, column].tobytes() for column in expression.columns] for count in range(1, 121)]
-    assert across(expression, sessions, {}) == one_by_one
+    assert at_every_bar(text, table) == [result(text, table[:count]) for count in range(1, 121)]
 
 
 @pytest.mark.parametrize(
@@ -142,6 +208,22 @@ def test_a_result_takes_the_weakest_basis_of_what_it_reads():
         ("close > smaa(close, 200)", 9, "did you mean 'sma'?"),
         ("1 + Close", 5, "did you mean 'close'?"),
         ('answer("é") == "é" and clos', 24, "unknown name 'clos'"),
+        ('trend == "down"', 1, 'write answer("trend")'),
+        ('news in ("bad", "neutral")', 1, 'write answer("news")'),
+        ("day_close", 1, "use one of"),
+        ("rocp(close, 5)", 1, "of TA-Lib's functions"),
+        ("smma(close, 5)", 1, "did you mean 'rma'?"),
+        ("lma(close, 5)", 1, "the reference"),
+        ("vwap(20)", 1, "no brackets"),
+        ("bbands(close, 20, 2)", 1, "upper, middle, lower"),
+        ("rsi(close, 2).k", 1, "only one output"),
+        ('headlines("1 month")', 1, '"30m"'),
+        ('count("news", "bad", "31d")', 1, 'at most "30d"'),
+        ('count("news", "bad", "1h", certified=1)', 1, "true or false"),
+        ('headlines("1h")[1]', 1, "only the current value"),
+        ("daily(sma(close, 401))", 1, "at most 400"),
+        ('daily(of("SPY", close))', 1, "put it outside"),
+        ("rvol(31)", 1, "from 1 to 30"),
         ("close >", 8, "invalid syntax"),
         ("close = 1", 7, "`==`"),
         ("close > 1 AND close < 2", 11, "write `and`"),
@@ -187,7 +269,7 @@ def test_a_mistake_is_refused_at_its_place(text, place, problem):
 
 
 VOCABULARY = """close volume 1 2 0 3.5 sma( rsi( atr( max( abs( crossover( value("a") answer("a") "x" ( ) ) , [1]
-    + - * / ** % < == != in not and or if else True None b"" ... 1j"""
+    + - * / ** % < == != in not and or if else True None b"" ... 1j daily( of("x", vwap rvol( .k macd( age()"""
 
 
 @settings(max_examples=300, derandomize=True, deadline=None)

@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 from headstart.schemas import mutations as kinds
 from headstart.schemas.queries import StandingQuery
 from headstart.sessions.expressions.formulas import formulas_of
+from headstart.sessions.expressions.timeline import Timeline
 from tests.support.core import Driven
 from tests.support.data import START, bar, bars_of, random_walk, session
 
@@ -96,6 +97,6 @@ def test_bars_that_are_removed_and_sent_again_count_once():
 def test_what_subscriptions_leave_unworkable_is_no_data_and_spoils_nothing_else(expressions, reason):
     standing = {name: StandingQuery(expression=text) for name, text in (expressions | {"c": "close"}).items()}
     state = session(bars=map(bar, range(2))).changed(standing=standing)
-    results = formulas_of(state).derive(state.bars.rows, {})
+    results = formulas_of(state).derive(Timeline(state), {})
     assert [reason in results[name].reason for name in "ab"] == [True, True]
     assert results["c"].value == 101

@@ -1,0 +1,132 @@
+"""News over time: what expressions read of a session's stories, and when alerts on them fire."""
+
+import pytest
+
+from headstart.alerts.obstacles import needs_of
+from headstart.schemas import mutations as kinds
+from headstart.schemas.errors import InvalidInput
+from headstart.schemas.queries import StandingQuery
+from tests.support.core import NEWS, Driven, by_first_word, headline, minutes
+from tests.support.data import bar, bars_of
+
+DAY = 1440
+COUNTED = 'roc(close, 1) < -2 and count("news", "bad", "30m", certified=true) > 0'
+NEWEST = 'roc(close, 1) < -2 and answer("news") == "bad"'
+
+
+def fed(when, *records, standing=None, verdict=by_first_word):
+    watched = Driven(when, standing={"news": NEWS, **(standing or {})})
+    watched.push(*records)
+    watched.judge(verdict=verdict)
+    return watched
+
+
+@pytest.mark.parametrize("when", [COUNTED, NEWEST])
+def test_a_fall_after_week_old_news_does_not_fire(when):
+    flat = [bar(minute, 100) for minute in range(0, 7 * DAY, 60)]
+    assert fed(when, headline("bad", 0), *flat, bar(7 * DAY, 90)).firings == []
+
+
+def test_bad_news_is_not_missed_behind_a_routine_headline():
+    records = *bars_of(100, 100), headline("bad news", 2), headline("good: a routine note", 2.2), bar(3, 90)
+    (firing,) = fed(COUNTED, *records).firings
+    assert (firing.headline.text, firing.stories, firing.basis) == ("bad news", (firing.headline,), "certified")
+    assert firing.inputs == {"roc(close, 1)": pytest.approx(-10), 'count("news", "bad", "30m", certified=true)': 1}
+
+
+def test_an_alert_on_the_answer_alone_fires_for_each_story():
+    stories = [headline(f"{word} {n}", n) for n, word in enumerate(["bad", "bad", "good", "bad"])]
+    watched = fed(
+        ['answer("news") == "bad"', 'answer("news") != "good"'], *stories, *(bar(n * DAY) for n in range(-2, 5))
+    )
+    assert [each.headline.text for each in watched.firings] == ["bad 0", "bad 0", "bad 1", "bad 1", "bad 3", "bad 3"]
+
+
+def test_one_that_reads_prices_too_fires_at_most_once_for_a_bar():
+    stories = [headline(f"{('bad', 'good')[n % 2]} {n}", 2 * DAY + 90 * n) for n in range(30)]
+    watched = fed(NEWEST, bar(0, 100), bar(DAY, 90), bar(2 * DAY, 80), *stories)
+    assert [each.as_of for each in watched.firings] == [bar(DAY).time, bar(2 * DAY).time]
+
+
+def test_with_no_news_an_answer_equals_no_choice_and_nothing_lacks_data():
+    watched = fed('roc(close, 1) < -2 and answer("news") != "good"', *bars_of(100, 90))
+    assert [(each.headline, each.basis, each.inputs['answer("news")']) for each in watched.firings] == [
+        (None, "computed", None)
+    ]
+    zeros = 'count("news", "bad", "1h")', 'headlines("1h")', 'mentions("guidance", "1d")'
+    falses = 'answer("news") == "bad"', 'certified("news")', 'age("news") < days(365)'
+    assert [watched.result(each)[1:3] for each in (*zeros, *falses)] == [(0, "computed")] * 6
+
+
+def test_a_story_is_fresh_for_a_day_or_up_to_the_next_close():
+    watched = fed([], *bars_of(1, 1), headline("bad", 2), bar(3), bar(DAY + 1))
+    assert watched.value('answer("news") == "bad"') is True
+    watched.push(bar(DAY + 2))
+    assert watched.value('answer("news") == "bad"') is False
+    weekend = fed([], *bars_of(1, 1), headline("bad", 2), bar(3 * DAY))
+    assert weekend.value('answer("news") == "bad"') is True
+    weekend.push(bar(3 * DAY + 1))
+    assert weekend.value('answer("news") == "bad"') is False
+
+
+def test_stories_are_counted_in_event_time():
+    texts = {0: "bad Guidance cut", 40: "good misguidance", 50: "bad  profit warning", 55: "bad guidance, again"}
+    watched = fed([], *(headline(text, minute) for minute, text in texts.items()), bar(58), bar(59))
+    expected = {
+        'count("news", "bad", "30m")': 2,
+        'count("news", "bad", hours(1))': 3,
+        'headlines("19.5m")': 3,
+        'headlines("19m")': 2,
+        'mentions("guidance", "1d")': 2,
+        'mentions("Profit Warning", "1d")': 1,
+        'age("news") / minutes(1)': 4.5,
+    }
+    assert {text: watched.value(text) for text in expected} == expected
+
+
+def test_a_count_has_the_weakest_basis_of_what_it_counts():
+    def verdict(story):
+        return by_first_word(story, "unverified" if "guess" in story.headline.text else "certified")
+
+    watched = fed([], headline("bad guess", 0), headline("bad", 10), headline("good guess", 11), verdict=verdict)
+    calls = '"bad", "1h"', '"bad", "1h", certified=true', '"bad", "5m"', '"bad", "10s"'
+    found = [watched.result(f'count("news", {each})')[1:3] for each in calls]
+    assert found == [(2, "unverified"), (1, "certified"), (1, "certified"), (0, "unverified")]
+
+
+def test_a_count_that_has_lapsed_between_two_stories_fires_again():
+    stories = [headline(f"bad {minute}", minute) for minute in (0, 10, 20, 25, 300, 310, 320)]
+    watched = fed('count("news", "bad", "1h") >= 3', *stories)
+    assert (minutes(watched.firings), len(watched.firings[0].stories)) == ([20.5, 320.5], 3)
+    assert minutes(fed('count("news", "bad", "1h") > 0', *stories).firings) == [0.5, 300.5]
+
+
+def test_headlines_are_counted_with_no_question_and_no_model():
+    watched = Driven('mentions("halt", "1h") > 0', standing={"busy": {"expression": 'headlines("1h")'}})
+    (firing,) = watched.push(headline("Shares rise", 0), headline("Trading halt", 1))
+    assert (firing.headline.text, firing.basis, watched.value('value("busy")')) == ("Trading halt", "computed", 2)
+
+
+def test_a_standing_count_waits_for_all_its_stories_also_those_from_before_its_question():
+    watched = Driven(standing={})
+    watched.push(headline("bad, but long ago", -DAY), *(headline(f"bad {n}", n) for n in range(3)))
+    for name, query in {"news": NEWS, "many": {"expression": 'count("news", "bad", "1h")'}}.items():
+        watched.apply(kinds.PutStanding(name=name, query=StandingQuery(**query)))
+    watched.judge(2)
+    assert "many" not in watched.state.answers.results
+    watched.judge()
+    assert (watched.value('value("many")'), watched.checkpoint.stories[0].judgements) == (3, {})
+
+
+@pytest.mark.parametrize(
+    ("text", "problem"),
+    [('count("news", "awful", "1h")', "never answers"), ('count("trend", "up", "1h")', "no question about a headline")],
+)
+def test_a_count_that_could_never_count_is_refused(text, problem):
+    with pytest.raises(InvalidInput, match=problem):
+        Driven(standing={"news": NEWS, "many": {"expression": text}})
+
+
+def test_an_alert_needs_the_certificate_of_what_it_counts():
+    assert needs_of(COUNTED) == ({"news"}, {"news"}, {"news": "bad"})
+    assert needs_of('count("news", "bad", "1h", certified=true) == 0') == ({"news"}, set(), {})
