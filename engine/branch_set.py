@@ -1,5 +1,6 @@
 """What follows from a job's branches alone. It is worked out once, for all the jobs that have those branches."""
 
+import math
 from collections.abc import Sequence
 from functools import cached_property, lru_cache
 from typing import NamedTuple
@@ -10,6 +11,7 @@ from headstart.sessions.prompt.branches import Branch
 
 TOP_LOGITS = 10
 SETS_KEPT = 1024
+SMALLEST_SHARE = 1e-9
 
 
 class Scoring(NamedTuple):
@@ -21,6 +23,14 @@ class Scoring(NamedTuple):
     """How many have several tokens, and so a part of their own."""
     overlaps: list[tuple[int, list[int]]]
     """Each choice that others start with, longest first, and those others."""
+
+    def exclusive(self, scores: Sequence[float]) -> tuple[float, ...]:
+        """Takes the probability of "up a lot" out of that of "up", or the shorter choice would always win."""
+        left = list(scores)
+        for short, longer in self.overlaps:
+            taken = sum(math.exp(left[number] - scores[short]) for number in longer)
+            left[short] += math.log(max(1 - taken, SMALLEST_SHARE))
+        return tuple(left)
 
 
 class BranchSet:

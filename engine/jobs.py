@@ -1,7 +1,7 @@
 """A unit of work for the engine: one trunk, and the branches to read at its end."""
 
 import threading
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from concurrent.futures import Future, InvalidStateError
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -28,6 +28,10 @@ class Priority(IntEnum):
 
 class Skipped(Exception):
     """Background work was given up because cells are short."""
+
+
+class Overtaken(Exception):
+    """A refresh was given up, because its session has a newer version."""
 
 
 @dataclass(frozen=True)
@@ -72,6 +76,8 @@ class Job:
     after: Sequence[int] = ()
     """For each branch, the length of the trunk's prefix that it follows. By default that is the whole."""
     export: Export | None = None
+    overtaken: Callable[[], bool] | None = None
+    """Says whether a commit has outdated it. An engine that gains by that may then fail it with `Overtaken`."""
     done: Future[list[Reading]] = field(init=False, default_factory=Future)
     """Set when every branch is read, or with none when the trunk is computed. To stop early, cancel the job."""
 

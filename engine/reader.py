@@ -14,7 +14,6 @@ from headstart.engine.cache.cells import Cells
 from headstart.engine.jobs import Job
 from headstart.sessions.prompt.branches import Branch, Reading, Tokens
 
-SMALLEST_SHARE = 1e-9
 # Prompt lookup drafts so many tokens only in a long copy. Its shorter drafts are worse than a draft model's.
 SURE_DRAFT = 12
 
@@ -109,8 +108,8 @@ class Reader:
             self._generate(result.logits, stop_tokens)
         self._unread_twigs -= twig.computed == len(twig.tokens)
         if not self._unread_twigs:
-            scores = self._exclusive_scores() if self._scoring.overlaps else self._scores
-            self._job.finish(self._index, Reading(self._top_logits, tuple(scores), self._generated))
+            scores = self._scoring.exclusive(self._scores)
+            self._job.finish(self._index, Reading(self._top_logits, scores, self._generated))
 
     def _take_first(self, result: Result) -> TopLogits:
         (logits,) = result.top_logits.tolist()
@@ -136,14 +135,6 @@ class Reader:
                 self._settled += 1
                 twig.tokens += (token, *sampler.draft(twig.room - self._settled))
             return
-
-    def _exclusive_scores(self) -> list[float]:
-        """Takes the probability of "up a lot" out of that of "up", or the shorter choice would always win."""
-        scores = list(self._scores)
-        for short, longer in self._scoring.overlaps:
-            taken = sum(math.exp(scores[number] - self._scores[short]) for number in longer)
-            scores[short] += math.log(max(1 - taken, SMALLEST_SHARE))
-        return scores
 
 
 class HeadReader:

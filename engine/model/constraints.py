@@ -69,7 +69,9 @@ class Grammars:
 
     def matcher(self, grammar: str, parameter: str) -> Matcher:
         if self._vocabulary is None:
-            raise InvalidInput(f"{parameter}: output cannot be constrained with this model's tokenizer")
+            raise InvalidInput(
+                f"{parameter}: output cannot be constrained through --engine, or with this model's tokenizer"
+            )
         if (compiled := self._compiled(grammar)).is_error():
             raise InvalidInput(f"{parameter}: is not supported: {_reason(compiled.get_error())}")
         return Matcher(compiled.deep_copy())

@@ -23,6 +23,7 @@ CHAT_TOKENS = Counter("headstart_chat_tokens", "Tokens in chats' prompts, and th
 PASS_SECONDS = Summary("headstart_pass_seconds", "Finished passes, by their most urgent work.", ["priority"])
 POOL_CELLS = Gauge("headstart_pool_cells", "Cells in the KV pool.")
 FREE_CELLS = Gauge("headstart_free_cells", "Cells in the KV pool that nothing holds.")
+ENGINE_UP = Gauge("headstart_engine_up", "Whether a server of --engine is in use.", ["url"])
 CONSUMED = Counter("headstart_pre_positions_consumed", "Pre-positions that a query or a listener used.")
 AUDITS = Counter(
     "headstart_audits", "Certified answers checked by a fall-through or by feedback, by outcome.", ["outcome"]

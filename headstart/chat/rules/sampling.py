@@ -61,13 +61,13 @@ class Sampler:
     ) -> None:
         """With an `acceptance`, the engine's draft model may write for it."""
         self._constraint, self.acceptance = constraint, acceptance
-        self._sampling, self._on_sample, self._lookup = sampling or Sampling(), on_sample, lookup
+        self.sampling, self._on_sample, self._lookup = sampling or Sampling(), on_sample, lookup
         self._draws: np.random.Generator | None = None
         self.drafted = self.accepted = 0
 
     def choose(self, logits: Logits) -> int:
         allowed = self._constraint.masked(logits) if self._constraint else logits
-        token = self._sample(allowed) if self._sampling.temperature else int(allowed.argmax())
+        token = self._sample(allowed) if self.sampling.temperature else int(allowed.argmax())
         if self._constraint:
             self._constraint.add(token)
         if self._lookup:
@@ -79,7 +79,7 @@ class Sampler:
         return token
 
     def adopt(self, token: int) -> None:
-        """Takes a token that another model chose."""
+        """Takes a token that another model or server chose."""
         if self._lookup:
             self._lookup.add(token)
         if self._on_sample:
@@ -104,7 +104,7 @@ class Sampler:
         return offered
 
     def _sample(self, logits: Logits) -> int:
-        sampling = self._sampling
+        sampling = self.sampling
         if self._draws is None:
             self._draws = np.random.default_rng(None if sampling.seed is None else sampling.seed % 2**64)
         with np.errstate(over="ignore"):
@@ -119,7 +119,7 @@ class Sampler:
         return int(tokens[np.searchsorted(running, self._draws.random() * running[-1], side="right")])
 
     def _describe(self, token: int, logits: Logits) -> Sample:
-        if (count := self._sampling.top_logprobs) is None:
+        if (count := self.sampling.top_logprobs) is None:
             return Sample(token)
         shifted = logits - logits.max()
         logprobs = shifted - np.log(np.exp(shifted).sum())

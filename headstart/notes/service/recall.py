@@ -42,9 +42,9 @@ class Recaller:
 
     async def recall(self, question: str, wanted: int, form: RecallAs | None, state: Checkpoint | None) -> Recalled:
         """With no session, every note can be recalled."""
-        as_text = (form or self._services.settings.recall_as) == "text"
-        if not (as_text or self._model.runner.rope):
-            raise InvalidInput("recall: this model's keys cannot be moved to other positions: set recall_as to text")
+        as_text = (form or self._services.settings.recall_as) == "text" or not self._model.runner.rope
+        if as_text and form == "kv":
+            raise InvalidInput("recall_as: keys cannot be injected through --engine, or into this model: use text")
         symbols = {state.id, symbol_of(state.id), self._services.symbol_of(state)} if state else None
         started = time.perf_counter()
         lines = await self._retriever.find(question, wanted, symbols)

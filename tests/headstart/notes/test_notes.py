@@ -142,7 +142,7 @@ async def test_notes_outlast_a_restart_another_model_and_a_full_cache(tmp_path, 
             assert likelihoods(await chat(api, recall=4)) == pytest.approx(likelihoods(first), abs=1e-3)
     async with serving(tmp_path, save_tiny_model(tmp_path / "learned positions", "gpt2")) as api:
         status, _, message = await api.error("POST", CHAT, {"messages": [user(WHEN)], "recall": 1})
-        assert (status, "set recall_as to text" in message) == (400, True)
+        assert (status, "use text" in message) == (400, True)
         assert (await chat(api, recall=4, headstart={"recall_as": "text"}))["notes"] == first["notes"]
     assert embedded == []
 
