@@ -1,4 +1,4 @@
-"""A draft model's speed and accuracy on GSM8K's word problems, lossless and by PARSE."""
+"""A draft model's speed and accuracy, lossless and by PARSE, on short passages or on GSM8K's word problems."""
 
 import random
 import re
@@ -11,19 +11,27 @@ from typing import Any
 from pydantic import BaseModel, Field
 
 from headstart.bench.intervals import mean_of, ratio_of
+from headstart.bench.quality.passages import Passage, passage
 from headstart.bench.rig import Rig, Tables
 from headstart.lessons.rules.certification import Rate
 from headstart.schemas.base import validated
 
-MAX_TOKENS = 256
 INSTRUCTION = "\nWork it out step by step, briefly, and end with the answer."
-LARGE, LOSSLESS = "the large model alone", "lossless drafts"
+LARGE, SMALL = "the large model alone", "the small model alone"
+WAYS = {LARGE: "none", "lossless drafts": "lossless", "PARSE": "parse", SMALL: "none"}
 NUMBER = re.compile(r"-?\d+(?:\.\d+)?")
 
 
 class Problem(BaseModel):
     question: str
     answer: str = Field(pattern=r"#### -?[\d,]+")
+
+    @property
+    def prompt(self) -> str:
+        return self.question + INSTRUCTION
+
+    def is_right(self, reply: str) -> bool:
+        return last_number(reply) == last_number(self.answer)
 
 
 @dataclass(frozen=True)
@@ -36,10 +44,14 @@ class Attempt:
     kept: int
 
 
-def sample_of(path: Path, count: int) -> list[Problem]:
-    lines = [(number, line) for number, line in enumerate(path.read_bytes().splitlines(), 1) if line.strip()]
+def sample_of(gsm8k: Path | None, count: int) -> Sequence[Problem | Passage]:
+    """Gives different problems. A longer sample starts with a shorter one."""
+    if not gsm8k:
+        drawn = {each.prompt: each for each in (passage(str(number)) for number in range(2 * count))}
+        return list(drawn.values())[:count]
+    lines = [(number, line) for number, line in enumerate(gsm8k.read_bytes().splitlines(), 1) if line.strip()]
     random.Random(0).shuffle(lines)
-    return [validated(Problem, line, f"{path}, line {number}") for number, line in lines[:count]]
+    return [validated(Problem, line, f"{gsm8k}, line {number}") for number, line in lines[:count]]
 
 
 def last_number(text: str) -> float | None:
@@ -48,30 +60,29 @@ def last_number(text: str) -> float | None:
 
 
 def measure(
-    rig: Rig, problems: Sequence[Problem], thresholds: Sequence[float], advance: Callable[[], object]
+    pair: Rig, small: Rig, problems: Sequence[Problem | Passage], max_tokens: int, advance: Callable[[], object]
 ) -> Tables:
     """Every way takes its turn on each problem, in a changing order, and reuses nothing of the others' work."""
-    ways: dict[str, dict[str, Any]] = {LARGE: {"draft": "none"}, LOSSLESS: {}}
-    ways |= {f"PARSE at {each:g}": {"draft": "parse", "draft_threshold": each} for each in thresholds}
-    attempts: dict[str, list[Attempt]] = {name: [] for name in ways}
+    attempts: dict[str, list[Attempt]] = {name: [] for name in WAYS}
     for number, problem in enumerate(problems):
-        for name in random.Random(number).sample(list(ways), len(ways)):
-            attempts[name].append(_attempt(rig, problem, ways[name]))
+        for name in random.Random(number).sample(list(WAYS), len(WAYS)):
+            attempts[name].append(_attempt(small if name == SMALL else pair, problem, WAYS[name], max_tokens))
+            if WAYS[name] == "parse":
+                pair.settle()  # or its audit would be counted against the next way
         advance()
     return {f"{len(problems)} problems, with 95% intervals": [_row(*way, attempts[LARGE]) for way in attempts.items()]}
 
 
-def _attempt(rig: Rig, problem: Problem, way: dict[str, Any]) -> Attempt:
+def _attempt(rig: Rig, problem: Problem | Passage, draft: str, max_tokens: int) -> Attempt:
     started = time.perf_counter()
-    reply = rig.chat(problem.question + INSTRUCTION, max_tokens=MAX_TOKENS, headstart={"reuse": "none", **way})
+    reply = rig.chat(problem.prompt, max_tokens=max_tokens, headstart={"reuse": "none", "draft": draft})
     seconds, text, usage = time.perf_counter() - started, reply["choices"][0]["message"]["content"], reply["usage"]
     checked = usage["completion_tokens_details"]
     kept = checked["accepted_prediction_tokens"]
     drafted = kept + checked["rejected_prediction_tokens"]
     if whole := reply.get("headstart", {}).get("draft"):
         drafted, kept = whole["drafted_tokens"], whole["kept_tokens"]
-    right = last_number(text) == last_number(problem.answer)
-    return Attempt(text, right, seconds, usage["completion_tokens"], drafted, kept)
+    return Attempt(text, problem.is_right(text), seconds, usage["completion_tokens"], drafted, kept)
 
 
 def _row(name: str, attempts: list[Attempt], large: list[Attempt]) -> dict[str, Any]:

@@ -19,6 +19,9 @@ def test_scores():
     assert locomo.token_f1("On the 7 May!", "7 may, 2023") == pytest.approx(2 / 3)
     assert locomo.token_f1("", "the") == 0
     assert drafts.last_number("3 - 4 makes $1,200.50.") == 1200.5
+    first, *_ = sample = drafts.sample_of(None, 50)
+    assert (sample[:5], len({each.prompt for each in sample})) == (drafts.sample_of(None, 5), 50)
+    assert (first.is_right(f"It is {first.answer}."), first.is_right(first.prompt)) == (True, False)
     assert ratio_of([2, 20, 200], [1, 10, 100]) == "2.00 (2.00 to 2.00)"
 
 
@@ -43,5 +46,6 @@ def test_they_run(tmp_path, tiny):
         assert rig.metric("headstart_notes_injected_total") == (1 + 2) + (1 + 5 + 7)
         (rows,) = notes.retrieval(rig, read, 10, 2, nothing).values()
         assert all(row["p95 ms"] > 0 for row in rows)
-        ((large, lossless, parse),) = drafts.measure(rig, drafts.sample_of(problems, 9), [1], nothing).values()
-        assert (large["same text"], lossless["same text"], parse["same text"], parse["kept"]) == (1, 1, 1, 0)
+        with scratch_rig(ModelSettings(draft_model, pool_mb=8)) as small:
+            (rows,) = drafts.measure(rig, small, drafts.sample_of(problems, 9), 64, nothing).values()
+        assert [(row["same text"], row["way"]) for row in rows] == list(zip((1, 1, 1, 0), drafts.WAYS, strict=True))

@@ -1,20 +1,31 @@
-"""PARSE's rules: where a draft is cut, what the judge is asked at each cut, and which prefixes pass."""
+"""PARSE's rules: where a draft is cut, which prefix the judge puts forward, and when a prefix is right."""
 
 import math
+import re
 from collections.abc import Callable, Sequence
 from itertools import pairwise
+from typing import NamedTuple
 
 from headstart.schemas.base import digest
-from headstart.schemas.lessons import Lesson
-from headstart.sessions.answers import gate
 from headstart.sessions.answers.basis import question_id
-from headstart.sessions.prompt.branches import Branch, Reading, Tokenizer, Tokens
+from headstart.sessions.prompt.branches import Reading, Tokens
 
 QUESTION, CHOICES = "Is that right so far, yes or no?", ("yes", "no")
 CUE = "\nRight so far:"
 LONGEST_DRAFT = 512
-# Each cut costs the judge about 20 tokens.
 MAX_CUTS = 4
+
+_WORD = re.compile(r"[-+<>=*/]|\d+(?:[.,]\d+)*|\w+")
+_SMALL_WORDS = {"a", "an", "the", "it", "is", "in", "at"}
+_BREAK = re.compile(r"(?<=[.!?])\s|\n")
+
+
+class Candidate(NamedTuple):
+    """The longest prefix to which the judge says yes."""
+
+    place: int
+    """Its number among the cuts."""
+    gap: float
 
 
 def cuts(draft: Tokens, decode: Callable[[Sequence[int]], str]) -> list[int]:
@@ -33,14 +44,36 @@ def lesson_key(model_fingerprint: str) -> str:
     return f"{digest(model_fingerprint, 'draft')}-{question_id('draft', QUESTION, CHOICES)}"
 
 
-def branch(tokenizer: Tokenizer, lesson: Lesson | None = None) -> Branch:
-    if lesson:
-        return Branch(tokenizer.encode(lesson.cue), adapter=lesson.id)
-    return Branch(tokenizer.follow_up(QUESTION), tuple(tokenizer.encode(each.capitalize()) for each in CHOICES))
+def candidate(verdicts: Sequence[Reading]) -> Candidate | None:
+    """No threshold has a say in it, so one trial for each prompt can certify any threshold."""
+    gaps = [(place, each.scores[0] - each.scores[1]) for place, each in enumerate(verdicts) if not each.strange]
+    return next((Candidate(place, gap) for place, gap in reversed(gaps) if gap > 0), None)
 
 
-def passes(reading: Reading, lesson: Lesson, threshold: float | None) -> bool:
-    """Only a certified yes passes. A request's threshold can ask for more."""
-    verdict, needed = gate.choose(CHOICES, reading.scores), lesson.certificate.threshold
-    certified = verdict.answer == "yes" and needed is not None and verdict.gap > needed
-    return certified and verdict.probabilities["yes"] >= (threshold or 0)
+def tokens_to_compare(prefix: int) -> int:
+    """Gives how much of the large model's own answer is enough to tell whether a prefix of this length is right."""
+    return 2 * prefix + 16
+
+
+def is_right(prefix: str, own: str, prompt: str) -> bool:
+    """Says whether a prefix says what the large model's own answer does, up to the end of one of its sentences."""
+    questions = [each for each in _BREAK.split(prompt) if each.rstrip().endswith("?")]
+    asked, said = set(_words(questions[-1] if questions else "")), _words(prefix)
+    ends = [*(each.start() for each in _BREAK.finditer(own)), len(own)]
+    return bool(said) and any(_agree(said, _words(own[:end]), asked) for end in ends)
+
+
+def _agree(first: list[str], second: list[str], asked: set[str]) -> bool:
+    """They have the same words in the same order, but that one may repeat more of the question than the other."""
+    new = [word for word in first if word not in asked]
+    if not new or new != [word for word in second if word not in asked]:
+        return first == second
+    shorter, longer = sorted((first, second), key=len)
+    rest = iter(longer)
+    return all(word in rest for word in shorter)
+
+
+def _words(text: str) -> list[str]:
+    words = _WORD.findall(text)
+    # A lone capital may be the answer to a multiple choice.
+    return [word.casefold() for word in words if word == "A" or word.casefold() not in _SMALL_WORDS]

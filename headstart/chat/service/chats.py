@@ -17,7 +17,7 @@ from headstart.engine.jobs import Job, Priority, Skipped
 from headstart.infra.process import metrics
 from headstart.notes.service.recall import Recalled, Recaller
 from headstart.schemas.chat import ChatCall, ChatRequest
-from headstart.schemas.chat_results import ChatResult, DraftReport, SessionVersion
+from headstart.schemas.chat_results import ChatResult, SessionVersion
 from headstart.schemas.errors import HeadstartError, InvalidInput
 from headstart.schemas.lessons import Lesson
 from headstart.schemas.mutations import OnDelta
@@ -35,7 +35,9 @@ T = TypeVar("T")
 
 class Chats:
     def __init__(self, services: Services, notes: Recaller, draft_judge: Callable[[], Lesson | None]) -> None:
-        self._services, self._notes, self._draft_judge = services, notes, draft_judge
+        self._services = services
+        self._notes = notes
+        self._parse = Parse(services, draft_judge)
         self._planner = Planner(services.engine.model)
         self.conversations = Conversations(services.engine, services.settings.conversation_seconds)
         self._replied: list[tuple[Conversation, ChatRequest, Callable[[], Tokens]]] = []
@@ -49,8 +51,6 @@ class Chats:
         with self._services.place_in_queue():
             large = len(request.model_dump_json()) > LARGE_REQUEST
             extras, recalled = request.headstart, await self._recall(request, view)
-            judge = self._draft_judge() if extras.draft == "parse" else None
-            parse = Parse(self._services, judge, extras.draft_threshold) if judge else None
             prepare = partial(self._planner.plan, request, view.trunk if view else None, recalled)
             plan = await self._on_thread(prepare) if large or request.constrained else prepare()
             prompt = plan.prompt
@@ -61,7 +61,7 @@ class Chats:
             conversation = self.conversations.find(call.conversation_id, prompt) if lasting else Conversation(None, ())
             ready = conversation.ready[1] if conversation.ready and conversation.ready[0] == prompt else None
             conversation.invalidate()
-            completion = Completion(request, plan, self._services, parse)
+            completion = Completion(request, plan, self._services, self._parse)
             if request.limit == 0:
                 completion.cached = await self._warm_up(conversation, prompt) if lasting and not with_notes else 0
             else:
@@ -77,8 +77,6 @@ class Chats:
             SessionVersion(session=view.state.id, version=view.state.version, as_of=view.state.as_of) if view else None
         )
         result = completion.result(window)
-        if extras.draft == "parse" and not parse:
-            result.draft = DraftReport(reason="no judge is certified: run `headstart teach-judge`")
         result.notes = recalled.ids if recalled else None
         metrics.CHAT_TOKENS.labels("cached").inc(completion.cached or 0)
         metrics.CHAT_TOKENS.labels("prompt").inc(len(prompt))

@@ -23,7 +23,7 @@ ROUND_TOKENS = 128
 
 
 class Completion:
-    def __init__(self, request: chat.ChatRequest, plan: Plan, services: Services, parse: Parse | None = None) -> None:
+    def __init__(self, request: chat.ChatRequest, plan: Plan, services: Services, parse: Parse) -> None:
         self._request, self._plan, self._parse = request, plan, parse
         self._draft: chat_results.DraftReport | None = None
         self._prompt = plan.prompt
@@ -35,13 +35,13 @@ class Completion:
         self._matcher, self._reasoning, self._reply = plan.matcher, plan.reasoning, plan.reply
         self._reasoning_tokens = 0
         self._samples: asyncio.Queue[Sample | None] = asyncio.Queue()
-        self._sampling = Sampling(
+        sampling = Sampling(
             request.temperature, request.top_p, request.seed, request.top_logprobs if request.logprobs else None
         )
         lookup = PromptLookup(plan.prompt) if request.headstart.prompt_lookup else None
         self._send = on_this_loop(self._samples.put_nowait)
         acceptance = None if request.headstart.draft == "none" else Acceptance()
-        self._sampler = Sampler(self._sampling, self._send, lookup, plan.matcher, acceptance)
+        self._sampler = Sampler(sampling, self._send, lookup, plan.matcher, acceptance)
         self._namespace = uuid.uuid4().hex if request.headstart.reuse == "none" else ""
         self._written: Tokens = ()
         self._logprobs: list[chat_results.TokenLogprob] = []
@@ -112,8 +112,8 @@ class Completion:
         )
 
     async def _generate(self, pin: Pin, ready: Logits | None) -> AsyncGenerator[Sample]:
-        if self._parse:
-            kept = await self._parse.run(self._plan, self._limit, self._sampling, pin, self._namespace)
+        if self._request.headstart.draft == "parse":
+            kept = await self._parse.run(self._request, self._plan, self._limit, pin, self._namespace)
             self._draft, self.cached = kept.report, kept.cached
             for token in kept.tokens:
                 self._sampler.adopt(token)

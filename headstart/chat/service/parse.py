@@ -1,58 +1,134 @@
 """PARSE: the draft model writes a whole reply, and the large one judges its prefixes in one pass."""
 
+import asyncio
+import logging
+import random
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, replace
-from itertools import compress
+
+from scipy.special import expit
 
 from headstart.chat.rules import judging
 from headstart.chat.rules.prompt_lookup import PromptLookup
-from headstart.chat.rules.sampling import Sampler, Sampling
+from headstart.chat.rules.sampling import Sampler
 from headstart.chat.service.plan import Plan
-from headstart.engine.jobs import Job, Pin, Priority
+from headstart.engine.jobs import Job, Pin, Priority, Skipped
+from headstart.lessons.rules import heads
+from headstart.lessons.stored import audits
+from headstart.lessons.teaching.news_model import NewsModel
+from headstart.schemas.chat import ChatRequest
 from headstart.schemas.chat_results import DraftReport
+from headstart.schemas.errors import HeadstartError
 from headstart.schemas.lessons import Lesson
+from headstart.sessions.answers.likeness import is_familiar
 from headstart.sessions.prompt.branches import Branch, Tokens
 from headstart.worker.services import Services
+
+log = logging.getLogger(__name__)
+
+AUDITED_SHARE = 1 / 20
+# So many in a row are audited at first, and after each that was wrong.
+AUDITS_IN_A_ROW = 8
 
 
 @dataclass(frozen=True)
 class Kept:
-    tokens: Tokens
-    """The longest prefix that passed. It ends in a stop token if that is the whole reply."""
     report: DraftReport
+    tokens: Tokens = ()
+    """The prefix that passed, if any did, and then the large model's own next token."""
     cached: int | None = None
 
 
 class Parse:
-    def __init__(self, services: Services, lesson: Lesson, threshold: float | None) -> None:
-        self._services, self._lesson, self._threshold = services, lesson, threshold
+    """One tenant's use of its judge."""
+
+    def __init__(self, services: Services, judge: Callable[[], Lesson | None]) -> None:
+        self._services = services
+        self._judge = judge
         self._model = services.engine.model
-        assert self._model.draft
-        self._small = self._model.draft
-        self._question = judging.branch(self._model.tokenizer, lesson)
-        # A newer lesson may replace it while the draft is written.
-        self._adapter = self._model.runner.adapters[lesson.id]
+        self._audit: asyncio.Task[None] | None = None
+        self._audits_owed = AUDITS_IN_A_ROW
 
-    async def run(self, plan: Plan, limit: int, sampling: Sampling, pin: Pin, namespace: str) -> Kept:
-        """With a prompt that leaves no room for a draft and its judging, the large model writes all."""
+    async def run(self, request: ChatRequest, plan: Plan, limit: int, pin: Pin, namespace: str) -> Kept:
+        judge, tokenizer, small = self._judge(), self._model.tokenizer, self._model.draft
+        if reason := self._why_uncovered(judge, request, plan):
+            return Kept(DraftReport(reason=reason))
+        assert judge
+        assert judge.head
+        assert small
         prompt = plan.prompt
-        context = min(self._small.max_context, self._model.max_context - judging.MAX_CUTS * self._question.cells)
+        question = Branch(tokenizer.encode(judge.cue), state_after=judge.head.depth)
+        context = min(small.max_context, self._model.max_context - (judging.MAX_CUTS + 1) * (question.cells + 1))
         most = min(limit, judging.LONGEST_DRAFT, context - len(prompt))
-        draft = await self._draft(prompt, most, sampling, namespace) if most > 0 else ()
-        kept, cached = len(draft), None
-        if draft:
-            cuts = judging.cuts(draft, self._model.tokenizer.decode)
-            job = Job(prompt + draft, [self._question] * len(cuts), Priority.QUERY, replace(pin, with_text=False))
-            job.namespace, job.injection, job.after = namespace, plan.injection, [len(prompt) + cut for cut in cuts]
-            verdicts = [judging.passes(each, self._lesson, self._threshold) for each in await self._services.read(job)]
-            kept, cached = max(compress(cuts, verdicts), default=0), min(job.cached or 0, len(prompt))
-        ending = (min(self._model.stop_tokens),) if 0 < kept == len(draft) < most else ()
-        return Kept(
-            draft[:kept] + ending, DraftReport(drafted_tokens=len(draft), kept_tokens=kept, judge="taught"), cached
-        )
+        if most < 1 or not (draft := await self._draft(prompt, most, namespace)):
+            return Kept(DraftReport(reason="the prompt leaves no room for a draft, or the draft was empty"))
+        cuts, text = judging.cuts(draft, tokenizer.decode), prompt + draft
+        ends = [len(prompt) + cut for cut in (0, *cuts)]
+        # The same pass gives the large model's next token at each cut, so it alone decides where the reply ends.
+        branches = [*(Branch(text[end - 1 : end]) for end in ends), *[question] * len(cuts)]
+        job = Job(text, branches, Priority.QUERY, replace(pin, with_text=False), namespace)
+        job.after = [*(end - 1 for end in ends), *ends[1:]]
+        readings = await self._services.read(job)
+        best = judging.candidate(heads.readings(judge.head, [heads.kept(each.state) for each in readings[len(ends) :]]))
+        place = best.place + 1 if best and self._passes(best.gap, judge, request) else 0
+        if kept := text[len(prompt) : ends[place]]:
+            self._perhaps_audit(judge, request, prompt, kept, namespace)
+        report = DraftReport(drafted_tokens=len(draft), kept_tokens=len(kept), judge="taught")
+        return Kept(report, (*kept, readings[place].top_logits[0][0])[:limit], min(job.cached or 0, len(prompt)))
 
-    async def _draft(self, prompt: Tokens, most: int, sampling: Sampling, namespace: str) -> Tokens:
-        sampler = Sampler(sampling, lookup=PromptLookup(prompt))
-        job = Job(prompt[:-1], [Branch(prompt[-1:], max_tokens=most)], Priority.QUERY, None, namespace, sampler)
+    def _why_uncovered(self, judge: Lesson | None, request: ChatRequest, plan: Plan) -> str | None:
+        small, (*earlier, last) = self._model.draft, request.messages
+        if not (judge and judge.head and judge.certificate.threshold is not None):
+            return "no judge is certified: run `headstart teach-judge`"
+        if not (small and judge.drafter == small.fingerprint and NewsModel.of(self._model).fits(judge)):
+            return "the judge was taught on other models: run `headstart teach-judge`"
+        if judge.withdrawn:
+            return f"the judge's certificate is withdrawn: {judge.withdrawn}"
+        if request.temperature:
+            return "the judge is certified only at a temperature of 0"
+        alone = last.role == "user" and all(each.role in ("system", "developer") for each in earlier)
+        if not alone or request.offered or request.recall or request.headstart.prefill or plan.about_session:
+            return "the judge is certified only for one message of the user's, with no session, tools or notes"
+        if not (judge.likeness and is_familiar(judge.likeness, last.content or "")):
+            return "the prompt is unlike those on which the judge was certified"
+        return None
+
+    def _passes(self, gap: float, judge: Lesson, request: ChatRequest) -> bool:
+        """Only a certified yes passes. A request's threshold can ask for more."""
+        needed = judge.certificate.threshold
+        certified = needed is not None and gap > needed + NewsModel.of(self._model).noise(judge)
+        return certified and bool(expit(gap) >= (request.headstart.draft_threshold or 0))
+
+    async def _draft(self, prompt: Tokens, most: int, namespace: str) -> Tokens:
+        # Its cells stay, for the lossless drafts that follow a refusal.
+        pin = Pin(self, spare=True, with_text=True)
+        job = Job(prompt[:-1], [Branch(prompt[-1:], max_tokens=most)], Priority.QUERY, pin, namespace)
+        job.sampler = Sampler(lookup=PromptLookup(prompt))
         (reading,) = await self._services.read(job, to_draft_model=True)
-        # A sample can be one of the tokens with which a model pads its vocabulary.
+        # It can be one of the tokens with which a model pads its vocabulary.
         return reading.generated if max(reading.generated, default=0) < len(self._model.tokenizer.pretrained) else ()
+
+    def _perhaps_audit(self, judge: Lesson, request: ChatRequest, prompt: Tokens, kept: Tokens, namespace: str) -> None:
+        if (not self._audit or self._audit.done()) and (self._audits_owed > 0 or random.random() < AUDITED_SHARE):
+            most = min(judging.tokens_to_compare(len(kept)), self._model.max_context - len(prompt))
+            # As idle work it would never run on a busy server.
+            job = Job(prompt[:-1], [Branch(prompt[-1:], max_tokens=most)], Priority.REFRESH, None, namespace)
+            job.sampler = Sampler(lookup=PromptLookup(prompt))
+            self._audit = asyncio.create_task(self._compare(judge, job, kept, request.messages[-1].content or ""))
+
+    async def _compare(self, judge: Lesson, job: Job, kept: Tokens, asked: str) -> None:
+        """Has the large model answer by itself. An audit that cannot be made is not owed: the next one will do."""
+        decode, store, risk = self._model.tokenizer.decode, self._services.store, judge.certificate.risk
+        with suppress(Skipped, HeadstartError):
+            (own,) = await self._services.read(job)
+            wrong = not judging.is_right(decode(kept), decode(own.generated), asked)
+            self._audits_owed = AUDITS_IN_A_ROW if wrong else self._audits_owed - 1
+            evidence = await audits.add(judge, store, risk, disagreed=wrong, wrong=wrong)
+            if evidence.exceeded:
+                reason = (
+                    f"the audit found the certified risk of {risk * 100:g}% exceeded: "
+                    f"{evidence.errors} of {evidence.audits} kept drafts differed from the large model's own answer"
+                )
+                await audits.withdraw(judge, reason, store)
+                log.error("no draft is kept until the judge is taught again: %s", reason)

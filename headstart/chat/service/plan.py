@@ -28,6 +28,7 @@ class Plan:
     reply: Reply
     injection: Injection | None
     notes_at: int
+    about_session: bool
 
 
 class Planner:
@@ -51,7 +52,7 @@ class Planner:
         reply = Reply(() if request.must_call else request.stop, calls)
         reasoning = Reasoning(self._template.reasoning, prompt.thinking)
         injection = recalled.at(prompt.notes_at) if recalled else None
-        return Plan(prompt.tokens, matcher, reasoning, reply, injection, prompt.notes_at)
+        return Plan(prompt.tokens, matcher, reasoning, reply, injection, prompt.notes_at, trunk is not None)
 
     def _matcher(self, request: ChatRequest, prompt: ChatPrompt, tools: Parameters) -> Matcher:
         markers = self._template.reasoning if prompt.thinking else None

@@ -1,15 +1,18 @@
 """`bench`'s commands about chats: agents, structured output, notes and drafts."""
 
+import subprocess
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
+import orjson
 
-from headstart.cli import options
+from headstart.cli import judge, options
 from headstart.cli.bench.shared import COUNT, common, peer_urls, show, started_rig
 from headstart.cli.display import note, progress
 from headstart.cli.options import option
-from headstart.infra.settings import DEFAULT_MODELS
+from headstart.infra.settings import DEFAULT_MODELS, ModelSettings
 
 if TYPE_CHECKING:
     from headstart.bench.rig import Tables
@@ -91,29 +94,47 @@ def notes(
 
 
 @click.command()
-@click.argument("gsm8k", type=options.FILE)
+@click.argument("gsm8k", type=options.FILE, required=False)
 @option("--draft-model", metavar="ID_OR_DIR", default=DEFAULT_MODELS["cpu"], help="It writes for --model.")
-@option("--problems", type=COUNT, default=40, help="The size of the sample.")
+@option("--problems", type=COUNT, default=100, help="The size of the sample.")
 @option(
-    "--threshold",
-    "thresholds",
-    type=options.Amount(0, 1, min_open=True),
-    multiple=True,
-    default=(0.5, 0.9),
-    help="Of PARSE's judge. Repeatable.",
+    "--teach-on", type=click.IntRange(0, 5000), default=600, help="So many others teach the judge. 0 keeps the last."
 )
+@option("--max-tokens", type=click.IntRange(1, 512), default=256, help="Of a reply.")
+@judge.risk
+@options.data_dir
 @common
 def drafts(
-    gsm8k: Path, draft_model: str, problems: int, thresholds: tuple[float, ...], as_json: bool, **model: Any
+    gsm8k: Path | None,
+    draft_model: str,
+    problems: int,
+    teach_on: int,
+    max_tokens: int,
+    risk: float,
+    data_dir: Path,
+    as_json: bool,
+    **model: Any,
 ) -> None:
-    """Time and score a draft model on GSM8K's test set, which you download as JSON Lines."""
+    """Time and score a draft model on generated passages, or on GSM8K's test set, which you download as JSON Lines."""
+    from headstart.bench.rig import scratch_rig
     from headstart.bench.speed.drafts import measure, sample_of
+    from headstart.local.processes import command, environment, model_flags
 
-    sample = sample_of(gsm8k, problems)
-    model["model"] = model["model"] or DEFAULT_MODELS["cuda"]
+    sample, folder = sample_of(gsm8k, problems + teach_on), data_dir / "bench-drafts"
+    large = replace(ModelSettings(**model), model=model["model"] or DEFAULT_MODELS["cuda"])
+    pair = f"--draft-model={draft_model}"
+    if teach_on:
+        folder.mkdir(parents=True, exist_ok=True)
+        rows = (orjson.dumps({"prompt": each.prompt}) for each in sample[problems:])
+        (file := folder / "prompts.jsonl").write_bytes(b"\n".join(rows))
+        flags = f"--risk={risk}", f"--max-tokens={max_tokens}", "--replace", "--data-dir", folder, pair
+        # If it certifies no judge, it says so, and PARSE is then measured as it would be served.
+        subprocess.run(command("teach-judge", file, *flags, *model_flags(large)), env=environment(), stdout=2)
+    note("Starting the servers")
     with (
-        started_rig(model, more=(f"--draft-model={draft_model}",)) as rig,
-        progress("Solving", len(sample), "problems") as advance,
+        scratch_rig(large, data_dir=folder, more=[pair]) as both,
+        scratch_rig(replace(large, model=draft_model, quantize=None)) as small,
+        progress("Solving", len(sample[:problems]), "problems") as advance,
     ):
-        tables = measure(rig, sample, thresholds, advance)
+        tables = measure(both, small, sample[:problems], max_tokens, advance)
     show(tables, as_json)

@@ -2,6 +2,7 @@ import pytest
 
 from headstart.chat.rules import judging
 from headstart.chat.rules.speculation import TIME_KEPT_SECONDS, Acceptance, PassTimes, draft_length
+from headstart.sessions.prompt.branches import Reading
 
 
 def times(cost):
@@ -45,3 +46,31 @@ def test_old_times_are_forgotten():
 )
 def test_a_draft_is_cut_at_a_few_ends_of_sentences(text, ends):
     assert judging.cuts(tuple(map(ord, text)), lambda tokens: "".join(map(chr, tokens))) == ends
+
+
+@pytest.mark.parametrize(
+    ("prefix", "own", "right"),
+    [
+        ("Acme is based in Oslo.", "acme is based in Oslo", True),
+        ("Oslo.", "Acme is based in Oslo. It makes paint.", True),
+        ("Acme is based in Rome.", "Acme is based in Oslo.", False),
+        ("Acme is not based in Oslo.", "Acme is based in Oslo.", False),
+        ("Acme is based in Oslo, and sells eggs.", "Acme is based in Oslo.", False),
+        ("Acme is based in New", "Acme is based in New York.", False),
+        ("Acme.", "Acme is based in Oslo.", False),
+        ("Acme, by 3.", "Orion, by 3.", False),
+        ("Acme beat Orion.", "Orion beat Acme.", False),
+        ("It is 3.5.", "It is -3.5.", False),
+        ("It is 3.", "It is 3.5.", False),
+        ("Answer: A", "Answer:", False),
+        ("...", "Oslo.", False),
+    ],
+)
+def test_a_prefix_is_right_if_it_says_what_the_large_model_does(prefix, own, right):
+    assert judging.is_right(prefix, own, "Acme is in Oslo, and not Rome. Where is Acme or Orion based?") == right
+
+
+def test_the_candidate_is_the_longest_prefix_with_a_yes_from_a_familiar_state():
+    yes, no = Reading([], (0, -2), ()), Reading([], (-3, 0), ())
+    assert judging.candidate([yes, no, yes, no, yes._replace(strange=True)]) == (2, 2)
+    assert judging.candidate([no, no]) is None

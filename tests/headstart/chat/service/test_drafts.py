@@ -1,17 +1,16 @@
 """Chats and queries on a server that has a draft model."""
 
-import asyncio
 import json
-import random
+import shutil
 
 import pytest
 
-from headstart.chat.service.parse import Parse
+from headstart.chat.rules import judging
 from tests.headstart.cli.test_commands import run
-from tests.support.api import serving
+from tests.support.api import eventually, serving
 from tests.support.chat import ORDER, user
 from tests.support.drafts import always_draft, save_like
-from tests.support.models import load, save_tiny_model
+from tests.support.models import save_tiny_model
 
 CHAT = "/v1/chat/completions"
 
@@ -83,30 +82,82 @@ async def test_what_parse_cannot_do_is_refused(tmp_path, tiny):
             assert (status, cause in message) == (400, True)
 
 
+def prompt(number, way):
+    return f"Did it go {way} {way} on day {number}"
+
+
+@pytest.fixture(scope="module")
+def taught(tmp_path_factory):
+    """A folder with a judge, and its pair of models. The drafts count as right where the prompt has " up"."""
+    folder = tmp_path_factory.mktemp("judge")
+    large = save_tiny_model(folder / "large", num_hidden_layers=4, initializer_range=0.05)
+    small = save_like(large, folder / "small")
+    rows = [{"prompt": prompt(number, ("up", "down")[number % 2])} for number in range(200)]
+    (file := folder / "prompts.jsonl").write_text("\n".join(map(json.dumps, rows + rows)))
+    flags = "--model", large, "--draft-model", small, "--pool-mb", 8, "--max-tokens", 8, "--data-dir", folder
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(judging, "is_right", lambda _prefix, _own, asked: " up" in asked)
+        assert "too few prompts" in run("teach-judge", file, "--risk", 0.01, *flags, status=1).output
+        assert "Certified on 100 other" in run("teach-judge", file, "--risk", 0.2, *flags).output
+        # The second run has all its readings already.
+        patch.setattr("headstart.engine.engine.Engine.submit", None)
+        assert "keeps no draft" in run("teach-judge", file, "--risk", 0.03, *flags, status=1).output
+    (listed,) = map(json.loads, run("lessons", "list", "--json", "--data-dir", folder).stdout.splitlines())
+    assert "20%" in run("lessons", "show", listed["id"], "--data-dir", folder).output
+    return folder, large, small
+
+
+@pytest.fixture
+async def judged(tmp_path, taught, monkeypatch):
+    folder, large, small = taught
+    monkeypatch.setattr(judging, "is_right", lambda _prefix, _own, asked: " up" in asked)
+    shutil.copytree(folder / "lessons", tmp_path / "lessons")
+    async with serving(tmp_path, large, draft_model=small) as api:
+        yield api
+
+
+async def parse(api, text, extras=None, **more):
+    written, reply = await chat(api, {"draft": "parse", **(extras or {})}, text, **{"max_tokens": 8} | more)
+    return written, reply["headstart"]["draft"]
+
+
 @pytest.mark.slow
-async def test_a_taught_judge_is_certified_and_taken_up(tmp_path, monkeypatch):
-    large = save_tiny_model(tmp_path / "large", num_hidden_layers=4, initializer_range=0.05)
-    draws, rows = random.Random(0), []
-    for number in range(400):
-        draft, label = ("rising", "yes") if number % 2 else ("falling", "No")
-        rows.append({"question": f"{draws.randrange(999)} {draws.randrange(999)}", "draft": draft, "label": label})
-    (file := tmp_path / "drafts.jsonl").write_text("\n".join(map(json.dumps, rows)))
-    flags = "--model", large, "--pool-mb", 8, "--data-dir", tmp_path
-    assert "Certified on" in (await asyncio.to_thread(run, "teach-judge", file, "--risk", 0.2, *flags)).output
-    assert "right so far" in (await asyncio.to_thread(run, "lessons", "list", "--data-dir", tmp_path)).output
+async def test_only_a_certified_yes_is_kept_and_the_large_model_writes_the_rest(judged, taught, tmp_path):
+    async with serving(tmp_path / "alone", taught[2]) as alone:
+        small, _ = await chat(alone, {}, prompt(777, "up"), max_tokens=8)
+    assert small != (await chat(judged, {"draft": "none"}, prompt(777, "up"), max_tokens=8))[0]
+    text, report = await parse(judged, prompt(777, "up"))
+    assert (text, report) == (small, {"drafted_tokens": 8, "kept_tokens": 8, "judge": "taught", "reason": None})
+    for asked, extras in (prompt(777, "down"), {"draft_threshold": 0}), (prompt(777, "up"), {"draft_threshold": 1}):
+        text, report = await parse(judged, asked, extras)
+        large, _ = await chat(judged, {"draft": "none"}, asked, max_tokens=8)
+        assert (text, report["kept_tokens"], report["judge"]) == (large, 0, "taught")
 
-    async with serving(tmp_path, large, draft_model=save_like(large, tmp_path / "draft")) as api:
-        encode = load(large).tokenizer.encode
-        for draft, kept in ("rising", 1), ("falling", 0):
 
-            async def drafting(*_, draft=draft):
-                return encode(draft)
+@pytest.mark.slow
+async def test_what_the_certificate_does_not_cover_gets_lossless_drafts(judged, taught, tmp_path):
+    asked = prompt(5, "up")
+    for text, more, reason in [
+        (asked, {"temperature": 0.5}, "temperature"),
+        (asked, {"messages": [user("Hi"), {"role": "assistant", "content": "Hi"}, user(asked)]}, "one message"),
+        ("Janet sells sixteen eggs every morning", {}, "unlike"),
+    ]:
+        _, report = await parse(judged, text, **more)
+        assert (report["kept_tokens"], report["judge"], reason in report["reason"]) == (0, "none", True)
+    shutil.copytree(tmp_path / "lessons", tmp_path / "other" / "lessons")
+    async with serving(tmp_path / "other", taught[1], draft_model=save_tiny_model(tmp_path / "m", seed=3)) as api:
+        assert "other models" in (await parse(api, asked))[1]["reason"]
 
-            monkeypatch.setattr(Parse, "_draft", drafting)
-            _, reply = await chat(api, {"draft": "parse"}, "12 345", max_tokens=9)
-            assert reply["headstart"]["draft"] == {
-                "drafted_tokens": (count := len(encode(draft))),
-                "kept_tokens": kept * count,
-                "judge": "taught",
-                "reason": None,
-            }
+
+@pytest.mark.slow
+async def test_the_audit_withdraws_a_judge_whose_drafts_are_wrong(judged, monkeypatch):
+    compared = []
+    monkeypatch.setattr(judging, "is_right", lambda *texts: compared.append(texts))
+    large, _ = await chat(judged, {"draft": "none"}, asked := prompt(9, "up"), max_tokens=judging.tokens_to_compare(8))
+    kept, _ = await parse(judged, asked)
+
+    async def reason():
+        return (await parse(judged, asked))[1]["reason"]
+
+    assert "withdrawn: the audit found" in await eventually(reason)
+    assert compared[0] == (kept, large, asked)
