@@ -111,8 +111,7 @@ async def _working(
     # A gateway never gets here, and so never imports torch. That import takes seconds, so it has a thread.
     await asyncio.to_thread(importlib.import_module, "headstart.host")
     from headstart.apply_config import ConfigApplier
-    from headstart.engine.engine import Engine
-    from headstart.engine.model.loader import start_loading
+    from headstart.engine.start import engine_for, start_loading
     from headstart.host import Host
     from headstart.worker.fit import cells_of_symbol
 
@@ -121,7 +120,7 @@ async def _working(
     fitting = "the KV pool holds up to %d MB on %s: about %d symbols with the default profile"
     log.info(fitting, pool.size >> 20, pool.device, pool.cells // symbol)
     applier = ConfigApplier(settings.config or Config(), workers, settings.allow_webhook, settings.allow_notify)
-    with Engine(model, serving=True) as engine:
+    with engine_for(model, serving=True) as engine:
         async with Host(engine, workers, local, settings).running() as host:
             # A worker is needed to empty a full store.
             with suppress(StoreFull):
@@ -134,6 +133,7 @@ def _secrets(settings: ServerSettings) -> list[str]:
     secrets: list[str | None] = [entry.key for entry in keys_of(settings)]
     if settings.kafka:
         secrets += [settings.kafka.password, settings.kafka.schema_registry_password]
+    secrets.append(settings.model.engine_key if settings.model else None)
     secrets += passwords(settings.redis or "")
     # A very short secret would hide ordinary words, and so give itself away.
     return [secret for secret in secrets if secret and len(secret) >= SHORTEST_HIDDEN]

@@ -14,6 +14,7 @@ from headstart.cli import (
     demo,
     doctor,
     files,
+    judge,
     labels,
     lessons,
     notes,
@@ -30,7 +31,7 @@ SERVING = servers.serve, servers.worker, servers.gateway
 SUBSCRIBING = subscriptions.subscribe, subscriptions.subscriptions, subscriptions.unsubscribe
 MENDING = repairs.remove_records, repairs.split, repairs.delete, subscriptions.rebuild
 ASKING = queries.sessions, queries.ask, queries.screen, queries.standing, queries.watch, queries.feedback
-TEACHING = calibrate.calibrate, teach.teach, teach.teach_judge, lessons.lessons
+TEACHING = calibrate.calibrate, teach.teach, judge.teach_judge, lessons.lessons
 LABELLING = labels.label, labels.labels, labels.certify
 COMMANDS = (
     *SERVING,

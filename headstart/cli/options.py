@@ -169,6 +169,10 @@ news_model = option(
     show_default="--model if that is given, else the largest SmolLM2 that there is memory for",
     help="The model that reads headlines.",
 )
+engine = together(
+    option("--engine", metavar="URL", multiple=True, help="Run --model on this llama.cpp, vLLM or SGLang. Repeatable."),
+    option("--engine-key", help="Its API key. Better set as HEADSTART_ENGINE_KEY."),
+)
 standing = option("--standing", type=FILE, help="Standing queries by name, for every session, as JSON or TOML.")
 profile = option(
     "--profile",

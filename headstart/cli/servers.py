@@ -45,6 +45,7 @@ def _allowed(_context: click.Context, option: click.Parameter, given: tuple[str,
 _shared_redis = option("--redis", metavar="URL", required=True, help="The Redis that workers and gateways share.")
 _working = options.together(
     options.model,
+    options.engine,
     options.news_model,
     options.data_dir,
     kafka_options.broker_and_registry,

@@ -1,4 +1,4 @@
-"""`teach` and `teach-judge`: each makes a lesson for one question."""
+"""`teach`: makes a lesson for one question."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -75,6 +75,7 @@ windows = option("--windows", type=click.IntRange(60, 20_000), default=2000, hel
 @options.profile
 @options.hints
 @options.model
+@options.engine
 @options.news_model
 @options.stored
 def teach(
@@ -118,6 +119,9 @@ def teach(
     query, rule = _query(profile, question, choices, about, rule, label_file, when, teacher)
     if query.about != "headline" and (not files or kind == "head"):
         raise click.UsageError("a question about the window needs a FILE of prices, and its lesson is an adapter")
+    if model["engine"] and (query.about != "headline" or kind == "adapter"):
+        raise click.UsageError("a lesson on the window, or any adapter, needs our own engine: leave --engine out")
+    kind = "head" if model["engine"] else kind
     condition = None if when is None else parse_when(when)
     answers = query.choices or profile.trend_choices
     named, asked = parse_names(names, answers), question_id(query.about, query.question, answers)
@@ -210,30 +214,6 @@ def _about_headlines(
     return max(made, key=lambda each: each.lesson.report.right.rate)
 
 
-@click.command("teach-judge")
-@click.argument("files", metavar="FILE...", type=options.DATA_FILE, nargs=-1, required=True)
-@risk
-@options.replace_better
-@options.model
-@options.stored
-def teach_judge(files: tuple[Path, ...], risk: float, replace: bool, stored: "Stored", **model: Any) -> None:
-    """Teach the large model to judge drafts, from a file with the columns question, draft and label (yes or no)."""
-    options.need_engine()
-    from headstart.chat.rules.judging import CHOICES
-    from headstart.ingest.files.labelled_text import read_drafts
-    from headstart.lessons.rules import splits
-    from headstart.lessons.stored import lessons
-    from headstart.lessons.teaching import lesson
-    from headstart.lessons.teaching.draft_task import DraftTask
-
-    lessons.folder(stored.data_dir, stored.tenant).mkdir(parents=True, exist_ok=True)
-    with _interruptible():
-        split = splits.by_text(read_drafts(files, CHOICES, note), (), risk)
-        splits.check_classes([each.label for each in split.trained_on], CHOICES)
-        taught = lesson.teach(DraftTask(model_to_teach(model)), split, risk, {"labels": "file"}, progress)
-    _save(taught, stored, replace=replace)
-
-
 @contextmanager
 def _interruptible() -> Iterator[None]:
     try:
@@ -270,7 +250,7 @@ def task_for(split: "Split[Any]", profile: "Profile", query: "Question", model: 
 
 
 def model_to_teach(model: dict[str, Any]) -> "Model":
-    from headstart.engine.model.loader import load_model
+    from headstart.engine.start import load_model
 
     note("Loading the model")
     return load_model(options.model_settings(model, POOL_MB))

@@ -75,6 +75,13 @@ def kept(hidden: NDArray[Any]) -> State:
     return np.asarray(hidden / np.sqrt(np.mean(hidden**2) + 1e-12), np.float16)
 
 
+def state_of(reading: Reading) -> State:
+    """Gives what a head reads: the hidden state, or with none the choices' scores, less their mean."""
+    if reading.state is None:
+        return np.asarray(np.subtract(reading.scores, np.mean(reading.scores)), np.float16)
+    return kept(reading.state)
+
+
 def fit(
     states: Sequence[State],
     labels: Sequence[int],
@@ -94,7 +101,10 @@ def fit(
     looseness = LOOSENESS * min(1, EXAMPLES_FOR_THAT / len(labels))
     counts = Counter(labels)
     lifts = {label: max(1, RARE * len(labels) / len(counts) / count) for label, count in counts.items()}
-    fitted = LogisticRegression(C=looseness, class_weight=lifts, max_iter=300, tol=1e-3).fit(standard, labels, weights)
+    # The choices' scores are so few that they need hardly any penalty.
+    fitted = LogisticRegression(
+        C=1 if len(mean) == choices else looseness, class_weight=lifts, max_iter=300, tol=1e-3
+    ).fit(standard, labels, weights)
     weight, bias = np.zeros((choices, len(mean))), np.full(choices, NEVER)
     # With two, scikit-learn gives only the second's margin over the first.
     halves = np.array([-0.5, 0.5]) if len(fitted.classes_) == 2 else np.ones(len(fitted.classes_))

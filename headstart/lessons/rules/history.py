@@ -34,17 +34,6 @@ class LabelledText:
         return self.symbol
 
 
-@dataclass(frozen=True)
-class LabelledDraft(LabelledText):
-    """Its text is the question, so all the drafts for one stay on the same side of a split."""
-
-    draft: str
-
-    @property
-    def subject(self) -> str:
-        return self.draft
-
-
 class News:
     """The headlines that had come out when a window's last bar closed."""
 

@@ -79,7 +79,7 @@ class News:
         self._engine = self._engine or (self._main if news.model is self._main.model else self._main.host(news.model))
         job = self._engine.submit(news.job(reader, story, priority, tenant))
         try:
-            return heads.kept((await asyncio.wrap_future(job.done))[0].state)
+            return heads.state_of((await asyncio.wrap_future(job.done))[0])
         except Skipped:
             return await self._read(news, reader, story, tenant, Priority.QUERY)
         finally:

@@ -15,11 +15,13 @@ from headstart.engine.jobs import Job, Pin, Priority
 from headstart.engine.model.files import folder_of
 from headstart.engine.model.gap_noise import head_noise
 from headstart.engine.model.loader import Model, best_device, load_model, name_or_default, refusing
+from headstart.engine.start import engine_for
 from headstart.infra.process.limits import memory_bytes
 from headstart.infra.settings import ModelSettings
 from headstart.lessons.rules import heads
 from headstart.lessons.stored.states import States
 from headstart.schemas.lessons import Lesson
+from headstart.sessions.prompt.branches import Branch
 from headstart.sessions.prompt.headline import HeadlineLayout, head_cue
 
 log = logging.getLogger(__name__)
@@ -36,6 +38,8 @@ Told = tuple[str, str]
 
 @dataclass(frozen=True)
 class NewsModel:
+    """If the model gives no hidden state, as on another server, a head reads its scores of the choices."""
+
     model: Model
     depth: int
 
@@ -61,20 +65,26 @@ class NewsModel:
 
     def fits(self, lesson: Lesson) -> bool:
         head, runner = lesson.head, self.model.runner
-        sized = head and head.depth <= self.depth and len(head.mean) == 4 * runner.hidden_size
+        sized = head and head.depth <= self.depth and len(head.mean) == 4 * (runner.hidden_size or len(head.bias))
         return bool(sized) and lesson.model_fingerprint == self.model.fingerprint
 
     def noise(self, lesson: Lesson) -> float:
         """Gives how far a head's gap moves with the shape of its pass. In float32 that is too little to count."""
-        if (states := self.model.runner.noisy_states) is None or not (head := lesson.head):
+        runner = self.model.runner
+        if not (head := lesson.head):
             return 0.0
         weight, scale = (np.frombuffer(each, "<f4") for each in (head.weight, head.scale))
-        return head_noise(states, weight.reshape(len(head.bias), -1) / scale)
+        weight = weight.reshape(len(head.bias), -1) / scale
+        if not runner.hidden_size:
+            return runner.gap_noise * float(np.abs(weight[:, None] - weight).sum(axis=2).max()) / 2
+        return 0.0 if runner.noisy_states is None else head_noise(runner.noisy_states, weight)
 
     def job(self, reader: heads.Reader, story: Told, priority: Priority, tenant: str = "") -> Job:
         """The question's tokens stay in the pool for the next story."""
         trunk = self._layout.head_trunk(reader.question, reader.choices)
         branch = self._layout.head_branch(*story, reader.cue, reader.depth)
+        if not self.model.runner.hidden_size:
+            branch = Branch(branch.tokens, tuple(self.model.tokenizer.encode(f" {each}") for each in reader.choices))
         pin = Pin((NewsModel, tenant, trunk), spare=True)
         return Job(trunk, [branch], priority, pin, namespace=f"{tenant}/", tenant=tenant)
 
@@ -92,14 +102,14 @@ class NewsModel:
             jobs = {key: engine.submit(self.job(reader, story, Priority.QUERY)) for key, story in some}
             while engine.step():
                 pass
-            kept.put(read := {key: heads.kept(job.done.result(0)[0].state) for key, job in jobs.items()})
+            kept.put(read := {key: heads.state_of(job.done.result(0)[0]) for key, job in jobs.items()})
             known |= read
             advance(len(read))
         return [known[key] for key in keys]
 
     @cached_property
     def _engine(self) -> Engine:
-        return Engine(self.model)
+        return engine_for(self.model)
 
     @cached_property
     def _layout(self) -> HeadlineLayout:
