@@ -11,7 +11,7 @@ import orjson
 
 from headstart.cli.display import note
 from headstart.client import Client
-from headstart.client.asynchronous import POLL_SECONDS
+from headstart.client.asking import POLL_SECONDS
 from headstart.ingest.kafka.producer import KafkaMessage, Send
 from headstart.ingest.replay import Addressed
 from headstart.schemas.errors import InvalidInput, NotFound, TimedOut
@@ -33,9 +33,22 @@ class Destination(Protocol):
 
 
 class ToSessions:
-    def __init__(self, client: Client, profile: Profile | None, standing: Mapping[str, StandingQuery]) -> None:
-        self._client, self._profile, self._standing = client, profile, standing
-        self._existing = {session.id for session in client.sessions()}
+    def __init__(
+        self,
+        client: Client,
+        profile: Profile | None,
+        standing: Mapping[str, StandingQuery],
+        calendar: str | None = None,
+        *,
+        daily: bool = False,
+    ) -> None:
+        """A `calendar` with no `profile` leaves the rest of a session's own as it is."""
+        self._client = client
+        self._profile = profile
+        self._standing = standing
+        self._calendar = calendar
+        self._daily = daily
+        self._existing = {session.id: session.profile for session in client.sessions()}
         self._tallies: dict[str, Counter[str]] = {}
 
     async def send(self, batch: Sequence[Addressed]) -> None:
@@ -48,7 +61,7 @@ class ToSessions:
         for session_id, records in by_session.items():
             if session_id not in self._tallies:
                 self._set_up(session_id)
-            outcome = await asyncio.to_thread(self._client.push, session_id, records)
+            outcome = await asyncio.to_thread(self._client.push, session_id, records, daily=self._daily)
             self._tallies[session_id].update(outcome.tally)
             versions[session_id] = outcome.version
         return versions
@@ -60,8 +73,9 @@ class ToSessions:
         ]
 
     def _set_up(self, session_id: str) -> None:
-        if self._profile or session_id not in self._existing:
-            self._client.put_session(session_id, self._profile)
+        if self._profile or self._calendar or session_id not in self._existing:
+            profile = self._profile or self._existing.get(session_id) or Profile()
+            self._client.put_session(session_id, dict(profile) | {"calendar": self._calendar or profile.calendar})
         for name in readers_last(self._standing):
             reason = self._client.put_standing(session_id, name, **dict(self._standing[name])).reason
             if reason and not self._tallies:

@@ -54,6 +54,8 @@ def _speed(_context: click.Context, _option: click.Parameter, value: str) -> flo
 @option("--prefix", default="", help="Put this before every symbol, to keep a replay apart from live sessions.")
 @option("--speed", metavar="X|max", default="max", callback=_speed, help="A multiple of real time.")
 @options.profile
+@options.calendar
+@option("--daily", is_flag=True, help="These are daily bars, to keep beside the sessions' faster ones.")
 @options.standing
 @option("--lockstep", is_flag=True, help="Wait for each version's answers, and write them down.")
 @option(
@@ -71,13 +73,15 @@ def replay(
     prefix: str,
     speed: float | None,
     profile_file: Path | None,
+    calendar: str | None,
+    daily: bool,
     standing: Path | None,
     lockstep: bool,
     output: Path | None,
     hints: "Hints",
 ) -> None:
     """Send the records in files, merged by time, to Kafka or to sessions over HTTP. FILE can be - for stdin."""
-    _check_flags(files, kafka, topic, bool(profile_file or standing), lockstep, output)
+    _check_flags(files, kafka, topic, bool(profile_file or standing or calendar or daily), lockstep, output)
 
     from headstart.cli.destinations import ToSessions, ToTopic
     from headstart.cli.lockstep import AnswerFile, Lockstep
@@ -86,9 +90,9 @@ def replay(
     from headstart.ingest.kafka.producer import producer
     from headstart.ingest.replay import Replay
 
-    profile = read_profile(profile_file) if profile_file else None
+    profile = read_profile(profile_file, calendar=calendar) if profile_file else None
     queries = read_standing(standing)
-    table, known = read_files(files, hints, note, profile.interval_s if profile else None)
+    table, known = read_files(files, hints, note, profile.interval_s if profile and not daily else None)
     playing = Replay(table, known, prefix)
     client = server.connect()
 
@@ -99,7 +103,7 @@ def replay(
                 sending = await stack.enter_async_context(producer(kafka, topic))
                 destination = ToTopic(sending, topic, client if lockstep else None)
             else:
-                destination = ToSessions(client, profile, queries)
+                destination = ToSessions(client, profile, queries, calendar, daily=daily)
                 playing.everyone = playing.priced or [
                     each.id for each in client.sessions() if each.id.startswith(prefix)
                 ]
@@ -135,7 +139,9 @@ def _check_flags(
     if (topic and not kafka) or (source_of("kafka") == ParameterSource.COMMANDLINE and not topic):
         raise click.UsageError("--kafka and --topic go together")
     if topic and shapes_sessions:
-        raise click.UsageError("over Kafka, --profile and --standing are the subscription's: give them to `subscribe`")
+        raise click.UsageError(
+            "over Kafka, give --profile, --calendar and --standing to `subscribe`. --daily needs HTTP"
+        )
     if not lockstep:
         options.refuse_without("--lockstep", "output")
     if output and output.exists() and any(file.exists() and output.samefile(file) for file in files):

@@ -29,6 +29,7 @@ LONGEST_SHOWN = 100
 )
 @option("--update", is_flag=True, help="Change only what is given here, and keep the rest of the subscription.")
 @options.profile
+@options.calendar
 @options.standing
 @options.listing("--symbols", "Only these symbols.")
 @option("--session-id", default="{symbol}", help="A template for the sessions' ids.")
@@ -44,6 +45,7 @@ def subscribe(
     name: str | None,
     update: bool,
     profile_file: Path | None,
+    calendar: str | None,
     standing: Path | None,
     symbols: list[str] | None,
     session_id: str,
@@ -69,7 +71,7 @@ def subscribe(
         **({"dead_letters": dead_letters != "off" and dead_letters} if dead_letters else {}),
         "symbols": symbols,
         "session_id": session_id,
-        "profile": read_profile(profile_file) if profile_file else None,
+        "profile": read_profile(profile_file, calendar=calendar) if profile_file or calendar else None,
         "standing": read_standing(standing),
         "output": {"topic": output, "changes": changes} if output else None,
     }
@@ -100,6 +102,8 @@ def _patch(held: "SubscriptionInfo", fields: dict[str, Any], *, with_sources: bo
     given = {name for name in context.params if context.get_parameter_source(name) != ParameterSource.DEFAULT}
     given = {name.removesuffix("_file") for name in given} - (set() if with_sources else {"topics", "pattern"})
     patch = {name: replacing(before[name], to_jsonable_python(fields[name])) for name in given & fields.keys()}
+    if "calendar" in given and "profile" not in given:
+        patch["profile"] = {"calendar": context.params["calendar"]}
     if "output" in given or "changes" in given:
         patch["output"] = {"topic": context.params["output"]} if "output" in given else {}
         patch["output"] |= {"changes": context.params["changes"]} if "changes" in given else {}

@@ -6,7 +6,6 @@ from datetime import datetime
 from itertools import islice
 from typing import Any, Literal
 
-from headstart.client.asking import POLL_SECONDS as POLL_SECONDS
 from headstart.client.asking import AskingCalls
 from headstart.client.records import RecordCalls
 from headstart.client.teaching import TeachingCalls

@@ -18,12 +18,13 @@ def lesson_routes(store: Store, data_dir: Path) -> APIRouter:
 
     @routes.get("")
     async def list_lessons() -> LessonList:
-        """Those in the store and in this gateway's data folder. All but the calibrations are this tenant's own."""
+        """Those in the store and in this gateway's data folder. The shipped calibration is listed once audited."""
+        stored = await calibrations.newest(data_dir, store, store.tenant)
         return LessonList(
             lessons=[await describe_lesson(each) for each in await lessons.listed(data_dir, store, store.tenant)],
             calibrations=[
                 CalibrationInfo(**dict(each), id=key, trend=each.header is not None, audit=await audit_of(each))
-                for key, each in (await calibrations.newest(data_dir, store)).items()
+                for key, each in calibrations.with_shipped(stored, await store.table(audits.EVIDENCE)).items()
             ],
         )
 
