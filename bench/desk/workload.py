@@ -26,11 +26,23 @@ EXPRESSIONS = {
     "stretch": "(close - sma(close, 20)) / stdev(close, 20)",
     "heavy": 'value("week") < -2 and volume > 2 * sma(volume, 20)',
 }
+OF_THE_DESK = {
+    "today": "(close / prev_close - 1) * 100",
+    "gap": "day_open > 1.01 * prev_close and minutes_since_open < 30",
+    "reclaim": "crossover(close, vwap) and in_hours",
+    "heavy": "rvol(20) > 2",
+    "above": "close > daily(sma(close, 200))",
+    "strength": 'roc(close, 30) - of("SPY", roc(close, 30))',
+    "bad": 'roc(close, 5) < -2 and count("news", "bad", "1d") > 0',
+    "turn": 'macd(close, 12, 26, 9).hist > 0 and mentions("guidance", "1d") > 0',
+}
+"""Eight more, which read the trading day, the news and another symbol."""
 STANDING = {name: StandingQuery(expression=text) for name, text in EXPRESSIONS.items()}
 # More than the expressions read, so that each has a value.
 FIRST_BARS = 250
 NO_MODEL = Profile(speculation=Speculation(pause_after_s=1e-9))
 PRICES = 1009
+_CLOSES = [bar.close for bar in islice(random_walk(), PRICES)]
 
 
 class Market:
@@ -38,7 +50,6 @@ class Market:
 
     def __init__(self, rig: Rig, kafka: str, profile: Profile) -> None:
         self._rig, self._kafka, self.topic = rig, kafka, scratch_topic()
-        self._closes = [bar.close for bar in islice(random_walk(), PRICES)]
         self._walks: dict[str, Iterator[dict[str, Any]]] = {}
         rig.client.subscribe(self.topic, Subscription(topics=[self.topic], profile=profile, standing=STANDING))
 
@@ -71,10 +82,14 @@ class Market:
         return self._rig.client.record_counts(self.topic).read
 
     def _walk(self, start: int) -> Iterator[dict[str, Any]]:
-        for minute in count():
-            before, close = (self._closes[(start + minute + step) % PRICES] for step in (0, 1))
-            prices = {"open": before, "high": max(before, close), "low": min(before, close), "close": close}
-            yield {"time": 1_700_000_000 + 60 * minute, **prices, "volume": 40_000 + (start + minute) * 7919 % 20_000}
+        return (bar_at(1_700_000_000 + 60 * minute, start + minute) for minute in count())
+
+
+def bar_at(time: float, place: int) -> dict[str, Any]:
+    """Gives a whole bar, from a place in the one walk that all symbols share."""
+    before, close = (_CLOSES[(place + step) % PRICES] for step in (0, 1))
+    prices = {"open": before, "high": max(before, close), "low": min(before, close), "close": close}
+    return {"time": time, **prices, "volume": 40_000 + place * 7919 % 20_000}
 
 
 def _message(symbol: str, walk: Iterator[dict[str, Any]], bars: int) -> KafkaMessage:

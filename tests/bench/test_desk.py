@@ -2,7 +2,7 @@
 
 import pytest
 
-from headstart.bench.desk import alerts, answers, ingestion, screens
+from headstart.bench.desk import alerts, answers, ingestion, kinds, screens
 
 
 @pytest.fixture
@@ -29,6 +29,12 @@ def test_ingest_computes_eight_expressions_with_the_model_paused_and_then_not(un
     assert [(row["model"], row["engine tokens a second"]) for row in rows[:2]] == [("paused", 0)] * 2
     assert [each.answer.basis for each in client.standing("S1")] == ["computed"] * 8
     assert (client.session("S1").records, client.session("S1").profile.speculation.pause_after_s) == (548, None)
+
+
+def test_both_kinds_of_expressions_have_values_at_the_bars_that_are_timed(rig):
+    (rows,) = kinds.measure(rig, 1, symbols=2).values()
+    assert [row["expressions on"] for row in rows] == ["bars", "desk"]
+    assert {each.answer.basis for each in rig.client.standing("S0@desk")} == {"computed", "unverified"}
 
 
 def test_every_falling_bar_brings_a_webhook(rig):

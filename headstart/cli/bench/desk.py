@@ -11,7 +11,7 @@ from headstart.cli.options import option
 if TYPE_CHECKING:
     from headstart.bench.rig import Tables
 
-PARTS = "answers", "screens", "ingest", "alerts", "commits"
+PARTS = "answers", "screens", "ingest", "alerts", "commits", "kinds"
 ROUNDS, TURNS = 50, 4
 
 
@@ -22,7 +22,7 @@ ROUNDS, TURNS = 50, 4
 @common
 def desk(kafka: str, parts: tuple[str, ...], symbols: int, as_json: bool, **model: Any) -> None:
     """Time computed answers, screens, ingest with standing expressions, alerts, and the cost of a bar."""
-    from headstart.bench.desk import alerts, answers, commits, ingestion, screens
+    from headstart.bench.desk import alerts, answers, commits, ingestion, kinds, screens
 
     found: Tables = {}
     for part in parts or PARTS:
@@ -30,8 +30,8 @@ def desk(kafka: str, parts: tuple[str, ...], symbols: int, as_json: bool, **mode
             note(f"Measuring: {part}")
             if part in ("answers", "alerts"):
                 found |= {"answers": answers, "alerts": alerts}[part].measure(rig, ROUNDS)
-            elif part == "commits":
-                found |= commits.measure(rig, TURNS)
+            elif part in ("commits", "kinds"):
+                found |= {"commits": commits, "kinds": kinds}[part].measure(rig, TURNS)
             else:
                 found |= {"screens": screens, "ingest": ingestion}[part].measure(rig, kafka, symbols)
     show(found, as_json)
