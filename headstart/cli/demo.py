@@ -1,7 +1,6 @@
 """`demo`: the main job from end to end, on real prices, with nothing to set up."""
 
 import signal
-import subprocess
 import sys
 import time
 import webbrowser
@@ -27,12 +26,10 @@ if TYPE_CHECKING:
     from headstart.local.stopwatch import Stopwatch
     from headstart.schemas.records import Bar
 
-RISK, CALIBRATION_WINDOWS = 0.05, 125
-STANDING_QUESTION, STANDING_CHOICES = "Is the price rising or falling?", ("rising", "falling")
 NEWS_SESSION = "stocks"
 SHOW_EVERY = 10
 DAY_SECONDS = 0.7
-ROW = "{:<11}{:<8}{:>9}{:>17}  {:<8}{:<8}{:>5}{:>8}"
+ROW = "{:<11}{:<8}{:>9}{:>17}  {:<8}{:<12}{:<8}{:>5}{:>8}"
 
 
 @click.command()
@@ -49,21 +46,17 @@ def demo(data_dir: Path, days: int, stay_up: bool, port: int, news_model: str | 
     from headstart.local.stopwatch import Stopwatch
 
     options.need_engine()
-    earlier, later = index_history.split()
     # A folder of its own keeps the demo away from the user's sessions and calibrations.
-    folder = data_dir / "demo"
-    flags = ["--data-dir", str(folder), *model_flags(ModelSettings(**model))]
-    note(f"1/4 Calibrating on {earlier[0].time.year} to {earlier[-1].time.year}")
-    _calibrate(earlier, folder, [*flags, "--risk", str(RISK)])
-    if stay_up:
-        note(f"\nAnd the dashboard's standing query: {STANDING_QUESTION}")
-        question = ["--question", STANDING_QUESTION, "--choices", ",".join(STANDING_CHOICES), "--rule", "trend"]
-        _calibrate(earlier, folder, flags + question)
-    note("\n2/4 Starting a server")
+    flags = ["--data-dir", str(folder := data_dir / "demo"), *model_flags(ModelSettings(**model))]
+    # The last run's question about news would have its model loaded before the first answer.
+    for file in folder.glob("store.sqlite*"):
+        file.unlink()
+    _, later = index_history.split()
+    note("1/3 Starting a server")
     with local_server(
         ["serve", *flags, *([f"--news-model={news_model}"] if news_model else [])], port if stay_up else None
     ) as server:
-        note(f"\n3/4 Streaming {days} trading days, and asking for the trend after every bar\n")
+        note(f"\n2/3 Streaming {days} trading days, and asking for the trend after every bar\n")
         client = options.Server(server.url).connect()
         if stay_up:
             note(f"The dashboard is at {server.url}\n")
@@ -72,7 +65,7 @@ def demo(data_dir: Path, days: int, stay_up: bool, port: int, news_model: str | 
         with closing(Stopwatch(server.url)) as stopwatch:
             tally = _stream(client, stopwatch, later, days)
             _sum_up(tally, stopwatch)
-        note("\n4/4 Teaching a larger model to judge news, from starter examples that are model-labelled")
+        note("\n3/3 Teaching a larger model to judge news, from starter examples that are model-labelled")
         _judge_news(client, later[-1])
         if stay_up:
             note(f"\nReplaying {later[0].time.year} to {later[-1].time.year} until Ctrl-C. See {server.url}")
@@ -80,20 +73,6 @@ def demo(data_dir: Path, days: int, stay_up: bool, port: int, news_model: str | 
             signal.signal(signal.SIGTERM, signal.default_int_handler)
             with suppress(KeyboardInterrupt):
                 _keep_flowing(client, later)
-
-
-def _calibrate(bars: "Sequence[Bar]", folder: Path, flags: list[str]) -> None:
-    folder.mkdir(parents=True, exist_ok=True)
-    history = folder / "history.jsonl"
-    history.write_text("".join(f"{bar.model_dump_json()}\n" for bar in bars))
-    if status := _run("calibrate", history, "--windows", CALIBRATION_WINDOWS, *flags):
-        raise click.exceptions.Exit(status)
-
-
-def _run(*arguments: object) -> int:
-    from headstart.local.processes import command, environment
-
-    return subprocess.run(command(*arguments), env=environment()).returncode
 
 
 def _judge_news(client: "Client", last: "Bar") -> None:
@@ -119,13 +98,13 @@ def _stream(client: "Client", stopwatch: "Stopwatch", bars: "Sequence[Bar]", day
     # With nothing cached or promoted, a fall-through really runs the model.
     profile = Profile(speculation=Speculation(cache=False, promoted=0))
     series = history.by_symbol(bars)
-    for session in client.sessions():
-        client.delete_session(session.id)
     for symbol, its_own in series.items():
         client.put_session(symbol, profile)
         client.push(symbol, its_own[:-days])
     tally = Counter[str]()
-    click.echo(ROW.format("day", "index", "close", f"{profile.window}-day change", "answer", "path", "gap", "ms"))
+    click.echo(
+        ROW.format("day", "index", "close", f"{profile.window}-day change", "answer", "basis", "path", "gap", "ms")
+    )
     with progress("Streaming", days, "days") as advance:
         for to_come in reversed(range(days)):
             for symbol, its_own in series.items():
@@ -134,11 +113,14 @@ def _stream(client: "Client", stopwatch: "Stopwatch", bars: "Sequence[Bar]", day
                 answer, milliseconds = stopwatch.ask(symbol, Query())
                 label = rules.label("trend", seen, profile)
                 truth = "unchanged" if label is None else profile.trend_choices[label]
-                tally.update(["asked", answer.path, truth, *(["right"] if answer.answer == truth else [])])
+                tally.update(
+                    ["asked", answer.path, answer.basis, truth, *(["right"] if answer.answer == truth else [])]
+                )
                 stopwatch.record(answer.path, milliseconds)
-                if to_come % SHOW_EVERY == 0 and (change := figures.measure("change", seen, profile)):
+                shown = to_come % SHOW_EVERY == 0 or to_come == days - 1
+                if shown and (change := figures.measure("change", seen, profile)):
                     prices = (str(seen[-1].time.date()), symbol, f"{seen[-1].close:.2f}", f"{change.value:+.2f}%")
-                    said = answer.answer, answer.path, f"{answer.gap:.1f}", f"{milliseconds:.2f}"
+                    said = answer.answer, answer.basis, answer.path, f"{answer.gap:.1f}", f"{milliseconds:.2f}"
                     tqdm.write(ROW.format(*prices, *said) + ("" if answer.answer == truth else "  wrong"))
                     for slower in (Query(mode="exact"), Query(mode="cold")):
                         answer, milliseconds = stopwatch.ask(symbol, slower)
@@ -153,7 +135,7 @@ def _keep_flowing(client: "Client", bars: "Sequence[Bar]") -> None:
     series = history.by_symbol(bars)
     for symbol in series:
         window = client.put_session(symbol).profile.window
-        client.put_standing(symbol, "direction", STANDING_QUESTION, choices=STANDING_CHOICES)
+        client.put_standing(symbol, "change", expression=f"roc(close, {window - 1})")
     while True:
         for symbol, its_own in series.items():
             # A full window would drop the earlier years as late. The session stays, with what the user added to it.
@@ -171,6 +153,10 @@ def _sum_up(tally: Counter[str], stopwatch: "Stopwatch") -> None:
         f"\nThe gate fired on {tally['fast']} of {asked} queries. {tally['right']} answers matched the prices; "
         f"always giving the commoner answer would have matched {max(tally['up'], tally['down'])}.\n"
     )
+    if not tally["certified"]:
+        click.echo(
+            "None is certified: the shipped calibration is for a CPU's default model. See `headstart calibrate`.\n"
+        )
     paths = {
         "fast": ("fast", "reads the answer that was computed ahead"),
         "resume": ("fall-through", "runs the question's tokens on the live cache"),

@@ -110,7 +110,9 @@ class Reader:
 
 
 def test_the_readmes_commands(shell):
-    output = Reader(shell).follow("README.md")
+    output = (reader := Reader(shell)).follow("README.md")
+    answer = json.loads(reader.type("headstart ask SPY --json"))
+    assert (answer["path"], answer["basis"], answer["risk_bound"]) == ("fast", "certified", 0.05)
     assert all(part in output for part in ("SPY: 5031 accepted", "\ndown\n", "\nno\n")), output
 
 

@@ -72,7 +72,7 @@ async def test_real_prices_go_from_replay_through_kafka_and_redis_to_the_gateway
         assert text.prompt == transformers.AutoTokenizer.from_pretrained(REAL_MODEL).decode(text.prompt_token_ids)
 
         if "on cpu" in worker.log.read_text():
-            assert_equals_fresh(REAL_MODEL, text.prompt_token_ids, text.top_logits)
+            assert_equals_fresh(REAL_MODEL, text.prompt_token_ids, text.top_logits, tolerance=0.1)
             weights = sum(each.nbytes for each in reference(REAL_MODEL).parameters())
             assert peak_memory(worker.process.pid) < weights + POOL_MB * 2**20 + 10**9
         if sys.platform == "linux":

@@ -87,7 +87,7 @@ def test_the_docs_commands_install_it_and_the_demo_certifies_the_trend(place, sh
         for command in (each for each in commands_in(page, installing=True) if not each.startswith("make test")):
             output += shell.run(f"cd {place / 'clone' if command.startswith('pip') else ROOT} && {command}")
     assert "Successfully installed headstart" in output
-    assert "Certified on" in output
+    assert "certified   fast" in output
     assert "2018-12-31 SP500     2506.85" in output
     assert "The gate fired on 22 of 22 queries. 22 answers matched" in output
     assert re.search(r"\nbad +unverified +[\d.]+ +Lender warns of a loss", output)

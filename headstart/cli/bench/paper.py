@@ -36,8 +36,8 @@ def paper(figures: Path, rounds: int, updates: int, data_dir: Path, as_json: boo
     from headstart.engine.model.loader import load_model
     from headstart.local import index_history
 
-    # A folder of its own leaves the user's calibrations alone.
-    folder, settings = data_dir / "paper", ModelSettings(**model)
+    # The demo's folder leaves the user's calibrations alone.
+    folder, settings = data_dir / "demo", ModelSettings(**model)
     plan = trend.plan(*index_history.split(), measurements.PROFILE, RISK, CALIBRATION_WINDOWS, TEST_WINDOWS)
     with Engine(load_model(settings)) as engine, progress("Trying the gate", len(plan.windows), "windows") as advance:
         gate = try_gate(engine, plan, folder, advance)

@@ -23,4 +23,4 @@ async def test_a_question_that_the_user_adds_outlasts_the_demos_laps(api, monkey
     with pytest.raises(EOFError):
         await asyncio.to_thread(demo._keep_flowing, client, bars)
     assert [each.as_of for each in seen] == [bars[32].time, bars[33].time] * 2
-    assert seen[-1].standing == ["direction", "mine"]
+    assert seen[-1].standing == ["change", "mine"]
