@@ -9,6 +9,7 @@ from headstart.engine.engine import Engine
 from headstart.lessons.rules import certification, history
 from headstart.lessons.rules.certification import Rate, Trial
 from headstart.lessons.rules.history import LabelledWindow
+from headstart.lessons.stored.calibrations import shipped
 from headstart.lessons.teaching.calibration import (
     Calibrator,
     FitSplit,
@@ -21,7 +22,7 @@ from headstart.schemas.errors import InvalidInput
 from headstart.schemas.profile import Profile
 from headstart.schemas.records import Bar
 from headstart.sessions.answers import rules
-from headstart.sessions.answers.gate import PAPER_THRESHOLD
+from headstart.sessions.answers.gate import PAPER_THRESHOLD, allowance
 
 ALL = "all"
 
@@ -42,7 +43,8 @@ class Plan:
 class Row:
     model: str
     summary: bool
-    calibrated: bool
+    read_out: str
+    """`raw`, `calibrated` on the plan's history, or `shipped`."""
     series: str
     threshold: float | None
     """None where no threshold could be certified, so that the gate is shut."""
@@ -80,12 +82,16 @@ def evaluate(engine: Engine, plan: Plan, data_dir: Path, on_read: Callable[[], o
     calibrating = len(plan.split.fit) + len(plan.split.held_out)
     for (summary, calibrator), readings in zip(calibrators.items(), (both[::2], both[1::2]), strict=True):
         fitted = calibrator.calibrate(plan.split, readings[:calibrating], "trend", plan.risk).calibration
-        for calibration in (None, fitted):
+        for name, calibration in {"raw": None, "calibrated": fitted, "shipped": shipped()}.items():
+            if calibration and calibration.key != fitted.key:
+                continue
             threshold = (
                 calibration.certificate.threshold if calibration and calibration.certificate else PAPER_THRESHOLD
             )
+            if threshold is not None:
+                threshold += allowance(engine.model.runner.gap_noise, calibration.header if calibration else None)
             trials = calibrator.trials(plan.windows[calibrating:], readings[calibrating:], calibration)
-            row = partial(_row, engine.model.name, summary, calibration is not None, threshold, calibrator.choices)
+            row = partial(_row, engine.model.name, summary, name, threshold, calibrator.choices)
             yield row(ALL, trials)
             for symbol, windows in plan.tests.items():
                 yield row(symbol, trials[: len(windows)])
@@ -95,7 +101,7 @@ def evaluate(engine: Engine, plan: Plan, data_dir: Path, on_read: Callable[[], o
 def _row(
     model: str,
     summary: bool,
-    calibrated: bool,
+    read_out: str,
     threshold: float | None,
     choices: Sequence[str],
     series: str,
@@ -107,7 +113,7 @@ def _row(
     return Row(
         model=model,
         summary=summary,
-        calibrated=calibrated,
+        read_out=read_out,
         series=series,
         threshold=threshold,
         coverage=score.coverage,

@@ -97,30 +97,23 @@ def _print_quality(rows: "list[Row]") -> None:
     from headstart.bench.quality.trend import ALL
 
     def cells(row: "Row") -> tuple[object, ...]:
-        gate = "shut" if row.threshold is None else f"{row.threshold:g}"
+        gate = "shut" if row.threshold is None else f"{row.threshold:.3g}"
         per_class = [rate for name, rate in row.gated_right.items() if name != ALL]
         return row.coverage.of, gate, row.coverage, *per_class, row.header_right, row.full_path_right[ALL]
 
     classes = [f"gated, right on {name}" for name in rows[0].gated_right if name != ALL]
     columns = ("windows", "threshold", "coverage", *classes, "header right", "fall-through right")
+    in_all = [row for row in rows if row.series == ALL]
     table(
         ("model", "summary", "read-out", *columns),
-        [
-            (
-                Path(row.model).name,
-                "yes" if row.summary else "no",
-                "calibrated" if row.calibrated else "raw",
-                *cells(row),
-            )
-            for row in rows
-            if row.series == ALL
-        ],
+        [(Path(row.model).name, "yes" if row.summary else "no", row.read_out, *cells(row)) for row in in_all],
     )
     click.echo(f"\nAlways the majority class: {rows[0].majority}")
     click.echo("The sign of the change over the window: 100% by definition, since it is the label")
     click.echo("\nCalibrated, with the summary, by series:")
-    by_series = [row for row in rows if row.summary and row.calibrated and row.series != ALL]
-    table(("model", "series", *columns), [(Path(row.model).name, row.series, *cells(row)) for row in by_series])
+    by_series = [row for row in rows if row.summary and row.read_out != "raw" and row.series != ALL]
+    lines = [(Path(row.model).name, row.read_out, row.series, *cells(row)) for row in by_series]
+    table(("model", "read-out", "series", *columns), lines)
 
 
 @click.command()

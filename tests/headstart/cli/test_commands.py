@@ -165,8 +165,8 @@ def test_bench_quality_scores_every_variant_on_later_windows_only(tmp_path, pric
     flags = ["--model", tiny, "--pool-mb", 2, "--profile", profile, "--risk", 0.05, "--data-dir", tmp_path]
     quality = "bench", "quality", "--calibrate-on", prices, *flags
     rows = [row for row in json.loads(run(*quality, "--test-on", later, "--json").stdout) if row["series"] == "all"]
-    assert [(row["summary"], row["calibrated"]) for row in rows] == [
-        (s, c) for s in (True, False) for c in (False, True)
+    assert [(row["summary"], row["read_out"]) for row in rows] == [
+        (s, c) for s in (True, False) for c in ("raw", "calibrated")
     ]
     assert {row["coverage"]["of"] for row in rows} <= {27, 28, 29}
     assert "Always the majority class" in run(*quality, "--test-on", later).stdout
