@@ -34,6 +34,7 @@ if TYPE_CHECKING:
 @options.replace_better
 @options.hints
 @options.model
+@options.engine
 @options.stored
 def calibrate(
     files: tuple[Path, ...],
@@ -79,8 +80,7 @@ def calibrate(
     calibrations.folder(stored.data_dir, stored.tenant).mkdir(parents=True, exist_ok=True)
     stored.own(calibrations.newest)
 
-    from headstart.engine.engine import Engine
-    from headstart.engine.model.loader import load_model
+    from headstart.engine.start import engine_for, load_model
     from headstart.lessons.teaching import calibration, report
     from headstart.lessons.teaching.readings import read_all
 
@@ -93,7 +93,7 @@ def calibrate(
         split = calibration.with_quiet_copies(split, labeller)
     split = calibration.FitSplit(news.added_to(split.fit), news.added_to(split.held_out))
     note("Loading the model")
-    with Engine(load_model(ModelSettings(**model))) as engine:
+    with engine_for(load_model(ModelSettings(**model))) as engine:
         calibrator = calibration.Calibrator(engine.model, profile, asked)
         prompts = calibrator.prompts(split.fit + split.held_out)
         with progress("Calibrating", len(prompts), "windows") as advance:

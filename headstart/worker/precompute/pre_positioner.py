@@ -5,7 +5,7 @@ import logging
 from dataclasses import replace
 from enum import Enum, auto
 
-from headstart.engine.jobs import Job, Priority, Skipped
+from headstart.engine.jobs import Job, Overtaken, Priority, Skipped
 from headstart.infra.process import metrics
 from headstart.infra.store.snapshot import FAILURE_FIELD
 from headstart.infra.tasks import clock
@@ -91,6 +91,8 @@ class PrePositioner:
                         await self._fall_through(view, session.state.answers)
                     case Owed.NOTHING:
                         await session.owes_refresh.next().wait()
+            except Overtaken:
+                metrics.PRE_POSITIONS.labels("overtaken").inc()
             except Skipped:
                 return await self._note_skip(view)
             except TooLong as error:
@@ -157,6 +159,7 @@ class PrePositioner:
             else:
                 trunk = view.trend_trunk
         job = Job(trunk, owed.branches, Priority.REFRESH, pin)
+        job.overtaken = lambda: self._session.newest.version > view.state.version
         self._tokens = len(job.trunk) - shared_length(job.trunk, self._trunk) + owed.cells
         self._trunk = job.trunk
         slot.weigh(self._tokens)
