@@ -42,8 +42,3 @@ class KVPool:
     @property
     def size(self) -> int:
         return sum(keys.nbytes + values.nbytes for keys, values in self.stacks)
-
-    def claim(self) -> None:
-        """Takes the memory now and not under load. Every cell is lost."""
-        for table in (*self.keys, *self.values):
-            table.zero_()
