@@ -23,6 +23,7 @@ from headstart.schemas.queries import Query, Question
 from headstart.schemas.records import Headline
 from headstart.sessions import judging
 from headstart.sessions.answers import basis, precomputed, telling
+from headstart.sessions.answers.fact_grammar import UNKNOWN
 from headstart.sessions.core import Readings
 from headstart.sessions.expressions.checks import check_references
 from headstart.sessions.expressions.evaluation import Result
@@ -53,7 +54,9 @@ async def answer(
     precomputed.check_age(query, view.state.as_of)
     if query.about == "headline":
         return await _judge_headline(session, view, query, services)
-    if precomputed.may_be_computed(query) and (formula := formula_of(query, view.state)):
+    formula = formula_of(query, view.state) if precomputed.may_be_computed(query) else None
+    # Notes may hold a figure that the bars do not.
+    if formula and not (query.recall and formula == Fact(UNKNOWN)):
         return await _compute(session, query, formula, services, driver)
     await view.tokenize()
     branch = view.interpreter.branch(view.state, query)

@@ -12,7 +12,7 @@ from math import inf
 from headstart.infra.store.base import Store
 from headstart.infra.store.extract import Extract, whole_state
 from headstart.infra.tasks import clock
-from headstart.schemas.errors import NotOwner, SessionDamaged
+from headstart.schemas.errors import HeadstartError, SessionDamaged
 from headstart.sessions.core import Readings
 from headstart.sessions.expressions.series import TIME
 from headstart.sessions.expressions.timeline import Others, Timeline, ids_for
@@ -98,7 +98,8 @@ class OtherSessions:
         waited = self._deadlines.get(session, inf) <= clock.now()
         if changes or waited or Timeline(state, self.copies).behind(state.behind) != state.behind:
             readings = Readings(state, session.state.answers, others=min(changes, default=inf), waited=waited)
-            with suppress(NotOwner):
+            # A session whose write has failed is dropped, and its next owner goes on from its state.
+            with suppress(HeadstartError):
                 await self._answer(session, readings)
 
     async def _refresh(self, ids: Collection[str]) -> None:

@@ -50,10 +50,10 @@ def _respelt(word: str, known: Collection[str]) -> str:
 
 
 def _is_slip(word: str, meant: str) -> bool:
-    """Finds two letters swapped, the last one doubled, or in a long word one too many or too few."""
+    """Finds two letters swapped, the last one doubled, or after a long word's first one too many or too few."""
     if len(word) == len(meant):
         return any(word[:at] + word[at + 1] + word[at] + word[at + 2 :] == meant for at in range(len(word) - 1))
     shorter, longer = sorted((word, meant), key=len)
     if len(longer) < _LONG:
         return word == meant + meant[-1:]
-    return any(longer[:at] + longer[at + 1 :] == shorter and not longer[at].isdigit() for at in range(len(longer)))
+    return any(longer[:at] + longer[at + 1 :] == shorter and not longer[at].isdigit() for at in range(1, len(longer)))

@@ -26,8 +26,6 @@ class TradeKeys(NamedTuple):
 class PastSplit(NamedTuple):
     seconds: float
     ratio: float
-    close: float
-    """The last before it, in old shares. It tells whether records that are read again need adjusting."""
 
 
 @dataclass(frozen=True)

@@ -62,7 +62,7 @@ def _may_hold(state: Checkpoint, record: Bar | Trade | Quote) -> bool:
 def restore(state: Checkpoint, restoring: Restore) -> Checkpoint:
     """Refuses if the session has taken a message that the rebuild has yet to read, since that would be lost."""
     rebuilt, _ = parts.read(restoring.rebuilt, f"the rebuild of session {state.id!r}")
-    rebuilt = splits.again(rebuilt, state.splits)
+    rebuilt = splits.again(rebuilt, state)
     held = progress.by_subscription(state)
     for name, each in held.items():
         for source, position in each.positions.items():

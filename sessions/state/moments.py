@@ -39,7 +39,12 @@ def close_of(state: Checkpoint, index: int) -> Place:
 
 
 def newest(state: Checkpoint) -> Place:
-    return max(close_of(state, -1) if len(state.bars) else START, state.stories[-1].place if state.stories else START)
+    return _last(state, len(state.bars), len(state.stories))
+
+
+def _last(state: Checkpoint, bars: int, told: int) -> Place:
+    """Gives the last moment of so many bars and stories."""
+    return max(close_of(state, bars - 1) if bars else START, state.stories[told - 1].place if told else START)
 
 
 def bars_before(state: Checkpoint, place: Place) -> int:
@@ -55,7 +60,7 @@ def of_bars(state: Checkpoint, start: int, stop: int) -> Moments:
 
 
 def between(state: Checkpoint, since: Place, until: Place) -> Moments:
-    """Gives the moments from `since` on and before `until`. The first stands for the time before them."""
+    """Gives the moments from `since` on and before `until`, after the one before them or else the start of time."""
     bars = of_bars(state, bars_before(state, since), bars_before(state, until))
     first = stories.index_at(state.stories, since)
     told = [story.seconds for story in state.stories[first : stories.index_at(state.stories, until)]]
@@ -63,7 +68,10 @@ def between(state: Checkpoint, since: Place, until: Place) -> Moments:
     order = seconds.argsort(kind="stable")
     by_story = order >= len(bars.seconds)
     counted = by_story.cumsum()
-    return Moments(seconds[order], bars.bars[0] + np.arange(len(order)) - counted, first + counted, by_story)
+    found = Moments(seconds[order], bars.bars[0] + np.arange(len(order)) - counted, first + counted, by_story)
+    found.seconds[0], number = _last(state, int(bars.bars[0]), first)
+    found.by_story[0] = number >= 0
+    return found
 
 
 def first_changed(before: Checkpoint, after: Checkpoint, same_bars: int, same_stories: int) -> Place | None:

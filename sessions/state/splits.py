@@ -32,18 +32,19 @@ def split(state: Checkpoint, wanted: Split) -> tuple[Checkpoint, int]:
         return state, 0
     if not earlier:
         _check_jump(state, seconds, wanted.ratio)
-    new = earlier._replace(ratio=wanted.ratio) if earlier else PastSplit(seconds, wanted.ratio, _close(state, seconds))
+    new = earlier._replace(ratio=wanted.ratio) if earlier else PastSplit(seconds, wanted.ratio)
     others = [each for each in state.splits if each is not earlier]
     after = _adjusted(state, new.seconds, new.ratio / (earlier.ratio if earlier else 1))
     splits = tuple(sorted([*others, *[new] * (new.ratio != 1)]))[-REMEMBERED:]
     return after.changed(splits=splits), int(state.bars.times.searchsorted(new.seconds))
 
 
-def again(rebuilt: Checkpoint, splits: tuple[PastSplit, ...]) -> Checkpoint:
+def again(rebuilt: Checkpoint, held: Checkpoint) -> Checkpoint:
     """Adjusts records that were read from Kafka again, unless the feed had adjusted them itself."""
-    for each in splits:
-        if _is_in_old_shares(_close(rebuilt, each.seconds), each.close / each.ratio, each.ratio):
-            rebuilt = _adjusted(rebuilt, each.seconds, each.ratio)
+    for seconds, ratio in reversed(held.splits):
+        near = _close(held, seconds) or (float(held.bars.rows[0, CLOSE]) if len(held.bars) else 0)
+        if _is_in_old_shares(_close(rebuilt, seconds), near, ratio):
+            rebuilt = _adjusted(rebuilt, seconds, ratio)
     return rebuilt
 
 

@@ -1,5 +1,7 @@
 """News over time: what expressions read of a session's stories, and when alerts on them fire."""
 
+import random
+
 import pytest
 
 from headstart.alerts.obstacles import needs_of
@@ -99,6 +101,21 @@ def test_a_count_that_has_lapsed_between_two_stories_fires_again():
     watched = fed('count("news", "bad", "1h") >= 3', *stories)
     assert (minutes(watched.firings), len(watched.firings[0].stories)) == ([20.5, 320.5], 3)
     assert minutes(fed('count("news", "bad", "1h") > 0', *stories).firings) == [0.5, 300.5]
+
+
+@pytest.mark.parametrize("when", [NEWEST, 'roc(close, 1) < -2 and count("news", "bad", "1d") > 0'])
+def test_over_weeks_it_fires_alike_whether_records_come_one_by_one_or_at_once(when):
+    draws, records = random.Random(0), []
+    for day in range(80):
+        records += [headline(draws.choice(["bad", "good"]) + f" {day}", day * DAY)] * (draws.random() < 0.5)
+        records.append(bar(day * DAY, 100 * 0.97**day * draws.choice([1, 1, 1.04])))
+    live = Driven(when, standing={"news": NEWS})
+    for record in records:
+        live.push(record)
+        live.judge()
+    whole = fed(when, *records)
+    assert len(whole.firings) > 10
+    assert [(each.id, each.inputs) for each in live.firings] == [(each.id, each.inputs) for each in whole.firings]
 
 
 def test_headlines_are_counted_with_no_question_and_no_model():

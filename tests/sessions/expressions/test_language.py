@@ -214,6 +214,7 @@ def test_a_result_takes_the_weakest_basis_of_what_it_reads():
         ("rocp(close, 5)", 1, "of TA-Lib's functions"),
         ("smma(close, 5)", 1, "did you mean 'rma'?"),
         ("lma(close, 5)", 1, "the reference"),
+        ("range(5)", 1, "the reference"),
         ("vwap(20)", 1, "no brackets"),
         ("bbands(close, 20, 2)", 1, "upper, middle, lower"),
         ("rsi(close, 2).k", 1, "only one output"),
