@@ -34,7 +34,7 @@ MAX_SYMBOLS = 50_000
 PARSED_AT_ONCE = 4
 # Parsed records take ten times the memory of their text, and the garbage collector's pauses grow with them.
 LARGE_BATCH_BYTES, LARGE_BATCHES_AT_ONCE = 2**18, 2
-REPEATABLE = "sessions"
+REPEATABLE = "sessions", "show"
 # Azure's flavour of OpenAI's clients always sends the first, and Anthropic's beta client the second.
 HARMLESS_TO_CHAT = "api-version", "beta"
 
@@ -138,7 +138,7 @@ class CheckedRoute(APIRoute):
             if name not in known and not (name in HARMLESS_TO_CHAT and "chat" in self.tags):
                 takes = ", ".join(known) or "none"
                 raise _refusal(name, f"is unknown, or not supported; of query parameters, this route takes {takes}")
-            if count > 1 and name != REPEATABLE:
+            if count > 1 and name not in REPEATABLE:
                 raise _refusal(name, "is given more than once")
 
 
