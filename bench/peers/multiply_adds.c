@@ -2,7 +2,6 @@
 #include "../../engine/backends/cpu/vectors.h"
 
 enum { SUMS = REGISTERS * 3 / 4 };
-#define EVERY_SUM _Pragma("GCC unroll 24") for (int i = 0; i < SUMS; i++)
 
 volatile int zero = 0;
 volatile word one = INTEGERS ? 0x00010001 : 0x3f800000;
@@ -13,9 +12,9 @@ double multiply_adds(int steps) {
     word factor = one;
     words vector = one - (words){0};
     double done = 0;
-    EVERY_SUM sums[i].real = splat(zero), sums[i].whole = zero - (ints){0};
-    for (int step = 0; step < steps; step++) EVERY_SUM multiply_add(INTEGERS, sums + i, vector, &factor);
-    EVERY_SUM done += value_of(INTEGERS, sums + i)[0];
+    EACH(i, SUMS) sums[i].real = splat(zero), sums[i].whole = zero - (ints){0};
+    for (int step = 0; step < steps; step++) EACH(i, SUMS) multiply_add(INTEGERS, sums + i, vector, &factor);
+    EACH(i, SUMS) done += value_of(INTEGERS, sums + i)[0];
     return 2 * LANES * done;
 }
 

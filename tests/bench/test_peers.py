@@ -4,14 +4,13 @@ import contextlib
 import json
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from pathlib import Path
 from unittest.mock import MagicMock
 
 import pytest
 import torch
 from torch.utils.flop_counter import FlopCounterMode
 
-from headstart.bench.peers import arithmetic, comparison, llama_cpp
+from headstart.bench.peers import arithmetic, comparison, llama_cpp, trials
 from headstart.bench.peers.engines import ServerPeer, TransformersPeer
 from headstart.local.stopwatch import Samples
 from tests.headstart.cli.test_commands import run
@@ -88,29 +87,28 @@ def test_the_arithmetic_limit_counts_what_torch_counts(tiny):
 
 
 @pytest.mark.parametrize(("name", "option"), [("llama.cpp", "--no-repack"), ("ik_llama.cpp", "--run-time-repack")])
-def test_llama_cpp_races_at_its_best_settings_for_each_work(monkeypatch, tmp_path, name, option):
+def test_the_fork_is_told_by_its_options(tmp_path, name, option):
     (program := tmp_path / "llama-server").write_text(f"#!/bin/sh\necho {option}")
     program.chmod(0o700)
-    tried = llama_cpp.SETTINGS[name]
+    assert llama_cpp.name_of(str(program)) == name
 
+
+def test_a_peer_races_at_its_best_settings_for_each_work(monkeypatch):
     @contextlib.contextmanager
-    def started(program, weights, settings, context):
+    def start(settings):
         running.append(settings)
         yield settings
         running.remove(settings)
 
     def trial(settings, prompts):
-        place = tried.index(settings)
-        return {"questions ms": abs(place - 1), "decode ms": abs(place - 3)}
+        return {"questions ms": abs(tried.index(settings) - 1), "decode ms": abs(tried.index(settings) - 3)}
 
-    running = []
-    monkeypatch.setattr(llama_cpp, "started", started)
-    monkeypatch.setattr(llama_cpp, "trial", trial)
+    running, tried = [], list("abcde")
+    monkeypatch.setattr(trials, "trial", trial)
     with contextlib.ExitStack() as stack:
-        peers, rows = llama_cpp.at_its_best(str(program), Path("F16.gguf"), [[1, 2]], stack)
-        assert list(peers.values()) == running == [tried[1], tried[3]]
-    assert tuple(column(rows, "settings")) == tried
-    assert next(iter(peers)).startswith(f"{name} F16 ")
+        peers, rows = trials.at_its_best(start, tried, [[1, 2]], stack)
+        assert list(peers.values()) == running == ["b", "d"]
+    assert column(rows, "settings") == tried
 
 
 def test_the_transformers_peer_keeps_its_cache_and_stays_right(tiny):
