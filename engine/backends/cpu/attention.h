@@ -41,50 +41,76 @@ INLINE void fetch(const word *table, const int64_t *places, int first, int end) 
         EACH(line, PARTS(CELL_WORDS, 16)) __builtin_prefetch(table + places[cell] + 16 * line, 0, 3);
 }
 
-// `places` has where the cells of this chunk lie, and then those of the next, which are fetched meanwhile.
-INLINE void score(const int vectors, const Tile *tile, const int64_t *places, int count, Operands *queries, Rows step,
-                  Rows *scores) {
+// A chunk of keys, and the softmax so far. Each of `Rows` has a lane for each query.
+typedef struct {
+    Operands queries[CELL_WORDS], token_bit;
+    Rows query_step, former_top;
+    Rows top, total, mixed[HEAD_SIZE];  // the highest score, the sum of the weights, and the weighted sum of values
+    Rows scores[CHUNK];                 // they become weights, and then pairs of levels
+    Rows fade, weight_step;             // what the chunk's top leaves of earlier weights, and what a level is worth
+    int64_t places[2 * CHUNK];          // of this chunk's cells, and of the next one's, which are fetched meanwhile
+    int count;
+} Softmax;
+
+INLINE void score(const int vectors, const Tile *tile, Softmax *own) {
     const int block = block_of(vectors);
-    for (int start = 0; start < count; start += block) {
+    for (int start = 0; start < own->count; start += block) {
         Sums sums[MAX_BLOCK][MAX_VECTORS];
         const word *keys[MAX_BLOCK];
-        fetch(tile->keys, places + CHUNK, start, start + block);
-        EACH(key, block) keys[key] = tile->keys + places[start + key];
+        fetch(tile->keys, own->places + CHUNK, start, start + block);
+        EACH(key, block) keys[key] = tile->keys + own->places[start + key];
         EACH(key, block) EACH(v, vectors) clear(&sums[key][v]);
 #pragma GCC unroll 1
         for (int64_t d = 0; d < CELL_WORDS; d++)
-            EACH(key, block) EACH(v, vectors) multiply_add(INTEGER_CACHE, &sums[key][v], queries[d][v], keys[key] + d);
-        EACH(key, block) EACH(v, vectors) scores[start + key][v] = value_of(INTEGER_CACHE, &sums[key][v]) * step[v];
+            EACH(key, block) EACH(v, vectors) multiply_add(INTEGER_CACHE, &sums[key][v], own->queries[d][v], keys[key] + d);
+        EACH(v, vectors) {
+            floats top = own->top[v], step = own->query_step[v];
+            EACH(key, block) top = larger(top, own->scores[start + key][v] = value_of(INTEGER_CACHE, &sums[key][v]) * step);
+            own->top[v] = top;
+        }
     }
 }
 
-// Makes one vector of a chunk's scores into weights, and gives their sum. `top` becomes the highest score so far.
-INLINE floats weigh(int v, int count, Rows *scores, floats *top) {
-    floats even = *top, odd = *top, sum = splat(0);
-    for (int key = 0; key < count; key += 2) even = larger(scores[key][v], even), odd = larger(scores[key + 1][v], odd);
-    floats highest = *top = larger(even, odd);
-    for (int key = 0; key < count; key++) sum += scores[key][v] = power_of_two(INTEGER_CACHE, scores[key][v] - highest);
-    return sum;
+// Takes out the scores of keys that a token may not see. Past `real`, the keys are padding.
+INLINE void hide(const int vectors, const uint32_t *seen_by, int real, Softmax *own) {
+    Rows top;
+    EACH(v, vectors) top[v] = own->former_top[v];
+    for (int key = 0; key < own->count; key++) EACH(v, vectors) {
+        words seen = (words)((own->token_bit[v] & (key < real ? seen_by[key] : 0)) != 0);
+        top[v] = larger(top[v], own->scores[key][v] = choose(seen, own->scores[key][v], splat(HIDDEN_SCORE)));
+    }
+    EACH(v, vectors) own->top[v] = top[v];
 }
 
-// Rounds weights in place, two to a word, and gives what a level is worth. They sum to LENGTH, so no mix overflows.
-INLINE floats round_weights(int v, int count, Rows *weights, floats sum) {
-    floats inverse = LENGTH / (sum + 1e-30f);
-    for (int key = 0; key < count; key += 2) {
-        words first = (words)(weights[key][v] * inverse + ROUNDING);
-        words second = (words)(weights[key + 1][v] * inverse + ROUNDING);
-        weights[key / 2][v] = (floats)spread(true, (first & 0xffff) | second << 16);
+// In integers a chunk's weights sum to LENGTH, so that no mix overflows.
+INLINE void weigh(const int vectors, Softmax *own) {
+    const int count = own->count;
+    Rows top, sum, inverse;
+    EACH(v, vectors) top[v] = own->top[v], sum[v] = splat(0);
+    for (int key = 0; key < count; key += 2)
+        EACH(v, vectors) EACH(next, 2)
+            sum[v] += own->scores[key + next][v] = power_of_two(INTEGER_CACHE, own->scores[key + next][v] - top[v]);
+    EACH(v, vectors) {
+        own->fade[v] = power_of_two(false, own->former_top[v] - top[v]);
+        own->total[v] = own->total[v] * own->fade[v] + sum[v];
+        own->weight_step[v] = splat(1);
+        if (INTEGER_CACHE) own->weight_step[v] = sum[v] * (1 / LENGTH);
+        inverse[v] = 1 / own->weight_step[v];
     }
-    return sum * (1 / LENGTH);
+    for (int key = 0; INTEGER_CACHE && key < count; key += 2) EACH(v, vectors) {
+        words first = (words)(own->scores[key][v] * inverse[v] + ROUNDING);
+        words second = (words)(own->scores[key + 1][v] * inverse[v] + ROUNDING);
+        own->scores[key / 2][v] = (floats)spread(true, (first & 0xffff) | second << 16);
+    }
 }
 
 INLINE void interleave(const level *restrict first, const level *restrict second, level *restrict out) {
     for (int d = 0; d < HEAD_SIZE; d++) out[2 * d] = first[d], out[2 * d + 1] = second[d];
 }
 
-INLINE void mix(const int vectors, const Tile *tile, const int64_t *places, int count, Rows *weights, Rows step,
-                Rows fade, Rows *mixed) {
-    const int block = block_of(vectors);
+INLINE void mix(const int vectors, const Tile *tile, Softmax *own) {
+    const int block = block_of(vectors), count = own->count;
+    const int64_t *places = own->places;
     _Alignas(64) word pairs[CHUNK / 2][HEAD_SIZE];
     for (int key = 0; INTEGER_CACHE && key < count; key += 2)
         interleave((const level *)(tile->values + places[key]), (const level *)(tile->values + places[key + 1]),
@@ -96,55 +122,55 @@ INLINE void mix(const int vectors, const Tile *tile, const int64_t *places, int 
 #pragma GCC unroll 1
         for (int key = 0; key < count / PER_WORD; key++) {
             const word *values = (INTEGER_CACHE ? pairs[key] : tile->values + places[key]) + start;
-            EACH(d, block) EACH(v, vectors) multiply_add(INTEGER_CACHE, &sums[d][v], (words)weights[key][v], values + d);
+            EACH(d, block) EACH(v, vectors) multiply_add(INTEGER_CACHE, &sums[d][v], (words)own->scores[key][v], values + d);
         }
-        EACH(d, block) EACH(v, vectors)
-            mixed[start + d][v] = mixed[start + d][v] * fade[v] + value_of(INTEGER_CACHE, &sums[d][v]) * step[v];
+        EACH(v, vectors) {
+            floats fade = own->fade[v], step = own->weight_step[v];
+            EACH(d, block)
+                own->mixed[start + d][v] = own->mixed[start + d][v] * fade + value_of(INTEGER_CACHE, &sums[d][v]) * step;
+        }
     }
 }
 
-// The softmax is taken a chunk of keys at a time: `top` is the highest score so far, `total` the weights' sum.
+// Past the tile's end, its last cell stands in.
+static void place_next(const Tile *tile, int64_t start, int64_t *places) {
+    memcpy(places, places + CHUNK, sizeof(int64_t[CHUNK]));
+    int real = start < tile->count ? MIN(CHUNK, tile->count - start) : 0;
+    for (int key = 0; key < real; key++) places[CHUNK + key] = (int64_t)tile->cells[start + key] * CELL_WORDS;
+    for (int key = real; key < CHUNK; key++) places[CHUNK + key] = (int64_t)tile->cells[tile->count - 1] * CELL_WORDS;
+}
+
 INLINE void attend_rows(const int vectors, const Tile *tile) {
-    _Alignas(64) Rows mixed[HEAD_SIZE] = {0}, scores[CHUNK], score_step = {0}, weight_step, top, total = {0}, fade;
-    _Alignas(64) Operands queries[CELL_WORDS] = {0}, token_bit = {0};
+    _Alignas(64) Softmax own = {0};
     uint32_t every_token = 0;
+    place_next(tile, 0, own.places);
+    fetch(tile->keys, own.places + CHUNK, 0, CHUNK);
     for (int row = 0; row < tile->rows; row++) {
         word query[CELL_WORDS];
         float step = to_words(INTEGER_CACHE, tile->queries + offset_of(row), HEAD_SIZE, query);
-        ((number *)score_step)[row] = step * tile->key_step * (SCALING * LOG2_E);
-        every_token |= ((word *)token_bit)[row] = tile->bits[row / SHARING];
-        for (int d = 0; d < CELL_WORDS; d++) ((word *)queries[d])[row] = query[d];
+        ((number *)own.query_step)[row] = step * tile->key_step * (SCALING * LOG2_E);
+        every_token |= ((word *)own.token_bit)[row] = tile->bits[row / SHARING];
+        for (int d = 0; d < CELL_WORDS; d++) ((word *)own.queries[d])[row] = query[d];
     }
-    for (int d = 0; d < CELL_WORDS; d++) EACH(v, vectors) queries[d][v] = spread(INTEGER_CACHE, queries[d][v]);
-    EACH(v, vectors) top[v] = splat(HIDDEN_SCORE);
-    int64_t places[2 * CHUNK];
-    for (int64_t start = -CHUNK; start < tile->count; start += CHUNK) {
-        // Past the end, the last cell stands in, and is hidden.
-        memcpy(places, places + CHUNK, sizeof(places) / 2);
-        for (int key = CHUNK; key < 2 * CHUNK; key++)
-            places[key] = (int64_t)tile->cells[MIN(start + key, tile->count - 1)] * CELL_WORDS;
-        if (start < 0) continue;
-        const int real = MIN(CHUNK, tile->count - start), count = real + real % 2;
-        score(vectors, tile, places, count, queries, score_step, scores);
-        uint32_t see_all = real == count ? every_token : 0;
+    for (int d = 0; d < CELL_WORDS; d++) EACH(v, vectors) own.queries[d][v] = spread(INTEGER_CACHE, own.queries[d][v]);
+    EACH(v, vectors) own.top[v] = splat(HIDDEN_SCORE);
+    fetch(tile->values, own.places + CHUNK, 0, CHUNK);
+    for (int64_t start = 0; start < tile->count; start += CHUNK) {
+        const int real = MIN(CHUNK, tile->count - start);
+        uint32_t see_all = every_token;
+        place_next(tile, start + CHUNK, own.places);
         for (int key = 0; key < real; key++) see_all &= tile->seen_by[start + key];
-        for (int key = 0; see_all != every_token && key < count; key++) {
-            uint32_t seen_by = key < real ? tile->seen_by[start + key] : 0;
-            EACH(v, vectors)
-                scores[key][v] = choose((words)((token_bit[v] & seen_by) != 0), scores[key][v], splat(HIDDEN_SCORE));
-        }
-        for (int v = 0; v < vectors; v++) {
-            floats before = top[v], sum = weigh(v, count, scores, top + v);
-            fade[v] = power_of_two(false, before - top[v]);
-            total[v] = total[v] * fade[v] + sum;
-            weight_step[v] = INTEGER_CACHE ? round_weights(v, count, scores, sum) : splat(1);
-        }
-        mix(vectors, tile, places, count, scores, weight_step, fade, mixed);
+        own.count = real + real % 2;
+        EACH(v, vectors) own.former_top[v] = own.top[v];
+        score(vectors, tile, &own);
+        if (see_all != every_token || real % 2) hide(vectors, tile->seen_by + start, real, &own);
+        weigh(vectors, &own);
+        mix(vectors, tile, &own);
     }
-    EACH(v, vectors) total[v] = tile->value_step / total[v];
-    for (int d = 0; d < HEAD_SIZE; d++) EACH(v, vectors) mixed[d][v] *= total[v];
+    EACH(v, vectors) own.total[v] = tile->value_step / own.total[v];
+    for (int d = 0; d < HEAD_SIZE; d++) EACH(v, vectors) own.mixed[d][v] *= own.total[v];
     for (int row = 0; row < tile->rows; row++)
-        for (int d = 0; d < HEAD_SIZE; d++) tile->out[offset_of(row) + d] = ((number *)mixed[d])[row];
+        for (int d = 0; d < HEAD_SIZE; d++) tile->out[offset_of(row) + d] = ((number *)own.mixed[d])[row];
 }
 
 static void attend(const Tile *tile) {

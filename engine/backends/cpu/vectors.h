@@ -36,7 +36,12 @@ typedef int16_t levels __attribute__((vector_size(4 * LANES)));
 
 // With a constant count, an inlined and unrolled loop keeps its array of sums in registers.
 #define INLINE static inline __attribute__((always_inline))
-#define EACH(index, count) _Pragma("GCC unroll 16") for (int index = 0; index < (count); index++)
+#ifdef __clang__
+#define UNROLLED _Pragma("clang loop unroll(full)")
+#else
+#define UNROLLED _Pragma("GCC unroll 24")
+#endif
+#define EACH(index, count) UNROLLED for (int index = 0; index < (count); index++)
 #define MIN(a, b) ((a) < (b) ? (a) : (b))
 #define PARTS(count, size) (((count) + (size) - 1) / (size))
 #define LOG2_E 1.44269504f
@@ -52,7 +57,14 @@ INLINE floats choose(words where, floats yes, floats no) {
     return (floats)((where & (words)yes) | (~where & (words)no));
 }
 
-INLINE floats larger(floats a, floats b) { return choose((words)(a > b), a, b); }
+INLINE floats larger(floats a, floats b) {
+#if LANES > 4
+    __asm__("vmaxps %2, %1, %0" : "=v"(a) : "v"(a), "v"(b));
+    return a;
+#else
+    return choose((words)(a > b), a, b);
+#endif
+}
 
 // Orders a vector of pairs as `multiply_add` takes it. NEON multiplies halves of a vector, and not neighbours.
 INLINE words spread(const bool integers, words pairs) {
@@ -122,8 +134,10 @@ INLINE float to_words(const bool integers, const float *restrict in, const int s
     return step;
 }
 
-// 2^x for x <= 0, to float32's precision, or to one part in 10,000. Far below zero it is exactly 0, so hidden keys add nothing.
+// 2^x for x <= 0. In floats it is exactly 0 far below zero, so that hidden keys add nothing at all. For levels it is
+// right to one part in 10,000, and their rounding does the same.
 INLINE floats power_of_two(const bool integers, floats x) {
+    if (integers) x = larger(splat(-80), x);
     floats rounded = x + ROUNDING;
     floats rest = x - (rounded - ROUNDING);
     floats series = (5.500911e-2f * rest + 0.24221166f) * rest + 0.69328299f;
@@ -131,8 +145,8 @@ INLINE floats power_of_two(const bool integers, floats x) {
         series = (1.5403530e-4f * rest + 1.3333558e-3f) * rest + 9.6181291e-3f;
         series = ((series * rest + 5.5504109e-2f) * rest + 0.24022651f) * rest + 0.69314718f;
     }
-    words power = (words)(series * rest + 1.0f) + ((words)rounded << 23);
-    return choose((words)(x < -80.0f), splat(0), (floats)power);
+    floats power = (floats)((words)(series * rest + 1.0f) + ((words)rounded << 23));
+    return integers ? power : choose((words)(x < -80.0f), splat(0), power);
 }
 
 INLINE floats silu(floats x) {
