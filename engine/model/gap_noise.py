@@ -32,13 +32,14 @@ def plain_rows(network: Any, sample: Tokens) -> Rows:
 def measure_noise(runner: Runner, sample: Tokens, max_context: int, plain: Rows | None = None) -> tuple[float, Floats]:
     """Gives the most that a gap differs between two ways to compute it, and the normalized states, [ways, T, H].
 
-    `plain` is for the compiled decoder, in which no neighbour changes a sum. It overwrites cells.
+    `plain` is for the compiled decoder, in which no neighbour changes a sum. The first token is then left out, as it is
+    from the parity check. It overwrites cells.
     """
     prompt = _prompt(sample)[:max_context]
     room = runner.pool.cells - len(prompt)
     ways = [_rows(runner, prompt, step, min(beside, room)) for step, beside in (SHAPES[:2] if plain else SHAPES)]
     ways += [(plain[0][: len(prompt)], plain[1][: len(prompt)])] if plain else []
-    logits, states = (np.stack(each) for each in zip(*ways, strict=True))
+    logits, states = (np.stack(each)[:, bool(plain) :] for each in zip(*ways, strict=True))
     best_two = np.argpartition(-logits[0], 1)[None, :, :2]
     gaps = np.diff(np.take_along_axis(logits, best_two, 2))
     return float(np.ptp(gaps, axis=0).max()), states / np.sqrt((states**2).mean(axis=2, keepdims=True) + 1e-12)

@@ -58,7 +58,11 @@ class ParityCheck:
         ]
         results = runner.run([branches, [plain_span(self._neighbour, neighbour, wanted)]])
         logits = np.concatenate([result.logits for result in results])
-        compare(logits, self._expected, float32, int16=runner.pool.keys[0].dtype == torch.int16)
+        int16 = runner.pool.keys[0].dtype == torch.int16
+        # No answer is read at a prompt's first token. Its huge activations cancel in the last layer, and its rounding
+        # does not.
+        rows = np.arange(len(logits)) != 2 * BRANCH if int16 else slice(None)
+        compare(logits[rows], self._expected[rows], float32, int16=int16)
 
 
 def compare(logits: Floats, expected: Floats, float32: bool, *, int16: bool = False) -> None:

@@ -12,7 +12,6 @@ import torch
 from headstart.engine.adapter import MAX_RANK, Adapter
 from headstart.engine.backends.cpu.compiler import NotCompiled, load_library
 from headstart.engine.backends.cpu.rounding import Format, group_for
-from headstart.engine.backends.cpu.suitability import stored_weight
 from headstart.engine.backends.cpu.weights import PackedAdapter, PackedWeights
 from headstart.engine.backends.results import collect
 from headstart.engine.backends.tiles import MAX_TILE_TOKENS, plan_tiles
@@ -57,7 +56,7 @@ class CompiledDecoder:
         if not self._tile_tokens:
             raise NotCompiled("too many heads share a key head for this CPU's vectors")
         self._weights = PackedWeights(network, self._lanes, form, sizes["GROUP"], integer_cache=integer_cache)
-        self._embedding = stored_weight(network.get_input_embeddings()).clone()
+        self._embedding = network.get_input_embeddings().weight.clone()
         self._rotary = copy.deepcopy(network.model.rotary_emb)
         self._outputs = {
             path: each.out_features for path, each in network.model.layers[0].named_modules() if path.endswith("_proj")

@@ -13,6 +13,8 @@ LENGTH = 32700
 GROUP_IN_8_BITS = 64
 # A longer group is rounded more coarsely, and its weights no longer fit the nearest cache.
 GROUPS = range(256, 63, -32)
+# Widened at once. They then stay in the caches, and take no new pages.
+SLICE_WEIGHTS = 2**18
 TINY = 1e-30
 
 
@@ -49,16 +51,16 @@ def cache_steps(layer: Any, rotary: Any) -> torch.Tensor:
     A normalized state has a known length, so the weights bound every key's length and every value's numbers. No
     prompt can overflow these steps, however large a model's keys are, and rotating a key keeps it in range.
     """
-    attention, gain = layer.self_attn, layer.input_layernorm.weight
+    attention, gain = layer.self_attn, layer.input_layernorm.weight.float()
     keys, values = (
-        (each.weight * gain * math.sqrt(len(gain))).unflatten(0, (-1, attention.head_dim))
+        (each.weight * (gain * math.sqrt(len(gain)))).unflatten(0, (-1, attention.head_dim))
         for each in (attention.k_proj, attention.v_proj)
     )
-    longest, largest = torch.linalg.eigvalsh(keys.double() @ keys.double().mT)[:, -1].sqrt(), values.norm(dim=-1)
+    longest, largest = torch.linalg.eigvalsh(keys @ keys.mT)[:, -1].sqrt(), values.norm(dim=-1)
     if attention.k_proj.bias is not None:
-        longest += attention.k_proj.bias.view(len(keys), -1).norm(dim=-1)
+        longest += attention.k_proj.bias.float().view(len(keys), -1).norm(dim=-1)
     if attention.v_proj.bias is not None:
         largest += attention.v_proj.bias.view(len(keys), -1).abs()
     if norm := getattr(attention, "k_norm", None):
-        longest[:] = norm.weight.abs().max() * math.sqrt(attention.head_dim)
-    return torch.stack([longest.float() * rotary.attention_scaling, largest.amax(-1)]).clamp(min=TINY) / LENGTH
+        longest[:] = norm.weight.float().abs().max() * math.sqrt(attention.head_dim)
+    return torch.stack([longest * rotary.attention_scaling, largest.amax(-1)]).clamp(min=TINY) / LENGTH

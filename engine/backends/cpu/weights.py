@@ -12,14 +12,11 @@ from torch import nn
 from torch.nn.functional import pad
 
 from headstart.engine.adapter import Adapter
-from headstart.engine.backends.cpu.rounding import Format, cache_steps, in_groups, levels_and_steps
-from headstart.engine.backends.cpu.suitability import stored_weight
+from headstart.engine.backends.cpu.rounding import SLICE_WEIGHTS, Format, cache_steps, in_groups, levels_and_steps
 from headstart.engine.backends.llama import MATRICES
 from headstart.engine.cache.memory import return_freed_memory, zeros_on_cpu
 
 VECTORS = "attention_norm", "feed_forward_norm", "query_norm", "key_norm", "steps"
-# Packed at once. In float32 they then stay in a core's own cache.
-SLICE_WEIGHTS = 2**17
 
 
 class Matrix(Structure):
@@ -68,19 +65,19 @@ class _Packer:
 
         If `paired`, each word holds a gate weight and its up weight instead, so that their product is never stored.
         """
-        weights, bias = (  # [panels, 2, lanes, inputs] and [panels, 2, lanes, 1]
-            torch.cat([_in_panels(half, 1, self._lanes) for half in alike], 1)
+        weights, bias = (  # lists that, side by side, are [panels, 2, lanes, inputs] and [panels, 2, lanes, 1]
+            [_in_panels(half, 1, self._lanes) for half in alike]
             if paired
-            else _in_panels(torch.cat(alike), 2, self._lanes)
+            else [_in_panels(torch.cat(alike) if alike[1:] else alike[0], 2, self._lanes)]
             for alike in zip(*parts, strict=True)
         )
-        panels, _, _, inputs = weights.shape
+        panels, _, _, inputs = weights[0].shape
         length = self._length(inputs)
         packed, self._unused = self._unused.tensor_split([panels * length * self._lanes])
-        count = max(1, SLICE_WEIGHTS // weights[0].numel())
-        for part, target in zip(weights.split(count), packed.view(panels, -1).split(count), strict=True):
-            target.copy_(self._words(part))
-        return Matrix(self._own(packed), self._own(bias.contiguous()), panels, inputs, length)
+        count = max(1, SLICE_WEIGHTS // (2 * self._lanes * inputs))
+        for target, *halves in zip(*(each.split(count) for each in (packed.view(panels, -1), *weights)), strict=True):
+            target.copy_(self._words(torch.cat(halves, 1)))
+        return Matrix(self._own(packed), self._own(torch.cat(bias, 1)), panels, inputs, length)
 
     def _words(self, weights: torch.Tensor) -> torch.Tensor:
         """[panels, 2, lanes, inputs] -> [panels, words], as products.h reads them."""
@@ -146,7 +143,7 @@ class PackedAdapter(_Packer):
 
 
 def _parameters(linear: nn.Linear) -> Parameters:
-    weight = stored_weight(linear)
+    weight = linear.weight
     return _unbiased(weight) if linear.bias is None else (weight, linear.bias.float()[:, None])
 
 
@@ -156,7 +153,8 @@ def _unbiased(weight: torch.Tensor) -> Parameters:
 
 def _in_panels(rows: torch.Tensor, halves: int, lanes: int) -> torch.Tensor:
     panels = math.ceil(len(rows) / (halves * lanes))
-    return pad(rows, (0, 0, 0, panels * halves * lanes - len(rows))).view(panels, halves, lanes, -1)
+    missing = panels * halves * lanes - len(rows)
+    return (pad(rows, (0, 0, 0, missing)) if missing else rows).reshape(panels, halves, lanes, -1)
 
 
 def _as_words(groups: torch.Tensor) -> torch.Tensor:

@@ -30,7 +30,7 @@ def test_the_distance_from_plain_transformers_counts(tiny, tiny_model):
     states[9] *= -1
     noise, normalized = measure_noise(tiny_model.runner, SAMPLE, 1024, (logits, states))
     assert noise == pytest.approx(0.25, abs=1e-3)
-    assert np.flatnonzero(np.ptp(normalized, axis=0).max(axis=1) > 1e-3).tolist() == [9]
+    assert np.flatnonzero(np.ptp(normalized, axis=0).max(axis=1) > 1e-3).tolist() == [8]
 
 
 def test_a_heads_noise_is_that_of_its_own_weights(tiny_model):
