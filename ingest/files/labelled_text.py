@@ -1,4 +1,4 @@
-"""Reads labelled texts to teach on: headlines, or drafts for PARSE's judge."""
+"""Reads texts to teach on: labelled headlines, or prompts for PARSE's judge."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
@@ -6,8 +6,10 @@ from pathlib import Path
 from headstart.ingest.files.archives import opened
 from headstart.ingest.files.context import FileContext, Hints
 from headstart.ingest.files.text_rows import Columns, named_rows
-from headstart.lessons.rules.history import LabelledDraft, LabelledText
+from headstart.lessons.rules.history import LabelledText
 from headstart.lessons.rules.label_names import LabelNames
+from headstart.schemas.base import validated
+from headstart.schemas.chat import ChatRequest
 from headstart.schemas.records import MAX_HEADLINE_LENGTH
 
 MAX_ROWS = 50_000
@@ -16,8 +18,8 @@ NAMES = {
     "label": (("label",), ("sentiment", "class", "category", "target", "answer")),
     "symbol": (("symbol", "ticker"),),
 }
-DRAFT_NAMES = {name: ((name,),) for name in ("question", "draft", "label")}
-MAX_DRAFT_LENGTH = 16_000
+PROMPT_NAMES = {"text": (("prompt",), ("question", "text")), "system": (("system",),)}
+MAX_PROMPTS, MAX_PROMPT_LENGTH = 5000, 100_000
 UNLABELLED = -1
 
 
@@ -53,22 +55,21 @@ def read_texts(
     return rows
 
 
-def read_drafts(paths: Iterable[Path], choices: Sequence[str], say: Callable[[str], object]) -> list[LabelledText]:
-    """Each row is a question, the start of an answer to it, and whether that is right so far."""
-    rows: list[LabelledText] = []
+def read_prompts(paths: Iterable[Path], say: Callable[[str], object]) -> list[ChatRequest]:
+    """Each row is a user's message, and perhaps a system message. One that is repeated counts once."""
+    found: dict[tuple[str, str], ChatRequest] = {}
     for name, file in (each for path in paths for each in opened(path, say)):
         context = FileContext(name, Hints(), say)
-        for line, row in named_rows(file, context, Columns(DRAFT_NAMES, set(DRAFT_NAMES), context)):
-            question, draft, label = (row.get(field, "") for field in DRAFT_NAMES)
-            if not (question and draft and label):
-                context.skip("an empty cell", [line])
+        for line, row in named_rows(file, context, Columns(PROMPT_NAMES, {"text"}, context)):
+            system, text = row.get("system", ""), row.get("text", "")
+            if not text:
+                context.skip("no prompt", [line])
                 continue
-            if label.casefold() not in choices:
-                raise context.refusal(f"label: {label!r:.40} is not one of {', '.join(choices)}", line)
-            if len(question + draft) > MAX_DRAFT_LENGTH:
-                raise context.refusal(f"a question and its draft can have {MAX_DRAFT_LENGTH} characters", line)
-            if len(rows) == MAX_ROWS:
-                raise context.refusal(f"a lesson can take {MAX_ROWS:,} rows", line)
-            rows.append(LabelledDraft(question, None, choices.index(label.casefold()), draft))
+            if len(system + text) > MAX_PROMPT_LENGTH:
+                raise context.refusal(f"a prompt can have {MAX_PROMPT_LENGTH:,} characters", line)
+            messages = [{"role": "system", "content": system}] * bool(system) + [{"role": "user", "content": text}]
+            found[system, text] = validated(ChatRequest, {"messages": messages}, f"{name}, line {line}")
+            if len(found) > MAX_PROMPTS:
+                raise context.refusal(f"a judge can take {MAX_PROMPTS:,} prompts", line)
         context.report_lines()
-    return rows
+    return list(found.values())
