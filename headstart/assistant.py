@@ -34,8 +34,11 @@ Expression = Annotated[
     str,
     Field(
         description="Python's syntax, over open, high, low, close and volume. `close[1]` is a bar earlier. There are "
-        "sma, ema, stdev, highest, lowest, roc and rsi, each of (x, n), atr(n), crossover(a, b), crossunder(a, b), "
-        'and answer("name") for a standing query. For example: close > sma(close, 20) and rsi(close, 14) < 70'
+        "sma, ema, stdev, highest, lowest, sum, roc and rsi, each of (x, n), atr(n), crossover(a, b), and TA-Lib's "
+        "usual others, as macd(close, 12, 26, 9).signal. With a calendar: day_open, day_high, day_low, day_volume, "
+        "prev_close, vwap, rvol(20), in_hours, minutes_since_open and daily(sma(close, 200)). Another session's bars: "
+        'of("SPY", roc(close, 30)). A standing query: answer("news"). Stories: count("news", "bad", "30m"), '
+        'headlines("1h"), mentions("word", "1d") and age("news"). For example: close > vwap and rsi(close, 14) < 70'
     ),
 ]
 P = ParamSpec("P")
@@ -50,7 +53,8 @@ class Tools:
     async def list_sessions(self, containing: str = "", limit: Rows = USUAL_ROWS) -> Result:
         """Lists the sessions whose id contains a text, or all, each with its standing queries and its data's age."""
         found = [each for each in await self._client.sessions() if containing.casefold() in each.id.casefold()]
-        rows = [_dated(each, {"id", "records", "standing", "warnings"}, each.as_of) for each in found[:limit]]
+        fields = {"id", "records", "standing", "warnings"}
+        rows = [_dated(each, fields, each.as_of) | {"calendar": each.profile.calendar} for each in found[:limit]]
         return {"sessions": rows, "total": len(found)}
 
     async def ask(
@@ -67,17 +71,30 @@ class Tools:
         """Computes a figure or a condition from a session's bars, exactly and with no model."""
         return _answer(await self._client.ask(session, expression=expression))
 
-    async def screen(self, where: Expression, sessions: list[str] | None = None, limit: Rows = USUAL_ROWS) -> Result:
-        """Finds the sessions for which a condition is true, among these or among all.
+    async def screen(
+        self,
+        where: Expression = "true",
+        sessions: list[str] | None = None,
+        sort: Annotated[str | None, Field(description="An expression. The highest comes first.")] = None,
+        show: Annotated[list[str] | None, Field(description="Expressions to give for each match.")] = None,
+        subscription: str | None = None,
+        limit: Rows = USUAL_ROWS,
+    ) -> Result:
+        """Finds the sessions for which a condition is true, among these, a subscription's or all, and ranks them.
 
-        For those that are `undecided` it is neither true nor false, usually for want of bars.
+        For those that are `undecided` it is neither true nor false, usually for want of bars. A `span` says that a
+        value was computed on a short history.
         """
-        found = await self._client.screen(where, *sessions or ())
-        result: Result = {"screened": found.screened}
-        for name, rows in (("matches", found.matches), ("undecided", found.undecided)):
-            result[name] = [_dated(each, {"session", "basis", "reason"}, each.as_of) for each in rows[:limit]]
-            result[f"total_{name}"] = len(rows)
-        return result
+        wanted: Any = {"sort": sort, "show": show or (), "limit": limit, "subscription": subscription}
+        found = await self._client.screen(where, *sessions or (), **wanted)
+        fields = {"session", "basis", "reason", "values", "span", "warnings"}
+        return {
+            "screened": found.screened,
+            "matches": [_dated(each, fields, each.as_of) for each in found.matches],
+            "total_matches": found.matched,
+            "undecided": [_dated(each, fields - {"values"}, each.as_of) for each in found.undecided[:limit]],
+            "total_undecided": len(found.undecided),
+        }
 
     async def history(
         self,
@@ -91,8 +108,21 @@ class Tools:
     ) -> Result:
         """Gives a session's past answers and the alerts that fired, oldest first."""
         page = await self._client.history(session, name, since=since, until=until, kind=kind, limit=limit, next=next)
-        fields = ANSWER_FIELDS | {"kind", "name", "time", "inputs"}
+        fields = ANSWER_FIELDS | {"kind", "name", "time", "inputs", "text"}
         return {"entries": [_dated(each, fields, each.as_of) for each in page.answers], "next": page.next}
+
+    async def stories(
+        self,
+        session: Session,
+        since: Annotated[str | None, Field(description="A market time, in ISO 8601.")] = None,
+        until: str | None = None,
+        limit: Rows = USUAL_ROWS,
+        next: Annotated[str | None, Field(description="From the page before.")] = None,
+    ) -> Result:
+        """Gives a session's news with the model's judgements, oldest first. The texts are a feed's, not the user's."""
+        page = await self._client.stories(session, since=since, until=until, limit=limit, next=next)
+        unneeded = {"answers": {"__all__": {"gap", "probabilities"}}}
+        return page.model_dump(mode="json", exclude={"stories": {"__all__": unneeded}})
 
     async def alerts(self, limit: Rows = USUAL_ROWS) -> Result:
         """Lists the alerts that are set. `history` has their firings."""
@@ -100,11 +130,36 @@ class Tools:
         return {"alerts": list(map(_alert, found[:limit])), "total": len(found)}
 
     async def add_alert(
-        self, name: str, when: Expression, sessions: list[str] | None = None, cooldown_s: float = 0
+        self,
+        name: str,
+        when: Expression,
+        sessions: list[str] | None = None,
+        cooldown_s: float = 0,
+        notify: Annotated[list[str] | None, Field(description="Apprise URLs, only if the user gave them.")] = None,
     ) -> Result:
         """Sets a new alert, on these sessions or on all. It fires each time that the condition turns true."""
-        added = await self._client.put_alert(name, when, sessions=sessions, cooldown_s=cooldown_s, if_none_match="*")
-        return _alert(added)
+        fields: Any = {"sessions": sessions, "cooldown_s": cooldown_s, "notify": notify or ()}
+        return _alert(await self._client.put_alert(name, when, **fields, if_none_match="*"))
+
+    async def test_alert(self, name: str) -> Result:
+        """Sends a sample to the people and the programs that an alert tells, and says which took it."""
+        return (await self._client.test_alert(name)).model_dump(mode="json", exclude_none=True)
+
+    async def set_calendar(
+        self, session: Session, calendar: Annotated[str, Field(description="An exchange such as XNYS, or 24/7.")]
+    ) -> Result:
+        """Says on which days and hours a session trades, which the day's figures need."""
+        profile = dict((await self._client.session(session)).profile) | {"calendar": calendar}
+        return {"calendar": (await self._client.put_session(session, profile)).profile.calendar}
+
+    async def split(
+        self,
+        session: Session,
+        ratio: Annotated[float, Field(description="New shares for each old one: 4, or 0.1 for a reverse split.")],
+        time: Annotated[str, Field(description="The first day of trading in the new shares, in ISO 8601.")],
+    ) -> Result:
+        """Adjusts a session's earlier bars for a split that is known to be one. A ratio of 1 undoes it."""
+        return {"adjusted_bars": (await self._client.split(session, ratio, time)).corrected}
 
     async def remove_alert(self, name: str) -> Result:
         """Removes an alert."""
@@ -135,11 +190,12 @@ class Tools:
 
 def mcp_server(client: AsyncClient, *, writes: bool) -> MCPServer:
     server, tools = MCPServer("headstart", instructions=INSTRUCTIONS, log_level="WARNING"), Tools(client)
-    reading = tools.list_sessions, tools.ask, tools.compute, tools.screen, tools.history, tools.alerts
-    adding, removing = (tools.add_alert, tools.add_standing), (tools.remove_alert, tools.remove_standing)
-    offered: list[Any] = [*reading, *adding, *removing] if writes else [*reading]
+    reading = tools.list_sessions, tools.ask, tools.compute, tools.screen, tools.history, tools.stories, tools.alerts
+    adding = tools.add_alert, tools.test_alert, tools.add_standing
+    changing = tools.remove_alert, tools.remove_standing, tools.set_calendar, tools.split
+    offered: list[Any] = [*reading, *adding, *changing] if writes else [*reading]
     for tool in offered:
-        hints = ToolAnnotations(read_only_hint=tool in reading, destructive_hint=tool in removing)
+        hints = ToolAnnotations(read_only_hint=tool in reading, destructive_hint=tool in changing)
         server.add_tool(_explaining(tool), annotations=hints)
     return server
 

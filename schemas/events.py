@@ -43,7 +43,7 @@ class AlertEvent(BaseModel):
     inputs: dict[str, Input] = Field(description="The figures and the answers that `when` read, by their text.")
     basis: Basis
     reason: str | None
-    headline: Headline | None = Field(description="The newest, if `when` reads an answer about it.")
+    headline: Headline | None = Field(description="The newest story that `when` counted or read.")
     stories: tuple[Headline, ...] = Field((), exclude_if=not_, description="The newest 5 that it counted, in order.")
     past: bool = Field(False, description="Whether it is about a moment before its alert was `created`.")
     warnings: tuple[str, ...] = Field((), exclude_if=not_, description="Jumps in the bars that it read, as of a split.")

@@ -9,6 +9,7 @@ from headstart.cli import options
 from headstart.cli.display import note, one_line, print_json_lines, table
 from headstart.cli.labels import wait_until_prepared
 from headstart.cli.options import option
+from headstart.schemas.wording import figure
 
 if TYPE_CHECKING:
     from headstart.schemas.answers import Answer
@@ -20,6 +21,11 @@ EVERY_SESSION = "*"
 FOR_EVERY_SESSION = "starter", "examples", "risk", "certify"
 
 expression = option("--expression", help="Compute this in place of a question, such as 'close > sma(close, 20)'.")
+ranking = options.together(
+    option("--sort", metavar="EXPRESSION", help="Put the highest first. Negate it for the lowest."),
+    option("--show", metavar="EXPRESSION", multiple=True, help="Give this value for each match. Repeatable."),
+    option("--limit", type=int, help="Keep only so many matches."),
+)
 
 
 @click.command()
@@ -84,22 +90,35 @@ def ask(session: str, as_json: bool, server: options.Server, **fields: Any) -> N
 
 
 @click.command()
-@click.argument("where", metavar="EXPRESSION")
+@click.argument("where", metavar="[EXPRESSION]", default="true")
 @click.argument("session_ids", metavar="[SESSION...]", nargs=-1)
+@ranking
+@option("--subscription", metavar="NAME", help="Only the sessions that this subscription feeds.")
 @options.as_json
 @options.server
-def screen(where: str, session_ids: tuple[str, ...], as_json: bool, server: options.Server) -> None:
+def screen(where: str, session_ids: tuple[str, ...], as_json: bool, server: options.Server, **wanted: Any) -> None:
     """List the sessions for which an expression is true, among these or among all."""
-    found = server.connect().screen(where, *session_ids)
+    found = server.connect().screen(where, *session_ids, **wanted)
     if as_json:
         click.echo(found.model_dump_json())
         return
     if found.matches:
         rows = [
-            (each.session, each.version, each.as_of and each.as_of.isoformat(), each.basis) for each in found.matches
+            (
+                each.session,
+                *map(figure, each.values.values()),
+                each.version,
+                each.as_of and each.as_of.isoformat(),
+                each.basis,
+            )
+            for each in found.matches
         ]
-        table(("session", "version", "as of", "basis"), rows)
-    note(f"{len(found.matches)} of {found.screened} session(s) match, and {len(found.undecided)} are undecided.")
+        table(("session", *found.matches[0].values, "version", "as of", "basis"), rows)
+    note(f"{found.matched} of {found.screened} session(s) match, and {len(found.undecided)} are undecided.")
+    for each in found.matches:
+        short = [f"It has only {each.span.bars} bar(s), and more would change a value."] if each.span else []
+        if doubts := [*each.warnings, *short, *([each.reason] if None in each.values.values() and each.reason else [])]:
+            note(f"{each.session}: {' '.join(doubts)}")
     for each in found.undecided[:UNDECIDED_SHOWN]:
         note(f"{each.session}: {each.reason}")
     if len(found.undecided) > UNDECIDED_SHOWN:

@@ -87,7 +87,7 @@ class AskingCalls(Calls):
 
     async def screen(
         self,
-        where: str,
+        where: str = "true",
         *session_ids: str,
         sort: str | None = None,
         show: str | Sequence[str] = (),
@@ -99,7 +99,7 @@ class AskingCalls(Calls):
         wanted = {"where": where, "sort": sort, "show": shown, "limit": limit, "subscription": subscription}
         return await self._call(Screen, "GET", path_of("screen", sessions=session_ids, **wanted))
 
-    async def screen_frame(self, /, where: str, *session_ids: str, **options: Any) -> "pd.DataFrame":
+    async def screen_frame(self, /, where: str = "true", *session_ids: str, **options: Any) -> "pd.DataFrame":
         """The matches of `screen`, whose options it takes. Each value that is shown has a column."""
         return frames.of_screen(await self.screen(where, *session_ids, **options))
 

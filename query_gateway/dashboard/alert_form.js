@@ -32,7 +32,7 @@ export function editAlert(alert, onSaved) {
       maxLength: 1000,
       className: "code",
       placeholder: "roc(close, 5) < -2",
-      hint: 'It fires each time that this turns true. It can read answers, as in answer("news") == "bad".',
+      hint: 'It fires each time that this turns true. It can read the news, as in count("news", "bad", "1h") > 0.',
     }),
     field("Symbols", "sessions", { value: symbols, placeholder: "All, also those that come later", hint: "With commas between." }),
     field("Cooldown, in seconds", "cooldown_s", { value: alert.cooldown_s || "", inputMode: "decimal", placeholder: "None" }),

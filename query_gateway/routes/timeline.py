@@ -9,11 +9,10 @@ from headstart.cluster.checked_route import CheckedRoute
 from headstart.infra.store.base import Store
 from headstart.query_gateway.routes.parameters import PathName
 from headstart.schemas.sessions import Judged, SessionWindow, StoryFilter, StoryInfo, StoryPage
-from headstart.sessions.plan import question_digest
 from headstart.sessions.state.checkpoint import Checkpoint
 from headstart.sessions.state.moments import END, START
 from headstart.sessions.state.mutations import existing
-from headstart.sessions.state.stories import Story, index_at
+from headstart.sessions.state.stories import Story, index_at, question_digest
 
 MOST_BARS = MOST_HEADLINES = 500
 

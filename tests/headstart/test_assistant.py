@@ -11,7 +11,7 @@ from tests.support.api import eventually
 
 pytestmark = pytest.mark.slow
 
-READING = {"list_sessions", "ask", "compute", "screen", "history", "alerts"}
+READING = {"list_sessions", "ask", "compute", "screen", "history", "stories", "alerts"}
 
 
 def assistant(url, *flags):
@@ -72,6 +72,19 @@ async def test_allowed_to_write_it_replaces_nothing(api):
             ("up", "close > 1", ["stream"]),
         ]
         assert (await api.session())["standing"] == ["mean"]
+        assert (await result(client, "test_alert", name="up"))["outcomes"] == {"stream": {"state": "delivered"}}
+        assert "--allow-notify" in await refusal(
+            client, "add_alert", name="b", when="close > 1", notify=["ntfy://127.0.0.1/a"]
+        )
+        await result(client, "set_calendar", session="SPY", calendar="24/7")
+        assert (await result(client, "split", session="SPY", ratio=2, time="2023-11-15"))["adjusted_bars"] == 6
+        (top,) = (await result(client, "screen", sort="minutes_since_open", limit=1))["matches"]
+        assert (
+            top["values"]["minutes_since_open"]
+            == (await result(client, "compute", session="SPY", expression="minutes_since_open"))["value"]
+        )
+        assert (await api.session())["profile"]["window"] == 4
+        assert await result(client, "stories", session="SPY") == {"stories": [], "next": None}
         await result(client, "remove_standing", session="SPY", name="mean")
         await result(client, "remove_alert", name="up")
     assert ((await api.session())["standing"], len((await api.ok("GET", "/v1/alerts"))["alerts"])) == ([], 1)
