@@ -1,15 +1,14 @@
 """Says what could mislead the reader of one back-test."""
 
-from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from datetime import tzinfo
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from headstart.backtest.market import Market, has_only_a_day
+from headstart.backtest.market import Market
 from headstart.backtest.returns import FEWEST_APART, Returns
 from headstart.backtest.run import Run
+from headstart.backtest.stamps import Stamps
 from headstart.lessons.rules.overlap import overlap
 from headstart.schemas.lessons import Lesson
 from headstart.schemas.queries import Question
@@ -23,7 +22,6 @@ if TYPE_CHECKING:
 
 # A split of 3 for 2 moves the price by more.
 SUSPECT_RATIO = 1.45
-OLD_NEWS_BARS = 5
 NAMED = 3
 CERTIFIED_WRONG = "wrong, of the certified"
 
@@ -48,15 +46,16 @@ def of_method(figures: Sequence[Returns]) -> Iterator[str]:
 
 def of_prices(markets: Mapping[str, Market]) -> Iterator[str]:
     jumps, stale, unpriced = [], [], []
+    if barless := [symbol for symbol, market in markets.items() if not len(market)]:
+        yield f"These symbols have headlines and no bars, so no returns: {_some(barless)}. Check their spelling."
     for symbol, market in markets.items():
         closes = market.closes
-        if not len(closes) or (closes <= 0).any():
+        if (closes <= 0).any():
             unpriced.append(symbol)
             continue
         if len(far := np.flatnonzero(np.abs(np.diff(np.log(closes))) > np.log(SUSPECT_RATIO))):
             jumps.append(f"{symbol} on {time_of(market.times[far[0] + 1]).date()}")
-        daily = len(closes) > 1 and np.median(np.diff(market.times)) >= 20 * 3600
-        if daily and (market.opens[1:] == closes[:-1]).mean() > 0.25:
+        if market.dates is not None and (market.opens[1:] == closes[:-1]).mean() > 0.25:
             stale.append(symbol)
     if jumps:
         yield f"The close jumps as at a split, which would spoil signals and returns: check {_some(jumps)}."
@@ -69,31 +68,26 @@ def of_prices(markets: Mapping[str, Market]) -> Iterator[str]:
         yield f"Returns are left out where there is no price above 0: {_some(unpriced)}."
 
 
-def of_headlines(runs: Sequence[Run], markets: Mapping[str, Market], zone: tzinfo) -> Iterator[str]:
+def of_stamps(runs: Sequence[Run], markets: Mapping[str, Market], stamps: Stamps) -> Iterator[str]:
+    if stamps.moved:
+        yield f"The bars of {_some(sorted(stamps.moved))} look stamped at their end, so each is given its start."
     headlines = _headlines(runs)
-    if dated := sum(has_only_a_day(each, zone) for each in headlines):
+    if dated := sum(each.time.timestamp() in stamps.days for each in headlines):
         yield (
             f"{dated:,} of {len(headlines):,} headlines have only a day, and may have come out after its close. "
             "As in a replay, they come before that day's bars and meet the prices of the day before. Their returns "
             "start only on the day after."
         )
-    old, all_fired = Counter[str](), Counter[str]()
-    for run in runs:
-        times = markets[run.symbol].times
-        for firing, _ in run.fired:
-            if firing.headline and firing.as_of:
-                first, last = np.searchsorted(times, [firing.headline.time.timestamp(), firing.as_of.timestamp()])
-                old[firing.name] += int(last - first >= OLD_NEWS_BARS)
-                all_fired[firing.name] += 1
-    for name, count in (+old).items():
+    timed = (run for run in runs if any(each and each.time.timestamp() not in stamps.days for each in run.headlines))
+    if not stamps.calendar and (daily := [run.symbol for run in timed if markets[run.symbol].dates is not None]):
         yield (
-            f"Alert {name} read a headline that was over {OLD_NEWS_BARS} bars old in {count:,} of {all_fired[name]:,} "
-            "firings. A headline counts until the next one comes."
+            f"There is no calendar to say when the days of {_some(daily)} open. So news from before an open is acted "
+            "on a day late, and misses that day's move: give --calendar, such as XNYS."
         )
 
 
 def of_answers(runs: Sequence[Run], choices: Mapping[str, Sequence[str]]) -> Iterator[str]:
-    results = {name: [each for run in runs for each in run.answers[name]] for name in choices}
+    results = {name: [each for run in runs for each in run.answers[name]] for name in runs[0].answers}
     for rule in dict.fromkeys(rule for run in runs for rule in run.rules):
         results[f"Alert {rule.name}"] = [each for run in runs for each in run.conditions.get(rule.name, ())]
     for name, given in results.items():

@@ -1,11 +1,11 @@
 """The first price that could be had after a signal, and the returns from there."""
 
 from collections.abc import Sequence
-from datetime import UTC, datetime, time, timedelta, tzinfo
 
 import numpy as np
 from numpy.typing import NDArray
 
+from headstart.backtest.stamps import Stamps
 from headstart.schemas.records import Headline
 from headstart.sessions.expressions.series import FIGURES, TIME, Floats, Series
 
@@ -15,26 +15,18 @@ Places = NDArray[np.intp]
 OPEN, CLOSE = FIGURES.index("open"), FIGURES.index("close")
 
 
-def has_only_a_day(headline: Headline, zone: tzinfo) -> bool:
-    """A date with no time of day is read as midnight."""
-    return any(headline.time.astimezone(each).time() == time() for each in (zone, UTC))
-
-
-def surely_known(headline: Headline, zone: tzinfo) -> datetime:
-    """A headline that has only its day may have come out after that day's close."""
-    if not has_only_a_day(headline, zone):
-        return headline.time
-    local = headline.time.astimezone(zone)
-    return (local if local.time() == time() else headline.time) + timedelta(days=1)
-
-
 class Market:
     """One symbol's bars."""
 
-    def __init__(self, bars: Series, zone: tzinfo, known_after_s: float = 0) -> None:
+    def __init__(self, bars: Series, stamps: Stamps, symbol: str = "", known_after_s: float = 0) -> None:
         """`known_after_s` is the least time from a bar's start until a signal on it can be acted on."""
-        self._zone, self._known_after_s = zone, known_after_s
-        self.times, self.opens, self.closes = bars[:, TIME], bars[:, OPEN], bars[:, CLOSE]
+        self._stamps = stamps
+        self._known_after_s = known_after_s
+        self.times = bars[:, TIME]
+        self.opens = bars[:, OPEN]
+        self.closes = bars[:, CLOSE]
+        self.dates = stamps.dates(symbol, self.times)
+        self._opening_times = stamps.opening_times(symbol, self.times)
         self.has_open = self.opens > 0
         self.entry_prices = np.where(self.has_open, self.opens, self.closes)
 
@@ -51,9 +43,16 @@ class Market:
         places: Places = np.maximum(after, np.searchsorted(self.times, newest + self._known_after_s))
         if headlines is None:
             return places
-        known = {each: surely_known(each, self._zone).timestamp() if each else -np.inf for each in set(headlines)}
-        after_news: Places = np.searchsorted(self.times, np.array([known[each] for each in headlines], float))
-        return np.maximum(places, after_news)
+        firsts = {each: self._first_after(each.time.timestamp()) if each else 0 for each in set(headlines)}
+        return np.maximum(places, np.array([firsts[each] for each in headlines], np.intp))
+
+    def _first_after(self, time: float) -> int:
+        """A headline that has only its day may have come out after that day's close."""
+        if time not in self._stamps.days:
+            return int(self._opening_times.searchsorted(time))
+        if self.dates is None:
+            return int(self.times.searchsorted(self._stamps.end_of_day(time)))
+        return int(self.dates.searchsorted(self._stamps.days[time], "right"))
 
     def exits(self, horizon: int) -> Places:
         """Gives the bar at whose close each bar's return ends. From an open, that bar itself is the first held."""

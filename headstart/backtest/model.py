@@ -1,20 +1,27 @@
 """The model's answers, from the engine, the lessons and the calibrations that a worker would use."""
 
+import asyncio
 from collections.abc import Mapping, Sequence
+from contextlib import AsyncExitStack
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from headstart.backtest.setup import Setup
 from headstart.engine.engine import Engine
 from headstart.engine.jobs import Job, Pin, Priority
 from headstart.engine.model.loader import Model
+from headstart.engine.start import engine_for, load_model
 from headstart.infra.settings import ModelSettings
 from headstart.infra.store.base import Store
+from headstart.infra.store.database import peek_table
 from headstart.infra.store.embedded import EmbeddedStore
+from headstart.infra.store.redis.store import RedisStore
 from headstart.lessons.rules import heads
 from headstart.lessons.service.trust_finder import TrustFinder
 from headstart.lessons.stored import audits, questions
+from headstart.lessons.stored.lessons import home
 from headstart.lessons.stored.states import States
 from headstart.lessons.teaching.news_model import NewsModel, Told, separate_name
 from headstart.schemas.access import DEFAULT_TENANT
@@ -34,6 +41,7 @@ from headstart.sessions.prompt.headline import symbol_of
 from headstart.sessions.state import window
 from headstart.sessions.state.checkpoint import Checkpoint
 from headstart.sessions.state.stories import Story
+from headstart.worker.fit import check_fits
 
 # What a scratch store needs of the real one.
 TABLES = audits.WITHDRAWN, questions.TABLE, questions.RECORDS
@@ -63,6 +71,25 @@ class NewsReader:
         if not (lesson.head and self._news.fits(lesson)):
             raise UnusableModel(f"the lesson for {lesson.question!r} needs --news-model {lesson.model}")
         return heads.readings(lesson.head, self._news.read(heads.Reader.of(lesson), [story], self._kept, bool))[0]
+
+
+def load_answerer(
+    setup: Setup, wanted: ModelSettings, data_dir: Path, redis: str | None, tenant: str = DEFAULT_TENANT
+) -> "Answerer":
+    """Loads the model, with the lessons and the calibrations that servers keep there."""
+
+    async def load() -> Answerer:
+        async with AsyncExitStack() as stack:
+            if store := await RedisStore.open(redis) if redis else None:
+                stack.push_async_callback(store.close)
+            engine = engine_for(load_model(wanted))
+            await check_fits(setup.session("SYMBOL"), engine)
+            news = NewsReader(engine.model, wanted, States(home(data_dir, tenant)))
+            tables = {} if store else {name: peek_table(home(data_dir, tenant), name) for name in TABLES}
+            found = await find_interpreter(engine.model, news, setup.profile, tables, data_dir, store, tenant)
+            return Answerer(engine, found, news)
+
+    return asyncio.run(load())
 
 
 async def find_interpreter(

@@ -1,7 +1,7 @@
-"""What a back-test runs: a profile, standing queries and alerts."""
+"""What a back-test runs: a profile, standing queries, alerts and screens."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
@@ -15,11 +15,12 @@ from headstart.schemas.config import Config
 from headstart.schemas.errors import InvalidInput
 from headstart.schemas.profile import Profile
 from headstart.schemas.queries import Question, StandingQuery
+from headstart.schemas.screens import ScreenRequest
 from headstart.schemas.sessions import SessionDefaults
 from headstart.sessions.answers.eligibility import is_trend_query
 from headstart.sessions.expressions.checks import check_references, check_standing
 from headstart.sessions.expressions.formulas import Step, formulas_of
-from headstart.sessions.expressions.parser import Expression
+from headstart.sessions.expressions.parser import Expression, parse, parse_condition
 from headstart.sessions.state.checkpoint import Checkpoint
 
 
@@ -27,22 +28,39 @@ from headstart.sessions.state.checkpoint import Checkpoint
 class Setup:
     profile: Profile
     standing: dict[str, StandingQuery]
+    """With the screens' expressions, which are computed in the same way."""
     rules: list[Rule]
+    screens: dict[str, ScreenRequest] = field(default_factory=dict)
 
     @classmethod
-    def read(cls, path: Path, profile_file: Path | None) -> Self:
-        """Takes a config file, or standing queries by name, among which an entry with `when` is an alert."""
-        content = read_settings(path)
-        config = read_config(path) if _is_config(content) else _as_config(content, path)
-        standing = validated(SessionDefaults, {"standing": config.standing}, str(path)).standing
-        if not standing and not config.alerts:
-            raise InvalidInput(f"{path} has no standing query and no alert")
+    def read(
+        cls,
+        given: Path | dict[str, Any],
+        profile_file: Path | None = None,
+        calendar: str | None = None,
+        screen: ScreenRequest | None = None,
+    ) -> Self:
+        """Takes a config file, or signals by name: standing queries, alerts with `when`, and screens with `where`."""
+        content, source = (read_settings(given), str(given)) if isinstance(given, Path) else (given, "signals")
+        screens = {"": screen} if screen else {}
+        if isinstance(given, Path) and _is_config(content):
+            config = read_config(given)
+        else:
+            config, named = _as_config(content, source)
+            screens |= named
+        asked = {name: question.query for name, question in config.questions.items()} | config.standing
+        standing = validated(SessionDefaults, {"standing": asked}, source).standing
+        if not (standing or config.alerts or screens):
+            raise InvalidInput(f"{source} has no standing query, no alert and no screen")
         try:
             check_standing(standing, standing)
             rules = [_rule(name, declared.alert, standing) for name, declared in config.alerts.items()]
+            parts = {key: part for name, each in screens.items() for key, part in _parts(name, each, standing).items()}
         except InvalidInput as error:
-            raise InvalidInput(f"{path}: {error}") from None
-        return cls(read_profile(profile_file) if profile_file else _profile_of(config, path), standing, rules)
+            raise InvalidInput(f"{source}: {error}") from None
+        profile = read_profile(profile_file) if profile_file else _profile_of(config, source)
+        profile = validated(Profile, dict(profile) | {"calendar": calendar}) if calendar else profile
+        return cls(profile, standing | parts, rules, screens)
 
     def rules_of(self, symbol: str) -> list[Rule]:
         """Files stand in for every subscription."""
@@ -63,7 +81,10 @@ class Setup:
         """What each standing query can answer. A number and free text have no choices."""
         profile, steps = self.profile, formulas_of(self.session("")).steps
         found: dict[str, tuple[str, ...]] = {}
+        parts = {part_of(name, text) for name, each in self.screens.items() for text in (None, *each.valued)}
         for name, query in self.standing.items():
+            if name in parts:
+                continue
             if name in steps:
                 found[name] = ("yes", "no") if _is_condition(steps, name) else ()
             else:
@@ -89,14 +110,39 @@ def _is_config(content: Any) -> bool:
     return any(all(isinstance(entry, dict) for entry in part.values()) for part in parts)
 
 
-def _as_config(content: Any, path: Path) -> Config:
+def part_of(screen: str, expression: str | None = None) -> str:
+    """Names the standing query for a screen's condition, or for one of its values."""
+    return f"screen {screen}".strip() + (f": {expression}" if expression else "")
+
+
+def _as_config(content: Any, source: str) -> tuple[Config, dict[str, ScreenRequest]]:
     """Where an alert would be sent makes no difference here."""
     if not isinstance(content, dict):
-        raise InvalidInput(f'{path} must hold standing queries by name, as {{"up": {{"expression": "close > open"}}}}')
-    alerts = {name: entry for name, entry in content.items() if isinstance(entry, dict) and "when" in entry}
-    standing = {name: entry for name, entry in content.items() if name not in alerts}
-    unsent = {name: entry | {"webhook": None, "secret": None, "secret_env": None} for name, entry in alerts.items()}
-    return validated(Config, {"standing": standing, "alerts": unsent}, str(path))
+        raise InvalidInput(
+            f'{source} must hold standing queries by name, as {{"up": {{"expression": "close > open"}}}}'
+        )
+    tables = {name: entry for name, entry in content.items() if isinstance(entry, dict)}
+    unsent = {"webhook": None, "secret": None, "secret_env": None}
+    alerts = {name: entry | unsent for name, entry in tables.items() if "when" in entry}
+    screens = {
+        name: validated(ScreenRequest, entry, f"{source}: {name}")
+        for name, entry in tables.items()
+        if {"where", "sort"} & entry.keys()
+    }
+    standing = {name: entry for name, entry in content.items() if name not in alerts and name not in screens}
+    return validated(Config, {"standing": standing, "alerts": alerts}, source), screens
+
+
+def _parts(name: str, screen: ScreenRequest, standing: dict[str, StandingQuery]) -> dict[str, StandingQuery]:
+    try:
+        for expression in (parse_condition(screen.where), *map(parse, screen.valued)):
+            check_references(expression, standing)
+    except InvalidInput as error:
+        raise InvalidInput(f"{part_of(name)}: {error}") from None
+    texts = {part_of(name): screen.where} | {part_of(name, text): text for text in screen.valued}
+    if taken := texts.keys() & standing.keys():
+        raise InvalidInput(f"{min(taken)!r} names a standing query and a screen: rename one")
+    return {key: StandingQuery(expression=text) for key, text in texts.items()}
 
 
 def _rule(name: str, alert: Alert, standing: dict[str, StandingQuery]) -> Rule:
@@ -107,7 +153,7 @@ def _rule(name: str, alert: Alert, standing: dict[str, StandingQuery]) -> Rule:
     return rule
 
 
-def _profile_of(config: Config, path: Path) -> Profile:
+def _profile_of(config: Config, path: str) -> Profile:
     used = {declared.profile for declared in config.declared}
     if len(named := sorted(filter(None, used))) > 1:
         raise InvalidInput(f"{path} uses several profiles: pick one, as in --profile {path}#{named[0]}")

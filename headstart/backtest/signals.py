@@ -1,7 +1,7 @@
 """Finds when each alert fired or each answer was given, and the bars from which their returns start."""
 
-from collections import Counter
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -11,8 +11,10 @@ from numpy.typing import NDArray
 from headstart.alerts.rule import Rule
 from headstart.backtest.market import Market, Places
 from headstart.backtest.run import Fired, Run
-from headstart.backtest.setup import Setup
+from headstart.backtest.screens import Match
+from headstart.backtest.setup import Setup, part_of
 from headstart.sessions.expressions.evaluation import Result
+from headstart.sessions.expressions.formulas import Step
 
 Mask = NDArray[np.bool_]
 CERTIFIED = ", certified"
@@ -47,12 +49,19 @@ class Signal:
         return self.bases.total()
 
 
-def signals_of(runs: Sequence[Run], markets: Mapping[str, Market], setup: Setup) -> list[Signal]:
-    """Alerts come first."""
+def signals_of(
+    runs: Sequence[Run], markets: Mapping[str, Market], setup: Setup, matches: Mapping[str, Sequence[Match]]
+) -> list[Signal]:
+    """Alerts come first. `matches` are by screen."""
     signals: dict[str, Signal] = {}
+    matched = defaultdict[tuple[str, str], list[int]](list)
+    for name, found in matches.items():
+        for match in found:
+            matched[name, match.run.symbol].append(match.moment)
     for run in runs:
         moments = _Moments(run, markets[run.symbol])
         parts = [moments.of_alert(rule) for rule in run.rules]
+        parts += [moments.of_screen(part_of(name), matched[name, run.symbol]) for name in matches]
         parts += [part for name, choices in setup.choices.items() for part in moments.of_answers(name, choices)]
         for part in parts:
             if (whole := signals.setdefault(part.name, part)) is not part:
@@ -86,16 +95,29 @@ class _Moments:
 
     def of_alert(self, rule: Rule) -> Signal:
         run, fired = self._run, [each for each in self._run.fired if each.firing.name == rule.name]
-        decided, inputs = _decided(run.conditions[rule.name]), run.formulas.step_for(rule.expression).model_inputs
-        signal, possible = self._turning(_name_of(rule), decided, inputs), self._span(decided, inputs)
+        decided, step = _decided(run.conditions[rule.name]), run.formulas.step_for(rule.expression)
+        signal, possible = self._turning(_name_of(rule), decided, step), self._span(decided, step, step.reads_news)
         return self._filled(signal, [firing.basis for firing, _ in fired], entries_of(fired, self._market), possible)
+
+    def of_screen(self, name: str, moments: Sequence[int]) -> Signal:
+        """Its condition stands among the answers under this name. A match is found at a bar's close."""
+        results, step = self._run.answers[name], self._run.formulas.steps[name]
+        decided = _decided(results) & ~self._of_headlines
+        signal = Signal(name, "bars", int(decided.sum()), lasting=True)
+        bases = [results[each].basis for each in moments]
+        return self._filled(
+            signal,
+            bases,
+            self._market.entries([self._run.as_of[each] for each in moments]),
+            self._span(decided, step, step.reads_news),
+        )
 
     def of_answers(self, name: str, choices: Sequence[str]) -> Iterator[Signal]:
         run, results = self._run, self._run.answers[name]
         step, of_headlines = run.formulas.steps.get(name), run.state.standing[name].about == "headline"
-        inputs, decided = step.model_inputs if step else {name}, _decided(results)
+        decided = _decided(results)
         counted = decided & (self._of_headlines == of_headlines)
-        places, possible = self._after_both if inputs else self._after_bar, self._span(decided, inputs)
+        places, possible = self._places(step), self._span(decided, step, step.reads_news if step else of_headlines)
 
         def filled(signal: Signal, chosen: Mask) -> Signal:
             return self._filled(
@@ -109,26 +131,29 @@ class _Moments:
         for choice in choices[:1] if step else choices:
             given = np.array([each.answer == choice for each in results], bool)
             if step:
-                yield filled(self._turning(f"{name} turns {choice}", decided, inputs), _turns(given, decided))
+                yield filled(self._turning(f"{name} turns {choice}", decided, step), _turns(given, decided))
             yield holding(f"{name} is {choice}", given)
             if not step:
                 certified = np.array([each.basis == "certified" for each in results], bool)
                 yield holding(f"{name} is {choice}{CERTIFIED}", given & certified)
 
-    def _turning(self, name: str, decided: Mask, inputs: Collection[str | None]) -> Signal:
-        """What reads the model's answers can turn at a headline as well as at a bar."""
-        if inputs:
+    def _places(self, step: Step | None) -> Places:
+        """Gives the first bar after each moment. With no step it is for the model's own answer."""
+        return self._after_both if not step or step.model_inputs or step.reads_news else self._after_bar
+
+    def _turning(self, name: str, decided: Mask, step: Step) -> Signal:
+        """What reads the news or the model's answers can turn at a headline as well as at a bar."""
+        if step.model_inputs or step.reads_news:
             return Signal(name, "records", int(decided.sum()))
         return Signal(name, "bars", int((decided & ~self._of_headlines).sum()))
 
-    def _span(self, decided: Mask, inputs: Collection[str | None]) -> Places:
+    def _span(self, decided: Mask, step: Step | None, reads_news: bool) -> Places:
         """One that reads headlines could fire only while the news lasted."""
-        standing = self._run.state.standing
-        if any(name is not None and standing[name].about == "headline" for name in inputs):
+        if reads_news:
             news = np.flatnonzero(self._of_headlines)
             moments = np.arange(len(decided))
             decided = decided & (moments >= news.min(initial=len(decided))) & (moments <= news.max(initial=-1))
-        return (self._after_both if inputs else self._after_bar)[decided]
+        return self._places(step)[decided]
 
     def _filled(self, signal: Signal, bases: Sequence[str], taken: Places, possible: Places) -> Signal:
         count = len(self._market)

@@ -3,7 +3,7 @@
 import importlib.util
 import textwrap
 from collections.abc import Iterator
-from datetime import UTC
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -12,26 +12,29 @@ import click
 from headstart.cli import options
 from headstart.cli.display import note, progress, table
 from headstart.cli.options import option
-from headstart.cli.teach import POOL_MB
+from headstart.cli.queries import ranking
+from headstart.schemas.errors import InvalidInput
 
 if TYPE_CHECKING:
     from headstart.backtest.model import Answerer
     from headstart.backtest.report import Report
-    from headstart.backtest.setup import Setup
     from headstart.backtest.signals import Signal
     from headstart.cli.stored import Stored
     from headstart.ingest.files.context import Hints
 
-MAX_HORIZONS, MAX_HORIZON = 6, 100_000
-WRITTEN = "returns.csv", "alerts.csv", "answers.csv", "scores.csv", "chart.png"
+WRITTEN = "returns.csv", "alerts.csv", "screens.csv", "answers.csv", "scores.csv", "chart.png"
 WIDTH = 116
 
 
 def _horizons(_context: click.Context, _option: click.Parameter, value: str) -> list[int]:
-    parts = [part.strip() for part in value.split(",")]
-    if len(parts) > MAX_HORIZONS or not all(p.isdecimal() and len(p) < 9 and 0 < int(p) <= MAX_HORIZON for p in parts):
-        raise click.BadParameter(f"give up to {MAX_HORIZONS} counts of bars from 1 to {MAX_HORIZON:,}, as 1,5,20")
-    return sorted(set(map(int, parts)))
+    if not all(map(importlib.util.find_spec, ("matplotlib", "scipy"))):
+        raise click.ClickException('this draws a chart: in a clone of headstart, `pip install ".[backtest]"`')
+    from headstart.backtest.whole import checked_horizons
+
+    try:
+        return checked_horizons([int(part) if part.strip().isdecimal() else 0 for part in value[:99].split(",")])
+    except InvalidInput as error:
+        raise click.BadParameter(str(error)) from None
 
 
 @click.command()
@@ -39,9 +42,12 @@ def _horizons(_context: click.Context, _option: click.Parameter, value: str) -> 
 @option(
     "--standing",
     type=options.FILE,
-    required=True,
-    help="Standing queries by name, as JSON or TOML, where one with `when` is an alert. Or a config file.",
+    help="Standing queries by name, as JSON or TOML. One with `when` is an alert, and one with `where` a screen. "
+    "Or a config file.",
 )
+@option("--screen", metavar="EXPRESSION", help="Run this screen at each bar's close.")
+@ranking
+@option("--daily", type=options.DATA_FILE, multiple=True, help="Daily bars to keep beside faster ones. Repeatable.")
 @option("--labels", "label_file", type=options.FILE, help="Score against a CSV of label, symbol, and time or text.")
 @option("--horizons", metavar="N,N,…", default="1,5,20", callback=_horizons, help="How many bars a return spans.")
 @option(
@@ -51,13 +57,21 @@ def _horizons(_context: click.Context, _option: click.Parameter, value: str) -> 
     help="The folder for the tables and the chart.",
 )
 @options.profile
+@options.calendar
 @options.hints
 @options.model
+@options.engine
 @options.news_model
 @options.stored
 def backtest(
     files: tuple[Path, ...],
-    standing: Path,
+    standing: Path | None,
+    screen: str | None,
+    sort: str | None,
+    show: tuple[str, ...],
+    limit: int | None,
+    daily: tuple[Path, ...],
+    calendar: str | None,
     label_file: Path | None,
     horizons: list[int],
     output: Path,
@@ -66,61 +80,45 @@ def backtest(
     stored: "Stored",
     **model: Any,
 ) -> None:
-    """Run standing queries and alerts over files, and show how often each fired and the returns that followed.
+    """Run standing queries, alerts and screens over files, and show how often each fired and the returns that followed.
 
     It needs no server and sends no alert. It loads the model only if there is a question for it.
     """
-    if not all(map(importlib.util.find_spec, ("matplotlib", "scipy"))):
-        raise click.ClickException('this draws a chart: in a clone of headstart, `pip install ".[backtest]"`')
-    read = {each.resolve() for each in (*files, standing, label_file) if each}
+    read = {each.resolve() for each in (*files, *daily, standing, label_file) if each}
     if lost := [name for name in WRITTEN if (output / name).resolve() in read]:
         raise click.UsageError(f"--output would overwrite {output / lost[0]}, which is being read")
 
+    if not screen:
+        options.refuse_without("--screen", "sort", "show", "limit")
+    if not (standing or screen):
+        raise click.UsageError("give --standing or --screen")
+
     from headstart.backtest.chart import draw
-    from headstart.backtest.report import Report
-    from headstart.backtest.run import run_all
     from headstart.backtest.setup import Setup
-    from headstart.ingest.files.reader import read_files
-    from headstart.ingest.files.zones import zone_named
-    from headstart.ingest.replay import Replay
+    from headstart.backtest.whole import POOL_MB, report_of
+    from headstart.schemas.base import validated
+    from headstart.schemas.screens import ScreenRequest
 
-    setup = Setup.read(standing, profile_file)
-    records, known = read_files(files, hints, note, setup.profile.interval_s)
-    labels = None
-    if label_file:
-        from headstart.backtest.labels import Labels
-
-        labels = Labels.read(label_file, setup, records, hints, note)
-    replay = Replay(records, known)
+    asked = validated(ScreenRequest, {"where": screen, "sort": sort, "show": show, "limit": limit}) if screen else None
+    setup = Setup.read(standing or {}, profile_file, calendar, asked)
     output.mkdir(parents=True, exist_ok=True)
-    answerer = _answerer(setup, stored, model) if any(map(setup.questions, replay.everyone)) else None
-    with progress("Running", len(replay), "records") as advance:
-        runs = run_all(replay, setup, answerer, labels.sampled_bars() if labels else {}, advance)
-    scores = labels.scores(setup, runs, answerer) if labels else {}
-    report = Report(setup, runs, horizons, zone_named(hints.timezone or "UTC") or UTC, scores, answerer)
+
+    def load() -> "Answerer":
+        options.need_engine()
+        from headstart.backtest.model import load_answerer
+
+        wanted = options.model_settings(model, POOL_MB)
+        note("Loading the model")
+        return load_answerer(setup, wanted, stored.data_dir, stored.redis, stored.tenant)
+
+    running = partial(progress, "Running", unit="records")
+    report = report_of(
+        files, setup, horizons, hints, load=load, say=note, daily=daily, label_file=label_file, progress=running
+    )
     _print(report)
     report.write(output)
     draw(report, output / WRITTEN[-1])
     click.echo(f"\nWritten to {output}: {', '.join(WRITTEN)}")
-
-
-def _answerer(setup: "Setup", stored: "Stored", settings: dict[str, Any]) -> "Answerer":
-    import asyncio
-
-    options.need_engine()
-    from headstart.backtest.model import TABLES, Answerer, NewsReader, find_interpreter
-    from headstart.engine.engine import Engine
-    from headstart.engine.model.loader import load_model
-    from headstart.lessons.stored.lessons import home
-    from headstart.lessons.stored.states import States
-    from headstart.worker.fit import check_fits
-
-    tables, wanted = {name: stored.table(name) for name in TABLES}, options.model_settings(settings, POOL_MB)
-    note("Loading the model")
-    engine = Engine(load_model(wanted))
-    asyncio.run(check_fits(setup.session("SYMBOL"), engine))
-    news = NewsReader(engine.model, wanted, States(home(stored.data_dir, stored.tenant)))
-    return Answerer(engine, stored.own(find_interpreter, engine.model, news, setup.profile, tables), news)
 
 
 def _print(report: "Report") -> None:

@@ -11,6 +11,9 @@ import pytest
 from headstart.backtest.market import Market
 from headstart.backtest.returns import returns_after
 from headstart.backtest.signals import Entries, Signal
+from headstart.backtest.stamps import Stamps
+from headstart.ingest.files.context import Hints
+from headstart.ingest.files.reader import read_files
 from headstart.lessons.rules import overlap
 from headstart.lessons.stored import lessons
 from headstart.schemas.records import Headline
@@ -36,7 +39,7 @@ def write(folder, name, text):
 def market_of(closes, step=60, start=0):
     bars = np.full((len(closes), 6), np.nan)
     bars[:, 3], bars[:, 5] = closes, start + step * np.arange(len(closes))
-    return Market(bars, UTC)
+    return Market(bars, Stamps(UTC, None))
 
 
 def test_a_return_starts_at_the_next_open_and_the_base_is_of_all_bars(tmp_path, backtest):
@@ -85,14 +88,18 @@ def test_trades_become_bars_and_a_correction_replaces_its_bar(tmp_path, backtest
     [
         ("1970-01-02T00:00:00Z", UTC, 48),
         ("1970-01-02T00:00:00-05:00", ZoneInfo("America/New_York"), 53),
+        ("1970-01-02T00:00:00-05:00", UTC, 53),
+        ("1970-01-02T00:00:00Z", ZoneInfo("America/New_York"), 53),
         ("1970-01-02T09:30:00Z", UTC, 34),
         ("1970-01-02T09:00:00Z", UTC, 33),
     ],
 )
-def test_a_headline_with_only_its_day_is_acted_on_the_day_after(time, zone, entered):
+def test_a_headline_with_only_its_day_is_acted_on_the_day_after(tmp_path, time, zone, entered):
     bars = np.ones((72, 6))
     bars[:, 5] = 3600 * np.arange(72)
-    assert Market(bars, zone).entries([3600 * 20], [Headline(time=time, text="Up")]).tolist() == [entered]
+    news = write(tmp_path, "news.csv", f"time,text\n{time},Prices are up\n")
+    (stamps := Stamps(zone, None)).restamp(read_files([news], Hints(), len)[0])
+    assert Market(bars, stamps).entries([3600 * 20], [Headline(time=time, text="Up")]).tolist() == [entered]
 
 
 @pytest.mark.parametrize(("horizon", "dense"), [(1, False), (20, False), (20, True)])
@@ -235,7 +242,7 @@ def test_a_config_file_gives_its_alerts_and_its_profile(tmp_path, backtest):
 @pytest.mark.parametrize(
     ("standing", "message"),
     [
-        ({}, "no standing query and no alert"),
+        ({}, "no standing query, no alert and no screen"),
         ([], "must hold standing queries by name"),
         ({"a": "close > 1"}, "standing.a"),
         ({"a": {"expression": "clse > 1"}}, "standing.a.expression"),
