@@ -7,6 +7,7 @@ A history holds calls, each with the times at which it was `invoked` and `done`,
 - `stuck`: the sessions did not catch up after a fault;
 - `end`: how many bars and headlines a session was `sent`, and `held` at last;
 - `future`: records dated far ahead were sent, and a session that took the bar would show it as record `last`;
+- `outage`: from `at` `until` then no model ran, and so none can have read a session's records from the `first` on;
 - `calm`: from `at` `until` then, a fault was under way that must not touch the steady load.
 
 The notes that are judged each by itself are in `NOTE_RULES`. Those on alerts and history are in alert_checker.py.
@@ -43,7 +44,7 @@ def _total(last):
 def violations(history):
     losses = [(note["at"], note["back"] + DETECTION_SECONDS) for note in notes_of(history, "loss")]
     found = [each for note in history if note.get("note") in NOTE_RULES for each in NOTE_RULES[note["note"]](note)]
-    found += [*_disturbed(history), *alert_checker.violations(history)]
+    found += [*_disturbed(history), *_made_up(history), *alert_checker.violations(history)]
     future = min((note["last"] for note in notes_of(history, "future")), default=math.inf)
     by_session = defaultdict(list)
     for call in history:
@@ -145,6 +146,14 @@ def _disturbed(history):
         for call in failed:
             if calm["at"] < call["invoked"] and call["done"] < calm["until"]:
                 yield f"disturbed: {calm['during']} made this fail: {call}"
+
+
+def _made_up(history):
+    answers = [call for call in history if call.get("kind") in QUERIES and call["status"] == 200]
+    for outage in notes_of(history, "outage"):
+        for call in answers:
+            if call["done"] < outage["until"] and call["last"] >= outage["first"][call["session"]]:
+                yield f"stale: no model can have given {call}"
 
 
 def _highest_before(calls, field):

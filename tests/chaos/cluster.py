@@ -51,14 +51,13 @@ class Node:
         if name in WORKERS:
             self._command += [f"--allow-webhook={receiver.host}" for receiver in cluster.receivers.values()]
 
-    async def start(self):
+    async def start(self, *flags):
         self._pipe, theirs = FORKS.Pipe()
+        command = [*self._command, *flags]
         if self._cluster.other_code:
-            self.process = FORKS.Process(
-                target=node.run_other, args=(self._command, self._cluster.other_code, self.log)
-            )
+            self.process = FORKS.Process(target=node.run_other, args=(command, self._cluster.other_code, self.log))
         else:
-            self.process = FORKS.Process(target=node.run, args=(self._command, theirs, self.log))
+            self.process = FORKS.Process(target=node.run, args=(command, theirs, self.log))
         await asyncio.to_thread(self.process.start)
         if self._cluster.bug:
             self.tell(self._cluster.bug)

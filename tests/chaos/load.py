@@ -102,12 +102,15 @@ class Load:
 
         return await self._call("look", session, "GET", path(session), None, seen)
 
+    async def once(self, method, route, body=None):
+        return await self._http.request(method, self._cluster.gateways[0].url + route, json=body)
+
     async def request(self, method, route, body=None):
         """Makes a call that is not part of the history, again and again while the service is unavailable."""
 
         async def attempt():
             with suppress(httpx2.TransportError):
-                response = await self._http.request(method, self._cluster.gateways[0].url + route, json=body)
+                response = await self.once(method, route, body)
                 if response.status_code != 503:
                     return response
             await asyncio.sleep(0.2)

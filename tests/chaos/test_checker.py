@@ -23,6 +23,7 @@ PUSH = call("push", 0, 5, 4)
 COUNTED = {"read": 15, "applied": 5, "duplicate": 4, "filtered": 3, "late": 2, "dead_lettered": 1}
 CALM = {"note": "calm", "at": 1, "until": 9, "during": "a burst", "before": {"K0": "1"}, "after": {"K0": "1"}}
 REFUSAL = {"note": "reply", "got": 422, "due": 422, "text": "records.0.time: too far ahead", "names": "records.0.time"}
+OUTAGE = {"note": "outage", "at": 0, "until": 9, "first": {"H0": 5}}
 FUTURE = {"note": "future", "last": 900}
 
 
@@ -37,6 +38,8 @@ def counts(due, **counted):
         ([PUSH, call("auto", 0.5, 4, 3)], set()),
         ([call("exact", 0, 5, 4), call("auto", 2, 4, 3)], {"stale"}),
         ([PUSH, call("auto", 2, 5, 5)], {"stale"}),
+        ([OUTAGE, call("auto", 2, 5, 4), call("auto", 9, 6, 5)], set()),
+        ([OUTAGE, call("auto", 2, 6, 5)], {"stale"}),
         ([PUSH, call("look", 2, 6, 3)], {"lost"}),
         ([call("look", 0, 5, 4, off=-size_of(2))], {"lost"}),
         ([call("look", 0, 5, 4, "K0", off=size_of(2))], {"doubled"}),

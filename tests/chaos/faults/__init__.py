@@ -1,12 +1,14 @@
 """The faults. Each one makes sure that it has happened, and then mends what it broke."""
 
+import shutil
 from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
 from headstart.bench.robustness.floods import FLOODS
 from tests.chaos import node
-from tests.chaos.faults import alerts, bursts, kafka, processes, records, redis_servers, timelines
+from tests.chaos.faults import alerts, bursts, engine, kafka, processes, records, redis_servers, timelines
+from tests.support import llama_cpp
 
 
 class Fault(NamedTuple):
@@ -30,6 +32,7 @@ FAULTS = {
     "gateway killed": Fault(processes.kill_gateway, 2),
     "model stalled": Fault(processes.stall_model, hooked=True),
     "out of memory": Fault(processes.exhaust_memory, 2, hooked=True),
+    "engine killed": Fault(engine.kill_engine, int(bool(shutil.which(llama_cpp.PROGRAM))), hooked=True),
     "clients hang up": Fault(processes.hang_up, 2),
     "broker restart": Fault(kafka.restart_broker),
     "topic truncated": Fault(kafka.truncate_topic),
