@@ -240,6 +240,9 @@ class RemoteEngine(Engine):
         """A session keeps to its server while that is up. A job with no pin goes to the one that has its trunk."""
         for link in self._links:
             await link.looked_at.wait()
+        if job.priority == Priority.REFRESH and all(link.problem for link in self._links):
+            # Its place in the worker's queue stays taken, or thousands of sessions would try again every second.
+            await asyncio.sleep(LOOK_EVERY_SECONDS)
         if not (up := [link for link in self._links if not link.problem]):
             raise Unavailable(self._links[0].problem)
         if not job.pin:
