@@ -1,4 +1,4 @@
-"""Seeded passages about invented firms, each with a question that one sentence answers."""
+"""Seeded passages about two invented firms, each with a request for the facts about one of them."""
 
 import random
 import re
@@ -6,39 +6,30 @@ from dataclasses import dataclass
 
 FIRMS = "Acme Borealis Cobalt Dynamo Everest Fulcrum Granite Helios Juniper Keystone Lumen Meridian Nimbus Orion"
 CITIES = "Oslo Lisbon Denver Osaka Dublin Madrid Toronto Zurich Boston Vienna Seattle Sydney Munich Prague"
-PEOPLE = "Alvarez Becker Chen Dubois Evans Fischer Gupta Hansen Ito Jensen Kowalski Larsen Moreau Novak"
-GOODS = "batteries bicycles cameras engines furniture glass lasers magnets paint pumps robots sensors tires turbines"
-# A statement, the question that it answers, and the values that it can have.
-FACTS = (
-    ("{firm} is based in {value}.", "Where is {firm} based?", CITIES.split()),
-    ("{firm} is run by Ms. {value}.", "Who runs {firm}?", PEOPLE.split()),
-    ("{firm} makes {value}.", "What does {firm} make?", GOODS.split()),
-    ("{firm} was founded in {value}.", "When was {firm} founded?", list(map(str, range(1950, 2020)))),
-    ("{firm} employs {value} people.", "How many people does {firm} employ?", list(map(str, range(110, 990, 10)))),
-    ("{firm} earned ${value} million last year.", "How much did {firm} earn?", list(map(str, range(12, 99)))),
+SENTENCES = (
+    "{} is based in {} and was founded in {}.",
+    "{0} was founded in {2}, and has its offices in {1}.",
+    "{0}, a firm from {1}, opened in {2}.",
+    "Since {2}, {0} has been doing business from {1}.",
 )
+REQUEST = "Give a JSON object about {}, with the keys name, location and founded."
 
 
 @dataclass(frozen=True)
 class Passage:
     prompt: str
-    answer: str
-    rival: str
-    """The same fact about the other firm."""
+    facts: frozenset[str]
+    rivals: frozenset[str]
+    """The other firm's facts."""
 
     def is_right(self, reply: str) -> bool:
-        words = re.findall(r"\w+", reply.casefold())
-        return self.answer.casefold() in words and self.rival.casefold() not in words
+        words = set(re.findall(r"\w+", reply))
+        return self.facts <= words and self.rivals.isdisjoint(words)
 
 
 def passage(seed: str) -> Passage:
-    """States two facts about each of two firms, in any order, and asks for one of the four."""
     draws = random.Random(seed)
-    firms = draws.sample(FIRMS.split(), 2)
-    sentences = []
-    for statement, question, possible in draws.sample(FACTS, 2):
-        values = draws.sample(possible, 2)
-        sentences += [statement.format(firm=firm, value=value) for firm, value in zip(firms, values, strict=True)]
-        asked = question.format(firm=firms[0])
-    draws.shuffle(sentences)
-    return Passage(f"{' '.join(sentences)}\n\n{asked} Answer in one full sentence.", *values)
+    years = [str(year) for year in range(1950, 2020)]
+    asked, rival = zip(*(draws.sample(each, 2) for each in (FIRMS.split(), CITIES.split(), years)), strict=True)
+    sentences = [draws.choice(SENTENCES).format(*facts) for facts in draws.sample([asked, rival], 2)]
+    return Passage(f"{' '.join(sentences)}\n\n{REQUEST.format(asked[0])}", frozenset(asked), frozenset(rival))

@@ -21,7 +21,7 @@ def test_scores():
     assert drafts.last_number("3 - 4 makes $1,200.50.") == 1200.5
     first, *_ = sample = drafts.sample_of(None, 50)
     assert (sample[:5], len({each.prompt for each in sample})) == (drafts.sample_of(None, 5), 50)
-    assert (first.is_right(f"It is {first.answer}."), first.is_right(first.prompt)) == (True, False)
+    assert (first.is_right(", ".join(first.facts)), first.is_right(first.prompt)) == (True, False)
     assert ratio_of([2, 20, 200], [1, 10, 100]) == "2.00 (2.00 to 2.00)"
 
 

@@ -17,6 +17,7 @@ MAX_CUTS = 4
 
 _WORD = re.compile(r"[-+<>=*/]|\d+(?:[.,]\d+)*|\w+")
 _SMALL_WORDS = {"a", "an", "the", "it", "is", "in", "at"}
+_FENCE = re.compile(r"```\w*")
 _BREAK = re.compile(r"(?<=[.!?])\s|\n")
 
 
@@ -74,6 +75,6 @@ def _agree(first: list[str], second: list[str], asked: set[str]) -> bool:
 
 
 def _words(text: str) -> list[str]:
-    words = _WORD.findall(text)
+    words = _WORD.findall(_FENCE.sub("", text))
     # A lone capital may be the answer to a multiple choice.
     return [word.casefold() for word in words if word == "A" or word.casefold() not in _SMALL_WORDS]

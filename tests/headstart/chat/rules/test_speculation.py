@@ -53,6 +53,7 @@ def test_a_draft_is_cut_at_a_few_ends_of_sentences(text, ends):
     [
         ("Acme is based in Oslo.", "acme is based in Oslo", True),
         ("Oslo.", "Acme is based in Oslo. It makes paint.", True),
+        ('{"city": "Oslo",', '```json\n{\n  "city": "Oslo",\n  "year": 1991\n}\n```', True),
         ("Acme is based in Rome.", "Acme is based in Oslo.", False),
         ("Acme is not based in Oslo.", "Acme is based in Oslo.", False),
         ("Acme is based in Oslo, and sells eggs.", "Acme is based in Oslo.", False),
