@@ -201,6 +201,14 @@ def test_compose_gives_no_two_workers_one_gpu():
     assert len({worker["container_name"] for worker in workers}) == 2
 
 
+def test_compose_points_the_worker_at_vllm():
+    services = yaml.safe_load((DEPLOY / "compose.vllm.yaml").read_text())["services"]
+    ((variable, url),) = services["worker"]["environment"].items()
+    assert variable in {option.envvar for option in main.commands["worker"].params}
+    assert (url, "ports" in services["vllm"]) == ("http://vllm:8000", False)
+    assert services["vllm"]["command"][0].startswith("${HEADSTART_MODEL:?")
+
+
 def test_the_image_keeps_every_cache_in_its_volume():
     variables = dict(re.findall(r"(\w+)=(\S+)", (DEPLOY / "Dockerfile").read_text()))
     assert all(variables[name].startswith("/data/") for name in ("HF_HOME", "XDG_CACHE_HOME", "TRITON_CACHE_DIR"))
