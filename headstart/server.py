@@ -118,7 +118,8 @@ async def _working(
     model = await asyncio.wrap_future(start_loading(model_settings))
     pool, symbol = model.runner.pool, cells_of_symbol(Layout(model.tokenizer, Profile()))
     fitting = "the KV pool holds up to %d MB on %s: about %d symbols with the default profile"
-    log.info(fitting, pool.size >> 20, pool.device, pool.cells // symbol)
+    if pool.cells:
+        log.info(fitting, pool.size >> 20, pool.device, pool.cells // symbol)
     applier = ConfigApplier(settings.config or Config(), workers, settings.allow_webhook, settings.allow_notify)
     with engine_for(model, serving=True) as engine:
         async with Host(engine, workers, local, settings).running() as host:
