@@ -12,6 +12,7 @@ from headstart.bench.peers.engines import Peer
 from headstart.bench.rig import Rig, Tables
 from headstart.bench.workload import STANDING, profile_of, window_for
 from headstart.local.stopwatch import Samples, milliseconds_since
+from headstart.schemas.errors import Unavailable
 from headstart.schemas.queries import Query
 from headstart.sessions.prompt.branches import shared_length
 
@@ -19,7 +20,8 @@ US, LIMIT, SESSION = "headstart", "the limit of arithmetic", "bench"
 STANDING_QUERIES = [Query(**dict(query)) for query in STANDING[:8]]
 REFRESH, TOGETHER = "one bar, until 8 standing answers", "the same, sent together"
 REPEATED, NEW, DECODE = "a repeated question", "a new question, to the first token", "decode, per token"
-OPENINGS = "Why", "How", "When", "Where"
+# None asks for a figure, which headstart would answer without its model.
+OPENINGS = "Why did", "How did", "What made", "Who made"
 LONG_ANSWER = Query(question="Describe these prices in detail, in several paragraphs.", max_tokens=24)
 REPEATS = 10
 # An engine's threads spin for a while after its last pass, which would slow the next engine.
@@ -57,6 +59,8 @@ class Race:
         answer, milliseconds = self._rig.stopwatch.ask(SESSION, query)
         self.samples[US].record(NEW, milliseconds)
         tokens, prompt = self._tokens("query") - before, self._rig.prompt(SESSION, query)
+        if not tokens:
+            raise Unavailable(f"the model did not read {query.question!r}, so its time would say nothing")
         self._record_limit(NEW, tokens, 1, len(prompt) - int(tokens))
         for name, peer in self._peers.items():
             self._pause()
@@ -126,7 +130,7 @@ def measure(
     for number in range(rounds):
         race.refresh(together=number % 2 == 1)
         for opening in OPENINGS:
-            race.new_question(query := Query(question=f"{opening} did the price move the most lately?", max_tokens=1))
+            race.new_question(query := Query(question=f"{opening} the price move the most lately?", max_tokens=1))
         lengths.append(len(rig.prompt(SESSION, query)))
         race.decode()
         on_round()
