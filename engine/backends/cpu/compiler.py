@@ -2,6 +2,7 @@
 
 import ctypes
 import os
+import platform
 import shlex
 import subprocess
 import tempfile
@@ -14,7 +15,8 @@ from platformdirs import user_cache_path
 from headstart.schemas.base import digest
 
 SOURCE = Path(__file__).with_name("decoder.c")
-TARGET = "-march=native"
+# Every 64-bit Arm has the NEON that is used, and some of Apple's compilers know no `native`.
+TARGET = "-march=armv8-a" if platform.machine() in ("arm64", "aarch64") else "-march=native"
 # Without the last, GCC for Arm loads so far ahead that the sums leave the registers. Clang ignores it.
 FLAGS = ["-O3", "-pthread", "-ffp-contract=fast", "-fno-math-errno", "-fPIC", "-fno-schedule-insns"]
 

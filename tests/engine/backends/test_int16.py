@@ -6,6 +6,7 @@ import shutil
 import numpy as np
 import pytest
 import torch
+from huggingface_hub import try_to_load_from_cache
 from safetensors.torch import load_file, save_file
 
 from headstart.engine.backends.cpu import compiler, rounding
@@ -15,13 +16,14 @@ from headstart.engine.model.loader import load_model
 from headstart.infra.settings import ModelSettings
 from tests.engine.backends.contract import assert_keeps_the_contract
 from tests.engine.backends.test_compiled_decoder import RAGGED
-from tests.support.models import fresh_logits, load, save_tiny_model
+from tests.support.models import REAL_MODEL, fresh_logits, load, save_tiny_model
 from tests.support.servers import require
 
 TOKENS = tuple(range(5, 205))
 # Tiny models' logits span about 12, so this is under half of what the check at load allows.
 TOLERANCE = 0.025
 X86 = ["x86-64", "x86-64-v3"] if platform.machine() == "x86_64" else []
+X86 += ["x86-64-v4"] if torch.backends.cpu.get_cpu_capability() == "AVX512" else []
 
 
 @pytest.fixture(autouse=True)
@@ -115,3 +117,20 @@ def test_a_notes_keys_move_to_other_positions(tiny):
     span = plain_span(TOKENS[20:21], np.arange(100, 121), Wanted(1, logits=True))
     span.positions = np.array([90])
     np.testing.assert_allclose(runner.run([[span]])[0].logits, fresh_logits(tiny, TOKENS[:21])[-1:], 0, TOLERANCE)
+
+
+def test_clang_builds_it_with_no_openmp(tiny, monkeypatch):
+    require("clang", "clang")
+    monkeypatch.setenv("CC", "clang")
+    assert_keeps_the_contract(tiny, in_int16(tiny), 0, TOLERANCE)
+
+
+@pytest.mark.slow
+def test_the_default_model_keeps_the_stated_bound_on_a_long_prompt():
+    if not try_to_load_from_cache(REAL_MODEL, "model.safetensors"):
+        pytest.skip("the default model has not been downloaded")
+    model = load_model(ModelSettings(REAL_MODEL, pool_mb=32))
+    prices = 100 + np.random.default_rng(0).normal(0, 0.5, 130).cumsum()
+    tokens = model.tokenizer.encode("Prices, oldest first:\n" + "\n".join(f"{price:.2f}" for price in prices))
+    errors = np.abs(logits_of(model.runner, tokens) - fresh_logits(REAL_MODEL, tokens).numpy())
+    assert parity.FLOAT32_TOLERANCE < errors[1:].max() < 0.1
