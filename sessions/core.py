@@ -337,7 +337,7 @@ class _Step:
             retention.bars_kept(self.checkpoint, _bars_read(self.checkpoint, self._plan, self.alerts, self._context)),
         )
         if after.stories is not before.stories or (after.waiting != before.waiting and self._plan.on_headline):
-            after = retention.with_fewer_stories(after)
+            after = retention.with_fewer_stories(after, max(self.alerts.reads.span, self._plan.formulas.reads.span))
         ledger = self._teller.finished()
         self.writes.parts = parts.changes(before, after)
         if "answer" in self.writes.rows or not self.writes.keep_latest:

@@ -13,8 +13,7 @@ from headstart.sessions.expressions.evaluation import Result
 from headstart.sessions.expressions.formulas import formulas_of, headline_questions, window_questions
 from headstart.sessions.prompt.branches import Branch
 from headstart.sessions.state.checkpoint import Checkpoint
-from headstart.sessions.state.stories import Judgement, Story
-from headstart.sessions.state.stories import question_digest as question_digest
+from headstart.sessions.state.stories import Judgement, Story, question_digest
 
 NO_HEADLINE = Result.no_data(basis.NO_HEADLINE)
 

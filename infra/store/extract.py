@@ -13,7 +13,7 @@ from headstart.sessions.expressions.series import COLUMNS, NAN_BYTE, VALUE_BYTES
 from headstart.sessions.state import days
 from headstart.sessions.state.bars import CHUNK_ROWS, chunk_numbers
 from headstart.sessions.state.checkpoint import Checkpoint
-from headstart.sessions.state.parts import TODAY_BARS, Screened
+from headstart.sessions.state.parts import TODAY_BARS, Screened, with_today
 
 NO_DAY = NAN_BYTE * ((WIDE - COLUMNS) * TODAY_BARS * VALUE_BYTES)
 
@@ -69,11 +69,11 @@ class Extract(NamedTuple):
 
     @classmethod
     async def of_snapshot(
-        cls, whole: Snapshot, bars: int, columns: Sequence[int], fields: Sequence[str]
+        cls, whole: Snapshot, bars: int, columns: Sequence[int], fields: Sequence[str], *, far_back: bool = True
     ) -> Self | SessionDamaged | None:
         """For a session whose chunks cannot be cut, as when it is still in an earlier format."""
         try:
-            state = await whole_state(whole)
+            state = await whole_state(whole, far_back=far_back)
         except SessionDamaged as error:
             return error
         if not state.exists:
@@ -84,9 +84,16 @@ class Extract(NamedTuple):
         return cls(state.version, packed, tuple(state.standing), answers, Screened.of(state), day, state)
 
 
-async def whole_state(whole: Snapshot) -> Checkpoint:
-    """Parses a session on a thread, ready for expressions to read. Raises `SessionDamaged`."""
-    return await asyncio.to_thread(lambda: days.resumed(whole.checkpoint)) if whole.parts else whole.checkpoint
+async def whole_state(whole: Snapshot, *, far_back: bool = True) -> Checkpoint:
+    """Parses a session on a thread, ready for expressions to read. Raises `SessionDamaged`.
+
+    Unless they read `far_back`, only the newest bars get the day's columns.
+    """
+
+    def read() -> Checkpoint:
+        return days.resumed(whole.checkpoint if far_back else with_today(whole.checkpoint, whole.parts))
+
+    return await asyncio.to_thread(read) if whole.parts else whole.checkpoint
 
 
 def _column_of(chunk: str, column: int) -> str:

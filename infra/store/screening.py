@@ -4,6 +4,7 @@ import asyncio
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 
 import numpy as np
 
@@ -18,7 +19,7 @@ from headstart.sessions.expressions.series import COLUMNS, NAN_BYTE, TIME, VALUE
 from headstart.sessions.expressions.terms import Cases, Figure, Operation, Term
 from headstart.sessions.expressions.timeline import Timeline, ids_for
 from headstart.sessions.state.checkpoint import Checkpoint
-from headstart.sessions.state.parts import TODAY_BARS
+from headstart.sessions.state.parts import TODAY_BARS, for_screen
 
 Found = Extract | HeadstartError | None
 """None is no such session."""
@@ -34,6 +35,8 @@ class Screening:
         self._bars = max(each.bars for each in expressions)
         self._columns = [*sorted({column for each in expressions for column in each.needs if column < TIME}), TIME]
         self._names = {name for each in expressions for name in each.reads.others}
+        self._span = max(each.reads.span for each in expressions)
+        self._far_back = any(_days_read(each.root) > TODAY_BARS for each in expressions)
         self._others: dict[str, Timeline] = {}
         self._looked_for: set[str] = set()
         self.reads_whole = any(map(_needs_whole, expressions))
@@ -83,7 +86,8 @@ class Screening:
     async def _whole(self, sessions: Sequence[str]) -> list[Found]:
         async def one(session: str) -> Found:
             snapshot = await self._store.snapshot(session, whole=True)
-            return await Extract.of_snapshot(snapshot, self._bars, self._columns, self._fields)
+            snapshot = replace(snapshot, parts=for_screen(snapshot.parts, self._span))
+            return await Extract.of_snapshot(snapshot, self._bars, self._columns, self._fields, far_back=self._far_back)
 
         found: list[Found] = []
         for start in range(0, len(sessions), SNAPSHOT_BATCH):

@@ -49,8 +49,10 @@ class Reads(NamedTuple):
     """The day's columns."""
     news: bool = False
     """The stories of a span of time, so that it can change with time alone."""
+    span: float = 0
+    """The longest of those spans."""
     judged_span: float = 0
-    """The longest span whose stories' answers it counts."""
+    """The longest whose stories' answers it counts."""
     others: frozenset[str] = frozenset()
     """Other sessions' bars."""
 
@@ -103,6 +105,7 @@ def parse(text: str) -> Expression:
         prices=min(needs, default=IN_HOURS) < IN_HOURS,
         day=max(needs, default=0) >= COLUMNS,
         news=bool(news),
+        span=max((each.span for each in news), default=0),
         judged_span=max((each.span for each in news if each.function == "count"), default=0),
         others=frozenset(each.session for each in lookups if each.session),
     )

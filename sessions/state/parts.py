@@ -16,7 +16,9 @@
 
 from base64 import b64decode, b64encode
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from functools import partial
+from math import inf
 from operator import attrgetter
 from typing import Any, Literal, NamedTuple, TypeVar
 
@@ -200,6 +202,31 @@ def read(parts: Parts, what: str) -> tuple[Checkpoint, list[str]]:
         stories=stories,
         fired=Fired(each("fired", _MOMENT.validate_json), *each("marks", _MARKS.validate_json).get("", ())),
     ), damaged
+
+
+def for_screen(parts: Parts, span: float) -> Parts:
+    """Leaves out what no expression reads, and the stories from over a `span` of time before the newest."""
+    times = {name: _time_of_story(text) for name, text in parts.items() if name.startswith("story:")}
+    since = max(times.values(), default=0) - span
+    read = (name for name in parts if not name.startswith(("fired:", "e:", "edges", "k:")))
+    return {name: parts[name] for name in read if times.get(name, since) >= since}
+
+
+def with_today(state: Checkpoint, parts: Parts) -> Checkpoint:
+    """Gives the newest bars their day's columns as they are stored, which spares working out those of all."""
+    table = np.full((len(state.bars) + TODAY_BARS, series.WIDE), np.nan)
+    table[TODAY_BARS:, : series.COLUMNS] = state.bars.rows
+    with suppress(KeyError, ValueError):
+        table[-TODAY_BARS:, series.COLUMNS :] = _unpacked("<f8", parts["today"]).reshape(-1, TODAY_BARS).T
+        return state.changed(days=state.days._replace(table=table[TODAY_BARS:]))
+    return state
+
+
+def _time_of_story(text: str) -> float:
+    try:
+        return float(text[1 : text.index(",")])
+    except ValueError:
+        return -inf
 
 
 def _settings(state: Checkpoint) -> Changes:

@@ -30,10 +30,14 @@ def with_fewer_bars(state: Checkpoint, kept: int) -> Checkpoint:
     return state.changed(bars=bars, edges=edges, days=days.without_oldest(state.days, len(state.bars) - kept))
 
 
-def with_fewer_stories(state: Checkpoint) -> Checkpoint:
-    """Drops old stories, but neither one that waits nor the one before it."""
-    held = state.stories
-    most = stories.index_at(held, state.waiting) - 1 if state.waiting else len(held)
+def with_fewer_stories(state: Checkpoint, span: float = 0) -> Checkpoint:
+    """Drops old stories, but none that a waiting moment or the one before it reads, over a `span` of time."""
+    held, since = state.stories, state.waiting
+    if state.behind and len(state.bars):
+        since = min(since or moments.END, max((min(state.behind.values()), -1), moments.close_of(state, 0)))
+    most = stories.index_at(held, since) - 1 if since else len(held)
+    if since and span and most > 0:
+        most = stories.index_at(held, (held[most].seconds - span, -1))
     if most <= 0 or not (count := min(most, stories.expired(held))):
         return state
     return state.changed(stories=held[count:], forgotten=held[count - 1].seconds)

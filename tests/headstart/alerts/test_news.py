@@ -104,18 +104,23 @@ def test_a_count_that_has_lapsed_between_two_stories_fires_again():
 
 
 @pytest.mark.parametrize("when", [NEWEST, 'roc(close, 1) < -2 and count("news", "bad", "1d") > 0'])
-def test_over_weeks_it_fires_alike_whether_records_come_one_by_one_or_at_once(when):
+def test_over_weeks_it_fires_alike_however_records_come_and_however_far_behind_the_model_is(when):
     draws, records = random.Random(0), []
     for day in range(80):
         records += [headline(draws.choice(["bad", "good"]) + f" {day}", day * DAY)] * (draws.random() < 0.5)
+        records += [headline(f"good again {day}", day * DAY + 1)] * (day % 3 == 0)
         records.append(bar(day * DAY, 100 * 0.97**day * draws.choice([1, 1, 1.04])))
     live = Driven(when, standing={"news": NEWS})
     for record in records:
         live.push(record)
         live.judge()
-    whole = fed(when, *records)
-    assert len(whole.firings) > 10
-    assert [(each.id, each.inputs) for each in live.firings] == [(each.id, each.inputs) for each in whole.firings]
+    behind = Driven(when, standing={"news": NEWS})
+    behind.push(*records)
+    while behind.owed:
+        behind.judge(1)
+    due = [(each.id, each.inputs) for each in fed(when, *records).firings]
+    assert len(due) > 5
+    assert [[(each.id, each.inputs) for each in way.firings] for way in (live, behind)] == [due, due]
 
 
 def test_headlines_are_counted_with_no_question_and_no_model():
