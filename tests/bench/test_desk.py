@@ -19,7 +19,8 @@ def test_every_kind_of_computed_answer_is_timed(rig):
 
 def test_screens_decide_every_session(unsubscribed, kafka):
     (rows,) = screens.measure(unsubscribed, kafka, 2).values()
-    assert [(row["sessions"], row["undecided"]) for row in rows] == [(2, 0)] * 4 + [(20, 0)] * 4
+    assert [(row["sessions"], row["undecided"]) for row in rows] == [(2, 0)] * 8 + [(20, 0)] * 8
+    assert [row["matches"] for row in rows[-4:]] == [10] * 4
     assert any(0 < row["matches"] < row["sessions"] for row in rows)
 
 
