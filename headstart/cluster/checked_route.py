@@ -13,8 +13,8 @@ from pydantic import TypeAdapter, ValidationError
 
 from headstart.cluster import sliced_json
 from headstart.infra.tasks.pacing import Pacer
-from headstart.recognition.nested import hold_at_most
-from headstart.recognition.pushed import PushedRecord
+from headstart.ingest.recognition.nested import hold_at_most
+from headstart.ingest.recognition.pushed import PushedRecord
 from headstart.schemas import chat_paths, messages, responses
 from headstart.schemas.base import Name
 from headstart.schemas.chat import MAX_MESSAGES, MAX_TOOLS, Message, Tool

@@ -7,7 +7,7 @@ import numpy as np
 from headstart.ingest.files.context import FileContext
 from headstart.ingest.files.numbers import Floats
 from headstart.ingest.files.table import BAR, Table
-from headstart.recognition.names import OHLC
+from headstart.ingest.recognition.names import OHLC
 
 # A 5-for-4 split steps by more, and nearly every dividend by less.
 SMALLEST_STEP = np.log(1.2)

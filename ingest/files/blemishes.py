@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from headstart.ingest.files.context import FileContext
 from headstart.ingest.files.table import HEADLINE, QUOTE, Table
-from headstart.recognition.names import OHLC
+from headstart.ingest.recognition.names import OHLC
 from headstart.schemas.base import EPOCH
 from headstart.sessions.state import jumps
 from headstart.sessions.state.placeholders import far_from_zero

@@ -12,10 +12,10 @@ from headstart.ingest.files.archives import BLOCK, PARQUET, Allowance, starts_wi
 from headstart.ingest.files.context import FileContext
 from headstart.ingest.files.layouts import SAMPLE_ROWS, describe, explained, layout_of
 from headstart.ingest.files.raw_columns import ROWS_AT_ONCE, RawColumns, as_strings
-from headstart.recognition.columns import Unsure
-from headstart.recognition.names import holds_value
-from headstart.recognition.nested import names_of
-from headstart.recognition.tables import BySymbol
+from headstart.ingest.recognition.columns import Unsure
+from headstart.ingest.recognition.names import holds_value
+from headstart.ingest.recognition.nested import names_of
+from headstart.ingest.recognition.tables import BySymbol
 
 BYTES_A_ROW = 16
 # How a frame of LZ4 or Zstandard starts. In Feather its unpacked length stands before it.

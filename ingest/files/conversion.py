@@ -14,8 +14,8 @@ from headstart.ingest.files.story_ids import doubt_about
 from headstart.ingest.files.symbols import symbols_of, take_groups_as_symbols
 from headstart.ingest.files.table import BAR, HEADLINE, QUOTE, TRADE, Table
 from headstart.ingest.files.times import TimeColumn
-from headstart.recognition.columns import BLANKS
-from headstart.recognition.names import OHLC
+from headstart.ingest.recognition.columns import BLANKS
+from headstart.ingest.recognition.names import OHLC
 from headstart.schemas.records import MAX_HEADLINE_LENGTH, MAX_ID_LENGTH
 
 PRICES = *OHLC, "bid", "ask", "adjusted"

@@ -11,8 +11,8 @@ from headstart.ingest.files.context import FileContext
 from headstart.ingest.files.headers import Header, Row, find_header
 from headstart.ingest.files.layouts import SAMPLE_ROWS, describe
 from headstart.ingest.files.raw_columns import ROWS_AT_ONCE, RawColumns
-from headstart.recognition.columns import is_time
-from headstart.recognition.tables import VALUES
+from headstart.ingest.recognition.columns import is_time
+from headstart.ingest.recognition.tables import VALUES
 
 # In a tie the earlier wins: a comma beside any of the first three is a decimal one.
 SEPARATORS = {"\t": "tabs", ";": "semicolons", "|": "bars", ",": "commas", " ": "spaces"}

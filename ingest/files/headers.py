@@ -8,9 +8,9 @@ from itertools import accumulate
 
 from headstart.ingest.files.context import FileContext
 from headstart.ingest.files.layouts import explained, layout_of
-from headstart.recognition.columns import Unsure, columns_of, is_time
-from headstart.recognition.names import SYNONYMS, holds_value, known_names, matches, plain
-from headstart.recognition.tables import TICKER, BySymbol, its_own
+from headstart.ingest.recognition.columns import Unsure, columns_of, is_time
+from headstart.ingest.recognition.names import SYNONYMS, holds_value, known_names, matches, plain
+from headstart.ingest.recognition.tables import TICKER, BySymbol, its_own
 
 TITLE_ROWS = 30
 

@@ -12,13 +12,13 @@ from headstart.ingest.files.headers import find_header
 from headstart.ingest.files.json_values import values_in
 from headstart.ingest.files.layouts import SAMPLE_ROWS, describe, explained, layout_of
 from headstart.ingest.files.raw_columns import ROWS_AT_ONCE, RawColumns
-from headstart.recognition.books import OrderBook
-from headstart.recognition.columns import NoRecord, Unsure
-from headstart.recognition.nested import is_flat
-from headstart.recognition.rows import Row, messages_in, rows_of, text_of
-from headstart.recognition.stories import OWN_HEADLINE
-from headstart.recognition.tables import BySymbol
-from headstart.recognition.vendors import BOOK, CONTROL, Fields, Passed
+from headstart.ingest.recognition.books import OrderBook
+from headstart.ingest.recognition.columns import NoRecord, Unsure
+from headstart.ingest.recognition.nested import is_flat
+from headstart.ingest.recognition.rows import Row, messages_in, rows_of, text_of
+from headstart.ingest.recognition.stories import OWN_HEADLINE
+from headstart.ingest.recognition.tables import BySymbol
+from headstart.ingest.recognition.vendors import BOOK, CONTROL, Fields, Passed
 
 OWN_TRADE = {"symbol", "time", "price", "size", "id"}
 MAX_SHAPES, DESCRIBED = 1000, 3

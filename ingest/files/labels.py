@@ -16,9 +16,9 @@ from headstart.ingest.files.encodings import as_text
 from headstart.ingest.files.headers import Header
 from headstart.ingest.files.layouts import layout_of
 from headstart.ingest.files.raw_columns import RawColumns
+from headstart.ingest.recognition.columns import Unsure
+from headstart.ingest.recognition.names import plain
 from headstart.lessons.rules.history import Labeller
-from headstart.recognition.columns import Unsure
-from headstart.recognition.names import plain
 from headstart.schemas.errors import InvalidInput
 from headstart.schemas.records import EVERY_SYMBOL, Bar
 

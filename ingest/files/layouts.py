@@ -5,11 +5,11 @@ from collections.abc import Sequence
 
 from headstart.ingest.files.context import FileContext
 from headstart.ingest.files.raw_columns import RawColumns
-from headstart.recognition.books import OrderBook
-from headstart.recognition.candles import find_mark
-from headstart.recognition.columns import Assignment, Unsure, columns_of
-from headstart.recognition.names import OHLC, SYNONYMS, plain
-from headstart.recognition.tables import VALUES, BySymbol, recognize
+from headstart.ingest.recognition.books import OrderBook
+from headstart.ingest.recognition.candles import find_mark
+from headstart.ingest.recognition.columns import Assignment, Unsure, columns_of
+from headstart.ingest.recognition.names import OHLC, SYNONYMS, plain
+from headstart.ingest.recognition.tables import VALUES, BySymbol, recognize
 
 SAMPLE_ROWS = 200
 FIELDS = "symbol", "time", "clock", *OHLC, "volume", "price", "size", "id", "bid", "ask", "text", "venue", "adjusted"

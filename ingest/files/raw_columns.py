@@ -10,10 +10,10 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from headstart.ingest.files.context import Decimal, FileContext
-from headstart.recognition import books, candles
-from headstart.recognition import columns as sampled
-from headstart.recognition.tables import VALUES
-from headstart.recognition.vendors import UNFINISHED
+from headstart.ingest.recognition import books, candles
+from headstart.ingest.recognition import columns as sampled
+from headstart.ingest.recognition.tables import VALUES
+from headstart.ingest.recognition.vendors import UNFINISHED
 
 ROWS_AT_ONCE = 50_000
 BLANKS = pa.array(sampled.BLANKS)

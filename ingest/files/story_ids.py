@@ -5,8 +5,8 @@ from collections import defaultdict
 from collections.abc import Sequence
 from itertools import pairwise
 
-from headstart.recognition.columns import EVIDENCE
-from headstart.recognition.stories import may_be_id
+from headstart.ingest.recognition.columns import EVIDENCE
+from headstart.ingest.recognition.stories import may_be_id
 
 # A revision keeps at least this share of the words that it and its original have between them.
 ALIKE = 1 / 3

@@ -15,7 +15,7 @@ from headstart.ingest.files.encodings import as_text
 from headstart.ingest.files.headers import Row
 from headstart.ingest.files.json_values import values_in
 from headstart.ingest.files.layouts import SAMPLE_ROWS
-from headstart.recognition.names import plain
+from headstart.ingest.recognition.names import plain
 
 Names = Mapping[str, Sequence[Sequence[str]]]
 """For each field, the names of its column. Those of an earlier group come before those of a later one."""

@@ -12,7 +12,7 @@ from typing import IO, Any
 
 import openpyxl
 
-from headstart.recognition.columns import is_time
+from headstart.ingest.recognition.columns import is_time
 from headstart.schemas.errors import InvalidInput
 
 EXCEL_ROWS, SAMPLE_ROWS = 2**20, 50

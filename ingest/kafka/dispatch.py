@@ -11,7 +11,7 @@ from headstart.ingest.kafka.dead_letters import REASON_HEADER
 from headstart.ingest.kafka.decoded import FIRST, LAST, SECOND, SESSIONS_REMEMBERED, BarLengths, Decoded, source_of
 from headstart.ingest.kafka.messages import Addressed, entries
 from headstart.ingest.kafka.registry import framing
-from headstart.recognition.vendors import CONTROL, Passed
+from headstart.ingest.recognition.vendors import CONTROL, Passed
 from headstart.schemas.errors import MAX_PROBLEMS_NAMED
 from headstart.schemas.profile import Profile
 from headstart.schemas.records import EVERY_SYMBOL, Bar, Headline, Record

@@ -6,11 +6,11 @@ from typing import Any
 
 from headstart.ingest.json_text import parse_json
 from headstart.ingest.kafka.plain_bars import plain_bars
-from headstart.recognition.candles import is_unfinished
-from headstart.recognition.columns import Unsure
-from headstart.recognition.messages import records_of
-from headstart.recognition.rows import messages_in
-from headstart.recognition.vendors import CONTROL, UNFINISHED, Passed
+from headstart.ingest.recognition.candles import is_unfinished
+from headstart.ingest.recognition.columns import Unsure
+from headstart.ingest.recognition.messages import records_of
+from headstart.ingest.recognition.rows import messages_in
+from headstart.ingest.recognition.vendors import CONTROL, UNFINISHED, Passed
 from headstart.schemas.base import check_name, validated
 from headstart.schemas.errors import InvalidInput
 from headstart.schemas.records import Headline, Record, kind_of

@@ -12,11 +12,11 @@ from headstart.infra.process import metrics
 from headstart.infra.ready_answers import ready_answer
 from headstart.infra.store.base import Store
 from headstart.infra.store.snapshot import Snapshot
+from headstart.ingest.recognition.pushed import RecordBatch
+from headstart.ingest.recognition.vendors import Passed
 from headstart.query_gateway.listings import Listings, describe
 from headstart.query_gateway.routes.parameters import IdempotencyKey, PathName
 from headstart.query_gateway.usage_log import UsageLog
-from headstart.recognition.pushed import RecordBatch
-from headstart.recognition.vendors import Passed
 from headstart.schemas import mutations as kinds
 from headstart.schemas.answers import Answer, Basis
 from headstart.schemas.lessons import Feedback

@@ -9,7 +9,7 @@ from pydantic import TypeAdapter, ValidationError
 
 from headstart.chat.rules import tool_calls
 from headstart.ingest.kafka.messages import entries
-from headstart.recognition.pushed import RecordBatch
+from headstart.ingest.recognition.pushed import RecordBatch
 from headstart.schemas.errors import InvalidInput
 from headstart.schemas.queries import Question
 from headstart.schemas.records import Record

@@ -8,7 +8,7 @@ from aiokafka import ConsumerRecord
 
 from headstart.infra.kafka.broker import INSTALL_REGISTRY
 from headstart.ingest.kafka.messages import MAX_MESSAGE_MIB, TOO_LARGE, Addressed, decoded_entries
-from headstart.recognition.vendors import Passed
+from headstart.ingest.recognition.vendors import Passed
 from headstart.schemas.subscriptions import FieldMapping
 
 SchemaId = int | bytes

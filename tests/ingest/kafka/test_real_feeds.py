@@ -8,7 +8,7 @@ import pytest
 from tests.ingest.kafka.test_backlogs import write
 from tests.ingest.kafka.test_consumer import counted, subscribe
 from tests.ingest.kafka.test_isolation import letters_of, rebuilt
-from tests.recognition.test_candles import CANDLES, FINISHED, MARKED, UPDATED
+from tests.ingest.recognition.test_candles import CANDLES, FINISHED, MARKED, UPDATED
 from tests.support.api import eventually, path, serving
 from tests.support.receiver import receiving
 

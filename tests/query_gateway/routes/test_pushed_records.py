@@ -2,7 +2,7 @@ from unittest.mock import Mock
 
 import pytest
 
-from headstart.recognition import pushed
+from headstart.ingest.recognition import pushed
 from tests.support.api import FIRES, path
 from tests.support.data import record, records
 

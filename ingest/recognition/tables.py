@@ -4,10 +4,10 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from headstart.recognition import books, candles, prices, stories
-from headstart.recognition.columns import EVIDENCE, Assignment, Column, NoRecord, Unsure
-from headstart.recognition.names import KNOWN, OHLC, QUALIFIERS, SYNONYMS, matches, plain, side_of, words
-from headstart.recognition.times import find_time
+from headstart.ingest.recognition import books, candles, prices, stories
+from headstart.ingest.recognition.columns import EVIDENCE, Assignment, Column, NoRecord, Unsure
+from headstart.ingest.recognition.names import KNOWN, OHLC, QUALIFIERS, SYNONYMS, matches, plain, side_of, words
+from headstart.ingest.recognition.times import find_time
 
 BySymbol = dict[str | None, Assignment]
 """Several symbols may stand side by side. None is where the header names no symbol."""

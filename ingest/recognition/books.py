@@ -3,8 +3,8 @@
 import re
 from collections.abc import Sequence
 
-from headstart.recognition.columns import EVIDENCE, Assignment, Column, Unsure
-from headstart.recognition.names import OHLC, SYNONYMS, plain, side_of, words
+from headstart.ingest.recognition.columns import EVIDENCE, Assignment, Column, Unsure
+from headstart.ingest.recognition.names import OHLC, SYNONYMS, plain, side_of, words
 
 # What a column that gives each row's kind calls a trade. Arrow reads this too.
 TRADE = r"(?i)^(t|trd|trade|last|fill|match)$"

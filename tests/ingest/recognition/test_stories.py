@@ -4,7 +4,7 @@ import pandas as pd
 import pytest
 
 from headstart.schemas.records import MAX_ID_LENGTH, Headline
-from tests.recognition.ways_in import WAYS_IN, from_file
+from tests.ingest.recognition.ways_in import WAYS_IN, from_file
 
 CREATED, UPDATED = "2024-03-04T14:33:00Z", "2024-03-04T15:10:00Z"
 LOSS, REVISED = "Acme warns of a loss this year", "CORRECTED: Acme warns of a loss next year"

@@ -7,7 +7,7 @@ import pytest
 from headstart.ingest.files.context import Hints
 from headstart.ingest.files.reader import read_files
 from headstart.ingest.kafka.messages import entries
-from headstart.recognition.vendors import BOOK, CONTROL, OFF_BOOK
+from headstart.ingest.recognition.vendors import BOOK, CONTROL, OFF_BOOK
 from headstart.schemas.records import Headline, Quote, Trade
 from tests.ingest.files.test_cases import CASES
 from tests.ingest.kafka.test_messages import AT, BAR, BINANCE, ISO, SHORT, TRADE, decode, decoded, kline

@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 
 from headstart.schemas.subscriptions import FieldMapping
-from tests.recognition.ways_in import WAYS_IN, from_file, on_kafka
+from tests.ingest.recognition.ways_in import WAYS_IN, from_file, on_kafka
 
 START = 1709562600
 

@@ -5,9 +5,9 @@ from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from typing import Any
 
-from headstart.recognition import names
-from headstart.recognition.columns import form_of, is_time
-from headstart.recognition.stories import ID_NAMES
+from headstart.ingest.recognition import names
+from headstart.ingest.recognition.columns import form_of, is_time
+from headstart.ingest.recognition.stories import ID_NAMES
 
 Path = tuple[str, ...]
 Cells = dict[Path, Any]

@@ -3,8 +3,8 @@
 import re
 from collections.abc import Sequence
 
-from headstart.recognition.columns import Column
-from headstart.recognition.names import plain
+from headstart.ingest.recognition.columns import Column
+from headstart.ingest.recognition.names import plain
 
 # The best name comes first.
 ID_NAMES = "storyid", "rpstoryid", "newsid", "articleid", "headlineid", "guid", "uuid", "id"

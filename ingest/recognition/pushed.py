@@ -6,11 +6,11 @@ from typing import Annotated, Any, cast
 
 from pydantic import Field, WrapValidator
 
-from headstart.recognition.books import OrderBook
-from headstart.recognition.columns import Unsure
-from headstart.recognition.messages import records_of
-from headstart.recognition.nested import hold_at_most
-from headstart.recognition.vendors import BOOK, Passed
+from headstart.ingest.recognition.books import OrderBook
+from headstart.ingest.recognition.columns import Unsure
+from headstart.ingest.recognition.messages import records_of
+from headstart.ingest.recognition.nested import hold_at_most
+from headstart.ingest.recognition.vendors import BOOK, Passed
 from headstart.schemas.base import Schema
 from headstart.schemas.records import MAX_BATCH, Bar, Headline, Quote, Record, Trade
 

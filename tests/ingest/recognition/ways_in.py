@@ -5,8 +5,8 @@ import json
 from headstart.ingest.files.context import Hints
 from headstart.ingest.files.reader import read_files
 from headstart.ingest.kafka.messages import entries
-from headstart.recognition.pushed import RecordBatch
-from headstart.recognition.vendors import Passed
+from headstart.ingest.recognition.pushed import RecordBatch
+from headstart.ingest.recognition.vendors import Passed
 from headstart.schemas.records import kind_of
 
 

@@ -4,9 +4,9 @@ import re
 from collections.abc import Sequence
 from contextlib import suppress
 
-from headstart.recognition.candles import is_start
-from headstart.recognition.columns import Assignment, Column, NoRecord, Unsure
-from headstart.recognition.names import KNOWN, matches, plain, words
+from headstart.ingest.recognition.candles import is_start
+from headstart.ingest.recognition.columns import Assignment, Column, NoRecord, Unsure
+from headstart.ingest.recognition.names import KNOWN, matches, plain, words
 from headstart.schemas.base import parse_time
 
 # Beside a date, small numbers under these names are no time of day.

@@ -8,12 +8,12 @@ from typing import Any
 
 import orjson
 
-from headstart.recognition import candles, names, stories
-from headstart.recognition.books import OrderBook
-from headstart.recognition.columns import Assignment, Form, NoRecord, Unsure, columns_of, form_of, is_time
-from headstart.recognition.rows import MAX_FIELDS, Row, rows_of, text_of
-from headstart.recognition.tables import recognize
-from headstart.recognition.vendors import CONTROL, UNFINISHED, Fields
+from headstart.ingest.recognition import candles, names, stories
+from headstart.ingest.recognition.books import OrderBook
+from headstart.ingest.recognition.columns import Assignment, Form, NoRecord, Unsure, columns_of, form_of, is_time
+from headstart.ingest.recognition.rows import MAX_FIELDS, Row, rows_of, text_of
+from headstart.ingest.recognition.tables import recognize
+from headstart.ingest.recognition.vendors import CONTROL, UNFINISHED, Fields
 
 BAR = frozenset(("time", *names.OHLC, "volume"))
 OWN_FIELDS = BAR | {"symbol", "symbols", "price", "size", "id", "bid", "ask", "text"}

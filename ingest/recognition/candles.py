@@ -4,8 +4,8 @@ import re
 from collections.abc import Sequence
 from functools import lru_cache
 
-from headstart.recognition.columns import EVIDENCE, Column
-from headstart.recognition.names import plain
+from headstart.ingest.recognition.columns import EVIDENCE, Column
+from headstart.ingest.recognition.names import plain
 
 # What a mark says of a candle that is still forming. Arrow reads this too.
 FORMING = r"(?i)^(false|f|no|n|0|0\.0|open)$"

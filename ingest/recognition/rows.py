@@ -7,10 +7,10 @@ from functools import lru_cache
 from itertools import islice
 from typing import Any
 
-from headstart.recognition import names
-from headstart.recognition.columns import form_of, is_time
-from headstart.recognition.nested import Cells, Item, Path, is_flat, items_of, name_of, names_of
-from headstart.recognition.vendors import BOOK, CONTROL, OFF_BOOK, UNFINISHED, Fields, Passed, translate
+from headstart.ingest.recognition import names
+from headstart.ingest.recognition.columns import form_of, is_time
+from headstart.ingest.recognition.nested import Cells, Item, Path, is_flat, items_of, name_of, names_of
+from headstart.ingest.recognition.vendors import BOOK, CONTROL, OFF_BOOK, UNFINISHED, Fields, Passed, translate
 
 MAX_FIELDS = 200
 CHANNEL_KEYS = "channel", "ch", "topic", "stream"

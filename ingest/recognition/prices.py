@@ -7,8 +7,8 @@ from itertools import combinations, permutations
 
 import numpy as np
 
-from headstart.recognition.columns import EVIDENCE, Assignment, Column, NoRecord, Unsure
-from headstart.recognition.names import OHLC
+from headstart.ingest.recognition.columns import EVIDENCE, Assignment, Column, NoRecord, Unsure
+from headstart.ingest.recognition.names import OHLC
 
 SHARE_IN_RANGE = 0.8
 # One reading is chosen over another if its opens lie this much nearer to the closes before them.
