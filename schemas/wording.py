@@ -32,7 +32,7 @@ def figure(value: object) -> str:
         return "yes" if value else "no"
     if isinstance(value, float):
         return f"{value:,.0f}" if 1e6 <= abs(value) < 1e15 else f"{value:.7g}"
-    return "no data" if value is None else str(value)
+    return "none" if value is None else str(value)
 
 
 def one_line(text: str) -> str:

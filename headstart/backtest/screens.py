@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from math import inf
 from typing import NamedTuple
 
 from headstart.backtest.run import Run
@@ -17,16 +16,15 @@ class Match(NamedTuple):
 
 
 def matches_of(name: str, screen: ScreenRequest, runs: Sequence[Run]) -> list[Match]:
-    """Gives them by time, and then as a live screen orders them. A symbol with no bar of that time is passed over."""
+    """Gives them by time and rank. A symbol with no bar of that time, or nothing to sort by, is passed over."""
     by_time = defaultdict[float, list[tuple[float, Run, int]]](list)
     for run in runs:
         conditions = run.answers[part_of(name)]
         sorting = run.answers[part_of(name, screen.sort)] if screen.sort else conditions
         closes = {time: moment for moment, time in enumerate(run.as_of) if not run.by_headline[moment]}
         for time, moment in closes.items():
-            if conditions[moment].value is True:
-                value = sorting[moment].value
-                by_time[time].append((inf if value is None else -value, run, moment))
+            if conditions[moment].value is True and (value := sorting[moment].value) is not None:
+                by_time[time].append((-value, run, moment))
     return [
         Match(run, moment, rank)
         for time in sorted(by_time)

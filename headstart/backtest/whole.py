@@ -112,5 +112,8 @@ def backtest(
     )
     header, *rows = report.tables()[table]
     frame = pd.DataFrame(rows, columns=list(header))
+    for name, query in setup.standing.items() if table == "answers" else ():
+        if query.expression and not setup.choices.get(name, True) and header.count(name) == 1:
+            frame[name] = pd.to_numeric(frame[name], errors="coerce")
     frame.attrs["notes"] = [*notes, *report.cautions()]
     return frame

@@ -20,7 +20,7 @@ from headstart.schemas.events import AnswerList, Event
 from headstart.schemas.history import HistoryFilter, HistoryPage, Kind
 from headstart.schemas.mutations import OnText
 from headstart.schemas.queries import About, Query, QueryOptions, StandingQuery
-from headstart.schemas.screens import Screen
+from headstart.schemas.screens import Screen, ScreenRequest
 from headstart.schemas.sessions import MAX_PAGE, Committed, SessionInfo, StandingInfo, StandingList
 
 if TYPE_CHECKING:
@@ -95,13 +95,21 @@ class AskingCalls(Calls):
         subscription: str | None = None,
     ) -> Screen:
         """Finds the sessions for which an expression is true, among these or among all. The highest `sort` is first."""
-        shown = [show] if isinstance(show, str) else list(show)
-        wanted = {"where": where, "sort": sort, "show": shown, "limit": limit, "subscription": subscription}
+        wanted = {"where": where, "sort": sort, "show": _listed(show), "limit": limit, "subscription": subscription}
         return await self._call(Screen, "GET", path_of("screen", sessions=session_ids, **wanted))
 
-    async def screen_frame(self, /, where: str = "true", *session_ids: str, **options: Any) -> "pd.DataFrame":
+    async def screen_frame(
+        self,
+        /,
+        where: str = "true",
+        *session_ids: str,
+        sort: str | None = None,
+        show: str | Sequence[str] = (),
+        **more: Any,
+    ) -> "pd.DataFrame":
         """The matches of `screen`, whose options it takes. Each value that is shown has a column."""
-        return frames.of_screen(await self.screen(where, *session_ids, **options))
+        found = await self.screen(where, *session_ids, sort=sort, show=show, **more)
+        return frames.of_screen(found, ScreenRequest(sort=sort, show=_listed(show)).valued)
 
     async def events(
         self, *session_ids: str, changes: bool = False, alerts: bool | Literal["only"] = False
@@ -170,3 +178,7 @@ class AskingCalls(Calls):
         """All the pages of `history`, whose `since`, `until`, `by` and `kind` it takes."""
         pages = paged(partial(self.history, session_id, name, limit=MAX_PAGE, **wanted))
         return frames.of_history([entry async for page in pages for entry in page.answers])
+
+
+def _listed(given: str | Sequence[str]) -> list[str]:
+    return [given] if isinstance(given, str) else list(given)

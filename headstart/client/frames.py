@@ -22,11 +22,10 @@ def of_answers(found: AnswerList) -> "pd.DataFrame":
     return _frame((_flat(each) for each in found.answers), columns.split(), only=True)
 
 
-def of_screen(found: Screen) -> "pd.DataFrame":
+def of_screen(found: Screen, shown: Sequence[str]) -> "pd.DataFrame":
     if found.undecided:
         first = found.undecided[0]
         warnings.warn(f"{len(found.undecided)} session(s) are undecided. {first.session}: {first.reason}", stacklevel=1)
-    shown = list(found.matches[0].values) if found.matches else []
     columns = ["session", *shown, "as_of", "basis", "reason", "warnings", "version"]
     return _frame((dict(each) | each.values for each in found.matches), columns, only=True)
 

@@ -31,7 +31,7 @@ def records_of(frame: Any, symbol: str) -> Iterator[dict[str, Any]]:
     if len(records.symbols) > 1:
         records, _ = read_frames([frame], Hints(symbol=symbol), lambda _: None, symbol=symbol)
     for note in filter(WORTH_A_WARNING.search, notes):
-        warnings.warn(note, stacklevel=1)
+        warnings.warn(note.replace("warning: DataFrame: ", ""), stacklevel=1)
     return (
         each for start in range(0, len(records), ROWS_AT_ONCE) for each in records.records(start, start + ROWS_AT_ONCE)
     )

@@ -93,5 +93,7 @@ def test_a_screen_ranks_the_symbols_at_each_close():
     ]
     (row,) = backtest(prices, signals=top, horizons=[1]).itertuples()
     assert (row.signal, row.fired, row.mean) == ("screen top", 6, pytest.approx((104 / 103 - 1) / 2))
+    answers = backtest(prices, signals={"step": {"expression": "close - close[1]"}}, table="answers")
+    assert list(answers.groupby("symbol").step.sum()) == [4, 6, -10]
     with pytest.raises(InvalidInput, match=r"screen top.*clse"):
         backtest(prices, signals={"top": {"sort": "clse"}})
