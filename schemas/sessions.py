@@ -80,6 +80,7 @@ class Outcome(Committed):
     removed: int | None = Field(None, exclude_if=absent, description="Bars, open bars and headlines that were removed.")
     uncovered: str | None = Field(None, exclude_if=absent, description="Why no certificate covers a new question.")
     computed: bool = Field(False, exclude_if=operator.not_, description="Whether a new standing query needs no model.")
+    warning: str | None = Field(None, exclude_if=absent, description="Set while not all the worker's symbols fit.")
     by_source: SkipJsonSchema[dict[str, dict[str, int]]] = Field(default_factory=dict, exclude_if=operator.not_)
     """A feed's counts, by topic:partition."""
     needs_broadcasts: SkipJsonSchema[bool] = Field(False, exclude_if=operator.not_)

@@ -57,7 +57,7 @@ from headstart.sessions.state.checkpoint import Checkpoint
 from headstart.worker import fall_through
 from headstart.worker.bar_timer import BarTimer
 from headstart.worker.driver import RECORDS_ON_THE_LOOP, Driver
-from headstart.worker.fit import check_fits
+from headstart.worker.fit import check_fits, count_in
 from headstart.worker.ownership.leases import Leases
 from headstart.worker.ownership.peers import LEASE_SECONDS
 from headstart.worker.precompute.usage_tracker import SESSIONS_A_TURN, UsageTracker
@@ -206,6 +206,9 @@ class Worker:
         for name, count in outcome.tally.items():
             if count and size:
                 metrics.RECORDS.labels(name).inc(count)
+        if session not in (room := self._services.engine.room):
+            count_in(room, session)
+        outcome.warning = room.shortage
         return outcome
 
     async def _check_alerts(self) -> None:

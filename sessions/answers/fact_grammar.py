@@ -74,6 +74,9 @@ def _beside_average(side: str) -> re.Pattern[str]:
 
 CHANGE = "roc(close, {before})"
 MOVE_TODAY = "(close - prev_close) / abs(prev_close) * 100"
+MOVE_SINCE_OPEN = "(close - day_open) / abs(day_open) * 100"
+MOVES = MOVE_TODAY, MOVE_SINCE_OPEN
+"""These are answered in words, as "down 1.65%"."""
 UNKNOWN = ""
 """Stands for the formula of a figure that no wording here covers."""
 
@@ -105,6 +108,7 @@ ABOUT_THE_DAY = {
     "vwap": _of_the_day("vwap|volume weighted average price"),
     "prev_close": _wording(rf"(?:previous|prior|yesterday s|previous day s) {_CLOSE}", ""),
     MOVE_TODAY: _of_the_day("change|move|return", rf"(?:by )?how (?:much|far) {_MOVED}"),
+    MOVE_SINCE_OPEN: _wording("change|move|return", " (?:since|from) the open", rf"(?:by )?how (?:much|far) {_MOVED}"),
     f"+{MOVE_TODAY}": _of_the_day(_PERCENT),
     "close > prev_close": re.compile(rf"is {_IT} (?:up|higher|green) (?:today|on the day)"),
     "close < prev_close": re.compile(rf"is {_IT} (?:down|lower|red) (?:today|on the day)"),

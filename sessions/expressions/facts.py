@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from headstart.schemas.queries import Question
 from headstart.sessions.answers.eligibility import figure_asked
-from headstart.sessions.answers.fact_grammar import CHANGE, MOVE_TODAY, UNKNOWN
+from headstart.sessions.answers.fact_grammar import CHANGE, MOVES, UNKNOWN
 from headstart.sessions.expressions import evaluation
 from headstart.sessions.expressions.evaluation import Result
 from headstart.sessions.expressions.parser import parse
@@ -36,9 +36,12 @@ class Fact(NamedTuple):
         (result,) = evaluation.at_each(parse(self.formula.format(bars=bars, before=bars - 1)), timeline, moment, {})
         if result.value is None:
             return result
-        if self.formula == MOVE_TODAY:
+        if self.formula in MOVES:
             way = "up" if result.value > 0 else "down" if result.value else "unchanged,"
             return result._replace(answer=f"{way} {abs(result.value):.2f}%")
+        if " - " in self.formula:
+            # A difference of prices is off in its last digits.
+            result = Result.of_value(float(f"{result.value:.11g}"))
         return result._replace(span=span_of(timeline.state.bars.times[held - bars : held])) if bars else result
 
 

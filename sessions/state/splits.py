@@ -74,12 +74,23 @@ def _close(state: Checkpoint, seconds: float) -> float:
 
 def _check_jump(state: Checkpoint, seconds: float, ratio: float) -> None:
     """With a wrong time, or on bars that are adjusted already, a split would make a jump and not mend one."""
-    count = int(state.bars.times.searchsorted(seconds))
-    if 0 < count < len(state.bars) and 1 - min(ratio, 1 / ratio) > jumps.SMALLEST_JUMP:
-        before, after = state.bars.rows[count - 1 : count + 1, CLOSE].tolist()
+    table: Rows = state.bars
+    if not (count := int(table.times.searchsorted(seconds))):
+        table = state.days.past.daily
+        count = int(table.times.searchsorted(_first_new_day(state, seconds)))
+    if 0 < count < len(table) and 1 - min(ratio, 1 / ratio) > jumps.SMALLEST_JUMP:
+        before, after = table.rows[count - 1 : count + 1, CLOSE].tolist()
         if not _is_in_old_shares(before, after, ratio):
             problem = f"at that time the price went from {before:.10g} to {after:.10g}, which is no such split."
             raise InvalidInput(" ".join([f"time: {problem}", *state.warnings]))
+
+
+def _first_new_day(state: Checkpoint, seconds: float) -> float:
+    """Gives the date of the first day that closes in new shares."""
+    if not state.profile.calendar:
+        return seconds
+    days = calendar(state.profile.calendar)
+    return float(np.append(days.dates, inf)[days.closes.searchsorted(seconds, "right")])
 
 
 def _adjusted(state: Checkpoint, seconds: float, ratio: float) -> Checkpoint:
@@ -93,10 +104,7 @@ def _adjusted(state: Checkpoint, seconds: float, ratio: float) -> Checkpoint:
 
 
 def _scaled_days(state: Checkpoint, seconds: float, ratio: float) -> Days:
-    if not state.profile.calendar:
-        return state.days
-    past, dropped, days = state.days.past, state.days.dropped, calendar(state.profile.calendar)
-    date = np.append(days.dates, inf)[days.closes.searchsorted(seconds, "right")]
+    past, dropped, date = state.days.past, state.days.dropped, _first_new_day(state, seconds)
     # A vendor's daily bars may have been adjusted before they were loaded.
     closes = past.loaded.rows[past.loaded.times < date, CLOSE]
     old = len(closes) and _is_in_old_shares(closes[-1], _close(state, seconds) / ratio, ratio)

@@ -12,6 +12,7 @@ from headstart.schemas.records import Bar, Headline
 from headstart.sessions.state import timeline
 from headstart.sessions.state.bars import Rows
 from headstart.sessions.state.checkpoint import Checkpoint, TradeKeys
+from headstart.sessions.state.earlier_days import Days
 from headstart.sessions.state.fired import Fired
 
 MIN_TREND_BARS = 2
@@ -61,4 +62,6 @@ def after_next_hop(state: Checkpoint, within: int = MAX_BARS) -> tuple[Bar, ...]
 def alone(state: Checkpoint) -> Checkpoint:
     """Gives the session with no more of its timeline than the model sees."""
     bars, stories = state.bars.last(longest(state.profile)), state.stories[-max(1, state.profile.headlines.count) :]
-    return state.changed(bars=bars, stories=stories, edges=_NO_EDGES, trade_keys=TradeKeys(), fired=Fired())
+    return state.changed(
+        bars=bars, stories=stories, edges=_NO_EDGES, trade_keys=TradeKeys(), fired=Fired(), days=Days()
+    )

@@ -1,17 +1,34 @@
 """News over time: what expressions read of a session's stories, and when alerts on them fire."""
 
 import random
+import zlib
+from datetime import timedelta
+from itertools import groupby
+from operator import attrgetter, itemgetter
+from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
 from headstart.alerts.obstacles import needs_of
+from headstart.alerts.rule import Rule
+from headstart.backtest.run import run_all
+from headstart.backtest.setup import Setup
+from headstart.ingest.files.context import Hints
+from headstart.ingest.files.reader import read_files
+from headstart.ingest.replay import Replay
 from headstart.schemas import mutations as kinds
+from headstart.schemas.alerts import Alert
+from headstart.schemas.base import EPOCH
 from headstart.schemas.errors import InvalidInput
+from headstart.schemas.profile import Profile
 from headstart.schemas.queries import StandingQuery
-from tests.support.core import NEWS, Driven, by_first_word, headline, minutes
+from headstart.sessions.expressions.evaluation import Result
+from tests.support.core import INTERPRETER, NEWS, Driven, by_first_word, headline, minutes
 from tests.support.data import bar, bars_of
 
 DAY = 1440
+DATED = Path(__file__).parents[4] / "shared/data/text"
 COUNTED = 'roc(close, 1) < -2 and count("news", "bad", "30m", certified=true) > 0'
 NEWEST = 'roc(close, 1) < -2 and answer("news") == "bad"'
 
@@ -152,3 +169,45 @@ def test_a_count_that_could_never_count_is_refused(text, problem):
 def test_an_alert_needs_the_certificate_of_what_it_counts():
     assert needs_of(COUNTED) == ({"news"}, {"news"}, {"news": "bad"})
     assert needs_of('count("news", "bad", "1h", certified=true) == 0') == ({"news"}, set(), {})
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not DATED.exists(), reason="the real headlines are not here")
+def test_on_two_years_of_real_news_it_fires_live_as_in_a_back_test_and_as_a_plain_reckoning_says():
+    """The model is a rule that calls one story in twenty bad."""
+
+    def verdict(story):
+        return Result("good" if zlib.crc32(story.headline.text.encode()) % 20 else "bad", None, "certified")
+
+    def read(_state, _plan, owed):
+        return [(story, dict.fromkeys(names, verdict(story))) for story, names in owed]
+
+    when, day = 'roc(close, 5) < -2 and count("news", "bad", "1d", certified=true) > 0', timedelta(days=1)
+    replay = Replay(*read_files([DATED / "dated_prices.csv", DATED / "dated_headlines.csv"], Hints(), print))
+    setup = Setup(Profile(), {"news": StandingQuery(**NEWS)}, [Rule("a0", Alert(when=when))])
+    runs = run_all(replay, setup, SimpleNamespace(interpreter=INTERPRETER, read_stories=read), {}, lambda _: None)
+    feed, behind_routine = replay.records(0, len(replay)), 0
+    for run in runs:
+        live = Driven(when, standing={"news": NEWS})
+        for _, batch in groupby((record for symbol, record in feed if symbol == run.symbol), itemgetter("time")):
+            live.push(*batch)
+            live.judge(20, verdict)
+        while live.owed:
+            live.judge(verdict=verdict)
+        told = attrgetter("time", "as_of", "inputs", "headline")
+        assert list(map(told, live.firings)) == [told(each.firing) for each in run.fired]
+
+        bars, stories = list(run.timeline.state.bars), run.timeline.state.stories
+        moments = [(each.time + day, None, place) for place, each in enumerate(bars)]
+        moments += [(each.headline.time, verdict(each).answer, None) for each in stories]
+        due, held, bad_at, newest, last = {}, False, EPOCH, 0, None
+        for now, answer, place in sorted(moments, key=itemgetter(0)):
+            held &= now - bad_at <= day
+            bad_at, newest, last = now if answer == "bad" else bad_at, place or newest, answer or last
+            fell = newest >= 5 and bars[newest].close < 0.98 * bars[newest - 5].close
+            before, held = held, fell and now - bad_at <= day
+            if held and not before:
+                due.setdefault(bars[newest].time, last)
+        assert [each.as_of for each in live.firings] == list(due)
+        behind_routine += list(due.values()).count("good")
+    assert behind_routine > 10

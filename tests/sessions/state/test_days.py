@@ -185,6 +185,8 @@ def test_daily_bars_need_no_calendar():
     session = Driven(bars=dailies("2024-03-04", 7))
     texts = "day_open", "prev_close", "vwap", "rvol(2)", "daily(sma(close, 3))", "in_hours"
     assert [session.value(each) for each in texts] == pytest.approx([16, 16, 17, 16 / 14.5, 16, True])
+    asked = "What was the open?", "What's today's range?", "How much is it up today?", "Change since the open"
+    assert [said(session, each) for each in asked] == ["16", "2", "up 6.25%", "up 6.25%"]
 
 
 @pytest.mark.parametrize("way", ["said", "after", "before"])

@@ -61,6 +61,8 @@ def test_one_that_would_make_a_jump_is_refused_and_the_real_jump_is_named():
     session = Driven(bars=bars_of(400, 401, 400, 401, 100, 101))
     with pytest.raises(InvalidInput, match=r"from 400 to 401, which is no such split.*4-for-1 split"):
         session.apply(split())
+    with pytest.raises(InvalidInput, match="no such split"):
+        Driven(bars=bars_in(invented("2024-03-04", "2024-03-12")), profile=XNYS).apply(split("2024-03-06"))
 
 
 @pytest.mark.parametrize("announced", [True, False])
