@@ -13,7 +13,7 @@ Cells = NDArray[np.int64]
 NO_CELLS: Cells = np.empty(0, np.int64)
 CELL_BYTES = NO_CELLS.itemsize
 # So many cells are open beyond those in use, which leaves prompts some room to grow in place.
-SLACK = 8192
+SLACK = 4096
 
 
 def joined(parts: Sequence[Any]) -> Cells:

@@ -51,6 +51,10 @@ class Room:
     def __contains__(self, symbol: Hashable) -> bool:
         return symbol in self._of_symbols
 
+    @property
+    def symbols(self) -> int:
+        return len(self._of_symbols)
+
     def expect(self, symbol: Hashable, cells: int) -> None:
         """A symbol that needs no cells is no longer counted."""
         self.needed += cells - self._of_symbols.pop(symbol, 0)
@@ -65,7 +69,7 @@ class Room:
         """Says how many of the symbols fit and what would help, unless all do."""
         if not 0 < self.cells < self.needed:
             return None
-        count, enough = len(self._of_symbols), MARGIN * self.megabytes * self.needed / self.cells
+        count, enough = self.symbols, MARGIN * self.megabytes * self.needed / self.cells
         return (
             f"about {count * self.cells // self.needed} of this worker's {count} symbols fit in its KV pool of "
             f"{self.megabytes:.0f} MB, so the others will be answered slowly. All would fit with --pool-mb "

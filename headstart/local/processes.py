@@ -58,7 +58,6 @@ def local_server(
     """`arguments` start with `serve`, `worker` or `gateway`. Yields once the server is ready."""
     port = port or free_port()
     url = f"http://{DEFAULT_HOST}:{port}"
-
     shown: set[str] = set()
 
     def ready(log: Path) -> bool:

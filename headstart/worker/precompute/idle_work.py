@@ -18,8 +18,8 @@ from headstart.worker.fit import count_in
 from headstart.worker.services import Services
 from headstart.worker.session import OwnedSession, View
 
-# About so many cells hold windows that are built ahead, besides those of sessions whose next bar hops.
-CELLS_AHEAD = 2**14
+# About so many sessions hold a window that is built ahead, besides those whose next bar hops.
+SESSIONS_AHEAD = 4
 
 
 class IdleWork:
@@ -79,7 +79,7 @@ class IdleWork:
         A few sessions spread that work over all the bars between two hops. Many hop at different bars, which spreads
         it already, so they begin later and hold fewer cells.
         """
-        lead = max(1, view.state.profile.hop * CELLS_AHEAD // max(CELLS_AHEAD, self._services.engine.room.needed))
+        lead = max(1, view.state.profile.hop * SESSIONS_AHEAD // max(1, self._services.engine.room.symbols))
         if not (bars := window.after_next_hop(view.state, within=lead)):
             return None
         trunks = view.trunks.of_bars if view.has_two_trunks else view.trunks

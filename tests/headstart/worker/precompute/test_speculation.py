@@ -2,6 +2,7 @@ import pytest
 
 from headstart.engine.runner import Runner
 from headstart.sessions.answers.demand import HALF_LIFE_SECONDS
+from headstart.worker.precompute import idle_work
 from tests.support.api import FIRES, NEVER_FIRES, engines_idle, eventually, path, serving
 from tests.support.data import record
 
@@ -88,7 +89,13 @@ async def test_a_listener_wakes_a_session_and_keeps_it_awake(either_api, clock):
         assert (await next_event())["version"] == 4
 
 
-async def test_a_hop_finds_its_window_built_ahead(api, monkeypatch):
+@pytest.mark.parametrize(
+    ("sessions_ahead", "bars_with_work"), [(idle_work.SESSIONS_AHEAD, range(8, 11)), (0, range(2, 4))]
+)
+async def test_a_hop_finds_its_window_built_ahead_and_among_many_sessions_only_just(
+    api, monkeypatch, sessions_ahead, bars_with_work
+):
+    monkeypatch.setattr(idle_work, "SESSIONS_AHEAD", sessions_ahead)
     passes, run = [], Runner.run
 
     def counting(runner, groups, interrupt):
@@ -98,12 +105,32 @@ async def test_a_hop_finds_its_window_built_ahead(api, monkeypatch):
 
     await api.create(profile=FIRES | {"window": 24, "hop": 4}, bars=30)
     monkeypatch.setattr(Runner, "run", counting)
+    await engines_idle()
+    worked_ahead = 0
     for minute in range(30, 39):
-        await engines_idle()
+        before = len(passes)
         await api.push("SPY", [record(minute)])
+        await engines_idle()
+        worked_ahead += not all(answers for _, answers in passes[before:])
+    assert worked_ahead in bars_with_work
     one_bar, whole_window = 4, 24 * 4
     assert sum(tokens for tokens, answers in passes if not answers) > 2 * (whole_window - 4 * one_bar)
     assert max(tokens for tokens, answers in passes if answers) < whole_window / 2
+
+
+async def test_a_pool_that_will_be_too_small_is_reported_at_the_symbols_first_bars(tmp_path, tiny):
+    async with serving(tmp_path, tiny, cells=700) as api:
+        warnings = []
+        for number in range(6):
+            await api.ok("PUT", path(f"S{number}"), {})
+            warnings.append(
+                (await api.ok("POST", path(f"S{number}", "records"), {"records": [record(0)]})).get("warning")
+            )
+        assert [each is None for each in warnings] == [True] * 4 + [False] * 2
+        assert "about 4 of this worker's 6 symbols fit" in warnings[-1]
+        for number in range(2):
+            await api.ok("DELETE", path(f"S{number}"))
+        assert "warning" not in await api.ok("POST", path("S5", "records"), {"records": [record(1)]})
 
 
 async def test_with_too_few_cells_every_session_still_answers(tmp_path, tiny):
