@@ -50,6 +50,7 @@ class ToSessions:
         self._daily = daily
         self._existing = {session.id: session.profile for session in client.sessions()}
         self._tallies: dict[str, Counter[str]] = {}
+        self._warning: str | None = None
 
     async def send(self, batch: Sequence[Addressed]) -> None:
         await self.commit(batch)
@@ -64,13 +65,16 @@ class ToSessions:
             outcome = await asyncio.to_thread(self._client.push, session_id, records, daily=self._daily)
             self._tallies[session_id].update(outcome.tally)
             versions[session_id] = outcome.version
+            if outcome.warning and not self._warning:
+                note(f"Warning: {outcome.warning}")
+            self._warning = outcome.warning or self._warning
         return versions
 
     def summary(self) -> list[str]:
         return [
             f"{session_id}: " + ", ".join(f"{count} {outcome}" for outcome, count in tally.items() if count)
             for session_id, tally in self._tallies.items()
-        ]
+        ] + [f"Warning: {self._warning}"] * bool(self._warning)
 
     def _set_up(self, session_id: str) -> None:
         if self._profile or self._calendar or session_id not in self._existing:

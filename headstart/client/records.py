@@ -116,9 +116,7 @@ class RecordCalls(Calls):
             if outcome.refused:
                 log.warning("%r refused %d records: %s", session_id, outcome.refused, "; ".join(outcome.reasons))
             if not (batch := list(islice(unsent, RECORDS_A_REQUEST))):
-                return Outcome.model_validate(
-                    {"version": outcome.version, "reasons": reasons[:MAX_PROBLEMS_NAMED], **tally}
-                )
+                return outcome.model_copy(update={"reasons": reasons[:MAX_PROBLEMS_NAMED], **tally})
 
     async def remove_records(
         self,

@@ -13,6 +13,7 @@ from tests.support.api import path, serving
 from tests.support.data import START, record, records
 from tests.support.lessons import save_lesson
 from tests.support.receiver import receiving
+from tests.support.services import mocked
 
 NEWS = {"question": "Good or bad?", "choices": ["good", "bad"], "about": "headline"}
 
@@ -161,6 +162,21 @@ async def test_an_alert_is_made_edited_paused_and_removed_and_its_log_follows_de
         await expect(log.first).to_contain_text(re.compile("close = 213.*Not sent to its webhookIts alert was removed"))
         await expect(log).to_contain_text(["Not sent", "✓ Delivered", "✓ Delivered"])
         await check_accessible(page, "outcomes")
+
+
+async def test_editing_and_pausing_an_alert_keep_whom_it_notifies(tmp_path, tiny, visiting, monkeypatch):
+    with mocked(monkeypatch) as services:
+        async with serving(tmp_path, tiny, allow_notify=("slack",)) as api:
+            await api.ok("PUT", "/v1/alerts/up", {"when": "close > 1", "notify": [services.urls["slack"]]})
+            async with visiting(api.url, "page=alerts") as page:
+                await button(page, "Edit up").click()
+                await fill(form := page.get_by_role("dialog", name="Edit “up”"), Condition="close > 2")
+                await button(form, "Save").click()
+                await expect(page.locator("#alerts li")).to_contain_text("close > 2")
+                await button(page, "Pause up").click()
+                await expect(page.locator("#alerts li")).to_contain_text(re.compile("Paused.*slack: 0 delivered"))
+            await api.ok("POST", "/v1/alerts/up/test")
+    assert len(services.read["slack"]) == 1
 
 
 async def test_whoever_saves_an_alert_is_told_of_someone_elses_change(api, visiting):
