@@ -73,7 +73,7 @@ async def test_alerts_remember_that_they_are_true_and_when_they_last_fired(reope
     api, _ = reopened
     first, cooled = len(CLOSES), DIP_DAY + COOLDOWN_DAYS + 1
     for record in [
-        # `high` and `bad-news` stay true, and `dip` turns true within its cooldown.
+        # `high` stays true, `bad-news` now fires for each new story, and `dip` turns true within its cooldown.
         *bars([54], first),
         headline(first, "-"),
         *bars([39, 45], first + 1),
@@ -92,6 +92,7 @@ async def test_alerts_remember_that_they_are_true_and_when_they_last_fired(reope
         return any(time > day(cooled) for _, time in found) and found
 
     assert await eventually(fired) == [
+        ("bad-news", day(first) + 60),
         ("high", day(first + 3)),
         ("dip", day(cooled)),
         ("bad-news", day(cooled + 1) + 60),
