@@ -14,9 +14,9 @@ from headstart.schemas.lessons import Lesson
 from headstart.schemas.questions import Story
 from headstart.sessions.answers import likeness
 
-# A threshold is set from the answers to so many stories, if there are that many.
-READ_FOR_A_THRESHOLD = 300
-FEWEST_ANSWERS = 10
+# A threshold is set once so many stories have that answer. They are read so many at a time, and no more than the most.
+ANSWERS_FOR_A_THRESHOLD, FEWEST_ANSWERS = 150, 10
+READ_AT_ONCE, MOST_READ = 300, 1500
 LIKENESS_FROM, FEWEST_SINCE_A_SHIFT = 1500, 200
 
 
@@ -116,7 +116,7 @@ def _round(course: Course, lesson: Lesson, stories: Sequence[Story]) -> Round:
 
 def _in_order(course: Course, lesson: Lesson) -> list[str]:
     """The choices that were asked for come first, and then the rarest."""
-    course.need((held := course.pool.held_back())[:READ_FOR_A_THRESHOLD], lesson)
+    course.need((held := course.pool.held_back())[:READ_AT_ONCE], lesson)
     shares = course.shares(lesson, held)
     return [*course.first, *sorted(set(course.choices) - set(course.first), key=lambda each: (shares[each], each))]
 
@@ -132,10 +132,14 @@ def _trial(course: Course, checked: Round, choice: str, coverage: float | None =
     """Sets the threshold by the gaps alone. None if too few stories would clear it."""
     lesson = course.lesson_of(checked)
     stories = list(course.to_check(checked, course.pool.shuffled))
-    course.need(stories[:READ_FOR_A_THRESHOLD], lesson)
-    verdicts = course.learner.verdicts(lesson)
-    read = [verdicts[story.key] for story in stories if story.key in verdicts]
-    if len(gaps := [max(0, each.gap) for each in read if each.answer == choice]) < FEWEST_ANSWERS:
+    for count in range(READ_AT_ONCE, MOST_READ + 1, READ_AT_ONCE):
+        course.need(stories[:count], lesson)
+        verdicts = course.learner.verdicts(lesson)
+        read = [verdicts[story.key] for story in stories if story.key in verdicts]
+        gaps = [max(0, each.gap) for each in read if each.answer == choice]
+        if not FEWEST_ANSWERS <= len(gaps) < ANSWERS_FOR_A_THRESHOLD:
+            break
+    if len(gaps) < FEWEST_ANSWERS:
         return None
     coverage = coverage or trials.COVERAGES[min(course.progress.failures.get(choice, 0), len(trials.COVERAGES) - 1)]
     threshold, own = float(np.quantile(gaps, 1 - coverage)), lesson.by_choice.get(choice)

@@ -18,8 +18,8 @@ from headstart.sessions.prompt.branches import Reading
 
 State = NDArray[np.float16]
 
-# The inverse strength of the penalty. Beyond so many examples it falls, as the penalty must keep up with their loss.
-LOOSENESS, EXAMPLES_FOR_THAT = 0.02, 200
+# The inverse strength of the penalty, on a state of this width, and on the few scores of the choices.
+LOOSENESS, WIDTH, LOOSENESS_OF_SCORES = 0.004, 2048, 1.0
 # The penalty would hide a rare choice, so its examples together weigh at least this much of an even share.
 RARE = 0.75
 # A choice that no example has is never the answer.
@@ -98,13 +98,10 @@ def fit(
     # Of a few examples, some dimensions agree by chance.
     scale = np.maximum(scale, 0.1 * np.median(scale) + 1e-6)
     standard = (features - mean) / scale
-    looseness = LOOSENESS * min(1, EXAMPLES_FOR_THAT / len(labels))
+    looseness = LOOSENESS_OF_SCORES if len(mean) == choices else LOOSENESS * max(1, WIDTH / len(mean))
     counts = Counter(labels)
     lifts = {label: max(1, RARE * len(labels) / len(counts) / count) for label, count in counts.items()}
-    # The choices' scores are so few that they need hardly any penalty.
-    fitted = LogisticRegression(
-        C=1 if len(mean) == choices else looseness, class_weight=lifts, max_iter=300, tol=1e-3
-    ).fit(standard, labels, weights)
+    fitted = LogisticRegression(C=looseness, class_weight=lifts, max_iter=300, tol=1e-3).fit(standard, labels, weights)
     weight, bias = np.zeros((choices, len(mean))), np.full(choices, NEVER)
     # With two, scikit-learn gives only the second's margin over the first.
     halves = np.array([-0.5, 0.5]) if len(fitted.classes_) == 2 else np.ones(len(fitted.classes_))

@@ -1,12 +1,11 @@
 """Picks the stories to label next: to teach, to measure the lesson, to check it, or to audit it."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from itertools import islice
 
 from headstart.lessons.rules import checks, trials
 from headstart.lessons.rules.course import Course, Unread
-from headstart.lessons.rules.learner import Verdict
 from headstart.lessons.rules.progress import Round
 from headstart.lessons.rules.trials import Trial
 from headstart.schemas.questions import Story
@@ -21,7 +20,8 @@ READ_AHEAD = 64
 # Until it has so many labels, a lesson may have stories that were held back, if they could certify nothing anyway.
 FIRST_LABELS, LABELS_TO_SEE_RARITY, RELEASED_AT_ONCE = 300, 60, 100
 # Until a choice has so many examples, the search is for more of them, and not for hard cases.
-FEW = 10
+# Until it has enough, stories with its words are read first.
+FEW, ENOUGH = 10, 60
 _COMMON = stems("the this that about news does what which headline story stock company with kind for any and are yes")
 
 
@@ -57,7 +57,7 @@ def _make_room_to_teach(course: Course) -> None:
     sought = [shares.get(choice, 0.0) for choice in course.first] or sorted(shares.values())[:-1] or [0.0]
     needed = trials.labels_to_go(course.question.risk, trials.alpha_of(1), rate=0)
     if max(sought) * trials.COVERAGES[0] * len(held := pool.held_back()) < needed / 2:
-        pool.release(held[: max(0, MOST_TO_PICK_FROM - len(pool.to_teach()))])
+        pool.release(held)
 
 
 def _next(course: Course) -> Story | None:
@@ -128,23 +128,28 @@ def _teaching(course: Course) -> Story | None:
         stories = pool.to_teach()
     if not stories:
         return None
-    verdicts: Mapping[str, Verdict] = {}
-    if course.newest:
-        course.need(stories[: _to_pick_from(len(pool.labels))], None)
-        verdicts = course.learner.verdicts(course.newest)
     counts = Counter(label for _, label in (*course.examples, *pool.labels.values()))
     rarest = min(choices, key=lambda choice: counts[choice])
+    # A rare event is sought by its words first, since the model cannot read a whole pool while the user waits.
+    hinted = _hinted(course, rarest, stories) if counts[rarest] < ENOUGH else []
+    if not course.newest or (hinted and counts[rarest] < FEW and course.progress.turn % 2):
+        return (hinted or stories)[0]
+    course.need([*hinted[:READ_TO_PICK], *stories[: _to_pick_from(len(pool.labels))]], None)
+    verdicts = course.learner.verdicts(course.newest)
     judged = [story for story in stories if story.key in verdicts]
-    if not judged or (counts[rarest] < FEW and course.progress.turn % 2):
-        # Some examples of a rare event use the question's own words.
-        named = rarest if counts[rarest] < FEW and counts else ""
-        wanted = stems(f"{course.question.question} {named}") - _COMMON
-        story = max(stories, key=lambda each: len(wanted & stems(each.text)))
-        if not judged or wanted & stems(story.text):
-            return story
     if 0 < counts[rarest] < FEW:
         return max(judged, key=lambda story: verdicts[story.key].scores[choices.index(rarest)])
     return min(judged, key=lambda story: abs(verdicts[story.key].gap))
+
+
+def _hinted(course: Course, choice: str, stories: Sequence[Story]) -> list[Story]:
+    """Gives the stories that have words of the question, or of a choice's examples, those with most first."""
+    weights = Counter[str]()
+    for story, label in (*course.examples, *course.pool.labels.values()):
+        weights.update(dict.fromkeys(stems(story.text), 1 if label == choice else -1))
+    words = (stems(f"{course.question.question} {choice}") - _COMMON) | {stem for stem in weights if weights[stem] > 1}
+    found = [story for story in stories if not words.isdisjoint(stems(story.text))]
+    return sorted(found, key=lambda story: -len(words & stems(story.text)))
 
 
 def _to_pick_from(labels: int) -> int:

@@ -1,6 +1,6 @@
 """The test that certifies one choice of a frozen lesson, on labels that were drawn at random from its sure answers.
 
-It is an e-process: a mean of likelihood ratios, each of a lower error rate against the risk. If the true rate is over
+It is an e-process: the likelihood ratio of a lower error rate against the risk. If the true rate is over
 the risk, Ville's inequality says that it ever reaches 1/alpha with a chance of at most alpha. So it may be looked at
 after every label. The alphas of all attempts at a choice add up to 5%, so trying again costs no confidence either.
 """
@@ -15,15 +15,15 @@ from scipy.stats import binom
 from headstart.sessions.answers.audit import Evidence
 
 MISTAKEN = 0.05
-FIRST_SHARE = 0.6
-# The error rates that it bets on, as shares of the risk.
-ALTERNATIVES = 0.2, 0.5
+FIRST_SHARE = 0.7
+# The error rate that it bets on, as a share of the risk. Labels are noisy, so far lower ones are seldom seen.
+ALTERNATIVE = 0.45
 # It gives up below this e-value, or after as many labels as would have this many errors at the risk.
-HOPELESS, MOST_ERRORS = 0.1, 40
+HOPELESS, MOST_ERRORS = 0.05, 40
 # For a count of labels to expect, the true rate as a share of the risk.
 LIKELY = 0.3
 # The share of a choice's answers that a first trial is for, by how often it has failed in a row.
-COVERAGES = 0.4, 0.25, 0.15
+COVERAGES = 0.36, 0.25, 0.15
 # After an easy pass, the next lesson's trial takes in this share of the other answers too.
 WIDER = 0.35
 
@@ -103,8 +103,5 @@ def on_a_sample(choice: str, answers: Sequence[tuple[float, bool]], risk: float,
 
 
 def _e_value(risk: float, checked: float, wrong: float) -> float:
-    logs = (
-        wrong * math.log(share) + (checked - wrong) * math.log((1 - share * risk) / (1 - risk))
-        for share in ALTERNATIVES
-    )
-    return sum(math.exp(min(each, 700)) for each in logs) / len(ALTERNATIVES)
+    log = wrong * math.log(ALTERNATIVE) + (checked - wrong) * math.log((1 - ALTERNATIVE * risk) / (1 - risk))
+    return math.exp(min(log, 700))
