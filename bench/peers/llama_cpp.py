@@ -9,7 +9,6 @@ from pathlib import Path
 import torch
 
 from headstart.bench.peers.engines import ServerPeer
-from headstart.infra.process.cores import SHORT_SPINS
 from headstart.infra.settings import DEFAULT_HOST
 from headstart.local.processes import answering
 
@@ -48,8 +47,6 @@ def started(program: str, weights: Path, context: int, settings: str) -> Iterato
     flags = settings.split()
     url, slots = f"http://{DEFAULT_HOST}:{port}", int(flags[flags.index("-np") + 1])
     flags += ["-t", str(torch.get_num_threads()), "-c", str(context * slots), "-cram", "0"]
-    # Its threads wait as it was built to, and not as ours do.
-    unset = [part for name in SHORT_SPINS for part in ("-u", name)]
-    arguments = ["env", *unset, program, "-m", weights, "--host", DEFAULT_HOST, "--port", port, *flags]
+    arguments = [program, "-m", weights, "--host", DEFAULT_HOST, "--port", port, *flags]
     with answering(arguments, f"{url}/health"), closing(ServerPeer(url)) as peer:
         yield peer

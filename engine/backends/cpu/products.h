@@ -18,7 +18,7 @@ enum {
     STEPS = WEIGHTS == BFLOAT16 ? GROUP : GROUP / 2,
     ROW_WORDS = STEPS + 1,
     GROUP_VECTORS = WEIGHTS == BFLOAT16 ? STEPS : WEIGHTS == INT16 ? 2 * STEPS + 2 : STEPS + 2,
-    BYTES_AHEAD = 4096,
+    BYTES_AHEAD = 1024,
 };
 
 typedef struct {

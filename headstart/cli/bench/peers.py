@@ -1,6 +1,7 @@
 """`bench peers`: compares headstart with other engines on the same prompts."""
 
 import importlib.util
+import os
 import shutil
 from collections.abc import Sequence
 from contextlib import ExitStack, closing
@@ -14,6 +15,7 @@ import click
 from headstart.cli.bench.shared import COUNT, common, context, peer_urls, show, started_rig
 from headstart.cli.display import note, progress
 from headstart.cli.options import option
+from headstart.infra.process.cores import SHORT_SPINS
 from headstart.schemas.errors import Unavailable
 
 if TYPE_CHECKING:
@@ -54,6 +56,9 @@ def peers(
     **model: Any,
 ) -> None:
     """Race transformers, llama.cpp, ik_llama.cpp, OpenVINO, and any server with /v1/completions."""
+    # The peers' threads wait as they were built to. Our server sets these again for itself.
+    for name, _ in SHORT_SPINS.items() & os.environ.items():
+        del os.environ[name]
     from headstart.bench.peers import arithmetic, comparison, llama_cpp, trials
     from headstart.bench.peers import openvino as genai
     from headstart.bench.peers.engines import ServerPeer, TransformersPeer
