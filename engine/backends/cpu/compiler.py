@@ -18,7 +18,7 @@ SOURCE = Path(__file__).with_name("decoder.c")
 # Every 64-bit Arm has the NEON that is used, and some of Apple's compilers know no `native`.
 TARGET = "-march=armv8-a" if platform.machine() in ("arm64", "aarch64") else "-march=native"
 # Without the last, GCC for Arm loads so far ahead that the sums leave the registers. Clang ignores it.
-FLAGS = ["-O3", "-pthread", "-ffp-contract=fast", "-fno-math-errno", "-fPIC", "-fno-schedule-insns"]
+FLAGS = ["-O3", "-pthread", "-D_GNU_SOURCE", "-ffp-contract=fast", "-fno-math-errno", "-fPIC", "-fno-schedule-insns"]
 
 
 class NotCompiled(Exception):

@@ -176,6 +176,7 @@ static void attend_tile(const void *job, int64_t task) {
 // False if it was interrupted.
 bool forward(const Network *network, const Pass *pass) {
     Stage stage = {pass, team_of(pass->threads)};
+    rouse(stage.team);
     for (; stage.index < LAYERS; stage.index++) {
         const Layer *layer = stage.layer = network->layers + stage.index;
         for (int64_t tap = 0; tap < pass->tap_count; tap++)

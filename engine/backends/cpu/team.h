@@ -5,6 +5,7 @@
 #pragma once
 
 #include <pthread.h>
+#include <sched.h>
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <time.h>
@@ -97,6 +98,23 @@ static void share(Team *team, Task *task, const void *job, int64_t count) {
     wake(team);
     work(team, 0);
     await(team, &team->unfinished, 0, true);
+}
+
+// Wakes the helpers for a pass. Linux may wake them on the caller's own core, where they would only take turns with
+// it. So they wake elsewhere, and are then free to move again.
+static void rouse(Team *team) {
+#ifdef __linux__
+    cpu_set_t all, others;
+    if (!team || !team->sleepers || sched_getaffinity(0, sizeof(all), &all)) return;
+    others = all;
+    CPU_CLR(sched_getcpu(), &others);
+    for (int member = 1; member < team->size; member++)
+        pthread_setaffinity_np(team->members[member].thread, sizeof(others), &others);
+    team->jobs++;
+    wake(team);
+    for (int member = 1; member < team->size; member++)
+        pthread_setaffinity_np(team->members[member].thread, sizeof(all), &all);
+#endif
 }
 
 static void disband(void *given) {
