@@ -88,7 +88,7 @@ def start_loading(settings: ModelSettings) -> Future[Model]:
 def on_a_thread_that_ends(work: Callable[[], T]) -> Future[T]:
     """Every live thread that has run torch keeps its own OpenMP workers.
 
-    Once those outnumber the cores they sleep between operations, which halves the engine's speed.
+    Once those outnumber the cores they sleep between operations, which halves the general path's speed.
     """
     threading.Thread(target=settle, args=(future := Future[T](), work), name="loading", daemon=True).start()
     return future

@@ -44,7 +44,7 @@ INLINE void fetch(const word *table, const int64_t *places, int first, int end) 
 // A chunk of keys, and the softmax so far. Each of `Rows` has a lane for each query.
 typedef struct {
     Operands queries[CELL_WORDS], token_bit;
-    Rows query_step, former_top;
+    Rows query_step, former_top;        // what a level of a score is worth, and `top` before this chunk
     Rows top, total, mixed[HEAD_SIZE];  // the highest score, the sum of the weights, and the weighted sum of values
     Rows scores[CHUNK];                 // they become weights, and then pairs of levels
     Rows fade, weight_step;             // what the chunk's top leaves of earlier weights, and what a level is worth
@@ -62,10 +62,12 @@ INLINE void score(const int vectors, const Tile *tile, Softmax *own) {
         EACH(key, block) EACH(v, vectors) clear(&sums[key][v]);
 #pragma GCC unroll 1
         for (int64_t d = 0; d < CELL_WORDS; d++)
-            EACH(key, block) EACH(v, vectors) multiply_add(INTEGER_CACHE, &sums[key][v], own->queries[d][v], keys[key] + d);
+            EACH(key, block) EACH(v, vectors)
+                multiply_add(INTEGER_CACHE, &sums[key][v], own->queries[d][v], keys[key] + d);
         EACH(v, vectors) {
             floats top = own->top[v], step = own->query_step[v];
-            EACH(key, block) top = larger(top, own->scores[start + key][v] = value_of(INTEGER_CACHE, &sums[key][v]) * step);
+            EACH(key, block)
+                top = larger(top, own->scores[start + key][v] = value_of(INTEGER_CACHE, &sums[key][v]) * step);
             own->top[v] = top;
         }
     }
@@ -122,12 +124,13 @@ INLINE void mix(const int vectors, const Tile *tile, Softmax *own) {
 #pragma GCC unroll 1
         for (int key = 0; key < count / PER_WORD; key++) {
             const word *values = (INTEGER_CACHE ? pairs[key] : tile->values + places[key]) + start;
-            EACH(d, block) EACH(v, vectors) multiply_add(INTEGER_CACHE, &sums[d][v], (words)own->scores[key][v], values + d);
+            EACH(d, block) EACH(v, vectors)
+                multiply_add(INTEGER_CACHE, &sums[d][v], (words)own->scores[key][v], values + d);
         }
         EACH(v, vectors) {
             floats fade = own->fade[v], step = own->weight_step[v];
-            EACH(d, block)
-                own->mixed[start + d][v] = own->mixed[start + d][v] * fade + value_of(INTEGER_CACHE, &sums[d][v]) * step;
+            Rows *mixed = own->mixed + start;
+            EACH(d, block) mixed[d][v] = mixed[d][v] * fade + value_of(INTEGER_CACHE, &sums[d][v]) * step;
         }
     }
 }

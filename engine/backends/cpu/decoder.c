@@ -83,7 +83,8 @@ static void adapt(const void *job, int64_t index) {
         update_rows(adapters, adapters->blocks + index, stage->index, stage->matrix, stage->in);
 }
 
-static void multiply(Stage *stage, Matrix matrix, const float *norm, float *in, Ending ending, float *out, int64_t stride) {
+static void multiply(Stage *stage, Matrix matrix, const float *norm, float *in, Ending ending, float *out,
+                     int64_t stride) {
     const Adapters *adapters = &stage->pass->adapters;
     const bool adapted = adapters->count && adapters->blocks[0].first < stage->rows;
     stage->norm = norm;
@@ -91,7 +92,8 @@ static void multiply(Stage *stage, Matrix matrix, const float *norm, float *in, 
     stage->inputs = matrix.inputs;
     for_each_row(stage, take_row);
     share(stage->team, adapt, stage, adapted ? adapters->count : 0);
-    Product product = {matrix, stage->rows, stage->pass->grouped, out, stride, ending, adapted ? adapters->of_row : NULL};
+    float *const *updates = adapted ? adapters->of_row : NULL;
+    Product product = {matrix, stage->rows, stage->pass->grouped, out, stride, ending, updates};
     share(stage->team, multiply_panel, &product, stage->rows ? matrix.panels : 0);
 }
 
@@ -168,8 +170,9 @@ static void attend_tile(const void *job, int64_t task) {
     }
     const int64_t place = first * STRIDE + head * SHARING * HEAD_SIZE;
     if (count)
-        attend(&(Tile){pass->wide + place, pass->narrow + place, count * SHARING, bits, table_of(stage, pass->keys, head),
-                       table_of(stage, pass->values, head), stage->layer->steps[0][head], stage->layer->steps[1][head],
+        attend(&(Tile){pass->wide + place, pass->narrow + place, count * SHARING, bits,
+                       table_of(stage, pass->keys, head), table_of(stage, pass->values, head),
+                       stage->layer->steps[0][head], stage->layer->steps[1][head],
                        pass->cells + tile[2], pass->seen_by + tile[2], tile[3]});
 }
 
@@ -193,7 +196,8 @@ bool forward(const Network *network, const Pass *pass) {
         project(&stage, DOWN, NULL, pass->wide, ADD, pass->hidden);
         if (*pass->interrupt) return false;
     }
-    multiply(&stage, network->head, network->final_norm, pass->narrow, STORE, pass->logits, network->head.panels * 2 * LANES);
+    const int64_t stride = network->head.panels * 2 * LANES;
+    multiply(&stage, network->head, network->final_norm, pass->narrow, STORE, pass->logits, stride);
     return true;
 }
 

@@ -72,7 +72,10 @@ INLINE void add_block(const int rows, const Format format, const int stride, int
         words first = *weights++, second;
         if (format == INT16) second = *weights++;
         if (format == INT8) second = (words)((levels)first >> 8), first = (words)((levels)first << 8 >> 8);
-        if (format == BFLOAT16) second = first & (2 * rows + 4 < REGISTERS ? 0xffff0000 : stored_top_half), first <<= 16;
+        if (format == BFLOAT16) {
+            second = first & (2 * rows + 4 < REGISTERS ? 0xffff0000 : stored_top_half);
+            first <<= 16;
+        }
         EACH(row, rows) {
             multiply_add(integers, low + row, spread(integers, first), in + row * stride);
             multiply_add(integers, high + row, spread(integers, second), in + row * stride);
@@ -88,7 +91,8 @@ INLINE void add_block(const int rows, const Format format, const int stride, int
 }
 
 // Each count of rows is a kernel of its own.
-#define WITH(count) if (count <= MAX_ROWS && rows == count) add_block(MIN(count, MAX_ROWS), WEIGHTS, ROW_WORDS, STEPS, block);
+#define WITH(count) \
+    if (count <= MAX_ROWS && rows == count) add_block(MIN(count, MAX_ROWS), WEIGHTS, ROW_WORDS, STEPS, block);
 
 static void add_rows(int rows, const Block *block) {
     WITH(1) WITH(2) WITH(3) WITH(4) WITH(5) WITH(6) WITH(7) WITH(8) WITH(9) WITH(10) WITH(11) WITH(12)

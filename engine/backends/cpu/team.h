@@ -67,7 +67,10 @@ static void work(Team *team, int member) {
     for (int turn = 0; turn < team->size; turn++) {
         _Atomic uint64_t *run = &team->members[(member + turn) % team->size].run;
         for (uint64_t seen = *run; seen >> 32 < (uint32_t)seen; seen = *run)
-            if (atomic_compare_exchange_weak(run, &seen, seen + (1ull << 32))) team->task(team->job, seen >> 32), done++;
+            if (atomic_compare_exchange_weak(run, &seen, seen + (1ull << 32))) {
+                team->task(team->job, seen >> 32);
+                done++;
+            }
     }
     if (done && atomic_fetch_sub(&team->unfinished, done) == done && member) wake(team);
 }
@@ -138,7 +141,8 @@ static Team *team_of(int threads) {
     team = threads > 1 ? aligned_alloc(_Alignof(Team), sizeof(Team)) : NULL;
     pthread_setspecific(teams, team);
     if (!team) return NULL;
-    *team = (Team){.wanted = threads, .size = 1, .lock = PTHREAD_MUTEX_INITIALIZER, .changed = PTHREAD_COND_INITIALIZER};
+    *team = (Team){.wanted = threads, .size = 1,
+                   .lock = PTHREAD_MUTEX_INITIALIZER, .changed = PTHREAD_COND_INITIALIZER};
     for (Member *member = team->members + 1; team->size < MIN(threads, MAX_THREADS); member++, team->size++) {
         member->team = team;
         if (pthread_create(&member->thread, NULL, help, member)) break;

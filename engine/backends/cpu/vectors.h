@@ -1,6 +1,6 @@
 // Vectors as wide as the CPU's registers, in the portable notation of GCC and Clang.
 //
-// A word is a float, or a pair of 16-bit integers, called levels. Kernels take `integers` as a constant that says which.
+// A word is a float, or a pair of 16-bit integers, called levels. The constant `integers` tells a kernel which.
 #pragma once
 
 #include <math.h>
