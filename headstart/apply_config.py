@@ -1,7 +1,6 @@
 """Makes what the config file declares. What it does not name is left alone."""
 
 import logging
-import os
 from collections.abc import Collection
 from datetime import UTC, datetime
 
@@ -13,6 +12,7 @@ from headstart.cluster.router import Router
 from headstart.cluster.workers import Workers
 from headstart.infra.kafka.subscriptions import Subscriptions
 from headstart.infra.store.base import Store
+from headstart.ingest.connectors.base import variable
 from headstart.lessons.stored import questions
 from headstart.schemas.alerts import AlertRequest
 from headstart.schemas.base import digest, validated
@@ -56,7 +56,8 @@ class ConfigApplier:
             if (await router.store.snapshot(session_id)).damaged:
                 log.error("session %r is damaged, so the config is not applied to it: delete or rebuild it", session_id)
             else:
-                await _declare(session_id, config.defaults(declared), router)
+                profile = config.profile_of(declared.tenant, session_id, Profile())
+                await _declare(session_id, profile, config.defaults(declared), router)
         for name, alert in config.alerts.items():
             await _warn_if_it_cannot_fire(Rule(name, alert), store.of_tenant(alert.tenant))
         self._generation = generation
@@ -64,8 +65,8 @@ class ConfigApplier:
     async def _add_alert(self, name: str, declared: DeclaredAlert, router: Router) -> None:
         """Only this worker's hosts count, since others may still run with the flags from before a change."""
         try:
-            secret = _variable("secret_env", declared.secret_env) if declared.secret_env else declared.secret
-            notify = *declared.notify, *(_variable("notify_env", each) for each in declared.notify_env)
+            secret = variable("secret_env", declared.secret_env) if declared.secret_env else declared.secret
+            notify = *declared.notify, *(variable("notify_env", each) for each in declared.notify_env)
             request = validated(AlertRequest, dict(declared.alert) | {"secret": secret, "notify": notify})
             rule = rule_of(name, request)
             await check_addresses(request, *self._allowed)
@@ -100,13 +101,6 @@ async def _register(name: str, declared: DeclaredQuestion, router: Router) -> No
     await router.tell_all(ReloadQuestions())
 
 
-def _variable(field: str, name: str) -> str:
-    if name not in os.environ:
-        # What is no variable's name may be the secret itself.
-        raise InvalidInput(f"{field}: the variable {name if name.isidentifier() else 'that it names'} is not set")
-    return os.environ[name]
-
-
 async def _warn_if_it_cannot_fire(rule: Rule, store: Store) -> None:
     try:
         await check_answers(store, rule)
@@ -114,8 +108,8 @@ async def _warn_if_it_cannot_fire(rule: Rule, store: Store) -> None:
         log.warning("alert %r cannot fire as things stand: %s", rule.name, error)
 
 
-async def _declare(session_id: str, defaults: SessionDefaults, router: Router) -> None:
-    await router.mutate(session_id, PutProfile(profile=defaults.profile or Profile()))
+async def _declare(session_id: str, profile: Profile, defaults: SessionDefaults, router: Router) -> None:
+    await router.mutate(session_id, PutProfile(profile=profile))
     for name in readers_last(defaults.standing):
         if reason := (await router.mutate(session_id, PutStanding(name=name, query=defaults.standing[name]))).uncovered:
             log.warning("the answers to standing query %r of session %r are unverified. %s", name, session_id, reason)

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING
 import prometheus_client
 import uvicorn
 
+from headstart.cluster.router import Router
 from headstart.cluster.workers import LocalWorker, Workers
 from headstart.infra.process import logs
 from headstart.infra.process.garbage import short_collections
@@ -23,6 +24,7 @@ from headstart.infra.store.embedded import EmbeddedStore
 from headstart.infra.store.redis.sentinel import passwords
 from headstart.infra.store.redis.store import RedisStore
 from headstart.infra.tasks.background import in_background, repeat
+from headstart.ingest.connectors.kinds import secrets_of
 from headstart.query_gateway.app import Application
 from headstart.query_gateway.http.access import AccessControl, keys_of
 from headstart.query_gateway.http.server import listen, serving, url_of
@@ -113,20 +115,27 @@ async def _working(
     from headstart.apply_config import ConfigApplier
     from headstart.engine.start import engine_for, start_loading
     from headstart.host import Host
+    from headstart.ingest.connectors.declared import connectors_of, run_declared
     from headstart.worker.fit import cells_of_symbol
 
+    config = settings.config or Config()
+    connectors = await asyncio.to_thread(connectors_of, config)
     model = await asyncio.wrap_future(start_loading(model_settings))
     pool, symbol = model.runner.pool, cells_of_symbol(Layout(model.tokenizer, Profile()))
     fitting = "the KV pool holds up to %d MB on %s: about %d symbols with the default profile"
     if pool.cells:
         log.info(fitting, pool.size >> 20, pool.device, pool.cells // symbol)
-    applier = ConfigApplier(settings.config or Config(), workers, settings.allow_webhook, settings.allow_notify)
+    applier = ConfigApplier(config, workers, settings.allow_webhook, settings.allow_notify)
     with engine_for(model, serving=True) as engine:
         async with Host(engine, workers, local, settings).running() as host:
             # A worker is needed to empty a full store.
             with suppress(StoreFull):
                 await applier.apply()
-            async with in_background(repeat("applying the config", applier.apply, 1)):
+            sources = (
+                run_declared(config, name, connector, Router(workers, config.sources[name].tenant), local.address)
+                for name, connector in connectors.items()
+            )
+            async with in_background(repeat("applying the config", applier.apply, 1), *sources):
                 yield host
 
 
@@ -136,5 +145,7 @@ def _secrets(settings: ServerSettings) -> list[str]:
         secrets += [settings.kafka.password, settings.kafka.schema_registry_password]
     secrets.append(settings.model.engine_key if settings.model else None)
     secrets += passwords(settings.redis or "")
+    for source in settings.config.sources.values() if settings.config and settings.model else ():
+        secrets += secrets_of(source)
     # A very short secret would hide ordinary words, and so give itself away.
     return [secret for secret in secrets if secret and len(secret) >= SHORTEST_HIDDEN]

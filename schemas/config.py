@@ -1,5 +1,6 @@
 """The file that `--config` names."""
 
+from collections import Counter
 from typing import Self
 
 from pydantic import Field, model_validator
@@ -11,6 +12,7 @@ from headstart.schemas.profile import Profile
 from headstart.schemas.queries import StandingQuery
 from headstart.schemas.questions import MAX_QUESTIONS, Registration
 from headstart.schemas.sessions import MAX_STANDING, SessionDefaults
+from headstart.schemas.sources import MAX_SOURCES, LiveSource
 from headstart.schemas.subscriptions import Source, SubscriptionInfo
 
 
@@ -23,6 +25,10 @@ class Declared(Schema):
 
 
 class DeclaredSubscription(Declared, Source):
+    pass
+
+
+class DeclaredSource(Declared, LiveSource):
     pass
 
 
@@ -48,6 +54,7 @@ class Config(Schema):
     standing: dict[Name, StandingQuery] = Field(default_factory=dict)
     questions: dict[Name, DeclaredQuestion] = Field(default_factory=dict, max_length=MAX_QUESTIONS)
     subscriptions: dict[Name, DeclaredSubscription] = Field(default_factory=dict)
+    sources: dict[Name, DeclaredSource] = Field(default_factory=dict, max_length=MAX_SOURCES)
     sessions: dict[Name, Declared] = Field(default_factory=dict)
     alerts: dict[Name, DeclaredAlert] = Field(default_factory=dict, max_length=MAX_ALERTS)
     keys: tuple[ApiKey, ...] = ()
@@ -55,7 +62,12 @@ class Config(Schema):
 
     @property
     def declared(self) -> list[Declared]:
-        return [*self.subscriptions.values(), *self.sessions.values()]
+        return [*self.subscriptions.values(), *self.sources.values(), *self.sessions.values()]
+
+    @property
+    def expressions(self) -> list[str]:
+        queries = *self.standing.values(), *self.questions.values()
+        return [*filter(None, (each.expression for each in queries)), *(each.when for each in self.alerts.values())]
 
     @property
     def tenant_names(self) -> set[str]:
@@ -67,6 +79,15 @@ class Config(Schema):
             profile=self.profiles[declared.profile] if declared.profile else None,
             standing={name: self.standing[name] for name in declared.standing},
         )
+
+    def profile_of(self, tenant: str, session_id: str, held: Profile) -> Profile:
+        """Gives all that the file says of a session's profile, so that its sources agree whichever starts first."""
+        sources = [each for each in self.sources.values() if each.tenant == tenant and session_id in each.sessions]
+        naming = (each for each in (self.sessions.get(session_id), *sources) if each and each.tenant == tenant)
+        profile = next((self.profiles[each.profile] for each in naming if each.profile), held)
+        for source in sources:
+            profile = source.shaped(profile)
+        return profile
 
     def subscription(self, name: str) -> SubscriptionInfo:
         declared = self.subscriptions[name]
@@ -80,6 +101,13 @@ class Config(Schema):
                 raise ValueError(f"there is no [profiles.{declared.profile}]")
             for name in set(declared.standing) - self.standing.keys():
                 raise ValueError(f"there is no [standing.{name}]")
+        priced = Counter((each.tenant, id) for each in self.sources.values() if each.calendar for id in each.sessions)
+        for (_, session_id), count in priced.items():
+            if count > 1:
+                raise ValueError(f"two sources send prices to {session_id!r}: give one of them another session_id")
+        for name, source in self.sources.items():
+            if source.profile:
+                source.check_interval(f"sources.{name}: its profile", self.profiles[source.profile].interval_s)
         if "headstart" in self.tenant_names:
             raise ValueError("no tenant can be called headstart: that would give it the topic headstart.dead-letters")
         return self

@@ -11,6 +11,7 @@ from headstart.cli import (
     assistant,
     backtest,
     calibrate,
+    connect,
     demo,
     doctor,
     files,
@@ -35,6 +36,7 @@ TEACHING = calibrate.calibrate, teach.teach, judge.teach_judge, lessons.lessons
 LABELLING = labels.label, labels.labels, labels.certify
 COMMANDS = (
     *SERVING,
+    connect.connect,
     *SUBSCRIBING,
     *ASKING,
     alerts.alert,

@@ -1,0 +1,1 @@
+"""Reads live prices and news from exchanges, Alpaca and feeds."""
