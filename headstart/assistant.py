@@ -25,7 +25,18 @@ INSTRUCTIONS = """Live market data, in one session for each symbol. Every result
 `age_s` is the seconds since the newest bar that the result saw. For figures, prefer `compute` to `ask`."""
 # A result goes into the assistant's context.
 USUAL_ROWS, MOST_ROWS = 50, 500
-ANSWER_FIELDS = {"session", "answer", "value", "basis", "reason", "risk_bound", "span", "headline", "warnings"}
+ANSWER_FIELDS = {
+    "session",
+    "answer",
+    "value",
+    "basis",
+    "reason",
+    "risk_bound",
+    "span",
+    "headline",
+    "warnings",
+    "overdue",
+}
 
 Result = dict[str, Any]
 Rows = Annotated[int, Field(ge=1, le=MOST_ROWS, description="The most rows to give.")]
@@ -53,7 +64,7 @@ class Tools:
     async def list_sessions(self, containing: str = "", limit: Rows = USUAL_ROWS) -> Result:
         """Lists the sessions whose id contains a text, or all, each with its standing queries and its data's age."""
         found = [each for each in await self._client.sessions() if containing.casefold() in each.id.casefold()]
-        fields = {"id", "records", "standing", "warnings"}
+        fields = {"id", "records", "standing", "warnings", "overdue"}
         rows = [_dated(each, fields, each.as_of) | {"calendar": each.profile.calendar} for each in found[:limit]]
         return {"sessions": rows, "total": len(found)}
 

@@ -20,6 +20,7 @@ from headstart.ingest.kafka.alert_topics import open_topic
 from headstart.ingest.kafka.feeds import Feeds
 from headstart.lessons.service.news import News
 from headstart.notes.service.shared import SharedByNotes
+from headstart.schemas.answers import is_overdue
 from headstart.schemas.errors import HeadstartError, InvalidInput, NotOwner, Unavailable, UnreadableState
 from headstart.schemas.workers import WorkerInfo
 from headstart.worker.history_budget import HistoryBudget
@@ -148,6 +149,7 @@ class Host:
         sessions = [session for worker in self._of_tenants.values() for session in worker.leases.sessions.values()]
         metrics.SESSIONS.set(len(sessions))
         metrics.VERSION_LAG.set(sum(session.published < session.view.state.version for session in sessions))
+        metrics.OVERDUE.set(sum(is_overdue(session.newest.due) for session in sessions))
         metrics.KAFKA_LAG.set(sum(consumer.lag for _, consumer in consumers))
         metrics.PAUSED.set(sum(consumer.paused for _, consumer in consumers))
         metrics.GENERATION.set(self._store.generation)

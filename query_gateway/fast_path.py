@@ -8,6 +8,7 @@ import re
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from datetime import datetime
 from functools import lru_cache
 from urllib.parse import unquote_to_bytes
 
@@ -18,7 +19,7 @@ from headstart.infra import ready_answers
 from headstart.infra.process import metrics
 from headstart.infra.store.base import Store
 from headstart.query_gateway.usage_log import UsageLog
-from headstart.schemas.answers import Answer
+from headstart.schemas.answers import Answer, is_overdue
 from headstart.schemas.queries import Query
 from headstart.sessions.answers import precomputed
 
@@ -40,6 +41,8 @@ class _Reply:
     version: int
     field: str
     observe: Callable[[float], None]
+    due: datetime | None
+    """Unless it says `overdue` already: when it would have to."""
 
 
 class FastPath:
@@ -58,9 +61,9 @@ class FastPath:
             found = await ready_answers.look_up(self._store, session_id, query)
             reply = found and _encode(*found)
         else:
-            reply = self._reply(
-                request, *await ready_answers.in_time(query, self._store.ready(session_id, request.fields))
-            )
+            stored = await ready_answers.in_time(query, self._store.ready(session_id, request.fields))
+            if (reply := self._reply(request, *stored)) and is_overdue(reply.due):
+                reply = _reply(request, *stored)
         if not reply:
             await self._shedder.check(session_id, query)
             return None
@@ -88,4 +91,5 @@ def _reply(request: _Request, *stored: str | None) -> _Reply | None:
 
 def _encode(field: str, answer: Answer) -> _Reply:
     observe = metrics.ANSWER_SECONDS.labels(answer.path).observe
-    return _Reply(answer.model_dump_json().encode(), answer.version, field, observe)
+    due = None if answer.overdue else answer.due
+    return _Reply(answer.model_dump_json().encode(), answer.version, field, observe, due)

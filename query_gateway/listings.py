@@ -94,6 +94,7 @@ def describe(snapshot: Snapshot) -> SessionInfo:
         profile=state.profile,
         error=_error_of(snapshot),
         warnings=state.warnings,
+        due=state.due,
     )
 
 

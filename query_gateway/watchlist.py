@@ -91,6 +91,7 @@ def row_of(snapshot: Snapshot) -> WatchlistRow:
         },
         error=snapshot.error,
         warnings=state.warnings,
+        due=state.due,
     )
 
 

@@ -1,10 +1,10 @@
 """What users are told, and what is computed ahead for them."""
 
-from datetime import datetime
+from datetime import UTC, datetime
 from operator import not_
 from typing import Annotated, Literal
 
-from pydantic import BaseModel, Field, WithJsonSchema
+from pydantic import BaseModel, Field, WithJsonSchema, computed_field
 
 from headstart.schemas.base import absent
 from headstart.schemas.calibration import Claim
@@ -20,6 +20,25 @@ Warnings = Annotated[
 ]
 
 
+OVERDUE = "overdue"
+"""The whole condition of an alert on overdue data."""
+
+
+def is_overdue(due: datetime | None) -> bool:
+    return due is not None and datetime.now(UTC) > due
+
+
+class Timely(BaseModel):
+    """Only `due` is stored, so that a stored answer turns overdue with no commit, and no worker."""
+
+    due: datetime | None = Field(None, exclude_if=absent, description="With a calendar: when the next bar is overdue.")
+
+    @computed_field(exclude_if=not_, description="Whether `due` has passed.")  # type: ignore[prop-decorator]
+    @property
+    def overdue(self) -> bool:
+        return is_overdue(self.due)
+
+
 class Span(BaseModel):
     """The bars that an answer is about: how many, and the times of the first and the last."""
 
@@ -28,7 +47,7 @@ class Span(BaseModel):
     last: datetime
 
 
-class Answer(BaseModel):
+class Answer(Timely):
     session: str
     answer: str
     path: Path
@@ -83,6 +102,7 @@ class PrePosition(GateState):
     basis: Basis = "unverified"
     reason: str | None = None
     warnings: Warnings = ()
+    due: datetime | None = Field(None, exclude_if=absent)
     calibrated: bool
     fingerprint: str
     # A gateway never reads the profile, so it learns here what the gate may answer.

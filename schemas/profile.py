@@ -71,6 +71,13 @@ class Profile(Schema):
         description="The exchange whose trading days its bars keep, such as XNYS, or 24/7.",
     )
     lateness_s: Number = Field(0, ge=0, le=DAY_SECONDS, description="How long past its end a bar waits for its trades.")
+    overdue_after_s: Number | None = Field(
+        None,
+        ge=1,
+        le=30 * DAY_SECONDS,
+        exclude_if=absent,
+        description="With a calendar: how long past its close a bar is overdue. 5 minutes, or 8 hours for a day's.",
+    )
     headlines: HeadlineLimits = HeadlineLimits()
     system: Wording = Field(
         "You are a market analyst. Answer questions about the prices that the user gives you.",

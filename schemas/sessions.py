@@ -7,7 +7,7 @@ from typing import Annotated
 from pydantic import BaseModel, Field
 from pydantic.json_schema import SkipJsonSchema
 
-from headstart.schemas.answers import Answer, Basis, GateState, Warnings
+from headstart.schemas.answers import Answer, Basis, GateState, Timely, Warnings
 from headstart.schemas.base import Count, Name, Schema, Time, absent
 from headstart.schemas.errors import ErrorDetail
 from headstart.schemas.profile import Profile
@@ -91,7 +91,7 @@ class Outcome(Committed):
         return self.model_dump(include={"accepted", "corrected", "duplicates", "late", "skipped", "refused"})
 
 
-class SessionInfo(BaseModel):
+class SessionInfo(Timely):
     id: str
     version: int
     ready_version: int | None

@@ -31,6 +31,7 @@ class WatchlistRow(BaseModel):
     id: str
     version: int
     as_of: datetime | None = None
+    due: datetime | None = Field(None, description="With a calendar: when the next bar is overdue.")
     closes: list[float] = Field(description="The window's, oldest first. A long window is thinned.")
     bars: int = Field(description="How many the window has.")
     change: float | None = Field(None, description="In percent, from the close before the newest.")

@@ -6,6 +6,7 @@ restart loses nothing. A worker stores each write set in one step, and a back-te
 
 from collections import Counter
 from collections.abc import Callable, Container, Mapping, Sequence
+from datetime import datetime
 from math import inf
 from types import MappingProxyType
 from typing import NamedTuple, Protocol
@@ -85,6 +86,8 @@ class Readings(NamedTuple):
     others: float | None = None
     """Given when sessions that it reads have moved on: the first close that was corrected, or else infinity."""
     waited: bool = False
+    overdue: datetime | None = None
+    """The clock has passed this time, at which a bar was due. It comes with no other readings."""
 
 
 class Looked(NamedTuple):
@@ -108,6 +111,8 @@ class Alerts(Protocol):
     def at_stories(self, timeline: Timeline, since: Place, until: Place) -> Looked: ...
 
     def at_version(self, fired: Fired, answered: Timeline, before: Known, known: Known) -> Looked: ...
+
+    def at_overdue(self, state: Checkpoint) -> Looked: ...
 
     def starting(self, fired: Fired, timeline: Timeline, known: Known) -> Fired:
         """Notes which of the new alerts on the window are true already, before a commit."""
@@ -191,6 +196,9 @@ def answered(state: State, readings: Readings, context: Context) -> Next:
     if version.version < state.oldest_answerable:
         return Next(state, WriteSet(version.version), readings.earlier)
     step = _Step(state, now, context)
+    if readings.overdue:
+        step.look_at_overdue(readings.overdue)
+        return step.finished(state.answers, state.answers)
     step.look_again(len(now.bars), None, readings)
     # A story's judgement holds in every version, so it goes to the newest.
     current = version.version == now.version or bool(readings.stories) or readings.others is not None
@@ -250,6 +258,11 @@ class _Step:
         elif since:
             self._told = state.stories[index_at(state.stories, since) :]
             self._look(self.alerts.at_stories(self._timeline(), since, moments.END))
+
+    def look_at_overdue(self, due: datetime) -> None:
+        """A bar may have come since the clock was read."""
+        if due == self.checkpoint.due:
+            self._look(self.alerts.at_overdue(self.checkpoint))
 
     def _timeline(self, version: Checkpoint | None = None) -> Timeline:
         return Timeline(version or self.checkpoint, self._context.others)

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from functools import lru_cache
 from typing import NamedTuple
 
+from headstart.schemas.answers import OVERDUE
 from headstart.schemas.queries import Question, StandingQuery
 from headstart.sessions.answers import basis, covers
 from headstart.sessions.expressions.checks import TREND
@@ -24,6 +25,7 @@ class Needs(NamedTuple):
     certified: frozenset[str]
     choices: dict[str, str]
     """The answer that a standing query must have."""
+    calendar: bool
 
 
 @lru_cache(4096)
@@ -42,11 +44,13 @@ def needs_of(when: str) -> Needs:
             for call, text in (sides, sides[::-1]):
                 if (name := _read_by(call, "answer")) and isinstance(text, ast.Constant):
                     choices[name] = str(text.value)
-    return Needs(frozenset(answers | certified), frozenset(certified), choices)
+    return Needs(frozenset(answers | certified), frozenset(certified), choices, when == OVERDUE)
 
 
 def in_plan(needs: Needs, state: Checkpoint, plan: Plan) -> str | None:
     """Says why it cannot fire for any session that has this plan."""
+    if needs.calendar and not state.profile.calendar:
+        return "Its sessions have no calendar, by which to tell that data is overdue: set one, such as XNYS or 24/7."
     for name in sorted(needs.answers - state.standing.keys() - {TREND}):
         return f"It reads {name!r}, and its sessions have no such question: add the question, or change the alert."
     for name in sorted(needs.certified):

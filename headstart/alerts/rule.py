@@ -2,9 +2,11 @@
 
 import ast
 from collections.abc import Collection, Iterator, Sequence
+from dataclasses import replace
 from math import inf
 
 from headstart.schemas.alerts import Alert
+from headstart.schemas.answers import OVERDUE
 from headstart.schemas.base import digest
 from headstart.schemas.events import Input
 from headstart.sessions.expressions import evaluation
@@ -23,12 +25,15 @@ class Rule:
         self.since = since
         """When the alert was made, in seconds. A firing about an earlier moment is `past`."""
         self.name, self.alert, self.id = name, alert, alert_id or digest(name, alert.when)
-        self.expression = parse_condition(alert.when)
+        self.on_overdue = alert.when.strip() == OVERDUE
+        """Such an alert goes by the clock, and is true at no moment of the timeline."""
+        self.expression = replace(parse("false"), text=OVERDUE) if self.on_overdue else parse_condition(alert.when)
         for reference in self.expression.references:
             if reference.source.session is not None:
                 raise self.expression.mistake(reference.place, "only a screen can read another session's answers")
         self._sessions = frozenset(alert.sessions or ())
-        parts = _figures(self.expression.text, ast.parse(self.expression.text, mode="eval").body)
+        text = self.expression.text
+        parts = () if self.on_overdue else _figures(text, ast.parse(text, mode="eval").body)
         self._figures = list({each.text: each for each in parts}.values())[:MAX_INPUTS]
 
     def watches(self, session_id: str, subscriptions: Collection[str]) -> bool:

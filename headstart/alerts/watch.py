@@ -3,6 +3,7 @@
 - One that reads only bars is looked at for each bar's close, in the commit.
 - One that reads the news is looked at for each close and each story, once that story is judged.
 - One that reads the model's answers about the window is looked at in each version that is answered.
+- One on overdue data is looked at when a worker's timer finds that.
 """
 
 from collections import Counter, defaultdict
@@ -60,7 +61,8 @@ class Watch:
         self.rules = rules
         self._symbol_of = symbol_of
         by_inputs = defaultdict[object, list[tuple[Rule, Step]]](list)
-        for rule in rules:
+        self._on_overdue = [rule for rule in rules if rule.on_overdue]
+        for rule in (rule for rule in rules if not rule.on_overdue):
             step = plan.formulas.step_for(rule.expression)
             inputs = step.model_inputs
             kind = inputs if inputs - plan.on_headline.keys() else "stories" if step.reads_news else "bars"
@@ -108,6 +110,31 @@ class Watch:
                 more = self._fire(group, fired, answered, answered.newest, _fixed(answered, known), turns)
                 looked = Looked(more.fired, [*looked.firings, *more.firings])
         return looked
+
+    def at_overdue(self, state: Checkpoint) -> Looked:
+        marks, firings = dict(state.fired.marks), []
+        for rule in self._on_overdue:
+            if state.due and (due := state.due.timestamp()) - marks.get(rule.id, Mark()).last >= (
+                rule.alert.cooldown_s or 1
+            ):
+                marks[rule.id] = Mark(last=due)
+                event = AlertEvent(
+                    id=rule.firing_id(state.id, [due]),
+                    name=rule.name,
+                    session=state.id,
+                    symbol=self._symbol_of(state),
+                    time=state.due,
+                    as_of=state.as_of,
+                    version=state.version,
+                    when=rule.alert.when,
+                    inputs={"newest bar": f"{state.as_of:%Y-%m-%d %H:%M} UTC"},
+                    basis="computed",
+                    reason=None,
+                    headline=None,
+                    past=due < rule.since,
+                )
+                firings.append(Firing(event, tuple(rule.alert.channels(past=event.past))))
+        return Looked(state.fired._replace(marks=marks) if firings else state.fired, firings)
 
     def starting(self, fired: Fired, timeline: Timeline, known: Known) -> Fired:
         if self._window_ids <= fired.marks.keys():

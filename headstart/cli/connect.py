@@ -80,7 +80,7 @@ def connect(
 
     source = validated(LiveSource, {name: value for name, value in given.items() if value not in (None, ())})
     profile, queries = read_profile(profile_file) if profile_file else None, read_standing(standing)
-    source.check_interval("--profile", profile and profile.interval_s)
+    source.check_interval("--profile", profile.interval_s if profile else None)
     connector = connector_for(source, History.of(source, filter(None, (each.expression for each in queries.values()))))
 
     async def follow() -> None:
@@ -133,9 +133,9 @@ class Sessions:
             info = await self._client.session(session_id)
         except NotFound:
             info = await self._client.put_session(session_id)
-        self._source.check_interval(session_id, info.as_of and info.profile.interval_s)
+        self._source.check_interval(session_id, info.profile.interval_s if info.as_of else None)
         if (profile := self._source.shaped(self._profile or info.profile)) != info.profile:
             await self._client.put_session(session_id, profile)
         for name in readers_last(self._standing):
             await self._client.put_standing(session_id, name, **dict(self._standing[name]))
-        return Held.of(info.as_of, info.open_bar and info.open_bar.last_at)
+        return Held.of(info.as_of, info.open_bar.last_at if info.open_bar else None)

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from headstart.schemas.answers import Answer
     from headstart.schemas.events import Event
     from headstart.schemas.queries import About
+    from headstart.schemas.sessions import SessionInfo
 
 UNDECIDED_SHOWN = 10
 EVERY_SESSION = "*"
@@ -47,7 +48,7 @@ def sessions(as_json: bool, server: options.Server) -> None:
     for session in found:
         if session.error:
             note(f"{session.id}: {session.error.message}")
-        for warning in session.warnings:
+        for warning in _warnings(session):
             note(f"{session.id}: {warning}")
 
 
@@ -85,7 +86,7 @@ def ask(session: str, as_json: bool, server: options.Server, **fields: Any) -> N
         note(f"Notes: {', '.join(answer.notes) or 'none'}")
     if answer.reason:
         note(answer.reason)
-    for warning in answer.warnings:
+    for warning in _warnings(answer):
         note(f"Warning: {warning}")
 
 
@@ -265,6 +266,13 @@ def _describe(event: "Event") -> str:
         return f"{event.text}  (past)" if event.past else event.text
     skipped = f", {event.skipped} skipped" if event.skipped else ""
     return f"{event.session}  {event.name or 'trend'}: {one_line(event.answer)}  ({_provenance(event)}{skipped})"
+
+
+def _warnings(of: "Answer | SessionInfo") -> list[str]:
+    return [
+        *of.warnings,
+        *([f"Its next bar has been overdue since {of.due:%Y-%m-%d %H:%M} UTC."] if of.overdue else []),
+    ]
 
 
 def _provenance(answer: "Answer") -> str:

@@ -58,6 +58,7 @@ from headstart.worker import fall_through
 from headstart.worker.bar_timer import BarTimer
 from headstart.worker.driver import RECORDS_ON_THE_LOOP, Driver
 from headstart.worker.fit import check_fits, count_in
+from headstart.worker.overdue_timer import OverdueTimer
 from headstart.worker.ownership.leases import Leases
 from headstart.worker.ownership.peers import LEASE_SECONDS
 from headstart.worker.precompute.usage_tracker import SESSIONS_A_TURN, UsageTracker
@@ -101,6 +102,7 @@ class Worker:
         self._chats = Chats(services, self._notes, self._trust.draft_judge)
         self._usage = UsageTracker(self.leases, services)
         self._bar_timer = BarTimer(self.leases.follow(), Subscriptions(self._store), self)
+        self._overdue_timer = OverdueTimer(self.leases, self._alerting, self._driver)
         self._trust_poller = TrustPoller(self._trust, self.leases, self._driver)
         self._tutors = Tutors(services, self._trust, self.leases, self._alerting.book, self._trust_poller.poll)
 
@@ -123,6 +125,7 @@ class Worker:
                     repeat("looking for alerts that cannot fire", self._check_alerts, 2 * UPKEEP_SECONDS),
                     repeat("listening to gateways", self._usage.listen, UPKEEP_SECONDS),
                     repeat("closing quiet bars", self._bar_timer.tick, UPKEEP_SECONDS / 4),
+                    repeat("looking for overdue data", self._overdue_timer.tick, UPKEEP_SECONDS),
                     repeat("following other sessions", self._driver.others.keep_up, GATHER_SECONDS),
                     repeat("reporting usage", self._usage.report, UPKEEP_SECONDS),
                     repeat("ending silent chats", self._chats.conversations.expire, UPKEEP_SECONDS),

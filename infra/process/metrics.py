@@ -14,6 +14,7 @@ KAFKA_LAG = Gauge("headstart_kafka_lag", "Messages not yet read in this worker's
 PAUSED = Gauge("headstart_kafka_paused_partitions", "Partitions that wait for a schema registry that has failed.")
 LOST_MESSAGES = Counter("headstart_lost_messages", "Offsets that Kafka deleted before they were read.")
 VERSION_LAG = Gauge("headstart_sessions_behind", "Sessions whose newest version is not yet pre-positioned.")
+OVERDUE = Gauge("headstart_sessions_overdue", "Sessions whose next bar is overdue, by their interval and calendar.")
 GENERATION = Gauge("headstart_store_era", "Rises when Redis may have lost writes.")
 RECORDS = Counter("headstart_records", "Records judged, by outcome.", ["outcome"])
 BAD_MESSAGES = Counter("headstart_bad_messages", "Kafka messages that were skipped, in whole or in part.")

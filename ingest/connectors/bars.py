@@ -1,11 +1,13 @@
 """Which bars to ask a source for, and which of its reply to send."""
 
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from math import ceil
 from typing import Any, NamedTuple, Self
 
 from headstart.ingest.connectors import base
 from headstart.ingest.connectors.base import Held, Page, records_of
+from headstart.schemas.errors import InvalidInput
 from headstart.schemas.profile import DAY_SECONDS
 from headstart.schemas.sources import MAX_HISTORY, LiveSource
 from headstart.sessions.expressions.parser import parse
@@ -27,7 +29,11 @@ class History(NamedTuple):
 
     @classmethod
     def of(cls, source: LiveSource, expressions: Iterable[str]) -> Self:
-        parsed = list(map(parse, expressions))
+        parsed = []
+        for text in expressions:
+            # A mistake is reported where the expression is registered.
+            with suppress(InvalidInput):
+                parsed.append(parse(text))
         counts = [each.term for expression in parsed for each in expression.lookups if each.function == "rvol"]
         days = max((int(count.value) for count in counts if isinstance(count, Constant)), default=0)
         return cls(max([source.history, *(expression.bars for expression in parsed)]), days)

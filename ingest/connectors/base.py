@@ -83,7 +83,7 @@ def records_of(symbol: str, found: Iterable[dict[str, Any]]) -> list[Record]:
         if "text" in fields:
             fields = fields | {"symbols": [symbol], "text": one_line(fields["text"])[:MAX_HEADLINE_LENGTH]}
         try:
-            records.append(validated(kind_of(fields), fields | {"symbol": symbol}))  # type: ignore[arg-type]
+            records.append(validated(kind_of(fields), fields | {"symbol": symbol}))
         except InvalidInput as error:
             warn_once(f"a record for {symbol} is left out: {error}")
     return records

@@ -23,6 +23,7 @@ SPAN_BARS, SPAN_OF_TRADES_SECONDS = 96, 1800
 EMPTY_REPLIES = 4
 LARGEST_PAGE = 1000
 TRADE_HISTORY_SECONDS = 3600
+REFUSED_SECONDS = 60
 
 
 @dataclass
@@ -47,7 +48,6 @@ class Crypto:
             has = ", ".join(self._intervals) or "none"
             raise InvalidInput(f"interval: {self._name} has no {source.interval} candles, but {has}: or take `trades`")
         self.poll_s = source.poll_s or (1 if source.trades else min(source.interval_s, 5))
-        self._empty = Counter[object]()
 
     def unknown(self) -> dict[str, str]:
         with self._asking():
@@ -61,13 +61,15 @@ class Crypto:
 
     def resume(self, held: Mapping[str, Held]) -> None:
         self._held = held
+        self._refused_until: dict[BarCursor, float] = {}
+        self._empty = Counter[object]()
         self._trades: dict[str, _TradeCursor] = {}
         self._cursors = cursors_for(self._source, self._history, held)
 
     def read(self) -> Iterator[Page]:
         """A market that the exchange refuses, as one that it has delisted, does not hold up the others."""
         refusal = None
-        for cursor in self._cursors:
+        for cursor in (each for each in self._cursors if base.now() >= self._refused_until.get(each, 0)):
             try:
                 interval = "1d" if cursor.beside else self._source.interval
                 trading = self._source.trades and not cursor.beside
@@ -78,6 +80,7 @@ class Crypto:
                     yield from self._new_trades(cursor)
             except InvalidInput as error:
                 refusal = InvalidInput(f"{cursor.symbol}: {error}")
+                self._refused_until[cursor] = base.now() + REFUSED_SECONDS
         if refusal:
             raise refusal
 

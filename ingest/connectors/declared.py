@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from headstart.cluster.router import Router
+from headstart.infra.process.logs import warn_once
 from headstart.infra.store.base import Store
 from headstart.infra.tasks import clock
 from headstart.infra.tasks.background import in_background, repeat
@@ -15,7 +16,7 @@ from headstart.ingest.connectors.base import Connector, Held, Page
 from headstart.ingest.connectors.follower import Follower
 from headstart.ingest.connectors.kinds import connector_for
 from headstart.schemas.config import Config
-from headstart.schemas.errors import HeadstartError, InvalidInput
+from headstart.schemas.errors import HeadstartError, InvalidInput, LimitReached, SessionDamaged
 from headstart.schemas.mutations import Append, PutProfile, PutStanding
 from headstart.sessions.expressions.checks import readers_last
 
@@ -75,7 +76,17 @@ class DeclaredSessions:
         self._router = router
 
     async def prepare(self, symbols: Sequence[str]) -> dict[str, Held]:
-        return {symbol: await self._prepare(self._source.session_for(symbol)) for symbol in symbols}
+        held, problems = {}, []
+        for symbol in symbols:
+            try:
+                held[symbol] = await self._prepare(self._source.session_for(symbol))
+            except (InvalidInput, SessionDamaged, LimitReached) as error:
+                problems.append(f"{symbol} is not read: {error}")
+        if not held:
+            raise InvalidInput(problems[0])
+        for problem in problems:
+            warn_once(problem)
+        return held
 
     async def send(self, page: Page) -> None:
         append = Append.model_construct(records=page.records, daily=page.daily)

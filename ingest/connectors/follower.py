@@ -24,7 +24,7 @@ RECORDS_AT_ONCE = 1000
 
 class Destination(Protocol):
     async def prepare(self, symbols: Sequence[str]) -> dict[str, Held]:
-        """Makes ready for those symbols, and says how far each has got."""
+        """Makes ready for those symbols, and says how far each has got. One that it leaves out is not read."""
 
     async def send(self, page: Page) -> None:
         """Returns once the records are durable."""

@@ -63,13 +63,14 @@ class Rss:
         return {}
 
     def resume(self, held: Mapping[str, Held]) -> None:
+        self._symbols = set(held)
         for feed in self._feeds:
             feed.conditions = {}
             feed.sent = set()
 
     def read(self) -> Iterator[Page]:
         """A feed that fails does not hold up the others."""
-        failure = None
+        failure: Exception | None = None
         for feed in sorted(self._feeds, key=lambda feed: feed.due):
             if base.now() < max(feed.due, self._hosts_due[feed.url.netloc]):
                 continue
@@ -97,7 +98,7 @@ class Rss:
                 tags = [(tag.get("scheme") or "", tag.get("term") or "") for tag in entry.get("tags", ())]
                 tags += [(name, value) for name, value in entry.items() if re.search("(ticker|symbol)s?$", name)]
                 named = self._mentions.in_story(key[1], _plain(entry, "summary"), _texts(tags))
-                for symbol in about | named:
+                for symbol in (about | named) & self._symbols:
                     found[symbol].append({"time": time, "text": key[1], "id": key[0]})
         feed.times = dict(list(times.items())[-max(REMEMBERED, len(entries)) :])
         feed.sent = (feed.sent | entries.keys()) & feed.times.keys()
@@ -139,7 +140,7 @@ class Rss:
                     if not response.next_request:
                         return response, _body(feed, response)
                 if not _same_site(feed.url, url := response.next_request.url):
-                    raise InvalidInput(f"{feed.name} has moved to {url.host}{url.path}: give its new address")
+                    raise InvalidInput(f"{feed.name} has moved to {url.host}: give its new address")
         except (httpx2.HTTPError, httpx2.InvalidURL) as error:
             raise Unavailable(f"cannot read {feed.name} ({type(error).__name__})") from None
         raise InvalidInput(f"{feed.name} redirects more than {MAX_REDIRECTS} times")

@@ -76,9 +76,17 @@ class Stocks:
         self._news = [_NewsCursor(some, start) for some in _chunks(list(held)) if self._source.news]
 
     def read(self) -> Iterator[Page]:
+        """News that cannot be had does not hold up the bars."""
+        failure = None
         for news in self._news:
             if base.now() >= news.read_at + NEWS_POLL_SECONDS:
-                yield from self._stories(news)
+                news.read_at = base.now()
+                try:
+                    yield from self._stories(news)
+                except Throttled:
+                    raise
+                except (InvalidInput, Unavailable) as error:
+                    failure = error
         # Symbols that are about as far behind share a request.
         groups = defaultdict[object, list[BarCursor]](list)
         for cursor in self._cursors:
@@ -87,6 +95,8 @@ class Stocks:
         for group in groups.values():
             for some in _chunks(group):
                 yield from self._bars({cursor.symbol: cursor for cursor in some})
+        if failure:
+            raise failure
 
     def _bars(self, cursors: Mapping[str, BarCursor]) -> Iterator[Page]:
         first, asked_at = min(cursors.values(), key=lambda cursor: cursor.since), base.now()
@@ -126,7 +136,6 @@ class Stocks:
                     cursor.sent[key] = updated
                 cursor.updated = max(cursor.updated, min(updated, base.now()))
             yield from (Page(symbol, records_of(symbol, stories)) for symbol, stories in found.items())
-        cursor.read_at = base.now()
 
     def _pages(self, version: str, path: str, wanted: dict[str, Any]) -> Iterator[dict[str, Any]]:
         """The client's own paging gives nothing until the last page has come, so each break would lose them all."""

@@ -15,7 +15,8 @@ const SYMBOL = {
   sortBy: (row) => row.id,
   make: (id) => h("div", {}, symbolLink(id, { tabIndex: -1 }), h("small")),
   update({ lastChild: note }, row) {
-    const warning = row.error ? "⚠ failed" : row.warnings ? "⚠ price jump" : null;
+    const overdue = Date.parse(row.due) < Date.now() ? `⚠ overdue, ${age(row.as_of)} old` : null;
+    const warning = row.error ? "⚠ failed" : row.warnings ? "⚠ price jump" : overdue;
     write(note, warning ?? (row.as_of ? `${age(row.as_of)} ago` : "no bars"), warning ? "warning" : "");
   },
 };

@@ -194,6 +194,7 @@ class Interpreter:
             **grounds,
             certificate=certificate if certificate and certificate.threshold is not None else None,
             warnings=state.warnings,
+            due=state.due,
             calibrated=self.calibration is not None,
             fingerprint=self.fingerprint,
             phrasings=self._profile.trend_phrasings,

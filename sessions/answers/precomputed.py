@@ -101,6 +101,7 @@ def fast_answer(query: Query, ready: PrePosition) -> Answer | None:
         probabilities=ready.probabilities,
         **grounds if trend else basis.unverified(basis.OTHER_QUESTION),
         warnings=ready.warnings,
+        due=ready.due,
         fingerprint=ready.fingerprint,
     )
 

@@ -29,12 +29,13 @@ def of_version(state: Checkpoint, fingerprint: str, path: Path = "standing") -> 
         "as_of": state.as_of,
         "fingerprint": fingerprint,
         **({"warnings": state.warnings} if state.warnings else {}),
+        **({"due": state.due} if state.due else {}),
     }
 
 
 def of_headline(shared: Fields, headline: Headline | None) -> Fields:
     """Gives the same for the answers about a headline, which no price can sway."""
-    fields = {name: value for name, value in shared.items() if name != "warnings"}
+    fields = {name: value for name, value in shared.items() if name not in ("warnings", "due")}
     return fields | {"about": "headline"} | ({"headline": headline} if headline else {})
 
 

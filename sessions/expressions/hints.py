@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterable
 
+from headstart.schemas.answers import OVERDUE
 from headstart.sessions.expressions.indicators import is_in_ta_lib
 
 # Other systems' words, with ours for the same.
@@ -26,6 +27,8 @@ def hint(word: str, known: Collection[str], others: Collection[str]) -> str:
     """Is for a name or a function of the language. `others` are those of the other kind."""
     if (meant := _SYNONYMS.get(word.lower(), word.lower())) in known or meant in others:
         return f"did you mean {meant!r}?"
+    if word == OVERDUE:
+        return "it can only be an alert's whole condition"
     if is_in_ta_lib(word):
         return "of TA-Lib's functions, only those in the reference on expressions are offered"
     if meant := _respelt(word, [*known, *others]):

@@ -46,6 +46,8 @@ class Checkpoint:
     settled: int = 0
     """Bars that can no longer be rolled back."""
     warnings: tuple[str, ...] = ()
+    due: datetime | None = None
+    """When its next bar is overdue."""
     trading: Trading | None = None
     edges: Rows = field(default_factory=Rows)
     """For each bar that was made of trades, its first and last trade, which a late one is compared with."""

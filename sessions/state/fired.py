@@ -22,7 +22,7 @@ class Mark(NamedTuple):
     true: bool = False
     """For an alert on the model's answers about the window: whether it held in the last version that was answered."""
     last: float = NEVER
-    """The time of its latest firing in format 2, from which a cooldown goes on."""
+    """The time of its latest firing in format 2, or on overdue data, from which a cooldown goes on."""
 
 
 class Fired(NamedTuple):

@@ -9,7 +9,7 @@ from headstart.schemas.queries import StandingQuery
 from headstart.schemas.records import Record
 from headstart.schemas.sessions import MAX_STANDING, Outcome
 from headstart.sessions.expressions.checks import check_standing
-from headstart.sessions.state import days, feed, jumps, moments, progress, retention, splits, stories
+from headstart.sessions.state import days, feed, jumps, moments, overdue, progress, retention, splits, stories
 from headstart.sessions.state.append import Tally, append, close_bars
 from headstart.sessions.state.checkpoint import Checkpoint
 from headstart.sessions.state.defaults import own_of
@@ -77,6 +77,8 @@ def apply(before: Checkpoint, mutation: kinds.Mutation, horizon: Horizon | None 
         after = after.changed(warnings=jumps.warnings_of(after.bars.rows))
     redone = after.days.past is not before.days.past or after.splits != before.splits
     after = days.followed(before, after, same_bars) if after.exists else after
+    if (due := overdue.due_of(after)) != after.due:
+        after = after.changed(due=due)
     if since or redone or before.records != after.records or not keeps_questions(before, after):
         after = after.changed(version=after.version + 1)
     if (counted := tally.total()) != size(mutation):

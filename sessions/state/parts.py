@@ -17,6 +17,7 @@
 from base64 import b64decode, b64encode
 from collections.abc import Callable, Mapping
 from contextlib import suppress
+from datetime import datetime
 from functools import partial
 from math import inf
 from operator import attrgetter
@@ -63,6 +64,7 @@ class _Head(Schema):
     records: int = 0
     settled: int = 0
     warnings: tuple[str, ...] = ()
+    due: datetime | None = None
     trading: Trading | None = None
     splits: tuple[PastSplit, ...] = ()
     behind: dict[str, float] = Field(default_factory=dict)

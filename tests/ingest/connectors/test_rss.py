@@ -133,7 +133,7 @@ async def test_it_follows_a_redirect_only_on_the_site_that_was_named(connect, si
     await fed.run(0)
     assert fed.stories("AAPL") == ["Apple rises"]
     feed.documents["/old"] = 301, b"", {"Location": f"{other.url}/news"}
-    with pytest.raises(InvalidInput, match=r"has moved to 127\.0\.0\.1/news: give its new address"):
+    with pytest.raises(InvalidInput, match=r"has moved to 127\.0\.0\.1: give its new address"):
         await fed.restart(strict=True).step()
     assert other.requests == []
 

@@ -86,6 +86,17 @@ async def test_one_of_two_workers_reads_a_source_and_the_other_takes_over(
             assert caplog.text.count("is read by this worker") == 2
 
 
+@pytest.mark.slow
+async def test_a_session_of_other_bars_is_left_alone_and_holds_up_no_other(site, tmp_path, tiny, caplog):
+    async with serving(tmp_path, tiny) as api:
+        await api.create("AAPL", {"interval_s": 300})
+    config = Config(sources={"stocks": PRICES | {"symbols": Alpaca.symbols, "address": site(Alpaca).url}})
+    async with serving(tmp_path, tiny, config=config) as api:
+        await api.until("MSFT", lambda info: info["as_of"] == stamp(START - 60))
+        assert (await api.session("AAPL"))["records"] == 6
+    assert "AAPL has bars of 300 s, and not of 1m" in caplog.text
+
+
 async def test_a_claim_passes_on_only_when_its_holder_has_stopped_renewing_it(tmp_path, clock):
     store = EmbeddedStore(tmp_path)
     one, other = Claim(store, "stocks", "one"), Claim(store, "stocks", "other")

@@ -71,6 +71,14 @@ async def test_a_daily_bar_has_its_date_and_waits_for_the_end_of_its_day(connect
     assert fed.bars("AAPL")[-1] == [*candle(TODAY + 4 * 3600), TODAY]
 
 
+async def test_bars_go_on_while_the_news_fails(connect):
+    alpaca, fed = connect()
+    reply = alpaca.reply
+    alpaca.reply = lambda path, *rest, **more: (503, b"") if "news" in path else reply(path, *rest, **more)
+    await fed.run(130)
+    assert fed.bars("AAPL") == finished(alpaca)
+
+
 async def test_it_stops_asking_when_its_allowance_is_used_up(connect):
     alpaca, fed = connect()
     alpaca.remaining = 0
