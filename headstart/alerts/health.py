@@ -90,7 +90,9 @@ class HealthWatch:
         found: dict[str, str] = {}
         by_plan: dict[object, str | None] = {}
         undecided = {
-            name for name, each in needs.items() if each.answers and not self._book.entries[name].stored.alert.paused
+            name
+            for name, each in needs.items()
+            if (each.answers or each.calendar) and not self._book.entries[name].stored.alert.paused
         }
         for count, session in enumerate(sessions, 1):
             if not undecided:
