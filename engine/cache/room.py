@@ -6,7 +6,7 @@ from collections.abc import Hashable
 
 import torch
 
-from headstart.infra.process.limits import memory_bytes
+from headstart.infra.process.limits import memory_bytes, reserving_is_free
 from headstart.schemas.errors import UnusableModel
 
 log = logging.getLogger(__name__)
@@ -32,7 +32,7 @@ def default_cells(device: torch.device, cell_bytes: int, weight_bytes: int, draf
             raise UnusableModel("it leaves the GPU no room for the draft model: quantize it, or take a smaller one")
         size = free * GPU_SHARE_OF_FREE
     else:
-        memory = memory_bytes() or 0
+        memory = (reserving_is_free() and memory_bytes()) or 0
         size = max(LEAST_BYTES, min(CPU_SHARE * memory, memory - weight_bytes - (draft_bytes or 0) - LEFT_BYTES))
     return min(MOST_CELLS, int(size / (1 if draft_bytes is None else 1 + DRAFT_POOL_SHARE) // cell_bytes))
 

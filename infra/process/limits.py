@@ -7,6 +7,7 @@ from pathlib import Path
 
 OPEN_FILES = 65536
 MY_GROUPS, CONTROL_GROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
+OVERCOMMIT, NEVER_OVERCOMMIT = Path("/proc/sys/vm/overcommit_memory"), "2"
 # By controller, for versions 2 and 1 of control groups.
 MEMORY_LIMITS = {"": "memory.max", "memory": "memory.limit_in_bytes"}
 
@@ -26,12 +27,20 @@ def memory_bytes() -> int | None:
     """Gives all the machine's memory, free or not, or its container's or service's limit if that is lower."""
     if sys.platform == "win32":
         return None
-    import resource
-
-    sizes = [os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"), resource.getrlimit(resource.RLIMIT_DATA)[0]]
+    sizes = [os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")]
     for line in MY_GROUPS.read_text().splitlines() if MY_GROUPS.exists() else ():
         _, controller, path = line.split(":", 2)
         for folder in (group := Path(path.lstrip("/")), *group.parents):
             with suppress(KeyError, OSError, ValueError):
                 sizes.append(int((CONTROL_GROUPS / controller / folder / MEMORY_LIMITS[controller]).read_text()))
-    return min(size for size in sizes if size > 0)
+    return min(sizes)
+
+
+def reserving_is_free() -> bool:
+    """Says whether memory counts against no limit until it is written. Under a `ulimit` it counts at once."""
+    if sys.platform == "win32" or (OVERCOMMIT.exists() and OVERCOMMIT.read_text().strip() == NEVER_OVERCOMMIT):
+        return False
+    import resource
+
+    kinds = resource.RLIMIT_DATA, resource.RLIMIT_AS
+    return all(resource.getrlimit(kind)[0] == resource.RLIM_INFINITY for kind in kinds)

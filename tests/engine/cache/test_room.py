@@ -1,6 +1,7 @@
 """How large the pool may grow, on machines that the tests make up, and how many symbols are said to fit."""
 
 import logging
+import resource
 
 import pytest
 import torch
@@ -20,7 +21,20 @@ CPU, GPU = torch.device("cpu"), torch.device("cuda")
 )
 def test_a_cpus_pool_has_a_share_of_the_memory_and_leaves_room_for_news(monkeypatch, memory, weights, draft, pool):
     monkeypatch.setattr(room, "memory_bytes", lambda: memory and memory * GIB)
+    monkeypatch.setattr(room, "reserving_is_free", lambda: True)
     assert default_cells(CPU, CELL, weights * GIB, draft and draft * GIB) == pool * GIB // CELL
+
+
+@pytest.mark.parametrize(
+    ("limited", "overcommit", "pool"),
+    [(None, 0, 16), (resource.RLIMIT_DATA, 0, 1), (resource.RLIMIT_AS, 0, 1), (None, 2, 1)],
+)
+def test_where_reserving_counts_as_using_the_pool_stays_small(monkeypatch, tmp_path, limited, overcommit, pool):
+    (setting := tmp_path / "overcommit").write_text(f"{overcommit}\n")
+    monkeypatch.setattr(limits, "OVERCOMMIT", setting)
+    monkeypatch.setattr(resource, "getrlimit", lambda kind: [12 * GIB if kind == limited else resource.RLIM_INFINITY])
+    monkeypatch.setattr(room, "memory_bytes", lambda: 24 * GIB)
+    assert default_cells(CPU, CELL, 0, None) == pool * GIB // CELL
 
 
 def test_on_a_gpu_two_pools_share_what_the_draft_models_weights_leave(monkeypatch):
