@@ -59,8 +59,12 @@ class Served(NamedTuple):
 class Dialect(ABC):
     together = 64
     """How many prompts one request may have."""
-    scoring, writing = 16, 64
-    """How many jobs are scored at once, and how many texts are written."""
+    scoring = 16
+    """How many jobs are scored at once."""
+    writing = 64
+    """How many texts are written at once."""
+    block = 1
+    """It caches whole blocks of so many tokens, so a trunk that lacks fewer counts as cached."""
 
     def __init__(self, http: httpx2.AsyncClient, tokenizer: ChatTokenizer, cards: list[Json]) -> None:
         self._http = http
@@ -186,6 +190,7 @@ class Vllm(Dialect):
     """It gives either the likeliest tokens or named ones, so a choice that is unlikely takes a second request."""
 
     MOST_NAMED = 256
+    block = 64
     _prioritizes = True
 
     async def prepare(self) -> int:

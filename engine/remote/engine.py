@@ -28,8 +28,6 @@ log = logging.getLogger(__name__)
 LOOK_EVERY_SECONDS, PROBE_EVERY_SECONDS = 1, 60
 # About what a refresh adds. It sizes the worker's queue, so that every lane has work and little waits.
 TOKENS_A_LANE = 64
-# vLLM caches whole blocks, so a trunk that lacks less than this counts as cached.
-BLOCK_TOKENS = 64
 
 
 class Link:
@@ -96,8 +94,8 @@ class Link:
                     raise Overtaken
                 scores = await self.server.score([Ask(job.trunk + each, tuple(wanted[each])) for each in some], job)
                 if not found:
-                    cached = scores[0].cached
-                    job.cached = len(job.trunk) if cached > max(0, len(job.trunk) - BLOCK_TOKENS) else cached
+                    cached, block = scores[0].cached, self.server.dialect.block
+                    job.cached = len(job.trunk) if cached > max(0, len(job.trunk) - block) else cached
                     metrics.TOKENS.labels(LABELS[job.priority]).inc(len(job.trunk) - job.cached + job.branch_cells)
                 found |= {tail: each.logprobs for tail, each in zip(some, scores, strict=True)}
         readings = []
@@ -166,7 +164,7 @@ class RemoteEngine(Engine):
         super().__init__(model, TOKENS_A_LANE * lanes, serving=serving)
         self._links = [Link(url, model) for url in model.urls]
         self._homes: dict[Hashable, Home] = {}
-        self._unfinished: set[futures.Future[list[Reading]]] = set()
+        self._unfinished: set[Job] = set()
         self._closing = asyncio.Event()
         self._tasks = asyncio.new_event_loop()
         self._talking = threading.Thread(target=self._talk, name="remote engine", daemon=True)
@@ -174,6 +172,8 @@ class RemoteEngine(Engine):
 
     def __exit__(self, *exception: object) -> None:
         super().__exit__(*exception)
+        for job in list(self._unfinished):
+            job.fail(Unavailable("the engine has stopped"))
         self._tasks.call_soon_threadsafe(self._closing.set)
         self._talking.join(STOP_SECONDS)
 
@@ -191,7 +191,7 @@ class RemoteEngine(Engine):
             assert not any((job.injection, job.export, job.after)), "callers check for a rope and a draft model"
             if job.sampler.sampling.top_logprobs is not None:
                 raise InvalidInput("logprobs: needs our own engine, and cannot go with --engine")
-            self._unfinished.add(job.done)
+            self._unfinished.add(job)
             task = asyncio.run_coroutine_threadsafe(self._serve(job), self._tasks)
             job.done.add_done_callback(partial(self._end, job, task))
 
@@ -202,9 +202,9 @@ class RemoteEngine(Engine):
     def step(self, yielding_to: Interrupt | None = None) -> bool:
         """A caller that steps the engine itself waits here for its jobs."""
         if not self._thread.is_alive():
-            for done in list(self._unfinished):
+            for job in list(self._unfinished):
                 with suppress(futures.CancelledError):
-                    done.exception()
+                    job.done.exception()
         return super().step(yielding_to)
 
     def _talk(self) -> None:
@@ -215,10 +215,10 @@ class RemoteEngine(Engine):
         with asyncio.Runner(loop_factory=lambda: self._tasks) as runner:
             runner.run(until_closed())
 
-    def _end(self, job: Job, task: futures.Future[None], done: futures.Future[list[Reading]]) -> None:
+    def _end(self, job: Job, task: futures.Future[None], _: object) -> None:
         """Cancelling the task closes its connections, at which a server gives the requests up."""
-        self._unfinished.discard(done)
-        if job.cancelled and not self._stopped:
+        self._unfinished.discard(job)
+        if job.cancelled:
             task.cancel()
 
     async def _serve(self, job: Job) -> None:
@@ -229,9 +229,6 @@ class RemoteEngine(Engine):
                 home.gave_up = False
         except (HeadstartError, Overtaken) as error:
             job.fail(error)
-        except asyncio.CancelledError:
-            job.fail(Unavailable("the engine has stopped"))
-            raise
         except Exception:
             log.exception("a job failed")
             job.fail(HeadstartError("a job failed; the worker's log has the details"))

@@ -88,7 +88,8 @@ class Parse:
         if request.temperature:
             return "the judge is certified only at a temperature of 0"
         alone = last.role == "user" and all(each.role in ("system", "developer") for each in earlier)
-        if not alone or request.offered or request.recall or request.headstart.prefill or plan.about_session:
+        extras = request.offered, request.recall, request.reasoning_effort, request.headstart.prefill
+        if not alone or plan.about_session or any(extras):
             return "the judge is certified only for one message of the user's, with no session, tools or notes"
         if not (judge.likeness and is_familiar(judge.likeness, last.content or "")):
             return "the prompt is unlike those on which the judge was certified"

@@ -196,6 +196,16 @@ def test_a_server_or_a_setting_that_does_not_fit_is_refused_by_name(vllm, engine
     assert "does not have the tokenizer" in refusal()
 
 
+async def test_a_stop_fails_the_jobs_that_are_left_and_logs_nothing(vllm, tiny, caplog):
+    with engine_for(await asyncio.to_thread(load_model, ModelSettings(tiny, engine=(vllm.url,)))) as engine:
+        read(engine)
+        vllm.holding = True
+        jobs = [engine.submit(Job(TRUNK, BRANCHES, Priority.QUERY)) for _ in range(40)]
+        await eventually(lambda: vllm.held)
+    assert {str(job.done.exception(0)) for job in jobs} == {"the engine has stopped"}
+    assert [each.message for each in caplog.records if each.name.startswith("headstart")] == []
+
+
 def test_a_caller_can_step_it(vllm, tiny):
     engine = engine_for(load_model(ModelSettings(tiny, engine=(vllm.url,))))
     job = engine.submit(Job(TRUNK, BRANCHES, Priority.QUERY))
