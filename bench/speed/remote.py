@@ -2,14 +2,17 @@
 
 import time
 from collections.abc import Callable, Sequence
+from pathlib import Path
 
 import httpx2
 
 from headstart.bench.intervals import median_of
 from headstart.bench.rig import PATIENCE_SECONDS, Rig, Tables
 from headstart.bench.workload import STANDING, profile_of
+from headstart.engine.model.loader import Model
 from headstart.lessons.rules.certification import Rate
 from headstart.lessons.rules.history import by_symbol
+from headstart.lessons.stored import calibrations
 from headstart.local.stopwatch import milliseconds_since
 from headstart.schemas.profile import Profile
 from headstart.schemas.queries import Query
@@ -19,6 +22,12 @@ from headstart.sessions.prompt.layout import Layout
 
 QUESTIONS = 8
 READS_A_DAY = 20
+
+
+def share_calibration(remote: Model, data_dir: Path) -> None:
+    """Gives the other server the demo's calibration, so that only the engines differ."""
+    key = Layout(remote.tokenizer, Profile()).calibration_key(remote.fingerprint)
+    calibrations.save_to_folder(calibrations.shipped().model_copy(update={"key": key}), data_dir)
 
 
 def trend(own: Rig, other: Rig, bars: Sequence[Bar], days: int, advance: Callable[[], object]) -> Tables:

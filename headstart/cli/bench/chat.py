@@ -95,8 +95,10 @@ def notes(
 
 @click.command()
 @click.argument("gsm8k", type=options.FILE, required=False)
-@option("--draft-model", metavar="ID_OR_DIR", default=DEFAULT_MODELS["cpu"], help="It writes for --model.")
-@option("--problems", type=COUNT, default=100, help="The size of the sample.")
+@option(
+    "--draft-model", metavar="ID_OR_DIR", default="HuggingFaceTB/SmolLM2-360M-Instruct", help="It writes for --model."
+)
+@option("--problems", type=COUNT, default=60, help="The size of the sample.")
 @option(
     "--teach-on", type=click.IntRange(0, 5000), default=600, help="So many others teach the judge. 0 keeps the last."
 )

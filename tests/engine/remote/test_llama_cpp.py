@@ -4,11 +4,15 @@ import asyncio
 import json
 import signal
 
+import httpx2
 import pytest
 import torch
 from safetensors.torch import load_file, save_file
 
+from headstart.bench.rig import scratch_rig
+from headstart.bench.speed import remote
 from headstart.engine.engine import Engine
+from headstart.infra.settings import ModelSettings
 from headstart.schemas.errors import UnusableModel
 from headstart.sessions.prompt.branches import Branch
 from tests.engine.remote.conftest import BRANCHES, assert_same_readings, read, serving_on
@@ -19,6 +23,8 @@ from tests.support.data import random_walk, record, write_bars
 from tests.support.llama_cpp import LlamaServer, need_llama_cpp, write_gguf
 from tests.support.models import load, save_tiny_model, tiny_tokenizer
 from tests.support.receiver import SECRET, receiving
+from tests.support.servers import require
+from tests.support.tables import nothing
 
 pytestmark = pytest.mark.slow
 CHAT = "/v1/chat/completions"
@@ -125,3 +131,18 @@ async def test_while_it_is_away_or_another_queries_say_so_and_records_and_alerts
         await asyncio.to_thread(llama.start, weights[1], *EXACT)
         await api.ready()
         assert (await api.ask(mode="ready"))["version"] == version
+
+
+def test_the_benchmark_compares_both_engines(llama, weights):
+    require("redis-server", "redis-server")
+    own, through = ModelSettings(weights[0], pool_mb=8), [f"--engine={llama.url}"]
+    with (
+        scratch_rig(own) as ours,
+        scratch_rig(own, more=through) as other,
+        httpx2.Client(base_url=llama.url, trust_env=False) as server,
+    ):
+        ((answers,),) = remote.trend(ours, other, random_walk(40), 3, nothing).values()
+        ((times,),) = remote.refreshes(other, server, load(weights[0]).tokenizer, 8, 2, nothing).values()
+        assert (other.metric("headstart_engine_up"), ours.metric("headstart_engine_up")) == (1, 0)
+    assert answers["the same answer"].startswith("100.0%")
+    assert float(times["ratio"].split()[0]) > 0
