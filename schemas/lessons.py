@@ -76,12 +76,14 @@ class Head(_WithBytes):
     weight: bytes = Field(repr=False, description="A row for each choice, on the standardized state.")
     bias: tuple[float, ...]
     farthest: float = Field(description="A standardized state whose mean square is greater is like no example's.")
+    not_news: bytes = Field(b"", repr=False, exclude_if=not_, description="One more row and its bias: over 0, no news.")
     examples: str = Field(description="A digest of all that it was fitted on.")
 
     @model_validator(mode="after")
     def _of_one_width(self) -> Self:
         width = len(self.mean)
-        if not width or width % 4 or (len(self.scale), len(self.weight)) != (width, width * len(self.bias)):
+        fits = (len(self.scale), len(self.weight)) == (width, width * len(self.bias))
+        if not width or width % 4 or not fits or len(self.not_news) not in (0, width + 4):
             raise ValueError("its parts are not of one width")
         return self
 

@@ -10,7 +10,7 @@ from headstart.bench.rig import Tables
 from headstart.lessons.rules import heads, trials
 from headstart.lessons.rules.certification import Rate
 from headstart.lessons.rules.learner import Learner
-from headstart.lessons.rules.starters import Labelled
+from headstart.lessons.rules.starters import Labelled, ready
 from headstart.schemas.base import EPOCH
 from headstart.schemas.questions import Registration, Story
 
@@ -34,6 +34,7 @@ def invented_feed(learner: Learner, count: int, wrong: float, seed: int, first: 
 def desk_for(risk: float, wrong: float, stories: int, seed: int) -> Desk:
     question = Registration(question=READER.question, choices=CHOICES, about="headline", risk=risk, certify=("bad",))
     learner = Learner(READER)
+    learner.states = {story.key: np.array([0, 0, 0, 30], np.float16) for story, _ in ready("not_news")}
     return Desk(question, learner, invented_feed(learner, stories, wrong, seed), seed)
 
 

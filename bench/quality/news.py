@@ -13,7 +13,7 @@ from headstart.lessons.rules.history import LabelledText
 from headstart.lessons.rules.learner import Learner, verdict_of
 from headstart.lessons.rules.pool import Pool
 from headstart.lessons.rules.progress import Progress
-from headstart.lessons.rules.starters import Labelled, first_examples
+from headstart.lessons.rules.starters import Labelled, first_examples, not_news
 from headstart.lessons.teaching import head_lesson
 from headstart.schemas.base import EPOCH
 from headstart.schemas.lessons import FeedRecord, Lesson
@@ -97,7 +97,7 @@ def through_the_queue(
 ) -> Tables:
     """`rows` are the feed's and the test's. The figures are of the first choice in `question.certify`."""
     feed, tests = (stories_of(each, reader.choices) for each in rows)
-    stories = [story for story, _ in (*first_examples(question), *feed, *tests)]
+    stories = [story for story, _ in (*first_examples(question), *feed, *tests)] + not_news(len(feed))
     states = dict(
         zip((each.key for each in stories), read([(each.text, each.symbol) for each in stories]), strict=True)
     )
@@ -126,11 +126,11 @@ def from_a_file(
     given, tests = list(rows[0]), stories_of(rows[1], reader.choices)
     of_rows = dict(zip(given, read([(row.text, row.symbol or NO_SYMBOL) for row in given]), strict=True))
     states = dict(zip((each.key for each, _ in tests), read([(e.text, e.symbol) for e, _ in tests]), strict=True))
-    found = []
+    others, found = read([(each.text, each.symbol) for each in not_news(len(given))]), []
     for seed in range(seeds):
         random.Random(seed).shuffle(given)
         split = splits.by_text(given, (), risk, for_head=True)
-        lesson = head_lesson.fitted(reader, of_rows, split, risk, {"labels": "file"}).lesson
+        lesson = head_lesson.fitted(reader, of_rows, others, split, risk, {"labels": "file"}).lesson
         found.append(scores(list(serve(lesson, None, (), tests, states)), choice))
     return {f"A head from a file of {len(given):,} rows, at a risk of {risk:.0%}": [medians(found)]}
 

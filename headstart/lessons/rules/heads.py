@@ -27,6 +27,9 @@ NEVER = -30.0
 # A state is strange if it lies so many times as far out as all but a hundredth of the examples'.
 FAR = 2.0
 FEWEST_TO_TELL_STRANGE = 100
+# Added to the log-odds that a text is not news, since certifying one is worse than doubting a headline.
+# But no more than this share of the examples may then be doubted.
+SUSPICION, MOST_DOUBTED = 1.5, 0.01
 
 
 @dataclass(frozen=True)
@@ -118,13 +121,32 @@ def fit(
     )
 
 
+def knowing_news(head: Head, news: Sequence[State], others: Sequence[State]) -> Head:
+    """Has a head tell news from other text. Distance does not: a chat message lies as near as many a headline."""
+    from sklearn.linear_model import LogisticRegression
+
+    if not others or len(others[0]) == len(head.bias):
+        return head
+    looseness = LOOSENESS * max(1, WIDTH / len(others[0]))
+    fitted = LogisticRegression(C=looseness, class_weight="balanced", max_iter=300, tol=1e-3)
+    fitted.fit(_standard(head, [*news, *others]), [0] * len(news) + [1] * len(others))
+    odds = fitted.decision_function(_standard(head, news))
+    row = np.append(fitted.coef_, fitted.intercept_ + min(SUSPICION, -np.quantile(odds, 1 - MOST_DOUBTED)))
+    return head.model_copy(update={"not_news": row.astype("<f4").tobytes()})
+
+
 def readings(head: Head, states: Sequence[State]) -> list[Reading]:
     if not len(states):
         return []
-    mean, scale, weight = (np.frombuffer(each, "<f4") for each in (head.mean, head.scale, head.weight))
-    standard = (np.array(states, np.float32) - mean) / scale
+    standard, weight = _standard(head, states), np.frombuffer(head.weight, "<f4")
     scores = log_softmax(standard @ weight.reshape(len(head.bias), -1).T + head.bias, axis=1)
     strange = (standard**2).mean(axis=1) > head.farthest
+    if len(probe := np.frombuffer(head.not_news, "<f4")):
+        strange |= standard @ probe[:-1] + probe[-1] > 0
     return [
         Reading([], tuple(row), (), strange=far) for row, far in zip(scores.tolist(), strange.tolist(), strict=True)
     ]
+
+
+def _standard(head: Head, states: Sequence[State]) -> NDArray[np.float32]:
+    return (np.array(states, np.float32) - np.frombuffer(head.mean, "<f4")) / np.frombuffer(head.scale, "<f4")

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple, TypeVar
 
 from headstart.lessons.rules import heads, overlap
-from headstart.lessons.rules.starters import Labelled, is_ready
+from headstart.lessons.rules.starters import Labelled, is_ready, not_news
 from headstart.schemas.base import digest
 from headstart.schemas.lessons import Lesson, Report
 from headstart.schemas.questions import Story
@@ -51,7 +51,8 @@ class Learner:
         name = digest(reader.key("", ""), [(story.key, label) for story, label in ordered])
         if known := self._fitted.get(name):
             return known
-        if unread := [story for story, _ in examples if story.key not in self.states]:
+        others = not_news(len(examples))
+        if unread := [each for each in (*(story for story, _ in examples), *others) if each.key not in self.states]:
             return unread
         labels = [reader.choices.index(label) for _, label in ordered]
         # The user's own labels know the feed, and what the user means, better than the ready ones do.
@@ -60,7 +61,7 @@ class Learner:
         states = [self.states[story.key] for story, _ in ordered]
         head = heads.fit(states, labels, len(reader.choices), reader.depth, name, [weight**each for each in ready])
         lesson = reader.lesson(
-            head,
+            heads.knowing_news(head, states, [self.states[each.key] for each in others]),
             max(story.time for story, _ in examples),
             labels="queue",
             report=Report.empty(len(examples)),

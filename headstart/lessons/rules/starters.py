@@ -2,12 +2,15 @@
 
 from functools import cache
 from pathlib import Path
+from typing import Literal
 
 from headstart.schemas.base import EPOCH
 from headstart.schemas.questions import READY, Registration, Starter, Story
 from headstart.sessions.prompt.headline import NO_SYMBOL
 
 Labelled = tuple[Story, str]
+
+FEWEST_TO_TELL_NEWS = 30
 
 
 def first_examples(question: Registration) -> list[Labelled]:
@@ -16,9 +19,14 @@ def first_examples(question: Registration) -> list[Labelled]:
 
 
 @cache
-def ready(name: Starter) -> tuple[Labelled, ...]:
+def ready(name: Starter | Literal["not_news"]) -> tuple[Labelled, ...]:
     lines = Path(__file__).with_name(f"{name}.tsv").read_text(encoding="utf-8").splitlines()[2:]
     return tuple((_story(text, symbol), label) for text, symbol, label in (line.split("\t") for line in lines))
+
+
+def not_news(examples: int) -> list[Story]:
+    """Gives texts that show a head what news is not. One with few examples is spared the wait for them."""
+    return [story for story, _ in ready("not_news")] if examples >= FEWEST_TO_TELL_NEWS else []
 
 
 def is_ready(story: Story) -> bool:

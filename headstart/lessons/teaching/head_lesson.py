@@ -10,6 +10,7 @@ from headstart.lessons.rules.certification import Trial
 from headstart.lessons.rules.history import LabelledText
 from headstart.lessons.rules.scoring import Taught
 from headstart.lessons.rules.splits import Split
+from headstart.lessons.rules.starters import not_news
 from headstart.lessons.stored.states import States
 from headstart.lessons.teaching.news_model import NewsModel
 from headstart.schemas.base import digest
@@ -32,14 +33,16 @@ def teach(
 ) -> Taught:
     rows = [*split.trained_on, *split.certify]
     reader = news.reader(query.question or "", query.choices or (), with_symbols=any(row.symbol for row in rows))
-    with progress("Reading", len(rows), "examples") as advance:
-        states = news.read(reader, [(row.text, row.symbol or NO_SYMBOL) for row in rows], kept, advance)
-    return fitted(reader, dict(zip(rows, states, strict=True)), split, risk, source)
+    told = [(row.text, row.symbol or NO_SYMBOL) for row in rows] + [(e.text, e.symbol) for e in not_news(len(rows))]
+    with progress("Reading", len(told), "examples") as advance:
+        states = news.read(reader, told, kept, advance)
+    return fitted(reader, dict(zip(rows, states, strict=False)), states[len(rows) :], split, risk, source)
 
 
 def fitted(
     reader: heads.Reader,
     states: dict[LabelledText, heads.State],
+    of_other_texts: Sequence[heads.State],
     split: Split[LabelledText],
     risk: float,
     source: dict[str, Any],
@@ -58,7 +61,7 @@ def fitted(
             found.append(Trial(answer, answer, reader.choices[row.label], gap, not reading.strange))
         return found
 
-    head = fit(split.trained_on)
+    head = heads.knowing_news(fit(split.trained_on), [states[row] for row in split.trained_on], of_other_texts)
     folds = [fold for fold in split.folds(FOLDS) if len({row.label for row in fold[0]}) > 1]
     held_out = [trial for train, test in folds for trial in trials(fit(train), test)]
     fields, useful = scoring.findings(

@@ -2,10 +2,11 @@
 
 import copy
 
+import numpy as np
 import pytest
 
 from headstart.bench.quality.confidence import READER, desk_for, invented_feed, whole_loop
-from headstart.lessons.rules import checks, items, overlap, pool
+from headstart.lessons.rules import checks, heads, items, overlap, pool
 from headstart.lessons.rules.course import Unread
 from headstart.lessons.rules.status import status_of
 from headstart.schemas.base import EPOCH
@@ -171,3 +172,16 @@ def test_the_whole_loop_seldom_certifies_what_is_over_the_risk():
     runs = [whole_loop(0.3, 0.33, seed, labels=450) for seed in range(40)]
     assert sum(attempts for _, attempts in runs) > 60
     assert sum(passed for passed, _ in runs) <= 2
+
+
+def test_a_head_doubts_a_text_that_is_not_news_however_near_it_lies():
+    draws = np.random.default_rng(0)
+    news, others = (list(draws.normal(size=(200, 64)) * scale + shift) for scale, shift in ((1, 0), (0.5, 0.7)))
+    plain = heads.fit(news[:150], [int(each[0] > 0) for each in news[:150]], 2, 1, "")
+    knowing = heads.knowing_news(plain, news[:150], others[:150])
+    doubted = [
+        sum(each.strange for each in heads.readings(head, states[150:]))
+        for head, states in ((plain, others), (knowing, others), (knowing, news))
+    ]
+    assert doubted[:2] == [0, 50]
+    assert doubted[2] <= 2
