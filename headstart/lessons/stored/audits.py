@@ -1,6 +1,6 @@
 """The evidence against each certificate, kept in the store so that a withdrawal holds on every worker and lasts.
 
-Tenants share calibrations but not audits, or one's odd data could withdraw another's certificate.
+Tenants that share a calibration have their own audits, or one's odd data could withdraw another's certificate.
 """
 
 import asyncio
