@@ -141,9 +141,10 @@ async def test_notes_outlast_a_restart_another_model_and_a_full_cache(tmp_path, 
         for _ in range(2):
             assert likelihoods(await chat(api, recall=4)) == pytest.approx(likelihoods(first), abs=1e-3)
     async with serving(tmp_path, save_tiny_model(tmp_path / "learned positions", "gpt2")) as api:
-        status, _, message = await api.error("POST", CHAT, {"messages": [user(WHEN)], "recall": 1})
+        injected = {"messages": [user(WHEN)], "recall": 1, "headstart": {"recall_as": "kv"}}
+        status, _, message = await api.error("POST", CHAT, injected)
         assert (status, "use text" in message) == (400, True)
-        assert (await chat(api, recall=4, headstart={"recall_as": "text"}))["notes"] == first["notes"]
+        assert (await chat(api, recall=4))["notes"] == first["notes"]
     assert embedded == []
 
 
