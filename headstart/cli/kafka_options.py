@@ -76,4 +76,7 @@ broker_and_registry = gathered(
         "--schema-registry-password", help="Better set as HEADSTART_SCHEMA_REGISTRY_PASSWORD."
     ),
     schema_registry_oauth=option("--schema-registry-oauth", is_flag=True, help="Give it Kafka's OAuth token."),
+    schema_registry_cluster=option(
+        "--schema-registry-cluster", metavar="ID", help="Its id, for Confluent Cloud's OAuth."
+    ),
 )

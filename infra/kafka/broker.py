@@ -39,6 +39,7 @@ class Broker:
     schema_registry_user: str | None = None
     schema_registry_password: str | None = field(default=None, repr=False)
     schema_registry_oauth: bool = False
+    schema_registry_cluster: str | None = None
 
     def check(self) -> None:
         """Reports a mistake now, and not at every try to connect."""
@@ -50,6 +51,8 @@ class Broker:
             raise InvalidInput("--schema-registry-user goes with a password in HEADSTART_SCHEMA_REGISTRY_PASSWORD")
         if self.schema_registry_oauth and (self.schema_registry_user or not self.tokens):
             raise InvalidInput("--schema-registry-oauth goes with Kafka's OAuth, and with no --schema-registry-user")
+        if not re.fullmatch("[!-~]*", self.schema_registry_cluster or ""):
+            raise InvalidInput("--schema-registry-cluster must be an id such as lsrc-123")
         if not all(map(find_spec, REGISTRY_PACKAGES)):
             raise InvalidInput(f"--schema-registry needs the libraries of Avro and Protobuf: {INSTALL_REGISTRY}")
 

@@ -96,14 +96,19 @@ class StandIn:
         try:
             match list(map(unquote, path.split("/")[1:])):
                 case ["schemas", "ids", number]:
-                    return 200, self.client.get_schema(int(number)).to_dict()
+                    schema = self.client.get_schema(int(number))
                 case ["schemas", "guids", guid]:
-                    return 200, self.client.get_schema_by_guid(guid).to_dict()
+                    schema = self.client.get_schema_by_guid(guid)
                 case ["subjects", subject, "versions", version]:
-                    return 200, self.client.get_version(subject, int(version)).schema.to_dict()
+                    schema = self.client.get_version(subject, int(version)).schema
+                case _:
+                    return 404, {"error_code": 404}
         except SchemaRegistryError:
             return 404, {"error_code": 40403}
-        return 404, {"error_code": 404}
+        # As Confluent's server does before 7.9.
+        if "format=" in request.path and schema.schema_type != "PROTOBUF":
+            return 500, {"error_code": 500}
+        return 200, schema.to_dict()
 
 
 @contextmanager

@@ -1,6 +1,7 @@
 """Asks a schema registry for schemas, through Confluent's API, and keeps their decoders."""
 
 import asyncio
+import re
 import subprocess
 from collections.abc import AsyncIterator, Collection
 from contextlib import asynccontextmanager, suppress
@@ -37,6 +38,7 @@ class _Registered(BaseModel):
     text: str = Field(alias="schema")
     kind: str | None = Field(None, alias="schemaType")
     references: list[_Reference] | None = None
+    subject: str | None = None
 
 
 class _Refusal(BaseModel):
@@ -76,10 +78,16 @@ class Registry:
                 await self._get(http, f"schemas/ids/{2**31 - 1}")
 
     async def _decoder(self, http: httpx2.AsyncClient, schema_id: SchemaId) -> Decoder:
-        if isinstance(schema_id, int) and schema_id <= 0:
+        number, subject = schema_id
+        if isinstance(number, int) and number <= 0:
             raise _Unusable("no registry gives such an id")
-        place = f"guids/{UUID(bytes=schema_id)}" if isinstance(schema_id, bytes) else f"ids/{schema_id}"
-        root, documents, seen = await self._get(http, f"schemas/{place}"), list[Document](), set[str]()
+        path = f"schemas/guids/{UUID(bytes=number)}" if isinstance(number, bytes) else f"schemas/ids/{number}"
+        try:
+            root = await self._get(http, path, **{"subject": subject} if subject else {})
+        except _Unusable:
+            root = await self._get(http, path)  # a subject may be named after its record, and not its topic
+        documents, seen = list[Document](), set[str]()
+        context = re.match(r":\.[^:]*:", root.subject or "")
 
         async def gather(name: str, schema: _Registered) -> None:
             """Lists a schema after all those that it refers to."""
@@ -88,8 +96,11 @@ class Registry:
                     seen.add(each.name)
                     if len(seen) > MAX_REFERENCES:
                         raise _Unusable(f"it has over {MAX_REFERENCES} references")
-                    path = f"subjects/{quote(each.subject, safe='')}/versions/{each.version}"
-                    await gather(each.name, await self._get(http, path))
+                    # A reference that names no context is in its schema's.
+                    named = quote(
+                        context[0] + each.subject if context and each.subject[:2] != ":." else each.subject, safe=""
+                    )
+                    await gather(each.name, await self._get(http, f"subjects/{named}/versions/{each.version}"))
             documents.append(Document(name, schema.text))
 
         await gather("the schema", root)
@@ -99,11 +110,14 @@ class Registry:
     async def _connected(self) -> AsyncIterator[httpx2.AsyncClient]:
         broker, user = self._broker, self._broker.schema_registry_user
         try:
-            tokens = broker.tokens if broker.schema_registry_oauth else None
+            headers = {"target-sr-cluster": broker.schema_registry_cluster}
+            if broker.schema_registry_oauth and (tokens := broker.tokens):
+                headers["Authorization"] = f"Bearer {await tokens.token()}"
+                headers["Confluent-Identity-Pool-Id"] = tokens.extensions().get("identityPoolId")
             async with httpx2.AsyncClient(
                 base_url=broker.schema_registry or "",
                 auth=(user, broker.schema_registry_password or "") if user else None,
-                headers={"Authorization": f"Bearer {await tokens.token()}"} if tokens else {},
+                headers={name: value for name, value in headers.items() if value},
                 verify=broker.https,
                 timeout=None,
                 trust_env=False,
@@ -112,9 +126,9 @@ class Registry:
         except (httpx2.HTTPError, KafkaError, TimeoutError) as error:
             raise self._unavailable(f"is unavailable: {str(error) or 'it did not reply'}") from error
 
-    async def _get(self, http: httpx2.AsyncClient, path: str) -> _Registered:
+    async def _get(self, http: httpx2.AsyncClient, path: str, **params: str) -> _Registered:
         # A schema that has been deleted softly still describes the messages that were written with it.
-        asking, body = http.stream("GET", path, params={"format": "serialized", "deleted": "true"}), b""
+        asking, body = http.stream("GET", path, params=params | {"deleted": "true"}), b""
         async with asyncio.timeout(TIMEOUT_SECONDS), asking as response:
             async for chunk in response.aiter_bytes():
                 if len(body := body + chunk) > MAX_SCHEMA_MIB * 2**20:
@@ -124,11 +138,15 @@ class Registry:
         status = response.status_code
         with suppress(ValidationError):
             if status == 200:
-                return _Registered.model_validate_json(body)
+                schema = _Registered.model_validate_json(body)
+                # A descriptor needs no compiling. Asked for one of another type, Confluent's older servers fail.
+                is_source = schema.kind == "PROTOBUF" and "format" not in params
+                return await self._get(http, path, **params, format="serialized") if is_source else schema
             if status == 404 and _Refusal.model_validate_json(body).error_code in NOT_FOUND_CODES:
                 raise _Unusable(f"the registry has no {path}")
         if status in (401, 403):
-            raise self._unavailable(f"answered {status}: check --schema-registry-user, and what that user may read")
+            option = "cluster" if self._broker.schema_registry_oauth else "user"
+            raise self._unavailable(f"answered {status}: check --schema-registry-{option}, and what the user may read")
         hint = "" if status >= 500 or status == 429 else " with no schema: check the path in --schema-registry"
         raise self._unavailable(f"answered {status}{hint}")
 

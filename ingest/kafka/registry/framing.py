@@ -11,8 +11,8 @@ from headstart.ingest.kafka.messages import MAX_MESSAGE_MIB, TOO_LARGE, Addresse
 from headstart.ingest.recognition.vendors import Passed
 from headstart.schemas.subscriptions import FieldMapping
 
-SchemaId = int | bytes
-"""A number, or the 16 bytes of a GUID."""
+SchemaId = tuple[int | bytes, str]
+"""A number or the 16 bytes of a GUID, and its topic's subject. Each context of a registry has numbers of its own."""
 Framed = tuple[SchemaId, bytes]
 Decoder = Callable[[bytes], Any]
 """Gives a value as JSON would, and raises if the bytes do not match the schema."""
@@ -26,18 +26,18 @@ NO_REGISTRY = (
 
 
 def framed_value(message: ConsumerRecord) -> Framed | None:
-    return _framed(message.value, message.headers, "__value_schema_id")
+    return _framed(message, message.value, "value")
 
 
 def schema_ids(message: ConsumerRecord) -> tuple[SchemaId, ...]:
     """Only a framed value's key is taken for framed: a key that is a number starts with a zero byte as well."""
     if not (value := framed_value(message)):
         return ()
-    return (value[0], key[0]) if (key := _framed_key(message)) else (value[0],)
+    return (value[0], key[0]) if (key := _framed(message, message.key, "key")) else (value[0],)
 
 
 def name_of(schema_id: SchemaId) -> str:
-    return f"schema {schema_id.hex() if isinstance(schema_id, bytes) else schema_id}"
+    return f"schema {number.hex() if isinstance(number := schema_id[0], bytes) else number}"
 
 
 def entries(
@@ -50,19 +50,17 @@ def entries(
     return decoded_entries(_symbol_in_key(message, decoders), decoded, mapping)
 
 
-def _framed(data: bytes | None, headers: Iterable[tuple[str, bytes | None]], header: str) -> Framed | None:
+def _framed(message: ConsumerRecord, data: bytes | None, part: str) -> Framed | None:
     if data is None:
         return None
     # A header holds what would otherwise come first, and only there can the id be a GUID.
-    if headers and (start := dict(headers).get(header)):
+    if message.headers and (start := dict(message.headers).get(f"__{part}_schema_id")):
         data = start + data
         if start[0] == 1 and len(start) >= 17:
-            return start[1:17], data[17:]
-    return (int.from_bytes(data[1:5], signed=True), data[5:]) if len(data) >= 5 and data[0] == 0 else None
-
-
-def _framed_key(message: ConsumerRecord) -> Framed | None:
-    return _framed(message.key, message.headers, "__key_schema_id")
+            return (start[1:17], ""), data[17:]
+    if len(data) < 5 or data[0]:
+        return None
+    return (int.from_bytes(data[1:5], signed=True), f"{message.topic}-{part}"), data[5:]
 
 
 def _decoded(framed: Framed, decoders: Decoders) -> Any:
@@ -80,7 +78,7 @@ def _decoded(framed: Framed, decoders: Decoders) -> Any:
 def _symbol_in_key(message: ConsumerRecord, decoders: Decoders) -> bytes | None:
     """A framed key is text, or a record with one field or with `symbol`. Any other is left for the record to refuse."""
     key: bytes | None = message.key
-    if framed := _framed_key(message):
+    if framed := _framed(message, key, "key"):
         with suppress(ValueError):
             held = _decoded(framed, decoders)
             if isinstance(held, dict):

@@ -8,6 +8,7 @@ from dataclasses import replace
 from datetime import UTC, date, datetime
 from decimal import Decimal
 from types import SimpleNamespace
+from urllib.parse import unquote
 
 import pytest
 import trustme
@@ -26,7 +27,7 @@ from headstart.local.processes import free_port
 from headstart.schemas.errors import InvalidInput, Unavailable
 from headstart.schemas.records import Bar, Trade
 from headstart.schemas.subscriptions import SubscriptionInfo
-from tests.support.registry import message_class, serialized, stand_in
+from tests.support.registry import message_class, replying, serialized, stand_in
 
 NOON = datetime(2024, 3, 13, 12, 0, 0, 123000, UTC)
 NOON_MS = 1710331200123
@@ -294,11 +295,52 @@ async def test_only_a_registrys_own_word_says_that_it_lacks_a_schema(registry, f
 
 async def test_a_registry_that_is_not_there_is_unavailable():
     with pytest.raises(Unavailable, match="is unavailable"):
-        await Registry(Broker("unused:1", schema_registry=f"http://127.0.0.1:{free_port()}")).decoders([1])
+        await Registry(Broker("unused:1", schema_registry=f"http://127.0.0.1:{free_port()}")).decoders([(1, "")])
+
+
+async def test_one_number_is_another_schema_in_another_context():
+    def of(name):
+        return avro_schema("Price", **{name: "int"})
+
+    inner = [{"name": "market.Price", "subject": "price", "version": 1}]
+    schemas = {
+        "/schemas/ids/1?subject=bars-value": {
+            "schema": '"market.Price"',
+            "references": inner,
+            "subject": ":.eu:bars-value",
+        },
+        "/subjects/:.eu:price/versions/1?": {"schema": of("euros")},
+        "/schemas/ids/1?": {"schema": of("dollars")},
+    }
+
+    def reply(request):
+        found = schemas.get(unquote(request.path).removesuffix("deleted=true").removesuffix("&"))
+        return (200, found) if found else (404, {"error_code": 40403})
+
+    with replying(reply) as url:
+        ids = [*framing.schema_ids(message(b"\0\0\0\0\1")), (1, "trades-value")]
+        decoders = await Registry(Broker("unused:1", schema_registry=url)).decoders(ids)
+    assert [decoders[each](b"\2") for each in ids] == [{"euros": 1}, {"dollars": 1}]
 
 
 def token():
     return "a-token"
+
+
+async def test_confluent_cloud_is_told_the_registrys_cluster_and_the_identity_pool():
+    def reply(request):
+        sent = request.headers["target-sr-cluster"], request.headers["Confluent-Identity-Pool-Id"]
+        return (404, {"error_code": 40403}) if sent == ("lsrc-1", "pool-2") else (401, {})
+
+    with replying(reply) as url:
+        login = {
+            "token_provider": f"{__name__}:token",
+            "oauth_extension": ("logicalCluster=lkc-3", "identityPoolId=pool-2"),
+        }
+        broker = Broker("unused:1", schema_registry=url, schema_registry_oauth=True, **login)
+        await Registry(replace(broker, schema_registry_cluster="lsrc-1")).check()
+        with pytest.raises(Unavailable, match="401: check --schema-registry-cluster"):
+            await Registry(broker).check()
 
 
 async def test_a_registry_behind_tls_and_a_password_or_a_token(tmp_path):
@@ -325,6 +367,7 @@ async def test_a_registry_behind_tls_and_a_password_or_a_token(tmp_path):
         ({"schema_registry": "registry:8081"}, "must be a URL"),
         ({"schema_registry": "https://me:secret@registry"}, "no user or password"),
         ({"schema_registry": "https://registry", "schema_registry_user": "me"}, "HEADSTART_SCHEMA_REGISTRY_PASSWORD"),
+        ({"schema_registry": "https://registry", "schema_registry_cluster": "a b"}, "such as lsrc-123"),
         ({"schema_registry": "https://registry", "schema_registry_oauth": True}, "goes with Kafka's OAuth"),
     ],
 )
