@@ -76,10 +76,14 @@ class Tool(Lenient):
     name: chat.ToolName
     description: str | None = None
     input_schema: dict[str, Any]
+    input_examples: tuple[dict[str, Any], ...] = ()
     strict: bool | None = None
 
     def as_chat(self) -> dict[str, Any]:
         function = self.model_dump(include={"name", "description", "strict"}) | {"parameters": self.input_schema}
+        if self.input_examples:
+            examples = json.dumps(self.input_examples, ensure_ascii=False)
+            function["description"] = f"{self.description or ''}\nExamples of its input: {examples}".lstrip()
         return {"type": "function", "function": function}
 
 
@@ -94,7 +98,7 @@ class OutputFormat(chat.NamedSchema):
 
 
 class OutputConfig(Lenient):
-    NEUTRAL: ClassVar[dict[str, tuple[object, ...]]] = {"effort": ("high",)}
+    HARMLESS = ("effort",)
 
     format: OutputFormat | None = None
 
@@ -110,7 +114,7 @@ class CountRequest(Lenient):
     NEUTRAL: ClassVar[dict[str, tuple[object, ...]]] = {"top_k": (0, -1), "mcp_servers": ([],)}
     HARMLESS = (
         *("metadata", "cache_control", "service_tier", "speed", "inference_geo", "diagnostics"),
-        *("user_profile_id", "workspace_id"),
+        *("user_profile_id", "workspace_id", "context_management"),
     )
 
     model: str = Field("", description="Any name. `session:ID` asks about that stream session.")

@@ -145,4 +145,8 @@ def _call_item(call: ToolCall) -> Item:
 
 
 def _dumped(logprobs: list[TokenLogprob]) -> list[dict[str, Any]]:
-    return [each.model_dump() for each in logprobs]
+    """This protocol has no null for the bytes of a token that is only part of a character."""
+    dumped = [each.model_dump() for each in logprobs]
+    for each in (each for token in dumped for each in (token, *token["top_logprobs"])):
+        each["bytes"] = each["bytes"] or []
+    return dumped

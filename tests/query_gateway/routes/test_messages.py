@@ -70,6 +70,17 @@ async def test_a_tool_loop_goes_on_from_the_cells_of_its_first_turn(api):
     assert second.usage.cache_read_input_tokens >= first.usage.input_tokens + first.usage.cache_read_input_tokens
 
 
+@pytest.mark.shared_server
+async def test_what_anthropics_own_tools_send_is_taken_and_the_model_sees_a_tools_examples(api):
+    more = {"context_management": {"edits": [{"type": "clear_thinking_20251015"}]}, "output_config": {"effort": "low"}}
+    async with anthropic_of(api) as client:
+        plain, shown = [
+            (await client.beta.messages.create(**ASK | {"max_tokens": 1}, tools=[tool], **more)).usage
+            for tool in (TOOL, TOOL | {"input_examples": [{"size": 1}]})
+        ]
+    assert shown.input_tokens + shown.cache_read_input_tokens > plain.input_tokens + plain.cache_read_input_tokens
+
+
 async def test_the_tool_runner_goes_on_without_a_thread(api):
     @anthropic.beta_async_tool
     async def news() -> str:

@@ -96,3 +96,12 @@ async def test_what_would_change_the_answer_is_refused_by_name(api):
             assert refusal.value.param.startswith(name)
         harmless = {"include": ["reasoning.encrypted_content"], "metadata": {"a": "b"}, "truncation": "disabled"}
         await client.responses.create(**ASK, **harmless, max_output_tokens=1)
+
+
+@pytest.mark.shared_server
+async def test_a_token_that_is_part_of_a_character_has_logprobs_that_the_client_takes(api, tiny_model, monkeypatch):
+    script(monkeypatch, tiny_model, "\N{EGYPTIAN HIEROGLYPH A001}")
+    async with client_of(api) as client:
+        whole = await client.responses.create(**ASK, include=["message.output_text.logprobs"], top_logprobs=2)
+    assert [] in [each.bytes for each in whole.output[0].content[0].logprobs]
+    type(whole).model_validate(whole.to_dict())
