@@ -14,7 +14,6 @@ SMALLEST_STEP = np.log(1.2)
 # A dividend of the same day, and rounding, put a split's step this far from its ratio.
 NEAR = 0.02
 VOLUME_BARS = 20
-SYMBOLS_NAMED = 5
 
 
 def adjust(table: Table, context: FileContext) -> None:
@@ -45,10 +44,7 @@ def adjust(table: Table, context: FileContext) -> None:
             causes = " and ".join(f"{_named(ratio)} on {day}" for ratio, day in zip(steps.values(), days, strict=True))
             volume = _adjust_volume(figures["volume"], rows, steps) if "volume" in figures else ""
             notes.append(f"{table.symbols[table.series[rows[0]]]} is read adjusted, for {causes}.{volume}")
-    for note in notes[:SYMBOLS_NAMED]:
-        context.note(f"{note} --unadjusted says otherwise" if wanted is None else note)
-    if notes[SYMBOLS_NAMED:]:
-        context.note(f"{len(notes) - SYMBOLS_NAMED} more symbol(s) are read adjusted")
+    context.note_some([f"{note} --unadjusted says otherwise" if wanted is None else note for note in notes])
 
 
 def _steps(closes: Floats, adjusted: Floats) -> dict[int, Fraction | None]:

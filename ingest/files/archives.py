@@ -13,6 +13,9 @@ from collections.abc import Callable, Iterator
 from pathlib import Path, PurePosixPath
 from typing import IO, Any, Self
 
+import pyarrow as pa
+
+from headstart.ingest.files.workbooks import cells_spanned, sheets
 from headstart.schemas.errors import InvalidInput
 
 STDIN = Path("-")
@@ -29,27 +32,15 @@ DECOMPRESSORS: dict[bytes, Callable[[IO[bytes]], Any]] = {
     b"\x1f\x8b": gzip.open,
     b"BZh": bz2.open,
     b"\xfd7zXZ": lzma.open,
+    b"\x28\xb5\x2f\xfd": lambda file: pa.input_stream(file, "zstd"),
 }
-BINARY = *COLUMNAR, b"PK\x03\x04", b"PK\x05\x06", *DECOMPRESSORS
-FOREIGN = {
-    b"\xd0\xcf\x11\xe0": "an Excel workbook of the old kind, or one with a password",
-    b"FEA1": "Feather of version 1",
-    b"\x28\xb5\x2f\xfd": "compressed with zstd",
-    b"%PDF": "a PDF",
-}
+XLS = b"\xd0\xcf\x11\xe0"
+BINARY = *COLUMNAR, XLS, b"PK\x03\x04", b"PK\x05\x06", *DECOMPRESSORS
+FOREIGN = {b"FEA1": "Feather of version 1", b"%PDF": "a PDF", b"<html": "HTML", b"<!DOCTYPE": "HTML", b"<?xml": "XML"}
 SUFFIXES = re.compile(
-    r"(\.(csv|tsv|txt|json|jsonl|ndjson|parquet|pq|feather|arrow|xlsx|xlsm|dat|gz|zip|bz2|xz))+$", re.IGNORECASE
+    r"(\.(csv|tsv|txt|json|jsonl|ndjson|parquet|pq|feather|arrow|xls[xm]?|dat|gz|zip|bz2|xz|zst))+$", re.I
 )
-DAMAGED = (
-    EOFError,
-    zipfile.BadZipFile,
-    zlib.error,
-    lzma.LZMAError,
-    NotImplementedError,
-    RuntimeError,
-    OSError,
-    UnicodeError,
-)
+DAMAGED = EOFError, zipfile.BadZipFile, zlib.error, lzma.LZMAError, RuntimeError, OSError, UnicodeError
 
 
 def stem_of(name: str) -> str:
@@ -98,11 +89,11 @@ def _unpacked(
     if starts_with(file, COLUMNAR) or not starts_with(file, BINARY):
         yield name, file
         return
-    if starts_with(file, (b"PK",)) and "xl/workbook.xml" in (archive := zipfile.ZipFile(file)).namelist():
-        from headstart.ingest.files.workbooks import sheets  # openpyxl is slow to import
-
+    if xlsx := starts_with(file, (b"PK",)) and "xl/workbook.xml" in (archive := zipfile.ZipFile(file)).namelist():
         allowance.spend(sum(member.file_size for member in archive.infolist()), name)
-        yield from sheets(name, file, lambda size: allowance.spend(size, name), say)
+        allowance.spend(sum(cells_spanned(archive.read(each)) for each in archive.namelist() if "sheet" in each), name)
+    if starts_with(file, (XLS,)) or xlsx:
+        yield from sheets(name, file, say)
         return
     if not depth:
         raise InvalidInput(f"{name} is packed more than {MAX_NESTING} times over: unpack it first")
@@ -120,7 +111,7 @@ def _members(name: str, file: IO[bytes]) -> Iterator[tuple[str, IO[bytes]]]:
     with zipfile.ZipFile(file) as archive:
         names = archive.namelist()
         if {"[Content_Types].xml", "mimetype"} & set(names):
-            raise InvalidInput(f"{name} is an office document other than xlsx: save it as xlsx or CSV")
+            raise InvalidInput(f"{name} is an office document other than xls or xlsx: save it as xlsx or CSV")
         files = [each for each in names if not each.endswith("/") and not re.search(r"(^|/)(\.|__MACOSX/)", each)]
         if not 0 < len(files) <= MAX_MEMBERS:
             raise InvalidInput(f"{name} holds {len(files)} files, and 1 to {MAX_MEMBERS} can be read")

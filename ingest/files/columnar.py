@@ -1,6 +1,7 @@
 """Parquet and Feather. Their values go through the same judging as text, since a column may be stored as text there."""
 
 from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import IO
 
 import numpy as np
@@ -24,36 +25,34 @@ FRAMES, LONGEST_FRAME = (0x184D2204, 0xFD2FB528), 2**48
 
 def read_columnar(file: IO[bytes], context: FileContext, cells: RawColumns) -> None:
     layout, done = None, 0
-    try:
+    with readable(file, context):
         for table in tables_in(file, context):
             columns = [column.combine_chunks() for column in table.columns]
             layout = layout or _layout(table.column_names, columns, context, cells)
             rows = range(done + 1, (done := done + len(table)) + 1)
             for symbol, places in layout.items():
                 cells.add({field: as_strings(columns[place]) for field, place in places.items()}, rows, symbol)
-    except (pa.ArrowException, UnicodeError) as error:
-        raise _unreadable(file, context, error) from None
 
 
 def tables_in(file: IO[bytes], context: FileContext) -> Iterator[pa.Table]:
     """Yields the file's rows in parts, with nested columns flattened."""
     is_parquet, allowance = file.read(len(PARQUET)) == PARQUET, Allowance.of(file.seek(0, 2))
     context.unit = "row"
+    for batch in (_of_parquet if is_parquet else _of_feather)(file, context, allowance):
+        table = pa.table(batch)
+        while any(pa.types.is_struct(field.type) for field in table.schema):
+            table = table.flatten()
+        allowance.spend(sum(_repeated_bytes(column.combine_chunks()) for column in table.columns), context.name)
+        yield table
+
+
+@contextmanager
+def readable(file: IO[bytes], context: FileContext) -> Iterator[None]:
+    kind = "Parquet" if starts_with(file, (PARQUET,)) else "Feather"
     try:
-        for batch in (_of_parquet if is_parquet else _of_feather)(file, context, allowance):
-            table = pa.table(batch)
-            while any(pa.types.is_struct(field.type) for field in table.schema):
-                table = table.flatten()
-            allowance.spend(sum(_repeated_bytes(column.combine_chunks()) for column in table.columns), context.name)
-            yield table
+        yield
     except (pa.ArrowException, OSError, UnicodeError) as error:
-        raise _unreadable(file, context, error) from None
-
-
-def _unreadable(file: IO[bytes], context: FileContext, error: Exception) -> Exception:
-    return context.refusal(
-        f"this {'Parquet' if starts_with(file, (PARQUET,)) else 'Feather'} file cannot be read: {error}"
-    )
+        raise context.refusal(f"this {kind} file cannot be read: {error}") from None
 
 
 def _of_parquet(file: IO[bytes], context: FileContext, allowance: Allowance) -> Iterator[pa.RecordBatch]:
@@ -98,8 +97,9 @@ def _layout(labels: list[str], columns: list[pa.Array], context: FileContext, ce
             sample.append([cell or "" for cell in as_strings(column[:SAMPLE_ROWS]).to_pylist()])
         except pa.ArrowException:
             if holds_value([label]) and not context.hints.columns:
+                stored = getattr(column.type, "value_type", column.type)
                 raise context.refusal(
-                    f"{label}: it is stored as {_stored(column)}, not as numbers or text: save it as CSV"
+                    f"{label}: it is stored as {stored}, not as numbers or text: save it as CSV"
                 ) from None
             sample.append([""] * len(column[:SAMPLE_ROWS]))
     try:
@@ -108,7 +108,3 @@ def _layout(labels: list[str], columns: list[pa.Array], context: FileContext, ce
         raise context.refusal(explained(doubt, labels)) from None
     describe(layout, labels, context, cells)
     return layout
-
-
-def _stored(column: pa.Array) -> pa.DataType:
-    return column.type.value_type if pa.types.is_dictionary(column.type) else column.type

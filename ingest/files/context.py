@@ -1,12 +1,12 @@
 """What the user has said about a file, and what the reader says back."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
 from headstart.schemas.errors import InvalidInput
 
-LINES_NAMED = 8
+LINES_NAMED, SYMBOLS_NAMED = 8, 5
 
 Decimal = Literal[".", ","]
 
@@ -41,6 +41,13 @@ class FileContext:
 
     def note(self, text: str) -> None:
         self.say(f"{self.name}: {text}")
+
+    def note_some(self, texts: Sequence[str]) -> None:
+        """Takes a note for each symbol."""
+        for text in texts[:SYMBOLS_NAMED]:
+            self.note(text)
+        if more := len(texts[SYMBOLS_NAMED:]):
+            self.note(f"likewise for {more} more symbol(s)")
 
     def refusal(self, text: str, line: int | None = None) -> InvalidInput:
         return InvalidInput(f"{self.name}{'' if line is None else f', {self.unit} {line}'}: {text}")

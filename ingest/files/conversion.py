@@ -10,12 +10,12 @@ from numpy.typing import NDArray
 from headstart.ingest.files.context import FileContext
 from headstart.ingest.files.numbers import Floats, decimal_marks, parse_column
 from headstart.ingest.files.raw_columns import RawColumns, flags
-from headstart.ingest.files.story_ids import doubt_about
 from headstart.ingest.files.symbols import symbols_of, take_groups_as_symbols
 from headstart.ingest.files.table import BAR, HEADLINE, QUOTE, TRADE, Table
 from headstart.ingest.files.times import TimeColumn
 from headstart.ingest.recognition.columns import BLANKS
 from headstart.ingest.recognition.names import OHLC
+from headstart.ingest.recognition.stories import doubt_about
 from headstart.schemas.records import MAX_HEADLINE_LENGTH, MAX_ID_LENGTH
 
 PRICES = *OHLC, "bid", "ask", "adjusted"

@@ -3,15 +3,16 @@
 import csv
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import chain, islice
 from typing import IO
 
 from headstart.ingest.files.context import FileContext
-from headstart.ingest.files.headers import Header, Row, find_header
+from headstart.ingest.files.headers import TITLE_ROWS, Header, Row, find_header
 from headstart.ingest.files.layouts import SAMPLE_ROWS, describe
 from headstart.ingest.files.raw_columns import ROWS_AT_ONCE, RawColumns
 from headstart.ingest.recognition.columns import is_time
+from headstart.ingest.recognition.names import known_names
 from headstart.ingest.recognition.tables import VALUES
 
 # In a tie the earlier wins: a comma beside any of the first three is a decimal one.
@@ -26,23 +27,25 @@ def read_delimited(text: IO[str], context: FileContext, cells: RawColumns) -> No
     add_rows(chain(sample, rows), header, context, cells)
 
 
-def split(text: IO[str], context: FileContext, separator: str | None = None) -> tuple[str, list[Row], Iterator[Row]]:
-    """The separator, the first rows that are not empty, and the others."""
-    lines = list(islice((line for line in text if line.strip()), SAMPLE_ROWS))
-    if not lines:
+def split(
+    text: IO[str], context: FileContext, names_in: Callable[[list[str]], int] = known_names
+) -> tuple[str, list[Row], Iterator[Row]]:
+    """The separator, the first rows that are not empty, and the others. `names_in` counts a header's known names."""
+    if not (start := "".join(islice((line for line in text if line.strip()), SAMPLE_ROWS))):
         raise context.refusal("it is empty")
-    if separator is None:
-        likeliest = max(list(SEPARATORS)[:-1], key=lambda each: _rows_alike(lines, each))
-        separator = likeliest if _rows_alike(lines, likeliest) else " "
+    lines = re.split(r"[\r\n]+", re.sub('"[^"]*"', lambda quoted: re.sub(r"\W", " ", quoted[0]), start).rstrip("\r\n"))
+    fits = {each: _fit([line.split(each) for line in lines], names_in) for each in list(SEPARATORS)[:-1]}
+    separator = max(fits, key=fits.__getitem__) if any(map(any, fits.values())) else " "
     text.seek(0)
     rows = _rows(text, separator, context)
     return separator, [(line, [cell.strip() for cell in row]) for line, row in islice(rows, SAMPLE_ROWS)], rows
 
 
-def _rows_alike(lines: Sequence[str], separator: str) -> int:
-    """Judges by the later lines, which are past any title."""
-    widths = Counter(re.sub('"[^"]*"', "", line).count(separator) for line in lines[len(lines) // 2 :])
-    return max((count for width, count in widths.items() if width), default=0)
+def _fit(rows: Sequence[list[str]], names_in: Callable[[list[str]], int]) -> tuple[bool, int]:
+    """Says whether a header shows, and how many rows are as wide as the later ones, which are past any title."""
+    if not (usual := Counter(len(row) for row in rows[len(rows) // 2 :] if row[1:]).most_common(1)):
+        return False, 0
+    return any(row[1:] and names_in(row) > 1 for row in rows[:TITLE_ROWS]), sum(len(row) == usual[0][0] for row in rows)
 
 
 def _rows(text: IO[str], separator: str, context: FileContext) -> Iterator[Row]:

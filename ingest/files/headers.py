@@ -28,7 +28,7 @@ class Header:
 def find_header(sample: Sequence[Row], context: FileContext) -> Header:
     heading, start = _bounds([row for _, row in sample])
     if start == len(sample):
-        raise context.refusal("it holds no row with a time and a price")
+        raise context.refusal("it holds no row with a time and a value")
     (first_line, first), above = sample[start], [row for _, row in sample[:start]]
     line, names = (first_line, [""] * len(first)) if heading is None else sample[heading]
     rows = [row for _, row in sample[start:] if len(row) == len(first) or any(map(is_time, row))]
@@ -56,7 +56,7 @@ def _bounds(rows: Sequence[list[str]]) -> tuple[int | None, int]:
     start = next((index for index in timed if sum(map(bool, rows[index])) > 1), _first_with_numbers(rows, 0))
     width = len(rows[start]) if start < len(rows) else 0
     titles = (index for index, row in enumerate(rows[:start]) if sum(map(bool, row)) > max(1, width / 2))
-    heading = next((index for index in titles if holds_value(rows[index])), None)
+    heading = max((n for n in titles if holds_value(rows[n])), key=lambda n: known_names(rows[n]), default=None)
     # A title can hold a column's name too, so a later header outranks it.
     for index, row in enumerate(rows[:TITLE_ROWS]):
         if index not in timed and known_names(row) > max(1, 0 if heading is None else known_names(rows[heading])):
@@ -82,9 +82,10 @@ def _has_row_names(names: Sequence[str], rows: Sequence[list[str]]) -> bool:
 
 def _tickers(names: Sequence[str], others: Sequence[list[str]]) -> list[str]:
     """yfinance and Bloomberg have a row of tickers, of which each stands over all its columns or over the first."""
-    repeated = len(set(names)) < len(names)
     for first, *rest in others:
         named = [cell for cell in rest if cell]
+        # A unit does not stand under the volume too.
+        repeated = len(set(names)) < len(names) or (len(set(rest)) == 1 and not first and matches(names, "volume"))
         if named and (plain(first) in SYNONYMS["symbol"] or (repeated and all(map(TICKER.fullmatch, named)))):
             return [*accumulate(rest, lambda before, cell: cell or before, initial="")][1:]
     return []

@@ -6,12 +6,13 @@ from collections.abc import Iterator, Sequence
 from itertools import chain, islice
 from typing import IO, Any
 
+from headstart.ingest.files.archives import MAX_DOCUMENT_BYTES
 from headstart.ingest.files.context import FileContext
 from headstart.ingest.files.delimited import add_rows
 from headstart.ingest.files.headers import find_header
-from headstart.ingest.files.json_values import values_in
 from headstart.ingest.files.layouts import SAMPLE_ROWS, describe, explained, layout_of
 from headstart.ingest.files.raw_columns import ROWS_AT_ONCE, RawColumns
+from headstart.ingest.json_text import parse_json
 from headstart.ingest.recognition.books import OrderBook
 from headstart.ingest.recognition.columns import NoRecord, Unsure
 from headstart.ingest.recognition.nested import is_flat
@@ -33,6 +34,26 @@ def is_json(text: IO[str]) -> bool:
     return bool(re.match(r'\{|\[\s*[\[{"\d\]]', start) or re.search(r'\n\{"', start))
 
 
+def values_in(text: IO[str], context: FileContext) -> Iterator[tuple[int, Any, bool]]:
+    """Gives each value with its line's number, and whether it is the whole file."""
+    lines = ((number, line) for number, line in enumerate(text, 1) if line.strip())
+    head = list(islice(lines, 2))
+    try:
+        parse_json(head[0][1].encode())
+    except ValueError:
+        text.seek(0)
+        if len(document := text.read(MAX_DOCUMENT_BYTES + 1)) > MAX_DOCUMENT_BYTES:
+            raise context.refusal(f"a JSON document can have {MAX_DOCUMENT_BYTES >> 20} MiB: use JSON Lines") from None
+        head = [(1, document)]
+    whole = len(head) == 1
+    for number, line in chain(head, lines):
+        try:
+            parsed = parse_json(line.encode())
+        except ValueError as error:
+            raise context.refusal(f"not valid JSON: {error}", None if whole else number) from None
+        yield number, parsed, whole
+
+
 def read_json(text: IO[str], context: FileContext, cells: RawColumns) -> None:
     messages = _messages(text, context)
     first = list(islice(messages, SAMPLE_ROWS))
@@ -42,7 +63,8 @@ def read_json(text: IO[str], context: FileContext, cells: RawColumns) -> None:
         add_rows(chain(sample, rows), find_header(sample, context), context, cells)
         return
     # A log of messages may hold a correction of any bar.
-    cells.may_correct, log = True, _Log(context, cells)
+    cells.may_correct = context.unit == "line"
+    log = _Log(context, cells)
     found = log.found_in(chain(first, messages))
     while chunk := list(islice(found, ROWS_AT_ONCE)):
         records = list(log.records(chunk))
@@ -94,7 +116,7 @@ class _Log:
                 self.doubt = self.doubt or ((OrderBook.REASON, line) if layout is BOOK else None)
             elif isinstance(each, Row):
                 for symbol, columns in layout.items():
-                    named = {"symbol": symbol or each.channel_symbol}
+                    named = {"symbol": symbol or each.channel_symbol, "interval": each.source or None}
                     yield line, named | {field: each.values[place] for field, place in columns.items()}
             elif isinstance(each, dict):
                 yield line, {name.removesuffix("s"): value for name, value in each.items()}

@@ -1,23 +1,15 @@
-"""Reads a user's own labels: a CSV whose rows give the right answer for the window that ends at a bar."""
+"""Reads a user's own labels: a table whose rows give the right answer for the window that ends at a bar."""
 
-import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from datetime import datetime
-from itertools import chain
 from pathlib import Path
 from typing import IO
 
-from headstart.ingest.files import delimited
 from headstart.ingest.files.archives import opened
 from headstart.ingest.files.context import FileContext, Hints
 from headstart.ingest.files.conversion import convert
-from headstart.ingest.files.encodings import as_text
-from headstart.ingest.files.headers import Header
-from headstart.ingest.files.layouts import layout_of
-from headstart.ingest.files.raw_columns import RawColumns
-from headstart.ingest.recognition.columns import Unsure
-from headstart.ingest.recognition.names import plain
+from headstart.ingest.files.reader import cells_of
 from headstart.lessons.rules.history import Labeller
 from headstart.schemas.errors import InvalidInput
 from headstart.schemas.records import EVERY_SYMBOL, Bar
@@ -50,18 +42,7 @@ def read_labels(
 
 def _rows(file: IO[bytes], context: FileContext) -> Iterator[tuple[int, str, datetime, str]]:
     """A label is read as a headline is: a text, with a time and perhaps a symbol."""
-    _, sample, rest = delimited.split(as_text(file, context), context)
-    heading = next((number for number, (_, row) in enumerate(sample[:-1]) if "label" in map(plain, row)), None)
-    if heading is None:
-        raise context.refusal("it needs a header with a time and a column called label, and rows below")
-    (line, names), first = sample[heading : heading + 2]
-    try:
-        layout = layout_of(names, [row for _, row in sample[heading + 1 :]], context)
-    except Unsure as doubt:
-        raise context.refusal(f"{doubt.reason}: call one column time", line) from None
-    with tempfile.TemporaryFile() as spill:
-        cells = RawColumns(context, spill)
-        delimited.add_rows(chain(sample, rest), Header(first[0], names, layout), context, cells)
+    with cells_of(file, context) as cells:
         context.report_lines()
         for row, record in enumerate(convert(cells, context).records() if len(cells) else ()):
             yield cells.line_of(row), record["symbols"][0], datetime.fromisoformat(record["time"]), record["text"]

@@ -85,7 +85,7 @@ def _named_by_user(names: Sequence[str], context: FileContext) -> Assignment:
         elif wanted := wanted.casefold():
             position = folded.index(wanted) if wanted in folded else int(wanted[:9]) - 1 if wanted.isdecimal() else -1
         if not 0 <= position < len(names):
-            raise context.refusal(f"--columns: there is no column {wanted or position + 1} for the {field}")
+            raise context.refusal(f"there is no column {wanted or position + 1} for the {field}")
         columns[field] = position
     if ("bid" in columns) != ("ask" in columns):
         raise context.refusal("--columns takes bid and ask together")

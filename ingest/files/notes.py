@@ -7,6 +7,7 @@ from pathlib import Path
 from headstart.ingest.files.archives import opened
 from headstart.ingest.files.context import FileContext, Hints
 from headstart.ingest.files.text_rows import Columns, named_rows
+from headstart.ingest.recognition.stories import symbols_in
 from headstart.schemas.base import validated
 from headstart.schemas.errors import InvalidInput
 from headstart.schemas.notes import MAX_NOTES, NewNote, Note
@@ -27,7 +28,7 @@ def read_notes(paths: Iterable[Path], say: Callable[[str], object]) -> list[Note
             if not row.get("text"):
                 context.skip("no text", [line] if any(row.values()) else [])
                 continue
-            symbols = [symbol for each in re.split("[,;|]", row.get("symbols", "")) if (symbol := each.strip())]
+            symbols = symbols_in(row.get("symbols", ""))
             time = row.get("time") or None
             # A spreadsheet's number for a day would pass for seconds in 1970.
             if time and re.fullmatch(r"\d{1,7}([.,]\d*)?", time):

@@ -1,6 +1,6 @@
 """A file's cells as text, by field. They wait on disk, because a column is judged whole before it is converted."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import IO, Any
 
@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from headstart.ingest.files.context import Decimal, FileContext
 from headstart.ingest.recognition import books, candles
 from headstart.ingest.recognition import columns as sampled
+from headstart.ingest.recognition.stories import unescaped
 from headstart.ingest.recognition.tables import VALUES
 from headstart.ingest.recognition.vendors import UNFINISHED
 
@@ -44,6 +45,13 @@ def as_strings(column: Any) -> Any:
     return column.cast(pa.string())
 
 
+def changed(cells: Any, chosen: Any, change: Callable[[str], str | None]) -> Any:
+    """Calls Python once for each distinct one of the chosen cells."""
+    encoded = pc.if_else(chosen, cells, None).dictionary_encode()
+    results = pa.array(list(map(change, encoded.dictionary.to_pylist())), cells.type)
+    return pc.if_else(chosen, results.take(encoded.indices), cells)
+
+
 class RawColumns:
     def __init__(self, context: FileContext, spill: IO[bytes]) -> None:
         self._context, self._spill = context, spill
@@ -68,6 +76,10 @@ class RawColumns:
         cleaned = {field: _cleaned(cells, field) for field, cells in columns.items()}
         if symbol:
             cleaned["symbol"] = pa.repeat(symbol, len(lines))
+        if "year" in cleaned:
+            cleaned["time"] = pc.binary_join_element_wise(
+                cleaned.pop("year"), cleaned.pop("month"), cleaned["time"], "-"
+            )
         if "ask" in cleaned:
             cleaned["bid"] = pc.if_else(cleaned["ask"].is_valid(), cleaned["bid"], None)
         timed = flags(pc.match_substring_regex(cleaned["time"], r"\d"))
@@ -98,6 +110,12 @@ class RawColumns:
                 continue
             self._spill.seek(places[field][0])
             yield pa.ipc.read_record_batch(pa.py_buffer(self._spill.read(places[field][1])), SCHEMA)[0], lines
+
+    def coded(self, field: str) -> tuple[list[str], NDArray[np.int32]]:
+        """Gives a column's distinct cells, and each row's place among them."""
+        codes = Codes()
+        places = np.concatenate([codes.of(*chunk) for chunk in self.column(field)])
+        return [cell or "" for cell in codes.first_lines], places
 
     def lines_of(self, chosen: NDArray[np.bool_]) -> list[int]:
         return np.concatenate([lines for lines, _ in self._chunks])[chosen].tolist() if chosen.any() else []
@@ -131,6 +149,8 @@ def _cleaned(given: Any, field: str) -> Any:
     cells = pc.utf8_trim_whitespace(given if isinstance(given, pa.Array) else pa.array(given, pa.string()))
     if flags(pc.starts_with(cells, '="')).any():
         cells = pc.replace_substring_regex(cells, '^="(.*)"$', r"\1")  # how exports keep Excel from reformatting
+    if field == "text":
+        cells = changed(cells, pc.match_substring(cells, "&"), unescaped)
     if field == "symbol":
         cells = pc.utf8_ltrim(cells, "'")  # and another way
     blank = pc.equal(cells, "") if field in AS_WRITTEN else pc.is_in(pc.ascii_lower(cells), BLANKS)

@@ -1,7 +1,8 @@
 """Reads files of any supported format into one table, in the order in which their records became known."""
 
 import tempfile
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from itertools import pairwise
 from pathlib import Path
 from typing import IO
@@ -44,7 +45,8 @@ def put_in_order(table: Table, interval_s: float | None) -> Times:
     return moments[order]
 
 
-def _read(file: IO[bytes], context: FileContext) -> Table:
+@contextmanager
+def cells_of(file: IO[bytes], context: FileContext) -> Iterator[RawColumns]:
     with tempfile.TemporaryFile() as spill:
         cells = RawColumns(context, spill)
         if starts_with(file, COLUMNAR):
@@ -54,6 +56,11 @@ def _read(file: IO[bytes], context: FileContext) -> Table:
             cells.zone_mentioned = zone_mentioned(text.read(4096))
             text.seek(0)
             (read_json if is_json(text) else read_delimited)(text, context, cells)
+        yield cells
+
+
+def _read(file: IO[bytes], context: FileContext) -> Table:
+    with cells_of(file, context) as cells:
         if len(cells):
             choose(table := convert(cells, context), cells, context)
         context.report_lines()
@@ -84,11 +91,8 @@ def _say_overlaps(tables: list[tuple[str, Table]], say: Callable[[str], object])
     """Such as one symbol's daily and hourly bars, which would make a series that no session ever sees."""
     spans = []
     for name, table in tables if len(tables) > 1 else ():
-        prices = table.kinds != HEADLINE
-        first, last = (np.full(len(table.symbols), sign * np.iinfo(np.int64).max) for sign in (1, -1))
-        np.minimum.at(first, table.series[prices], table.times[prices])
-        np.maximum.at(last, table.series[prices], table.times[prices])
-        spans += [(*span, name) for span in zip(table.symbols, first, last, strict=True) if span[1] <= span[2]]
+        for rows in table.by_symbol(table.kinds != HEADLINE):
+            spans.append((table.symbols[table.series[rows[0]]], table.times[rows[0]], table.times[rows[-1]], name))
     for (symbol, _, end, one), (other, start, _, two) in pairwise(sorted(spans)):
         if symbol == other and start <= end:
             say(f"{one} and {two} both hold {symbol} at the same dates, and are merged into one series")

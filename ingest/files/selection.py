@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from headstart.ingest.files import blemishes
 from headstart.ingest.files.adjustment import adjust
 from headstart.ingest.files.context import FileContext
-from headstart.ingest.files.raw_columns import SYMBOL_SEPARATOR, Codes, RawColumns
+from headstart.ingest.files.raw_columns import SYMBOL_SEPARATOR, RawColumns
 from headstart.ingest.files.symbols import NOBODY
 from headstart.ingest.files.table import BAR, HEADLINE, QUOTE, TRADE, Table
 from headstart.ingest.files.times import SECOND
@@ -25,17 +25,13 @@ Mask = NDArray[np.bool_]
 
 
 def choose(table: Table, cells: RawColumns, context: FileContext) -> None:
-    venues = Codes()
-    venue_of = (
-        np.concatenate([venues.of(*chunk) for chunk in cells.column("venue")]) if "venue" in cells.fields else None
-    )
-    names = [venue or "" for venue in venues.first_lines]
+    names, venue_of = cells.coded("venue")
     kept = _of_symbol(table, context) & _of_venue(venue_of, names, context)
-    for why, rows in _unusable(table, context):
+    for why, rows in _unusable(table, cells, context):
         context.skip(why, cells.lines_of(kept & rows))
         kept &= ~rows
     earlier, later = _sharing_a_time(table, kept)
-    if venue_of is not None and (apart := venue_of[earlier] != venue_of[later]).any():
+    if (apart := venue_of[earlier] != venue_of[later]).any():
         choices = f"give --venue with one of {', '.join(names[:20])}"
         raise context.refusal(
             f"several venues have a bar for one symbol and time: {choices}", cells.line_of(later[apart].min())
@@ -48,18 +44,21 @@ def choose(table: Table, cells: RawColumns, context: FileContext) -> None:
         table.kinds[table.kinds == BAR] = TRADE
     elif differing.any():
         _judge_repeats(table, later[differing], cells, context)
-    if not kept.all():
+    context.skip("within the bar before it", cells.lines_of(extra := kept & blemishes.within_the_last_bar(table)))
+    if not (kept := kept & ~extra).all():
         table.keep(kept)
     adjust(table, context)
-    blemishes.say_jumps(table, context)
+    context.note_some(list(blemishes.jumps_in(table)))
 
 
-def _unusable(table: Table, context: FileContext) -> Iterator[tuple[str, Mask]]:
+def _unusable(table: Table, cells: RawColumns, context: FileContext) -> Iterator[tuple[str, Mask]]:
     if NOBODY in table.symbols:
         yield "no symbol", table.series == table.symbols.index(NOBODY)
     if "close" in table.figures:
         yield "no price", np.isnan(table.figures["close"]) & (table.kinds != HEADLINE)
         yield "a zero that stands for no price", blemishes.placeholders(table)
+    if "interval" in cells.fields:
+        yield "a bar of a second, longer interval", blemishes.of_longer_intervals(table, cells.coded("interval")[1])
     if (quotes := table.kinds == QUOTE).any():
         yield (
             "a quote of a symbol that has trades or bars",
@@ -95,8 +94,8 @@ def _of_symbol(table: Table, context: FileContext) -> Mask:
     return kept
 
 
-def _of_venue(venue_of: NDArray[np.int32] | None, names: list[str], context: FileContext) -> Mask | bool:
-    if (venue := context.hints.venue) is None or venue_of is None:
+def _of_venue(venue_of: NDArray[np.int32], names: list[str], context: FileContext) -> Mask | bool:
+    if (venue := context.hints.venue) is None or not any(names):
         return True
     if venue not in names:
         raise context.refusal(f"--venue {venue} is not among its venues: {', '.join(names[:20])}")

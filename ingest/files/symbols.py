@@ -5,14 +5,16 @@ from collections import Counter
 from collections.abc import Callable
 
 import numpy as np
-import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from headstart.ingest.files.archives import stem_of
 from headstart.ingest.files.context import FileContext
-from headstart.ingest.files.raw_columns import SYMBOL_SEPARATOR, Codes, RawColumns
+from headstart.ingest.files.raw_columns import SYMBOL_SEPARATOR, Codes, RawColumns, changed
 from headstart.ingest.files.table import BAR, HEADLINE, QUOTE, TRADE, Table
+from headstart.ingest.recognition.names import HOLDERS, plain
+from headstart.ingest.recognition.stories import symbols_in
+from headstart.ingest.recognition.tables import TICKER
 from headstart.schemas.base import check_name
 from headstart.schemas.records import EVERY_SYMBOL
 from headstart.sessions.state import jumps
@@ -30,9 +32,9 @@ def symbols_of(
     codes, given, parts, start = Codes(), context.hints.symbol, [], 0
     for chunk, lines in cells.column(field):
         news = kinds[start : (start := start + len(lines))] == HEADLINE
-        listed = _listed(chunk) if news.any() else chunk
+        listed = changed(chunk, news, lambda cell: SYMBOL_SEPARATOR.join(symbols_in(cell)) or None)
         unnamed = pc.if_else(news, given or EVERY_SYMBOL, NOBODY)
-        parts.append(codes.of(pc.coalesce(pc.if_else(news, listed, chunk), unnamed), lines))
+        parts.append(codes.of(pc.coalesce(listed, unnamed), lines))
     symbols, series = [symbol or NOBODY for symbol in codes.first_lines], np.concatenate(parts)
     priced = {symbols[number] for number in np.flatnonzero(np.bincount(series[kinds != HEADLINE]))}
     if NOBODY in priced and priced <= {NOBODY, given}:
@@ -53,9 +55,8 @@ def symbols_of(
 def match_spellings(table: Table, say: Callable[[str], object]) -> None:
     """Gives a headline whose symbol has no prices to the one that does, and differs only in case and punctuation."""
     priced = set(table.symbols_of(BAR, TRADE, QUOTE))
-    plain = {symbol: _plain(symbol) for symbol in priced}
-    shared = Counter(plain.values())
-    by_plain = {key: symbol for symbol, key in plain.items() if shared[key] == 1}
+    shared = Counter(map(_plain, priced))
+    by_plain = {_plain(symbol): symbol for symbol in priced if shared[_plain(symbol)] == 1}
     named = {symbol for listed in table.symbols for symbol in listed.split(SYMBOL_SEPARATOR)} - priced
     if not (matched := {symbol: by_plain[_plain(symbol)] for symbol in sorted(named) if _plain(symbol) in by_plain}):
         return
@@ -73,22 +74,19 @@ def _plain(symbol: str) -> str:
     return re.sub(r"[-./_ ]", ".", symbol.upper().removeprefix("$"))
 
 
-def _listed(cells: pa.Array) -> pa.Array:
-    """Lists symbols with one separator between them, and none at either end."""
-    listed = pc.utf8_trim(pc.replace_substring_regex(cells, r"\s*[,;|][\s,;|]*", SYMBOL_SEPARATOR), SYMBOL_SEPARATOR)
-    return pc.if_else(pc.equal(listed, ""), None, listed)
-
-
 def take_groups_as_symbols(table: Table, cells: RawColumns, context: FileContext) -> bool:
-    """A column of any name holds the symbols if it tells apart the bars of one time, or prices of different levels."""
-    codes = Codes()
-    groups = np.concatenate([codes.of(*chunk) for chunk in cells.column("group")])
-    taken = len(codes.first_lines) > 1 and "symbol" not in cells.fields and _tells_apart(groups, table, cells)
-    if taken:
-        context.note(f"the symbols are in the column {cells.group}, which tells the series apart")
+    """A column holds the symbols if its name says so, or if it tells apart the bars of one time, or price levels."""
+    names, groups = cells.coded("group")
+    called = plain(cells.group)
+    named = called in HOLDERS or (called == "name" and all(map(TICKER.fullmatch, names)) and table.kinds[0] != HEADLINE)
+    found = (
+        (named or _tells_apart(groups, table, cells))
+        if len(names) > 1
+        else named and not (context.hints.symbol or names[0].isdecimal())
+    )
+    if taken := found and "group" in cells.fields and "symbol" not in cells.fields:
         table.symbols, table.series = symbols_of(cells, "group", table.kinds, context)
-    else:
-        context.note(f"ignored the column {cells.group}")
+    context.note(f"{'the symbols are in' if taken else 'ignored'} the column {cells.group}")
     return taken
 
 

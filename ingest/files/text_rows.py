@@ -1,19 +1,16 @@
 """Reads a table of prose by the names of its columns, from every format that prices can have."""
 
-import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import chain, islice
 from typing import IO, Any
 
-import pyarrow as pa
-
 from headstart.ingest.files import delimited
 from headstart.ingest.files.archives import COLUMNAR, starts_with
-from headstart.ingest.files.columnar import tables_in
+from headstart.ingest.files.columnar import readable, tables_in
 from headstart.ingest.files.context import FileContext
 from headstart.ingest.files.encodings import as_text
 from headstart.ingest.files.headers import Row
-from headstart.ingest.files.json_values import values_in
+from headstart.ingest.files.json_files import is_json, values_in
 from headstart.ingest.files.layouts import SAMPLE_ROWS
 from headstart.ingest.recognition.names import plain
 
@@ -75,13 +72,6 @@ class Columns:
         self._context.note(f"no header, so read as --columns {','.join(each or '-' for each in fields)}")
         return fields
 
-    def fit(self, rows: Sequence[Sequence[str]]) -> bool:
-        """Says whether rows with no header were split by the right separator."""
-        if self.by_place:
-            return len(self.by_place) > 1 and 2 * sum(len(row) == len(self.by_place) for row in rows) > len(rows)
-        is_label = self._is_label
-        return bool(is_label and any(all(is_label(cell.strip()) for cell in each) for each in zip(*rows, strict=False)))
-
     def missing(self) -> Exception:
         cure = ", or --columns text=NAME" if self._is_label else ""
         return self._context.refusal(f"it needs a header with the columns {_both(self.needed)}{cure}")
@@ -92,21 +82,17 @@ def named_rows(file: IO[bytes], context: FileContext, columns: Columns) -> Rows:
     if starts_with(file, COLUMNAR):
         return _of_objects(_columnar(file, context), columns, context)
     text = as_text(file, context)
-    start = text.read(4096).lstrip()
-    text.seek(0)
-    if start.startswith("{") or (start.startswith("[") and start[1:].lstrip().startswith(("{", "[", "]"))):
+    if is_json(text):
         return _of_objects(_json(text, context), columns, context)
-    return _of_lines(text, columns, context)
-
-
-def _of_lines(text: IO[str], columns: Columns, context: FileContext) -> Rows:
     first = text.readline().strip()
     text.seek(0)
     rows: Iterator[Row]
-    if (columns.by_place or columns.of_header([first])) == ["text"] and not _separator(text, columns):
+    if columns.by_place == ["text"] or (first.strip('"').isalpha() and columns.of_header([first]) == ["text"]):
         rows = ((number, [_unquoted(line.strip())]) for number, line in enumerate(text, 1) if line.strip())
     else:
-        rows = chain(*delimited.split(text, context, _separator(text, columns))[1:])
+        rows = chain(
+            *delimited.split(text, context, lambda row: 2 * (columns.needed <= set(columns.of_header(row))))[1:]
+        )
     return _of_table(rows, columns, context)
 
 
@@ -142,10 +128,8 @@ def _of_objects(objects: Iterator[tuple[int, Any]], columns: Columns, context: F
 
 
 def _columnar(file: IO[bytes], context: FileContext) -> Iterator[tuple[int, Any]]:
-    try:
+    with readable(file, context):
         yield from enumerate(chain.from_iterable(table.to_pylist() for table in tables_in(file, context)), 1)
-    except (pa.ArrowException, UnicodeError) as error:
-        raise context.refusal(f"its values cannot be read: {error}") from None
 
 
 def _json(text: IO[str], context: FileContext) -> Iterator[tuple[int, Any]]:
@@ -178,20 +162,6 @@ def _records_in(document: Any) -> list[Any]:
 def _unquoted(line: str) -> str:
     """A lone column is one text to a line, commas and all."""
     return line[1:-1].replace('""', '"') if line.startswith('"') and line.endswith('"') else line
-
-
-def _separator(text: IO[str], columns: Columns) -> str | None:
-    """Prose is full of commas and spaces, so the header decides where it can."""
-    lines = [text.readline() for _ in range(SAMPLE_ROWS)]
-    text.seek(0)
-    ways = ((each, line.split(each)) for line in lines for each in ",;\t|" if each in line)
-    by_header = (separator for separator, cells in ways if columns.needed <= set(columns.of_header(cells)))
-    by_cells = (each for each in ",;\t|" if columns.fit([_split(line, each) for line in lines if line.strip()]))
-    return next(chain(by_header, by_cells), None)
-
-
-def _split(line: str, separator: str) -> list[str]:
-    return re.sub('"[^"]*"', "", line).split(separator)
 
 
 def _cell(value: object) -> str:

@@ -23,7 +23,8 @@ COMPACT = rf"^{DAY_DIGITS}(?:([01]\d|2[0-3])([0-5]\d)([0-5]\d)?)?$"
 FLOAT_DAY = rf"^{DAY_DIGITS}\.0$"
 WITH_GAP = rf"^{DAY_DIGITS}[ T_]?(\d\d)(\d\d)(?:(\d\d) ?(\d*))?(\D.*)?$"
 PARTS = (
-    r"(?i)^(?P<date>.*?)(?:[t\s\p{Zs},_-]+(?P<hour>\d\d?):(?P<minute>\d\d)(?::(?P<second>\d\d)?(?:[.,:](?P<fraction>\d*))?)?"
+    r"(?i)^(?P<date>.*?)(?:(?: at)?[t\s\p{Zs},_-]+(?P<hour>\d\d?):(?P<minute>\d\d)"
+    r"(?::(?P<second>\d\d)?(?:[.,:](?P<fraction>\d*))?)?"
     r"[\s\p{Zs}]*(?:(?P<half>[ap])\.? ?m\b\.?)?\s*(?P<zone>.*))?$"
 )
 # The time of day before the date, as CNBC writes it, or before the year, as C's ctime and Twitter do.

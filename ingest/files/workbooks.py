@@ -2,73 +2,56 @@
 
 import csv
 import io
+import re
 import tempfile
-import warnings
 from collections import Counter
 from collections.abc import Callable, Iterator
-from datetime import datetime, time
 from itertools import islice
-from typing import IO, Any
+from typing import IO
 
-import openpyxl
+from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook
 
 from headstart.ingest.recognition.columns import is_time
 from headstart.schemas.errors import InvalidInput
 
-EXCEL_ROWS, SAMPLE_ROWS = 2**20, 50
+SAMPLE_ROWS = 50
+FILLED_CELL = re.compile(rb' r="([A-Z]{1,3})(\d{1,9})"[^>/]*>')
 
 
-def sheets(
-    name: str, file: IO[bytes], spend: Callable[[int], object], say: Callable[[str], object]
-) -> Iterator[tuple[str, IO[bytes]]]:
+def sheets(name: str, file: IO[bytes], say: Callable[[str], object]) -> Iterator[tuple[str, IO[bytes]]]:
     """Of several sheets, those with a column of times are read, and each is named after its title."""
-    book = _guarded(name, lambda: openpyxl.load_workbook(file, read_only=True, data_only=True))
-    samples = {
-        sheet: _guarded(name, lambda sheet=sheet: list(islice(_rows(sheet), SAMPLE_ROWS))) for sheet in book.worksheets
-    }
-    filled = [sheet for sheet, rows in samples.items() if any(map(any, rows))]
-    if not (tables := [sheet for sheet in filled if _has_times(samples[sheet])] or filled):
+    try:
+        book = CalamineWorkbook.from_filelike(file)
+        every = [book.get_sheet_by_name(title, load_merged_cells=False) for title in book.sheet_names]
+    except CalamineError as error:
+        raise InvalidInput(f"{name}: this workbook cannot be read: {error!s:.200}") from None
+    filled = [sheet for sheet in every if sheet.height]
+    if not (tables := list(filter(_has_times, filled)) or filled):
         raise InvalidInput(f"{name}: it is empty")
-    if passed := [sheet.title for sheet in filled if sheet not in tables]:
+    if passed := [sheet.name for sheet in filled if sheet not in tables]:
         say(f"{name}: ignored the sheet(s) {', '.join(passed):.300}, with no column of times")
     for sheet in tables:
         with tempfile.TemporaryFile() as copy:
-            _guarded(name, lambda sheet=sheet, copy=copy: _write(sheet, copy, spend))
-            yield f"{name}/{sheet.title}" if len(tables) > 1 else name, copy
+            text = io.TextIOWrapper(copy, "utf-8-sig", "replace", newline="")
+            csv.writer(text).writerows(_rows(sheet))
+            text.detach().seek(0)
+            yield f"{name}/{sheet.name}" if len(tables) > 1 else name, copy
 
 
-def _guarded(name: str, read: Callable[..., Any]) -> Any:
-    try:
-        with warnings.catch_warnings(action="ignore"):  # they are about styles and extensions
-            return read()
-    except InvalidInput:
-        raise
-    except Exception as error:  # openpyxl lets any error of its parsers through
-        raise InvalidInput(f"{name}: this workbook cannot be read: {error!r:.200}") from None
+def cells_spanned(xml: bytes) -> int:
+    """calamine makes room for every cell between a sheet's first and its last."""
+    columns, rows = {b""}, 0
+    for cell in FILLED_CELL.finditer(xml):
+        columns.add(cell[1])
+        rows = max(rows, int(cell[2]))
+    return rows * max(sum((letter - 64) * 26**n for n, letter in enumerate(each[::-1])) for each in columns)
 
 
-def _rows(sheet: Any) -> Iterator[list[str]]:
-    sheet.reset_dimensions()  # some programs write wrong ones
-    return (list(map(_text, row)) for row in islice(sheet.iter_rows(values_only=True), EXCEL_ROWS))
+def _rows(sheet: CalamineSheet) -> Iterator[list[str]]:
+    for row in sheet.iter_rows():
+        yield [str(cell).removesuffix(".0" if isinstance(cell, float) else "") for cell in row]
 
 
-def _text(value: object) -> str:
-    if isinstance(value, datetime) and value.time() == time():
-        return value.date().isoformat()
-    return "" if value is None else str(value)
-
-
-def _has_times(rows: list[list[str]]) -> bool:
-    return (
-        max(Counter(place for row in rows for place, cell in enumerate(row) if is_time(cell)).values(), default=0) > 2
-    )
-
-
-def _write(sheet: Any, copy: IO[bytes], spend: Callable[[int], object]) -> None:
-    """Empty rows are kept, so that a line's number is its row's."""
-    text, width = io.TextIOWrapper(copy, "utf-8-sig", "replace", newline=""), 0
-    writer = csv.writer(text)
-    for row in _rows(sheet):
-        width = max(width, len(row))
-        spend(writer.writerow(row and row + [""] * (width - len(row))))
-    text.detach().seek(0)
+def _has_times(sheet: CalamineSheet) -> bool:
+    timed = (place for row in islice(_rows(sheet), SAMPLE_ROWS) for place, cell in enumerate(row) if is_time(cell))
+    return max(Counter(timed).values(), default=0) > 2

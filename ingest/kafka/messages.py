@@ -10,6 +10,7 @@ from headstart.ingest.recognition.candles import is_unfinished
 from headstart.ingest.recognition.columns import Unsure
 from headstart.ingest.recognition.messages import records_of
 from headstart.ingest.recognition.rows import messages_in
+from headstart.ingest.recognition.stories import tidied
 from headstart.ingest.recognition.vendors import CONTROL, UNFINISHED, Passed
 from headstart.schemas.base import check_name, validated
 from headstart.schemas.errors import InvalidInput
@@ -48,7 +49,7 @@ def decoded_entries(key: bytes | None, parsed: Any, mapping: FieldMapping | None
             if isinstance(fields, Unsure):
                 yield fields.reason
             else:
-                yield fields if isinstance(fields, Passed) else _addressed(fields, key)
+                yield fields if isinstance(fields, Passed) else _addressed(tidied(fields), key)
         except InvalidInput as error:
             yield str(error)
 

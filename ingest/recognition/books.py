@@ -10,7 +10,8 @@ from headstart.ingest.recognition.names import OHLC, SYNONYMS, plain, side_of, w
 TRADE = r"(?i)^(t|trd|trade|last|fill|match)$"
 NO_TRADE = re.compile(r"(?i).*(quote|book|depth).*|(best.?)?(bid|ask|offer)(.?best)?|add|cancel|modify|delete|snapshot")
 ACTIONS = {"A", "C", "M", "R"}
-OF_LEVELS = {"issnapshot", "snapshot", "level", "updatetype", "position"}
+OF_LEVELS = {"issnapshot", "snapshot", "level", "position"}
+OF_UPDATES = re.compile(r".*update(ids?|type)|depth|p?u")
 # All that the name of a bid or an ask may hold besides its side.
 OF_QUOTES = {"", "price", "px", "p", "best", "bestprice", "pricebest", "kurs", "rate", "close", "last"}
 
@@ -49,10 +50,16 @@ def kind_of_rows(columns: Sequence[Column], found: Assignment) -> Assignment | N
                 return {"kind": each.index}
             if each.form != "side":
                 return None
-    sides = next((each for each in columns if each.form == "side" and side_of(each.filled[0])), None)
-    if not sides or "id" in found:
+    sides = next((each for each in columns if each.form == "side" or plain(each.name) == "side"), None)
+    names = {plain(each.name) for each in columns}
+    if not sides or not sides.filled or "tradeid" in names:
         return {}
-    # Some exchanges call a trade's side bid or ask. A book has both sides at once, and levels that empty.
+    # A book has levels that empty, and both sides at once. Some exchanges call a trade's side bid or ask too.
     times, sizes = columns[found["time"]].cells, columns[found.get("size", found["time"])].values
+    emptied = (sizes == 0).sum()
+    if any(map(OF_UPDATES.fullmatch, names)) or emptied > max(1, len(sizes) / 10):
+        return None
+    if "id" in found or not {cell.casefold() for cell in sides.filled} & {"bid", "bids", "ask", "asks", "offer", "a"}:
+        return {}
     ladder = len(times) >= EVIDENCE * len(set(times)) and len(set(sides.filled)) > 1
-    return None if ladder or not sizes.all() or OF_LEVELS & {plain(each.name) for each in columns} else {}
+    return None if ladder or emptied or OF_LEVELS & names else {}

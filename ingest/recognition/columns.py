@@ -28,13 +28,13 @@ _FORMS: dict[Form, str | re.Pattern[str]] = {
     "epoch": r"([3-9]\d|1\d\d|2[01]\d)\d{7}(\d{3}){0,3}(\.\d*)?|\d[.,]\d+E\+(09|1\d)",
     "number": NUMBER,
     "clock": r"(?i)\d\d?:\d\d(:\d\d([.,:]\d+)?)?\s*([ap]\.?m\.?)?\s*\S*",
-    "side": r"(?i)buy|sell|bid|ask|b|s",
+    "side": r"(?i)buy|sell|bids?|asks?|b|s",
     "flag": r"(?i)true|false",
 }
 _PATTERNS = {form: re.compile(pattern) for form, pattern in _FORMS.items()}
 _DATE = re.compile(
     r"(?<![A-Za-z\d-])(\d+[-/. 年]+\w{1,9}\.?[-/., 月]+\d\d?(\d\d)?(?![\dA-SU-Za-z])"
-    r"|\w{3,9}\.? \d\d?\w*,?( [\d:]+ \S*)? ?\d{4})"
+    r"|[A-Za-z]{3}-\d\d-\d\d|\w{3,9}\.? \d\d?\w*,?( [\d:]+ \S*)? ?\d{4})"
 )
 _PROSE = re.compile(r"(\w\W*\s+\S*){3}|[^\W\x00-\u2fff]{10}")
 

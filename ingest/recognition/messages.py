@@ -100,6 +100,8 @@ def _record_of(row: Row, *, own: bool) -> Fields:
     if isinstance(found, Unsure):
         raise replace(found)
     record = {field: row.values[place] for field, place in found.items()}
+    if "year" in record:
+        record["time"] = f"{record.pop('year')}-{record.pop('month')!s:0>2}-{record['time']!s:0>2}"
     if "clock" in record:
         record["time"] = f"{record['time']}T{record.pop('clock')}"
     for field in names.OHLC:

@@ -5,45 +5,50 @@ import unicodedata
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
 
+# Words under these names are symbols, but such a column may hold something else, as a stock's price.
+_HOLDERS = "stock stocks asset assets security coin crypto cryptocurrency company scrip fund commodity currencypair"
+HOLDERS = {each + end for each in _HOLDERS.split() for end in ("", "name", "id")} | {"indexname", "related"}
 # The best name comes first.
 _SYNONYMS = {
     "symbol": """symbol symbols ticker tickers tckrsymb sym productid pair instrument symbole simbolo code
-        тикер 代码 instid instrumentname tradingsymbol secid ric tscode stockcode 股票代码 证券代码 s""",
+        тикер 代码 instid instrumentname tradingsymbol secid ric tscode stockcode datasetcode tic currencies
+        股票代码 证券代码 s""",
     "time": """tsevent datetime timeperiodstart opentime timeopen gmttime localtime timestamp date tradedate traddt
         datum fecha data dato tarih дата 日期 日付 날짜 time transacttime zeit uhrzeit heure hora ora czas tijd
         время 时间 時刻 unix unixtime epoch ts t day starttime start begin observationdate publishedat
         published createdat index indexlevel""",
-    "open": """open openprice opening opnpric eroffnung eroffnungskurs eroffn erster ouverture ouv apertura
+    "open": """open openprice opening opnpric openprc eroffnung eroffnungskurs eroffn erster ouverture ouv apertura
         abertura otwarcie acilis откр открытие 开盘 开盘价 開盤價 始値 시가 o""",
-    "high": """high highprice hghpric hoch hochst hochstkurs tageshoch haut plushaut maximo maxima massimo
+    "high": """high highprice hghpric askhi hoch hochst hochstkurs tageshoch haut plushaut maximo maxima massimo
         max hoog najwyzszy yuksek макс максимум 最高 最高价 最高價 高 高値 고가 h""",
-    "low": """low lowprice lwpric tief tiefst tiefstkurs tagestief bas plusbas minimo minima min laag
+    "low": """low lowprice lwpric bidlo tief tiefst tiefstkurs tagestief bas plusbas minimo minima min laag
         najnizszy dusuk мин минимум 最低 最低价 最低價 低 安値 저가 l""",
-    "close": """close closeprice closelast closing closingprice clspric schluss schlusskurs cloture
+    "close": """close closeprice closelast closing closingprice clspric prc schluss schlusskurs cloture
         fermeture cierre fechamento chiusura slot slotkoers zamkniecie kapanis закрытие 收盘 收盘价 收盤價
         終値 종가
         settle last lastprice zuletzt letzter dernier ultimo laatste ostatnio simdi adjclose
         adjustedclose c pxlast""",
     "price": "price tradeprice px kurs preis cours prix precio preco prezzo koers cena цена 价格 value p",
     "volume": """volume tickvol tickvolume vol totalvolume ttltrdqnty tottrdqty ttltradgvol sharestraded
-        volumen stucke volumi wolumen hacim объем 成交量 交易量 出来高 거래량 v volumefrom""",
+        volumen stucke volumi wolumen hacim hac объем 成交量 交易量 出来高 거래량 v volumefrom""",
     "size": "size qty quantity amount menge cantidad quantite sz s q",
     "id": "tradeid aggtradeid id tid",
-    "text": "headline headlines text title schlagzeile titre titular",
+    "text": "headline headlines title text schlagzeile titre titular",
     "venue": "publisherid venue exchange series",
     "adjusted": "adjclose adjustedclose closeadj adjusted",
     "kind": "type kind event eventtype action msgtype ticktype",
-    "group": "name stock asset security coin company market contract product instrumentid isin permno",
+    "interval": "interval timeframe resolution granularity period per frequency freq",
+    "group": f"{' '.join(HOLDERS)} name market contract product instrumentid isin permno",
 }
 SYNONYMS = {field: names.split() for field, names in _SYNONYMS.items()}
-KNOWN = {name for field, names in SYNONYMS.items() if field not in ("kind", "group") for name in names}
+KNOWN = {name for field, names in SYNONYMS.items() if field not in ("kind", "interval", "group") for name in names}
 OHLC = "open", "high", "low", "close"
 # Failing a whole name, one that starts or ends with these will do, as in "Volume BTC" and "AAPL.Close".
 _WORDS = {field: {field} for field in ("high", "low", "price", "adjusted")} | {
     "open": {"open", "opening"},
     "close": {"close", "closing"},
     "time": {"date", "time"},
-    "symbol": {"symbol", "ticker"},
+    "symbol": {"symbol", "symbols", "ticker", "tickers"},
     "volume": {"volume", "quantity", "qty"},
     "size": {"size", "quantity", "qty", "amount"},
 }

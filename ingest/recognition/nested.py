@@ -1,5 +1,6 @@
 """Takes flat records out of a JSON value: from a message's envelope, or from the shapes in which a table is written."""
 
+import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
@@ -13,6 +14,7 @@ Path = tuple[str, ...]
 Cells = dict[Path, Any]
 
 MAX_DEPTH = 6
+LISTS_SYMBOLS, SYMBOL_KEYS = re.compile("(?i)symbols|ticker|stocks|currencies"), ("ticker", "symbol", "code", "name")
 
 
 @dataclass(frozen=True)
@@ -84,6 +86,10 @@ def _of_object(value: dict[str, Any], outer: Item, depth: int) -> Iterator[Item]
     titled = len(valued) == 1 and bool(names.matches(valued, "text"))
     if (titled or not whole) and depth and (rows := _as_table(value, nested)):
         whole = False
+        header = {
+            name: inner for name, inner in nested.items() if names.plain(name).startswith(("meta", "head", "info"))
+        }
+        scalars |= dict(_scalars(header, ()))
         nested = {"data": rows}
     lists = {name: inner for name, inner in nested.items() if not whole and depth and _holds_records(name, inner)}
     inner = {path: cell for name in nested.keys() - lists.keys() for path, cell in _scalars(nested[name], (name,))}
@@ -113,8 +119,13 @@ def _scalars(value: Any, path: Path) -> Iterator[tuple[Path, Any]]:
     if isinstance(value, dict) and len(path) < MAX_DEPTH:
         for name, inner in value.items():
             yield from _scalars(inner, (*path, name))
-    elif _is_scalar(value) or (isinstance(value, list) and names.plain(path[-1]) in ("symbols", "tickers")):
+    elif _is_scalar(value):
         yield path, value
+    elif isinstance(value, list) and LISTS_SYMBOLS.search(path[-1]):
+        named = (
+            next(filter(None, map(each.get, SYMBOL_KEYS)), "") if isinstance(each, dict) else each for each in value
+        )
+        yield path, list(named)
 
 
 def _is_scalar(value: object) -> bool:
@@ -146,6 +157,8 @@ def _as_table(value: dict[str, Any], nested: dict[str, Any]) -> list[dict[str, A
             return [at | dict(zip(header, row, strict=False)) for at, row in zip(index, rows, strict=False)]
     if value and all(isinstance(inner, dict) and is_time(name) for name, inner in value.items()):
         return [{"date": time} | inner for time, inner in value.items()]
+    if len(value) > 1 and all(_is_scalar(price) and is_time(name) for name, price in value.items()):
+        return [{"date": time, "close": price} for time, price in value.items()]
     return _from_columns(nested)
 
 

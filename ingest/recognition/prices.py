@@ -67,9 +67,8 @@ class Bars:
             apart = combinations(steady[:MOST_APART], 4)
             fitting = [order for four in apart for order in _orders(four) if self._fits(order)]
         if not (best := self._clearly_best(fitting)) and fitting:
-            raise Unsure(
-                "the values do not tell the open from the close", [assigned(OHLC, each) for each in fitting[:2]]
-            )
+            readings = [assigned(OHLC, each) for each in fitting[:2]]
+            raise Unsure("the values do not tell the open from the close", readings, may_be_wide=not usual_order)
         return assigned(OHLC, best) if best else {}
 
     @cached_property
@@ -143,13 +142,13 @@ def ticks(columns: Sequence[Column], *, in_usual_order: bool, daily: bool) -> As
         raise NoRecord("no column holds the close" + ", only a counter" * bool(counters))
     fields = ("close", "volume") if daily else ("price", "size")
     steady = [each for each in left if each.is_steady and len(set(each.filled)) > 1]
-    if len(steady) == 2 and not daily and (pair := _bid_and_ask(*steady)):
+    if len(steady) == 2 and not daily and (pair := bid_and_ask(*steady)):
         return pair
     if len(left) == 1:
         return assigned(["close"], left)
     if len(left) == 2 and len(left[0].values) >= EVIDENCE and len(steady) == 1 and left[left[0] in steady].step > 0.3:
         left.sort(key=lambda each: each not in steady)
-    elif len(left) > 2 or not in_usual_order or (len(steady) == 2 and (_bid_and_ask(*steady))):
+    elif len(left) > 2 or not in_usual_order or (len(steady) == 2 and (bid_and_ask(*steady))):
         readings = [assigned(fields[:1], [each]) for each in (steady if len(steady) > 1 else left)[:2]]
         raise Unsure(
             "the numbers are not open, high, low and close, and several could be the price",
@@ -174,7 +173,7 @@ def _is_product(product: Column, one: Column, other: Column, tolerance: float) -
     )
 
 
-def _bid_and_ask(one: Column, other: Column) -> Assignment:
+def bid_and_ask(one: Column, other: Column) -> Assignment:
     for bid, ask in ((one, other), (other, one)) if len(one.values) > 2 else ():
         if ((bid.numbers <= ask.numbers) & (ask.numbers < bid.numbers * (1 + WIDEST_SPREAD))).mean() > SHARE_IN_RANGE:
             return assigned(["bid", "ask"], [bid, ask])

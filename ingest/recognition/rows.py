@@ -41,6 +41,8 @@ class Row:
     traded: bool = False
     control: bool = False
     channel_symbol: str | None = None
+    source: str = ""
+    """The list or the channel that it came in, of which there may be one for each interval."""
 
     @property
     def labels(self) -> list[str]:
@@ -105,6 +107,7 @@ def _row_of(item: Item, *, as_given: bool) -> Row | Passed:
         traded=bool(TRADES_OR_BARS.search(stream)),
         control=bool(CONTROLS.search(" ".join([stream, *words]))),
         channel_symbol=next(filter(None, symbols), None),
+        source=" ".join([*item.within, stream]),
     )
 
 

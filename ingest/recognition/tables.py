@@ -15,13 +15,15 @@ BySymbol = dict[str | None, Assignment]
 VALUES = "close", "price", "bid", "text"
 NUMBERS = *OHLC, "price", "volume", "size", "adjusted"
 OF_KIND = {
-    "close": {*OHLC, *(f"ask_{field}" for field in OHLC), "volume", "adjusted"},
+    "close": {*OHLC, *(f"ask_{field}" for field in OHLC), "volume", "adjusted", "interval"},
     "price": {"price", "size", "id"},
     "bid": {"bid", "ask"},
     "text": {"text"},
 }
-OF_ANY_KIND = {"time", "clock", "symbol", "group", "venue", "kind"}
+OF_ANY_KIND = {"time", "clock", "year", "month", "symbol", "group", "venue", "kind"}
 TICKER = re.compile(r"[\^.$]?[A-Z\d][A-Z\d.=/:&_-]{0,19}( [A-Z]{1,2})?( Equity| Index| Curncy| Comdty)?")
+# A bar has its four, and perhaps an adjusted, a previous or an average one. A yield curve has more.
+MOST_PRICES = 7
 # Binance's dumps of trades, by where their first true or false stands.
 BINANCE = {5: {"id": 0, "price": 1, "size": 2, "time": 4}, 6: {"id": 0, "price": 1, "size": 2, "time": 5}}
 
@@ -60,7 +62,7 @@ class _Table:
 
     @property
     def _times(self) -> Assignment:
-        return {field: index for field, index in self.found.items() if field in ("time", "clock")}
+        return {field: index for field, index in self.found.items() if field in ("time", "clock", "year", "month")}
 
     def by_names(self) -> BySymbol | None:
         value = next((field for field in ("close", "price") if self._is_priced(field)), "")
@@ -112,6 +114,8 @@ class _Table:
     def by_values(self) -> BySymbol:
         self._find_bare_clock()
         numbers, prose = self.unused_numbers(), [each for each in self._unused() if each.form == "prose"]
+        for hints in ({"headline", "title"}, {"news", "tweet"}):
+            prose = [each for each in prose if hints & set(words(each.name))] or prose
         named = self._named_prices()
         if self.alone and not self._headerless:
             raise NoRecord("no field holds the close, the price, the bid and ask, or the text")
@@ -125,8 +129,13 @@ class _Table:
                 raise Unsure("two columns could be the text", [{"text": each.index} for each in prose[:2]])
             self.found["text"] = prose[0].index
             return {None: self.of_kind("text")}
-        if named:
-            raise NoRecord("no column holds the close", [{"close": each.index} for each in numbers[:2]])
+        others = numbers or [each for each in self._unused() if each.is_numeric and each.name]
+        dealt = [each for each in others if {"buy", "sell"} & set(words(each.name))]
+        if len(dealt) == 2 and not named and (quote := prices.bid_and_ask(*dealt)):
+            self.found |= quote
+            return {None: self.of_kind("bid")}
+        if named or not numbers:
+            raise NoRecord("no column holds the close", [{"close": each.index} for each in others[:2]])
         ticks = prices.ticks(self._leading(numbers), in_usual_order=self._headerless, daily=self._daily)
         _refuse_returns([self.columns[index] for field, index in ticks.items() if field in VALUES])
         self.found = ticks | self.found
@@ -153,7 +162,7 @@ class _Table:
             found.setdefault("volume", found["size"])
         if found.get("adjusted") == found.get("close"):
             found.pop("adjusted", None)
-        kept = OF_KIND[value] | (OF_ANY_KIND - ({"venue", "group"} if value == "text" else set()))
+        kept = OF_KIND[value] | (OF_ANY_KIND - ({"venue"} if value == "text" else set()))
         found = {field: index for field, index in found.items() if field in kept or field in (given or ())}
         used = {index for field, index in found.items() if field != "group"}
         if value == "close" and (mark := candles.find_mark(self.columns, self._time)) and mark.index not in used:
@@ -184,7 +193,9 @@ class _Table:
             doubtful = (len(plain(each.name)) < 2 and each.name.isascii()) or plain(each.name) not in KNOWN
             if field in NUMBERS and doubtful and each.filled and not each.is_numeric:
                 continue
-            if field == "symbol" and doubtful and each.form != "word":
+            if field == "symbol" and doubtful and each.form != "word" and not "".join(each.filled).startswith("["):
+                continue
+            if field == "interval" and len(set(each.filled)) > prices.MOST_CANDIDATES:
                 continue
             if field == "id" and self._is_shared(each):
                 continue
@@ -199,7 +210,9 @@ class _Table:
 
     def _find_symbol(self) -> None:
         """A `group` becomes the symbol if the whole file shows that it tells series apart."""
-        names = [each for each in self._unused() if plain(each.name) in SYNONYMS["group"]]
+        names = [each for each in self._unused() if plain(each.name) in SYNONYMS["group"] and each.filled]
+        names = [each for each in names if not each.is_numeric or each.filled[0].isdecimal()]
+        names.sort(key=lambda each: not TICKER.fullmatch(each.filled[0]))
         texts = [each for each in self._unused() if each.form == "word" and plain(each.name) not in SYNONYMS["kind"]]
         if self._headerless and texts and texts[0].index == 0 < self._time.index:
             self.found["symbol"] = 0
@@ -223,6 +236,8 @@ class _Table:
         if self._headerless:
             bars = self._bars.unnamed(after, usual_order=True)
             return bars and bars | prices.volume_after(bars, after, daily=self._daily)
+        if sum(each.is_steady for each in after) > MOST_PRICES:
+            return {}
         bars = self._bars.unnamed(after, usual_order=False)
         others = [each for each in after if each.index not in bars.values()]
         return bars and bars | prices.lone_volume(self.columns[bars["close"]], others, or_only=True)

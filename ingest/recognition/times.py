@@ -26,6 +26,9 @@ def find_time(columns: Sequence[Column]) -> Assignment:
     timed = [each for each in named if each.form in ("date", "epoch")]
     if matches(called, "close") and (start := _start(columns, timed)):
         return {"time": start.index}
+    parts = {plain(each.name): each.index for each in columns if each.form == "number"}
+    if not timed and parts.keys() >= {"year", "month", "day"} and not _unlisted(columns):
+        return {"time": parts["day"], "year": parts["year"], "month": parts["month"]}
     if any(each.form in ("date", "epoch") and FIRST_TIMES.search(_spelled(each)) for each in columns):
         timed = [each for each in timed if not UPDATES.search(_spelled(each))]
     timed = timed or _only(_unlisted(columns)) or [each for each in named if each.form != "clock"][:1]

@@ -51,7 +51,7 @@ def _binance(message: Fields) -> Fields | Passed | None:
         # The two streams number their trades apart.
         return _renamed(message, _BINANCE_TRADE | {"id": "t" if event == "trade" else "a"})
     if event in ("kline", "continuous_kline"):
-        bar = _renamed(message.get("k"), _OHLCV | {"symbol": "s", "time": "t", "finished": "x"})
+        bar = _renamed(message.get("k"), _OHLCV | {"symbol": "s", "time": "t", "interval": "i", "finished": "x"})
         if event != "kline" and isinstance(pair := message.get("ps"), str):
             bar["symbol"] = f"{pair}_{message.get('ct')}".removesuffix("_PERPETUAL")
         return UNFINISHED if bar.pop("finished") is False else bar

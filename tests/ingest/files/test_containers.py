@@ -3,6 +3,7 @@
 import io
 import zipfile
 from datetime import date, datetime
+from pathlib import Path
 
 import openpyxl
 import pyarrow as pa
@@ -74,7 +75,7 @@ def test_a_workbooks_tables_are_read_and_its_notes_are_passed_over(read):
 
 def test_a_damaged_workbook_is_refused(read):
     with pytest.raises(InvalidInput, match="this workbook cannot be read"):
-        read(with_sheet(lambda xml: xml[:-40]))
+        read(with_sheet(lambda xml: xml[: xml.rindex(b"<v>")]))
 
 
 @pytest.mark.parametrize("save", [parquet, feathered])
@@ -107,3 +108,7 @@ BOMBS = {
 def test_what_expands_past_the_limit_is_refused(read, bomb):
     with pytest.raises(InvalidInput, match="times its size"):
         read(BOMBS[bomb]())
+
+
+def test_a_workbook_of_the_old_kind_is_read(read):
+    assert read((Path(__file__).with_name("cases") / "old_workbook.xls").read_bytes(), "SPY.xls") == BARS

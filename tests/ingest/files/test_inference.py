@@ -148,6 +148,7 @@ def test_a_heartbeats_number_is_no_price_and_quotes_do_not_mix_with_trades(read)
 @pytest.mark.parametrize(
     "document",
     [
+        {"bpi": {"2024-03-13": 1.5, "2024-03-14": 1.6}, "time": {"updated": "2024-04-01T10:00:00Z"}},
         {"prices": [[1710288000000, 1.5], [1710374400000, 1.6]], "market_caps": [[1710288000000, 9e9]] * 2},
         {"result": [{"timestamp": [1710288000, 1710374400], "indicators": {"quote": [{"close": [1.5, 1.6]}]}}]},
         {
@@ -175,6 +176,8 @@ def test_records_are_found_wherever_a_document_nests_them(read, document):
     [
         ("Mon Mar 04 14:30:05 +0100 2024", "2024-03-04T13:30:05Z"),
         ("Mon Mar 04 14:30:05 2024", "2024-03-04T14:30:05Z"),
+        ("Mar-04-24 02:30PM", "2024-03-04T14:30:00Z"),
+        ("March 4 2024 at 2:30 p.m.", "2024-03-04T14:30:00Z"),
         ("2:30 PM ET 4 March 2024", "2024-03-04T19:30:00Z"),
     ],
 )
@@ -223,3 +226,96 @@ def test_times_with_no_zone_are_not_taken_for_utc_in_a_file_that_names_another(r
 def test_dates_that_were_saved_as_floats_are_dates(read):
     times = read.column("time", "date,close\n20240304.0,3.5\n20240305.0,3.6")
     assert times == ["2024-03-04T00:00:00Z", "2024-03-05T00:00:00Z"]
+
+
+@pytest.mark.parametrize(
+    ("header", "form"),
+    [
+        ("time,side,price,qty,first_update_id,last_update_id", "{at},{side},{close},{volume},{n},{n}"),
+        ("time,side,update_type,price,qty", "{at},{side[0]},set,{close},{volume}"),
+        ("time,side,price,size", "{at},{side},{close},{left}"),
+    ],
+)
+def test_an_order_books_updates_are_no_trades(read, header, form):
+    rows = [row | {"at": 1710288000 + n, "side": ("buy", "sell")[n % 2], "left": n % 3} for n, row in enumerate(BARS)]
+    with pytest.raises(InvalidInput, match="order book"):
+        read(table(header, form, rows))
+    assert len(read(table("time,side,price,size", "{at},{side},{close},{volume}", rows))) == len(rows)
+
+
+def test_only_the_shortest_of_a_symbols_intervals_is_read(read):
+    def candles(step, start=1710288000):
+        return [[start + step * n, 2, 3, 1, 2, step] for n in range(6)]
+
+    in_column = [f"{step},{at},2,{step}" for step in (86400, 60) for at, *_ in candles(step)]
+    for content in (
+        json.dumps({"day": candles(86400), "minute": candles(60)}),
+        "\n".join(["interval,time,close,volume", *in_column]),
+    ):
+        assert read.column("volume", content) == [60] * 6
+        assert "skipped 6 (a bar of a second, longer interval)" in read.said
+    assert len(read(json.dumps({"first": candles(60), "second": candles(60, 1710289000)}))) == 12
+
+
+@pytest.mark.parametrize(
+    ("times", "extra", "regular"),
+    [
+        ([f"2024-01-{day:02}" for day in (1, 8, 16, 22, 29)] + ["2024-02-05"], "2024-02-09", "2024-02-12"),
+        ([f"2024-{month:02}-01" for month in range(1, 8)], "2024-07-31", "2024-08-01"),
+        ([f"2024-01-02 {hour}:30" for hour in range(10, 16)], "2024-01-02 16:00", "2024-01-03 10:30"),
+    ],
+)
+def test_a_last_row_within_the_bar_before_it_is_no_bar(read, times, extra, regular):
+    content = "date,close\n" + "".join(f"{time},1\n" for time in times)
+    assert len(read(f"{content}{regular},1")) == len(times) + 1
+    assert len(read(f"{content}{extra},1")) == len(times)
+    assert "skipped 1 (within the bar before it)" in read.said
+
+
+def test_a_symbol_is_found_in_a_replys_header_and_under_other_names(read):
+    reply = {"meta": {"symbol": "ACME"}, "timestamp": [1710288000], "indicators": {"quote": [{"close": [1.5]}]}}
+    assert read.column("symbol", json.dumps({"chart": {"result": [reply]}})) == ["ACME"]
+    for name in ("Stock", "Name", "Index Name", "Company"):
+        assert set(read.column("symbol", content := table(f"date,{name},close", "{time},ACME,{close}"))) == {"ACME"}
+    assert set(read.column("symbol", content, symbol="MINE")) == {"MINE"}
+    assert set(read.column("symbol", table("date,currency,close", "{time},USD,{close}"))) == {"SPY"}
+    assert read.column("symbols", "title,date,stock\nSales rise,2024-03-04,A\nSales fall,2024-03-05,B") == [
+        ["A"],
+        ["B"],
+    ]
+
+
+def test_a_title_comes_before_a_body_and_a_companys_name_stays_whole(read):
+    (record,) = read(
+        'news_date,news_text,news_title,company\n2024-03-04,It was a long day,Acme wins an order,"Acme, Inc."'
+    )
+    assert (record["text"], record["symbols"]) == ("Acme wins an order", ["Acme, Inc."])
+
+
+def test_a_dealers_buying_and_selling_prices_are_a_quote(read):
+    rows = [row | {"high": row["low"] + 0.25} for row in BARS]
+    found = read(table("date,sell_price,buy_price", "{time},{high},{low}", rows))
+    assert figures(found, ("bid", "ask")) == figures(rows, ("low", "high"))
+
+
+def test_a_storys_title_and_tickers_are_found_beside_its_body(read):
+    story = {"date": "2024-03-04", "text": "It was a long day", "title": "Up", "ticker_sentiment": [{"ticker": "A"}]}
+    assert figures(read(json.dumps({"feed": [story]})), ("text", "symbols")) == [["Up", ["A"]]]
+
+
+def test_a_yield_curve_is_no_bar(read):
+    header = "Date," + ",".join(f"{years} Yr" for years in range(1, 10))
+    content = table(header, "{time},{open},{high},{low},{close},{close},{open},{high},{low},{close}")
+    with pytest.raises(InvalidInput, match="--wide"):
+        read(content)
+    assert len(read(content, wide=True)) == 9 * len(BARS)
+
+
+def test_the_header_tells_the_separator_from_what_a_cell_holds(read):
+    assert read.column("text", "date,news,votes\n2024-03-04,Acme wins an order,a:1;b:0;c:1") == ["Acme wins an order"]
+
+
+def test_a_real_jump_is_not_called_a_split(read):
+    rows = [f"2024-02-0{day},20,21,19,20" for day in range(1, 9)]
+    read("\n".join(["date,open,high,low,close", *rows, "2024-02-09,21,32,20,30"]))
+    assert "from 20 to 30, which may be a real move" in read.said

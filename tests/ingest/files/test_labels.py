@@ -26,7 +26,7 @@ def test_a_label_belongs_to_the_window_that_ends_at_its_bar(read, content):
         ("2024-03-14,maybe", "line 2: label: 'maybe' is not one of yes, no"),
         ("2024-03-14,no\n2024-03-14,yes", "line 3: an earlier line"),
         ("2020-01-01,no", "no label in"),
-        ("", "needs a header"),
+        ("", "holds no row"),
     ],
 )
 def test_a_bad_label_file_is_refused(read, rows, message):

@@ -93,6 +93,9 @@ SAVED = {
     "Nasdaq": lines("Date,Close/Last,Volume,Open,High,Low", "{t},${3},{4},${0},${1},${2}", ("3/13/24", "3/14/24")),
     "a spreadsheet's day counts": lines("Date,Open,High,Low,Close,Volume", "{t},{},{},{},{},{}", (45364, 45365)),
     "day counts and a clock": lines("Date,Time,Open,High,Low,Close,Volume", "{t},0:00,{},{},{},{},{}", (45364, 45365)),
+    "a date in three columns": lines(
+        "Year,Month,Day,Open,High,Low,Close,Volume", "2024,3,{t},{},{},{},{},{}", (13, 14)
+    ),
     "MetaTrader 4": lines("", "{t},00:00,{},{},{},{},{}", ("2024.03.13", "2024.03.14")),
     "MetaTrader 5": lines(
         "<DATE>\t<TIME>\t<OPEN>\t<HIGH>\t<LOW>\t<CLOSE>\t<TICKVOL>\t<VOL>", "{t}\t00:00:00\t{}\t{}\t{}\t{}\t{}\t0"
@@ -116,6 +119,7 @@ SAVED = {
     "gzip": gzip.compress(PLAIN.encode()),
     "bzip2": bz2.compress(PLAIN.encode()),
     "xz": lzma.compress(PLAIN.encode()),
+    "zstd": pa.compress(PLAIN.encode(), "zstd", asbytes=True),
     "zip": zipped(**{"data/SPY.csv.gz": gzip.compress(PLAIN.encode()), "report.txt": "ok", "__MACOSX/._SPY.csv": "x"}),
     "JSON Lines": "".join(f"{json.dumps(bar)}\n\n" for bar in BARS),
     "a JSON array": json.dumps(BARS, indent=2),

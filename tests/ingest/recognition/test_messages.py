@@ -7,6 +7,7 @@ import pytest
 from headstart.ingest.files.context import Hints
 from headstart.ingest.files.reader import read_files
 from headstart.ingest.kafka.messages import entries
+from headstart.ingest.recognition.pushed import RecordBatch
 from headstart.ingest.recognition.vendors import BOOK, CONTROL, OFF_BOOK
 from headstart.schemas.records import Headline, Quote, Trade
 from tests.ingest.files.test_cases import CASES
@@ -77,3 +78,9 @@ def test_a_log_of_messages_gives_on_kafka_what_it_gives_as_a_file(path):
     assert [problem for _, problems in found for problem in problems] == []
     on_kafka = [record.model_copy(update={"symbol": symbols[0]}) for records, _ in found for symbols, record in records]
     assert on_kafka == [Trade(**record) for record in in_file]
+
+
+def test_a_push_may_be_one_bare_record_or_a_list():
+    alert = {"ticker": "X", "exchange": "NASDAQ", "time": ISO, **{name: str(value) for name, value in NAMED.items()}}
+    for body in (alert, [alert]):
+        assert [each.model_copy(update={"symbol": None}) for each in RecordBatch.model_validate(body).records] == [BAR]

@@ -86,3 +86,28 @@ def test_a_column_of_ids_counts_only_if_it_tells_stories_apart(ids, texts, taken
 def test_parquets_nested_and_binary_ids_are_left_out(column, tmp_path):
     pd.DataFrame({name: [value] for name, value in THEIRS.items()} | column).to_parquet(path := tmp_path / "news")
     assert [(each.id, each.text) for each in from_file(path)] == [(None, LOSS)]
+
+
+@pytest.mark.parametrize("way_in", WAYS_IN)
+@pytest.mark.parametrize(
+    ("written", "text"),
+    [
+        (
+            "AT&amp;T says it&#39;s &quot;on track&quot; for Zenith&#x2019;s",
+            'AT&T says it\'s "on track" for Zenith\u2019s',
+        ),
+        ("S&amp;amp;P is up", "S&P is up"),
+        ("Acme <ACM.N> sees R&D; cut&copy and &notes; up", "Acme <ACM.N> sees R&D; cut&copy and &notes; up"),
+    ],
+)
+def test_html_entities_are_decoded_and_nothing_else_is(way_in, tmp_path, written, text):
+    assert [each.text for each in way_in([{"time": "2024-03-04", "text": written}], tmp_path)] == [text]
+
+
+@pytest.mark.parametrize("way_in", WAYS_IN)
+@pytest.mark.parametrize(
+    "cell", ["['A', 'B.C']", '["A","B.C"]', "['A' 'B.C']", "{A,B.C}", "A, B.C", "[{'ticker': 'A'}, {'ticker': 'B.C'}]"]
+)
+def test_a_list_of_tickers_may_be_written_in_one_cell(way_in, tmp_path, cell):
+    (found,) = way_in([{"published": "2024-03-04", "title": "Up", "tickers": cell}], tmp_path)
+    assert found.symbols == ("A", "B.C")
