@@ -78,7 +78,8 @@ def doubt_about(ids: Sequence[str], texts: Sequence[str], symbols: Sequence[str]
         versions[story][text] = None
     if 2 * sum(map(may_be_id, versions.keys() - set(symbols))) <= len(versions):
         return "they are symbols or words"
-    if ids[0] in ("0", "1") and all(story == str(row) for row, story in enumerate(ids, int(ids[0]))):
+    numbers = [story.removesuffix(".0") for story in ids]
+    if numbers[0] in ("0", "1") and all(each == str(row) for row, each in enumerate(numbers, int(numbers[0]))):
         return "they only number the rows"
     revisions = [_alike(*pair) for each in versions.values() for pair in pairwise(each)]
     crowded = len(revisions) >= max(EVIDENCE, 2 * len(versions))
