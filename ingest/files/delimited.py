@@ -53,7 +53,7 @@ def _rows(text: IO[str], separator: str, context: FileContext) -> Iterator[Row]:
     line = 1
     try:
         for row in reader:
-            if "".join(row).strip():
+            if any(map(str.strip, row)):
                 yield line, row
             line = reader.line_num + 1
     except csv.Error as error:

@@ -47,6 +47,8 @@ def as_strings(column: Any) -> Any:
 
 def changed(cells: Any, chosen: Any, change: Callable[[str], str | None]) -> Any:
     """Calls Python once for each distinct one of the chosen cells."""
+    if not pc.any(chosen).as_py():
+        return cells
     encoded = pc.if_else(chosen, cells, None).dictionary_encode()
     results = pa.array(list(map(change, encoded.dictionary.to_pylist())), cells.type)
     return pc.if_else(chosen, results.take(encoded.indices), cells)
@@ -113,6 +115,8 @@ class RawColumns:
 
     def coded(self, field: str) -> tuple[list[str], NDArray[np.int32]]:
         """Gives a column's distinct cells, and each row's place among them."""
+        if field not in self.fields:
+            return [""], np.broadcast_to(np.int32(0), len(self))
         codes = Codes()
         places = np.concatenate([codes.of(*chunk) for chunk in self.column(field)])
         return [cell or "" for cell in codes.first_lines], places
