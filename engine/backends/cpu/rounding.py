@@ -33,7 +33,7 @@ def group_for(form: Format, inputs: Sequence[int]) -> int:
 
 def in_groups(weights: torch.Tensor, group: int) -> torch.Tensor:
     missing = -weights.shape[-1] % group
-    return (pad(weights, (0, missing)) if missing else weights).unflatten(-1, (-1, group))
+    return torch.unflatten(pad(weights, (0, missing)) if missing else weights, -1, (-1, group))
 
 
 def levels_and_steps(weights: torch.Tensor, form: Format, group: int) -> tuple[torch.Tensor, torch.Tensor]:

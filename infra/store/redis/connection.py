@@ -144,7 +144,7 @@ class RedisConnection:
                 about = await _info(connection.client.execute_command)
                 if int(str(about["redis_version"]).split(".")[0]) < OLDEST_VERSION:
                     raise Unavailable(f"this Redis is version {about['redis_version']}: upgrade it to {OLDEST_VERSION}")
-                if about.get("redis_mode") == "sentinel":
+                if about.get("redis_mode", about.get("server_mode")) == "sentinel":
                     raise InvalidInput(f"--redis names a Sentinel: write it as {sentinel.FORM}")
                 if about.get("cluster_enabled"):
                     await permissions.check_for_cluster(connection.client.execute_command)
