@@ -28,7 +28,7 @@ NEVER = -30.0
 FAR = 2.0
 FEWEST_TO_TELL_STRANGE = 100
 # Added to the log-odds that a text is not news, since certifying one is worse than doubting a headline.
-# But no more than this share of the examples may then be doubted.
+# But no more than this share of held-out examples may then be doubted.
 SUSPICION, MOST_DOUBTED = 1.5, 0.01
 
 
@@ -124,13 +124,15 @@ def fit(
 def knowing_news(head: Head, news: Sequence[State], others: Sequence[State]) -> Head:
     """Has a head tell news from other text. Distance does not: a chat message lies as near as many a headline."""
     from sklearn.linear_model import LogisticRegression
+    from sklearn.model_selection import cross_val_predict
 
     if not others or len(others[0]) == len(head.bias):
         return head
     looseness = LOOSENESS * max(1, WIDTH / len(others[0]))
     fitted = LogisticRegression(C=looseness, class_weight="balanced", max_iter=300, tol=1e-3)
-    fitted.fit(_standard(head, [*news, *others]), [0] * len(news) + [1] * len(others))
-    odds = fitted.decision_function(_standard(head, news))
+    standard, kinds = _standard(head, [*news, *others]), [0] * len(news) + [1] * len(others)
+    odds = cross_val_predict(fitted, standard, kinds, cv=3, method="decision_function")[: len(news)]
+    fitted.fit(standard, kinds)
     row = np.append(fitted.coef_, fitted.intercept_ + min(SUSPICION, -np.quantile(odds, 1 - MOST_DOUBTED)))
     return head.model_copy(update={"not_news": row.astype("<f4").tobytes()})
 
@@ -149,4 +151,5 @@ def readings(head: Head, states: Sequence[State]) -> list[Reading]:
 
 
 def _standard(head: Head, states: Sequence[State]) -> NDArray[np.float32]:
-    return (np.array(states, np.float32) - np.frombuffer(head.mean, "<f4")) / np.frombuffer(head.scale, "<f4")
+    mean, scale = (np.frombuffer(each, "<f4") for each in (head.mean, head.scale))
+    return np.asarray((np.array(states, np.float32) - mean) / scale)

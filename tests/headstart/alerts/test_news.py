@@ -167,8 +167,8 @@ def test_a_count_that_could_never_count_is_refused(text, problem):
 
 
 def test_an_alert_needs_the_certificate_of_what_it_counts():
-    assert needs_of(COUNTED) == ({"news"}, {"news"}, {"news": "bad"})
-    assert needs_of('count("news", "bad", "1h", certified=true) == 0') == ({"news"}, set(), {})
+    assert needs_of(COUNTED) == ({"news"}, {"news"}, {"news": "bad"}, False)
+    assert needs_of('count("news", "bad", "1h", certified=true) == 0') == ({"news"}, set(), {}, False)
 
 
 @pytest.mark.slow

@@ -16,6 +16,7 @@ async def test_only_listeners_that_ask_get_alerts_and_one_that_reconnects_misses
     api = split_api
     await api.create()
     await api.ok("PUT", "/v1/alerts/up", UP)
+    await api.ready()
     async with api.listen() as plain, api.listen("alerts=only") as only, api.listen("alerts=true") as both:
         await api.push("SPY", [record(6, 201), record(7, 100)])
         first = await only()

@@ -40,7 +40,7 @@ async def test_a_session_through_its_life(either_api):
 BAD_REQUESTS = [
     ("POST", RECORDS, {"records": [record(9), {"time": 1}]}, 422, "records.1.close"),
     ("POST", RECORDS, {"records": [record(9), record(10, time="soon")]}, 422, "records.1.time"),
-    ("POST", RECORDS, [record(9)], 422, "body"),
+    ("POST", RECORDS, "records", 422, "body"),
     ("POST", RECORDS, {}, 422, "records"),
     ("PUT", path("SPY"), {"windw": 8}, 422, "windw"),
     ("PUT", path("SPY"), {"window": 4000}, 422, "--pool-mb"),
@@ -62,6 +62,12 @@ BAD_REQUESTS = [
     ("GET", "/v1/nothing", None, 404, "Not Found"),
     ("GET", RECORDS, None, 405, "Not Allowed"),
 ]
+
+
+async def test_a_push_may_be_one_bare_record_or_a_list(either_api):
+    await either_api.create()
+    for body, count in ((record(6), 1), ([record(7), record(8)], 2)):
+        assert (await either_api.ok("POST", RECORDS, body))["accepted"] == count
 
 
 async def test_a_bad_request_names_the_field_and_changes_nothing(either_api):

@@ -215,7 +215,7 @@ async def test_an_alert_whose_question_is_removed_says_so_once(api, tmp_path):
 
 async def test_the_terminal_labels_lists_and_certifies_a_sessions_own_question(tmp_path, reader):
     async with serving(tmp_path, reader, cells=40_000) as api:
-        await feed(api, wire(30))
+        await feed(api, wire(30, 8000))
         await api.ok("PUT", path("ACME", "standing", "news"), NEWS)
         said = await cli(api, "label", "news", typed="g\nwhat\n2\n<\n1\n?\n.\n")
         assert ("Registering news for the 1 session" in said, "Type one of good, bad" in said) == (True, True)
