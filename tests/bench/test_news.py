@@ -32,7 +32,9 @@ def test_the_queue_and_a_file_are_scored_on_the_test_rows(tmp_path, monkeypatch)
         written(tmp_path / "b.csv", wire(90, 2000)),
     )
     asked = "--question", "Good news?", "--choices", "good,bad", "--labels", 30, "--labels", 220, "--seeds", 1
-    (few, many), (from_file,) = tables("news", *files, *asked, "--news-model", model, "--data-dir", tmp_path)
+    (few, many), (from_file,) = tables(
+        "news", *files, *asked, "--file-risk", 0.05, "--news-model", model, "--data-dir", tmp_path
+    )
     assert (few["bad certified"], many["of those, wrong"], many["runs that certified it"]) == ("0.0%", "0.0%", "1 of 1")
     assert float(from_file["right"].rstrip("%")) > 90
 

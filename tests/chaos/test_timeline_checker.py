@@ -8,7 +8,7 @@ BARS = [[1, 100, 3], [2, 108, 6]]
 FIRED = [["high", 2, "x"], ["news", 2, "y"]]
 DISORDER = {"sent_bars": BARS, "bars": BARS, "sent_stories": ["a"], "judged": [["a", "good"]], "came": FIRED}
 JUDGED = [["d", "bad"], ["a", "bad"], ["b", "bad"], ["c", "good"]]
-CAME = [["bad", "a", "x"], ["bad", "d", "y"]]
+CAME = [["bad", "a", "x"], ["bad", "b", "w"], ["bad", "d", "y"]]
 BURST = {"sent_bars": [], "bars": [], "sent_stories": list("abcd"), "judged": JUDGED, "came": CAME}
 
 
@@ -30,7 +30,7 @@ def history(note):
         (BURST | {"judged": JUDGED[:-1]}, {"unjudged"}),
         (BURST | {"judged": JUDGED + JUDGED[:1]}, {"doubled"}),
         (BURST | {"came": CAME[:1]}, {"unalerted"}),
-        (BURST | {"came": [*CAME, ["bad", "b", "z"]]}, {"misfired"}),
+        (BURST | {"came": [*CAME, ["bad", "c", "z"]]}, {"misfired"}),
         (BURST | {"judged": [[text, "good"] for text in "abcd"], "came": []}, {"aborted"}),
     ],
 )

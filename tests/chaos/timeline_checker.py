@@ -10,7 +10,6 @@ A feed with bars is watched by `high` and `news`, which turn true at each high b
 """
 
 from collections import Counter
-from itertools import pairwise
 
 from tests.chaos.alert_checker import HIGH
 
@@ -37,9 +36,7 @@ def violations(note):
 def due(note):
     if bars := note["sent_bars"]:
         return {(alert, number) for alert in ("high", "news") for number, close, _ in bars if close >= HIGH}
-    bad = {text for text, answer in note["judged"] if answer == "bad"}
-    pairs = pairwise([None, *note["sent_stories"]])
-    return {("bad", text) for before, text in pairs if text in bad and before not in bad}
+    return {("bad", text) for text, answer in note["judged"] if answer == "bad"}
 
 
 def undelivered(note):

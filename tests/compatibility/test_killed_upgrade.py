@@ -41,13 +41,14 @@ async def test_the_next_start_finishes_it_and_each_pending_firing_is_delivered_o
             return not any(each["waiting"] for each in now)
 
         await eventually(none_waits)
-        # Both alerts that were true stay so. The last bar's firing shows that all before it has been judged.
+        # A price that stays high fires nothing, and a new bad story does. The last firing shows that all is judged.
         for record in [*bars([54], len(CLOSES)), headline(len(CLOSES), "-"), *bars([45, 55], len(CLOSES) + 1)]:
             await api.push("ACME", [record])
 
         async def fired_since():
-            return (await history(api, "ACME", kind="alert"))[len(before) :]
+            fired = (await history(api, "ACME", kind="alert"))[len(before) :]
+            return any(each["name"] == "high" for each in fired) and [(each["name"], each["inputs"]) for each in fired]
 
-        assert [(each["name"], each["inputs"]) for each in await eventually(fired_since)] == [("high", {"close": 55})]
+        assert await eventually(fired_since) == [("bad-news", {'answer("news")': "bad"}), ("high", {"close": 55})]
     pending = sorted(each["id"] for each in logged if each["waiting"])
     assert (sorted(each["id"] for each in receiver.taken), len(pending)) == (pending, 3)

@@ -14,7 +14,7 @@ from headstart.schemas.errors import InvalidInput
 from headstart.schemas.queries import Question
 from headstart.schemas.records import Record
 from headstart.schemas.subscriptions import FieldMapping
-from headstart.sessions.answers.eligibility import figure_asked, is_trend_query
+from headstart.sessions.answers.eligibility import UNKNOWN, figure_asked, is_trend_query
 from headstart.sessions.expressions.evaluation import Result, at_newest
 from headstart.sessions.expressions.parser import parse
 from headstart.sessions.expressions.timeline import Timeline
@@ -141,7 +141,7 @@ def test_the_grammars_take_no_question_that_has_a_word_they_do_not_know(trying):
             words.insert(rng.randrange(len(words) + 1), rng.choice(["tomorrow", "QQQ", "forecast", "2019"]))
             query = Question(question=" ".join(words))
             assert not is_trend_query(query, symbol, ("up", "down"))
-            assert figure_asked(query, symbol, ()) is None or "2019" in words
+            assert figure_asked(query, symbol, ()) in (None, (UNKNOWN, 0)) or "2019" in words
 
 
 def test_tool_calls(trying):

@@ -156,7 +156,7 @@ def test_the_doctor_measures_a_sound_setup_and_warns_of_a_compacted_topic(tmp_pa
     assert status == 0, text
     assert all(part in text for part in ("cleanup.policy=delete", "'typo' does not exist", "`headstart calibrate`"))
     cells = int(re.search(r"a symbol (\d+) cells", text)[1])
-    assert f" {4096 // cells} symbols with a bar every minute" in text
+    assert f" {8192 // cells} symbols with a bar every minute" in text
 
 
 def test_the_doctor_says_how_to_mend_each_part(tmp_path):

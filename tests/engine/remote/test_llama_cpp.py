@@ -78,6 +78,7 @@ async def test_a_calibrated_gate_its_audit_questions_and_chats(llama, weights, t
             await each.ok("PUT", path("SPY"), {"window": 4})
             await each.ok("PUT", path("SPY", "standing", "way"), STANDING)
             await each.push("SPY", [record(minute) for minute in range(6)])
+            await each.ready()
             asked = STANDING, {"question": "High?", "choices": ["yes", "no"]}, {"question": "Why?", "max_tokens": 5}
             answers = [await each.ask(**query) for query in asked]
             reply = await each.ok("POST", CHAT, {"messages": [user("Hi")], "temperature": 0, "max_tokens": 9})

@@ -67,7 +67,9 @@ async def test_each_basis_looks_different_and_an_overtaken_answer_is_the_last_kn
         await expect(trend).to_have_text(re.compile(r"^(up|down) ≠ prices \w+ \? unverified$"))
         await expect(trend.locator(".said")).to_have_css("font-weight", "400")
         await trend.click()
-        await expect(page.get_by_role("dialog")).to_contain_text(re.compile("No certificate.*this answer is wrong"))
+        await expect(page.get_by_role("dialog")).to_contain_text(
+            re.compile("Nobody has (taught|checked).*this answer is wrong")
+        )
         await expect(page.get_by_role("dialog")).not_to_contain_text("At most")
         await expect(page.locator("body")).not_to_contain_text("Hit rate")
         await page.keyboard.press("Escape")
