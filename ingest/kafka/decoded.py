@@ -31,7 +31,7 @@ def rank_at(time: datetime) -> Rank:
     return (time - EPOCH) // _MICROSECOND << _SENT_BITS + 1
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, weakref_slot=True)
 class Decoded:
     message: ConsumerRecord
     subscription: str
@@ -64,7 +64,7 @@ class BarLengths:
 
     def __init__(self, interval_s: float | None) -> None:
         self._stated = rank_at(EPOCH + timedelta(seconds=interval_s or 0))
-        self._latest: dict[str, Rank] = {}
+        self._latest: dict[str, dict[str, Rank]] = {}
         self._steps: dict[str | None, Rank] = {}
         self.changes = 0
 
@@ -72,18 +72,19 @@ class BarLengths:
         """Gives 0 if it is not known."""
         return self._stated or self._steps.get(session_id, 0)
 
-    def note(self, session_id: str, time: datetime) -> Rank:
-        """Takes a bar's time, and gives its length."""
+    def note(self, session_id: str, time: datetime, source: str) -> Rank:
+        """Takes a bar's time, and gives its length. Partitions may take bars in turn, so all are compared."""
         if self._stated:
             return self._stated
         if len(self._latest) > SESSIONS_REMEMBERED:
             self._latest.clear()
             self._steps.clear()
         rank = rank_at(time)
-        step = abs(rank - self._latest.get(session_id, rank))
-        self._latest[session_id] = rank
+        latest = self._latest.setdefault(session_id, {})
         known = self._steps.get(session_id, 0)
-        if step and (step < known or not known):
-            known = self._steps[session_id] = step
-            self.changes += 1
+        for other in latest.values():
+            if (step := abs(rank - other)) and (step < known or not known):
+                known = self._steps[session_id] = step
+                self.changes += 1
+        latest[source] = rank
         return known

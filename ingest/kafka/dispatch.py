@@ -1,9 +1,11 @@
 """Decodes messages, and finds the sessions that their records are for."""
 
 import asyncio
+from collections import deque
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from functools import lru_cache
+from weakref import ref
 
 from aiokafka import ConsumerRecord
 
@@ -19,6 +21,8 @@ from headstart.schemas.subscriptions import SubscriptionInfo
 from headstart.sessions.state.horizon import Horizon
 
 # Requests get a turn after so many, however they fall into messages.
+# When a bar's length turns out shorter, so many earlier messages that still wait are ranked by it too.
+RANKED_AGAIN = 2000
 RECORDS_AT_ONCE = 200
 
 
@@ -32,6 +36,7 @@ class Dispatcher:
         self._wanted = frozenset(subscription.symbols or ())
         self._session_for = lru_cache(SESSIONS_REMEMBERED)(subscription.session_for)
         self._lengths = BarLengths((profile or subscription.profile or Profile()).interval_s)
+        self._recent = deque[ref[Decoded]](maxlen=RANKED_AGAIN)
         self._listed = set[str]()
         for symbol in subscription.symbols or ():
             with suppress(ValueError):  # too long an id, which that symbol's own records report
@@ -64,7 +69,8 @@ class Dispatcher:
             if entry is None:
                 decoded.filtered += 1  # an empty list
         if changes != self._lengths.changes:
-            await self._rank_again(found)
+            await self._rank_again([*filter(None, (each() for each in self._recent)), *found])
+        self._recent.extend(map(ref, found[-RANKED_AGAIN:]))
         return found
 
     async def _rank_again(self, messages: list[Decoded]) -> None:
@@ -119,7 +125,9 @@ class Dispatcher:
                 _refuse(decoded, refusal)
             elif not only or session_id == only:
                 decoded.routes.append((session_id, record))
-                decoded.cover(record, self._lengths.note(session_id, record.time) if type(record) is Bar else 0)
+                decoded.cover(
+                    record, self._lengths.note(session_id, record.time, decoded.source) if type(record) is Bar else 0
+                )
         if for_all and self._listed:
             decoded.named = self._listed
         elif named:

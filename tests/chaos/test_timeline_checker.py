@@ -39,4 +39,4 @@ def test_what_is_wrong_is_named(note, expected):
 
 
 def test_its_deliveries_count_in_the_totals():
-    assert totals(history(DISORDER), history(BURST | {"came": CAME[:1]})) == (4, 1)
+    assert totals(history(DISORDER), history(BURST | {"came": CAME[:1]})) == (5, 2)
