@@ -63,6 +63,8 @@ class Dialect(ABC):
     """How many jobs are scored at once."""
     writing = 64
     """How many texts are written at once."""
+    keeps_forks = True
+    """Whether two prompts with one start stay cached. If not, a window built ahead would evict the current one."""
     block = 1
     """It caches whole blocks of so many tokens, so a trunk that lacks fewer counts as cached."""
 
@@ -121,6 +123,7 @@ class LlamaCpp(Dialect):
     """Its slots share no prefix, so a job's prompts go one after the other, and find the trunk in one slot."""
 
     together = scoring = 1
+    keeps_forks = False
     # A longer list takes it about a millisecond for each hundred. One token more takes it a pass.
     TOP = 100
 

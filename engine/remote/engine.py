@@ -13,7 +13,7 @@ from operator import itemgetter
 from headstart.engine.batch import Interrupt
 from headstart.engine.branch_set import TOP_LOGITS, compiled
 from headstart.engine.engine import LABELS, STOP_SECONDS, Engine
-from headstart.engine.jobs import Job, Overtaken, Priority
+from headstart.engine.jobs import Job, Overtaken, Priority, Skipped
 from headstart.engine.remote.dialects import Ask, Refused
 from headstart.engine.remote.lanes import Lanes
 from headstart.engine.remote.model import RemoteModel
@@ -58,6 +58,9 @@ class Link:
                 await asyncio.sleep(LOOK_EVERY_SECONDS)
 
     async def run(self, job: Job, overtaken: Callable[[], bool]) -> None:
+        second_trunk = job.priority == Priority.IDLE and not job.branches and job.pin and not job.pin.with_text
+        if second_trunk and not self.server.dialect.keeps_forks:
+            raise Skipped
         self.jobs.add(job)
         writing = []
         try:
@@ -227,7 +230,7 @@ class RemoteEngine(Engine):
             await home.link.run(job, partial(home.gives_up, job))
             if job.overtaken:
                 home.gave_up = False
-        except (HeadstartError, Overtaken) as error:
+        except (HeadstartError, Overtaken, Skipped) as error:
             job.fail(error)
         except Exception:
             log.exception("a job failed")
