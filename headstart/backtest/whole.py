@@ -4,6 +4,7 @@ import os
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, nullcontext
+from dataclasses import replace
 from datetime import UTC
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
@@ -52,6 +53,7 @@ def report_of(
 ) -> Report:
     """`sources` and `daily` are paths or frames. `load` is called only if there is a question for the model."""
     days = calendar_named(setup.profile.calendar) if setup.profile.calendar else None
+    hints = replace(hints, exchange_zone=days.zone) if days else hints
     records, known = read_frames(sources, hints, say, setup.profile.interval_s)
     labels = None
     if label_file:

@@ -3,6 +3,7 @@
 import asyncio
 import sys
 from contextlib import AsyncExitStack
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -89,9 +90,12 @@ def replay(
     from headstart.ingest.files.reader import read_files
     from headstart.ingest.kafka.producer import producer
     from headstart.ingest.replay import Replay
+    from headstart.sessions.state.calendars import calendar as calendar_named
 
     profile = read_profile(profile_file, calendar=calendar) if profile_file else None
     queries = read_standing(standing)
+    if days := calendar or (profile and profile.calendar):
+        hints = replace(hints, exchange_zone=calendar_named(days).zone)
     table, known = read_files(files, hints, note, profile.interval_s if profile and not daily else None)
     playing = Replay(table, known, prefix)
     client = server.connect()

@@ -27,6 +27,8 @@ class Hints:
     wide: bool = False
     adjusted: bool | None = None
     """None adjusts the symbols whose adjusted closes show a split."""
+    exchange_zone: str | None = None
+    """The calendar's. Without `timezone`, it is that of times of day that name none."""
 
 
 @dataclass

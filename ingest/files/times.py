@@ -69,7 +69,8 @@ class TimeColumn:
             dates = parse_dates({text or "": line for text, line in self._dates.first_lines.items()}, self._context)
             times += np.array([*((each - date(1970, 1, 1)).days * DAY for each in dates), 0])[days]
         for number, (name, line) in enumerate(self._zones.first_lines.items()):
-            zone, chosen = self._zone(name or "", line), zones == number
+            chosen = zones == number
+            zone = self._zone(name or "", line, times[chosen])
             mentioned = not name and not self._context.hints.timezone and self._cells.zone_mentioned
             if mentioned and (times[chosen] % DAY).any():
                 cure = f"give --timezone {mentioned} or --timezone UTC"
@@ -159,14 +160,17 @@ class TimeColumn:
             raise self._context.refusal("time: what follows the time of day is no zone", int(lines[0]))
         return clock, self._dates.of(parts.field("date"), lines), zones
 
-    def _zone(self, name: str, line: int) -> tzinfo:
+    def _zone(self, name: str, line: int, times: Times) -> tzinfo:
         if zone := zone_named(name) if name else None:
             return zone
         if name and not (self._context.hints.timezone and name.isalpha()):
             raise self._context.refusal(f"time: which zone is {name!r:.40}? Give --timezone", line)
-        if not self._context.hints.timezone:
-            self._context.note("times without a zone are taken as UTC; --timezone says otherwise")
-        return self._default
+        if self._context.hints.timezone:
+            return self._default
+        exchange = self._context.hints.exchange_zone
+        taken = exchange if exchange and (times % DAY).any() else "UTC"
+        self._context.note(f"times without a zone are taken as {taken}; --timezone says otherwise")
+        return zone_named(taken) or self._default
 
     def _refuse(self, wrong: NDArray[np.bool_], cells: Any, lines: Lines, reason: str) -> None:
         if wrong.any():
