@@ -125,7 +125,7 @@ def certify(name: str, file: Path, names: str | None, hints: "Hints", server: op
     client = server.connect()
     choices = registered(client, name).choices or ()
     rows = read_texts([file], choices, note, hints, parse_names(names, choices))
-    note(f"The model is reading {len(rows):,} rows. On a CPU, that can take a minute for each 200.")
+    note(f"The model is reading {len(rows):,} rows. On a CPU, that can take a minute for each 500.")
     status = client.certify(name, [{"text": e.text, "symbol": e.symbol, "label": choices[e.label]} for e in rows])
     print_status(status)
     if not any(each.certified for each in status.choices.values()):
