@@ -88,6 +88,8 @@ class TrustPoller:
         """A subscription registers questions with no reply to say that nothing covers them."""
         for defaults in view.state.templates.values():
             for name, query in defaults.standing.items():
+                if view.interpreter.is_preparing(view.state, query):
+                    continue
                 new = self._is_new((view.interpreter.key, query))
                 if new and (reason := view.interpreter.why_uncovered(view.state, query)):
                     log.warning("the answers to standing query %r are unverified. %s", name, reason)
