@@ -53,7 +53,11 @@ def _make_room_to_teach(course: Course) -> None:
     pool = course.pool
     if course.progress.candidate or course.from_file or not LABELS_TO_SEE_RARITY <= len(pool.labels) < FIRST_LABELS:
         return
-    shares = course.shares(course.newest, pool.to_teach()) if course.newest else {}
+    # Picking may have taken all of one choice out of the stories that are left, so the labelled ones count too.
+    left, labelled = pool.to_teach(), Counter(label for _, label in pool.free_labels())
+    guessed = course.shares(course.newest, left) if course.newest else {}
+    total = max(1, len(left) + labelled.total())
+    shares = {choice: (share * len(left) + labelled[choice]) / total for choice, share in guessed.items()}
     sought = [shares.get(choice, 0.0) for choice in course.first] or sorted(shares.values())[:-1] or [0.0]
     needed = trials.labels_to_go(course.question.risk, trials.alpha_of(1), rate=0)
     if max(sought) * trials.COVERAGES[0] * len(held := pool.held_back()) < needed / 2:

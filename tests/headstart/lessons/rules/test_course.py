@@ -185,3 +185,12 @@ def test_a_head_doubts_a_text_that_is_not_news_however_near_it_lies():
     ]
     assert doubted[:2] == [0, 50]
     assert doubted[2] <= 2
+
+
+def test_a_common_choice_is_not_taken_for_rare_once_its_teaching_stories_are_labelled():
+    desk = desk_for(0.2, 0.0, 700, seed=0)
+    free = [story.key for story in desk.course().pool.to_teach()]
+    bad = [key for key in free if desk.truth[key][1] == "bad"]
+    near = sorted(set(free) - set(bad), key=lambda key: -desk.learner.states[key][0])[:20]
+    desk.labels = {key: desk.truth[key] for key in (*bad, *near)}
+    assert len(desk.course(1).pool.held_back()) > 450
