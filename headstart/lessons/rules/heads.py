@@ -101,7 +101,7 @@ def fit(
     # Of a few examples, some dimensions agree by chance.
     scale = np.maximum(scale, 0.1 * np.median(scale) + 1e-6)
     standard = (features - mean) / scale
-    looseness = LOOSENESS_OF_SCORES if len(mean) == choices else LOOSENESS * max(1, WIDTH / len(mean))
+    looseness = _looseness(len(mean), choices)
     counts = Counter(labels)
     lifts = {label: max(1, RARE * len(labels) / len(counts) / count) for label, count in counts.items()}
     fitted = LogisticRegression(C=looseness, class_weight=lifts, max_iter=300, tol=1e-3).fit(standard, labels, weights)
@@ -128,7 +128,7 @@ def knowing_news(head: Head, news: Sequence[State], others: Sequence[State]) -> 
 
     if not others or len(others[0]) == len(head.bias):
         return head
-    looseness = LOOSENESS * max(1, WIDTH / len(others[0]))
+    looseness = _looseness(len(others[0]), len(head.bias))
     fitted = LogisticRegression(C=looseness, class_weight="balanced", max_iter=300, tol=1e-3)
     standard, kinds = _standard(head, [*news, *others]), [0] * len(news) + [1] * len(others)
     odds = cross_val_predict(fitted, standard, kinds, cv=3, method="decision_function")[: len(news)]
@@ -148,6 +148,10 @@ def readings(head: Head, states: Sequence[State]) -> list[Reading]:
     return [
         Reading([], tuple(row), (), strange=far) for row, far in zip(scores.tolist(), strange.tolist(), strict=True)
     ]
+
+
+def _looseness(width: int, choices: int) -> float:
+    return LOOSENESS_OF_SCORES if width == choices else LOOSENESS * max(1, WIDTH / width)
 
 
 def _standard(head: Head, states: Sequence[State]) -> NDArray[np.float32]:
