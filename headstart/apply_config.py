@@ -13,12 +13,11 @@ from headstart.cluster.workers import Workers
 from headstart.infra.kafka.subscriptions import Subscriptions
 from headstart.infra.store.base import Store
 from headstart.ingest.connectors.base import variable
-from headstart.lessons.stored import questions
 from headstart.schemas.alerts import AlertRequest
 from headstart.schemas.base import digest, validated
 from headstart.schemas.config import Config, DeclaredAlert, DeclaredQuestion
 from headstart.schemas.errors import Forbidden, InvalidInput, KafkaNotConfigured, TooLong
-from headstart.schemas.mutations import CheckDefaults, PutProfile, PutStanding, ReloadAlerts, ReloadQuestions
+from headstart.schemas.mutations import CheckDefaults, PutProfile, PutStanding, ReloadAlerts
 from headstart.schemas.profile import Profile
 from headstart.schemas.questions import Registration
 from headstart.schemas.sessions import SessionDefaults
@@ -92,13 +91,9 @@ class ConfigApplier:
 
 async def _register(name: str, declared: DeclaredQuestion, router: Router) -> None:
     try:
-        question = Registration(**declared.model_dump(exclude={"tenant"}))
-        check = CheckDefaults(defaults=SessionDefaults(standing={name: question.query}))
-        await router.mutate(check.ANY_SESSION, check)
-        await questions.register(router.store, name, question)
+        await router.register(name, Registration(**declared.model_dump(exclude={"tenant"})))
     except (InvalidInput, TooLong) as error:
         raise type(error)(f"questions.{name}: {error}") from None
-    await router.tell_all(ReloadQuestions())
 
 
 async def _warn_if_it_cannot_fire(rule: Rule, store: Store) -> None:

@@ -11,14 +11,24 @@ from headstart.cluster.load_shedder import LoadShedder
 from headstart.cluster.remote_worker import RemoteWorker
 from headstart.cluster.workers import Workers, no_worker
 from headstart.infra.tasks.background import abandon
+from headstart.lessons.stored import questions
 from headstart.schemas.answers import Answer
 from headstart.schemas.chat import ChatCall, ChatRequest
 from headstart.schemas.chat_results import ChatResult
 from headstart.schemas.errors import NotOwner, Overloaded, TimedOut, Unavailable
-from headstart.schemas.mutations import Feed, Mutation, OnDelta, OnText, Owner, ReloadAlerts, ReloadQuestions
+from headstart.schemas.mutations import (
+    CheckDefaults,
+    Feed,
+    Mutation,
+    OnDelta,
+    OnText,
+    Owner,
+    ReloadAlerts,
+    ReloadQuestions,
+)
 from headstart.schemas.queries import Query
-from headstart.schemas.questions import Consultation, Queue
-from headstart.schemas.sessions import Outcome
+from headstart.schemas.questions import Consultation, Queue, Registration
+from headstart.schemas.sessions import Outcome, SessionDefaults
 from headstart.schemas.workers import WorkerInfo
 from headstart.sessions.state import placement
 
@@ -55,6 +65,13 @@ class Router:
                 f"the worker that owns session {session_id!r} did not reply, so the change may or may not "
                 "have been made: send it again, under the same Idempotency-Key"
             ) from None
+
+    async def register(self, name: str, question: Registration) -> None:
+        """Gives a question to every session, once a worker has found that it fits the model."""
+        check = CheckDefaults(defaults=SessionDefaults(standing={name: question.query}))
+        await self.mutate(check.ANY_SESSION, check)
+        await questions.register(self.store, name, question)
+        await self.tell_all(ReloadQuestions())
 
     async def tell_all(self, note: ReloadAlerts | ReloadQuestions) -> None:
         """Waits for each worker that can be reached. One that cannot finds the change by itself, within a second."""

@@ -8,7 +8,7 @@ from headstart.cluster.checked_route import CheckedRoute
 from headstart.cluster.router import Router
 from headstart.lessons.stored import questions
 from headstart.query_gateway.routes.parameters import PathName
-from headstart.schemas.mutations import CheckDefaults, ReloadQuestions
+from headstart.schemas.mutations import ReloadQuestions
 from headstart.schemas.questions import (
     MAX_ITEMS,
     Consultation,
@@ -20,7 +20,6 @@ from headstart.schemas.questions import (
     Sample,
     Status,
 )
-from headstart.schemas.sessions import SessionDefaults
 
 
 def question_routes(router: Router) -> APIRouter:
@@ -37,10 +36,7 @@ def question_routes(router: Router) -> APIRouter:
     @routes.put("/{name}")
     async def put_question(name: PathName, question: Registration) -> QuestionInfo:
         """Gives a standing query to every session, also to later ones. A session's own of that name stays."""
-        check = CheckDefaults(defaults=SessionDefaults(standing={name: question.query}))
-        await router.mutate(check.ANY_SESSION, check)
-        await questions.register(store, name, question)
-        await router.tell_all(ReloadQuestions())
+        await router.register(name, question)
         return await shown(name, question)
 
     @routes.get("/{name}")
