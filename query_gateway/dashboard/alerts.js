@@ -3,7 +3,7 @@
 import { editAlert, requestOf } from "./alert_form.js";
 import { call, get, may, pathOf } from "./api.js";
 import { confirmed } from "./dialogs.js";
-import { button, card, h, hrefOf, quiet, syncChildren, syncItems, table, write } from "./dom.js";
+import { button, card, h, keepView, quiet, syncChildren, syncItems, table, write } from "./dom.js";
 import { firingRow, withDelivery } from "./firings.js";
 import { counted, moment, sentence } from "./format.js";
 import { errorLine, reportIn } from "./forms.js";
@@ -69,8 +69,9 @@ export function showAlerts(view, signal) {
 
   const create = may("write") && button("New alert", () => editAlert({}, saved), { className: "primary" });
   if (create && view.has("for")) {
-    history.replaceState(null, "", hrefOf({ page: "alerts" }));
     editAlert({ sessions: [view.get("for")] }, saved);
+    view.delete("for");
+    keepView(view);
   }
   logTable.hidden = true;
   return [h("div", { className: "heading" }, h("h1", {}, "Alerts"), create), note, failure, unread, card("Conditions", list, noAlerts), card("Log", logTable, noFirings)];

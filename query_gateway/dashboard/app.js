@@ -3,34 +3,50 @@
 import { showAlerts } from "./alerts.js";
 import { grant, key, may, setKey } from "./api.js";
 import { watchConnection } from "./connection.js";
-import { $, button, h, write } from "./dom.js";
+import { $, button, h, hrefOf, readHref, write } from "./dom.js";
 import { showEngine } from "./engine.js";
 import { clearFired, followFirings } from "./fired.js";
 import { moment, sentence } from "./format.js";
 import { showLessons } from "./lessons.js";
 import { followMarket, market, noteConnection, onChange } from "./market.js";
+import { keepPlace } from "./places.js";
 import { signIn } from "./sign_in.js";
 import { showSymbol } from "./symbol.js";
 import { showWatchlist } from "./watchlist.js";
 
-const PAGES = new Map([["watchlist", showWatchlist], ["alerts", showAlerts], ["lessons", showLessons], ["engine", showEngine]]);
+const PAGES = {
+  watchlist: async () => showWatchlist,
+  symbol: async () => showSymbol,
+  news: async () => (await import("./news.js")).showNews,
+  label: async () => (await import("./label.js")).showLabel,
+  alerts: async () => showAlerts,
+  lessons: async () => showLessons,
+  engine: async () => showEngine,
+};
 const main = document.querySelector("main");
 const nav = document.querySelector("nav");
 let leaving;
 
-// A page is a function of the URL's parameters and of a signal that aborts when the user leaves it.
-function route() {
+// A page is a function of the URL's parameters, of a signal that aborts when the user leaves it, and of the name in its path.
+async function route(moved) {
   leaving?.abort();
-  leaving = new AbortController();
+  const { signal } = (leaving = new AbortController());
   for (const dialog of document.querySelectorAll("dialog")) dialog.close();
-  const view = new URLSearchParams(location.hash.slice(1));
-  const name = view.has("session") ? "symbol" : PAGES.has(view.get("page")) ? view.get("page") : "watchlist";
-  for (const link of nav.children) link.ariaCurrent = link.dataset.page === name ? "page" : null;
-  if (name === "alerts") clearFired();
-  main.className = name;
-  main.replaceChildren(...(PAGES.get(name) ?? showSymbol)(view, leaving.signal).filter(Boolean));
+  const { page: named, name, view } = readHref(location.hash);
+  const page = Object.hasOwn(PAGES, named) && (name || !["symbol", "label"].includes(named)) ? named : "watchlist";
+  const show = await PAGES[page]();
+  if (signal.aborted) return;
+  for (const link of nav.children) {
+    link.ariaCurrent = link.dataset.page === (page === "label" ? "lessons" : page) ? "page" : null;
+    // A page's link leads back to it as it was left: searched, screened and sorted.
+    if (link.dataset.page === page && !name) signal.addEventListener("abort", () => (link.href = hrefOf(page, null, view)));
+  }
+  if (page === "alerts") clearFired();
+  main.className = page;
+  main.replaceChildren(...show(view, signal, name).filter(Boolean));
   document.title = `${main.querySelector("h1").textContent} · headstart`;
-  scrollTo(0, 0);
+  if (moved) main.focus({ preventScroll: true });
+  keepPlace(main, signal, () => hrefOf(page, name, view));
 }
 
 // Loading the page again leaves nothing of this tenant's in it.
@@ -48,6 +64,7 @@ function showConnection() {
   document.body.classList.toggle("outdated", !market.live);
 }
 
+history.scrollRestoration = "manual";
 onChange(undefined, showConnection);
 watchConnection(noteConnection);
 Object.assign(grant, await signIn(main));
@@ -56,8 +73,5 @@ if (key() !== null) $("access").append(button("Sign out", signOut, { title: `Sig
 nav.hidden = false;
 followMarket();
 followFirings();
-route();
-window.onhashchange = () => {
-  route();
-  main.focus({ preventScroll: true });
-};
+route(false);
+window.onhashchange = () => route(true);

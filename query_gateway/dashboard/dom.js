@@ -1,5 +1,9 @@
 // Whatever came from the server goes into the page as text, never as markup.
 
+import { sentence } from "./format.js";
+
+const TOLD_MS = 8000;
+
 export const $ = (id) => document.getElementById(id);
 
 // Makes an element. A child that is null, undefined or false is left out.
@@ -16,8 +20,54 @@ export function h(tag, properties = {}, ...children) {
 export const quiet = (...children) => h("p", { className: "quiet" }, ...children);
 export const card = (title, ...children) => h("section", { className: "card" }, h("h2", {}, title), ...children);
 export const button = (text, onclick, more) => h("button", { type: "button", onclick, ...more }, text);
-export const hrefOf = (view) => `#${new URLSearchParams(view)}`;
-export const symbolLink = (id, more) => h("a", { href: hrefOf({ session: id }), title: id, ...more }, id);
+export const symbolLink = (id, more) => h("a", { href: hrefOf("symbol", id), title: id, ...more }, id);
+
+// A page's address is #/PAGE/NAME?PARAMETERS. The watchlist's is #/.
+export function hrefOf(page, name, parameters) {
+  const query = String(new URLSearchParams(parameters ?? {}));
+  return `#/${page === "watchlist" ? "" : page}${name ? `/${encodeURIComponent(name)}` : ""}${query && `?${query}`}`;
+}
+
+export function readHref(href) {
+  const [, page, name, query] = /^#?(?:\/(\w*)\/?([^?]*)\??)?(.*)/s.exec(href);
+  // Unlike decodeURIComponent, this takes a stray percent sign.
+  return { page, name: new URLSearchParams(`name=${name?.replace(/[+&]/g, encodeURIComponent) ?? ""}`).get("name") || undefined, view: new URLSearchParams(query) };
+}
+
+// Writes a page's changed parameters to the URL, and stays on the page.
+export function keepView(view) {
+  const { page, name } = readHref(location.hash);
+  history.replaceState(null, "", hrefOf(page ?? "", name, view));
+}
+
+// Says something at the foot of the window, above any dialog, wherever the page is scrolled to. An error stays until it is closed.
+export function tell(text, isError = false) {
+  $("told")?.remove();
+  const words = h("span", { role: isError ? "alert" : "status" });
+  const toast = h("aside", { id: "told", popover: "manual", className: isError ? "failed" : "", ariaLabel: "Notice" }, words);
+  toast.append(button("✕", () => toast.remove(), { className: "plain", ariaLabel: "Dismiss" }));
+  (document.querySelector("dialog:last-of-type") ?? document.body).append(toast);
+  toast.showPopover();
+  write(words, text);
+  if (!isError) setTimeout(() => toast.remove(), TOLD_MS);
+}
+
+// Makes a click handler that acts once for a double click, and tells of its error.
+export function once(action) {
+  let busy = false;
+  return async (event) => {
+    if (busy || event?.detail > 1) return;
+    busy = true;
+    $("told")?.remove();
+    try {
+      await action(event);
+    } catch (error) {
+      tell(sentence(error.message), true);
+    } finally {
+      busy = false;
+    }
+  };
+}
 
 // Leaving equal text alone keeps a selection, and keeps a screen reader from repeating it.
 export function write(node, text, className) {

@@ -16,7 +16,7 @@ function announce(firings) {
   unseen += firings.length;
   const { name, session, past } = firings.at(-1);
   const text = `⚑ ${name} fired on ${session}${past ? " (past)" : ""}${unseen > 1 ? `, and ${unseen - 1} more` : ""}`;
-  $("fired").replaceChildren(h("a", { href: "#page=alerts", title: text, onclick: clearFired }, text));
+  $("fired").replaceChildren(h("a", { href: "#/alerts", title: text, onclick: clearFired }, text));
 }
 
 // A browser has six connections for each server, so a hidden tab gives up its stream, and catches up later.

@@ -14,8 +14,7 @@ import { basisTag } from "./trust.js";
 const PAUSE_MS = 1000;
 const MOST_LISTED = 100;
 
-export function showSymbol(view, signal) {
-  const id = view.get("session");
+export function showSymbol(view, signal, id) {
   const [last, moved, asOf] = [h("strong", { id: "last" }), h("span"), h("span", { className: "quiet" })];
   const [missing, warnings, failure] = [h("p", { className: "card" }), h("p", { className: "notice" }), errorLine()];
   const [plot, timeline] = [h("div", { className: "plot" }), h("ol", { className: "timeline", tabIndex: 0, ariaLabel: "Timeline" })];
@@ -26,7 +25,7 @@ export function showSymbol(view, signal) {
     h("div", {}, h("section", { className: "card" }, plot, failure), card("Timeline", timeline, more)),
     h("div", {}, answersCard(id, signal), askCard(id, signal), may("write") && addCard(id), promptCard(id)),
   );
-  const alertLink = may("write") && h("a", { className: "button", href: hrefOf({ page: "alerts", for: id }) }, "New alert");
+  const alertLink = may("write") && h("a", { className: "button", href: hrefOf("alerts", null, { for: id }) }, "New alert");
 
   const history = new History(id);
   // The library is large, and only this page needs it.

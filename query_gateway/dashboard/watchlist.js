@@ -2,7 +2,7 @@
 
 import { get } from "./api.js";
 import { columnsFor } from "./columns.js";
-import { h, hrefOf, write } from "./dom.js";
+import { h, keepView, write } from "./dom.js";
 import { emptyServer } from "./empty.js";
 import { counted, sentence } from "./format.js";
 import { errorLine } from "./forms.js";
@@ -39,7 +39,7 @@ export function showWatchlist(view, signal) {
   function set(name, value) {
     if (value) view.set(name, value);
     else view.delete(name);
-    history.replaceState(null, "", hrefOf(view));
+    keepView(view);
     places = new Map();
     grid.node.scrollTop = 0;
     draw();

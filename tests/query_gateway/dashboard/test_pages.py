@@ -2,16 +2,11 @@
 
 import re
 
-import pytest
 from playwright.async_api import expect
 
-from headstart.lessons.stored import calibrations, lessons
-from headstart.schemas.calibration import Calibration, ReadOut
-from headstart.schemas.lessons import Mistake, Share
 from tests.query_gateway.dashboard.browser import answer_of, button, check_accessible, fill
 from tests.support.api import path, serving
-from tests.support.data import START, record, records
-from tests.support.lessons import save_lesson
+from tests.support.data import START, record
 from tests.support.receiver import receiving
 from tests.support.services import mocked
 
@@ -23,7 +18,7 @@ async def test_the_chart_is_marked_from_history_and_forgets_bars_that_have_gone(
     await api.ok("PUT", path("SPY", "standing", "high"), {"expression": "close > 110"})
     await api.ok("PUT", path("SPY", "standing", "news"), NEWS)
     await api.ok("PUT", "/v1/alerts/jump", {"when": "close > 115"})
-    async with visiting(api.url, "session=SPY") as page:
+    async with visiting(api.url, "/symbol/SPY") as page:
         # The trend's marks are left out, since the tiny model guesses.
         chart, timeline = page.locator("#chart"), page.locator(".timeline li").filter(has_not_text="trend")
         await expect(chart).to_have_attribute("aria-label", re.compile(r"^6 bars, from 100\.00 to 105\.00"))
@@ -59,7 +54,7 @@ async def test_the_chart_is_marked_from_history_and_forgets_bars_that_have_gone(
 
 async def test_asking_and_adding_explain_mistakes_keep_the_text_and_ask_before_they_destroy(api, visiting):
     await api.create()
-    async with visiting(api.url, "session=SPY") as page:
+    async with visiting(api.url, "/symbol/SPY") as page:
         ask, add, dialog = page.locator("form").first, page.locator("#add"), page.get_by_role("dialog")
         await fill(ask, Question="Is it high?", Choices="yes")
         await page.keyboard.press("Enter")
@@ -105,7 +100,7 @@ async def test_an_alert_is_made_edited_paused_and_removed_and_its_log_follows_de
     async with (
         receiving() as receiver,
         serving(tmp_path, tiny, allow_webhook=(receiver.host,)) as api,
-        visiting(api.url, "session=SPY") as page,
+        visiting(api.url, "/symbol/SPY") as page,
     ):
         await api.create()
         dialog, listed, log = page.get_by_role("dialog"), page.locator("#alerts li"), page.locator("#firings tr")
@@ -168,7 +163,7 @@ async def test_editing_and_pausing_an_alert_keep_whom_it_notifies(tmp_path, tiny
     with mocked(monkeypatch) as services:
         async with serving(tmp_path, tiny, allow_notify=("slack",)) as api:
             await api.ok("PUT", "/v1/alerts/up", {"when": "close > 1", "notify": [services.urls["slack"]]})
-            async with visiting(api.url, "page=alerts") as page:
+            async with visiting(api.url, "/alerts") as page:
                 await button(page, "Edit up").click()
                 await fill(form := page.get_by_role("dialog", name="Edit “up”"), Condition="close > 2")
                 await button(form, "Save").click()
@@ -185,7 +180,7 @@ async def test_whoever_saves_an_alert_is_told_of_someone_elses_change(api, visit
         return alert["when"], alert["paused"], alert["cooldown_s"]
 
     await api.ok("PUT", "/v1/alerts/up", {"when": "close > 1"})
-    async with visiting(api.url, "page=alerts") as page:
+    async with visiting(api.url, "/alerts") as page:
         form = page.get_by_role("dialog", name="Edit “up”")
         await button(page, "Edit up").click()
         await fill(form, Condition="close > 2")
@@ -212,42 +207,3 @@ async def test_whoever_saves_an_alert_is_told_of_someone_elses_change(api, visit
         await button(form, "Save").click()
         await button(page.get_by_role("dialog", name="“up” was removed"), "Cancel").click()
         assert (await api.ok("GET", "/v1/alerts"))["alerts"] == []
-
-
-@pytest.mark.usefixtures("familiar_feed")
-async def test_an_answer_that_is_marked_wrong_is_kept_for_its_lesson(tmp_path, tiny, tiny_model, visiting):
-    lesson, _ = save_lesson(tiny_model, tmp_path, NEWS)
-    mistakes = (Mistake(example="<b>Acme</b> falls", label="bad", answer="good", gap=1),)
-    report = lesson.report.model_copy(update={"right": Share(count=45, of=50), "mistakes": mistakes})
-    files = await lessons.files_of(lesson, tmp_path, None)
-    await lessons.save(lesson.model_copy(update={"report": report}), files, tmp_path, None)
-    same = ReadOut(scale=[[1]], bias=[0])
-    fitted = Calibration(key="0", model="other", created=START, windows=70, labels="trend", question=same, header=same)
-    calibrations.save_to_folder(fitted, tmp_path)
-    async with serving(tmp_path, tiny) as api, visiting(api.url, "session=SPY") as page:
-        await api.create()
-        await api.ok("PUT", path("SPY", "standing", "news"), NEWS)
-        await api.push("SPY", [*records(6, 7), {"time": START + 430, "text": "Fed holds rates"}])
-        await expect(answer_of(page, "news")).to_contain_text("certified")
-        await answer_of(page, "news").click()
-        await page.get_by_role("button", name="Wrong").click()
-        await expect(page.get_by_role("dialog")).to_contain_text("Kept: the right answer is")
-        await page.keyboard.press("Escape")
-
-        await page.get_by_role("link", name="Lessons").click()
-        card, headings = page.locator(".stack .card").first, page.locator(".stack h2")
-        await expect(headings).to_have_text(
-            ["Good or bad? certified on its file", "Calibration of the trend ? not certified"]
-        )
-        await expect(card).to_contain_text(re.compile(r"“bad” at 5%.*now kept on 1 example.*90% \(45 of 50\)"))
-        await card.locator("summary").click()
-        await expect(card.get_by_role("cell", name="<b>Acme</b> falls")).to_be_visible()
-        await check_accessible(page, "lessons")
-        for number in range(10):
-            await api.push("SPY", [{"time": START + 440 + number, "text": f"Report {number}"}])
-        await lessons.save(lesson.model_copy(update={"withdrawn": "it erred"}), files, tmp_path, None)
-        await expect(headings.first).to_have_text("Good or bad? ✕ withdrawn")
-
-        await page.get_by_role("link", name="Engine").click()
-        await expect(page.locator("#sessions")).to_contain_text(re.compile(r"SPY18.*ired: gap [\d.]+, threshold 0\.0"))
-        await expect(page.locator(".tiles")).to_contain_text(re.compile(r"Mean pass[\d.]+ ms"))

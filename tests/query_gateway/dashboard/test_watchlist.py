@@ -164,7 +164,7 @@ async def test_hostile_text_is_only_text_on_every_page_of_a_dark_phone(api, visi
 
 async def test_a_hung_server_is_plain_within_five_seconds_of_the_pages_clock(api, visiting):
     await api.create()
-    async with visiting(api.url, "session=SPY", width=400) as page:
+    async with visiting(api.url, "/symbol/SPY", width=400) as page:
         await page.clock.install(time=0)
         await page.reload()
         await expect(page.locator("#connection")).to_have_text("Live")
