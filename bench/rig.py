@@ -20,8 +20,8 @@ from headstart.client import Client
 from headstart.client.transport import path_of
 from headstart.infra.settings import ModelSettings
 from headstart.infra.store.redis.store import PREFIX
+from headstart.local.capacity import random_walk
 from headstart.local.processes import free_port, local_redis, local_server, model_flags
-from headstart.local.random_walk import random_walk
 from headstart.local.stopwatch import Stopwatch
 from headstart.schemas.answers import PrePosition
 from headstart.schemas.errors import HeadstartError, TimedOut

@@ -1,27 +1,35 @@
 """Speculative decoding: between two of the large model's passes, a small one writes the drafts that the next checks."""
 
 import time
-from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from collections.abc import Hashable, Sequence
+from typing import Protocol
 
 from headstart.chat.rules.speculation import Acceptance, PassTimes, draft_length
 from headstart.engine.jobs import Job, Pin, Priority
+from headstart.engine.model.loader import Model
 from headstart.engine.reader import Reader
 from headstart.engine.running import Piece
 from headstart.schemas.errors import TooLong
 from headstart.sessions.prompt.branches import Branch
 
-if TYPE_CHECKING:
-    from headstart.engine.engine import Engine
-
 # The small model keeps the cells of so many replies, so that a chat's next turn finds them.
 REPLIES_KEPT = 64
 
 
+class DraftEngine(Protocol):
+    """The small model's engine. It has no thread, since a second team of OpenMP workers would slow both."""
+
+    model: Model
+    times: PassTimes
+
+    def submit(self, job: Job) -> Job: ...
+    def step(self) -> bool: ...
+    def forget(self, key: Hashable) -> None: ...
+
+
 class Drafter:
-    def __init__(self, engine: "Engine") -> None:
-        """`engine` is the small model's. It has no thread, since a second team of OpenMP workers would slow both."""
-        self.engine = engine
+    def __init__(self, engine: DraftEngine) -> None:
+        self._engine = engine
         self._vocabulary = len(engine.model.tokenizer.pretrained)
         self._kept: dict[Acceptance, None] = {}  # least recently used first
 
@@ -36,7 +44,7 @@ class Drafter:
         if not waiting:
             return
         rates = [acceptance.rate for _, acceptance in waiting.values()]
-        length, jobs = draft_length(rates, large, self.engine.times, time.monotonic()), {}
+        length, jobs = draft_length(rates, large, self._engine.times, time.monotonic()), {}
         for reader, (job, acceptance) in waiting.items():
             acceptance.expect(())
             if length and (drafting := self._submit(job, reader, acceptance, min(length, reader.room_for_draft))):
@@ -44,7 +52,7 @@ class Drafter:
         # A long prompt takes the small model several rounds to catch up with, so that nobody waits for all of it.
         for _ in range(length + 1):
             if not all(job.readings[0].done() for job in jobs.values()):
-                self.engine.step()
+                self._engine.step()
         for reader, job in jobs.items():
             if job.readings[0].done() and not job.readings[0].exception():
                 draft = job.readings[0].result().generated
@@ -60,10 +68,10 @@ class Drafter:
         self._kept[acceptance] = None
         for oldest in list(self._kept)[:-REPLIES_KEPT]:
             del self._kept[oldest]
-            self.engine.forget(oldest)
+            self._engine.forget(oldest)
         branches, pin = [Branch((last,), max_tokens=length)], Pin(acceptance, spare=True, with_text=True)
         try:
-            return self.engine.submit(
+            return self._engine.submit(
                 Job(tuple(trunk), branches, Priority.QUERY, pin, job.namespace, tenant=job.tenant)
             )
         except TooLong:

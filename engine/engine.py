@@ -17,7 +17,6 @@ from typing import Self, TypeVar
 
 from headstart.chat.rules.speculation import PassTimes
 from headstart.engine.batch import Interrupt, Interrupted
-from headstart.engine.beside import Beside
 from headstart.engine.branch_set import compiled
 from headstart.engine.cache.memory import out_of_memory
 from headstart.engine.cache.room import Room
@@ -54,6 +53,10 @@ SHORT_OF_MEMORY_SECONDS = 60
 LABELS = {priority: priority.name.lower() for priority in Priority}
 
 
+# While both have work, a hosted engine gets this much of the time.
+HOSTED_SHARE = 1 / 3
+
+
 class Engine:
     """Use it as a context manager. Other threads only ever leave messages; the loop alone touches the pool."""
 
@@ -65,8 +68,9 @@ class Engine:
         self.scheduler = Scheduler(model.runner.pool.cells, rope=model.runner.rope)
         self.room = Room(model.runner.pool.cells, model.runner.pool.size)
         self.times = PassTimes()
-        self._drafter = Drafter(Engine(model.draft, pass_tokens, drafting=True)) if model.draft else None
-        self._beside: Beside | None = None
+        self._draft_engine = Engine(model.draft, pass_tokens, drafting=True) if model.draft else None
+        self._drafter = Drafter(self._draft_engine) if self._draft_engine else None
+        self._hosted: Hosted | None = None
         self._label = "draft" if drafting else None
         self.pass_tokens = pass_tokens or MAX_PASS_TOKENS[model.runner.pool.device.type]
         self._inbox: SimpleQueue[Callable[[], None]] = SimpleQueue()
@@ -94,10 +98,8 @@ class Engine:
             raise Unavailable("the engine has stopped: restart the worker")
         if time.monotonic() - self._pass_began > STUCK_SECONDS:
             raise Unavailable(f"a pass of the model has run for over {STUCK_SECONDS} s: restart the worker")
-        if self._drafter:
-            self._drafter.engine.check_alive()
-        if self._beside:
-            self._beside.engine.check_alive()
+        for guest in self._guests():
+            guest.check_alive()
 
     def check_fits(self, trunk: Tokens, branches: Sequence[Branch]) -> None:
         sizes = compiled(branches)
@@ -135,8 +137,8 @@ class Engine:
 
     def submit_draft(self, job: Job) -> Job:
         """Gives a job to the draft model."""
-        assert self._drafter, "callers check for a draft model"
-        self._drafter.engine.submit(job)
+        assert self._draft_engine, "callers check for a draft model"
+        self._draft_engine.submit(job)
         self.call(lambda: None)
         return job
 
@@ -146,7 +148,7 @@ class Engine:
         other = Engine(model, tokens)
         other._label = NEWS
         other._wake = partial(self._inbox.put, lambda: None)
-        self._beside = Beside(other)
+        self._hosted = Hosted(other)
         return other
 
     def call(self, work: Callable[[], T]) -> Future[T]:
@@ -165,7 +167,7 @@ class Engine:
         """Runs one pass, if there is anything to compute. It is given up once `yielding_to` is set."""
         self._interrupt.value = False
         self._read_inbox()
-        drafted = bool(self._drafter and self._drafter.engine.step())
+        drafted = bool(self._draft_engine and self._draft_engine.step())
         # A whole draft takes a pass for each token, and idle work would come between any two.
         groups = self.scheduler.schedule(replace(self._budgets(), idle=0) if drafted else self._budgets())
         if groups:
@@ -176,7 +178,7 @@ class Engine:
         if not self._label:
             metrics.FREE_CELLS.set(self.scheduler.tree.budget.free)
         busy = drafted or bool(groups)
-        return bool(self._beside and self._beside.step(self._interrupt, busy=busy)) or busy
+        return bool(self._hosted and self._hosted.step(self._interrupt, busy=busy)) or busy
 
     def _loop(self) -> None:
         if self._serving and sys.platform == "linux":
@@ -196,10 +198,12 @@ class Engine:
         self._read_inbox()
         for job in self.scheduler.jobs:
             job.fail(Unavailable("the engine has stopped"))
-        if self._drafter:
-            self._drafter.engine._fail_all()
-        if self._beside:
-            self._beside.engine._fail_all()
+        for guest in self._guests():
+            guest._fail_all()
+
+    def _guests(self) -> list["Engine"]:
+        """Lists the engines that this one's thread steps too."""
+        return [each for each in (self._draft_engine, self._hosted.engine if self._hosted else None) if each]
 
     def _read_inbox(self) -> None:
         while not self._inbox.empty():
@@ -266,3 +270,22 @@ class Engine:
         # Smaller passes are mostly fixed cost, and say little about the rate.
         if tokens >= MIN_PASS_TOKENS:
             self.tokens_per_second += 0.25 * (tokens / seconds - self.tokens_per_second)
+
+
+class Hosted:
+    """A second, slower engine whose work can wait. It has a share of the first one's thread."""
+
+    def __init__(self, engine: Engine) -> None:
+        self.engine = engine
+        self._due = 0.0
+
+    def step(self, interrupt: Interrupt, *, busy: bool) -> bool:
+        """Within its share a pass runs to its end. Beyond it, one runs only in idle time, and yields to other work."""
+        began = time.monotonic()
+        owed = began >= self._due
+        if busy and not owed:
+            return False
+        ran = self.engine.step(None if owed else interrupt)
+        if ran and (owed or not interrupt.value):
+            self._due = began + (time.monotonic() - began) / HOSTED_SHARE
+        return ran or bool(self.engine.scheduler.jobs)

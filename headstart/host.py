@@ -16,15 +16,15 @@ from headstart.infra.process import metrics
 from headstart.infra.process.logs import warn_once
 from headstart.infra.settings import ServerSettings
 from headstart.infra.tasks.background import in_background, repeat
-from headstart.ingest.kafka.alert_topics import open_topic
 from headstart.ingest.kafka.feeds import Feeds
+from headstart.ingest.kafka.output import open_topic
 from headstart.lessons.service.news import News
-from headstart.notes.service.shared import SharedByNotes
+from headstart.notes.service.recall import SharedByNotes
 from headstart.schemas.answers import is_overdue
 from headstart.schemas.errors import HeadstartError, InvalidInput, NotOwner, Unavailable, UnreadableState
 from headstart.schemas.workers import WorkerInfo
 from headstart.worker.history_budget import HistoryBudget
-from headstart.worker.ownership.peers import Peers
+from headstart.worker.peers import Peers
 from headstart.worker.precompute.refresh_queue import RefreshQueue
 from headstart.worker.precompute.watchers import Watchers
 from headstart.worker.services import Services

@@ -27,18 +27,15 @@ from headstart.query_gateway.http.middleware import GRANT, Middleware, TenantApp
 from headstart.query_gateway.listings import Listings
 from headstart.query_gateway.routes.alerts import alert_routes
 from headstart.query_gateway.routes.chat import chat_routes
-from headstart.query_gateway.routes.dashboard import dashboard_routes
-from headstart.query_gateway.routes.events import event_routes
+from headstart.query_gateway.routes.dashboard import dashboard_routes, key_routes
+from headstart.query_gateway.routes.events import event_routes, screen_routes
 from headstart.query_gateway.routes.history import history_routes
-from headstart.query_gateway.routes.key import key_routes
 from headstart.query_gateway.routes.labels import label_routes
 from headstart.query_gateway.routes.lessons import lesson_routes
 from headstart.query_gateway.routes.notes import note_routes
 from headstart.query_gateway.routes.questions import question_routes
-from headstart.query_gateway.routes.rebuilds import rebuild_routes
-from headstart.query_gateway.routes.screens import screen_routes
 from headstart.query_gateway.routes.sessions import session_routes
-from headstart.query_gateway.routes.subscriptions import subscription_routes
+from headstart.query_gateway.routes.subscriptions import rebuild_routes, subscription_routes
 from headstart.query_gateway.routes.timeline import timeline_routes
 from headstart.query_gateway.routes.watchlist import watchlist_routes
 from headstart.query_gateway.screens import Screens

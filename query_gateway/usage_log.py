@@ -6,7 +6,7 @@ from collections.abc import Collection
 from headstart.infra.store.bus import Bus
 from headstart.infra.tasks.shared_calls import SharedCalls
 from headstart.schemas.errors import Unavailable
-from headstart.schemas.usage import Hits, UsageNote
+from headstart.schemas.workers import Hits, UsageNote
 
 FLUSH_SECONDS = 0.2
 HITS_A_NOTE = 1000

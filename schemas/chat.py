@@ -27,6 +27,17 @@ Stops = Annotated[
     Field(max_length=16),
 ]
 
+# A route's scope, its limits and the form of its errors go by these paths.
+COMPLETIONS = "/v1/chat/completions"
+RESPONSES = "/v1/responses"
+MODELS = "/v1/models"
+MESSAGES = "/v1/messages"
+COUNT_TOKENS = "/v1/messages/count_tokens"
+POSTED = COMPLETIONS, RESPONSES, MESSAGES, COUNT_TOKENS
+"""These take a whole conversation, and change no session."""
+OPENAI_PREFIXES = "/v1/chat/", MODELS, RESPONSES
+ANTHROPIC_PREFIX = MESSAGES
+
 
 class Lenient(Schema):
     """Drops what cannot change the answer. Whatever else we do not know is left in, to be refused by its name."""

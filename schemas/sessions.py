@@ -13,7 +13,7 @@ from headstart.schemas.errors import ErrorDetail
 from headstart.schemas.profile import Profile
 from headstart.schemas.queries import StandingQuery
 from headstart.schemas.records import Bar, Headline
-from headstart.schemas.usage import Usage
+from headstart.schemas.workers import Usage
 
 FORMAT = 3
 MAX_STANDING = 64

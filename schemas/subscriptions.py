@@ -1,4 +1,4 @@
-"""Kafka topics that feed sessions."""
+"""Kafka topics that feed sessions, and requests to read them again."""
 
 import re
 from collections.abc import Mapping
@@ -177,3 +177,17 @@ class ResumeOffset(Schema):
     log: str = Field(description="Kafka's id of the topic, and after a `+` the offset that a truncation cut off.")
     era: int = Field(description="The store's generation. Sessions may have lost what was read in an earlier one.")
     counts: RecordCounts = Field(RecordCounts(), description="Of the messages below the offset, so each counts once.")
+
+
+class Rebuild(BaseModel):
+    """A request to read a session's records from Kafka again."""
+
+    session: str
+    requested: Time
+    state: Literal["waiting", "running", "done", "failed"] = "waiting"
+    records: int = Field(0, description="Once it is done, how many of the session's records Kafka still had.")
+    error: str | None = Field(None, description="Why it failed.")
+
+    @property
+    def finished(self) -> bool:
+        return self.state in ("done", "failed")

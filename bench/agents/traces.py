@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from itertools import islice
 from typing import Any
 
-from headstart.local.random_walk import random_walk
+from headstart.local.capacity import random_walk
 
 SYMBOLS = "SPY", "QQQ", "AAPL", "MSFT", "NVDA", "TSLA", "AMZN", "GLD"
 NEWS = "raises its guidance", "misses on revenue", "names a new chief executive", "announces a buyback", "is downgraded"

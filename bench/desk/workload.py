@@ -11,7 +11,7 @@ import orjson
 from headstart.bench.rig import Rig, scratch_topic, wait_until
 from headstart.infra.kafka.broker import Broker
 from headstart.ingest.kafka.producer import KafkaMessage, producer
-from headstart.local.random_walk import random_walk
+from headstart.local.capacity import random_walk
 from headstart.schemas.profile import Profile, Speculation
 from headstart.schemas.queries import StandingQuery
 from headstart.schemas.subscriptions import Subscription

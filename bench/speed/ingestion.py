@@ -11,7 +11,7 @@ from headstart.bench.speed import avro_bars
 from headstart.bench.workload import profile_of
 from headstart.infra.kafka.broker import Broker
 from headstart.ingest.kafka.producer import KafkaMessage, producer
-from headstart.local.random_walk import random_walk
+from headstart.local.capacity import random_walk
 from headstart.schemas.errors import TimedOut
 from headstart.schemas.records import Bar
 from headstart.schemas.subscriptions import Subscription

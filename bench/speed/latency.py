@@ -9,7 +9,7 @@ from itertools import islice
 
 from headstart.bench.workload import profile_of
 from headstart.client import Client
-from headstart.local.random_walk import random_walk
+from headstart.local.capacity import random_walk
 from headstart.local.stopwatch import Latency, Stopwatch
 from headstart.schemas.errors import HeadstartError
 from headstart.schemas.profile import Profile, Speculation

@@ -29,8 +29,8 @@ from headstart.host import Host
 from headstart.infra.process.garbage import short_collections
 from headstart.infra.settings import ServerSettings
 from headstart.infra.store.redis.store import RedisStore
+from headstart.local.capacity import random_walk
 from headstart.local.processes import local_redis
-from headstart.local.random_walk import random_walk
 from headstart.schemas.mutations import Append, DeleteSession, Mutation, PutProfile, PutStanding
 from headstart.schemas.records import Bar
 from headstart.worker.worker import Worker

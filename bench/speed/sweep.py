@@ -15,7 +15,7 @@ from headstart.engine.backends.llama import head_size
 from headstart.engine.backends.packed_linear import PackedLinear, packing_works
 from headstart.engine.engine import MAX_PASS_TOKENS
 from headstart.engine.model.loader import best_device, best_dtype, name_or_default
-from headstart.local.random_walk import random_walk
+from headstart.local.capacity import random_walk
 from headstart.local.stopwatch import Samples
 from headstart.schemas.queries import Query
 from headstart.schemas.subscriptions import Subscription

@@ -5,6 +5,7 @@ from typing import Any, Literal
 
 import torch
 
+from headstart.engine import parity
 from headstart.engine.backends.attention import IMPLEMENTATION, LayerProbe
 from headstart.engine.backends.cpu.decoder import CompiledDecoder
 from headstart.engine.backends.general import GeneralDecoder, probe_layers
@@ -16,7 +17,6 @@ from headstart.engine.batch import Decoder
 from headstart.engine.cache.memory import free_dropped_models
 from headstart.engine.cache.pool import KVPool
 from headstart.engine.cache.room import default_cells
-from headstart.engine.model import parity
 from headstart.engine.model.gap_noise import measure_noise, plain_rows
 from headstart.engine.model.rotation import chunked_rope
 from headstart.engine.runner import Runner

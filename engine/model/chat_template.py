@@ -6,6 +6,9 @@ from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from typing import Any
 
+from transformers.cli.serving.utils import get_response_template
+from transformers.utils.chat_parsing import parse_response
+
 from headstart.chat.rules.tool_calls import ResponseParser
 from headstart.chat.rules.turns import Turn
 from headstart.engine.model.tokenizer import ChatTokenizer
@@ -64,3 +67,17 @@ class ChatTemplate:
             if tokenizer.control.keys().isdisjoint(tokens[len(head) :]):
                 return tokens
         return head + tokenizer.encode(_DISGUISED.sub(lambda found: tokenizer.control[int(found[1])], text))
+
+
+def response_parser(tokenizer: Any, config: Any) -> ResponseParser | None:
+    """Gives transformers' reader of tool calls, for a model that comes with a description of its replies."""
+    if not (template := get_response_template(tokenizer, config)):
+        return None
+
+    def calls_in(text: str) -> list[Any]:
+        try:
+            return [call["function"] for call in parse_response(text, template, prefix="").get("tool_calls", ())]
+        except (KeyError, TypeError) as error:
+            raise ValueError("the calls are malformed") from error
+
+    return calls_in

@@ -1,4 +1,4 @@
-"""Finds the files of a Hugging Face model, and downloads its weights with a progress bar."""
+"""A Hugging Face model's checkpoint: its files, their download, and the class of transformers that loads it."""
 
 import io
 import logging
@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import orjson
+import transformers
 from tqdm import tqdm
 from transformers.utils import SAFE_WEIGHTS_INDEX_NAME, SAFE_WEIGHTS_NAME
 from transformers.utils.hub import cached_file
@@ -77,3 +78,19 @@ def _file(model: str, name: str, **options: Any) -> str | None:
         return cached_file(model, name, tqdm_class=Bar, **options)
     finally:
         _bars.pop(model, None)
+
+
+def auto_class(config: Any) -> Any:
+    """Some models that also see images, such as Mistral 3, have no class for text alone. They get text only."""
+    for_text, with_images = transformers.MODEL_FOR_CAUSAL_LM_MAPPING, transformers.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING
+    if type(config) not in for_text and type(config) in with_images and not config.is_encoder_decoder:
+        return transformers.AutoModelForImageTextToText
+    return transformers.AutoModelForCausalLM
+
+
+def quantized_by(config: Any) -> str | None:
+    """Names the method of a checkpoint that is quantized already."""
+    if not (stated := getattr(config, "quantization_config", None)):
+        return None
+    # Early checkpoints of bitsandbytes name none.
+    return str(stated.get("quant_method", "bitsandbytes"))

@@ -13,8 +13,7 @@ from torch import nn
 
 from headstart.engine.backends.int4 import Int4Linear, quantize
 from headstart.engine.model import int4_checkpoints
-from headstart.engine.model.architectures import auto_class, quantized_by
-from headstart.engine.model.files import weight_files
+from headstart.engine.model.files import auto_class, quantized_by, weight_files
 from headstart.schemas.errors import UnusableModel
 
 

@@ -15,20 +15,18 @@ import torch
 import transformers
 
 from headstart.chat.rules.tool_calls import ResponseParser
+from headstart.engine import parity
 from headstart.engine.backends.cpu import suitability as cpu
 from headstart.engine.backends.cpu.compiler import NotCompiled
 from headstart.engine.cache.memory import free_dropped_models, return_freed_memory
 from headstart.engine.cache.room import DRAFT_POOL_SHARE
 from headstart.engine.device import DeviceLost, why_gpu_is_unused
-from headstart.engine.model import parity
-from headstart.engine.model.architectures import auto_class, quantized_by
 from headstart.engine.model.assembly import Backend, assemble
+from headstart.engine.model.chat_template import response_parser
 from headstart.engine.model.constraints import grammar_vocabulary
-from headstart.engine.model.files import folder_of, weight_files
+from headstart.engine.model.files import auto_class, folder_of, quantized_by, weight_files
 from headstart.engine.model.fingerprint import fingerprints
 from headstart.engine.model.int4_loading import is_repacked, load_in_4_bits
-from headstart.engine.model.pairing import why_unfit
-from headstart.engine.model.response_parser import response_parser
 from headstart.engine.model.tokenizer import ChatTokenizer
 from headstart.engine.runner import Runner
 from headstart.infra.settings import DEFAULT_MODELS, ModelSettings
@@ -256,3 +254,13 @@ def _import_bitsandbytes() -> None:
         finally:
             del modules["kernels"]
             modules.update({"kernels": kernels} if kernels else {})
+
+
+def why_unfit(draft: Model, large: Model) -> str | None:
+    """Says why one model cannot draft for another. It is given the other's prompt as token ids."""
+    ours, theirs = (each.tokenizer.pretrained.get_vocab() for each in (draft, large))
+    if differing := ours.items() ^ theirs.items():
+        return f"their tokenizers differ, as in the token {min(differing)[0]!r} (of {len(ours)} and {len(theirs)})"
+    if draft.stop_tokens.isdisjoint(large.stop_tokens):
+        return "they end a reply with different tokens"
+    return "they are the same model" if draft.fingerprint == large.fingerprint else None

@@ -13,9 +13,9 @@ import transformers
 
 from headstart.engine.batch import Batch, Result
 from headstart.engine.cache.pool import KVPool
+from headstart.engine.model.chat_template import response_parser
 from headstart.engine.model.files import folder_of
 from headstart.engine.model.loader import Model, refusing
-from headstart.engine.model.response_parser import response_parser
 from headstart.engine.model.tokenizer import ChatTokenizer
 from headstart.engine.remote.server import Away, Baseline, Server, Told
 from headstart.engine.runner import Runner

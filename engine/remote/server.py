@@ -15,8 +15,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from headstart.engine.jobs import Job, Priority
-from headstart.engine.model.parity import SAMPLE_TEXT
 from headstart.engine.model.tokenizer import ChatTokenizer
+from headstart.engine.parity import SAMPLE_TEXT
 from headstart.engine.remote.dialects import Ask, Busy, Dialect, Refused, Scores, Served, dialect_of
 from headstart.schemas.errors import Unavailable
 from headstart.sessions.prompt.branches import Tokens

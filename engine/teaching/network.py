@@ -3,9 +3,11 @@
 The layers below the adapter never change, so each prompt passes them once. Those above it are never run.
 """
 
+import copy
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,13 +15,14 @@ import torch
 import transformers
 from torch import nn
 from torch.nn import functional
+from torch.utils.checkpoint import checkpoint
 
 from headstart.engine.backends.attention import IMPLEMENTATION
-from headstart.engine.model.architectures import auto_class
+from headstart.engine.backends.int4 import Int4Linear
+from headstart.engine.model.files import auto_class
 from headstart.engine.model.loader import Model, best_device, best_dtype, refusing
 from headstart.engine.teaching.attention import PackedAttention, RecordingAttention, tree_mask
 from headstart.engine.teaching.recipes import Recipe
-from headstart.engine.teaching.twin import twin_of
 from headstart.schemas.errors import UnusableModel
 from headstart.sessions.prompt.branches import Tokens
 
@@ -148,3 +151,15 @@ def _read_trunk(network: Network, prompt: LabelledPrompt) -> torch.Tensor:
 
 def with_padding(lengths: list[int]) -> list[int]:
     return [*lengths, -sum(lengths) % PAD_TO]
+
+
+def twin_of(module: nn.Module) -> Any:
+    """Gives a network that training can change, on the serving one's tensors. A GPU seldom has room for them twice."""
+    twin = copy.copy(module)
+    vars(twin).update({name: each.copy() for name, each in vars(module).items() if isinstance(each, dict)})
+    for name, child in module._modules.items():
+        twin._modules[name] = None if child is None else twin_of(child)
+    if isinstance(twin, Int4Linear):
+        # The backward pass writes the weights out again. If they were kept for it, they would take their full size.
+        twin.kernel = partial(checkpoint, module, use_reentrant=False)
+    return twin

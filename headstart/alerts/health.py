@@ -25,8 +25,7 @@ from headstart.infra.tasks import clock
 from headstart.schemas.alerts import Alert, Channel, StoredAlert
 from headstart.schemas.base import digest, parsed
 from headstart.schemas.errors import HeadstartError, Unavailable
-from headstart.schemas.events import AlertBlocked, AlertEvent
-from headstart.schemas.wording import one_line
+from headstart.schemas.events import AlertBlocked, AlertEvent, one_line
 from headstart.sessions.core import State
 
 log = logging.getLogger(__name__)

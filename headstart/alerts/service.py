@@ -2,17 +2,22 @@
 
 import asyncio
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+from datetime import datetime
 
 from pydantic import TypeAdapter, ValidationError
 
 from headstart.alerts.book import AlertBook
+from headstart.alerts.channels import Channels
 from headstart.alerts.health import HealthWatch
 from headstart.alerts.outbox import Holding, Outbox, Pending
 from headstart.alerts.watch import MAX_FIRINGS, SymbolOf, Watch, Watches
 from headstart.infra.store.base import Lease, Store
+from headstart.infra.tasks import clock
 from headstart.schemas.alerts import Channel
+from headstart.schemas.answers import is_overdue
 from headstart.schemas.events import AlertEvent
+from headstart.sessions.core import State
 from headstart.sessions.plan import Plan
 from headstart.sessions.state.checkpoint import Checkpoint
 from headstart.sessions.write_set import Outgoing, WriteSet
@@ -20,18 +25,28 @@ from headstart.sessions.write_set import Outgoing, WriteSet
 log = logging.getLogger(__name__)
 
 ADDED_AT_ONCE = 1000
+# A session that is catching up, after a restart or in a replay, is behind the clock and yet not quiet.
+QUIET_SECONDS = 30
 _OUTBOX_NAME = TypeAdapter(tuple[int, Channel])
 
 
 class Alerting:
-    def __init__(self, store: Store, book: AlertBook, outbox: Outbox, health: HealthWatch, symbol_of: SymbolOf) -> None:
-        self.health = health
-        self.book = book
-        self.outbox = outbox
+    def __init__(
+        self,
+        store: Store,
+        channels: Channels,
+        address: str,
+        symbol_of: SymbolOf,
+        on_change: Callable[[], Awaitable[None]],
+    ) -> None:
+        self.book = AlertBook(store, on_change)
+        self.health = HealthWatch(store, self.book, channels, address)
+        self.outbox = Outbox(store, self.book, channels, address)
         self._store = store
         self._watches = Watches(symbol_of)
-        self._compiled_for = book.entries
+        self._compiled_for = self.book.entries
         self._holdings: dict[Lease, Holding] = {}
+        self._overdue_since: dict[tuple[str, datetime | None], float] = {}
 
     async def reload(self) -> None:
         """Takes up a change that a gateway has made."""
@@ -43,6 +58,19 @@ class Alerting:
             self._compiled_for = self.book.entries
             self._watches.clear()
         return self._watches.of(self.book.watching(state.id, state.templates), plan)
+
+    def overdue(self, states: Iterable[State]) -> list[State]:
+        """Picks the sessions whose alerts on overdue data fire now. No commit can fire them, since no bar has come."""
+        now = clock.now()
+        wanted = any(entry.rule.on_overdue for entry in self.book.entries.values())
+        late = {
+            (each.checkpoint.id, each.checkpoint.due): each
+            for each in (states if wanted else ())
+            if is_overdue(each.checkpoint.due)
+        }
+        self._overdue_since = {key: self._overdue_since.get(key, now) for key in late}
+        quiet = [late[key] for key, since in self._overdue_since.items() if now >= since + QUIET_SECONDS]
+        return [each for each in quiet if self.watching(each.checkpoint, each.plan).at_overdue(each.checkpoint).firings]
 
     async def take_on(self, lease: Lease, *, stored: bool) -> int:
         """Sends what a session's earlier owners left undelivered. Gives the number of its newest row or firing."""

@@ -14,9 +14,8 @@ from headstart.backtest import cautions
 from headstart.backtest.market import Market
 from headstart.backtest.returns import Returns, returns_after
 from headstart.backtest.run import Run
-from headstart.backtest.screens import Match, matches_of
 from headstart.backtest.setup import Setup, part_of
-from headstart.backtest.signals import Signal, entries_of, signals_of
+from headstart.backtest.signals import Match, Signal, entries_of, matches_of, signals_of
 from headstart.backtest.stamps import Stamps
 from headstart.schemas.csv_cells import cell
 from headstart.sessions.expressions.series import Floats, time_of

@@ -9,7 +9,7 @@ import click
 from headstart.cli import options
 from headstart.cli.display import note, one_line, print_json_lines, table
 from headstart.cli.options import option
-from headstart.schemas.wording import describe_inputs
+from headstart.schemas.events import describe_inputs
 
 if TYPE_CHECKING:
     from headstart.client import Client

@@ -8,7 +8,6 @@ import click
 
 from headstart.cli import (
     alerts,
-    assistant,
     backtest,
     calibrate,
     connect,
@@ -42,7 +41,7 @@ COMMANDS = (
     alerts.alert,
     alerts.history,
     notes.notes,
-    assistant.mcp,
+    servers.mcp,
     *MENDING,
     *TEACHING,
     *LABELLING,

@@ -9,7 +9,7 @@ from headstart.cli import options
 from headstart.cli.display import note, one_line, print_json_lines, table
 from headstart.cli.labels import wait_until_prepared
 from headstart.cli.options import option
-from headstart.schemas.wording import figure
+from headstart.schemas.events import figure
 
 if TYPE_CHECKING:
     from headstart.schemas.answers import Answer

@@ -16,7 +16,6 @@ from headstart.schemas.base import validated
 from headstart.schemas.errors import MAX_PROBLEMS_NAMED, InvalidInput, NotFound
 from headstart.schemas.mutations import Removal, Split
 from headstart.schemas.profile import Profile
-from headstart.schemas.rebuilds import Rebuild
 from headstart.schemas.records import Record
 from headstart.schemas.sessions import (
     DEFAULT_PAGE,
@@ -29,6 +28,7 @@ from headstart.schemas.sessions import (
     StoryFilter,
     StoryPage,
 )
+from headstart.schemas.subscriptions import Rebuild
 
 if TYPE_CHECKING:
     import pandas as pd

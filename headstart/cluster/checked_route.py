@@ -15,9 +15,9 @@ from headstart.cluster import sliced_json
 from headstart.infra.tasks.pacing import Pacer
 from headstart.ingest.recognition.nested import hold_at_most
 from headstart.ingest.recognition.pushed import PushedRecord
-from headstart.schemas import chat_paths, messages, responses
+from headstart.schemas import messages, responses
 from headstart.schemas.base import Name
-from headstart.schemas.chat import MAX_MESSAGES, MAX_TOOLS, Message, Tool
+from headstart.schemas.chat import COUNT_TOKENS, MAX_MESSAGES, MAX_TOOLS, MESSAGES, POSTED, RESPONSES, Message, Tool
 from headstart.schemas.errors import MAX_PROBLEMS_NAMED, InvalidInput
 from headstart.schemas.records import MAX_BATCH, Delivery
 
@@ -25,7 +25,7 @@ from headstart.schemas.records import MAX_BATCH, Delivery
 PACER = "headstart.pacer"
 MANY_VALUES = {
     "/v1/sessions/{id}/records": 2_000_000,
-    **dict.fromkeys(chat_paths.POSTED, 200_000),
+    **dict.fromkeys(POSTED, 200_000),
     "/v1/subscriptions/{name}": 60_000,
 }
 # Outside of the long lists below. Each value can be an error, and naming those is work for one turn of the loop.
@@ -52,12 +52,12 @@ _ANTHROPICS: _Lists = {
     "tools": (TypeAdapter(messages.Tool), MAX_TOOLS),
 }
 _OWN_LISTS: dict[str, _Lists] = {
-    chat_paths.RESPONSES: {
+    RESPONSES: {
         "input": (TypeAdapter(responses.Item), MAX_MESSAGES),
         "tools": (TypeAdapter(responses.FunctionTool), MAX_TOOLS),
     },
-    chat_paths.MESSAGES: _ANTHROPICS,
-    chat_paths.COUNT_TOKENS: _ANTHROPICS,
+    MESSAGES: _ANTHROPICS,
+    COUNT_TOKENS: _ANTHROPICS,
 }
 _WRAPPERS = "mutation", "call", "request"
 

@@ -1,15 +1,17 @@
 """How many symbols one engine can keep current, by its time and by its cells."""
 
+import random
 import time
+from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import islice
+from itertools import count, islice
 
 from headstart.engine.engine import Engine
 from headstart.engine.jobs import Job, Pin, Priority
 from headstart.engine.model.loader import Model
-from headstart.local.random_walk import random_walk
 from headstart.schemas.profile import Profile
 from headstart.schemas.queries import StandingQuery
+from headstart.schemas.records import Bar
 from headstart.sessions.expressions.formulas import window_questions
 from headstart.sessions.prompt.layout import Layout
 from headstart.sessions.state import window
@@ -58,3 +60,11 @@ def measure(model: Model, profile: Profile, standing: dict[str, StandingQuery]) 
         rebuild = seconds_to_reach(first) * profile.window / first
         append = sum(seconds_to_reach(first + 1 + step) for step in range(BARS)) / BARS
     return Capacity(append + rebuild / profile.hop, cells_of_symbol(layout), engine.room.cells)
+
+
+def random_walk(seed: object = 0) -> Iterator[Bar]:
+    """The price is pulled back to its level, so that a bar's length in tokens stays the same."""
+    steps, price = random.Random(str(seed)), 2500.0
+    for minute in count():
+        price += price * steps.gauss(0, 0.01) + 0.005 * (2500 - price)
+        yield Bar.model_validate({"time": 1_700_000_000 + 60 * minute, "close": round(price, 2)})

@@ -12,7 +12,7 @@ from headstart.infra.kafka.subscriptions import Subscriptions
 from headstart.infra.tasks import clock
 from headstart.schemas.mutations import CloseBars, Owner
 from headstart.schemas.sessions import Trading
-from headstart.worker.ownership.leases import Activity
+from headstart.worker.leases import Activity
 from headstart.worker.session import OwnedSession
 
 # For trades that are still on their way.

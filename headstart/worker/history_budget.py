@@ -13,8 +13,8 @@ from headstart.infra.store.base import Store
 from headstart.infra.store.journal import KINDS
 from headstart.infra.tasks import clock
 from headstart.schemas.history import Kind
-from headstart.worker.ownership.leases import Activity
-from headstart.worker.ownership.peers import Peers
+from headstart.worker.leases import Activity
+from headstart.worker.peers import Peers
 from headstart.worker.session import OwnedSession
 
 log = logging.getLogger(__name__)

@@ -20,7 +20,7 @@ from headstart.schemas.errors import Overloaded
 from headstart.schemas.queries import Question
 from headstart.sessions.prompt.branches import Reading
 from headstart.sessions.state.checkpoint import Checkpoint
-from headstart.worker.ownership.peers import Peers
+from headstart.worker.peers import Peers
 from headstart.worker.precompute.batches import Batches
 from headstart.worker.precompute.refresh_queue import RefreshQueue
 from headstart.worker.precompute.watchers import Watchers

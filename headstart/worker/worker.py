@@ -2,17 +2,14 @@
 
 import asyncio
 import logging
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from functools import partial
 from typing import NamedTuple, TypeVar
 
 from pydantic import BaseModel
 
-from headstart.alerts.book import AlertBook
 from headstart.alerts.channels import Channels
-from headstart.alerts.health import HealthWatch
-from headstart.alerts.outbox import Outbox
 from headstart.alerts.service import Alerting
 from headstart.chat.service.chats import Chats
 from headstart.infra.kafka.subscriptions import Subscriptions
@@ -25,8 +22,7 @@ from headstart.lessons.service import feedback
 from headstart.lessons.service.trust import TrustPoller
 from headstart.lessons.service.trust_finder import TrustFinder
 from headstart.lessons.service.tutors import Tutors
-from headstart.notes.service.recall import Recaller
-from headstart.notes.service.shared import SharedByNotes
+from headstart.notes.service.recall import Recaller, SharedByNotes
 from headstart.schemas.answers import Answer
 from headstart.schemas.base import digest, restored
 from headstart.schemas.chat import ChatCall
@@ -51,6 +47,7 @@ from headstart.schemas.profile import Profile
 from headstart.schemas.queries import Query
 from headstart.schemas.questions import Consultation, Queue
 from headstart.schemas.sessions import Outcome
+from headstart.sessions.core import Readings
 from headstart.sessions.state import mutations
 from headstart.sessions.state.calendars import calendar
 from headstart.sessions.state.checkpoint import Checkpoint
@@ -58,9 +55,8 @@ from headstart.worker import fall_through
 from headstart.worker.bar_timer import BarTimer
 from headstart.worker.driver import RECORDS_ON_THE_LOOP, Driver
 from headstart.worker.fit import check_fits, count_in
-from headstart.worker.overdue_timer import OverdueTimer
-from headstart.worker.ownership.leases import Leases
-from headstart.worker.ownership.peers import LEASE_SECONDS
+from headstart.worker.leases import Leases
+from headstart.worker.peers import LEASE_SECONDS
 from headstart.worker.precompute.usage_tracker import SESSIONS_A_TURN, UsageTracker
 from headstart.worker.services import Services
 from headstart.worker.session import OwnedSession
@@ -94,7 +90,11 @@ class Worker:
         self._services, self._store = services, services.store
         self._trust = TrustFinder(services.engine.model, services.store, services.settings.data_dir, services.news)
         self._store.retention = Retention(services.settings.history_days * 86_400, services.settings.history_rows)
-        self._alerting = _alerting(services, self._wake_sessions)
+        settings = services.settings
+        channels = Channels(self._store.bus, services.open_topic, settings.allow_webhook, settings.allow_notify)
+        self._alerting = Alerting(
+            self._store, channels, services.peers.me.address, services.symbol_of, self._wake_sessions
+        )
         self._driver = Driver(services, self._trust, self._alerting)
         self.leases = Leases(services, self._driver, self._alerting)
         self._driver.others.owned = self.leases.sessions.get
@@ -102,7 +102,6 @@ class Worker:
         self._chats = Chats(services, self._notes, self._trust.draft_judge)
         self._usage = UsageTracker(self.leases, services)
         self._bar_timer = BarTimer(self.leases.follow(), Subscriptions(self._store), self)
-        self._overdue_timer = OverdueTimer(self.leases, self._alerting, self._driver)
         self._trust_poller = TrustPoller(self._trust, self.leases, self._driver)
         self._tutors = Tutors(services, self._trust, self.leases, self._alerting.book, self._trust_poller.poll)
 
@@ -125,7 +124,7 @@ class Worker:
                     repeat("looking for alerts that cannot fire", self._check_alerts, 2 * UPKEEP_SECONDS),
                     repeat("listening to gateways", self._usage.listen, UPKEEP_SECONDS),
                     repeat("closing quiet bars", self._bar_timer.tick, UPKEEP_SECONDS / 4),
-                    repeat("looking for overdue data", self._overdue_timer.tick, UPKEEP_SECONDS),
+                    repeat("looking for overdue data", self._fire_overdue, UPKEEP_SECONDS),
                     repeat("following other sessions", self._driver.others.keep_up, GATHER_SECONDS),
                     repeat("reporting usage", self._usage.report, UPKEEP_SECONDS),
                     repeat("ending silent chats", self._chats.conversations.expire, UPKEEP_SECONDS),
@@ -220,6 +219,13 @@ class Worker:
         if self._services.peers.leads(ReloadAlerts.ANY_SESSION):
             await self._alerting.health.conclude()
 
+    async def _fire_overdue(self) -> None:
+        sessions = self.leases.sessions
+        for state in self._alerting.overdue(each.state for each in sessions.values() if not each.ended):
+            checkpoint = state.checkpoint
+            if (session := sessions.get(checkpoint.id)) and not session.ended and session.newest is checkpoint:
+                await self._driver.answer(session, Readings(checkpoint, state.answers, overdue=checkpoint.due))
+
     async def _wake_sessions(self) -> None:
         """A new alert may wait for answers that a session does not compute unless someone wants them."""
         for count, session in enumerate(list(self.leases.sessions.values()), 1):
@@ -249,16 +255,6 @@ class Worker:
         elif await self._store.lease(session_id) != session.lease:
             self.leases.drop(session)
         return session
-
-
-def _alerting(services: Services, on_change: Callable[[], Awaitable[None]]) -> Alerting:
-    store, settings = services.store, services.settings
-    book = AlertBook(store, on_change)
-    channels = Channels(store.bus, services.open_topic, settings.allow_webhook, settings.allow_notify)
-    me = services.peers.me.address
-    return Alerting(
-        store, book, Outbox(store, book, channels, me), HealthWatch(store, book, channels, me), services.symbol_of
-    )
 
 
 def _may_replace(mutation: Mutation, damaged: Snapshot) -> bool:

@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 from headstart.infra.store.base import Store
 from headstart.schemas.base import parsed
 from headstart.schemas.errors import LimitReached, NotFound
-from headstart.schemas.rebuilds import Rebuild
+from headstart.schemas.subscriptions import Rebuild
 
 TABLE = "rebuilds"
 MAX_WAITING = 1000

@@ -12,8 +12,7 @@ from typing import Any, Literal, get_args
 
 from pydantic import Field, ValidationError
 
-from headstart.infra.kafka.subscription_offsets import SubscriptionOffsets
-from headstart.infra.kafka.subscription_tables import TableKind, table_of
+from headstart.infra.kafka.subscription_tables import SubscriptionOffsets, TableKind, table_of
 from headstart.infra.store.base import Store
 from headstart.schemas.base import Schema, digest, restored, validated
 from headstart.schemas.errors import (

@@ -7,7 +7,7 @@ from functools import cached_property
 from headstart.schemas.answers import Answer, PrePosition
 from headstart.schemas.base import parsed
 from headstart.schemas.errors import ErrorDetail, NewerFormat, SessionDamaged, UnreadableState
-from headstart.schemas.usage import Usage
+from headstart.schemas.workers import Usage
 from headstart.sessions.answers.precomputed import HEADER_FIELD
 from headstart.sessions.state import parts
 from headstart.sessions.state.checkpoint import Checkpoint

@@ -11,8 +11,8 @@ from typing import Any, NamedTuple, Protocol, Self
 from headstart.infra.process.logs import warn_once
 from headstart.schemas.base import validated
 from headstart.schemas.errors import InvalidInput, Unavailable
+from headstart.schemas.events import one_line
 from headstart.schemas.records import MAX_HEADLINE_LENGTH, Record, kind_of
-from headstart.schemas.wording import one_line
 
 TIMEOUT_SECONDS = 10
 # How long to leave a source alone that does not say, and the longest that it can ask for.

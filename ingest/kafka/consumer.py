@@ -20,7 +20,7 @@ from aiokafka import AIOKafkaConsumer, ConsumerRebalanceListener, TopicPartition
 from aiokafka.errors import IllegalStateError, KafkaError
 
 from headstart.infra.kafka.broker import Broker
-from headstart.infra.kafka.subscription_fronts import SubscriptionFronts
+from headstart.infra.kafka.subscription_tables import SubscriptionFronts
 from headstart.infra.kafka.subscription_warnings import SubscriptionWarnings
 from headstart.infra.kafka.subscriptions import Subscriptions
 from headstart.infra.process import metrics

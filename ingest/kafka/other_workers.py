@@ -4,7 +4,7 @@ import time
 from collections.abc import Collection
 from dataclasses import dataclass
 
-from headstart.infra.kafka.subscription_fronts import FrontRow, SubscriptionFronts
+from headstart.infra.kafka.subscription_tables import FrontRow, SubscriptionFronts
 from headstart.infra.tasks import clock
 from headstart.ingest.kafka.decoded import FIRST, LAST, SECOND, Rank
 from headstart.ingest.kafka.merge import Front, Merge

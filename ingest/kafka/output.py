@@ -1,7 +1,9 @@
-"""Writes a subscription's events to its output topic."""
+"""Writes events to Kafka: a subscription's to its output topic, and firings to their alerts' topics."""
 
 import asyncio
 from collections import deque
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from contextlib import asynccontextmanager
 
 from headstart.infra.kafka.broker import Broker
 from headstart.ingest.kafka.producer import KafkaMessage, producer
@@ -37,3 +39,11 @@ class OutputTopic:
                 while self._queued:
                     if event := self._filter.see(self._queued.popleft()):
                         self._unsent.append(KafkaMessage(event.session.encode(), event.model_dump_json().encode()))
+
+
+@asynccontextmanager
+async def open_topic(
+    broker: Broker, topic: str
+) -> AsyncIterator[Callable[[Sequence[tuple[str, str]]], Awaitable[object]]]:
+    async with producer(broker, topic) as send:
+        yield lambda pairs: send(KafkaMessage(key.encode(), value.encode()) for key, value in pairs)

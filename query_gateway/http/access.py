@@ -9,13 +9,13 @@ from functools import lru_cache
 from urllib.parse import urlsplit
 
 from headstart.infra.settings import ServerSettings
-from headstart.schemas import chat_paths
 from headstart.schemas.access import ApiKey, Grant, Scope
+from headstart.schemas.chat import POSTED
 from headstart.schemas.errors import Forbidden, InvalidInput, Unauthorized
 
 ADMIN = Grant(scopes=frozenset(["admin"]))
 # These are posted, and change no session.
-ASKING = re.compile("|".join(["/v1/sessions/[^/]+/query", *chat_paths.POSTED]).encode())
+ASKING = re.compile("|".join(["/v1/sessions/[^/]+/query", *POSTED]).encode())
 KEY = re.compile(r"[!-~]+")
 
 

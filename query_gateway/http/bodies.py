@@ -6,7 +6,7 @@ import re
 from starlette.types import Receive
 
 from headstart.query_gateway.http.fair_limit import FairLimit
-from headstart.schemas import chat_paths
+from headstart.schemas.chat import POSTED
 from headstart.schemas.errors import BodyTooLarge, BodyTooSlow, Overloaded
 
 MIB = 2**20
@@ -17,7 +17,7 @@ MAX_ARRIVING = 4096
 SMALL_BODY = 16 * 2**10
 READ_SECONDS = 30
 _RECORDS_PATH = re.compile(rb"/v1/sessions/[^/]+/records|/v1/questions/[^/]+/certify")
-_CHAT_PATHS = frozenset(map(str.encode, chat_paths.POSTED))
+_CHAT_PATHS = frozenset(map(str.encode, POSTED))
 
 
 def limit_for(raw_path: bytes) -> int:

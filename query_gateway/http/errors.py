@@ -10,7 +10,7 @@ from starlette.exceptions import HTTPException
 
 from headstart.cluster.responses import json_response
 from headstart.infra.process import metrics
-from headstart.schemas.chat_paths import ANTHROPIC_PREFIX, OPENAI_PREFIXES
+from headstart.schemas.chat import ANTHROPIC_PREFIX, OPENAI_PREFIXES
 from headstart.schemas.errors import HeadstartError, InvalidInput, Overloaded, TooLong, Unauthorized, Unavailable
 
 ANTHROPIC_TYPES = {

@@ -15,9 +15,18 @@ from headstart.infra.store.base import Store
 from headstart.query_gateway.protocols.completions import CompletionFraming
 from headstart.query_gateway.protocols.messages import MessageFraming
 from headstart.query_gateway.protocols.responses import ResponseFraming
-from headstart.schemas import chat_paths, messages, responses
+from headstart.schemas import messages, responses
 from headstart.schemas.base import check_name
-from headstart.schemas.chat import STREAM_MODEL_PREFIX, ChatCall, ChatRequest
+from headstart.schemas.chat import (
+    COMPLETIONS,
+    COUNT_TOKENS,
+    MESSAGES,
+    MODELS,
+    RESPONSES,
+    STREAM_MODEL_PREFIX,
+    ChatCall,
+    ChatRequest,
+)
 from headstart.schemas.chat_results import ChatResult
 from headstart.schemas.errors import InvalidInput, NotFound, TooLong
 from headstart.schemas.mutations import OnDelta, Owner
@@ -37,12 +46,12 @@ def chat_routes(store: Store, owner: Owner) -> APIRouter:
         names += [STREAM_MODEL_PREFIX + session for session in await store.sessions()]
         return [{"id": name, "object": "model", "created": 0, "owned_by": "headstart"} for name in names]
 
-    @routes.get(chat_paths.MODELS, response_model=dict[str, Any])
+    @routes.get(MODELS, response_model=dict[str, Any])
     async def list_models() -> Response:
         """The model, and then each stream session."""
         return json_response({"object": "list", "data": await models()})
 
-    @routes.get(chat_paths.MODELS + "/{name:path}")
+    @routes.get(MODELS + "/{name:path}")
     async def get_model(name: str) -> dict[str, Any]:
         wanted = unquote_to_bytes(name.encode("latin-1"))
         for model in await models():
@@ -63,12 +72,12 @@ def chat_routes(store: Store, owner: Owner) -> APIRouter:
             session = conversation_id
         return ChatCall(request=body, session=session, conversation_id=conversation_id)
 
-    @routes.post(chat_paths.COMPLETIONS, responses=ANY_JSON)
+    @routes.post(COMPLETIONS, responses=ANY_JSON)
     async def chat(body: ChatRequest, request: Request, conversation_id: ConversationId = None) -> Response:
         call = await call_of(body, conversation_id)
         return await respond(request, partial(owner.chat, call), CompletionFraming(body), body.stream)
 
-    @routes.post(chat_paths.RESPONSES, responses=ANY_JSON)
+    @routes.post(RESPONSES, responses=ANY_JSON)
     async def create_response(
         body: responses.ResponseRequest, request: Request, conversation_id: ConversationId = None
     ) -> Response:
@@ -87,16 +96,16 @@ def chat_routes(store: Store, owner: Owner) -> APIRouter:
         with _naming(responses.NAMES):
             return await respond(request, reply, framing, body.stream)
 
-    @routes.get(chat_paths.RESPONSES + "/{id}")
+    @routes.get(RESPONSES + "/{id}")
     async def get_response(id: str) -> dict[str, Any]:
         return (await kept.get(id)).body
 
-    @routes.delete(chat_paths.RESPONSES + "/{id}")
+    @routes.delete(RESPONSES + "/{id}")
     async def delete_response(id: str) -> dict[str, Any]:
         await kept.delete(id)
         return {"id": id, "object": "response", "deleted": True}
 
-    @routes.post(chat_paths.MESSAGES, responses=ANY_JSON)
+    @routes.post(MESSAGES, responses=ANY_JSON)
     async def create_message(
         body: messages.MessagesRequest, request: Request, conversation_id: ConversationId = None
     ) -> Response:
@@ -105,7 +114,7 @@ def chat_routes(store: Store, owner: Owner) -> APIRouter:
             call = await call_of(body.as_chat(), conversation_id)
             return await respond(request, partial(owner.chat, call), MessageFraming(), body.stream)
 
-    @routes.post(chat_paths.COUNT_TOKENS)
+    @routes.post(COUNT_TOKENS)
     async def count_tokens(body: messages.CountRequest, conversation_id: ConversationId = None) -> dict[str, int]:
         with _naming(messages.NAMES):
             result = await owner.chat(await call_of(body.as_chat(), conversation_id))

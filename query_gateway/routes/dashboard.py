@@ -1,9 +1,13 @@
-"""Serves the dashboard's files."""
+"""Serves the dashboard's files, and tells it, or any caller, what its key allows."""
 
 from pathlib import Path
+from typing import get_args
 
-from fastapi import APIRouter, Response
+from fastapi import APIRouter, Request, Response
 
+from headstart.cluster.checked_route import CheckedRoute
+from headstart.query_gateway.http.middleware import GRANT
+from headstart.schemas.access import KeyInfo, Scope
 from headstart.schemas.errors import NotFound
 
 FOLDER = Path(__file__).parents[1] / "dashboard"
@@ -29,5 +33,17 @@ def dashboard_routes() -> APIRouter:
     @routes.get("/")
     def page() -> Response:
         return file("index.html")
+
+    return routes
+
+
+def key_routes() -> APIRouter:
+    routes = APIRouter(prefix="/v1/key", tags=["operations"], route_class=CheckedRoute)
+
+    @routes.get("")
+    async def get_key(request: Request) -> KeyInfo:
+        """A server with no keys allows everything."""
+        grant = request.scope[GRANT]
+        return KeyInfo(tenant=grant.tenant, scopes=list(filter(grant.allows, get_args(Scope))))
 
     return routes

@@ -1,8 +1,9 @@
-"""Routes that show many sessions' answers: as they stand, and as they change."""
+"""Routes that show many sessions' answers: as they stand, as they change, and through a screen."""
 
 from typing import Annotated
 
 from fastapi import APIRouter, Header, Query, Request, Response
+from pydantic import Field
 
 from headstart.cluster.checked_route import CheckedRoute
 from headstart.cluster.responses import event_stream
@@ -10,8 +11,11 @@ from headstart.infra.store.base import Store
 from headstart.query_gateway.event_stream import EventStreams, WithAlerts
 from headstart.query_gateway.listings import Listings
 from headstart.query_gateway.routes.parameters import Sessions, listed_sessions
+from headstart.query_gateway.screens import Screens
 from headstart.query_gateway.usage_log import UsageLog
+from headstart.schemas.base import Name
 from headstart.schemas.events import AnswerList, Event
+from headstart.schemas.screens import Screen, ScreenRequest
 
 
 def event_routes(store: Store, listings: Listings, streams: EventStreams, usage: UsageLog) -> APIRouter:
@@ -38,5 +42,22 @@ def event_routes(store: Store, listings: Listings, streams: EventStreams, usage:
         """Server-sent events. A new listener first gets the current answers."""
         session_ids = await listed_sessions(request, store)
         return event_stream(await streams.open(session_ids, last_event_id, changes_only=changes, alerts=alerts))
+
+    return routes
+
+
+class Wanted(ScreenRequest):
+    sessions: Sessions = None
+    subscription: Name | None = Field(None, description="Only the sessions that this subscription feeds.")
+
+
+def screen_routes(store: Store, screens: Screens) -> APIRouter:
+    routes = APIRouter(prefix="/v1", tags=["answers"], route_class=CheckedRoute)
+
+    @routes.get("/screen", response_model=Screen)
+    async def screen(request: Request, wanted: Annotated[Wanted, Query()]) -> Response:
+        """Finds the sessions for which an expression is true, and ranks them. It never waits for the engine."""
+        found = await screens.run(wanted, await listed_sessions(request, store), wanted.subscription)
+        return Response(found, media_type="application/json")
 
     return routes

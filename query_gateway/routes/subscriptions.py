@@ -1,4 +1,4 @@
-"""Routes for subscriptions. Workers notice a change in the store by themselves."""
+"""Routes for subscriptions, and for rebuilds from them. Workers notice a change in the store by themselves."""
 
 import asyncio
 from contextlib import suppress
@@ -8,16 +8,18 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Body
 
 from headstart.cluster.checked_route import CheckedRoute
+from headstart.infra.kafka import rebuilds
 from headstart.infra.kafka.subscription_warnings import SubscriptionWarnings
 from headstart.infra.kafka.subscriptions import Subscriptions
 from headstart.query_gateway.routes.parameters import IdempotencyKey, PathName
 from headstart.schemas.access import DEFAULT_TENANT, Tenant
-from headstart.schemas.errors import Forbidden, HeadstartError
+from headstart.schemas.errors import Forbidden, HeadstartError, NotFound
 from headstart.schemas.mutations import CheckDefaults, Owner
 from headstart.schemas.profile import Profile
 from headstart.schemas.subscriptions import (
     DEAD_LETTERS,
     ChangedSubscription,
+    Rebuild,
     RecordCounts,
     Subscription,
     SubscriptionInfo,
@@ -111,3 +113,21 @@ def _check_topics(subscription: Subscription, name: str, tenant: Tenant) -> None
             )
     if subscription.output and subscription.output.topic == DEAD_LETTERS:
         raise Forbidden(f"output.topic must start with '{name}.'")
+
+
+def rebuild_routes(subscriptions: Subscriptions) -> APIRouter:
+    routes = APIRouter(prefix="/v1/sessions", tags=["subscriptions"], route_class=CheckedRoute)
+
+    @routes.post("/{id}/rebuild", status_code=202)
+    async def rebuild_session(id: PathName) -> Rebuild:
+        """Has a worker replace the session's records with those that Kafka still has."""
+        await subscriptions.require_kafka()
+        if not any(stored.subscription.may_feed(id) for stored in (await subscriptions.all()).values()):
+            raise NotFound(f"no subscription feeds session {id!r}, so it cannot be rebuilt")
+        return await rebuilds.request(subscriptions.store, id)
+
+    @routes.get("/{id}/rebuild")
+    async def get_rebuild(id: PathName) -> Rebuild:
+        return await rebuilds.get(subscriptions.store, id)
+
+    return routes

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from headstart.schemas.profile import Speculation
 from headstart.schemas.queries import DEFAULT_MAX_TOKENS, Question
-from headstart.schemas.usage import Usage
+from headstart.schemas.workers import Usage
 
 HALF_LIFE_SECONDS = 60
 # Longer than a minute bar, so that a session which is asked once a bar counts.

@@ -19,7 +19,7 @@ from headstart.schemas.records import Bar, Headline
 from headstart.sessions.prompt import wording
 from headstart.sessions.prompt.branches import Branch, Tokenizer, Tokens
 from headstart.sessions.prompt.headline import HeadlineLayout
-from headstart.sessions.state import timeline
+from headstart.sessions.state import window
 
 LINES_KEPT = 8192
 SAMPLE_BARS = (
@@ -51,7 +51,7 @@ class Trunks:
         return Trunks(self._profile, self._system, self._line)
 
     def records(self, bars: Sequence[Bar], headlines: Sequence[Headline]) -> Tokens:
-        records, recent = timeline.merged(bars, headlines, self._profile), self._recent
+        records, recent = window.merged(bars, headlines, self._profile), self._recent
         starts = (each for each in recent if each[0] and _starts_with(records, each[0]))
         known, tokens = start = next(starts, ([], self._system))
         tokens += tuple(chain.from_iterable(map(self._line, records[len(known) :])))

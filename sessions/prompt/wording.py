@@ -9,7 +9,7 @@ from decimal import Decimal
 from headstart.schemas.profile import Profile
 from headstart.schemas.records import Bar, Headline
 from headstart.sessions.prompt.figures import measure
-from headstart.sessions.state import timeline
+from headstart.sessions.state import window
 
 PRICE_DIGITS = 7
 CHOICE_LEAD_IN = "Answer:"
@@ -54,7 +54,7 @@ def summary(bars: Sequence[Bar], profile: Profile) -> str:
 
 def window_text(bars: Sequence[Bar], headlines: Sequence[Headline], profile: Profile) -> str:
     """Writes a window as the model sees it, for a reader with another tokenizer."""
-    records = timeline.merged(bars, headlines, profile)
+    records = window.merged(bars, headlines, profile)
     lines = (bar_line(each, profile) if isinstance(each, Bar) else f"{headline_text(each.text)}\n" for each in records)
     return heading(profile) + "".join(lines) + summary(bars, profile)
 

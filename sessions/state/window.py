@@ -6,10 +6,11 @@ the session's id, profile and count of records, so batch boundaries and restarts
 
 import zlib
 from collections.abc import Sequence
+from datetime import datetime, timedelta
+from itertools import pairwise
 
 from headstart.schemas.profile import MAX_BARS, Profile
 from headstart.schemas.records import Bar, Headline
-from headstart.sessions.state import timeline
 from headstart.sessions.state.bars import Rows
 from headstart.sessions.state.checkpoint import Checkpoint, TradeKeys
 from headstart.sessions.state.earlier_days import Days
@@ -42,7 +43,7 @@ def headlines_beside(bars: Sequence[Bar], state: Checkpoint) -> tuple[Headline, 
     """Gives the headlines that the model sees with these bars. Until the window is full, none is too old."""
     since = bars[0].time if bars and state.records >= state.profile.window else None
     newest = state.stories[max(0, len(state.stories) - state.profile.headlines.count) :]
-    return timeline.shown([story.headline for story in newest], since, state.profile) if newest else ()
+    return shown([story.headline for story in newest], since, state.profile) if newest else ()
 
 
 def after_next_hop(state: Checkpoint, within: int = MAX_BARS) -> tuple[Bar, ...]:
@@ -65,3 +66,28 @@ def alone(state: Checkpoint) -> Checkpoint:
     return state.changed(
         bars=bars, stories=stories, edges=_NO_EDGES, trade_keys=TradeKeys(), fired=Fired(), days=Days()
     )
+
+
+def interval_of(bars: Sequence[Bar], profile: Profile) -> timedelta:
+    """The profile's, or else the smallest step from one bar to the next."""
+    if profile.interval_s:
+        return timedelta(seconds=profile.interval_s)
+    return min((later.time - earlier.time for earlier, later in pairwise(bars)), default=timedelta())
+
+
+def merged(bars: Sequence[Bar], headlines: Sequence[Headline], profile: Profile) -> list[Bar | Headline]:
+    if not headlines:
+        return list(bars)
+    interval, origin = interval_of(bars, profile), headlines[0].time
+
+    def known_at(record: Bar | Headline) -> timedelta:
+        return record.time - origin + (interval if isinstance(record, Bar) else timedelta())
+
+    records: list[Bar | Headline] = [*bars, *headlines]
+    return sorted(records, key=known_at)
+
+
+def shown(headlines: Sequence[Headline], since: datetime | None, profile: Profile) -> tuple[Headline, ...]:
+    """The newest few, of those no older than the window's first bar."""
+    recent = [headline for headline in headlines if since is None or headline.time >= since]
+    return tuple(recent[max(0, len(recent) - profile.headlines.count) :])

@@ -16,7 +16,7 @@ import headstart.host
 import headstart.server  # noqa: F401
 from headstart.cli.main import main
 from headstart.engine.runner import Runner
-from headstart.infra.kafka.subscription_offsets import SubscriptionOffsets
+from headstart.infra.kafka.subscription_tables import SubscriptionOffsets
 from headstart.infra.store.redis.store import RedisStore
 from headstart.sessions import core
 from headstart.sessions.state import append, feed

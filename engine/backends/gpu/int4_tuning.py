@@ -11,8 +11,7 @@ import triton
 
 from headstart.engine.backends.cpu.compiler import cache_folder
 from headstart.engine.backends.gpu.graphs import GraphCapture
-from headstart.engine.backends.gpu.int4_product import multiply
-from headstart.engine.backends.gpu.int4_tilings import Tiling, candidates
+from headstart.engine.backends.gpu.int4_product import Tiling, candidates, multiply
 from headstart.engine.backends.int4 import Int4Linear
 from headstart.schemas.base import digest
 

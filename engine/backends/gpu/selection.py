@@ -1,12 +1,15 @@
 """Picks a GPU's decoder: the faster one of those that are right on this model and this card."""
 
 import logging
+import os
+import shutil
+import sysconfig
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 from headstart.engine.backends.general import GeneralDecoder
 from headstart.engine.backends.gpu.graphs import Capture
-from headstart.engine.backends.gpu.toolchain import missing_tool
 from headstart.engine.backends.gpu.trials import Trials
 from headstart.engine.backends.llama import has_llama_layers
 from headstart.engine.batch import Decoder
@@ -57,3 +60,12 @@ def build(name: str, general: GeneralDecoder, sizes: list[int], capture: Capture
 
     kind = (FusedPass if name == FUSED else ModulePass)(general.network, general.pool, max(sizes))
     return BucketedDecoder(kind, general, sizes, capture)
+
+
+def missing_tool() -> str | None:
+    """Says what Triton lacks. It builds a small C module for each kernel, and its own errors name no remedy."""
+    if "CC" not in os.environ and not any(map(shutil.which, ("gcc", "clang"))):
+        return "Triton needs a C compiler: install gcc, or name one in CC"
+    if not Path(sysconfig.get_path("include"), "Python.h").is_file():
+        return "Triton needs Python.h: install Python's headers, such as the package python3-dev"
+    return None

@@ -8,11 +8,11 @@ from itertools import pairwise
 import numpy as np
 import torch
 
+from headstart.engine import parity
 from headstart.engine.adapter import Adapter
 from headstart.engine.backends.general import GeneralDecoder
 from headstart.engine.backends.llama import MATRICES
 from headstart.engine.batch import Batch, Decoder, Floats, Span, Wanted
-from headstart.engine.model import parity
 from headstart.sessions.prompt.branches import Tokens
 
 # A question and a refresh. A card with no matrix units for our kernels keeps up only on few tokens and few keys.

@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass
 from typing import Self
 
-from headstart.chat.rules.holding import clear_of
+from headstart.chat.rules.reply import clear_of
 
 TAG = r"<[^<>\s]+>|\[/?[A-Z_]+\]"
 _LAST_TAG = re.compile(rf"(?:{TAG})\w*\s*\Z")

@@ -10,7 +10,7 @@ from itertools import cycle
 
 from headstart.schemas.profile import Profile
 from headstart.schemas.records import EVERY_SYMBOL, Bar, Headline
-from headstart.sessions.state import timeline
+from headstart.sessions.state import window
 
 Labeller = Callable[[Sequence[Bar]], int | None]
 
@@ -43,11 +43,11 @@ class News:
     def beside(self, bars: Sequence[Bar]) -> tuple[Headline, ...]:
         first, last = (
             bisect_left(self._headlines, time, key=lambda headline: headline.time)
-            for time in (bars[0].time, bars[-1].time + timeline.interval_of(bars, self._profile))
+            for time in (bars[0].time, bars[-1].time + window.interval_of(bars, self._profile))
         )
         about = {EVERY_SYMBOL, bars[0].symbol}
         its_own = [headline for headline in self._headlines[first:last] if about.intersection(headline.symbols or ())]
-        return timeline.shown(its_own, None, self._profile)
+        return window.shown(its_own, None, self._profile)
 
     def only_with_headlines(self, labeller: Labeller) -> Labeller:
         return lambda bars: labeller(bars) if self.beside(bars) else None

@@ -11,7 +11,7 @@ from headstart.schemas.mutations import Replan
 from headstart.sessions.answers.basis import Trust
 from headstart.sessions.state.defaults import REGISTERED
 from headstart.worker.driver import Driver
-from headstart.worker.ownership.leases import Leases
+from headstart.worker.leases import Leases
 from headstart.worker.session import OwnedSession, View
 
 log = logging.getLogger(__name__)

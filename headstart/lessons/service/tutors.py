@@ -11,7 +11,7 @@ from headstart.lessons.service.tutor import Tutor
 from headstart.lessons.stored import questions
 from headstart.schemas.questions import Consultation, Queue, Registration
 from headstart.sessions.state.stories import Stories
-from headstart.worker.ownership.leases import Leases
+from headstart.worker.leases import Leases
 from headstart.worker.services import Services
 from headstart.worker.session import OwnedSession
 

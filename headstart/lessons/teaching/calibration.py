@@ -5,18 +5,22 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
+import numpy as np
+from sklearn.linear_model import LogisticRegression
+from sklearn.preprocessing import StandardScaler
+
 from headstart.engine.model.loader import Model
 from headstart.lessons.rules import history
 from headstart.lessons.rules.certification import Trial, certify, windows_needed
 from headstart.lessons.rules.history import LabelledWindow, Labeller
-from headstart.lessons.rules.read_out import fit_read_out
 from headstart.lessons.teaching.readings import Prompt
-from headstart.schemas.calibration import Calibration, Labels
+from headstart.schemas.calibration import Calibration, Labels, ReadOut
 from headstart.schemas.errors import InvalidInput
 from headstart.schemas.profile import Profile
 from headstart.schemas.queries import Question
 from headstart.schemas.records import Bar
 from headstart.sessions.answers import gate
+from headstart.sessions.answers.gate import margins
 from headstart.sessions.prompt.branches import Reading
 from headstart.sessions.prompt.layout import Layout
 
@@ -24,6 +28,9 @@ MIN_FIT_WINDOWS, MAX_FIT_WINDOWS = 30, 120
 MIN_PER_CLASS = 3
 FIT_SHARE = 0.75
 QUIET_COPIES, QUIET_SHARE = 30, 0.02
+
+# Without it the scale would grow without bound wherever the margins separate the classes.
+RIDGE = 0.05
 
 
 @dataclass(frozen=True)
@@ -146,3 +153,16 @@ class Calibrator:
                 answer, gap, admissible = ready.verdict.answer, ready.gap, ready.admissible
             trials.append(Trial(answer, full.answer, self.choices[window.label], gap, admissible))
         return trials
+
+
+def fit_read_out(readings: Sequence[Reading], labels: Sequence[int]) -> ReadOut:
+    """Fits by logistic regression on the margins. Classes weigh the same, so a bull market cannot pass for skill."""
+    raw = np.array([margins(reading.scores) for reading in readings])
+    scaler = StandardScaler().fit(raw)
+    fitted = LogisticRegression(C=1 / (2 * RIDGE), class_weight="balanced", tol=1e-8, max_iter=1000)
+    fitted.fit(scaler.transform(raw), labels)
+    terms = np.column_stack([fitted.coef_, fitted.intercept_])
+    # A read-out gives each choice's margin over the last. With two, scikit-learn gives the last's over the first.
+    terms = terms[:-1] - terms[-1] if len(terms) > 1 else -terms
+    scale = terms[:, :-1] / scaler.scale_
+    return ReadOut(scale=scale.tolist(), bias=(terms[:, -1] - scale @ scaler.mean_).tolist())

@@ -2,21 +2,49 @@
 
 import time
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from itertools import chain
 
+import torch
+
+from headstart.engine.cache.chunk_cache import ChunkCache
 from headstart.engine.cache.chunks import Chunk, Injection
+from headstart.engine.engine import Engine
 from headstart.infra.process import metrics
+from headstart.infra.settings import ServerSettings
+from headstart.notes.service.embedder import Embedder
 from headstart.notes.service.encoder import Encoder
 from headstart.notes.service.retriever import Retriever
-from headstart.notes.service.shared import SharedByNotes
 from headstart.notes.stored import Notes
-from headstart.schemas.errors import InvalidInput, TooLong
+from headstart.schemas.errors import InvalidInput, TooLong, Unavailable
 from headstart.schemas.notes import RecallAs
 from headstart.sessions.prompt.branches import Tokens
 from headstart.sessions.prompt.headline import symbol_of
 from headstart.sessions.state.checkpoint import Checkpoint
 from headstart.worker.services import Services
+
+MB = 2**20
+
+
+class SharedByNotes:
+    """The embedding model and the cache of notes' keys and values, which all of a worker's tenants share."""
+
+    def __init__(self, engine: Engine, settings: ServerSettings) -> None:
+        self._engine = engine
+        self.embedder = Embedder(settings.embedding_model, engine)
+        self.cache = ChunkCache(settings.notes_mb * MB, settings.notes_host_mb * MB, self._move)
+
+    def report(self) -> None:
+        for place, size in self.cache.sizes.items():
+            metrics.NOTE_BYTES.labels(place).set(size)
+
+    def _move(self, chunk: Chunk, to_device: bool) -> None:
+        device = self._engine.model.runner.pool.device
+        if device.type != "cpu":
+            with suppress(Unavailable):
+                self._engine.call(partial(chunk.move_to, device if to_device else torch.device("cpu")))
 
 
 @dataclass(frozen=True)

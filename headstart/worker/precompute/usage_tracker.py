@@ -5,8 +5,8 @@ import asyncio
 from headstart.infra.process.logs import warn_once
 from headstart.infra.tasks import clock
 from headstart.schemas.base import parsed
-from headstart.schemas.usage import Usage, UsageNote
-from headstart.worker.ownership.leases import Leases
+from headstart.schemas.workers import Usage, UsageNote
+from headstart.worker.leases import Leases
 from headstart.worker.services import Services
 from headstart.worker.session import OwnedSession
 

@@ -12,7 +12,7 @@ from headstart.infra.tasks import clock
 from headstart.infra.tasks.background import stop
 from headstart.schemas.errors import Unavailable
 from headstart.schemas.events import SessionEvent
-from headstart.schemas.usage import UsageNote
+from headstart.schemas.workers import UsageNote
 from headstart.sessions.state.checkpoint import Checkpoint
 
 # How long one note from a gateway holds. Listeners repeat theirs every 2 seconds.

@@ -6,7 +6,7 @@ import signal
 
 from headstart.bench.robustness.scratch_server import KEY
 from headstart.ingest.kafka.consumer import POLL_INTERVAL_MS
-from headstart.worker.ownership.peers import LEASE_SECONDS
+from headstart.worker.peers import LEASE_SECONDS
 from tests.chaos import node
 from tests.chaos.load import SESSIONS
 

@@ -7,7 +7,7 @@ from contextlib import suppress
 
 import redis
 
-from headstart.worker.ownership.peers import LEASE_SECONDS
+from headstart.worker.peers import LEASE_SECONDS
 from tests.chaos.cluster import key_of
 from tests.chaos.load import SESSIONS
 from tests.chaos.redis_setups import HOST, SERVICE

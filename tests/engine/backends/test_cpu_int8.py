@@ -7,10 +7,10 @@ import torch
 from safetensors.torch import load_file, save_file
 from torch.nn.functional import pad
 
+from headstart.engine import parity
 from headstart.engine.backends.cpu import compiler
 from headstart.engine.backends.cpu.rounding import GROUP_IN_8_BITS as GROUP
 from headstart.engine.batch import Wanted, plain_span
-from headstart.engine.model import parity
 from headstart.schemas.errors import UnusableModel
 from tests.support.models import load, reference, save_tiny_model
 from tests.support.servers import require

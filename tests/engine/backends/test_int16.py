@@ -9,9 +9,9 @@ import torch
 from huggingface_hub import try_to_load_from_cache
 from safetensors.torch import load_file, save_file
 
+from headstart.engine import parity
 from headstart.engine.backends.cpu import compiler, rounding
 from headstart.engine.batch import Wanted, plain_span
-from headstart.engine.model import parity
 from headstart.engine.model.loader import load_model
 from headstart.infra.settings import ModelSettings
 from tests.engine.backends.contract import assert_keeps_the_contract

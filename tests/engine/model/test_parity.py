@@ -5,8 +5,8 @@ import pytest
 import torch
 import transformers
 
+from headstart.engine import parity
 from headstart.engine.batch import Wanted, plain_span
-from headstart.engine.model import parity
 from headstart.engine.model.assembly import assemble
 from tests.support.models import save_tiny_model
 

@@ -10,8 +10,7 @@ import torch
 from headstart.engine.backends.int4 import Int4Linear, quantize
 from headstart.engine.batch import Wanted, plain_span
 from headstart.engine.teaching import network, recipes, training
-from headstart.engine.teaching.network import LabelledPrompt
-from headstart.engine.teaching.twin import twin_of
+from headstart.engine.teaching.network import LabelledPrompt, twin_of
 from tests.support.models import load, save_tiny_model
 
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")

@@ -11,7 +11,7 @@ import redis.asyncio
 from headstart.engine.model.tokenizer import ChatTokenizer
 from headstart.sessions.state import mutations
 from headstart.worker import session as session_module
-from headstart.worker.ownership.leases import Leases
+from headstart.worker.leases import Leases
 from headstart.worker.precompute import pre_positioner, story_judge
 from headstart.worker.worker import RECORDS_ON_THE_LOOP
 from tests.support.api import FIRES, eventually, path, serving

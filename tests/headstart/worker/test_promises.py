@@ -29,14 +29,14 @@ from headstart.infra.ready_answers import ready_answer
 from headstart.infra.settings import ModelSettings, ServerSettings
 from headstart.infra.store.embedded import EmbeddedStore
 from headstart.lessons.service.news import News
-from headstart.notes.service.shared import SharedByNotes
+from headstart.notes.service.recall import SharedByNotes
 from headstart.schemas import mutations as kinds
 from headstart.schemas.errors import RollbackTooDeep
 from headstart.schemas.profile import Profile
 from headstart.schemas.queries import Query, StandingQuery
 from headstart.schemas.workers import WorkerInfo
 from headstart.sessions.prompt.layout import Layout
-from headstart.worker.ownership.peers import Peers
+from headstart.worker.peers import Peers
 from headstart.worker.precompute.refresh_queue import RefreshQueue
 from headstart.worker.precompute.watchers import Watchers
 from headstart.worker.services import Services

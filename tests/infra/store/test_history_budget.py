@@ -13,8 +13,8 @@ from headstart.sessions.state.checkpoint import Checkpoint
 from headstart.sessions.write_set import Outgoing
 from headstart.worker import history_budget
 from headstart.worker.history_budget import HistoryBudget
-from headstart.worker.ownership.leases import Activity
-from headstart.worker.ownership.peers import Peers
+from headstart.worker.leases import Activity
+from headstart.worker.peers import Peers
 from tests.support.stores import commit
 
 ROW_BYTES = 1000

@@ -7,7 +7,7 @@ import pytest
 from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, TopicPartition
 from aiokafka.admin import RecordsToDelete
 
-from headstart.infra.kafka.subscription_offsets import SubscriptionOffsets
+from headstart.infra.kafka.subscription_tables import SubscriptionOffsets
 from headstart.infra.kafka.subscriptions import Subscriptions
 from headstart.infra.store.embedded import EmbeddedStore
 from headstart.ingest.kafka import fetching

@@ -6,7 +6,7 @@ from itertools import pairwise
 
 import pytest
 
-from headstart.infra.kafka.subscription_fronts import SubscriptionFronts
+from headstart.infra.kafka.subscription_tables import SubscriptionFronts
 from headstart.infra.store.embedded import EmbeddedStore
 from headstart.ingest.kafka import merge as module
 from headstart.ingest.kafka import other_workers

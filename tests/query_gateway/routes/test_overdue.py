@@ -4,7 +4,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from headstart.worker.overdue_timer import QUIET_SECONDS
+from headstart.alerts.service import QUIET_SECONDS
 from tests.support.api import FIRES, eventually, path
 
 

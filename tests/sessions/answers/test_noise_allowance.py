@@ -2,7 +2,7 @@ from itertools import islice
 
 import pytest
 
-from headstart.local.random_walk import random_walk
+from headstart.local.capacity import random_walk
 from headstart.schemas.base import EPOCH
 from headstart.schemas.calibration import Calibration, Certificate, ReadOut
 from headstart.schemas.profile import GateSettings, Profile

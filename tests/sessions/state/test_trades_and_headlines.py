@@ -10,7 +10,7 @@ from headstart.schemas import mutations as kinds
 from headstart.schemas.errors import RollbackTooDeep
 from headstart.schemas.profile import Profile
 from headstart.schemas.records import Bar, Headline, Trade
-from headstart.sessions.state import parts, timeline, window
+from headstart.sessions.state import parts, window
 from headstart.sessions.state.append import append
 from tests.support.data import apply, session
 
@@ -39,7 +39,7 @@ def stored(state):
 
 def seen(state):
     bars = window.visible(state)
-    records = timeline.merged(bars, window.headlines_beside(bars, state), state.profile)
+    records = window.merged(bars, window.headlines_beside(bars, state), state.profile)
     return [record.close if isinstance(record, Bar) else record.text for record in records]
 
 

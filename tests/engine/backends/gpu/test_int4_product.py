@@ -5,8 +5,7 @@ import pytest
 import torch
 from triton import OutOfResources
 
-from headstart.engine.backends.gpu.int4_product import multiply
-from headstart.engine.backends.gpu.int4_tilings import Tiling, candidates
+from headstart.engine.backends.gpu.int4_product import Tiling, candidates, multiply
 from headstart.engine.backends.int4 import Int4Linear, Quantized
 from tests.engine.backends.gpu import DEVICE, ON_GPU
 

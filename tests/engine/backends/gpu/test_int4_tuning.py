@@ -5,7 +5,7 @@ import torch
 from triton import OutOfResources
 
 from headstart.engine.backends.gpu import int4_tuning
-from headstart.engine.backends.gpu.int4_tilings import Tiling, candidates
+from headstart.engine.backends.gpu.int4_product import Tiling, candidates
 from tests.engine.backends.gpu import DEVICE, needs_gpu
 from tests.engine.backends.gpu.test_int4_product import layer_and_weight
 

@@ -1,6 +1,6 @@
 import pytest
 
-from headstart.engine.backends.gpu import selection, toolchain
+from headstart.engine.backends.gpu import selection
 from tests.engine.backends.gpu import new_capture
 
 
@@ -15,8 +15,8 @@ def test_a_decoder_that_cannot_be_built_names_the_tool_that_is_missing(
 
     monkeypatch.setattr(selection, "build", build)
     monkeypatch.delenv("CC", raising=False)
-    monkeypatch.setattr(toolchain.shutil, "which", lambda _: compiler)
-    monkeypatch.setattr(toolchain.sysconfig, "get_path", lambda _: str(tmp_path))
+    monkeypatch.setattr(selection.shutil, "which", lambda _: compiler)
+    monkeypatch.setattr(selection.sysconfig, "get_path", lambda _: str(tmp_path))
     if header:
         (tmp_path / "Python.h").touch()
     decoder, choice = selection.select(general, tuple(range(10, 40)), 100, new_capture)

@@ -3,7 +3,7 @@ import random
 import pytest
 
 from headstart.lessons.rules.certification import Rate, Trial, certify, majority_baseline, windows_needed
-from headstart.lessons.rules.read_out import fit_read_out
+from headstart.lessons.teaching.calibration import fit_read_out
 from headstart.sessions.answers import gate
 from headstart.sessions.prompt.branches import Reading
 

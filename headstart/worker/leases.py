@@ -16,7 +16,7 @@ from headstart.infra.tasks.background import stop
 from headstart.schemas.errors import HeadstartError, NotFound, NotOwner, SessionDamaged, Unavailable
 from headstart.sessions.state.checkpoint import Checkpoint
 from headstart.worker.driver import PARTS_ON_THE_LOOP, Driver
-from headstart.worker.ownership.peers import LEASE_SECONDS
+from headstart.worker.peers import LEASE_SECONDS
 from headstart.worker.precompute.pre_positioner import PrePositioner
 from headstart.worker.services import Services
 from headstart.worker.session import OwnedSession

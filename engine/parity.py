@@ -4,13 +4,14 @@ Some architectures go wrong without any error: those with convolution or state-s
 which keep state outside attention.
 """
 
+import sys
 from typing import Any
 
 import numpy as np
 import torch
+from transformers import AttentionInterface, AttentionMaskInterface
 
 from headstart.engine.batch import Floats, Wanted, plain_span
-from headstart.engine.model import reference_attention
 from headstart.engine.runner import Runner
 from headstart.schemas.errors import UnusableModel
 from headstart.sessions.prompt.branches import Tokens
@@ -23,6 +24,8 @@ FLOAT32_TOLERANCE = 1e-3
 INT16_TOLERANCE_OF_RANGE = 0.005
 # Narrower types round differently when the same sums are taken in another order.
 NARROW_TOLERANCE_OF_RANGE = 0.05
+
+REFERENCE_ATTENTION = "headstart_reference"
 
 
 class Mismatch(UnusableModel):
@@ -41,7 +44,7 @@ class ParityCheck:
         # What follows the neighbour only pads it, so that one pass reads the weights for all three.
         prompts = self._trunk + self._first, self._trunk + self._second, self._neighbour + self._trunk
         if network.dtype != torch.float32:
-            network.set_attn_implementation(reference_attention.IMPLEMENTATION)
+            network.set_attn_implementation(REFERENCE_ATTENTION)
         with torch.inference_mode():
             logits = network(torch.tensor(prompts, device=network.device), use_cache=False).logits
         rows = logits[0, TRUNK:], logits[1, TRUNK:], logits[2, :BRANCH]
@@ -74,3 +77,29 @@ def compare(logits: Floats, expected: Floats, float32: bool, *, int16: bool = Fa
             f"it failed the parity check: its logits on the KV pool differ from plain transformers' "
             f"by {error:.2g}, and {tolerance:.2g} is allowed"
         )
+
+
+def _reference_attention(
+    module: torch.nn.Module,
+    query: torch.Tensor,
+    key: torch.Tensor,
+    value: torch.Tensor,
+    attention_mask: torch.Tensor | None,
+    **given: Any,
+) -> tuple[torch.Tensor, None]:
+    """The model's own plain attention, in float32.
+
+    In 16 bits, transformers' eager attention rounds each q·k. Qwen 2's biases make those so large that the softmax is
+    then wrong, or overflows. SDPA does not round them, but leaves out Gemma 2's cap on scores.
+    """
+    if attention_mask is not None:
+        # A score can be larger than what float16's mask takes away.
+        hidden = attention_mask == torch.finfo(attention_mask.dtype).min
+        attention_mask = attention_mask.float().masked_fill(hidden, torch.finfo(torch.float32).min)
+    eager = sys.modules[type(module).__module__].eager_attention_forward
+    output, _ = eager(module, query.float(), key.float(), value.float(), attention_mask, **given)
+    return output.to(value.dtype), None
+
+
+AttentionInterface.register(REFERENCE_ATTENTION, _reference_attention)
+AttentionMaskInterface.register(REFERENCE_ATTENTION, AttentionMaskInterface()["eager"])

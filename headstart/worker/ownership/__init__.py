@@ -1,1 +1,0 @@
-"""Which sessions this worker owns."""
