@@ -45,5 +45,5 @@ def test_the_reference_keeps_what_is_special_in_a_models_attention(tmp_path, arc
     folder, ids = save_tiny_model(tmp_path, architecture, **settings), torch.tensor([SAMPLE])
     network = network_of(folder, torch.float32).requires_grad_(False)
     expected = network(ids).logits
-    network.set_attn_implementation(parity.reference_attention.IMPLEMENTATION)
+    network.set_attn_implementation(parity.REFERENCE_ATTENTION)
     torch.testing.assert_close(network(ids).logits, expected)
