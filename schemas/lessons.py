@@ -102,6 +102,7 @@ class Likeness(_WithBytes):
     with_symbols: bool
     trigrams: bytes = Field(repr=False, min_length=1, description="A bit for the hash of each common three letters.")
     least_known: float = Field(description="A text with a smaller share of those is like none of them.")
+    not_news: bytes = Field(b"", repr=False, exclude_if=not_, description="Weights of a wording: over 0, no news.")
 
 
 class Signs(Schema):

@@ -26,9 +26,10 @@ def print_report(lesson: "Lesson") -> None:
     }
     scores = {name: share for name, share in scores.items() if share.of or name == "the lesson"}
     table(("on held-out examples", "right (95% interval)", "of"), [(k, _interval(v), v.of) for k, v in scores.items()])
-    click.echo()
-    rows = [(choice, _interval(each.precision), _interval(each.recall)) for choice, each in report.classes.items()]
-    table(("class", "precision", "recall"), rows)
+    if report.classes:
+        click.echo()
+        rows = [(choice, _interval(each.precision), _interval(each.recall)) for choice, each in report.classes.items()]
+        table(("class", "precision", "recall"), rows)
     if report.mistakes:
         click.echo("\nThe mistakes that it was surest of:")
         rows = [
