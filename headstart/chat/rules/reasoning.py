@@ -1,10 +1,9 @@
 """The reasoning that a thinking model writes before its reply."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
-
-from headstart.chat.rules.reply import clear_of
 
 TAG = r"<[^<>\s]+>|\[/?[A-Z_]+\]"
 _LAST_TAG = re.compile(rf"(?:{TAG})\w*\s*\Z")
@@ -80,3 +79,9 @@ class Reasoning:
     def _pass_on(self) -> str:
         held, self._held, self._markers = self._held, "", None
         return held
+
+
+def clear_of(strings: Sequence[str], text: str) -> int:
+    """The length of the text without any end that could be the start of one of the strings."""
+    earliest = max(0, len(text) - max(map(len, strings), default=0))
+    return next((at for at in range(earliest, len(text)) if any(s.startswith(text[at:]) for s in strings)), len(text))

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 
+from headstart.chat.rules.reasoning import clear_of
 from headstart.chat.rules.tool_calls import CallReader
 from headstart.schemas.chat import FunctionCall
 from headstart.sessions.prompt.branches import Tokens
@@ -69,9 +70,3 @@ class Reply:
         released, self._held = self._held[:length], self._held[length:]
         self.text += released
         return released
-
-
-def clear_of(strings: Sequence[str], text: str) -> int:
-    """The length of the text without any end that could be the start of one of the strings."""
-    earliest = max(0, len(text) - max(map(len, strings), default=0))
-    return next((at for at in range(earliest, len(text)) if any(s.startswith(text[at:]) for s in strings)), len(text))
