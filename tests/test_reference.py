@@ -3,12 +3,15 @@
 import re
 from pathlib import Path
 
+import click
+
 from headstart.cli.main import main
 from headstart.infra.process import metrics
 from headstart.schemas import errors
 
 ROOT = Path(__file__).parents[1]
 PAGES = [*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")]
+INLINE_COMMAND = re.compile(r"`headstart ([a-z][^`]*)`")
 
 
 def missing(names, *pages):
@@ -22,6 +25,18 @@ def test_commands_and_server_options():
     assert missing(options, "reference/settings.md", "reference/kafka.md") == []
 
 
+def test_the_commands_in_the_prose_have_those_options():
+    said = [each for page in PAGES if page.name != "CHANGELOG.md" for each in INLINE_COMMAND.findall(page.read_text())]
+    assert len(said) > 20
+    for words in map(str.split, said):
+        command = main
+        for word in words:
+            if isinstance(command, click.Group) and word.islower() and word[0] != "-":
+                command = command.commands[word]
+            elif word.startswith("--") and word != "--help":
+                assert any(word in each.opts + each.secondary_opts for each in command.params), words
+
+
 async def test_routes_and_errors(api):
     assert missing((await api.ok("GET", "/openapi.json"))["paths"], "reference/api.md") == []
     kinds = set(errors.HeadstartError.__subclasses__()) - {errors.UnusableModel}
@@ -29,7 +44,7 @@ async def test_routes_and_errors(api):
 
 
 def test_metrics():
-    assert missing(re.findall(r'"headstart_(\w+)"', Path(metrics.__file__).read_text()), "reference/metrics.md") == []
+    assert missing(re.findall(r'"headstart_(\w+)"', Path(metrics.__file__).read_text()), "guides/monitoring.md") == []
 
 
 def test_links():
@@ -44,8 +59,8 @@ def test_links():
 
 def test_the_files_that_the_docs_name_exist():
     text = "".join(page.read_text() for page in PAGES)
-    folders = "bench|engine|headstart|infra|ingest|query_gateway|schemas|sessions|tests"
-    named = re.findall(rf"(?<![\w/.])((?:{folders})/[\w/]*(?:\.(?:py|lua)|/))(?![\w{{])", text)
+    folders = "examples|bench|engine|headstart|infra|ingest|query_gateway|schemas|sessions|tests"
+    named = re.findall(rf"(?<![\w/.])((?:{folders})/[\w/]*(?:\.(?:py|lua|toml|yaml)|/))(?![\w{{])", text)
     assert len(named) > 40
     assert [name for name in named if not (ROOT / name).exists()] == []
 

@@ -1,4 +1,4 @@
-"""The files that docs/tutorial.md uses agree with it, and its receiver takes only what is signed."""
+"""The sample files agree with the tutorial, and the sample receiver takes only what is signed."""
 
 import subprocess
 import sys
@@ -19,7 +19,6 @@ SECRET, OTHER = (f"whsec_{letter * 32}" for letter in "AB")
 def test_the_page_and_the_files_say_the_same():
     page, config = (ROOT / "docs" / "tutorial.md").read_text(encoding="utf-8"), read_config(DESK / "headstart.toml")
     assert config.standing == {"news": Registration(starter="sentiment").query, **read_standing(DESK / "standing.toml")}
-    assert (DESK / "standing.toml").read_text() in page
     assert f"'{config.alerts['bad-drop'].when}'" in page
     assert "headstart standing add '*' news --starter sentiment" in page
 

@@ -1,154 +1,367 @@
-"""Runs every command of the README and the tutorial, and the guides' way to Kafka and Redis, on the real model."""
+"""Runs every command of the README, the tutorial and the guides. test_package.py runs those that install.
+
+The README and the tutorial use the real model for bars, and the guides a tiny one. Outside services are stand-ins.
+"""
 
 import asyncio
+import csv
 import json
+import random
 import re
 import shlex
 import shutil
+import subprocess
 import sys
+import threading
 import time
-from contextlib import suppress
+from contextlib import ExitStack, suppress
+from datetime import UTC, datetime, timedelta
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
+import arch.data.nasdaq
 import arch.data.sp500
+import mcp
 import pytest
 from aiokafka.errors import KafkaError
 
 from headstart.client import Client
-from headstart.local.processes import free_port
+from tests.release.reader import NOT_RUN, ROOT, Reader, blocks_in, commands_in
+from tests.support import markets, services
 from tests.support.api import eventually
-from tests.support.servers import kafka_admin
+from tests.support.drafts import save_like
+from tests.support.llama_cpp import need_llama_cpp, write_gguf
+from tests.support.models import REAL_MODEL, save_tiny_model
+from tests.support.news import WIRE
+from tests.support.servers import kafka_admin, require
 
-ROOT = Path(__file__).parents[2]
-INSTALLING = "make ", "pip ", ". .venv"
-READY = {
-    "redis-server": "Ready to accept",
-    "local_kafka.py": "Starting Kafka",
-    "receiver.py": "Listening at",
-    "headstart": "ready at",
+pytestmark = pytest.mark.timeout(1200)
+PAGES = ["README.md", "docs/tutorial.md", *(f"docs/guides/{each.name}" for each in ROOT.glob("docs/guides/*.md"))]
+FOLLOWED = set()
+LARGE_MODEL = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
+EVENTS = {
+    "good": ("soars on record demand", "rallies after a strong upgrade", "jumps to a new high"),
+    "bad": ("plunges after a hack", "slumps as buyers flee", "crashes on a fraud probe"),
+    "neutral": ("is on the agenda of a meeting", "is the topic of a panel", "is listed in a calendar"),
 }
-pytestmark = pytest.mark.timeout(3600)
+# The tiny model can learn no more than one word.
+WORDS = {"good": ("rising rising rising",), "bad": ("falling falling falling",), "neutral": ("flat flat flat",)}
 
 
-def commands_in(page, heading="", *, installing=False):
-    """A block of Python is one command, and so is a block of TOML, which writes the file named in its first line."""
-    commands, prose = [], (ROOT / page).read_text()
-    if heading:
-        prose = prose.split(f"# {heading}\n")[1].partition("\n## ")[0]
-    for kind, text in re.findall(r"```(sh|python|toml)\n(.*?)```", prose, re.DOTALL):
-        if kind == "sh":
-            commands += text.replace("\\\n", "").splitlines()
-        elif kind == "python":
-            commands.append(f"python -c {shlex.quote(text)}")
-        else:
-            commands.append(f"printf %s {shlex.quote(text)} > {text.split()[1]}")
-    return [command for command in commands if command and command.startswith(INSTALLING) == installing]
+def follows(page):
+    FOLLOWED.add(page)
+    return pytest.mark.parametrize("page", [page], ids=[""])
 
 
-def wait_for_broker(address):
-    """It says nothing once it is ready."""
-
-    async def is_listed():
-        with suppress(KafkaError):
-            async with kafka_admin(address) as admin:
-                return (await admin.describe_cluster())["brokers"]
-        await asyncio.sleep(0.5)
-        return None
-
-    asyncio.run(eventually(is_listed))
+def until(condition):
+    """A person is slower than a feed. The test's timeout ends the wait."""
+    while not (found := condition()):
+        time.sleep(0.2)
+    return found
 
 
-class Reader:
-    """Types a page's commands into a shell, with free ports in place of the page's."""
-
-    def __init__(self, shell):
-        self.shell, self.servers = shell, {}
-        self.ports = {port: str(free_port()) for port in ("6379", "9000", "9092")}
-        shell.use(Path(sys.executable).parent, shell.folder / "data")
-        shutil.copytree(ROOT / "examples", shell.folder / "examples")
-        config = shell.folder / "examples" / "desk" / "headstart.toml"
-        config.write_text(config.read_text().replace("9000", self.ports["9000"]))
-        arch.data.sp500.load().to_csv(shell.folder / "SPY.csv")
-
-    def type(self, written):
-        command = re.sub("|".join(self.ports), lambda port: self.ports[port[0]], written)
-        command = re.sub(" (infra|headstart)/", rf" {ROOT}/\1/", command)
-        if command.startswith("export "):
-            self.shell.variables |= dict(each.split("=") for each in command.split()[1:])
-        if "# stays up" not in command:
-            return self.shell.run(command)
-        program = next(name for name in READY if name in command)
-        self.servers[program] = self.shell.start(command, READY[program])
-        if program == "local_kafka.py":
-            wait_for_broker(f"127.0.0.1:{self.ports['9092']}")
-        return ""
-
-    def follow(self, page, heading=""):
-        output = ""
-        for command in commands_in(page, heading):
-            output += self.type(command)
-            if command.startswith("headstart replay SPY.csv"):
-                self.wait_for_spy()
-            if "client.push" in command:
-                self.webhooks(1)
-        return output
-
-    def wait_for_spy(self):
-        """A person is slower than the subscription."""
-        with Client(self.shell.url) as client:
-            while [session.records for session in client.sessions()] != [5031]:
-                time.sleep(0.2)
-            client.wait_until_ready("SPY", client.session("SPY").version)
-
-    def webhooks(self, count):
-        """Waits until the receiver has printed so many."""
-        while True:
-            printed = "".join(log.read_text() for log in self.shell.folder.glob("*.log"))
-            if len(found := re.findall(r"^Verified: (\{.*?^\})", printed, re.DOTALL | re.MULTILINE)) >= count:
-                return [json.loads(each) for each in found]
-            time.sleep(0.2)
+def records_in(reader, session):
+    with Client(reader.shell.url) as client:
+        return sum(each.records for each in client.sessions() if each.id == session)
 
 
-def test_the_readmes_commands(shell):
-    output = (reader := Reader(shell)).follow("README.md")
+def stories(count, endings, seed=0):
+    """Gives invented headlines, whose ending decides their label."""
+    draws = random.Random(seed)
+    texts = set()
+    while len(texts) < count:
+        texts.add(f"Bitcoin {' '.join(draws.sample(WIRE, 3))} {draws.choice(draws.choice([*endings.values()]))}")
+    return draws.sample(sorted(texts), count)
+
+
+def label_of(text, endings):
+    return next(label for label, its_own in endings.items() if text.endswith(its_own))
+
+
+def write_csv(reader, name, header, rows):
+    with (reader.shell.folder / name).open("w", newline="") as file:
+        csv.writer(file).writerows([header.split(","), *rows])
+
+
+def write_archive(reader, symbol, texts):
+    start = datetime.now(UTC) - timedelta(days=10)
+    rows = [((start + timedelta(minutes=5 * number)).isoformat(), symbol, text) for number, text in enumerate(texts)]
+    write_csv(reader, "archive.csv", "time,symbol,headline", rows)
+
+
+def serve_prices(reader):
+    reader.type("headstart serve  # stays up")
+    reader.type("headstart replay SPY.csv QQQ.csv")
+
+
+class WallClock:
+    seconds = property(lambda _: time.time())
+
+
+@pytest.fixture(scope="module")
+def model(tmp_path_factory):
+    """Its states depend on a headline enough for a lesson to learn one word."""
+    return save_tiny_model(tmp_path_factory.mktemp("model"), num_hidden_layers=4, initializer_range=0.05)
+
+
+@pytest.fixture
+def reader(shell, page, model):
+    shell.use(Path(sys.executable).parent, shell.folder / "data")
+    shell.variables |= {"HEADSTART_MODEL": model, "HEADSTART_POOL_MB": "64"}
+    shutil.copytree(ROOT / "examples", shell.folder / "examples")
+    arch.data.sp500.load().to_csv(shell.folder / "SPY.csv")
+    arch.data.nasdaq.load().to_csv(shell.folder / "QQQ.csv")
+    yield (reader := Reader(shell, page))
+    assert reader.left == []
+    assert [name for name, process in reader.running.items() if process.poll() is not None] == [], reader.logs()
+
+
+@pytest.fixture
+def site():
+    with ExitStack() as stack:
+        yield lambda kind: stack.enter_context(kind(WallClock()).running())
+
+
+@pytest.fixture
+def phone(reader, monkeypatch):
+    """The messages that ntfy has been sent."""
+    with services.mocked(monkeypatch) as mocks:
+        host = mocks.hosts[0]
+        reader.swaps["ntfy://"] = f"ntfy://{host}/"
+        reader.swaps["--allow-notify ntfy"] = f"--allow-notify ntfy --allow-webhook {host}"
+        yield mocks.read["ntfy"]
+
+
+@follows("README.md")
+def test_readme(reader):
+    del reader.shell.variables["HEADSTART_MODEL"], reader.shell.variables["HEADSTART_POOL_MB"]
+    output = reader.follow()
     answer = json.loads(reader.type("headstart ask SPY --json"))
     assert (answer["path"], answer["basis"], answer["risk_bound"]) == ("fast", "certified", 0.05)
     assert all(part in output for part in ("SPY: 5031 accepted", "\ndown\n", "\nno\n")), output
 
 
-def test_the_tutorial_ends_in_a_webhook_and_its_config_does_the_same_from_kafka(shell):
-    reader = Reader(shell)
-    output = reader.follow("docs/tutorial.md")
-    (alert,) = reader.webhooks(1)
-    assert (alert["symbol"], alert["basis"], round(alert["inputs"]["roc(close, 5)"])) == ("ORBIT", "unverified", -3)
-    assert re.search(r"\nACME .*\nZENITH .*\n.*\nnews .* bad +unverified", output, re.DOTALL), output
-    assert "Nothing is certified yet" in output
-    (firing,) = (shell.folder / "backtest" / "alerts.csv").read_text().splitlines()[1:]
-    assert firing.startswith("bad-drop,ACME,2024-03-01T14:37:00Z")
-
-    reader.type("for each in ACME ORBIT ZENITH; do headstart delete $each; done; headstart alert remove bad-drop")
-    shell.stop(reader.servers["headstart"])
-    shell.variables["HEADSTART_SECRET"], kafka = (shell.folder / "webhook.secret").read_text().strip(), "127.0.0.1:9092"
-    reader.type("python3 infra/deploy/local_kafka.py --port 9092 --data-dir kafka-data  # stays up")
-    flags = "--config examples/desk/headstart.toml --allow-webhook 127.0.0.1:9000"
-    reader.type(f"headstart serve --kafka {kafka} {flags}  # stays up")
-    reader.type(f"headstart replay examples/desk/news.csv --kafka {kafka} --topic news")
-    with Client(shell.url) as client:
-        while len(client.sessions()) < 3:
-            time.sleep(0.2)
-    reader.type(f"headstart replay examples/desk/bars.csv --kafka {kafka} --topic bars")
-    _, alert = reader.webhooks(2)
-    assert (alert["symbol"], alert["time"], alert["basis"]) == ("ACME", "2024-03-01T14:37:00Z", "unverified")
+def label_until_certified(reader):
+    """Answers the next command's prompts."""
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
+    output = ""
+    with subprocess.Popen(shlex.split(reader.left.pop(0)), env=reader.shell.variables, **pipes) as labelling:
+        for line in labelling.stdout:
+            output += line
+            if line.startswith("BTC/USD"):
+                print(
+                    "." if "Certified" in output else label_of(line.strip(), EVENTS), file=labelling.stdin, flush=True
+                )
+    assert labelling.returncode == 0, output
+    return output
 
 
-def test_the_guides_lead_to_a_calibrated_question_on_kafka_and_redis(shell):
-    reader = Reader(shell)
-    assert re.search(r"\n(up|down)\n", reader.follow("docs/guides/kafka.md", "Read a Kafka topic"))
-    shell.stop(reader.servers["headstart"])
-    reader.follow("docs/guides/kafka.md", "Give every symbol the same questions")
-    assert "Calibration: " in reader.follow("docs/guides/calibrate.md", "Calibrate a standing query")
-    reader.follow("docs/guides/deploy.md", "Run on Redis and Kafka")
-    reader.wait_for_spy()
-    answer = json.loads(reader.type("headstart standing list SPY --json"))["answer"]
-    assert (answer["as_of"], answer["basis"]) == ("2018-12-31T00:00:00Z", "unverified")
-    assert "was calibrated without a certificate" in answer["reason"]
+@follows("docs/tutorial.md")
+def test_tutorial(reader, site, phone):
+    """The model for bars reads the news too. test_package.py runs the default model for news."""
+    reader.shell.variables |= {"HEADSTART_MODEL": REAL_MODEL, "HEADSTART_POOL_MB": "512"}
+    exchange = site(markets.Coinbase)
+    exchange.symbols = "BTC/USD", "ETH/USD"
+    feed = site(markets.Feed)
+    texts = stories(1200, EVENTS)
+    feed.publish(texts.pop(), age=60)
+    write_archive(reader, "BTC/USD", texts)
+    reader.swaps["https://news.example.com"] = feed.url
+    reader.swaps['coinbaseexchange"'] = f'coinbaseexchange"\naddress = "{exchange.url}"'
+
+    reader.follow(until="headstart ask")
+    until(lambda: records_in(reader, "BTC/USD") > 1000)
+    assert re.match(r"-?[\d.]+\n(up|down)\n", reader.follow(until="headstart standing list"))
+    until(lambda: re.search(r"ORBIT: bad-drop fired at .* \(unverified\)", "\n".join(phone)))
+    assert phone[0].startswith("This is a test")
+    assert re.search(r"\nnews .* bad +unverified", reader.follow(until="headstart label"))
+    assert "Certified: 'bad' at 10%." in label_until_certified(reader)
+    reader.follow()
+
+    with Client(reader.shell.url) as client:
+        now = datetime.now(UTC)
+        closes = enumerate([100] * 5 + [97], -5)
+        bars = [{"time": now + timedelta(minutes=minute), "close": close} for minute, close in closes]
+        # Only the surest answers are certified, so every kind of bad news is among these.
+        bad = [each for each in stories(300, EVENTS, seed=1) if label_of(each, EVENTS) == "bad"][:19]
+        client.put_session("ZENITH")
+        client.push("ZENITH", [*({"time": now, "text": text} for text in bad), *bars])
+    until(lambda: re.search(r"ZENITH: bad-drop fired at .* \(certified\)", "\n".join(phone)))
+
+
+@follows("docs/guides/agents.md")
+async def test_agents(reader):
+    serve_prices(reader)
+    assert reader.follow().endswith("\n")
+    given = json.loads((reader.shell.folder / "mcp.json").read_text())["mcpServers"]["headstart"]
+    async with mcp.Client(mcp.StdioServerParameters(**given, env=reader.shell.variables)) as assistant:
+        listed = (await assistant.call_tool("list_sessions", {})).structured_content["sessions"]
+    assert {each["id"] for each in listed} == {"SPY", "QQQ"}
+
+
+@follows("docs/guides/alerts.md")
+def test_alerts(reader, phone):
+    assert re.search(r"alert +hook +fired \(past\)", reader.follow())
+    until(lambda: sorted(re.findall(r'^  "symbol": "(\w+)"', reader.logs(), re.MULTILINE)) == ["ACME", "ZENITH"])
+    # The sample's firings are past, so only the test reached the phone.
+    assert [each.partition(" alert ")[0] for each in phone] == ["This is a test of the"]
+
+
+@follows("docs/guides/ask.md")
+def test_ask(reader):
+    serve_prices(reader)
+    output = reader.follow()
+    assert "\nup 0.85%\n" in output
+    assert re.search(r"\nabove +close > sma\(close, 50\) +- +no +computed", output)
+    assert '"answer":"yes"' in output.splitlines()[-1]
+
+
+@follows("docs/guides/backtest.md")
+def test_backtest(reader):
+    output = reader.follow()
+    assert all(f"{signal} " in output for signal in ("alert drop", "above turns yes", "alert bad-drop", "\nscreen"))
+    assert len((reader.shell.folder / "backtest" / "screens.csv").read_text().splitlines()) > 5000
+
+
+@follows("docs/guides/calibrate.md")
+def test_calibrate(reader):
+    output = reader.follow()
+    assert output.count("\nCalibration: ") == 2
+    assert "Is the price rising or falling?" in output.rpartition("\nReport: ")[2]
+
+
+@follows("docs/guides/connect.md")
+def test_connect(reader, site):
+    exchange, alpaca, feed = map(site, (markets.Binance, markets.Alpaca, markets.Feed))
+    feed.publish("Apple will take bitcoin", age=60)
+    reader.swaps |= {"https://news.example.com": feed.url, "your-key": markets.KEY, "your-secret": markets.SECRET}
+    reader.swaps['binance"'] = f'binance"\naddress = "{exchange.url}"'
+    reader.swaps["connect alpaca"] = f"connect alpaca --address {alpaca.url}"
+    reader.follow()
+    until(lambda: records_in(reader, "BTC/USDT") > 1000 and records_in(reader, "MSFT") > 500)
+    with Client(reader.shell.url) as client:
+        for symbol in ("AAPL", "BTC/USDT"):
+            until(lambda symbol=symbol: any("news" in each.answers for each in client.stories(symbol).stories))
+
+
+@follows("docs/guides/deploy.md")
+def test_deploy(reader):
+    require("redis-server", "redis-server")
+    reader.follow()
+    reader.type("headstart replay SPY.csv")
+    assert reader.type("headstart ask SPY --expression 'close > 2500'") == "yes\n"
+
+
+@follows("docs/guides/drafts.md")
+def test_drafts(reader, model):
+    """The tiny models agree on little more than a word, and only by chance."""
+    reader.swaps |= {LARGE_MODEL: model, REAL_MODEL: save_like(model, reader.shell.folder / "small")}
+    reader.swaps["teach-judge"] = "teach-judge --max-tokens 2 --risk 0.5"
+    prompts = (json.dumps({"prompt": each}) for each in stories(400, WORDS))
+    (reader.shell.folder / "prompts.jsonl").write_text("\n".join(prompts))
+    output = reader.follow()
+    assert "\nLesson: " in output
+    assert "'kept_tokens'" in output
+
+
+@follows("docs/guides/engines.md")
+def test_engines(reader, model):
+    need_llama_cpp()
+    weights = write_gguf(model, reader.shell.folder / "tiny.gguf")
+    reader.swaps |= {LARGE_MODEL: model, "SmolLM2-1.7B-Instruct-Q8_0.gguf": f"{weights} --threads 1"}
+    assert "\nCalibration: " in reader.follow()
+    reader.type("headstart replay SPY.csv")
+    assert reader.type("headstart ask SPY") in ("up\n", "down\n")
+
+
+@follows("docs/guides/files.md")
+def test_files(reader):
+    folder = reader.shell.folder
+    (folder / "DAX.csv").write_text("Datum;Schluss\n12.03.2024;17.965,11\n13.03.2024;\n14.03.2024;17.942,04\n")
+    reader.type("headstart serve  # stays up")
+    assert "QQQ: 5031 accepted" in reader.follow()
+    assert [json.loads(line)["close"] for line in (folder / "DAX.jsonl").open()] == [17965.11, 17942.04]
+    assert {row["session"] for row in csv.DictReader((folder / "answers.csv").open())} >= {"test/ACME", "test/ORBIT"}
+
+
+@follows("docs/guides/kafka.md")
+def test_kafka(reader):
+    async def has_a_broker():
+        """It prints nothing once it is ready."""
+        with suppress(KafkaError):
+            async with kafka_admin(f"127.0.0.1:{reader.swaps['9092']}") as admin:
+                return (await admin.describe_cluster())["brokers"]
+        return await asyncio.sleep(0.5)
+
+    require("java", "default-jre-headless")
+    require("mvn", "maven")
+    reader.follow(until="headstart serve")
+    asyncio.run(eventually(has_a_broker))
+    reader.follow(until="headstart subscriptions")
+    until(lambda: records_in(reader, "SPY") == 5031)
+    assert re.search(r"\n(up|down)\n", reader.follow(until="headstart standing list"))
+    until(lambda: re.search(r"\nabove .* no +computed", reader.type(reader.left[0])))
+    reader.follow()
+
+
+@follows("docs/guides/monitoring.md")
+def test_monitoring(reader):
+    reader.type("headstart serve  # stays up")
+    assert "headstart_sessions_behind" in reader.follow()
+
+
+@follows("docs/guides/notes.md")
+def test_notes(reader):
+    write_csv(reader, "notes.csv", "text,symbols", [("We hold 200 shares.", "SPY")])
+    serve_prices(reader)
+    output = reader.follow()
+    assert ("Results are due" in output, "We hold 200 shares." in output) == (True, True)
+
+
+@follows("docs/guides/security.md")
+def test_security(reader):
+    assert '"tenant":"acme"' in reader.follow()
+
+
+class Teacher(BaseHTTPRequestHandler):
+    def do_POST(self):
+        asked = self.rfile.read(int(self.headers["Content-Length"]))
+        self.send_response(200)
+        self.end_headers()
+        said = {"content": "yes" if b"rising" in asked else "no"}
+        self.wfile.write(json.dumps({"choices": [{"message": said}]}).encode())
+
+    def log_message(self, *_):
+        pass
+
+
+@follows("docs/guides/teaching.md")
+def test_teaching(reader):
+    texts = stories(2400, WORDS)
+    for name, some in {"labelled.csv": texts[:900], "sample.csv": texts[900:1800]}.items():
+        write_csv(reader, name, "text,symbol,label", [(text, "ACME", label_of(text, WORDS)) for text in some])
+    write_archive(reader, "ACME", texts[1800:])
+    (reader.shell.folder / "two.json").write_text('{"window": 2}')
+    reader.swaps["--when"] = "--profile two.json --windows 400 --risk 0.2 --when"
+    reader.swaps["python -c"] = "yes no | python -c"
+    reader.type("headstart serve  # stays up")
+    reader.type("headstart replay archive.csv")
+    with ThreadingHTTPServer(("127.0.0.1", int(reader.swaps["8080"])), Teacher) as teacher:
+        threading.Thread(target=teacher.serve_forever, daemon=True).start()
+        output = reader.follow()
+        teacher.shutdown()
+    assert output.count("\nLesson: ") == 3
+    assert all(part in output for part in ("Certified: ", "The labels are those of big-model"))
+    assert len((reader.shell.folder / "merger.csv").read_text().splitlines()) == 2
+
+
+def test_every_command_is_run_or_has_a_reason():
+    commands = {page: commands_in(page) for page in PAGES}
+    assert {page for page in PAGES if commands[page]} == FOLLOWED
+    assert [
+        start for start in NOT_RUN if not any(each.startswith(start) for some in commands.values() for each in some)
+    ] == []
+    # test_package.py takes these from the first two pages alone.
+    assert [page for page in PAGES[2:] if commands_in(page, installing=True)] == []
+    shown = [text for page in PAGES for _, language, text in blocks_in(page) if language == "text"]
+    assert [text for text in shown if re.search(r"^(\$|headstart|curl|python\d?) ", text, re.MULTILINE)] == []
