@@ -26,6 +26,8 @@ FIRINGS_SHARE = 0.75
 # Less would free no room worth having, so only the user's own setting goes below it.
 LEAST_BYTES = 2**20
 CROWDED_SECONDS = 600
+# Redis counts a large reply as used memory until it is sent, and that must cost no history.
+CROWDED_LOOKS = 3
 # Rows of idle sessions age too.
 MEASURE_ALL_SECONDS = 3600
 
@@ -48,6 +50,7 @@ class HistoryBudget:
         self._unmeasured: set[OwnedSession] = set()
         self._grown: set[OwnedSession] = set()
         self._measure_all_at = clock.now() + MEASURE_ALL_SECONDS
+        self._crowded_looks = 0
         self._lowered = math.inf
         self._lowered_until = -math.inf
 
@@ -84,7 +87,8 @@ class HistoryBudget:
         room = await self._store.room()
         if clock.now() >= self._lowered_until:
             self._lowered = math.inf
-        if room.crowded and self._total / part > LEAST_BYTES:
+        self._crowded_looks = self._crowded_looks + 1 if room.crowded else 0
+        if self._crowded_looks >= CROWDED_LOOKS and self._total / part > LEAST_BYTES:
             self._lowered = self._total / part / 2
             self._lowered_until = clock.now() + CROWDED_SECONDS
             log.warning("Redis is short of memory, so history is cut by half: raise its maxmemory")

@@ -236,8 +236,16 @@ async def test_history_stays_under_half_of_maxmemory_with_no_write_refused(tmp_p
     servers.limit(36 * MB)
     async with serving(tmp_path, tiny, redis=servers.open_url) as api:
         assert await readiness(api) == "ready"
-        for session in ("IDLE", "TOO"):
+        store, sessions = await RedisStore.open(servers.url), ("IDLE", "TOO")
+
+        async def cut():
+            """It reads no rows, since a steady stream of 10 MB replies would crowd this Redis."""
+            return max([await store.measure_history(each, "answer") for each in sessions]) < 9 * MB
+
+        await eventually(cut)
+        for session in sessions:
             await until_history(servers.url, session, lambda rows: 7 * MB < size_of(rows) < 9 * MB)
+        await store.close()
 
 
 @pytest.mark.parametrize("on_redis", [False, True])

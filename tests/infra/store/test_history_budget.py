@@ -142,7 +142,10 @@ async def test_a_crowded_store_lowers_the_budget_for_a_while(desk, monkeypatch):
     monkeypatch.setattr(history_budget, "LEAST_BYTES", 50 * ROW_BYTES)
     desk.start(rows=1000)
     await desk.write("SPY", answer=500)
-    crowded = True
+    # A large reply crowds it for a moment.
+    for look in (True, True, False, True, True):
+        crowded = look
+        assert await desk.kept() == [(500, 0)]
     assert [await desk.kept() for _ in range(4)] == [[(200, 0)], [(80, 0)], [(40, 0)], [(40, 0)]]
     crowded = False
     await desk.write("SPY", answer=500)
