@@ -13,6 +13,7 @@ import orjson
 from headstart.chat.rules.reply import PART_OF_A_CHARACTER
 from headstart.engine.jobs import Job, Priority
 from headstart.engine.model.tokenizer import ChatTokenizer
+from headstart.schemas.access import DEFAULT_TENANT
 from headstart.schemas.base import digest
 from headstart.sessions.prompt.branches import Tokens
 
@@ -145,18 +146,18 @@ class LlamaCpp(Dialect):
         return str((await self._post("/detokenize", {"tokens": tokens}))["content"])
 
     async def likeliest(self, asks: Sequence[Ask], job: Job) -> list[Scores]:
-        return [await self._score(prompt, self.TOP, wanted) for prompt, wanted in asks]
+        return [await self._score(job, prompt, self.TOP, wanted) for prompt, wanted in asks]
 
     async def chosen(self, asks: Sequence[Ask], job: Job) -> list[Scores]:
         """It has no way to name tokens. But it scores one that it is made to choose, as it was before the bias."""
         ((prompt, wanted),) = asks
         if not all(map(self._is_whole, wanted)):
-            return [await self._score(prompt, self._cards[0]["meta"]["n_vocab"], ())]
-        return [Scores({token: (await self._score(prompt, 1, (token,))).logprobs[token] for token in wanted})]
+            return [await self._score(job, prompt, self._cards[0]["meta"]["n_vocab"], ())]
+        return [Scores({token: (await self._score(job, prompt, 1, (token,))).logprobs[token] for token in wanted})]
 
     async def write(self, prompt: Tokens, most: int, job: Job) -> AsyncGenerator[Written]:
         sampling, count = job.sampler.sampling, 0
-        body = {
+        body = self._about(job) | {
             "prompt": prompt,
             # It fails a text that ends inside a character, so we hang up before it ends.
             "n_predict": most + 4,
@@ -173,17 +174,22 @@ class LlamaCpp(Dialect):
                 tokens = event["tokens"] if whole else self._tokenizer.encode(event["content"])
                 yield Written(tokens, event.get("stop_type") == "eos")
 
-    async def _score(self, prompt: Tokens, top: int, wanted: Tokens) -> Scores:
+    async def _score(self, job: Job, prompt: Tokens, top: int, wanted: Tokens) -> Scores:
         # Left to choose, it might take part of a character, and would then give no scores.
         forced = next(filter(self._is_whole, (*reversed(wanted), *self._tokenizer.encode("a"))))
         body = {"prompt": prompt, "n_predict": 1, "n_probs": top, "temperature": 0, "logit_bias": [[forced, 1000]]}
         fields = ["completion_probabilities", "model", "timings"]
-        reply = await self._post("/completion", body | {"samplers": ["temperature"], "response_fields": fields})
+        body |= self._about(job) | {"samplers": ["temperature"], "response_fields": fields}
+        reply = await self._post("/completion", body)
         if reply["model"] != self._name:
             raise Refused(f"it answered with {reply['model']!r}, and not {self._name!r}")
         (step,) = reply["completion_probabilities"]
         logprobs = {each["id"]: each["logprob"] for each in (step, *step["top_logprobs"])}
         return Scores(logprobs, reply["timings"].get("cache_n", 0))
+
+    def _about(self, job: Job) -> Json:
+        """It has one cache for all, and a hit would show a tenant that another has sent the same prompt."""
+        return {"cache_prompt": job.tenant in ("", DEFAULT_TENANT)}
 
     def _is_whole(self, token: int) -> bool:
         return PART_OF_A_CHARACTER not in self._tokenizer.decode([token])

@@ -5,6 +5,7 @@ import json
 import signal
 
 import httpx2
+import pandas
 import pytest
 import torch
 from safetensors.torch import load_file, save_file
@@ -12,16 +13,18 @@ from safetensors.torch import load_file, save_file
 from headstart.bench.rig import scratch_rig
 from headstart.bench.speed import remote
 from headstart.engine.engine import Engine
+from headstart.engine.jobs import Job, Priority
 from headstart.infra.settings import ModelSettings
 from headstart.schemas.errors import UnusableModel
 from headstart.sessions.prompt.branches import Branch
-from tests.engine.remote.conftest import BRANCHES, assert_same_readings, read, serving_on
+from tests.engine.remote.conftest import BRANCHES, TRUNK, assert_same_readings, read, serving_on
 from tests.headstart.cli.test_commands import run
 from tests.support.api import FIRES, eventually, path, serving
 from tests.support.chat import user
 from tests.support.data import random_walk, record, write_bars
 from tests.support.llama_cpp import LlamaServer, need_llama_cpp, write_gguf
 from tests.support.models import load, save_tiny_model, tiny_tokenizer
+from tests.support.news import label_of, wire
 from tests.support.receiver import SECRET, receiving
 from tests.support.servers import require
 from tests.support.tables import nothing
@@ -60,6 +63,15 @@ def test_readings_are_those_of_our_own_engine(llama, weights, engine_on, tmp_pat
         engine_on(llama, model=save_tiny_model(tmp_path, hidden_size=64))
 
 
+def test_a_tenant_cannot_tell_what_another_has_sent(llama, weights, engine_on):
+    engine, cached = engine_on(llama, model=weights[0]), {}
+    for tenant in ("zenith", "acme", "default"):
+        job = Job(TRUNK, BRANCHES, Priority.QUERY, tenant=tenant)
+        engine.submit(job).done.result(60)
+        cached[tenant] = job.cached
+    assert cached == {"zenith": 0, "acme": 0, "default": len(TRUNK)}
+
+
 async def test_a_calibrated_gate_its_audit_questions_and_chats(llama, weights, tmp_path):
     prices, model = write_bars(tmp_path / "prices.jsonl", random_walk(900)), weights[0]
     flags = "--model", model, "--engine", llama.url, "--data-dir", tmp_path
@@ -95,6 +107,20 @@ async def test_a_calibrated_gate_its_audit_questions_and_chats(llama, weights, t
         for more in ({"logprobs": True}, {"response_format": {"type": "json_object"}}):
             status, _, message = await api.error("POST", CHAT, {"messages": [user("Hi")], **more})
             assert (status, "--engine" in message, message.partition(":")[0]) == (400, True, *more)
+
+
+def test_a_head_is_taught_and_a_back_test_agrees_with_our_own_engine(llama, weights, tmp_path):
+    (standing := tmp_path / "standing.json").write_text(json.dumps({"way": STANDING}))
+    prices, tables = write_bars(tmp_path / "prices.jsonl", random_walk(40)), []
+    own = "--model", weights[0], "--data-dir", tmp_path
+    through = *own, "--engine", llama.url
+    for flags in (own, through):
+        run("backtest", prices, "--standing", standing, "--output", output := tmp_path / str(len(tables)), *flags)
+        tables.append(list(pandas.read_csv(output / "answers.csv").answer))
+    assert (tables[0], len(tables[0])) == (tables[1], 40)
+    rows = (json.dumps({"text": each["text"], "label": label_of(each["text"])}) for each in wire(80))
+    (examples := tmp_path / "examples.jsonl").write_text("\n".join(rows))
+    print(run("teach", examples, "--question", "Good?", "--choices", "good,bad", *through).output)
 
 
 async def test_while_it_is_away_or_another_queries_say_so_and_records_and_alerts_go_on(
