@@ -27,6 +27,7 @@ SHORT_WINDOWS, SUDDEN = (5, 10, 20), 120
 VARIANCE_FLOOR = 0.01
 SYMBOLS_KEPT, FEWEST_OF_A_SYMBOL = 16, 50
 TRIGRAM_BITS = 2**16
+WORD_BUCKETS = 2048
 READ_CHARACTERS = 600
 STEM, SIGNS_KEPT, FEWEST_OF_A_SIGN = 5, 40, 5
 
@@ -88,10 +89,22 @@ def shift(likeness: Likeness, told: Sequence[Told]) -> float:
 
 
 def is_familiar(likeness: Likeness, text: str) -> bool:
-    """Says whether one text is made of words like the examples'. Noise and other languages are not."""
+    """Says whether one text is worded like the examples. Noise and other languages are not."""
+    if likeness.not_news:
+        row, features = np.frombuffer(likeness.not_news, "<f4"), np.append(wording(text), 1)
+        if len(row) != len(features) or row @ features > 0:
+            return False
     bits, trigrams = likeness.trigrams, _trigrams(text)
     known = sum(bits[(each >> 3) % len(bits)] >> (7 - each % 8) & 1 for each in trigrams)
     return bool(trigrams) and known / len(trigrams) >= likeness.least_known
+
+
+def wording(text: str) -> NDArray[np.uint8]:
+    """Gives a text's traits, and a 1 for the hash of each word's start."""
+    text, words = text[:READ_CHARACTERS], np.zeros(WORD_BUCKETS, np.uint8)
+    starts = (word[:STEM].encode(errors="replace") for word in re.findall(r"[^\W\d_]+", text.casefold()))
+    words[[zlib.crc32(each) % WORD_BUCKETS for each in starts]] = 1
+    return np.append(np.frombuffer(_traits(text), np.uint8), words)
 
 
 def signs_of(examples: Sequence[tuple[str, bool]], others: Sequence[str]) -> Signs:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from headstart.lessons.rules import overlap, trials
+from headstart.lessons.rules import not_news, overlap, trials
 from headstart.lessons.rules.course import Course
 from headstart.lessons.rules.learner import Verdict
 from headstart.lessons.rules.progress import Round
@@ -110,7 +110,8 @@ def _of_this_feed(course: Course, lesson: Lesson) -> Sequence[Story]:
 
 
 def _round(course: Course, lesson: Lesson, stories: Sequence[Story]) -> Round:
-    seen = likeness.likeness_of([(each.text, each.symbol) for each in stories], with_symbols="{symbol}" in lesson.cue)
+    told = [(each.text, each.symbol) for each in stories]
+    seen = not_news.likeness_for(lesson.head, told, with_symbols="{symbol}" in lesson.cue)
     return Round(lesson_id=lesson.id, lesson=None if lesson is course.from_file else lesson, likeness=seen)
 
 

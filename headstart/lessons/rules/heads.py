@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import log_softmax
 
+from headstart.lessons.rules.not_news import probe
 from headstart.schemas.base import digest
 from headstart.schemas.calibration import Certificate
 from headstart.schemas.lessons import Head, Lesson, Report
@@ -27,9 +28,6 @@ NEVER = -30.0
 # A state is strange if it lies so many times as far out as all but a hundredth of the examples'.
 FAR = 2.0
 FEWEST_TO_TELL_STRANGE = 100
-# Added to the log-odds that a text is not news, since certifying one is worse than doubting a headline.
-# But no more than this share of held-out examples may then be doubted.
-SUSPICION, MOST_DOUBTED = 1.5, 0.01
 
 
 @dataclass(frozen=True)
@@ -123,18 +121,10 @@ def fit(
 
 def knowing_news(head: Head, news: Sequence[State], others: Sequence[State]) -> Head:
     """Has a head tell news from other text. Distance does not: a chat message lies as near as many a headline."""
-    from sklearn.linear_model import LogisticRegression
-    from sklearn.model_selection import cross_val_predict
-
     if not others or len(others[0]) == len(head.bias):
         return head
     looseness = _looseness(len(others[0]), len(head.bias))
-    fitted = LogisticRegression(C=looseness, class_weight="balanced", max_iter=300, tol=1e-3)
-    standard, kinds = _standard(head, [*news, *others]), [0] * len(news) + [1] * len(others)
-    odds = cross_val_predict(fitted, standard, kinds, cv=3, method="decision_function")[: len(news)]
-    fitted.fit(standard, kinds)
-    row = np.append(fitted.coef_, fitted.intercept_ + min(SUSPICION, -np.quantile(odds, 1 - MOST_DOUBTED)))
-    return head.model_copy(update={"not_news": row.astype("<f4").tobytes()})
+    return head.model_copy(update={"not_news": probe(_standard(head, news), _standard(head, others), looseness)})
 
 
 def readings(head: Head, states: Sequence[State]) -> list[Reading]:
@@ -143,8 +133,8 @@ def readings(head: Head, states: Sequence[State]) -> list[Reading]:
     standard, weight = _standard(head, states), np.frombuffer(head.weight, "<f4")
     scores = log_softmax(standard @ weight.reshape(len(head.bias), -1).T + head.bias, axis=1)
     strange = (standard**2).mean(axis=1) > head.farthest
-    if len(probe := np.frombuffer(head.not_news, "<f4")):
-        strange |= standard @ probe[:-1] + probe[-1] > 0
+    if len(row := np.frombuffer(head.not_news, "<f4")):
+        strange |= standard @ row[:-1] + row[-1] > 0
     return [
         Reading([], tuple(row), (), strange=far) for row, far in zip(scores.tolist(), strange.tolist(), strict=True)
     ]

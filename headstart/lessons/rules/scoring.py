@@ -10,12 +10,12 @@ from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 
-from headstart.lessons.rules import certification, overlap
+from headstart.lessons.rules import certification, not_news, overlap
 from headstart.lessons.rules.certification import FINE_THRESHOLDS, Trial
 from headstart.lessons.rules.history import LabelledText, LabelledWindow
 from headstart.lessons.rules.splits import Split
 from headstart.schemas.calibration import Calibration, Certificate
-from headstart.schemas.lessons import ClassScore, Lesson, Mistake, Report, Share, Subject
+from headstart.schemas.lessons import ClassScore, Head, Lesson, Mistake, Report, Share, Subject
 from headstart.sessions.answers import likeness
 
 MISTAKES_SHOWN = 8
@@ -46,6 +46,7 @@ def findings(
     *,
     about: Subject,
     with_symbols: bool = False,
+    head: Head | None = None,
 ) -> tuple[dict[str, Any], bool]:
     """Gives a lesson's fields, and whether it is of use. Each fold has the rows that trained, and those held out."""
     tested, used = [row for _, test in folds for row in test], [*split.trained_on, *split.certify]
@@ -56,7 +57,7 @@ def findings(
     certifying, held_out, untaught = trials
     if about == "headline":
         told = [(row.text, row.symbol) for row in (*used, *split.report)]
-        fields["likeness"] = seen = likeness.likeness_of(told, with_symbols=with_symbols)
+        fields["likeness"] = seen = not_news.likeness_for(head, told, with_symbols=with_symbols)
         fields["trained_texts"] = overlap.fingerprints(row.text for row in split.trained_on)
         certifying, held_out = (
             [replace(one, admissible=one.admissible and likeness.is_familiar(seen, row.text)) for one, row in pairs]

@@ -73,5 +73,6 @@ def fitted(
         scoring.text_of,
         about="headline",
         with_symbols="{symbol}" in reader.cue,
+        head=head,
     )
     return Taught(reader.lesson(head, datetime.now(UTC), **fields, **source), {}, useful)
