@@ -3,6 +3,8 @@
 import asyncio
 import json
 import signal
+import subprocess
+import sys
 
 import httpx2
 import pandas
@@ -109,18 +111,24 @@ async def test_a_calibrated_gate_its_audit_questions_and_chats(llama, weights, t
             assert (status, "--engine" in message, message.partition(":")[0]) == (400, True, *more)
 
 
-def test_a_head_is_taught_and_a_back_test_agrees_with_our_own_engine(llama, weights, tmp_path):
-    (standing := tmp_path / "standing.json").write_text(json.dumps({"way": STANDING}))
-    prices, tables = write_bars(tmp_path / "prices.jsonl", random_walk(40)), []
+def test_a_back_test_agrees_with_our_own_engine_and_a_head_is_fitted(llama, weights, tmp_path):
     own = "--model", weights[0], "--data-dir", tmp_path
-    through = *own, "--engine", llama.url
-    for flags in (own, through):
-        run("backtest", prices, "--standing", standing, "--output", output := tmp_path / str(len(tables)), *flags)
-        tables.append(list(pandas.read_csv(output / "answers.csv").answer))
-    assert (tables[0], len(tables[0])) == (tables[1], 40)
+
+    def through_the_engine(*arguments):
+        """These commands watch the engine until their process ends."""
+        whole = sys.executable, "-m", "headstart", *arguments, *own, "--engine", llama.url
+        return subprocess.run(list(map(str, whole)), capture_output=True, text=True).stdout
+
+    (standing := tmp_path / "standing.json").write_text(json.dumps({"way": STANDING}))
+    backtest = "backtest", write_bars(tmp_path / "prices.jsonl", random_walk(40)), "--standing", standing
+    run(*backtest, "--output", tmp_path / "own", *own)
+    through_the_engine(*backtest, "--output", tmp_path / "other")
+    ours, theirs = (list(pandas.read_csv(tmp_path / each / "answers.csv")["way"]) for each in ("own", "other"))
+    assert (ours, len(ours), len(set(ours)) > 1) == (theirs, 40, True)
     rows = (json.dumps({"text": each["text"], "label": label_of(each["text"])}) for each in wire(80))
     (examples := tmp_path / "examples.jsonl").write_text("\n".join(rows))
-    print(run("teach", examples, "--question", "Good?", "--choices", "good,bad", *through).output)
+    report = through_the_engine("teach", examples, "--question", "Good?", "--choices", "good,bad")
+    assert f"a head on {weights[0]}\nTrained on 80 examples" in report
 
 
 async def test_while_it_is_away_or_another_queries_say_so_and_records_and_alerts_go_on(
