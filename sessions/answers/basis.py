@@ -1,4 +1,7 @@
-"""What a model's answer rests on. It is certified unless there is a reason, which says what would mend it."""
+"""What a model's answer rests on. It is certified unless there is a reason, which says what would mend it.
+
+A reason is read by traders, in the dashboard and on their phones. So it is plain text, with no command or option.
+"""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -15,23 +18,20 @@ from headstart.sessions.state.checkpoint import Checkpoint
 NO_HEADLINE = "The session has no headline to judge: send it one, or subscribe it to a topic of news."
 FREE_TEXT = "Free text is never certified: check it yourself, or give the question choices and teach it."
 UNTAUGHT = "Nobody has taught this question here, so it is a guess: check it yourself, or teach it from examples."
-UNTAUGHT_HEADLINE = (
-    "Nobody has taught this question, so it is a guess: label some headlines with `headstart label NAME`, "
-    "or teach it from a file."
-)
+UNTAUGHT_HEADLINE = "Nobody has taught this question, so it is a guess: label some stories, or teach it from a file."
 ONE_ANSWER = (
     "Untaught, the model has given this one answer to all recent stories, so it is a guess that says nothing: "
-    "label some headlines with `headstart label NAME`, or teach it from a file."
+    "label some stories, or teach it from a file."
 )
 UNCERTIFIED_TREND = (
     "Nobody has checked this model's trend with these settings, so it is a guess: "
-    "check it on a file of your prices with `headstart calibrate FILE --risk 0.05`."
+    "look at the chart yourself, or calibrate it on a file of your prices."
 )
 NOT_GATED = "The model was not sure of this trend, or was asked to work it out anew: look at the chart yourself."
-OTHER_QUESTION = "This is the trend, and no answer to your question: turn off `gate.any_question` to have it read."
+OTHER_QUESTION = "This is the trend, and no answer to your question: turn off any_question in the profile's gate."
 NOT_FIRED = "The model is unsure of this trend: look at the chart yourself."
-RECALLED = "It was never checked with notes before the question: ask without `recall` for a certified answer."
-OTHER_THRESHOLD = "It was never checked at this session's `gate.threshold`: leave that unset for a certified answer."
+RECALLED = "It was never checked with notes before the question: ask without notes for a certified answer."
+OTHER_THRESHOLD = "It was never checked at the gate's threshold that this profile sets: leave that unset."
 
 
 @dataclass(frozen=True)
@@ -78,9 +78,9 @@ def why_uncovered(source: Calibration | Lesson, trust: Trust) -> str | None:
     """Says why no answer at all can be certified by a calibration or a lesson."""
     again = "teach" if isinstance(source, Lesson) else "calibrate"
     if source.certificate is None:
-        return "This question was calibrated without a certificate: calibrate it again, with `--risk 0.05`."
+        return "This question was calibrated without a certificate: calibrate it again, and name a risk to certify."
     if source.certificate.threshold is None:
-        return f"Its check could not show that it is seldom wrong: {again} it with more labels, or a higher `--risk`."
+        return f"Its check could not show that it is seldom wrong: {again} it with more labels, or allow more risk."
     if source.key in trust.withdrawn:
         return f"The certificate was withdrawn, as {trust.withdrawn[source.key]}: {again} the question again."
     return None

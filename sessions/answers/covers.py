@@ -9,10 +9,9 @@ from headstart.sessions.answers.basis import Grounds, unverified
 from headstart.sessions.prompt.headline import symbol_of
 from headstart.sessions.state.checkpoint import Checkpoint
 
-CHECK = "Label some of this feed's headlines with `headstart label NAME`"
-UNCHECKED = f"Not checked on this feed yet. {CHECK} to find out how often it is wrong."
+UNCHECKED = "Not checked on this feed yet. Label some of its stories to find out how often it is wrong."
 UNSEEN = f"Too few of this feed's stories have come to tell if it is like the examples: that takes {likeness.FEWEST}."
-UNLIKE = f"This feed's latest stories are unlike those that it was certified on. {CHECK} to check it on these."
+UNLIKE = "This feed's latest stories are unlike those that it was certified on. Label some of them to check it again."
 STRANGE = "This text is unlike any that it was certified on, and may not be news: read it yourself."
 UNSURE = "The model is unsure of this one: read it yourself."
 
@@ -46,7 +45,7 @@ def covers_of(lesson: Lesson, record: FeedRecord | None, withdrawn: str | None) 
             found.append(Cover(own.threshold, own.risk, lesson.likeness, pooled, lesson.signs.get(choice)))
         if found:
             return sorted(found, key=lambda cover: cover.risk)
-        return f"The certificate was withdrawn, as {why}. {CHECK} to earn a new one." if why else UNCHECKED
+        return f"The certificate was withdrawn, as {why}. Label more stories to earn a new one." if why else UNCHECKED
 
     return {choice: of(choice) for choice in lesson.choices}
 

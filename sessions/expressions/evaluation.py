@@ -174,7 +174,7 @@ def _why_no_day(column: int, row: Sequence[float]) -> str:
     if math.isnan(row[tables.DATE]):
         return (
             "It depends on the trading day, which is not known for these bars: "
-            "set the profile's `calendar`, such as XNYS or 24/7, and send bars of a day or less."
+            "set the profile's calendar, such as XNYS or 24/7, and send bars of a day or less."
         )
     if column == tables.PREV_CLOSE:
         return "The session has no close of the trading day before: send that day's bars, or load daily bars."

@@ -40,7 +40,7 @@ async def audit(services: Services, view: View, ready: PrePosition) -> None:
         if evidence.exceeded:
             reason = (
                 f"the audit found the certified risk of {ready.risk_bound * 100:g}% exceeded: of {evidence.audits} "
-                f"answers, {evidence.errors} were wrong and {evidence.disagreements} disagreed with the fall-through"
+                f"answers, {evidence.errors} were wrong and {evidence.disagreements} changed when worked out in full"
             )
             await audits.withdraw(calibration, reason, services.store)
             log.error("shutting the gate of calibration %s until it is calibrated again: %s", calibration.key, reason)

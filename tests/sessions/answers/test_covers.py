@@ -1,5 +1,8 @@
 """A certificate about headlines is for one choice, on one feed."""
 
+import ast
+import re
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
@@ -94,3 +97,20 @@ def test_the_starter_examples_cover_their_choices(name):
     labels = [label for _, label in starters.ready(name)]
     assert min(map(labels.count, READY[name][1])) >= 12
     assert set(labels) == set(READY[name][1])
+
+
+def test_no_reason_has_a_command_an_option_or_markup():
+    """Traders read them, and a command that needs a name or a file would fail as shown."""
+    root = Path(covers.__file__).parents[1]
+    files = [
+        root / "answers/basis.py",
+        root / "answers/covers.py",
+        root / "judging.py",
+        root / "expressions/evaluation.py",
+    ]
+    for tree in (ast.parse(file.read_text()) for file in files):
+        docstrings = {node.value for node in ast.walk(tree) if isinstance(node, ast.Expr)}
+        texts = [
+            str(node.value) for node in ast.walk(tree) if isinstance(node, ast.Constant) and node not in docstrings
+        ]
+        assert [text for text in texts if re.search(r"`|--\w|headstart \w", text)] == []
