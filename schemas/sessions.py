@@ -11,7 +11,7 @@ from headstart.schemas.answers import Answer, Basis, GateState, Timely, Warnings
 from headstart.schemas.base import Count, Name, Schema, Time, absent
 from headstart.schemas.errors import ErrorDetail
 from headstart.schemas.profile import Profile
-from headstart.schemas.queries import StandingQuery
+from headstart.schemas.queries import Choice, StandingQuery
 from headstart.schemas.records import Bar, Headline
 from headstart.schemas.workers import Usage
 
@@ -160,4 +160,32 @@ class StoryFilter(Schema):
 
 class StoryPage(BaseModel):
     stories: list[StoryInfo] = Field(description="Oldest first.")
+    next: str | None = Field(description="Send it as `next` for the following page. Null on the last.")
+
+
+class SessionStory(StoryInfo):
+    session: str
+    waiting: bool = Field(description="Whether the model has yet to come to it.")
+    labels: dict[str, str] = Field(default_factory=dict, description="By standing query, the label that it was given.")
+    label_id: str = Field(description="The id of those labels.")
+
+
+class NewsFilter(Schema):
+    """`name`, `answer` and `basis` must all be true of one judgement."""
+
+    session: Name | None = None
+    name: Name | None = Field(None, description="A standing query's.")
+    answer: Choice | None = None
+    basis: Basis | None = None
+    text: str = Field("", max_length=200, description="A part of the story's text, whatever the case.")
+    since: Time | None = Field(None, alias="from", description="Included.")
+    until: Time | None = Field(None, alias="to", description="Included.")
+    next: str | None = Field(
+        None, pattern=r"^-?[0-9]{1,12}\.[0-9]{6}_[0-9]{1,18}_[0-9a-f]{16}$", description="From the page before."
+    )
+    limit: int = Field(50, ge=1, le=1000)
+
+
+class NewsPage(BaseModel):
+    stories: list[SessionStory] = Field(description="Newest first.")
     next: str | None = Field(description="Send it as `next` for the following page. Null on the last.")

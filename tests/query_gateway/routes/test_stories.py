@@ -1,3 +1,5 @@
+from urllib.parse import urlencode
+
 from headstart.client import AsyncClient
 from tests.support.api import FIRES, eventually, path
 from tests.support.core import NEWS
@@ -36,3 +38,51 @@ async def test_stories_are_listed_in_pages_with_their_judgements(api):
         assert not (await client.stories("SPY")).stories[0].answers
     assert (await api.error("GET", path("SPY", "stories") + "?next=x"))[0] == 422
     assert (await api.error("GET", path("QQQ", "stories")))[0] == 404
+
+
+async def test_the_stories_of_all_sessions_are_paged_newest_first_and_filtered(either_api):
+    api = either_api
+
+    async def page(**wanted):
+        return await api.ok("GET", f"/v1/stories?{urlencode(wanted)}")
+
+    async def found(**wanted):
+        pages = [await page(limit=2, **wanted)]
+        while pages[-1]["next"]:
+            pages.append(await page(limit=2, next=pages[-1]["next"], **wanted))
+        return [story for each in pages for story in each["stories"]]
+
+    async def judged():
+        return all(story["answers"] or story["session"] == "BARE" for story in (await page())["stories"])
+
+    for session, minutes in {"SPY": (0, 2, 2, 9), "SPY@1h": (2, 3), "QQQ": (1, 2), "BARE": (2,)}.items():
+        await api.ok("PUT", path(session), FIRES)
+        if session != "BARE":
+            await api.ok("PUT", path(session, "standing", "news"), NEWS)
+        sent = [{"time": START + 60 * each, "text": f"Report {place} of {each}"} for place, each in enumerate(minutes)]
+        await api.push(session, sent, wait=False)
+    await eventually(judged)
+    every = await found()
+    assert every == (await page())["stories"]
+    assert [each["text"][-1] for each in every] == list("932222210")
+    assert len({(each["session"], each["id"]) for each in every}) == 9
+    assert not any(each["waiting"] for each in every)
+
+    answer = every[0]["answers"]["news"]["answer"]
+    with_answer = [each for each in every if each["answers"] and each["answers"]["news"]["answer"] == answer]
+    assert await found(name="news", answer=answer, basis="unverified") == with_answer
+    assert await found(name="news") == [each for each in every if each["session"] != "BARE"]
+    assert [await found(**each) for each in ({"basis": "certified"}, {"name": "other"}, {"session": "NONE"})] == [
+        []
+    ] * 3
+    assert [each["text"] for each in await found(session="SPY", text="OF 2")] == ["Report 2 of 2", "Report 1 of 2"]
+    assert await found(**dict.fromkeys(("from", "to"), every[2]["time"])) == every[2:7]
+    for wrong in ("next=x", "limit=1001", "basis=sure", f"text={'a' * 201}"):
+        assert (await api.error("GET", f"/v1/stories?{wrong}"))[0] == 422
+
+    headline = {name: every[0][name] for name in ("time", "text")}
+    await api.ok("POST", path("SPY", "feedback"), {"name": "news", "version": 1, "label": "bad", "headline": headline})
+    assert [each["labels"] for each in await found()] == [{"news": "bad"}, *[{}] * 8]
+    await api.ok("PUT", "/v1/questions/news", NEWS)
+    await api.ok("DELETE", f"/v1/questions/news/labels/{every[0]['label_id']}")
+    assert not any(each["labels"] for each in await found())
