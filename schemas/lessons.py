@@ -124,6 +124,7 @@ class Lesson(_WithBytes):
     cue: str = Field(max_length=200, description="The text at whose end the head reads. It may hold {symbol}.")
     labels: Labels | Literal["teacher", "expression", "queue"]
     teacher: str | None = None
+    taught_from: tuple[str, ...] = Field((), exclude_if=not_, description="The names of its files of examples.")
     drafter: str | None = Field(None, exclude_if=absent, description="The fingerprint of the model that it judges.")
     when: str | None = Field(None, exclude_if=absent, description="The expression that gave the labels.")
     headlines: HeadlineLimits | None = Field(None, description="Set if every window had headlines, and else none had.")
@@ -200,6 +201,9 @@ class LessonInfo(_Audited):
     choices: list[str]
     kind: Literal["head", "adapter"]
     by_choice: dict[str, Certificate] = Field(description="Each choice's certificate, unless they have one together.")
+    labels: Labels | Literal["teacher", "expression", "queue"]
+    taught_from: list[str] = Field(description="The names of its files of examples, if they were noted.")
+    taught_until: datetime | None
     teacher: str | None
     when: str | None
     report: Report

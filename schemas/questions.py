@@ -23,6 +23,8 @@ DEFAULT_RISK = 0.1
 Starter = Literal["sentiment", "event"]
 StoryText = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=MAX_HEADLINE_LENGTH)]
 Stage = Literal["preparing", "teaching", "checking", "certified", "failed"]
+ChoiceState = Literal["certified", "certified_on_file", "withdrawn", "unlike", "unchecked"]
+Origin = Literal["file", "labels", "typed", "starter"]
 
 READY: dict[Starter, tuple[str, tuple[str, ...]]] = {
     "sentiment": ("Is this news good, bad or neutral for the stock?", ("good", "bad", "neutral")),
@@ -102,6 +104,7 @@ class StoredQuestion(Schema):
 
 
 class ChoiceStatus(BaseModel):
+    state: ChoiceState = Field(description="`certified_on_file` holds because the feed is like the lesson's file.")
     certified: bool
     risk_bound: float | None
     checked: int = Field(description="Answers that were drawn at random, and labelled.")
@@ -115,7 +118,10 @@ class Status(BaseModel):
 
     stage: Stage
     message: str = Field(description="The same in a few sentences.")
+    next_step: str = Field("", description="The part of that which says what to do.")
     lesson: str | None = Field(None, description="The id of the lesson that answers.")
+    taught_on: dict[Origin, int] = Field(default_factory=dict, description="That lesson's examples, by their origin.")
+    learning: bool = Field(False, description="Whether it takes up each new label. A certified one is frozen.")
     labels: int = 0
     stories: int = Field(0, description="Those of the feed that are kept to pick from.")
     right: Share | None = Field(None, description="Of the latest random items, how many it had right beforehand.")

@@ -135,8 +135,10 @@ def teach(
     from headstart.lessons.teaching import lesson
 
     sources, models = Sources(files, query, profile, risk, feedback, labelling or None, condition), _Models(model)
+    origin: dict[str, Any]
     origin = {"labels": "teacher", "teacher": labelling.model} if labelling else {"labels": rule or "file"}
     origin = {"labels": "expression", "when": condition.text} if condition else origin
+    origin["taught_from"] = [file.name for file in files]
     with _interruptible():
         # A teacher is paid only once the model is known to be usable. Otherwise a bad file is found sooner.
         if labelling:

@@ -1,10 +1,13 @@
 """Says where a question's course stands: how often it is right, what is certified, and what the next step takes."""
 
+import math
+
 from headstart.lessons.rules import trials
 from headstart.lessons.rules.course import Course
 from headstart.lessons.rules.items import RANDOM_EVERY_IN_A_CHECK
-from headstart.schemas.lessons import FeedRecord, Share
-from headstart.schemas.questions import ChoiceStatus, Stage, Status
+from headstart.lessons.rules.pool import TEACHING_SHARE
+from headstart.schemas.lessons import FeedRecord, Lesson, Share
+from headstart.schemas.questions import ChoiceState, ChoiceStatus, Origin, Stage, Status
 from headstart.sessions.answers import covers
 
 RIGHT_OF_THE_LAST = 100
@@ -15,7 +18,7 @@ def status_of(course: Course, record: FeedRecord, withdrawn: str | None) -> Stat
     """`withdrawn` is about the own certificates of a lesson from a file."""
     pool, lesson = course.pool, course.answering()
     covered = covers.covers_of(lesson, record, withdrawn) if lesson else {}
-    choices = {choice: _of_choice(course, choice, covered) for choice in course.choices}
+    choices = {choice: _of_choice(course, choice, covered, record) for choice in course.choices}
     known = [(guess, pool.labels[key][1]) for key, guess in course.progress.guesses.items() if key in pool.labels]
     latest = known[-RIGHT_OF_THE_LAST:]
     right = Share(count=sum(guess == label for guess, label in latest), of=len(latest))
@@ -30,7 +33,10 @@ def status_of(course: Course, record: FeedRecord, withdrawn: str | None) -> Stat
     return Status(
         stage=stage,
         message=" ".join(said),
+        next_step=step,
         lesson=lesson.id if lesson else None,
+        taught_on=_origins(course, lesson) if lesson else {},
+        learning=lesson is not None and lesson is course.newest and not course.progress.certified,
         labels=len(pool.labels),
         stories=len(pool.stories),
         right=right if right.of else None,
@@ -39,18 +45,31 @@ def status_of(course: Course, record: FeedRecord, withdrawn: str | None) -> Stat
     )
 
 
-def _of_choice(course: Course, choice: str, covered: covers.Covers) -> ChoiceStatus:
+def _origins(course: Course, lesson: Lesson) -> dict[Origin, int]:
+    if lesson is course.from_file:
+        return {"file": lesson.report.trained_on}
+    typed, first = sum(map(len, course.question.examples.values())), len(course.examples)
+    return {"labels": max(0, lesson.report.trained_on - first), "typed": typed, "starter": first - typed}
+
+
+def _of_choice(course: Course, choice: str, covered: covers.Covers, record: FeedRecord) -> ChoiceStatus:
     progress, its = course.progress, covered.get(choice, covers.UNCHECKED)
     holding = [] if isinstance(its, str) else [cover for cover in its if cover.pooled]
-    reason = None
-    if not holding:
-        reason = its if isinstance(its, str) else covers.UNSEEN if its[0].pooled is None else covers.UNLIKE
-    rounds = (progress.certified,) if holding else (progress.candidate, progress.certified)
-    trial = next((each.trials[choice] for each in rounds if each and choice in each.trials), None)
+    state: ChoiceState
+    if holding:
+        state, reason = "certified" if choice in record.bounds and record.as_checked else "certified_on_file", None
+    elif isinstance(its, str):
+        state, reason = "unchecked" if its == covers.UNCHECKED else "withdrawn", its
+    else:
+        state, reason = ("unchecked", covers.UNSEEN) if its[0].pooled is None else ("unlike", covers.UNLIKE)
+    # Beside a certificate stand the checks of its own lesson, also one that is still under way.
+    rounds = (each for each in (progress.candidate, progress.certified) if each and choice in each.trials)
+    trial = next((each.trials[choice] for each in rounds if not holding or each.lesson_id == record.lesson_id), None)
     found = course.outcome(trial) if trial else None
     return ChoiceStatus(
+        state=state,
         certified=bool(holding),
-        risk_bound=holding[0].risk if holding else None,
+        risk_bound=holding[-1].risk if holding else None,
         checked=found.checked if found else 0,
         wrong=found.wrong if found else 0,
         coverage=trial.coverage if trial else None,
@@ -85,11 +104,15 @@ def _next_step(course: Course, choices: dict[str, ChoiceStatus]) -> tuple[Stage,
     to_teach = 0 if untried else max(0, progress.teach_until - len(course.pool.free_labels()))
     failed = f"The last check failed: {progress.last_failure}. " if progress.last_failure else ""
     if to_teach:
-        return "teaching", to_teach + checks, f"{failed}About {to_teach} more labels teach it, and {checks} check it."
-    step = (
-        f"{failed}A check takes about {checks} labels, and begins once the feed has enough unlabelled stories for it."
-    )
-    return "teaching", checks, step
+        step = f"About {to_teach} more labels teach it, and {checks} check it."
+    else:
+        step = f"A check takes about {checks} labels, and begins once the feed has enough unlabelled stories for it."
+    # If the choices were equally common. A check draws only sure answers, and only of the stories held back.
+    drawn = trials.COVERAGES[0] * (1 - TEACHING_SHARE) / len(course.choices)
+    stories = math.ceil(trials.labels_to_go(course.question.risk, alpha, rate=0) / drawn / 100) * 100
+    if len(course.pool.stories) < stories:
+        step += f" For that the feed needs about {stories:,} stories or more, and it has {len(course.pool.stories):,}."
+    return "teaching", to_teach + checks, failed + step
 
 
 def _with_random_items(checks: int) -> int:
