@@ -1,7 +1,7 @@
 // How an answer looks, wherever it is shown: what it rests on, how old it is, and whether it still holds.
 
 import { h, write } from "./dom.js";
-import { age, figure, toneOf } from "./format.js";
+import { age, figure, percent, toneOf } from "./format.js";
 import { market } from "./market.js";
 
 // Each has a sign, a word and an outline of its own, so that none depends on colour.
@@ -9,7 +9,7 @@ export const BASES = {
   computed: { label: "= computed", meaning: "Arithmetic on the bars. No model had a part in it." },
   certified: { label: "✓ certified", meaning: "The model's answer, under a certificate that bounds how often it is wrong." },
   unverified: { label: "? unverified", meaning: "The model's guess. Nothing says how often it is wrong." },
-  no_data: { label: "∅ no data", meaning: "The session lacks what this needs." },
+  no_data: { label: "∅ no data", meaning: "The symbol lacks what this needs." },
   waiting: { label: "… waiting", meaning: "There has been no answer yet." },
 };
 const DIRECTIONS = ["up", "down", "flat"];
@@ -19,7 +19,8 @@ export const basisTag = (basis) => h("span", { className: `basis ${basis}`, titl
 export const isTrend = (query) => !query.question && !query.expression;
 export const timeOf = (answer) => answer.headline?.time ?? answer.as_of;
 export const saidBy = (answer) => (typeof answer.value === "number" ? figure(answer.value) : answer.answer || "–");
-const isLastKnown = (answer) => answer.version !== undefined && !(answer.current && market.live);
+export const riskOf = ({ risk_bound }) => (risk_bound ? `At most ${percent(risk_bound)} of such answers are wrong, on data like what it was checked on.` : "");
+export const isLastKnown = (answer) => answer.version !== undefined && !(answer.current && market.live);
 
 // A profile can have its own words for the three.
 const directionOf = (query, answer) => (isTrend(query) ? DIRECTIONS[query.choices?.indexOf(answer.answer)] : undefined);
@@ -36,12 +37,6 @@ export function answerOf({ query, answer }, row) {
 export function checked(query, answer, row) {
   const opposite = { up: "down", down: "up" }[directionOf(query, answer)];
   return { ...answer, contradicted: answer.version === row.version && opposite === toneOf(row.window_change) };
-}
-
-export function stillHolds(answer, row) {
-  if (!row) return false;
-  if (answer.headline) return answer.headline.time === row.headline?.time && answer.headline.text === row.headline.text;
-  return answer.version >= row.version;
 }
 
 export function answerButton(onclick, more) {
