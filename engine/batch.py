@@ -79,7 +79,7 @@ def plain_span(tokens: Tokens, cells: Cells, wanted: Wanted, adapter: str | None
 
 @cache
 def _count_to(end: int) -> Indices:
-    """`arange` lets go of the interpreter's lock, and a busy event loop then keeps that for milliseconds."""
+    """Gives a shared `arange`. A new one lets go of the interpreter's lock, which a busy loop keeps for long."""
     (numbers := np.arange(end)).flags.writeable = False
     return numbers
 

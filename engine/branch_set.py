@@ -103,7 +103,7 @@ _by_identity: dict[int, tuple[Sequence[Branch], BranchSet]] = {}
 
 
 def compiled(branches: Sequence[Branch]) -> BranchSet:
-    """Any thread may call this. A tuple that was seen before is not even hashed."""
+    """Gives the shared set of these branches, on any thread. A tuple that was seen before is not even hashed."""
     if known := _by_identity.get(id(branches)):
         return known[1]
     found = _by_value(tuple(branches))

@@ -34,7 +34,7 @@ def deliver(job: Job, export: Export, trunk: Node, rope: ChunkedRope) -> None:
 
 @contextmanager
 def _failing(job: Job) -> Iterator[None]:
-    """A copy takes memory outside the pool. If that is short, the job fails and the engine goes on."""
+    """Fails the job, and not the engine, if a copy finds no memory outside the pool."""
     try:
         yield
     except (RuntimeError, MemoryError):

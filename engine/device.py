@@ -19,7 +19,7 @@ class DeviceLost(SystemExit):
 
 
 def check_not_lost(device: torch.device) -> None:
-    """After a fatal CUDA error, such as an illegal address, every later call fails too. After any other, none does."""
+    """Raises `DeviceLost` after a fatal CUDA error, such as an illegal address, which fails every later call."""
     try:
         torch.get_device_module(device).synchronize(device)
     except RuntimeError as error:

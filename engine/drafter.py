@@ -7,7 +7,7 @@ from typing import Protocol
 from headstart.chat.rules.speculation import Acceptance, PassTimes, draft_length
 from headstart.engine.jobs import Job, Pin, Priority
 from headstart.engine.model.loader import Model
-from headstart.engine.reader import Reader
+from headstart.engine.reader import LogitsReader
 from headstart.engine.running import Piece
 from headstart.schemas.errors import TooLong
 from headstart.sessions.prompt.branches import Branch
@@ -38,7 +38,7 @@ class Drafter:
         waiting = {
             piece.reader: (piece.job, acceptance)
             for piece in pieces
-            if isinstance(piece.reader, Reader) and (acceptance := piece.job.sampler.acceptance)
+            if isinstance(piece.reader, LogitsReader) and (acceptance := piece.job.sampler.acceptance)
             if piece.reader.room_for_draft and not piece.job.cancelled
         }
         if not waiting:
@@ -59,7 +59,7 @@ class Drafter:
                 reader.offer(draft if max(draft, default=0) < self._vocabulary else ())
             job.cancel()
 
-    def _submit(self, job: Job, reader: Reader, acceptance: Acceptance, length: int) -> Job | None:
+    def _submit(self, job: Job, reader: LogitsReader, acceptance: Acceptance, length: int) -> Job | None:
         *trunk, last = text = reader.text_so_far
         # Models pad their vocabularies to different sizes.
         if max(text) >= self._vocabulary:

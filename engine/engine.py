@@ -58,7 +58,7 @@ HOSTED_SHARE = 1 / 3
 
 
 class Engine:
-    """Use it as a context manager. Other threads only ever leave messages; the loop alone touches the pool."""
+    """Runs jobs on one model, within a `with` block. Other threads only leave messages, and never touch the pool."""
 
     def __init__(
         self, model: Model, pass_tokens: int | None = None, *, serving: bool = False, drafting: bool = False
@@ -210,7 +210,7 @@ class Engine:
             self._inbox.get()()
 
     def _budgets(self) -> Budgets:
-        """A refresh runs to the end of its pass, so that is kept short when a query may have to wait."""
+        """Gives the next pass's budgets. A refresh cannot be interrupted, so it is short while queries are arriving."""
         most = self._squeezed_to if time.monotonic() - self._squeezed_at < SHORT_OF_MEMORY_SECONDS else self.pass_tokens
         if self._label == NEWS:
             return Budgets(most, most, most)

@@ -115,7 +115,7 @@ class Job:
         return [self.done, self.export.chunks] if self.export else [self.done]
 
     def cancel(self) -> None:
-        """Any thread may call this. The job's cells are freed before the next pass."""
+        """Ends the job, from any thread. Its cells are freed before the next pass."""
         self.cancelled = True
         for future in self._futures:
             future.cancel()

@@ -54,10 +54,11 @@ class Twig:
     computed: int = 0
 
 
-class Reader:
-    """One twig holds the branch's tokens, and grows as text is generated. A choice of several tokens has its own.
+class LogitsReader:
+    """Reads a branch's choices or its free text.
 
-    The text may end in a draft, which one pass checks whole.
+    One twig holds the branch's tokens, and grows as text is generated. A choice of several tokens has its own. The text
+    may end in a draft, which one pass checks whole.
     """
 
     def __init__(self, job: Job, index: int, branch: Branch, scoring: Scoring, twig: Twig) -> None:
@@ -173,4 +174,4 @@ class StateReader:
         self._job.finish(self._index, Reading([], (), (), result.hidden[0].copy()))
 
 
-AnyReader = Reader | HeadReader | StateReader
+AnyReader = LogitsReader | HeadReader | StateReader

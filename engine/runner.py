@@ -14,7 +14,7 @@ from headstart.engine.device import check_not_lost
 
 @dataclass(frozen=True)
 class Runner:
-    """A decoder trusts its batch, so what it could not serve is refused here."""
+    """A decoder with its pool and adapters. A decoder trusts its batch, so what it cannot serve is refused here."""
 
     decoder: Decoder
     pool: KVPool

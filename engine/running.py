@@ -7,7 +7,7 @@ from headstart.engine.branch_set import compiled
 from headstart.engine.cache.cells import CELL_BYTES, NO_CELLS, joined
 from headstart.engine.cache.prefix_tree import Node, PrefixTree
 from headstart.engine.jobs import Job
-from headstart.engine.reader import AnyReader, HeadReader, Reader, StateReader, Twig
+from headstart.engine.reader import AnyReader, HeadReader, LogitsReader, StateReader, Twig
 
 
 @dataclass(slots=True)
@@ -21,7 +21,7 @@ class Piece:
 
 
 class Running:
-    """It takes over the hold on the trunk. The branches are private, so they lie outside the tree, in one block."""
+    """An admitted job. It holds the trunk in the tree. Its branches are private, in one block outside that."""
 
     def __init__(self, job: Job, tree: PrefixTree, trunk: Node) -> None:
         self._job = job
@@ -98,6 +98,6 @@ class Running:
                 if branch.adapter or branch.state_after:
                     reader = (HeadReader if branch.adapter else StateReader)(job, index, branch)
                 else:
-                    reader = Reader(job, index, branch, branches.scorings[index], twig)
+                    reader = LogitsReader(job, index, branch, branches.scorings[index], twig)
             self._twigs.append((twig, reader))
         self._paths = joined(paths)

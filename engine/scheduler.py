@@ -151,6 +151,7 @@ class Scheduler:
         self._shares.to_back(job)
 
     def _admit(self, job: Job) -> bool:
+        """Gives a waiting job its cells, reusing the prefix that is cached. False if it has to wait, or is skipped."""
         if self._shares.must_wait(job):
             return False
         matched = self.tree.match(path := job.path, job.namespace)
@@ -178,7 +179,7 @@ class Scheduler:
         return True
 
     def _make_room(self, job: Job, needed: int) -> bool:
-        """Caches and what was done ahead go first, then idle sessions. Only a query may take live state."""
+        """Frees cells: caches and work done ahead first, then idle sessions. Only a query may take live state."""
 
         def short() -> bool:
             return needed > self.tree.budget.free

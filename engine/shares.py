@@ -6,7 +6,7 @@ from headstart.engine.jobs import Job, Priority
 
 
 class Shares:
-    """No rule binds a tenant that is alone, so it can use the whole engine."""
+    """Each tenant's queues and cells. No rule binds a tenant that is alone, so it can use the whole engine."""
 
     def __init__(self, total_cells: int) -> None:
         self._total_cells = total_cells
@@ -42,7 +42,7 @@ class Shares:
         return job.priority == Priority.QUERY and any(self._comes_after(job, other) for other in others)
 
     def exceeds_share(self, job: Job, needed: int) -> bool:
-        """A tenant's only query never does, or a long one could not run at all."""
+        """Says whether a query would take more than its tenant's share. A lone one never does, so that it can run."""
         held = self._held[job.tenant]
         return held > 0 and held + needed > self._total_cells // len(self._held)
 

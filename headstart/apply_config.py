@@ -62,7 +62,7 @@ class ConfigApplier:
         self._generation = generation
 
     async def _add_alert(self, name: str, declared: DeclaredAlert, router: Router) -> None:
-        """Only this worker's hosts count, since others may still run with the flags from before a change."""
+        """Stores a declared alert. Only this worker's hosts count, since others may still run with older flags."""
         try:
             secret = variable("secret_env", declared.secret_env) if declared.secret_env else declared.secret
             notify = *declared.notify, *(variable("notify_env", each) for each in declared.notify_env)

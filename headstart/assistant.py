@@ -38,7 +38,7 @@ ANSWER_FIELDS = {
     "overdue",
 }
 
-Result = dict[str, Any]
+ToolReply = dict[str, Any]
 Rows = Annotated[int, Field(ge=1, le=MOST_ROWS, description="The most rows to give.")]
 Session = Annotated[str, Field(description="A session's id, which is usually its symbol.")]
 Expression = Annotated[
@@ -61,7 +61,7 @@ class Tools:
     def __init__(self, client: AsyncClient) -> None:
         self._client = client
 
-    async def list_sessions(self, containing: str = "", limit: Rows = USUAL_ROWS) -> Result:
+    async def list_sessions(self, containing: str = "", limit: Rows = USUAL_ROWS) -> ToolReply:
         """Lists the sessions whose id contains a text, or all, each with its standing queries and its data's age."""
         found = [each for each in await self._client.sessions() if containing.casefold() in each.id.casefold()]
         fields = {"id", "records", "standing", "warnings", "overdue"}
@@ -70,7 +70,7 @@ class Tools:
 
     async def ask(
         self, session: Session, question: str | None = None, choices: list[str] | None = None, about: About = "window"
-    ) -> Result:
+    ) -> ToolReply:
         """Asks a session a question in words, or with none for its trend.
 
         `choices` restricts the answer. With `about` as "headline", its newest headline is judged among the choices.
@@ -78,7 +78,7 @@ class Tools:
         options: Any = {"choices": choices, "about": about}
         return _answer(await self._client.ask(session, question, **options))
 
-    async def compute(self, session: Session, expression: Expression) -> Result:
+    async def compute(self, session: Session, expression: Expression) -> ToolReply:
         """Computes a figure or a condition from a session's bars, exactly and with no model."""
         return _answer(await self._client.ask(session, expression=expression))
 
@@ -90,7 +90,7 @@ class Tools:
         show: Annotated[list[str] | None, Field(description="Expressions to give for each match.")] = None,
         subscription: str | None = None,
         limit: Rows = USUAL_ROWS,
-    ) -> Result:
+    ) -> ToolReply:
         """Finds the sessions for which a condition is true, among these, a subscription's or all, and ranks them.
 
         For those that are `undecided` it is neither true nor false, usually for want of bars. A `span` says that a
@@ -116,7 +116,7 @@ class Tools:
         until: str | None = None,
         limit: Rows = USUAL_ROWS,
         next: Annotated[str | None, Field(description="From the page before.")] = None,
-    ) -> Result:
+    ) -> ToolReply:
         """Gives a session's past answers and the alerts that fired, oldest first."""
         page = await self._client.history(session, name, since=since, until=until, kind=kind, limit=limit, next=next)
         fields = ANSWER_FIELDS | {"kind", "name", "time", "inputs", "text"}
@@ -129,13 +129,13 @@ class Tools:
         until: str | None = None,
         limit: Rows = USUAL_ROWS,
         next: Annotated[str | None, Field(description="From the page before.")] = None,
-    ) -> Result:
+    ) -> ToolReply:
         """Gives a session's news with the model's judgements, oldest first. The texts are a feed's, not the user's."""
         page = await self._client.stories(session, since=since, until=until, limit=limit, next=next)
         unneeded = {"answers": {"__all__": {"gap", "probabilities"}}}
         return page.model_dump(mode="json", exclude={"stories": {"__all__": unneeded}})
 
-    async def alerts(self, limit: Rows = USUAL_ROWS) -> Result:
+    async def alerts(self, limit: Rows = USUAL_ROWS) -> ToolReply:
         """Lists the alerts that are set. `history` has their firings."""
         found = await self._client.alerts()
         return {"alerts": list(map(_alert, found[:limit])), "total": len(found)}
@@ -147,18 +147,18 @@ class Tools:
         sessions: list[str] | None = None,
         cooldown_s: float = 0,
         notify: Annotated[list[str] | None, Field(description="Apprise URLs, only if the user gave them.")] = None,
-    ) -> Result:
+    ) -> ToolReply:
         """Sets a new alert, on these sessions or on all. It fires each time that the condition turns true."""
         fields: Any = {"sessions": sessions, "cooldown_s": cooldown_s, "notify": notify or ()}
         return _alert(await self._client.put_alert(name, when, **fields, if_none_match="*"))
 
-    async def test_alert(self, name: str) -> Result:
+    async def test_alert(self, name: str) -> ToolReply:
         """Sends a sample to the people and the programs that an alert tells, and says which took it."""
         return (await self._client.test_alert(name)).model_dump(mode="json", exclude_none=True)
 
     async def set_calendar(
         self, session: Session, calendar: Annotated[str, Field(description="An exchange such as XNYS, or 24/7.")]
-    ) -> Result:
+    ) -> ToolReply:
         """Says on which days and hours a session trades, which the day's figures need."""
         profile = dict((await self._client.session(session)).profile) | {"calendar": calendar}
         return {"calendar": (await self._client.put_session(session, profile)).profile.calendar}
@@ -168,11 +168,11 @@ class Tools:
         session: Session,
         ratio: Annotated[float, Field(description="New shares for each old one: 4, or 0.1 for a reverse split.")],
         time: Annotated[str, Field(description="The first day of trading in the new shares, in ISO 8601.")],
-    ) -> Result:
+    ) -> ToolReply:
         """Adjusts a session's earlier bars for a split that is known to be one. A ratio of 1 undoes it."""
         return {"adjusted_bars": (await self._client.split(session, ratio, time)).corrected}
 
-    async def remove_alert(self, name: str) -> Result:
+    async def remove_alert(self, name: str) -> ToolReply:
         """Removes an alert."""
         return {"removed": (await self._client.delete_alert(name)).name}
 
@@ -184,7 +184,7 @@ class Tools:
         choices: list[str] | None = None,
         about: About = "window",
         expression: Expression | None = None,
-    ) -> Result:
+    ) -> ToolReply:
         """Has a question or an expression answered after every bar. The session then keeps the bars that it needs."""
         if name in (await self._client.session(session)).standing:
             raise ToolError(f"there is a standing query {name!r} already: pick another name")
@@ -193,7 +193,7 @@ class Tools:
         )
         return made.model_dump(mode="json", include={"name", "basis", "reason"}, exclude_none=True)
 
-    async def remove_standing(self, session: Session, name: str) -> Result:
+    async def remove_standing(self, session: Session, name: str) -> ToolReply:
         """Removes a standing query."""
         await self._client.delete_standing(session, name)
         return {"removed": name}
@@ -211,11 +211,11 @@ def mcp_server(client: AsyncClient, *, writes: bool) -> MCPServer:
     return server
 
 
-def _explaining(tool: Callable[P, Awaitable[Result]]) -> Callable[P, Awaitable[Result]]:
+def _explaining(tool: Callable[P, Awaitable[ToolReply]]) -> Callable[P, Awaitable[ToolReply]]:
     """The SDK keeps the message of any other exception from the assistant."""
 
     @functools.wraps(tool)
-    async def call(*arguments: P.args, **named: P.kwargs) -> Result:
+    async def call(*arguments: P.args, **named: P.kwargs) -> ToolReply:
         try:
             return await tool(*arguments, **named)
         except HeadstartError as error:
@@ -224,16 +224,16 @@ def _explaining(tool: Callable[P, Awaitable[Result]]) -> Callable[P, Awaitable[R
     return call
 
 
-def _dated(row: BaseModel, fields: set[str], as_of: datetime | None) -> Result:
+def _dated(row: BaseModel, fields: set[str], as_of: datetime | None) -> ToolReply:
     age = as_of and round((datetime.now(UTC) - as_of).total_seconds(), 1)
     return row.model_dump(mode="json", include=fields | {"as_of"}, exclude_none=True) | {"age_s": age}
 
 
-def _answer(answer: Answer) -> Result:
+def _answer(answer: Answer) -> ToolReply:
     return _dated(answer, ANSWER_FIELDS, answer.as_of)
 
 
-def _alert(alert: AlertInfo) -> Result:
+def _alert(alert: AlertInfo) -> ToolReply:
     """A webhook's address is often its secret, so only the kinds of channel are told."""
     fields = {"name", "when", "sessions", "subscription", "cooldown_s", "warning", "blocked"}
     return alert.model_dump(mode="json", include=fields, exclude_none=True) | {"channels": list(alert.addresses)}

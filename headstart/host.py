@@ -52,7 +52,7 @@ class Host:
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[Self]:
-        """The worker withdraws before it lets its sessions go, so that none is sent back to it."""
+        """Serves every tenant. At the end it withdraws before it lets sessions go, so that none is sent back."""
         async with self._stack, AsyncExitStack() as stack:
             await self._upgrade_store()
             stack.push_async_callback(self._withdraw)
@@ -94,7 +94,7 @@ class Host:
         self._engine.check_alive()
 
     async def _upgrade_store(self) -> None:
-        """Workers of two formats never run together: the older could not read what the newer commits."""
+        """Raises the store's format once no older worker runs, since that could not read what we commit."""
         waiting = False
         while older := await self._store.upgrade():
             if not waiting:

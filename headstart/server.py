@@ -67,7 +67,7 @@ def run(settings: ServerSettings, *, gateway: bool, log_format: logs.LogFormat =
 
 
 def cancel_at_sigterm() -> None:
-    """Loops on Windows take no signal handlers. There Ctrl-C stops a server."""
+    """Has SIGTERM stop the server as Ctrl-C does. Loops on Windows take no signal handlers."""
     if task := asyncio.current_task():
         with suppress(NotImplementedError):
             asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, task.cancel)

@@ -1,19 +1,16 @@
 """Serves queries from the answers that were computed ahead."""
 
-import asyncio
-from collections.abc import Awaitable, Callable, Iterator, Sequence
-from typing import TypeVar
+from collections.abc import Callable, Iterator, Sequence
 
 from headstart.infra.store.base import Store
 from headstart.infra.store.snapshot import Snapshot
+from headstart.infra.tasks.background import in_time
 from headstart.schemas.answers import Answer, PrePosition
 from headstart.schemas.base import parsed
-from headstart.schemas.errors import TimedOut
 from headstart.schemas.events import NamedAnswer
 from headstart.schemas.queries import Query
 from headstart.sessions.answers import precomputed
 
-T = TypeVar("T")
 OnHit = Callable[[str, int, str], object]
 """Is told the session, the version and the field that were served."""
 
@@ -28,7 +25,7 @@ async def ready_answer(store: Store, session_id: str, query: Query, on_hit: OnHi
 
 
 async def look_up(store: Store, session_id: str, query: Query) -> tuple[str, Answer] | None:
-    """The field and its answer. One read of the store, unless `max_lag` calls for a second."""
+    """Finds a ready answer and its field, in one read of the store, unless `max_lag` calls for a second."""
     fields = precomputed.fields_for(query)
 
     async def look() -> tuple[str, Answer] | None:
@@ -38,19 +35,11 @@ async def look_up(store: Store, session_id: str, query: Query) -> tuple[str, Ans
             found = pick(query, fields, [snapshot.latest.get(field) for field in fields], snapshot.version)
         return found
 
-    return await in_time(query, look())
-
-
-async def in_time(query: Query, work: Awaitable[T]) -> T:
-    try:
-        async with asyncio.timeout(query.timeout_ms / 1000):
-            return await work
-    except TimeoutError:
-        raise TimedOut.after(query.timeout_ms) from None
+    return await in_time(look(), query.timeout_ms)
 
 
 def named_answers(snapshot: Snapshot, max_lag: int = 0, *, any_judgement: bool = False) -> Iterator[NamedAnswer]:
-    """A session's trend and its standing answers, as far as they are ready.
+    """Yields a session's trend and its standing answers, as far as they are ready.
 
     With `any_judgement`, a headline's answer may be of any version, since a new bar brings no event for it.
     """
@@ -75,7 +64,7 @@ def pick(
 
 
 def _candidates(query: Query, fields: Sequence[str], stored: Sequence[str | None]) -> Iterator[tuple[str, Answer]]:
-    """A registered question's answer is exact, so it comes before the gate's."""
+    """Yields the stored answers that could serve a query. A standing query's is exact, so it comes first."""
     standing, header, trend, asked = stored
     if answer := parsed(Answer, standing):
         yield fields[0], answer

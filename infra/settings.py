@@ -10,7 +10,8 @@ if TYPE_CHECKING:
     from headstart.infra.kafka.broker import Broker
     from headstart.schemas.config import Config
 
-# docs/figures.md gives the reasons.
+# Once calibrated, the smallest reads the trend as well as the others, and is far quicker. The largest needs
+# calibration least.
 DEFAULT_MODELS = {"cpu": "HuggingFaceTB/SmolLM2-135M-Instruct", "cuda": "HuggingFaceTB/SmolLM2-1.7B-Instruct"}
 DEFAULT_HOST = "127.0.0.1"
 DEFAULT_PORT = 8000

@@ -4,13 +4,12 @@ import asyncio
 import logging
 from collections import deque
 from collections.abc import Collection, Iterable
-from contextlib import suppress
 from itertools import islice
 
 from pydantic import ValidationError
 
 from headstart.infra.store.bus import EVENTS_KEPT, Bus
-from headstart.infra.tasks.background import repeat
+from headstart.infra.tasks.background import repeat, wait_at_most
 from headstart.infra.tasks.pacing import Pacer
 from headstart.infra.tasks.shared_calls import SharedCalls
 from headstart.schemas.events import EVENT, AlertBlocked, Event, Gap
@@ -37,7 +36,7 @@ class EventHub:
         return self._events[-1][0] if self._events else 0
 
     async def run(self) -> None:
-        """A gateway that has never had a listener reads no events."""
+        """Follows the log, from the first listener on."""
         await self._needed.wait()
         await repeat("following events", self._follow, RETRY_SECONDS)
 
@@ -63,9 +62,7 @@ class EventHub:
         for key in keys:
             self._waiting.setdefault(key, set()).add(woken)
         try:
-            with suppress(TimeoutError):
-                async with asyncio.timeout(seconds):
-                    await woken.wait()
+            await wait_at_most(woken, seconds)
         finally:
             for key in keys:
                 self._waiting[key].remove(woken)
@@ -108,7 +105,7 @@ class EventHub:
 
 
 def _parsed(number: int, event: str) -> Event:
-    """A damaged entry keeps its number, as a gap, and holds up none after it."""
+    """Parses an event. A damaged one keeps its number, as a gap, and holds up none after it."""
     try:
         return EVENT.validate_json(event)
     except ValidationError:

@@ -28,7 +28,7 @@ class EventStreams:
     async def open(
         self, session_ids: SessionIds, cursor: int | None, *, changes_only: bool, alerts: WithAlerts = "false"
     ) -> AsyncIterator[bytes]:
-        """`cursor` is the last event that the listener got. A store that is away is an error here, with a status."""
+        """Starts a stream after the event `cursor`. A store that is away is an error here, which gets a status."""
         await self._hub.catch_up()
         if alerts != "only":
             await self._usage.watch(session_ids, listening=True)
@@ -70,7 +70,7 @@ class EventStreams:
             await self._pacer.wait()
 
     async def _in_chunks(self, events: Iterable[bytes]) -> AsyncIterator[bytes]:
-        """An event that is filtered out comes as no bytes, so that a long run of those is sliced too."""
+        """Joins events into writes. One that is filtered out comes as no bytes, so a run of those is sliced too."""
         unsent: list[bytes] = []
         async for event in self._pacer.sliced(events):
             if event:

@@ -18,6 +18,7 @@ from headstart.cluster.load_shedder import LoadShedder
 from headstart.infra import ready_answers
 from headstart.infra.process import metrics
 from headstart.infra.store.base import Store
+from headstart.infra.tasks.background import in_time
 from headstart.query_gateway.usage_log import UsageLog
 from headstart.schemas.answers import Answer, is_overdue
 from headstart.schemas.queries import Query
@@ -61,7 +62,7 @@ class FastPath:
             found = await ready_answers.look_up(self._store, session_id, query)
             reply = found and _encode(*found)
         else:
-            stored = await ready_answers.in_time(query, self._store.ready(session_id, request.fields))
+            stored = await in_time(self._store.ready(session_id, request.fields), query.timeout_ms)
             if (reply := self._reply(request, *stored)) and is_overdue(reply.due):
                 reply = _reply(request, *stored)
         if not reply:

@@ -19,9 +19,10 @@ Read = tuple[Story, Mapping[str, Reading | None]]
 
 
 def waiting_since(state: Checkpoint, plan: Plan, changed: Place | None = None, span: float = 0) -> Checkpoint:
-    """Has the moments from a change on wait. So does the newest, if a new question or lesson has yet to judge it.
+    """Sets `waiting` to the first moment that needs a judgement.
 
-    So do the stories that came before their question, if something counts their answers over a `span` of time.
+    That is a changed moment, or the newest if a new question or lesson has yet to judge it, or the first story that
+    came before its question and whose answer is counted over a `span` of time.
     """
     places = [place for place in (state.waiting, changed) if place and plan.on_headline]
     if state.stories and plan.unjudged(state.stories[-1]):
@@ -50,7 +51,7 @@ def owed(state: Checkpoint, plan: Plan) -> Iterator[tuple[Story, list[str]]]:
 
 
 def with_judgements(state: Checkpoint, plan: Plan, read: Sequence[Read]) -> Checkpoint:
-    """A story that was revised or removed while the model read it is left out."""
+    """Puts the model's readings on their stories, but for one that was revised or removed meanwhile."""
     if not read:
         return state
     stories = list(state.stories)
@@ -97,7 +98,7 @@ def current(state: Checkpoint, version: Checkpoint, plan: Plan) -> dict[str, Res
 
 
 def _owning_up(story: Story, earlier: Sequence[Story]) -> Story:
-    """An untaught question that gives one answer to everything says so."""
+    """Adds a warning where an untaught question has given one answer to all recent stories."""
     if len(earlier) < SAME_ANSWERS:
         return story
     judgements = dict(story.judgements)

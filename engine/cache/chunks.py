@@ -60,7 +60,7 @@ class Injection:
 
 @dataclass(frozen=True)
 class ChunkedRope:
-    """Its methods touch the pool, so they run on the engine's thread."""
+    """Copies chunks out of the pool and into it, on the engine's thread."""
 
     pool: KVPool
     frequencies: torch.Tensor  # [L, F], or [1, F] if all layers have the same

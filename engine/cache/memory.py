@@ -14,14 +14,14 @@ LACK_OF_MEMORY = "can't allocate memory", "out of memory", "_ALLOC_FAILED", "_AL
 
 
 def zeros_on_cpu(shape: tuple[int, ...], dtype: torch.dtype) -> torch.Tensor:
-    """NumPy asks the kernel for huge pages, and torch does not. They are taken when first written."""
+    """Gives zeros that take memory only once written. NumPy asks the kernel for huge pages, and torch does not."""
     size = math.prod(shape) * dtype.itemsize
     block = np.zeros(size + CACHE_LINE, np.uint8)
     return torch.from_numpy(block[-block.ctypes.data % CACHE_LINE :][:size]).view(dtype).view(shape)
 
 
 def return_freed_memory() -> None:
-    """glibc would otherwise keep the memory of replaced weights, as much again as the whole model."""
+    """Has glibc give back the memory of replaced weights, which is as much again as the whole model."""
     with suppress(AttributeError, OSError, TypeError):
         ctypes.CDLL(None).malloc_trim(0)
 

@@ -129,7 +129,7 @@ class PrefixTree:
 
     @staticmethod
     def _join(parent: Node, upper: Node) -> None:
-        """Keeps paths short: without this they would grow by a node with every append."""
+        """Joins a node with its only child. Otherwise a path would grow by a node with every append."""
         (lower,) = upper.children.values()
         if lower.computed and not upper.complete:
             return  # the lower one was filled, and one count could not say what is left

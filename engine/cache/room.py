@@ -56,7 +56,7 @@ class Room:
         return len(self._of_symbols)
 
     def expect(self, symbol: Hashable, cells: int) -> None:
-        """A symbol that needs no cells is no longer counted."""
+        """Notes how many cells a symbol will need. One that needs none is no longer counted."""
         self.needed += cells - self._of_symbols.pop(symbol, 0)
         if cells:
             self._of_symbols[symbol] = cells

@@ -85,7 +85,7 @@ def assemble(
 
 
 def _drop_weights(network: Any) -> None:
-    """The first pass takes much of the pool's memory, which should not stand beside two copies of the weights."""
+    """Frees the network's own copy of the weights, before the first pass takes much of the pool's memory."""
     for weight in network.parameters():
         weight.data = weight.new_empty(0)
     free_dropped_models()

@@ -84,9 +84,9 @@ def start_loading(settings: ModelSettings) -> Future[Model]:
 
 
 def on_a_thread_that_ends(work: Callable[[], T]) -> Future[T]:
-    """Every live thread that has run torch keeps its own OpenMP workers.
+    """Runs torch's work on a thread of its own, whose OpenMP workers end with it.
 
-    Once those outnumber the cores they sleep between operations, which halves the general path's speed.
+    Once such workers outnumber the cores they sleep between operations, which halves the general path's speed.
     """
     threading.Thread(target=settle, args=(future := Future[T](), work), name="loading", daemon=True).start()
     return future
@@ -94,7 +94,7 @@ def on_a_thread_that_ends(work: Callable[[], T]) -> Future[T]:
 
 @contextmanager
 def refusing(what: str) -> Iterator[None]:
-    """transformers reports a missing, broken or unsupported model by many kinds of exception."""
+    """Raises `UnusableModel` for any of the many errors by which transformers reports a bad model."""
     try:
         yield
     except (Exception, DeviceLost) as error:
@@ -136,7 +136,7 @@ def name_or_default(model: str | None) -> str:
 
 
 def best_dtype(device: torch.device) -> torch.dtype:
-    """On most CPUs, narrower types are slower."""
+    """Picks the weights' type. On most CPUs, those narrower than float32 are slower."""
     if device.type == "cpu":
         return torch.float32
     return torch.bfloat16 if torch.cuda.is_bf16_supported(including_emulation=False) else torch.float16
@@ -244,7 +244,7 @@ def need_bitsandbytes(needed_by: str) -> None:
 
 
 def _import_bitsandbytes() -> None:
-    """On some CPUs bitsandbytes would fetch a kernel from the model hub through `kernels`, and run it."""
+    """Imports it with `kernels` hidden, or on some CPUs it would fetch a kernel from the hub and run it."""
     if "bitsandbytes" not in sys.modules:
         modules: dict[str, Any] = sys.modules
         kernels, modules["kernels"] = modules.get("kernels"), None

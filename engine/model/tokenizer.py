@@ -105,11 +105,6 @@ class ChatTokenizer:
             return self.encode_with_control(header, continued=True)
         return self._joined(header + " " * self._space_before_reply, lead_in, continued=True)
 
-    def follow_up(self, text: str) -> Tokens:
-        turns = [("user", "?"), ("assistant", REPLY_MARK), ("user", USER_MARK)]
-        between = _pieces(self._render(turns), REPLY_MARK, USER_MARK)[1]
-        return self._joined(between, text, continued=True) + self.header("")
-
     def end_of_turn(self) -> set[int]:
         """The tokens that end an answer: the tokenizer's own, and the one with which the template ends a turn."""
         with suppress(*REFUSALS):

@@ -1,6 +1,6 @@
-"""How lessons are trained. Each kind has one recipe, whatever the question; docs/figures.md says why."""
+"""How lessons are trained. Each kind has one recipe, whatever the question; docs/reference/lessons.md says why."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 
 @dataclass(frozen=True)
@@ -55,5 +55,3 @@ WINDOW = Recipe(
     mean=False,
 )
 WINDOW_CUE = " first:\n"
-# Deeper than a window's, since the model has to have read the answer. It has not been tuned.
-DRAFT = replace(WINDOW, depth=(12 / 30, 22 / 30), batch=8, ends=1, least_epochs=3)

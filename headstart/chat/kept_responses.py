@@ -62,6 +62,7 @@ class KeptResponses:
         await self._store.delete(TABLE, [response_id])
 
     async def _take(self, count: int) -> int:
+        """Reserves so many slots of the ring, and gives the first."""
         while True:
             seen = await self._store.row(PLACES, NEXT)
             first = int(seen) if seen and seen.isdecimal() else 0

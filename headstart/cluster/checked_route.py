@@ -109,7 +109,7 @@ class CheckedRoute(APIRoute):
 
     @property
     def _internal(self) -> bool:
-        """A gateway has held such a call to the limits, and has wrapped it in a few more levels."""
+        """Whether a gateway sent this. It has held the call to the limits, and wrapped it in a few more levels."""
         return self.path.startswith("/internal/")
 
     @property
@@ -125,7 +125,7 @@ class CheckedRoute(APIRoute):
         return self._large_batches if large else nullcontext()
 
     def _parameters(self) -> Iterator[str]:
-        """A route can take its query parameters one by one, or as a model."""
+        """Names the route's query parameters, which it takes one by one or as a model."""
         for parameter in self.dependant.query_params:
             fields = getattr(parameter.field_info.annotation, "model_fields", {})
             yield from [field.alias or name for name, field in fields.items()] or [parameter.alias]

@@ -14,7 +14,7 @@ SESSIONS_REMEMBERED = 4096
 
 
 class LoadShedder:
-    """Each tenant has its own, as it has its own queue at each worker."""
+    """One tenant's memory of full workers, since each tenant has its own queue at each."""
 
     def __init__(self, store: Store) -> None:
         self._store = store

@@ -82,7 +82,7 @@ class RemoteWorker:
 
 
 async def _encoded(call: Schema) -> str:
-    """Serializing calls into Python for each record, so a thread that does it lets the event loop run between them."""
+    """Writes a call as JSON. A large one takes a thread, which lets the event loop run between its records."""
     if isinstance(call, MutateBody) and mutations.size(call.mutation) > MANY_RECORDS:
         return await asyncio.to_thread(call.model_dump_json, exclude_none=True)
     return call.model_dump_json(exclude_none=True)

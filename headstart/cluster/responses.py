@@ -53,7 +53,7 @@ def json_response(body: BaseModel | dict[str, Any], status: int = 200) -> Respon
 async def respond(
     request: Request, work: Callable[[Callable[[P], object] | None], Awaitable[R]], framing: Framing[P, R], stream: bool
 ) -> Response:
-    """Gives up the work if the client hangs up. A stream starts late enough for an early error to get its status."""
+    """Runs work and replies, whole or streamed, unless the client hangs up. An early error gets its own status."""
     pieces: asyncio.Queue[P | None] = asyncio.Queue()
     working = asyncio.ensure_future(work(pieces.put_nowait if stream else None))
     working.add_done_callback(lambda _: pieces.put_nowait(None))

@@ -10,12 +10,12 @@ from typing import TypeVar
 from headstart.cluster.load_shedder import LoadShedder
 from headstart.cluster.remote_worker import RemoteWorker
 from headstart.cluster.workers import Workers, no_worker
-from headstart.infra.tasks.background import abandon
+from headstart.infra.tasks.background import abandon, in_time
 from headstart.lessons.stored import questions
 from headstart.schemas.answers import Answer
 from headstart.schemas.chat import ChatCall, ChatRequest
 from headstart.schemas.chat_results import ChatResult
-from headstart.schemas.errors import NotOwner, Overloaded, TimedOut, Unavailable
+from headstart.schemas.errors import NotOwner, Overloaded, Unavailable
 from headstart.schemas.mutations import (
     CheckDefaults,
     Feed,
@@ -109,7 +109,7 @@ class Router:
         return answer
 
     async def chat(self, call: ChatCall, on_delta: OnDelta | None = None) -> ChatResult:
-        """A conversation has no lease. Its id, or else its first messages, lead to the worker that has its cells."""
+        """Sends a chat to the worker that has its cells, by its id or its first message. It has no lease."""
         chosen = ""
 
         async def locate() -> str:
@@ -127,7 +127,7 @@ class Router:
         return await self._streaming(locate, ask, on_delta, call.request.headstart.timeout_ms)
 
     async def consult(self, call: Consultation) -> Queue:
-        """A question's name leads to the worker that has read its stories."""
+        """Asks the worker that has read a question's stories, which its name decides."""
 
         async def locate() -> str:
             return placement.by_hash(call.name, await self._live_workers()).address
@@ -141,7 +141,7 @@ class Router:
         on_piece: Callable[[P], object] | None,
         timeout_ms: int,
     ) -> T:
-        """Once a piece has gone out, another worker cannot start again."""
+        """Asks a worker within a time limit. Once a piece has gone out, no other worker may start again."""
         begun = False
 
         def pass_on(piece: P) -> None:
@@ -155,11 +155,7 @@ class Router:
                 raise Unavailable("the worker was lost in the middle of the answer: ask again")
             return await ask(owner, on_piece and pass_on)
 
-        try:
-            async with asyncio.timeout(timeout_ms / 1000):
-                return await self._with_worker(locate, attempt)
-        except TimeoutError:
-            raise TimedOut.after(timeout_ms) from None
+        return await in_time(self._with_worker(locate, attempt), timeout_ms)
 
     async def _with_worker(self, locate: Locate, call: Callable[[Owner], Awaitable[T]]) -> T:
         while True:
@@ -174,7 +170,7 @@ class Router:
                 await asyncio.sleep(RETRY_SECONDS)
 
     async def _owner_of(self, session_id: str, *, fed: bool = False) -> str:
-        """A session with no owner goes to the worker that feeds it, or else to the one that should have it."""
+        """Gives the owner's address. With no owner, that of the worker that feeds it, or else that should have it."""
         # If the lease has been lost unawares, the store refuses the feed's commit, and the next try looks it up.
         if fed and self._local and self._local.host and self._local.host.holds(self.store.tenant, session_id):
             return self._local.address
@@ -201,7 +197,7 @@ def _opening_of(request: ChatRequest) -> str:
 
 
 async def _unless_moved(call: Awaitable[T], locate: Locate, address: str) -> T:
-    """A worker that is paused or cut off neither replies nor hangs up. Only the store says that it is gone."""
+    """Awaits a remote call while the store still names that worker. A paused one never replies or hangs up."""
     calling = asyncio.ensure_future(call)
     try:
         while not (await asyncio.wait([calling], timeout=WATCH_SECONDS))[0]:

@@ -60,7 +60,7 @@ class Workers:
         return RemoteWorker(self._http, address, self._tokens[address], tenant)
 
     def forget(self, address: str) -> None:
-        """A worker has a new token after each start."""
+        """Drops a worker's token, since it has a new one after each start."""
         self._tokens.pop(address, None)
 
     async def check_ready(self) -> None:

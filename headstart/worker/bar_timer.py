@@ -53,7 +53,7 @@ class BarTimer:
 
 
 def _caught_up(quiet: _Quiet, marks: Mapping[str, Mapping[str, str]]) -> bool:
-    """The first new mark may rest on a look at the log from before the bar fell due. The second cannot."""
+    """Says whether two new zero-lag marks have come. The first may rest on a look from before the bar was due."""
     subscription, _, partition = (quiet.trading.source or "").rpartition("/")
     if subscription not in marks:
         return True  # fed over HTTP, or by a subscription that has ended

@@ -13,6 +13,7 @@ from headstart.engine.jobs import Job, Priority, Skipped
 from headstart.engine.model.loader import Model
 from headstart.infra.ready_answers import ready_answer
 from headstart.infra.tasks import clock
+from headstart.infra.tasks.background import on_thread_if, wait_at_most
 from headstart.lessons.rules.heads import Reader
 from headstart.notes.service.recall import Recaller
 from headstart.schemas.answers import Answer, Path
@@ -48,6 +49,7 @@ CROWD_SECONDS, GATE_SECONDS, LOOK_AGAIN_SECONDS = 30, 5, 0.5
 async def answer(
     session: OwnedSession, query: Query, services: Services, driver: Driver, notes: Recaller, on_text: OnText | None
 ) -> Answer:
+    """Computes a formula, or has the model read the question, unless a pre-position gets there first."""
     session.want()
     while not precomputed.far_enough(query, (view := session.view).state.version, view.state.as_of):
         await session.committed.next().wait()
@@ -75,9 +77,7 @@ async def answer(
     # And only the gate can certify the trend, so a fall-through must not get there first.
     started, gate_seconds = time.monotonic(), GATE_SECONDS * _gate_may_certify(view, query)
     while coming and time.monotonic() < started + (CROWD_SECONDS if services.queue_is_full else gate_seconds):
-        with suppress(TimeoutError):
-            async with asyncio.timeout(LOOK_AGAIN_SECONDS):
-                await published.wait()
+        await wait_at_most(published, LOOK_AGAIN_SECONDS)
         published, coming = session.answered.next(), _is_coming(session, session.view, query)
         if found := await look_in_store():
             return found
@@ -93,7 +93,7 @@ async def answer(
         reading = asyncio.wrap_future(services.submit(job).readings[0])
         try:
             # Straight after a commit, the pre-position that is under way may get there first.
-            while coming and not on_text and not await _before(reading, published):
+            while coming and not on_text and not await _read_before(reading, published):
                 published = session.answered.next()
                 if found := await look_in_store():
                     return found
@@ -101,7 +101,7 @@ async def answer(
         finally:
             reading.cancel()
             job.cancel()
-    result = _finish(session, view, query, job)
+    result = _answer_of(session, view, query, job)
     if recalled:
         grounds = dict(basis.unverified(basis.RECALLED)) if recalled.ids else {}
         return result.model_copy(update={"notes": recalled.ids, **grounds})
@@ -113,7 +113,7 @@ async def answer(
 async def _compute(
     session: OwnedSession, query: Query, formula: Expression | Fact, services: Services, driver: Driver
 ) -> Answer:
-    """An answer of the model's that this version still lacks is asked for, on this version."""
+    """Computes an expression or a fact. The model is first asked for any answer that it reads and lacks."""
     if isinstance(formula, Expression):
         check_references(formula, session.newest.standing, session.newest.profile.trend_choices)
     if span := session.view.plan.formulas.step_for(formula).reads.judged_span:
@@ -129,7 +129,7 @@ async def _compute(
     def compute() -> Result:
         return step.at_newest(timeline, timeline.as_read(known | formulas.derive(timeline, known)))
 
-    found = await asyncio.to_thread(compute) if formulas.work > WORK_ON_THE_LOOP else compute()
+    found = await on_thread_if(formulas.work > WORK_ON_THE_LOOP, compute)
     result = telling.answer_of(telling.of_version(state, view.plan.fingerprint), found)
     result.latest_version = session.newest.version
     result.notes = [] if query.recall else None
@@ -161,7 +161,7 @@ async def _model_input(session: OwnedSession, view: View, query: Query, name: st
 
 
 async def _judge_headline(session: OwnedSession, view: View, query: Query, services: Services) -> Answer:
-    """A headline's reading outlasts versions, so asking again after a new bar needs no pass."""
+    """Answers about the newest headline. A reading outlasts versions, so a new bar costs no new pass."""
     interpreter, headline = view.interpreter, view.state.headline
     if headline is None:
         return interpreter.answer(view.state, query, None, "standing")
@@ -190,7 +190,7 @@ async def _judge_headline(session: OwnedSession, view: View, query: Query, servi
         await services.read(job := Job((), [branch], Priority.QUERY))
     if view.state.profile.speculation.cache:
         story_judge.remember(session, branch, job.readings[0])
-    return _finish(session, view, query, job)
+    return _answer_of(session, view, query, job)
 
 
 async def _judge_by_head(view: View, query: Query, lesson: Lesson, headline: Headline, services: Services) -> Answer:
@@ -249,7 +249,7 @@ def _job(session: OwnedSession, view: View, query: Query, branch: Branch) -> Job
     return Job(view.trunk_for(query), [branch], Priority.QUERY, session.pin(view, query))
 
 
-def _finish(session: OwnedSession, view: View, query: Query, job: Job) -> Answer:
+def _answer_of(session: OwnedSession, view: View, query: Query, job: Job) -> Answer:
     reading = job.readings[0].result()
     path: Path = "resume" if job.resumed and query.mode != "cold" else "cold"
     if path == "resume" and job.trunk:
@@ -265,7 +265,7 @@ def _finish(session: OwnedSession, view: View, query: Query, job: Job) -> Answer
     return result
 
 
-async def _before(reading: asyncio.Future[Reading], published: asyncio.Event) -> bool:
+async def _read_before(reading: asyncio.Future[Reading], published: asyncio.Event) -> bool:
     """Waits for either, and says whether the reading is done."""
     waiting: asyncio.Future[Any] = asyncio.ensure_future(published.wait())
     try:

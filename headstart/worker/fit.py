@@ -30,7 +30,7 @@ def cells_of_symbol(layout: Layout, bar: Bar = USUAL_BAR) -> int:
 
 
 def count_in(room: Room, session: OwnedSession) -> None:
-    """A session that may pause is not counted, since it is meant to lose its cells."""
+    """Counts a session's cells against the pool, unless it may pause and so is meant to lose them."""
     state = session.newest
     counts = state.bars and not session.ended and not state.profile.speculation.pause_after_s
     room.expect(session, cells_of_symbol(session.view.interpreter.layout, state.bars[-1]) if counts else 0)

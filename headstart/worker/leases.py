@@ -67,7 +67,7 @@ class Leases:
     async def own(
         self, session_id: str, *, create: bool = False, replace: Callable[[Snapshot], bool] = lambda _: False
     ) -> OwnedSession:
-        """Call it under the session's lock. The checkpoint may be that of a session that doesn't exist.
+        """Gives a session, and takes it on if need be. It may not exist yet. Call this under the session's lock.
 
         `replace` says whether a damaged checkpoint may give way to a blank one.
         """
@@ -91,7 +91,7 @@ class Leases:
         session.end(reason or session.lease.lost())
 
     async def release(self, session: OwnedSession, reason: HeadstartError | None = None) -> None:
-        """A lease that cannot be released runs out by itself."""
+        """Drops a session and gives its lease back. If that fails, the lease runs out by itself."""
         self.drop(session, reason)
         with suppress(Unavailable):
             await self._store.release(session.lease)
@@ -108,7 +108,7 @@ class Leases:
             await asyncio.sleep(0)
 
     async def balance(self) -> None:
-        """Sessions follow their partitions. And after a worker's death, answers become ready again unasked."""
+        """Lets go of the sessions whose partitions have moved, and takes on those that have no owner."""
         situation, in_question = (self._store.generation, self._peers.situation), self._unbalanced.take()
         if situation != self._balanced_for:
             in_question = set(self.sessions.values())
@@ -137,7 +137,7 @@ class Leases:
             self._alerting.let_go(session.lease, exists=session.newest.exists)
 
     async def _acquire(self, snapshot: Snapshot, create: bool, replace: Callable[[Snapshot], bool]) -> Lease:
-        """Refuses all that it can before it takes the lease, so that a refusal leaves nothing in the store."""
+        """Takes a lease, after all the checks, so that a refusal leaves nothing in the store."""
         limit = None
         if not (snapshot.damaged and replace(snapshot)) and not snapshot.checkpoint.exists:
             if not create:
@@ -175,7 +175,7 @@ class Leases:
                 self._log("let go of", session.lease.session)
 
     async def _adopt(self, session_id: str) -> None:
-        """A lease in our own name is an earlier run's, or was dropped in doubt. Only we can take it over."""
+        """Takes on an orphan that is ours by placement, or by a lease that an earlier run left in our name."""
         if session_id in self.sessions:
             return
         try:
@@ -201,7 +201,7 @@ class Leases:
 
 
 async def _in_groups(work: Callable[[T], Awaitable[None]], items: Sequence[T], size: int = AT_ONCE) -> None:
-    """One item's failure keeps no other from its turn, unless a whole group finds the store away."""
+    """Works on some items at a time. A failure holds up no other, unless a whole group finds the store away."""
     failure = None
     for start in range(0, len(items), size):
         results = await asyncio.gather(*map(work, items[start : start + size]), return_exceptions=True)

@@ -12,6 +12,7 @@ from math import inf
 from headstart.infra.store.base import Store
 from headstart.infra.store.extract import Extract, whole_state
 from headstart.infra.tasks import clock
+from headstart.infra.tasks.background import wait_at_most
 from headstart.schemas.errors import HeadstartError, SessionDamaged
 from headstart.sessions.core import Readings
 from headstart.sessions.expressions.series import TIME
@@ -49,7 +50,7 @@ class OtherSessions:
             self._tracked |= ids
             await self._refresh(ids)
         for session in filter(None, map(self.owned, ids)):
-            self._take(session.newest.id, session.newest)
+            self._replace_copy(session.newest.id, session.newest)
 
     def note(self, session: OwnedSession, names: Collection[str]) -> None:
         """Hears of each of a session's steps, and which other sessions it now reads."""
@@ -68,9 +69,9 @@ class OtherSessions:
             self._deadlines.setdefault(session, clock.now() + WAIT_SECONDS)
 
     async def keep_up(self) -> None:
-        with suppress(TimeoutError):
-            async with asyncio.timeout((EAGER_SECONDS if self._deadlines else IDLE_SECONDS) if self._tracked else None):
-                await self._wake.wait()
+        """Updates the copies, and takes the sessions that waited for them through the core again."""
+        pause = EAGER_SECONDS if self._deadlines else IDLE_SECONDS
+        await wait_at_most(self._wake, pause if self._tracked else None)
         self._wake.clear()
         self._read_by = {session: ids for session, ids in self._read_by.items() if not session.ended}
         self._deadlines = {session: at for session, at in self._deadlines.items() if session in self._read_by}
@@ -78,9 +79,10 @@ class OtherSessions:
         self.copies = {each: copy for each, copy in self.copies.items() if each in self._tracked}
         await self._refresh(self._tracked)
         due = [*self._due.union(each for each, at in self._deadlines.items() if at <= clock.now())]
-        corrected, self._corrected, self._due = self._corrected, {}, set()
+        corrected, self._corrected = self._corrected, {}
+        self._due = set()
         for start in range(0, len(due), AT_ONCE):
-            await asyncio.gather(*(self._go_on(session, corrected) for session in due[start : start + AT_ONCE]))
+            await asyncio.gather(*(self._answer_again(session, corrected) for session in due[start : start + AT_ONCE]))
 
     async def for_query(self, state: Checkpoint, names: Collection[str], *, wait: bool) -> Timeline:
         """Gives a session with the others as they are now. It waits for those that exist and are behind."""
@@ -91,7 +93,7 @@ class OtherSessions:
                 return timeline
             await asyncio.sleep(EAGER_SECONDS)
 
-    async def _go_on(self, session: OwnedSession, corrected: dict[str, float]) -> None:
+    async def _answer_again(self, session: OwnedSession, corrected: dict[str, float]) -> None:
         if session.ended or session not in self._read_by:
             return
         state, changes = session.newest, [corrected[each] for each in corrected.keys() & self._read_by[session]]
@@ -107,7 +109,7 @@ class OtherSessions:
         found = await self._newest(ids, held)
         for each in ids:
             if each in found or held.get(each) is self.copies.get(each):
-                self._take(each, found[each].state if each in found else None)
+                self._replace_copy(each, found[each].state if each in found else None)
 
     async def _newest(self, ids: Iterable[str], held: Others) -> Others:
         """Leaves out a session that does not exist, or cannot be read."""
@@ -124,7 +126,7 @@ class OtherSessions:
                     found[each] = Timeline.for_others(await whole_state(await self._store.snapshot(each, whole=True)))
         return found
 
-    def _take(self, session_id: str, new: Checkpoint | None) -> None:
+    def _replace_copy(self, session_id: str, new: Checkpoint | None) -> None:
         old = self.copies[session_id].state if session_id in self.copies else None
         if old is new or (old and new and old.version >= new.version):
             return

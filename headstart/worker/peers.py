@@ -25,7 +25,7 @@ class Peers:
         return sum(sum(worker.sessions.values()) for worker in self._others)
 
     async def report(self, partitions: frozenset[str], sessions: dict[str, int], *, alive: bool) -> None:
-        """A worker that is stopping, or whose engine is stuck, stands down, if another can take its sessions."""
+        """Sends the heartbeat. A worker that is not `alive` stands down, if another can take its sessions."""
         self.me = self.me.model_copy(update={"partitions": partitions, "sessions": sessions})
         listed = await self._store.workers(heartbeat=True)
         self._others = [worker for worker in listed if worker.address != self.me.address]
@@ -46,6 +46,6 @@ class Peers:
         return not self.standing_down and placement.place(tenant, state, [self.me, *self._others]) is self.me
 
     def should_hand_over(self, tenant: str, state: Checkpoint) -> bool:
-        """A session moves only to the worker that reads its prices. Any other move would waste its cells."""
+        """Says whether another worker reads the session's prices. Any other move would waste its cells."""
         readers = placement.readers(tenant, state, [self.me, *self._others])
         return self.standing_down or (bool(readers) and readers[0] is not self.me)

@@ -52,7 +52,7 @@ class Services:
 
     @contextmanager
     def place_in_queue(self) -> Iterator[None]:
-        """A request holds a place for as long as it needs the engine. Each tenant has its own queue."""
+        """Holds a place in the tenant's queue while a request needs the engine, or raises `Overloaded`."""
         if self.queue_is_full:
             raise Overloaded(f"{len(self.asking)} queries are waiting for the model: try again, or use mode 'ready'")
         self.asking.add(place := object())

@@ -27,8 +27,8 @@ VERSIONS_FOR_FEEDBACK = 128
 BARS_FOR_FEEDBACK = 256
 
 
-class Signal:
-    """Something that happens to a session again and again."""
+class Wakeup:
+    """Wakes the tasks that wait for something to happen to a session. It can happen again and again."""
 
     def __init__(self) -> None:
         self._event: asyncio.Event | None = None
@@ -111,14 +111,15 @@ class OwnedSession:
         self.came_with_history = False
         self.history_added: Counter[Kind] = Counter()
         """The bytes that the budget has yet to hear of."""
-        self.committed = Signal()
-        self.answered = Signal()
-        self.owes_refresh = Signal()
+        self.committed = Wakeup()
+        self.answered = Wakeup()
+        self.owes_refresh = Wakeup()
         """It may: there is a new version, or someone has begun to ask or to watch, or its free text is finished."""
-        self.owes_judgement = Signal()
+        self.owes_judgement = Wakeup()
 
     @property
     def state(self) -> State:
+        """Raises once the session has ended, with the reason."""
         self._check_not_ended()
         return self._state
 
@@ -137,7 +138,7 @@ class OwnedSession:
         return self._ended is not None
 
     def pin(self, view: View, question: Question | None = None) -> Pin | None:
-        """Under this key the engine keeps a question's trunk between jobs. By default that is the trend's."""
+        """Gives the key under which the engine keeps a question's trunk between jobs. By default, the trend's."""
         apart = question and view.has_two_trunks and view.interpreter.sees_stories(view.state, question)
         return None if self._ended else Pin(self.with_stories if apart else self, view.state.version)
 

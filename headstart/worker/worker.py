@@ -2,10 +2,10 @@
 
 import asyncio
 import logging
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from functools import partial
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 from pydantic import BaseModel
 
@@ -17,7 +17,7 @@ from headstart.infra.process import metrics
 from headstart.infra.store.base import Receipt
 from headstart.infra.store.journal import Retention
 from headstart.infra.store.snapshot import Snapshot
-from headstart.infra.tasks.background import in_background, repeat
+from headstart.infra.tasks.background import in_background, in_time, on_thread_if, repeat
 from headstart.lessons.service import feedback
 from headstart.lessons.service.trust import TrustPoller
 from headstart.lessons.service.trust_finder import TrustFinder
@@ -27,7 +27,7 @@ from headstart.schemas.answers import Answer
 from headstart.schemas.base import digest, restored
 from headstart.schemas.chat import ChatCall
 from headstart.schemas.chat_results import ChatResult
-from headstart.schemas.errors import KeyReused, NotFound, TimedOut, Unavailable
+from headstart.schemas.errors import KeyReused, NotFound, Unavailable
 from headstart.schemas.mutations import (
     CheckDefaults,
     DeleteSession,
@@ -63,14 +63,13 @@ from headstart.worker.session import OwnedSession
 
 log = logging.getLogger(__name__)
 
-T = TypeVar("T")
 
 UPKEEP_SECONDS = 1
 # A burst of commits is followed up in one round.
 GATHER_SECONDS = 0.005
 
 
-class _Once(NamedTuple):
+class _Keyed(NamedTuple):
     """The digests of an idempotency key, and of the mutation that came under it."""
 
     key: str
@@ -89,8 +88,8 @@ class Worker:
     def __init__(self, services: Services, for_notes: SharedByNotes) -> None:
         self._services, self._store = services, services.store
         self._trust = TrustFinder(services.engine.model, services.store, services.settings.data_dir, services.news)
-        self._store.retention = Retention(services.settings.history_days * 86_400, services.settings.history_rows)
         settings = services.settings
+        self._store.retention = Retention(settings.history_days * 86_400, settings.history_rows)
         channels = Channels(self._store.bus, services.open_topic, settings.allow_webhook, settings.allow_notify)
         self._alerting = Alerting(
             self._store, channels, services.peers.me.address, services.symbol_of, self._wake_sessions
@@ -139,50 +138,59 @@ class Worker:
             await self._notes.close()
 
     async def mutate(self, session_id: str, mutation: Mutation, key: str | None = None) -> Outcome:
-        if isinstance(mutation, GiveFeedback):
-            session = await self._current(session_id)
-            await feedback.take(session, mutation, self._services)
-            return Outcome(version=session.newest.version)
-        if isinstance(mutation, ReloadAlerts):
-            await self._alerting.reload()
-            return Outcome(version=0)
-        if isinstance(mutation, SendSample):
-            return Outcome(version=0, reasons=await self._alerting.health.send_sample(mutation.name, mutation.channel))
-        if isinstance(mutation, ReloadQuestions):
-            await self._trust_poller.poll()
-            self._tutors.look_again()
-            await self._tutors.gather()
-            return Outcome(version=0)
-        if isinstance(mutation, CheckDefaults):
-            profile, standing = mutation.defaults.profile or Profile(), mutation.defaults.standing
-            if profile.calendar:
-                await asyncio.to_thread(calendar, profile.calendar)
-            await check_fits(Checkpoint(id=session_id, profile=profile, standing=standing), self._services.engine)
-            return Outcome(version=0)
-        once = None if key is None else _Once(digest(key), await _sized(mutation, partial(digest_of, mutation)))
+        """Commits a change. The messages that are matched first come the same way, and change no session."""
+        match mutation:
+            case GiveFeedback():
+                session = await self._current(session_id)
+                await feedback.take(session, mutation, self._services)
+                return Outcome(version=session.newest.version)
+            case SendSample():
+                reasons = await self._alerting.health.send_sample(mutation.name, mutation.channel)
+                return Outcome(version=0, reasons=reasons)
+            case ReloadAlerts():
+                await self._alerting.reload()
+            case ReloadQuestions():
+                await self._trust_poller.poll()
+                self._tutors.look_again()
+                await self._tutors.gather()
+            case CheckDefaults(defaults=defaults):
+                profile = defaults.profile or Profile()
+                if profile.calendar:
+                    await asyncio.to_thread(calendar, profile.calendar)
+                blank = Checkpoint(id=session_id, profile=profile, standing=defaults.standing)
+                await check_fits(blank, self._services.engine)
+            case _:
+                return await self._commit_once(session_id, mutation, key)
+        return Outcome(version=0)
+
+    async def _commit_once(self, session_id: str, mutation: Mutation, key: str | None) -> Outcome:
+        """Takes the session on if need be, and commits unless that was done before under this idempotency key."""
+        keyed = None
+        if key is not None:
+            large = mutations.size(mutation) > RECORDS_ON_THE_LOOP
+            keyed = _Keyed(digest(key), await on_thread_if(large, partial(digest_of, mutation)))
         create = isinstance(mutation, PutProfile | Feed | Restore)
         async with self.leases.lock(session_id):
             try:
                 session = await self.leases.own(session_id, create=create, replace=partial(_may_replace, mutation))
             except NotFound:
                 # The retry of a delete finds its session gone.
-                if earlier := await self._recall(session_id, once):
+                if earlier := await self._earlier_outcome(session_id, keyed):
                     return earlier
                 raise
             try:
                 await self._check_generation(session, mutation)
-                earlier = None if session.damaged else await self._recall(session_id, once)
-                return earlier or await self._apply(session, mutation, once)
+                earlier = None if session.damaged else await self._earlier_outcome(session_id, keyed)
+                return earlier or await self._commit(session, mutation, keyed)
             finally:
                 await self._let_go_if_absent(session)
 
     async def query(self, session_id: str, query: Query, on_text: OnText | None = None) -> Answer:
-        try:
-            async with asyncio.timeout(query.timeout_ms / 1000):
-                session = await self._current(session_id)
-                return await fall_through.answer(session, query, self._services, self._driver, self._notes, on_text)
-        except TimeoutError:
-            raise TimedOut.after(query.timeout_ms) from None
+        async def answer() -> Answer:
+            session = await self._current(session_id)
+            return await fall_through.answer(session, query, self._services, self._driver, self._notes, on_text)
+
+        return await in_time(answer(), query.timeout_ms)
 
     async def chat(self, call: ChatCall, on_delta: OnDelta | None = None) -> ChatResult:
         view = None if call.session is None else (await self._current(call.session)).view
@@ -194,15 +202,15 @@ class Worker:
         return await self._tutors.consult(call)
 
     async def _check_generation(self, session: OwnedSession, mutation: Mutation) -> None:
-        """A poll from before a loss would move the session's offsets past the records that have to be read again."""
+        """Refuses a poll from before the store lost writes. It would move the offsets past the lost records."""
         if session.lease.epoch <= self._store.generation:
             await self.leases.release(session)
             raise session.lease.lost()
         if isinstance(mutation, Feed | Restore) and mutation.generation != self._store.generation:
             raise Unavailable("the store has started a new generation")
 
-    async def _apply(self, session: OwnedSession, mutation: Mutation, once: _Once | None) -> Outcome:
-        outcome = await self._driver.commit(session, mutation, once.receipt if once else None)
+    async def _commit(self, session: OwnedSession, mutation: Mutation, keyed: _Keyed | None) -> Outcome:
+        outcome = await self._driver.commit(session, mutation, keyed.receipt if keyed else None)
         size = 0 if outcome.needs_broadcasts else mutations.size(mutation)
         metrics.RECORDS_READ.inc(size)
         for name, count in outcome.tally.items():
@@ -227,17 +235,17 @@ class Worker:
                 await self._driver.answer(session, Readings(checkpoint, state.answers, overdue=checkpoint.due))
 
     async def _wake_sessions(self) -> None:
-        """A new alert may wait for answers that a session does not compute unless someone wants them."""
+        """Has each session look at what it owes, since a new alert may wait for answers that nobody wanted."""
         for count, session in enumerate(list(self.leases.sessions.values()), 1):
             session.owes_refresh.send()
             if not count % SESSIONS_A_TURN:
                 await asyncio.sleep(0)
 
-    async def _recall(self, session_id: str, once: _Once | None) -> Outcome | None:
-        if once is None or (stored := await self._store.receipt(session_id, once.key)) is None:
+    async def _earlier_outcome(self, session_id: str, keyed: _Keyed | None) -> Outcome | None:
+        if keyed is None or (stored := await self._store.receipt(session_id, keyed.key)) is None:
             return None
         remembered = restored(_Remembered, stored, "what was stored under this Idempotency-Key")
-        if remembered.mutation != once.mutation:
+        if remembered.mutation != keyed.mutation:
             raise KeyReused()
         return remembered.outcome
 
@@ -246,7 +254,7 @@ class Worker:
             await self.leases.release(session, NotFound.session(session.lease.session))
 
     async def _current(self, session_id: str) -> OwnedSession:
-        """Checks the lease, because a worker that was paused may have missed another's commits."""
+        """Gives a session once its lease is checked, since a worker that was paused may have missed commits."""
         session = self.leases.sessions.get(session_id)
         if session is None or not session.view.state.exists:
             async with self.leases.lock(session_id):
@@ -258,10 +266,5 @@ class Worker:
 
 
 def _may_replace(mutation: Mutation, damaged: Snapshot) -> bool:
-    """A checkpoint of a newer format is whole, so only a delete may discard it."""
+    """Says whether a mutation may discard a damaged checkpoint. Only a delete discards one of a newer format."""
     return isinstance(mutation, DeleteSession) or (isinstance(mutation, PutProfile) and not damaged.too_new)
-
-
-async def _sized(mutation: Mutation, work: Callable[[], T]) -> T:
-    """Work on a large mutation takes a thread, so that the event loop goes on."""
-    return await asyncio.to_thread(work) if mutations.size(mutation) > RECORDS_ON_THE_LOOP else work()

@@ -3,6 +3,8 @@
 services:
   worker:
     container_name: headstart-worker-on-gpu-0
+    environment:
+      HEADSTART_POOL_MB: ${HEADSTART_POOL_MB:-}
     deploy:
       resources:
         reservations:
@@ -14,6 +16,8 @@ services:
     extends: {file: compose.yaml, service: worker}
     profiles: [second-gpu]
     container_name: headstart-worker-on-gpu-1
+    environment:
+      HEADSTART_POOL_MB: ${HEADSTART_POOL_MB:-}
     deploy:
       resources:
         reservations:

@@ -47,6 +47,8 @@ services:
     command: [worker, --kafka, "kafka:19092", --config, /etc/headstart.toml]
     environment:
       <<: *environment
+      # By itself each worker's pool could grow to two thirds of the machine's memory, and several share it.
+      HEADSTART_POOL_MB: ${HEADSTART_POOL_MB:-2048}
       # Each is passed on only if it is set.
       HEADSTART_MODEL:
       HEADSTART_QUANTIZE:

@@ -20,7 +20,7 @@ INSTALL_REGISTRY = 'in a clone of headstart, `pip install ".[registry]"`'
 
 @dataclass(frozen=True)
 class Broker:
-    """Its fields are named as its options are, less any `--kafka-`."""
+    """A broker and its registry. The fields are named as the options are, less any `--kafka-`."""
 
     address: str
     tls: bool = False
@@ -84,13 +84,13 @@ class Broker:
 
     @cached_property
     def https(self) -> ssl.SSLContext:
-        """An OAuth server or a registry may have its certificate from the broker's authority, or from a public one."""
+        """TLS for an OAuth server or a registry, which trusts the broker's authority and the public ones."""
         context = self._tls_context()
         context.load_default_certs()
         return context
 
     def unreachable(self, error: Exception) -> str:
-        """aiokafka reports a refused login or certificate as any other failure to connect."""
+        """Explains a failure to connect, since aiokafka reports a refused login or certificate as any other."""
         if self.tokens and (reason := self.tokens.failure or self.tokens.refusal):
             return f"{error} ({reason})"
         hint = " (if it is up, check the --kafka-* options for TLS and SASL)" if "bootstrap" in str(error) else ""
@@ -122,7 +122,7 @@ class Broker:
 
 
 def _check_url(option: str, text: str) -> None:
-    """Messages show the URL, so it may hold no password."""
+    """Refuses a bad URL, and one with a password, which messages would show."""
     try:
         url = httpx2.URL(text)
     except httpx2.InvalidURL:

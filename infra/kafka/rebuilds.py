@@ -25,7 +25,7 @@ async def get(store: Store, session_id: str) -> Rebuild:
 
 
 async def request(store: Store, session_id: str) -> Rebuild:
-    """Asking again while a rebuild is under way joins that one."""
+    """Stores a request, or gives the one that is under way already."""
     rebuilds = await listed(store)
     waiting = {each.session: each for each in rebuilds if not each.finished}
     if session_id in waiting:

@@ -84,7 +84,7 @@ class Subscriptions:
         self._seen, self._seen_in = rows, generation
 
     async def all(self) -> dict[str, StoredSubscription]:
-        """Leaves out those that are damaged."""
+        """Gives the subscriptions by name, without those that are damaged."""
         rows = {name: _parsed(name, text) for name, text in sorted((await self.store.table(TABLE)).items())}
         return {name: row.current for name, row in rows.items() if isinstance(row, _Row) and row.current}
 
@@ -160,7 +160,7 @@ class Subscriptions:
         key: str | None,
         check: Check | None,
     ) -> ChangedSubscription:
-        """Starts again if another request has changed the row meanwhile, so that neither change is lost."""
+        """Writes a subscription. It starts again if another request changed the row meanwhile, so neither is lost."""
         while True:
             row = _parsed(name, text := await self.store.row(TABLE, name))
             if earlier := _receipt_under(row, key):
@@ -182,7 +182,7 @@ class Subscriptions:
     async def _create(
         self, text: str | None, row: _Row | str, current: StoredSubscription | None, key: str | None, receipt: _Receipt
     ) -> bool:
-        """Deleted subscriptions keep rows, so the store cannot count. Processes that race withdraw, and try again."""
+        """Writes a new one within the limit. The store cannot count live rows, so those that race undo it and retry."""
         async with self._creating:
             if len(await self.all()) >= MAX_SUBSCRIPTIONS:
                 raise LimitReached(f"there can be {MAX_SUBSCRIPTIONS} subscriptions: let one read several topics")
@@ -203,7 +203,7 @@ class Subscriptions:
             await self.store.delete_unchanged(TABLE, name, text)
 
     def _own(self, subscription: SubscriptionInfo) -> SubscriptionInfo:
-        """A tenant's dead letters have a topic of their own by default."""
+        """Gives a tenant's dead letters a topic of their own, unless the subscription names one."""
         if self.store is self.store.root or subscription.dead_letters != DEAD_LETTERS:
             return subscription
         return subscription.model_copy(update={"dead_letters": f"{self.store.tenant}.dead-letters"})
@@ -263,7 +263,7 @@ def _patched(subscription: SubscriptionInfo, patch: Mapping[str, Any]) -> Subscr
 
 
 def _refuse_unknown(patch: Mapping[str, Any]) -> None:
-    """Looks at the patch itself, because a misspelt field that it sets to null leaves no trace in the result."""
+    """Refuses a patch's misspelt fields. One that it sets to null would leave no trace in the result."""
     try:
         Subscription.model_validate(patch)
     except ValidationError as error:

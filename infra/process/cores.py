@@ -3,9 +3,9 @@
 import math
 import os
 from contextlib import suppress
-from pathlib import Path
 
-MY_GROUPS, CONTROL_GROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
+from headstart.infra.process.limits import control_groups
+
 # By controller, for versions 2 and 1 of control groups: the files that hold the quota and its period.
 QUOTAS = {"": ("cpu.max",), "cpu": ("cpu.cfs_quota_us", "cpu.cfs_period_us")}
 # GNU's OpenMP, Intel's and LLVM's, and OpenBLAS. Left alone, a thread of theirs spins for milliseconds or more, on a
@@ -24,12 +24,9 @@ def share_cores() -> None:
 def quota() -> int | None:
     """Gives how many cores' worth of time the container or service may use, rounded up."""
     quotas = []
-    for line in MY_GROUPS.read_text().splitlines() if MY_GROUPS.exists() else ():
-        _, controllers, path = line.split(":", 2)
-        for name in QUOTAS.keys() & controllers.split(","):
-            for folder in (group := Path(path.lstrip("/")), *group.parents):
-                with suppress(OSError, ValueError):
-                    texts = [(CONTROL_GROUPS / name / folder / file).read_text() for file in QUOTAS[name]]
-                    allowed, period = map(int, " ".join(texts).split())
-                    quotas += [math.ceil(allowed / period)] if allowed > 0 else []
+    for controller, files in QUOTAS.items():
+        for folder in control_groups(controller):
+            with suppress(OSError, ValueError):
+                allowed, period = map(int, " ".join((folder / file).read_text() for file in files).split())
+                quotas += [math.ceil(allowed / period)] if allowed > 0 else []
     return min(quotas, default=None)

@@ -2,6 +2,7 @@
 
 import os
 import sys
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
@@ -13,7 +14,7 @@ MEMORY_LIMITS = {"": "memory.max", "memory": "memory.limit_in_bytes"}
 
 
 def allow_many_connections() -> None:
-    """The usual limit of 1,024 open files would not hold 1,000 clients."""
+    """Raises the limit on open files. The usual 1,024 would not hold 1,000 clients."""
     if sys.platform != "win32":
         import resource
 
@@ -23,16 +24,24 @@ def allow_many_connections() -> None:
             resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, wanted), hard))
 
 
+def control_groups(controller: str) -> Iterator[Path]:
+    """Yields the folder of this process's control group, and those of the groups above it."""
+    for line in MY_GROUPS.read_text().splitlines() if MY_GROUPS.exists() else ():
+        _, controllers, path = line.split(":", 2)
+        if controller in controllers.split(","):
+            group = Path(path.lstrip("/"))
+            yield from (CONTROL_GROUPS / controller / folder for folder in (group, *group.parents))
+
+
 def memory_bytes() -> int | None:
     """Gives all the machine's memory, free or not, or its container's or service's limit if that is lower."""
     if sys.platform == "win32":
         return None
     sizes = [os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")]
-    for line in MY_GROUPS.read_text().splitlines() if MY_GROUPS.exists() else ():
-        _, controller, path = line.split(":", 2)
-        for folder in (group := Path(path.lstrip("/")), *group.parents):
-            with suppress(KeyError, OSError, ValueError):
-                sizes.append(int((CONTROL_GROUPS / controller / folder / MEMORY_LIMITS[controller]).read_text()))
+    for controller, file in MEMORY_LIMITS.items():
+        for folder in control_groups(controller):
+            with suppress(OSError, ValueError):
+                sizes.append(int((folder / file).read_text()))
     return min(sizes)
 
 

@@ -68,7 +68,7 @@ def no_room(limit: int) -> LimitReached:
 
 
 class Store(ABC):
-    """Any call raises `Unavailable` when the store cannot be reached or written."""
+    """One tenant's sessions, leases, answers and tables. Any call raises `Unavailable` if it cannot reach them."""
 
     bus: Bus
     retention = Retention(30 * 86_400, 10_000)
@@ -160,7 +160,7 @@ class Store(ABC):
     @property
     @abstractmethod
     def generation(self) -> int:
-        """The generation is 0 until the store loses writes, and then above every earlier version and epoch."""
+        """A number that is 0 until the store loses writes, and then above every earlier version and epoch."""
 
     @abstractmethod
     async def check_generation(self) -> None:
@@ -168,14 +168,14 @@ class Store(ABC):
 
     @abstractmethod
     async def acquire(self, session: str, owner: str, seconds: float, limit: int | None = None) -> Lease | None:
-        """Clears the answers. None if another owner holds the lease; a restarted owner may take over its own.
+        """Takes a session's lease and clears its answers. None if another holds it; an owner may take over its own.
 
         A new session counts from here on. If there are `limit` without it, this raises `LimitReached`.
         """
 
     @abstractmethod
     async def version_floor(self) -> int:
-        """No deleted session of which nothing is left had a higher version. A new session starts from it."""
+        """Gives the version from which a new session starts. No forgotten session had a higher one."""
 
     @abstractmethod
     async def renew(self, leases: Sequence[Lease], seconds: float) -> list[bool]:
@@ -224,11 +224,11 @@ class Store(ABC):
 
     @abstractmethod
     async def report_usage(self, lease: Lease, usage: str) -> None:
-        """Shows in snapshots under `USAGE_FIELD`, beside the latest answers."""
+        """Stores a session's hit rate. Snapshots show it under `USAGE_FIELD`, beside the latest answers."""
 
     @abstractmethod
     async def ready(self, session: str, fields: Sequence[str]) -> list[str | None]:
-        """The fast path's one read. A commit clears what it returns, in the same step."""
+        """Reads some of a session's ready answers. It is the fast path's one read."""
 
     @abstractmethod
     async def snapshot(self, session: str, *, whole: bool = False) -> Snapshot:
@@ -261,11 +261,11 @@ class Store(ABC):
 
     @abstractmethod
     async def workers(self, *, heartbeat: bool = False) -> list[WorkerInfo]:
-        """With `heartbeat`, the read does not wait behind requests. Nor do `renew` and `announce`."""
+        """Lists the live workers. With `heartbeat` it does not wait behind requests, nor do `renew` and `announce`."""
 
     @abstractmethod
     async def table(self, name: str) -> dict[str, str]:
-        """Small durable tables hold what belongs to no one session."""
+        """Reads a whole table. Tables are small and durable, and hold what belongs to no one session."""
 
     @abstractmethod
     async def row(self, table: str, key: str) -> str | None: ...
@@ -275,7 +275,7 @@ class Store(ABC):
 
     @abstractmethod
     async def put(self, table: str, rows: Mapping[str, str], *, even_if_full: bool = False) -> None:
-        """`even_if_full` is for a small table without which a worker could not start, deliver or delete."""
+        """Writes rows. `even_if_full` is for those without which a worker could not start, deliver or delete."""
 
     @abstractmethod
     async def swap(

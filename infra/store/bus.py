@@ -5,8 +5,9 @@ import time
 from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import AsyncIterator, Sequence
-from contextlib import suppress
 from itertools import count, takewhile
+
+from headstart.infra.tasks.background import wait_at_most
 
 EVENTS_KEPT = 10_000
 WAIT_SECONDS = 1
@@ -15,7 +16,7 @@ WAIT_SECONDS = 1
 class Bus(ABC):
     @abstractmethod
     async def append_events(self, events: Sequence[str]) -> None:
-        """Each is one line. They get consecutive numbers, so a reader can tell when it has missed some."""
+        """Adds events of one line each. Their numbers are consecutive, so a reader can tell when it missed some."""
 
     @abstractmethod
     async def events_after(self, number: int, *, wait: bool) -> list[tuple[int, str]]:
@@ -47,9 +48,7 @@ class InProcessBus(Bus):
 
     async def events_after(self, number: int, *, wait: bool) -> list[tuple[int, str]]:
         if wait and (not self._events or self._events[-1][0] == number):
-            with suppress(TimeoutError):
-                async with asyncio.timeout(WAIT_SECONDS):
-                    await self._appended.wait()
+            await wait_at_most(self._appended, WAIT_SECONDS)
         return list(takewhile(lambda entry: entry[0] != number, reversed(self._events)))[::-1]
 
     async def send_usage(self, note: str) -> None:

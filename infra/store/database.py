@@ -46,7 +46,7 @@ Statement = tuple[str, tuple[object, ...]]
 
 
 def _text(stored: bytes) -> str:
-    """A value whose bytes are damaged must still be read, so that it fails only what it belongs to."""
+    """Decodes a value even if its bytes are damaged, so that it fails only what it belongs to."""
     return stored.decode(errors="replace")
 
 
@@ -63,7 +63,7 @@ def peek_table(data_dir: Path, name: str) -> dict[str, str]:
 
 
 class Database:
-    """Runs on a thread of its own, so that the event loop never waits for the disk."""
+    """The open file. It has a thread of its own, so that the event loop never waits for the disk."""
 
     def __init__(self, data_dir: Path) -> None:
         self._path = data_dir / "store.sqlite"

@@ -39,7 +39,7 @@ DELIVERED = "DELETE FROM outbox WHERE session = ? AND name = ?"
 
 
 def writing(session: str, writes: WriteSet, retention: Retention) -> Iterator[Statement]:
-    """Leaves the head of the checkpoint, which is in the table of sessions, to the caller."""
+    """Yields a write set's statements, but for the checkpoint's head, which the table of sessions holds."""
     if writes.whole:
         yield "DELETE FROM parts WHERE session = ?", (session,)
     for name, text in writes.parts.items():

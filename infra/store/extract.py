@@ -71,7 +71,7 @@ class Extract(NamedTuple):
     async def of_snapshot(
         cls, whole: Snapshot, bars: int, columns: Sequence[int], fields: Sequence[str], *, far_back: bool = True
     ) -> Self | SessionDamaged | None:
-        """For a session whose chunks cannot be cut, as when it is still in an earlier format."""
+        """Makes one from a whole session, whose chunks cannot be cut, as when it is in an earlier format."""
         try:
             state = await whole_state(whole, far_back=far_back)
         except SessionDamaged as error:

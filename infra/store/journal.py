@@ -23,6 +23,8 @@ class Retention(NamedTuple):
 
 
 class Room(NamedTuple):
+    """How full a store is."""
+
     limit: float = math.inf
     """The bytes that the store can hold, as far as it says."""
     crowded: bool = False
@@ -42,7 +44,7 @@ def size_of(rows: Iterable[tuple[int, str]]) -> int:
 
 
 def now_as_number() -> int:
-    """A row of history is numbered by the microsecond of its publication, or else by the next free number."""
+    """Gives the present microsecond. A row of history is numbered by that, or else by the next free number."""
     return time.time_ns() // 1000
 
 

@@ -1,13 +1,13 @@
-"""Background tasks that outlast a failure of the store or the broker."""
+"""Tasks that outlast a failure of the store or the broker, bounded waits, and work that leaves the event loop."""
 
 import asyncio
 import logging
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
 from concurrent.futures import Future
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from typing import Any, TypeVar
 
-from headstart.schemas.errors import HeadstartError
+from headstart.schemas.errors import HeadstartError, TimedOut
 
 log = logging.getLogger(__name__)
 
@@ -41,7 +41,7 @@ def _cancelled() -> bool:
 
 
 def abandon(task: asyncio.Future[Any]) -> None:
-    """A library can swallow a cancellation that comes just as its own wait ends. So one may not be enough."""
+    """Cancels a task until it ends. A library can swallow a cancellation that comes just as its own wait ends."""
     if task.cancel():
         again = task.get_loop().call_later(CANCEL_AGAIN_SECONDS, abandon, task)
         task.add_done_callback(lambda _: again.cancel())
@@ -60,6 +60,26 @@ async def in_background(*coroutines: Coroutine[Any, Any, None]) -> AsyncIterator
         yield
     finally:
         await stop(*tasks)
+
+
+async def in_time(work: Awaitable[T], timeout_ms: int) -> T:
+    """Awaits a request's work, or raises `TimedOut`."""
+    try:
+        async with asyncio.timeout(timeout_ms / 1000):
+            return await work
+    except TimeoutError:
+        raise TimedOut.after(timeout_ms) from None
+
+
+async def wait_at_most(event: asyncio.Event, seconds: float | None) -> None:
+    with suppress(TimeoutError):
+        async with asyncio.timeout(seconds):
+            await event.wait()
+
+
+async def on_thread_if(heavy: bool, work: Callable[[], T]) -> T:
+    """Runs heavy work on a thread, so that the event loop goes on. Light work would take longer there."""
+    return await asyncio.to_thread(work) if heavy else work()
 
 
 def settle(future: Future[T], work: Callable[[], T]) -> None:

@@ -14,7 +14,7 @@ SLICES_A_TURN = 16
 ACTIVE_SECONDS = 2
 
 
-class Activity:
+class RecentTenants:
     """Remembers the last two tenants that sent a request, which is enough to tell whether one is alone."""
 
     def __init__(self) -> None:
@@ -31,10 +31,10 @@ class Activity:
 
 
 class Pacer:
-    """Each tenant has one. However many tasks a tenant has, only a few slices of them run in one turn of the loop."""
+    """Lets only a few slices of one tenant's work run in a turn of the loop, however many tasks it has."""
 
-    def __init__(self, tenant: str = "", activity: Activity | None = None) -> None:
-        self._tenant, self._activity = tenant, activity or Activity()
+    def __init__(self, tenant: str = "", activity: RecentTenants | None = None) -> None:
+        self._tenant, self._activity = tenant, activity or RecentTenants()
         self._one, self._several = asyncio.Semaphore(1), asyncio.Semaphore(SLICES_A_TURN)
 
     @property
@@ -60,7 +60,7 @@ class Pacers(dict[str, Pacer]):
     """A process's pacers, by tenant."""
 
     def __init__(self) -> None:
-        self.activity = Activity()
+        self.activity = RecentTenants()
 
     def __missing__(self, tenant: str) -> Pacer:
         return self.setdefault(tenant, Pacer(tenant, self.activity))

@@ -71,7 +71,7 @@ class AccessControl:
         return grant
 
     def _check_site(self, host: bytes | None, origin: bytes | None) -> None:
-        """Any web page can make a browser call loopback, also under a name of its own that it points there."""
+        """Refuses other sites. Any page can make a browser call loopback, also under a name that it points there."""
         own = (host or b"").decode("latin-1").lower()
         if host is not None and self._on_loopback and not (is_loopback(_name(own)) or _name(own) in self._hosts):
             raise Forbidden("this server is on loopback, and the Host header names another: see --allow-host")

@@ -46,7 +46,7 @@ def event_routes(store: Store, listings: Listings, streams: EventStreams, usage:
     return routes
 
 
-class Wanted(ScreenRequest):
+class ScreenParameters(ScreenRequest):
     sessions: Sessions = None
     subscription: Name | None = Field(None, description="Only the sessions that this subscription feeds.")
 
@@ -55,7 +55,7 @@ def screen_routes(store: Store, screens: Screens) -> APIRouter:
     routes = APIRouter(prefix="/v1", tags=["answers"], route_class=CheckedRoute)
 
     @routes.get("/screen", response_model=Screen)
-    async def screen(request: Request, wanted: Annotated[Wanted, Query()]) -> Response:
+    async def screen(request: Request, wanted: Annotated[ScreenParameters, Query()]) -> Response:
         """Finds the sessions for which an expression is true, and ranks them. It never waits for the engine."""
         found = await screens.run(wanted, await listed_sessions(request, store), wanted.subscription)
         return Response(found, media_type="application/json")

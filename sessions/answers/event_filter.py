@@ -38,7 +38,7 @@ class EventFilter:
         return None if withheld else event
 
     def _see_judgement(self, event: AnswerEvent, seen: _Seen | None) -> AnswerEvent | None:
-        """A headline's event comes once, whatever the version. Only the newest's is ever offered again."""
+        """Lets a headline's event through once, whatever the version. Only the newest's is ever offered again."""
         newest = seen.newest if seen else None
         if not event.superseded:
             if newest == (judgement := (event.headline, event.answer, event.gap, event.basis)):

@@ -46,7 +46,7 @@ def choose(choices: Sequence[str], scores: Sequence[float], read_out: ReadOut | 
 
 
 def read(ready: Reading, header: Branch, choices: Sequence[str], read_out: ReadOut | None) -> ReadyDistribution:
-    """A calibration reweighs the answers. It cannot speak for a model that would rather say something else."""
+    """Gives the header's ready distribution. A calibration reweighs the answers, and never replaces another token."""
     verdict = choose(choices, ready.scores, read_out)
     fast_answers = [tokens[0] for tokens in header.choices]
     top_token, gap = ready.top_logits[0][0], ready.raw_gap
@@ -73,7 +73,7 @@ def allowance(noise: float, read_out: ReadOut | None) -> float:
 
 
 def why_uncertified(certificate: Certificate | None) -> str | None:
-    """A certificate that was sought and not earned shuts the gate."""
+    """Says why the gate is shut, if a certificate was sought and not earned."""
     if certificate and certificate.threshold is None:
         return f"no threshold could be certified: {certificate.reason}"
     return None

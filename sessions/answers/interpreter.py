@@ -129,7 +129,7 @@ class Interpreter:
     def answer(
         self, state: Checkpoint, query: Question, reading: Reading | None, path: Path, headline: Headline | None = None
     ) -> Answer:
-        """There is no reading where there is no headline to judge."""
+        """Makes an answer of a reading, which is None where there is no headline to judge."""
         shared = telling.of_version(state, self.fingerprint, path)
         result = self.result(self.asked(state, query), state, reading) if reading else Result.no_data(basis.NO_HEADLINE)
         return telling.answer_of(shared if query.about == "window" else telling.of_headline(shared, headline), result)
@@ -141,7 +141,7 @@ class Interpreter:
         return Asked(self.choices(state, query), source, uncovered, covered, self.sees_stories(state, query))
 
     def result(self, asked: Asked, state: Checkpoint, reading: Reading, story: int | None = None) -> Result:
-        """`story` is the index of the one that was read. By default that is the newest."""
+        """Makes a result of a reading, with its basis. `story` is the index of the one read, by default the newest."""
         choices, source, uncovered, covered, sees_stories = asked
         read_out = source.question if source and isinstance(source, Calibration) else None
         probabilities = None
@@ -164,7 +164,7 @@ class Interpreter:
         return Result(text, gap=gap, probabilities=probabilities, **grounds)
 
     def pre_position(self, state: Checkpoint, reading: Reading) -> PrePosition:
-        """The gate runs here, once, so that serving a query needs no scan of the vocabulary."""
+        """Runs the gate on the header's reading, once, so that serving a query needs no scan of the vocabulary."""
         read_out = self.calibration.header if self.calibration else None
         certificate = self.calibration.certificate if self.calibration else None
         ready = gate.read(reading, self.layout.header, self._profile.trend_choices, read_out)

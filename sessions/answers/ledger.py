@@ -38,7 +38,7 @@ class Ledger(NamedTuple):
 
     @classmethod
     def read(cls, version: int, parts: Mapping[str, str]) -> Self:
-        """A damaged one counts as empty."""
+        """Reads the stored part. A damaged one counts as empty."""
         with suppress(ValidationError):
             return cls(version, _LAST.validate_json(parts.get(PART, "{}")))
         return cls(version)
@@ -62,6 +62,7 @@ class Ledger(NamedTuple):
         return self._replace(last=last, changes=(*self.changes, change)[-CHANGES_KEPT:])
 
     def cause(self, name: str, last: Last | None, version: int, subject: str) -> Cause:
+        """Says why an answer was computed again: new data, a new definition or lesson, or a restart."""
         if last and last[3] != subject:
             return "data"
         since = last[0] if last else version - 1

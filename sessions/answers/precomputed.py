@@ -16,7 +16,7 @@ TREND_FIELD = "trend"
 
 
 def _named(query: Question) -> str:
-    """An answer is named by what was asked, so that it can never be served for another question."""
+    """Names an answer by what was asked, so that it can never be served for another question."""
     if query.expression:
         return f"expression:{digest(query.expression)}"
     named = digest(query.question, query.choices, None if query.choices else query.max_tokens)
@@ -24,7 +24,7 @@ def _named(query: Question) -> str:
 
 
 def public_field(name: str) -> str:
-    """Programs that read Redis find a standing query's answer here."""
+    """Gives the field in which programs that read Redis find a standing query's answer."""
     return f"answer:{name}"
 
 
@@ -42,7 +42,7 @@ def fields_for(query: Question) -> tuple[str, ...]:
 
 
 def standing_fields(standing: Mapping[str, Question], name: str) -> set[str]:
-    """A query that sets no `max_tokens` takes a standing query's: the one that sets none, or else the shortest."""
+    """Gives a standing query's fields. Of those that differ only in `max_tokens`, the least serves any length."""
     query = standing[name]
     unbounded = standing_field(query.model_copy(update={"max_tokens": None}))
     lengths = [

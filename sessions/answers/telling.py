@@ -106,7 +106,7 @@ class Teller:
             self.writes.outbox += [Outgoing(number, channel, event, body) for channel in channels]
 
     def finished(self) -> Ledger:
-        """The answers of one version share a row of history."""
+        """Writes one row of history for each version's answers, and gives the next ledger."""
         for version, (as_of, kept) in self._kept.items():
             self._add_row("answer", history_rows.row_of(version, as_of, kept))
         return self._ledger._replace(last=self._last) if self._kept else self._ledger

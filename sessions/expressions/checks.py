@@ -45,13 +45,13 @@ def reads_the_trend(expression: Expression, standing: Standing) -> bool:
 
 
 def is_about(expression: Expression, choices: Collection[str] | None) -> bool:
-    """A standing query that is called `trend` is not meant where the trend is compared with what it never answers."""
+    """Says whether `trend` means a standing query of that name. Not if it is compared with what that never says."""
     texts = {text for each in expression.references if each.source.name == TREND for text, _ in each.compared_with}
     return not texts or bool(texts.intersection(choices or ()))
 
 
 def check_texts(expression: Expression, reference: Reference, choices: Collection[str] | None) -> None:
-    """A comparison with a misspelt choice would be false for ever."""
+    """Refuses a comparison with a misspelt choice, which would be false for ever."""
     for text, place in reference.compared_with:
         if choices and text not in choices:
             problem = f"{reference.source.name!r} never answers {text!r}: {suggestion(text, choices)}"

@@ -178,7 +178,7 @@ def formula_of(query: Question, state: Checkpoint) -> Expression | Fact | None:
 
 
 def _parsed(text: str) -> Expression | Result:
-    """A stored expression that no longer parses spoils only its own answer."""
+    """Parses a stored expression. One that no longer parses spoils only its own answer."""
     try:
         return parse(text)
     except InvalidInput as error:

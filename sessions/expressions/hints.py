@@ -24,7 +24,7 @@ _LISTED = 20
 
 
 def hint(word: str, known: Collection[str], others: Collection[str]) -> str:
-    """Is for a name or a function of the language. `others` are those of the other kind."""
+    """Suggests a name or a function of the language. `others` are those of the other kind."""
     if (meant := _SYNONYMS.get(word.lower(), word.lower())) in known or meant in others:
         return f"did you mean {meant!r}?"
     if word == OVERDUE:
@@ -37,7 +37,7 @@ def hint(word: str, known: Collection[str], others: Collection[str]) -> str:
 
 
 def suggestion(word: str, known: Iterable[str]) -> str:
-    """Is for a standing query's name or choice."""
+    """Suggests a standing query's name or choice."""
     known = list(known)
     return f"did you mean {meant!r}?" if (meant := _respelt(word, known)) else _listed(known)
 

@@ -21,7 +21,7 @@ _LETTER = r"[^\W\u2e80-\u9fff]"
 
 
 def is_fresh(state: Checkpoint, seconds: float, bars: int, stories: int) -> bool:
-    """A moment's newest story is fresh for a day, or up to the close of the next bar if that is later."""
+    """Says whether a moment's newest story is under a day old, or else no later than the next bar's close."""
     if not stories:
         return False
     told = state.stories[stories - 1].seconds
@@ -42,7 +42,7 @@ def answers(state: Checkpoint, name: str, moments: Moments) -> list[Result]:
 
 
 def judged(story: Story, name: str, question: str) -> Result:
-    """A judgement from before a new lesson stands as it was made."""
+    """Gives a story's judgement. One from before a new lesson stands as it was made."""
     judgement = story.judgements.get(name)
     return judgement.result if judgement and judgement.question == question else UNJUDGED
 

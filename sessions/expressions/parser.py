@@ -85,7 +85,7 @@ class Expression:
 
 @lru_cache(4096)
 def parse(text: str) -> Expression:
-    """Raises `InvalidInput`, which names the place. Whether the answers that it reads exist is not checked here."""
+    """Parses a text, or raises `InvalidInput` with the place. It does not check that the answers it reads exist."""
     if len(text) > MAX_EXPRESSION_LENGTH:
         raise _pointing(text, MAX_EXPRESSION_LENGTH, f"an expression has at most {MAX_EXPRESSION_LENGTH:,} characters")
     line = re.sub(r"[\t\r\n]", " ", text).strip()

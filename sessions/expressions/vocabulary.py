@@ -17,7 +17,7 @@ MAX_BARS = 5000
 
 @cache
 def ta_lib() -> ModuleType:
-    """Importing TA-Lib imports pandas, if that is installed. Servers do so at their start, and commands if need be."""
+    """Imports TA-Lib, and so pandas if that is installed. Servers do so at their start, and commands if need be."""
     import talib.abstract
 
     return talib
@@ -56,7 +56,7 @@ def _operation(kind: Kind, function: Callable[..., Any], *operands: Term) -> Ter
 
 
 def _numbers(*terms: Term) -> tuple[Term, ...]:
-    """A condition counts as 1 or 0, as in Python."""
+    """Refuses text. A condition counts as 1 or 0, as in Python."""
     if any(term.kind == "text" for term in terms):
         raise Mistake("text can only be compared with `==`, `!=` or `in`; for a number, use value(...)")
     return terms
@@ -133,7 +133,7 @@ def _all(*parts: Floats) -> Any:
 
 
 def all_of(*terms: Term) -> Term:
-    """If any part has no data, neither has the whole: missing data is never reported as false."""
+    """Makes an `and`. If any part has no data, neither has the whole: missing data is never reported as false."""
     return _operation("condition", _all, *map(_truth, _conditions(*terms)))
 
 
@@ -142,7 +142,7 @@ def _any(*parts: Floats) -> Any:
 
 
 def any_of(*terms: Term) -> Term:
-    """One true part decides it, whether or not the others have data."""
+    """Makes an `or`. One true part decides it, whether or not the others have data."""
     return _operation("condition", _any, *map(_truth, _conditions(*terms)))
 
 
@@ -151,7 +151,7 @@ def _either(test: Floats, one: Floats, other: Floats) -> Any:
 
 
 def either(condition: Term, if_true: Term, if_false: Term) -> Term:
-    """Only the side that is taken needs data."""
+    """Makes an `if`. Only the side that is taken needs data."""
     kind: Kind = "condition" if if_true.kind == if_false.kind == "condition" else "number"
     operands = *_conditions(condition), *_numbers(if_true, if_false)
     return _operation(kind, _either, *operands)

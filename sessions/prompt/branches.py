@@ -21,9 +21,6 @@ class Tokenizer(Protocol):
     def header(self, system: str, lead_in: str = "") -> Tokens:
         """The tokens from the end of the user's text to the start of the answer, after any reasoning is closed."""
 
-    def follow_up(self, text: str) -> Tokens:
-        """The tokens that end the model's turn, give this text as the user's next, and start the answer."""
-
 
 @dataclass(frozen=True)
 class Branch:

@@ -46,7 +46,7 @@ def lesson_key(model_fingerprint: str) -> str:
 
 
 def candidate(verdicts: Sequence[Reading]) -> Candidate | None:
-    """No threshold has a say in it, so one trial for each prompt can certify any threshold."""
+    """Picks the prefix to put forward. No threshold has a say, so one trial a prompt can certify any threshold."""
     gaps = [(place, each.scores[0] - each.scores[1]) for place, each in enumerate(verdicts) if not each.strange]
     return next((Candidate(place, gap) for place, gap in reversed(gaps) if gap > 0), None)
 

@@ -43,7 +43,7 @@ class Prompter:
         return Dialect.of(self._template)
 
     def prompt(self, request: ChatRequest, trunk: Tokens | None = None, notes: Tokens = ()) -> ChatPrompt:
-        """A stream session's trunk ends inside the first user turn, and the chat goes on from there.
+        """Renders and tokenizes a chat. It may go on from a session's trunk, which ends inside the first user turn.
 
         Notes open the user's last turn, so that all the turns before it can be reused.
         """

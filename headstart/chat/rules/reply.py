@@ -11,7 +11,7 @@ PART_OF_A_CHARACTER = "\ufffd"
 
 
 class Detokenizer:
-    """`tokenizers.DecodeStream` would raise at a stray byte in a vocabulary with byte fallback, and has no `rest`."""
+    """Decodes tokens as they come. `tokenizers.DecodeStream` raises at a stray byte, and has no `rest`."""
 
     def __init__(self, decode: Callable[[Sequence[int]], str]) -> None:
         self._decode = decode
@@ -50,7 +50,7 @@ class Reply:
         return "" if self._calling else self._release(self._safe_length())
 
     def finish(self) -> list[FunctionCall]:
-        """A malformed call becomes text."""
+        """Gives the reply's tool calls. A malformed one becomes text."""
         calls, words = (self._calling and self._calls and self._calls.parse(self._held)) or ([], self._held)
         self.text += f" {words}" if calls and words and self.text else words
         return calls

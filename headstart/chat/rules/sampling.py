@@ -46,7 +46,7 @@ class Constraint(Protocol):
 
 
 class Sampler:
-    """A draft is never trusted: each token is chosen from the model's logits, and then compared with it.
+    """Chooses one reply's tokens from the model's logits. A draft is only ever compared with the choice.
 
     So the text, and the draws that it takes, are the same with and without drafts.
     """
@@ -86,7 +86,7 @@ class Sampler:
             self._on_sample(Sample(token))
 
     def draft(self, room: int) -> Tokens:
-        """Tokens that a grammar forces are a draft that cannot be wrong."""
+        """Guesses the next tokens. Those that a grammar forces are a draft that cannot be wrong."""
         draft = self._lookup.draft(room) if self._lookup else ()
         if self._constraint:
             draft = max(self._constraint.forced()[:room], self._constraint.allowed_of(draft), key=len)

@@ -52,7 +52,7 @@ class PassTimes:
         self._seen[tokens] = seconds, now
 
     def estimate(self, tokens: Sequence[int], now: float) -> list[float]:
-        """A size outside those that were seen is guessed too low, so that it gets tried."""
+        """Gives the seconds for each size. One outside those that were seen is guessed too low, so it gets tried."""
         known = sorted((size, each[0]) for size, each in self._seen.items() if now - each[1] < TIME_KEPT_SECONDS)
         sizes, seconds = zip((0, 1e-9), *known, strict=True)
         return list(np.interp(tokens, sizes, seconds))

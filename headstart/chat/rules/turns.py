@@ -31,7 +31,7 @@ def described(tools: Sequence[Tool]) -> list[Turn]:
 
 
 def turn_of(message: Message) -> Turn:
-    """Templates take a call's arguments as an object."""
+    """Gives a message as templates take it, with each call's arguments as an object."""
     turn = message.model_dump(exclude_none=True)
     turn |= {"role": message.role.replace("developer", "system"), "content": message.content or ""}
     for call in turn.get("tool_calls", ()):
@@ -43,7 +43,7 @@ def turn_of(message: Message) -> Turn:
 
 
 def with_short_ids(turns: Sequence[Turn]) -> list[Turn]:
-    """Mistral's templates take only ids of nine letters or digits."""
+    """Shortens the calls' ids. Mistral's templates take only nine letters or digits."""
 
     def short(turn: Turn) -> Turn:
         if calls := turn.get("tool_calls"):
@@ -83,7 +83,7 @@ def as_plain_turns(turns: Sequence[Turn], tools: Sequence[Turn]) -> list[Turn]:
 
 
 def without_system(turns: Sequence[Turn], lead: str) -> list[Turn]:
-    """System text joins the first user turn, after `lead`."""
+    """Moves the system text into the first user turn, after `lead`."""
     texts = [turn["content"] for turn in turns if turn["role"] == "system"]
     rest = [turn for turn in turns if turn["role"] != "system"]
     if rest and rest[0]["role"] == "user":

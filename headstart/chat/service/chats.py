@@ -44,7 +44,7 @@ class Chats:
         self._thread = ThreadPoolExecutor(1, "chats")
 
     async def reply(self, call: ChatCall, view: View | None, on_delta: OnDelta | None) -> ChatResult:
-        """`view` is the stream session that the chat is about, if any."""
+        """Answers a chat, and then prepares for its next turn. `view` is the session that it is about, if any."""
         request = call.request
         if request.headstart.draft == "parse" and not self._services.engine.model.draft:
             raise InvalidInput("headstart.draft: 'parse' needs a worker that was started with --draft-model")
@@ -101,7 +101,7 @@ class Chats:
             self._services.submit(Job(conversation.history, [], Priority.QUERY, pin))
 
     async def _on_thread(self, work: Callable[[], T]) -> T:
-        """A tenant has one thread of its own, which bounds its memory, also if its clients hang up."""
+        """Runs work on the tenant's one thread, which bounds its memory, also if its clients hang up."""
         return await asyncio.get_running_loop().run_in_executor(self._thread, work)
 
     def _follow_replies(self) -> None:

@@ -10,7 +10,7 @@ from headstart.chat.rules.reply import PART_OF_A_CHARACTER, Detokenizer
 from headstart.chat.rules.sampling import Logits, Sample, Sampler, Sampling
 from headstart.chat.rules.speculation import Acceptance
 from headstart.chat.service.parse import Parse
-from headstart.chat.service.plan import Plan
+from headstart.chat.service.plan import ChatPlan
 from headstart.engine.jobs import Job, Pin, Priority
 from headstart.schemas import chat, chat_results
 from headstart.schemas.errors import InvalidInput
@@ -23,7 +23,7 @@ ROUND_TOKENS = 128
 
 
 class Completion:
-    def __init__(self, request: chat.ChatRequest, plan: Plan, services: Services, parse: Parse) -> None:
+    def __init__(self, request: chat.ChatRequest, plan: ChatPlan, services: Services, parse: Parse) -> None:
         self._request, self._plan, self._parse = request, plan, parse
         self._draft: chat_results.DraftReport | None = None
         self._prompt = plan.prompt

@@ -12,7 +12,7 @@ from scipy.special import expit
 from headstart.chat.rules import judging
 from headstart.chat.rules.prompt_lookup import PromptLookup
 from headstart.chat.rules.sampling import Sampler
-from headstart.chat.service.plan import Plan
+from headstart.chat.service.plan import ChatPlan
 from headstart.engine.jobs import Job, Pin, Priority, Skipped
 from headstart.lessons.rules import heads
 from headstart.lessons.stored import audits
@@ -50,7 +50,7 @@ class Parse:
         self._audit: asyncio.Task[None] | None = None
         self._audits_owed = AUDITS_IN_A_ROW
 
-    async def run(self, request: ChatRequest, plan: Plan, limit: int, pin: Pin, namespace: str) -> Kept:
+    async def run(self, request: ChatRequest, plan: ChatPlan, limit: int, pin: Pin, namespace: str) -> Kept:
         judge, tokenizer, small = self._judge(), self._model.tokenizer, self._model.draft
         if reason := self._why_uncovered(judge, request, plan):
             return Kept(DraftReport(reason=reason))
@@ -77,7 +77,7 @@ class Parse:
         report = DraftReport(drafted_tokens=len(draft), kept_tokens=len(kept), judge="taught")
         return Kept(report, (*kept, readings[place].top_logits[0][0])[:limit], min(job.cached or 0, len(prompt)))
 
-    def _why_uncovered(self, judge: Lesson | None, request: ChatRequest, plan: Plan) -> str | None:
+    def _why_uncovered(self, judge: Lesson | None, request: ChatRequest, plan: ChatPlan) -> str | None:
         small, (*earlier, last) = self._model.draft, request.messages
         if not (judge and judge.head and judge.certificate.threshold is not None):
             return "no judge is certified: run `headstart teach-judge`"
@@ -96,7 +96,7 @@ class Parse:
         return None
 
     def _passes(self, gap: float, judge: Lesson, request: ChatRequest) -> bool:
-        """Only a certified yes passes. A request's threshold can ask for more."""
+        """Says whether the judge's yes is certified, and meets any threshold of the request's."""
         needed = judge.certificate.threshold
         certified = needed is not None and gap > needed + NewsModel.of(self._model).noise(judge)
         return certified and bool(expit(gap) >= (request.headstart.draft_threshold or 0))

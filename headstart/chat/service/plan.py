@@ -21,7 +21,7 @@ ANY_ARGUMENTS = {"type": "object"}
 
 
 @dataclass(frozen=True)
-class Plan:
+class ChatPlan:
     prompt: Tokens
     matcher: Matcher | None
     reasoning: Reasoning
@@ -37,7 +37,7 @@ class Planner:
         self._grammars = Grammars(model.grammar_vocabulary)
         self.prompter = Prompter(self._template, model.max_context)
 
-    def plan(self, request: ChatRequest, trunk: Tokens | None = None, recalled: Recalled | None = None) -> Plan:
+    def plan(self, request: ChatRequest, trunk: Tokens | None = None, recalled: Recalled | None = None) -> ChatPlan:
         prompt = self.prompter.prompt(request, trunk, recalled.tokens if recalled else ())
         tools: Parameters = {tool.function.name: tool.function.arguments_schema for tool in request.offered}
         matcher = None
@@ -52,7 +52,7 @@ class Planner:
         reply = Reply(() if request.must_call else request.stop, calls)
         reasoning = Reasoning(self._template.reasoning, prompt.thinking)
         injection = recalled.at(prompt.notes_at) if recalled else None
-        return Plan(prompt.tokens, matcher, reasoning, reply, injection, prompt.notes_at, trunk is not None)
+        return ChatPlan(prompt.tokens, matcher, reasoning, reply, injection, prompt.notes_at, trunk is not None)
 
     def _matcher(self, request: ChatRequest, prompt: ChatPrompt, tools: Parameters) -> Matcher:
         markers = self._template.reasoning if prompt.thinking else None

@@ -35,7 +35,7 @@ class Embedder:
         return await self._run((await self._model()).encode_query, [text[-BATCH_CHARACTERS:]])
 
     async def of_notes(self, texts: Sequence[str]) -> Floats:
-        """A batch is padded to its longest text, so those of one length go together."""
+        """Embeds texts. A batch is padded to its longest, so those of one length go together."""
         model, order = await self._model(), sorted(range(len(texts)), key=lambda number: -len(texts[number]))
         vectors = np.empty((len(texts), await self.dimensions()), np.float32)
         while order:

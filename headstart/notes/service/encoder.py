@@ -64,7 +64,7 @@ class Encoder:
         return True
 
     async def _encode(self, lines: Sequence[Line], priority: Priority) -> dict[Line, Chunk]:
-        """Notes whose contexts start with the same note are prefixes of one text, and so share a job."""
+        """Computes notes' chunks. Those whose contexts start with one note are prefixes of one text, in one job."""
         contexts = {line: self._context(line) for line in lines}
         runs: dict[Line, list[Line]] = defaultdict(list)
         for line in sorted(lines):

@@ -69,7 +69,7 @@ class Recaller:
         self._encoded_after = 0
 
     async def recall(self, question: str, wanted: int, form: RecallAs | None, state: Checkpoint | None) -> Recalled:
-        """With no session, every note can be recalled."""
+        """Finds the notes for a question, among those of a session's symbol, or with no session among all."""
         as_text = (form or self._services.settings.recall_as) == "text" or not self._model.runner.rope
         if as_text and form == "kv":
             raise InvalidInput("recall_as: keys cannot be injected through --engine, or into this model: use text")

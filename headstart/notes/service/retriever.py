@@ -83,7 +83,7 @@ class Retriever:
         self.changes += 1
 
     async def _vectors(self, shard: int, lines: list[Line], existing: Collection[str]) -> Floats:
-        """Embeddings are stored, so that a restart or another worker need not compute them again."""
+        """Gives notes' embeddings. They are stored, so that a restart or another worker need not compute them again."""
         stored = await self._notes.vectors(shard)
         await self._notes.delete_vectors(shard, [note_id for note_id in stored if note_id not in existing])
         vectors = np.full((len(lines), await self._embedder.dimensions()), np.nan, np.float32)

@@ -45,7 +45,7 @@ class Batches:
         return waiter
 
     def _note_done(self, waiter: asyncio.Future[None], _: object) -> None:
-        """Runs on the engine's thread. A pass can outlast the loop at shutdown."""
+        """Wakes the loop, from the engine's thread, once for many jobs. At shutdown the loop may be gone."""
         self._done.append(waiter)
         if not self._waking:
             self._waking = True

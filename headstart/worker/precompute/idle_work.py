@@ -44,7 +44,7 @@ class IdleWork:
         self._services.refresh_queue.when_idle(self, partial(self._build_ahead, view))
 
     def outdate(self) -> None:
-        """An audit goes on: it is about the answer that was served, whatever came after."""
+        """Cancels the work for the last version. An audit goes on, since it is about an answer that was served."""
         self._services.refresh_queue.when_idle(self, None)
         while self._for_one_version:
             self._for_one_version.pop().cancel()
@@ -57,7 +57,7 @@ class IdleWork:
         self._services.engine.forget(self._session.with_stories)
 
     async def _answer_ahead(self, view: View, field: str, question: Question) -> None:
-        """A promoted question that cannot be computed now is computed when it is asked."""
+        """Computes a frequent question before it is asked. If that fails, it is computed when it is."""
         with suppress(Skipped, HeadstartError):
             answer = await self._services.compute(view, question, Priority.IDLE)
             await self._services.store.remember(self._session.lease, answer.version, field, answer.model_dump_json())
@@ -74,10 +74,10 @@ class IdleWork:
             self._kept.add(self._session.with_stories)
 
     def _next_window(self, view: View) -> Tokens | None:
-        """Every position changes at a hop. Computing that window ahead keeps the hop from being a spike.
+        """Gives the window after the next hop, if it is time to compute it. Every position changes at a hop.
 
-        A few sessions spread that work over all the bars between two hops. Many hop at different bars, which spreads
-        it already, so they begin later and hold fewer cells.
+        A few sessions spread that work over all the bars between two hops. Many hop at different bars, which spreads it
+        already, so they begin later and hold fewer cells.
         """
         lead = max(1, view.state.profile.hop * SESSIONS_AHEAD // max(1, self._services.engine.room.symbols))
         if not (bars := window.after_next_hop(view.state, within=lead)):

@@ -9,7 +9,7 @@ from headstart.engine.jobs import Job, Overtaken, Priority, Skipped
 from headstart.infra.process import metrics
 from headstart.infra.store.snapshot import FAILURE_FIELD
 from headstart.infra.tasks import clock
-from headstart.infra.tasks.background import abandon, repeat
+from headstart.infra.tasks.background import abandon, on_thread_if, repeat
 from headstart.schemas.errors import HeadstartError, Overloaded, TooLong, Unavailable
 from headstart.schemas.queries import Question
 from headstart.sessions.core import Answers, Readings
@@ -42,7 +42,7 @@ class Owed(Enum):
 
 
 class PrePositioner:
-    """Free text takes a pass for each token. It is finished on the side, so that it holds up no later header."""
+    """One session's task. Free text takes a pass a token, so it is finished aside and holds up no new header."""
 
     def __init__(self, session: OwnedSession, services: Services, driver: Driver) -> None:
         self._session = session
@@ -74,7 +74,7 @@ class PrePositioner:
             self._services.engine.room.expect(self._session, 0)
 
     async def _keep_up(self) -> None:
-        """Always takes the newest version, so a feed that outruns the model builds up no backlog."""
+        """Does what is owed to the newest version, so a feed that outruns the model builds up no backlog."""
         session = self._session
         if session.newest.exists:
             await self._driver.answer(session, Readings(session.newest, session.state.answers))
@@ -139,7 +139,7 @@ class PrePositioner:
                 await self.pre_position(session.view, session.state.answers, slot)
 
     async def pre_position(self, view: View, earlier: Answers, slot: Slot) -> None:
-        """One job holds the new records, the summary, the header and every standing query.
+        """Reads the header and every standing query on the new records, in one job, and publishes the answers.
 
         While the window shows stories, the trend's branches have a job of their own, on the bars alone.
         """
@@ -213,10 +213,10 @@ class PrePositioner:
         return await self._publish(view, Readings(view.state, earlier, trend=reading))
 
     async def _fitting(self, view: View) -> Pass:
-        """A standing query that has outgrown the context or the pool is left out, and spoils no other answer."""
+        """Gives the branches that fit the context and the pool. One that does not is left out, and spoils no other."""
         plan, state, check_fits = view.plan, view.state, self._services.engine.check_fits
         long = not plan.tokenized and plan.characters > CHARACTERS_ON_THE_LOOP
-        whole = await asyncio.to_thread(plan.whole_pass) if long else plan.whole_pass()
+        whole = await on_thread_if(long, plan.whole_pass)
         left_out, self._left_out = self._left_out, {}
         if has_trend := len(state.bars) >= window.MIN_TREND_BARS:
             try:
@@ -246,7 +246,7 @@ class PrePositioner:
             self._failure = failure
 
     async def _note_too_long(self, view: View, error: TooLong) -> None:
-        """A later version than `view` may be the one that failed. It then gets a turn of its own."""
+        """Gives a version up. If it was a later one that failed, that gets a turn of its own."""
         if not self._too_long_version:
             log.warning("session %r cannot be computed: %s", view.state.id, error)
         await self._note_failure(view, TooLong(f"the session cannot be computed: {error}"))

@@ -18,6 +18,8 @@ IDLE_CALLS_A_TURN = 16
 
 
 class Slot:
+    """One refresh's turn at the engine, and the tokens that it counts for."""
+
     def __init__(self, tokens: int, heaviest: int, on_change: Callable[[int], None]) -> None:
         self.tokens = min(tokens, heaviest)
         self._heaviest = heaviest
@@ -49,7 +51,7 @@ class _Waiting:
 
 
 class RefreshQueue:
-    """Tenants take turns, so one with many sessions does not keep another's few waiting."""
+    """Grants turns at the engine. Tenants alternate, so one with many sessions keeps no other's few waiting."""
 
     def __init__(self, pass_tokens: int, tokens_per_second: Callable[[], float] = float) -> None:
         self._pass_tokens = pass_tokens
@@ -69,7 +71,7 @@ class RefreshQueue:
 
     @asynccontextmanager
     async def take(self, *, wanted: bool, tenant: str = "", tokens: int | None = None) -> AsyncIterator[Slot]:
-        """`wanted` is for a session that someone watches, or has lately asked.
+        """Waits for a turn. `wanted` is for a session that someone watches, or has lately asked.
 
         `tokens` is a guess until the slot is weighed. It lets a whole batch of sessions begin in one turn of the loop.
         """

@@ -8,6 +8,7 @@ from itertools import islice
 
 from headstart.engine.jobs import Job, Priority
 from headstart.infra.process import metrics
+from headstart.infra.tasks.background import on_thread_if
 from headstart.schemas.errors import TooLong
 from headstart.schemas.lessons import Lesson
 from headstart.schemas.queries import Question
@@ -37,12 +38,13 @@ def remember(session: OwnedSession, branch: Branch, reading: Future[Reading]) ->
 
 
 def known(session: OwnedSession, branch: Branch) -> Future[Reading] | None:
+    """Gives a prompt's reading if that is done or under way, and has not failed."""
     reading = session.readings.get(branch)
     return None if reading is None or (reading.done() and (reading.cancelled() or reading.exception())) else reading
 
 
 async def wait_for(reading: Future[Reading]) -> Reading:
-    """The judge and a query may wait for one reading, so neither may cancel it."""
+    """Awaits a reading with no way to cancel it, since the judge and a query may share it."""
     return reading.result() if reading.done() else await asyncio.shield(asyncio.wrap_future(reading))
 
 
@@ -71,7 +73,7 @@ class StoryJudge:
         return self._session.view.plan.on_headline.values()
 
     async def _judge_next(self) -> None:
-        """The news model has an engine of its own, so waiting for it takes no place in the refresh queue."""
+        """Judges the next few stories that are owed. Heads run on the news model, outside the refresh queue."""
         services, session = self._services, self._session
         view, state = session.view, session.state
         count = max(1, JUDGEMENTS_AT_ONCE // max(1, len(state.plan.on_headline)))
@@ -119,7 +121,7 @@ class StoryJudge:
             asked = view.plan.on_headline
             return [view.interpreter.headline_branch(view.state, asked[name], story.headline) for name in names]
 
-        branches = await asyncio.to_thread(prompts) if view.plan.characters > CHARACTERS_ON_THE_LOOP else prompts()
+        branches = await on_thread_if(view.plan.characters > CHARACTERS_ON_THE_LOOP, prompts)
         started = dict[str, Future[Reading] | None].fromkeys(names)
         for name, branch in zip(names, branches, strict=True):
             try:

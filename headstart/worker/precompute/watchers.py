@@ -58,7 +58,7 @@ class Watchers:
         return self.listening(state) or self._noted(state.id, listening=False)
 
     def tell(self, state: Checkpoint, events: Sequence[str]) -> None:
-        """Events leave in order and in batches. While the store is away, as many wait as its log would hold."""
+        """Sends events on, in order and in batches. While the store is away, as many wait as its log would hold."""
         if outputs := events and self._outputs(state):
             for event in map(_SESSION_EVENT.validate_json, events):
                 for output in outputs:

@@ -43,7 +43,7 @@ FULL = "Redis has reached its maxmemory, and takes nothing new: delete sessions,
 
 @contextmanager
 def reaching_redis() -> Iterator[None]:
-    """The client uses `wait_for`, which on Python 3.11 can swallow a cancellation. That is made good here."""
+    """Turns the client's errors into ours, and raises a cancellation that Python 3.11's `wait_for` swallowed."""
     task = asyncio.current_task()
     cancellations = task.cancelling() if task else 0
     try:
@@ -75,7 +75,7 @@ class RedisNode:
         return frozenset({self.run_id, f"{self.run_id}/{self.promotion}"} if self.promotion else {self.run_id})
 
     async def may_have_lost_writes(self) -> bool:
-        """Asked of a server that is new to the store. A mark does not tell a restart from a promotion."""
+        """Judges a server that is new to the store. A mark does not tell a restart from a promotion."""
         return bool(self.promotion) or self.run_id.startswith(MARK) or await _risky_settings(self.call) != []
 
 
@@ -97,7 +97,7 @@ async def _hello(call: Any) -> dict[str, Any]:
 
 
 async def _info(call: Any, *sections: str) -> dict[str, Any]:
-    """INFO is among the commands that `-@dangerous` takes away."""
+    """Reads INFO, or else HELLO for a user from whom `-@dangerous` has taken that."""
     try:
         return dict(await call("INFO", *sections))
     except NoPermissionError:
@@ -105,7 +105,7 @@ async def _info(call: Any, *sections: str) -> dict[str, Any]:
 
 
 class _QueueingCluster(RedisCluster):
-    """The cluster's client fails a command once all its connections are busy. This one queues it."""
+    """A cluster's client that queues a command while all connections are busy. The library's fails it."""
 
     room: asyncio.Semaphore
 
@@ -131,7 +131,7 @@ class RedisConnection:
 
     @classmethod
     async def open(cls, url: str) -> Self:
-        """Any one node's URL leads to its whole cluster."""
+        """Connects to a server, to Sentinel's primary, or through any one node to its whole cluster."""
         sentinels = sentinel.Sentinels(url) if url.startswith(sentinel.SCHEMES) else None
         sizes = CONNECTIONS, UPKEEP_CONNECTIONS
         try:
@@ -194,7 +194,7 @@ class RedisConnection:
                 await call("EVALSHA", script, 0)
 
     async def room(self) -> Room:
-        """A cluster spreads sessions evenly, so its smallest node counts for all."""
+        """Says how full Redis is. A cluster spreads sessions evenly, so its smallest node counts for all."""
         with reaching_redis():
             nodes = [await _info(call, "memory") for call in await self._primaries()]
         limits = [node.get("maxmemory") or math.inf for node in nodes]
@@ -232,7 +232,7 @@ class RedisConnection:
         return [partial(self.upkeep.execute_command, target_nodes=node) for node in self.upkeep.get_primaries()]
 
     async def _follow_primary(self) -> None:
-        """A former primary can go on taking writes, and showing old answers, until Sentinel reaches it."""
+        """Leaves a former primary, which may take writes and show old answers until Sentinel reaches it."""
         if not self._sentinels or not self._reader:
             return
         with reaching_redis():
@@ -246,7 +246,7 @@ class RedisConnection:
 
 
 def _options() -> dict[str, Any]:
-    """A value whose bytes are damaged must still be read, so that it fails only what it belongs to."""
+    """Gives the clients' options. Damaged bytes are still read, so that they fail only what they belong to."""
     timeouts = dict.fromkeys(("socket_timeout", "socket_connect_timeout"), TIMEOUT_SECONDS)
     return {"decode_responses": True, "encoding_errors": "replace", **timeouts}
 

@@ -61,7 +61,7 @@ class GenerationWatch:
         return self._known.format if self._known else FORMAT
 
     async def check(self) -> None:
-        """Callers that wait together share a check, as long as it began after they came."""
+        """Looks for a loss. Callers that wait together share a check, as long as it began after they came."""
         begun = self._begun
         async with self._lock:
             if self._passed <= begun:

@@ -24,7 +24,7 @@ NODE_SECONDS = 3
 
 @lru_cache(2**16)
 def stem_of(prefix: str, session: str) -> str:
-    """Percent-encoding keeps an id's braces and colons from changing the hash tag or naming another key."""
+    """Gives the start of a session's keys. Percent-encoding keeps an id from changing the hash tag or the key."""
     return f"{prefix}:{{{quote(session, safe='')}}}:"
 
 
@@ -55,7 +55,7 @@ class SessionScripts:
         return await self.step(name, session, *arguments)
 
     async def steps(self, name: str, sessions: Sequence[str]) -> list[Any]:
-        """A cluster gets no pipeline, because that would not load a script that a node lacks."""
+        """Takes one step for each session. A cluster gets no pipeline, which would not load a missing script."""
         if self._clustered:
             return await asyncio.gather(*(self.step(name, session) for session in sessions))
         with reaching_redis():

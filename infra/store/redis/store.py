@@ -359,7 +359,7 @@ def _extract(reply: Sequence[Any], count: int) -> Extract | None:
 
 
 def _encoded(writes: WriteSet, retention: Retention) -> bytes:
-    """A script takes only a few thousand arguments. Numbers go as text, which Lua would round."""
+    """Writes a write set as one argument, since a script takes few. Numbers go as text, or Lua would round them."""
     kept = writes.rows if all(retention) else {}
     return orjson.dumps(
         {

@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from headstart.infra.process import cores
+from headstart.infra.process import cores, limits
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="control groups are Linux's")
 
@@ -18,8 +18,8 @@ def container(tmp_path, monkeypatch):
             (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
             (tmp_path / name).write_text(text + "\n")
         with monkeypatch.context() as patch:
-            patch.setattr(cores, "MY_GROUPS", tmp_path / "mine")
-            patch.setattr(cores, "CONTROL_GROUPS", tmp_path)
+            patch.setattr(limits, "MY_GROUPS", tmp_path / "mine")
+            patch.setattr(limits, "CONTROL_GROUPS", tmp_path)
             patch.setattr(os, "sysconf", lambda _: 64)
             patch.setattr(os, "sched_getaffinity", lambda _: range(64))
             patch.setattr(os, "environ", environment)
