@@ -74,7 +74,7 @@ class Listings:
 
 
 def describe(snapshot: Snapshot) -> SessionInfo:
-    """A session that cannot be loaded is shown as empty, with its `error`."""
+    """Gives a session as the API shows it. One that cannot be loaded is empty, with its `error`."""
     if not snapshot.exists:
         raise NotFound.session(snapshot.session)
     state, ready = snapshot.checkpoint_or_blank, snapshot.pre_position

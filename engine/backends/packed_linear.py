@@ -38,7 +38,7 @@ def pack_linears(network: nn.Module) -> None:
 
 @torch.no_grad()
 def packing_works() -> bool:
-    """The operators live in a namespace that torch is retiring, and some CPUs lack them."""
+    """Says whether torch can pack weights here. It is retiring the operators, and some CPUs lack them."""
     try:
         PackedLinear(nn.Linear(8, 8))(torch.ones(1, 8))
     except (AttributeError, RuntimeError):

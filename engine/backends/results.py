@@ -11,7 +11,7 @@ from headstart.engine.batch import Batch, Result
 
 
 def collect(batch: Batch, logits: torch.Tensor, hidden: torch.Tensor | None = None) -> list[Result]:
-    """Takes the logits of `batch.logit_rows` and the states of `batch.hidden_rows`. It waits for the device once."""
+    """Gives each span its result, from the batch's wanted logits and states. It waits for the device once."""
     wants = [span.wanted for span in batch.spans]
     rows = [range(*bounds) for bounds in pairwise(accumulate((want.logit_rows for want in wants), initial=0))]
     tops = [own if want.top else range(0) for want, own in zip(wants, rows, strict=True)]

@@ -41,7 +41,7 @@ def plan_tiles(groups: Groups, limit: int) -> TilePlan:
 
 
 def _runs(tile: Sequence[Span]) -> Iterator[tuple[Cells, int | NDArray[np.int64]]]:
-    """What every span sees is listed once. The rest of each span's path is listed for that span alone."""
+    """Yields runs of cells, and which tokens see each. What every span sees is listed once."""
     shared = min(span.start for span in tile)
     for span in tile[1:]:
         differing = np.flatnonzero(span.cells[:shared] != tile[0].cells[:shared])

@@ -51,7 +51,7 @@ class ChatTemplate:
             raise InvalidInput(f"messages: the model's chat template refuses them: {error}") from None
 
     def encode_rendered(self, text: str, *, continued: bool = False) -> Tokens:
-        """Each control token, with the text after it, is tokenized alone, as the whole would be."""
+        """Tokenizes a rendered chat in pieces, each a control token and its text, as the whole would be."""
         parts, tokens = ["", *self._control.split(text), ""], list[int]()
         for control, piece, following in zip(parts[::2], parts[1::2], parts[2::2], strict=False):
             encode = self._encode if piece[LONGEST_REMEMBERED:] else self._remembered

@@ -23,7 +23,7 @@ _QUOTED_GRAMMAR = re.compile(r"\n *\d+ \| ")
 
 
 def grammar_vocabulary(tokenizer: ChatTokenizer, stop_tokens: Collection[int]) -> llguidance.LLTokenizer | None:
-    """None if llguidance cannot tell the bytes of this tokenizer's tokens."""
+    """Describes a tokenizer to llguidance. None if that cannot tell the bytes of its tokens."""
     description = described(tokenizer.pretrained.backend_tokenizer, tokenizer.control)
     try:
         return llguidance.LLTokenizer(description, eos_token=sorted(stop_tokens))
@@ -90,7 +90,7 @@ class Grammars:
 
 
 def _reason(error: str) -> str:
-    """Leaves out the quoted grammar, the marks under it, and advice on options that users do not have."""
+    """Gives llguidance's error without the quoted grammar, its marks, and advice on options that users lack."""
     cause = _QUOTED_GRAMMAR.split(_WHERE_IN_THE_GRAMMAR.sub("", error))[0].partition(". Enable ")[0]
     return " ".join(part for part in cause.split() if part.strip("^"))[:LONGEST_REASON]
 

@@ -56,7 +56,7 @@ def download_of(model: str) -> tuple[int, int] | None:
 
 def _file(model: str, name: str, **options: Any) -> str | None:
     class Bar(tqdm):  # type: ignore[type-arg]
-        """The hub's own is drawn only on a terminal. A server without one logs this, and a command prints it."""
+        """A progress bar that a log can show. The hub's own is drawn only on a terminal."""
 
         def __init__(self, **given: Any) -> None:
             given |= {"desc": f"downloading {model}", "bar_format": None}
@@ -81,7 +81,7 @@ def _file(model: str, name: str, **options: Any) -> str | None:
 
 
 def auto_class(config: Any) -> Any:
-    """Some models that also see images, such as Mistral 3, have no class for text alone. They get text only."""
+    """Picks the class that loads a checkpoint. A model that also sees images may have none for text alone."""
     for_text, with_images = transformers.MODEL_FOR_CAUSAL_LM_MAPPING, transformers.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING
     if type(config) not in for_text and type(config) in with_images and not config.is_encoder_decoder:
         return transformers.AutoModelForImageTextToText

@@ -35,7 +35,7 @@ class Fingerprints:
 
 
 def fingerprints(model: str, tokenizer: object, precision: str, quantize: str | None) -> Fingerprints:
-    """`tokenizer` is transformers' own. Loading it has downloaded its files."""
+    """Hashes a model's files. `tokenizer` is transformers' own, and loading it has downloaded them."""
     folder, hashed = folder_of(model), cache(_hash)
     former = [folder / "config.json", *sorted(folder.glob("model*.safetensors"))]
     vocabulary = _matching(folder, VOCABULARY) or _matching(

@@ -23,7 +23,7 @@ def is_repacked(config: Any) -> bool:
 
 
 def load_in_4_bits(name: str, config: Any, dtype: torch.dtype, device: torch.device) -> Any:
-    """The embedding, the head and the norms stay in `dtype`."""
+    """Loads the layers' projections in 4 bits. The embedding, the head and the norms stay in `dtype`."""
     read = int4_checkpoints.reader(config.quantization_config) if is_repacked(config) else None
     with init_empty_weights():
         network: Any = auto_class(config).from_config(

@@ -44,7 +44,7 @@ class AskingCalls(Calls):
         on_text: OnText | None = None,
         **options: Unpack[QueryOptions],
     ) -> Answer:
-        """With no question and no `expression` it asks for the trend. `on_text` gets the answer piece by piece."""
+        """Asks a question or an `expression`, or with neither for the trend. `on_text` gets the answer in pieces."""
         fields = dict(question) if isinstance(question, Query) else {"question": question}
         query = validated(Query, {**fields, **options, "stream": on_text is not None})
         path = path_of("sessions", session_id, "query")

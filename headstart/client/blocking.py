@@ -17,7 +17,7 @@ T = TypeVar("T")
 
 @functools.cache
 def _loop_of(_process: int) -> asyncio.AbstractEventLoop:
-    """A forked process has its parent's loop, but not the thread that ran it."""
+    """Gives this process's loop. A forked one has its parent's loop, but not the thread that ran it."""
     loop = asyncio.new_event_loop()
     threading.Thread(target=loop.run_forever, name="headstart client", daemon=True).start()
     return loop
@@ -42,7 +42,7 @@ def _blocking(
 
 
 class Client:
-    """Threads can share one. `on_text` is called on the client's own thread, and must not call a client."""
+    """The blocking client, which threads can share. `on_text` runs on its own thread, and must call no client."""
 
     def __init__(self, url: str | None = None, api_key: str | None = None, *, retries: int = 2) -> None:
         self._calls = AsyncClient(url, api_key, retries=retries)

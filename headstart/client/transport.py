@@ -32,7 +32,7 @@ P = TypeVar("P", bound=Page)
 
 
 def path_of(collection: str, /, *names: str, sessions: Sequence[str] = (), **query: Any) -> str:
-    """A parameter of None is left out, and a list is repeated. The commas between `sessions` are not encoded."""
+    """Builds a route's path. None is left out, a list is repeated, and `sessions` are joined by plain commas."""
     given = httpx2.QueryParams({name: value for name, value in query.items() if value is not None})
     listed = ",".join(map(quoted, sessions))
     parameters = "&".join(filter(None, [str(given), listed and f"sessions={listed}"]))
@@ -75,7 +75,7 @@ class Transport:
         body: object = None,
         headers: Mapping[str, str | None] | None = None,
     ) -> M:
-        """A change is sent under one idempotency key, so that trying again is safe. A header of None is left out."""
+        """Sends a request, and tries again under one idempotency key. A header of None is left out."""
         content = _encoded(body)
         sent = {name: value for name, value in (headers or {}).items() if value is not None}
         if method != "GET":
@@ -107,7 +107,7 @@ class Transport:
         await self._http.aclose()
 
     def _read(self, reply: type[M], content: bytes) -> M:
-        """A later server may add fields, at any depth, also to what is strict as a request."""
+        """Parses a reply. It ignores unknown fields at any depth, since a later server may add some."""
         try:
             return reply.model_validate_json(content, extra="ignore")
         except ValidationError as error:

@@ -25,7 +25,7 @@ CONNECTION = "headstart.connection"
 
 
 class _BoundedProtocol(HttpToolsProtocol):
-    """uvicorn's own would keep headers of any size for any time, from someone who has yet to show a key."""
+    """Bounds a request's headers in size and in time. uvicorn's own does not, even before a key is shown."""
 
     kept_open: ClassVar[FairLimit]
     _outside_body = 0
@@ -33,7 +33,7 @@ class _BoundedProtocol(HttpToolsProtocol):
     _deadline: asyncio.TimerHandle | None = None
 
     def count_for(self, tenant: str) -> None:
-        """Past its tenant's share, a connection is still served, but is closed after the reply."""
+        """Counts the connection against a tenant. Past that one's share, it is closed after the reply."""
         if self._tenant is not None or self.transport.is_closing():
             return
         if self.kept_open.allows(tenant):
@@ -86,7 +86,7 @@ class _BoundedProtocol(HttpToolsProtocol):
 class _HttpServer(uvicorn.Server):
     @contextmanager
     def capture_signals(self) -> Iterator[None]:
-        """The process handles them: uvicorn would end the process before the leases are released."""
+        """Leaves signals to the process. uvicorn would end that before the leases are released."""
         yield
 
 

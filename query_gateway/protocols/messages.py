@@ -92,6 +92,6 @@ def _final_usage(result: ChatResult) -> dict[str, int]:
 
 
 def _usage(prompt: int, cached: int, output: int) -> dict[str, int]:
-    """Here the input leaves out what was cached."""
+    """Counts tokens as this protocol does: the input leaves out what was cached."""
     cache = {"cache_read_input_tokens": cached, "cache_creation_input_tokens": 0}
     return {"input_tokens": prompt - cached, **cache, "output_tokens": output}

@@ -89,7 +89,7 @@ class ResponseFraming(ChatFraming):
         return b"".join([*events, self._event(body["status"], response=body)])
 
     def error(self, error: HeadstartError) -> bytes:
-        """The `error` field is what makes OpenAI's client raise."""
+        """Writes an error event, with the `error` field that makes OpenAI's client raise."""
         detail = openai_error(error)["error"]
         told = {name: detail[name] for name in ("code", "message", "param")}
         return typed_event("error", sequence_number=next(self._numbers), **told, error=detail)
@@ -145,7 +145,7 @@ def _call_item(call: ToolCall) -> Item:
 
 
 def _dumped(logprobs: list[TokenLogprob]) -> list[dict[str, Any]]:
-    """This protocol has no null for the bytes of a token that is only part of a character."""
+    """Gives log-probabilities in this protocol, which has no null for the bytes of a part of a character."""
     dumped = [each.model_dump() for each in logprobs]
     for each in (each for token in dumped for each in (token, *token["top_logprobs"])):
         each["bytes"] = each["bytes"] or []

@@ -21,7 +21,7 @@ TIMED_ROUNDS = 3
 
 
 class Trials:
-    """A token's results do not depend on those after it, so one general pass is the reference for every size."""
+    """Checks and times decoders. No token depends on later ones, so one general pass is every size's reference."""
 
     def __init__(self, general: GeneralDecoder, sample: Tokens, sizes: Sequence[int], max_context: int) -> None:
         self._general, self._max_context = general, max_context
