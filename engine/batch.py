@@ -124,7 +124,8 @@ class Batch:
         hidden_layers: list[int] = []
         for span in spans:
             tokens += span.tokens
-            end, wanted = len(tokens), span.wanted
+            end = len(tokens)
+            wanted = span.wanted
             if wanted.logit_rows:
                 logit_rows += range(end - wanted.rows, end)
             if wanted.hidden is not None:

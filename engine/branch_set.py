@@ -42,7 +42,8 @@ def lay_out(branches: Sequence[Branch], *, stems: bool) -> list[Part]:
         for fork in _forks(starts, index):
             if (stem := branch.tokens[:fork]) not in made:
                 made[stem] = add(stem[shared:], fork - shared, parent, None)
-            parent, shared = made[stem], fork
+            parent = made[stem]
+            shared = fork
         if branch.adapter:
             add(branch.tokens, len(branch.tokens), None, index)
             continue
@@ -115,7 +116,8 @@ def compiled(branches: Sequence[Branch]) -> BranchSet:
 
 
 def _scoring(branch: Branch) -> Scoring:
-    choices, overlaps = branch.choices, []
+    choices = branch.choices
+    overlaps = []
     for short, start in sorted(enumerate(choices), key=lambda each: -len(each[1])):
         if longer := [n for n, choice in enumerate(choices) if choice != start and choice[: len(start)] == start]:
             overlaps.append((short, longer))

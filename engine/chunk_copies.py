@@ -17,7 +17,8 @@ log = logging.getLogger(__name__)
 def extend_by_injection(tree: PrefixTree, matched: Node, job: Job, injection: Injection, rope: ChunkedRope) -> Node:
     """Extends a matched prompt to the end of its injected part."""
     node = tree.extend(matched, job.trunk[: injection.start])
-    start, chunks = node.end, injection.rest(node.end)
+    start = node.end
+    chunks = injection.rest(node.end)
 
     def fill(cells: Cells) -> None:
         with _failing(job):

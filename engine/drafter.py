@@ -44,7 +44,8 @@ class Drafter:
         if not waiting:
             return
         rates = [acceptance.rate for _, acceptance in waiting.values()]
-        length, jobs = draft_length(rates, large, self._engine.times, time.monotonic()), {}
+        length = draft_length(rates, large, self._engine.times, time.monotonic())
+        jobs = {}
         for reader, (job, acceptance) in waiting.items():
             acceptance.expect(())
             if length and (drafting := self._submit(job, reader, acceptance, min(length, reader.room_for_draft))):
@@ -69,7 +70,8 @@ class Drafter:
         for oldest in list(self._kept)[:-REPLIES_KEPT]:
             del self._kept[oldest]
             self._engine.forget(oldest)
-        branches, pin = [Branch((last,), max_tokens=length)], Pin(acceptance, spare=True, with_text=True)
+        branches = [Branch((last,), max_tokens=length)]
+        pin = Pin(acceptance, spare=True, with_text=True)
         try:
             return self._engine.submit(
                 Job(tuple(trunk), branches, Priority.QUERY, pin, job.namespace, tenant=job.tenant)

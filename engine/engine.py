@@ -48,7 +48,8 @@ QUERIES_ARRIVING_SECONDS = 30
 # After this many, an idle pass may finish, or a feed that leaves only short gaps would stop every audit.
 INTERRUPTIONS_IN_A_ROW = 4
 NICENESS = 5
-STUCK_SECONDS, STOP_SECONDS = 120, 10
+STUCK_SECONDS = 120
+STOP_SECONDS = 10
 SHORT_OF_MEMORY_SECONDS = 60
 LABELS = {priority: priority.name.lower() for priority in Priority}
 
@@ -79,9 +80,11 @@ class Engine:
         self._stopped = False
         self.tokens_per_second = MIN_PASS_TOKENS / SHORT_PASS_SECONDS
         self._last_query = -math.inf
-        self._interrupt, self._interruptions = Interrupt(), 0
+        self._interrupt = Interrupt()
+        self._interruptions = 0
         self._pass_began = math.inf
-        self._squeezed_to, self._squeezed_at = self.pass_tokens, -math.inf
+        self._squeezed_to = self.pass_tokens
+        self._squeezed_at = -math.inf
 
     def __enter__(self) -> Self:
         self._thread.start()
@@ -104,7 +107,8 @@ class Engine:
     def check_fits(self, trunk: Tokens, branches: Sequence[Branch]) -> None:
         sizes = compiled(branches)
         length = len(trunk) + sizes.depth
-        cells, total = len(trunk) + sizes.cells, self.scheduler.tree.budget.total
+        cells = len(trunk) + sizes.cells
+        total = self.scheduler.tree.budget.total
         if cells > total:
             raise TooLong(f"this needs {cells} KV cells and the pool has {total}: shorten it, or raise --pool-mb")
         if length > self.model.max_context:
@@ -225,7 +229,8 @@ class Engine:
         pieces = [piece for group in groups for piece in group]
         idle = pieces[0].job.priority == Priority.IDLE
         interrupt = self._interrupt if idle and self._interruptions < INTERRUPTIONS_IN_A_ROW else yielding_to
-        started, self._pass_began = time.perf_counter(), time.monotonic()
+        started = time.perf_counter()
+        self._pass_began = time.monotonic()
         try:
             results = self.model.runner.run([[piece.span for piece in group] for group in groups], interrupt)
             if idle:
@@ -250,7 +255,8 @@ class Engine:
             failure = HeadstartError("a pass of the model failed; the worker's log has the details")
         elif tokens > MIN_PASS_TOKENS:
             log.warning("a pass of %d tokens ran out of memory, and is split: lower --pool-mb", tokens)
-            self._squeezed_to, self._squeezed_at = max(MIN_PASS_TOKENS, tokens // 2), time.monotonic()
+            self._squeezed_to = max(MIN_PASS_TOKENS, tokens // 2)
+            self._squeezed_at = time.monotonic()
             return
         else:
             failure = Unavailable("the model ran out of memory: lower --pool-mb, or use a smaller model")

@@ -17,7 +17,8 @@ from headstart.schemas.errors import UnusableModel
 from headstart.sessions.prompt.branches import Tokens
 
 SAMPLE_TEXT = "Prices, oldest first:\n101.5\n102.75\n99.1\nWhich way did the price go, and by how much did it move?"
-TRUNK, BRANCH = 16, 6
+TRUNK = 16
+BRANCH = 6
 CELLS = TRUNK + 3 * BRANCH
 FLOAT32_TOLERANCE = 1e-3
 # Of the logits' range. A model that 16-bit integers move further runs in float32.

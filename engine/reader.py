@@ -96,7 +96,8 @@ class LogitsReader:
         return self._job.trunk + self._twig.tokens[: self._settled]
 
     def offer(self, draft: Tokens) -> None:
-        settled, held = self._twig.tokens[: self._settled], self._twig.tokens[self._settled :]
+        settled = self._twig.tokens[: self._settled]
+        held = self._twig.tokens[self._settled :]
         self._twig.tokens = settled + self._job.sampler.redraft(held, draft)
 
     def take(self, twig: Twig, result: Result, stop_tokens: Container[int]) -> None:
@@ -131,7 +132,8 @@ class LogitsReader:
                 sampler.accepted += 1
                 continue
             # What is left of the draft was wrong, and its cells are written anew.
-            twig.tokens, twig.computed = twig.tokens[: self._settled], self._settled
+            twig.tokens = twig.tokens[: self._settled]
+            twig.computed = self._settled
             if not ended:
                 self._settled += 1
                 twig.tokens += (token, *sampler.draft(twig.room - self._settled))
@@ -142,7 +144,9 @@ class HeadReader:
     """Reads a branch that has an adapter: its head scores the hidden states of the branch's tokens."""
 
     def __init__(self, job: Job, index: int, branch: Branch) -> None:
-        self._job, self._index, self._branch = job, index, branch
+        self._job = job
+        self._index = index
+        self._branch = branch
         self._adapter = job.adapters[branch.adapter]
         self._states: list[Floats] = []
 

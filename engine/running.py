@@ -45,7 +45,8 @@ class Running:
 
     def cut(self, allowance: int, planned: dict[Node, int]) -> list[Piece]:
         """Gives its next tokens. `planned` is how far the pass takes each node already, since jobs share nodes."""
-        job, pieces = self._job, []
+        job = self._job
+        pieces = []
         for node in self.trunk.path():
             start = planned.get(node, node.computed)
             if (stop := min(len(node.tokens), start + allowance)) > start:
@@ -75,7 +76,8 @@ class Running:
         self._tree.release(self.trunk)
 
     def _grow_twigs(self) -> None:
-        job, branches = self._job, compiled(self._job.branches)
+        job = self._job
+        branches = compiled(self._job.branches)
         parts = branches.parts_without_stems if job.after else branches.parts
         self.block = self._tree.allocate(parts[-1].cells.stop, self.trunk)
         # As bytes, a path is its parent's and a little more in one quick step.

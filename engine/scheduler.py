@@ -49,7 +49,8 @@ class Scheduler:
     def __init__(
         self, total_cells: int, clock: Callable[[], float] = time.monotonic, rope: ChunkedRope | None = None
     ) -> None:
-        self._clock, self._rope = clock, rope
+        self._clock = clock
+        self._rope = rope
         self.tree = PrefixTree(total_cells)
         self._jobs: dict[Job, int] = {}  # each one's place in line
         self._places = count()
@@ -113,7 +114,8 @@ class Scheduler:
         chosen: dict[Job, int] = {}
         queues = self._shares.queues(priority)
         while queues and budget:
-            share, wanting = max(1, budget // len(queues)), []
+            share = max(1, budget // len(queues))
+            wanting = []
             for queue in queues:
                 given = self._serve(queue, min(share, budget), chosen)
                 budget -= given
@@ -124,7 +126,8 @@ class Scheduler:
 
     def _serve(self, queue: list[Job], budget: int, chosen: dict[Job, int]) -> int:
         """Adds one tenant's jobs to `chosen`, first come first served. A job takes cells only in its turn."""
-        left, admitting = budget, True
+        left = budget
+        admitting = True
         for job in queue:
             if not left:
                 break

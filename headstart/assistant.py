@@ -24,7 +24,8 @@ INSTRUCTIONS = """Live market data, in one session for each symbol. Every result
 - no_data: there is no answer; `reason` says why.
 `age_s` is the seconds since the newest bar that the result saw. For figures, prefer `compute` to `ask`."""
 # A result goes into the assistant's context.
-USUAL_ROWS, MOST_ROWS = 50, 500
+USUAL_ROWS = 50
+MOST_ROWS = 500
 ANSWER_FIELDS = {
     "session",
     "answer",
@@ -200,7 +201,8 @@ class Tools:
 
 
 def mcp_server(client: AsyncClient, *, writes: bool) -> MCPServer:
-    server, tools = MCPServer("headstart", instructions=INSTRUCTIONS, log_level="WARNING"), Tools(client)
+    server = MCPServer("headstart", instructions=INSTRUCTIONS, log_level="WARNING")
+    tools = Tools(client)
     reading = tools.list_sessions, tools.ask, tools.compute, tools.screen, tools.history, tools.stories, tools.alerts
     adding = tools.add_alert, tools.test_alert, tools.add_standing
     changing = tools.remove_alert, tools.remove_standing, tools.set_calendar, tools.split

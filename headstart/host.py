@@ -35,7 +35,10 @@ log = logging.getLogger(__name__)
 
 class Host:
     def __init__(self, engine: Engine, workers: Workers, local: LocalWorker, settings: ServerSettings) -> None:
-        self._engine, self._workers, self._local, self._settings = engine, workers, local, settings
+        self._engine = engine
+        self._workers = workers
+        self._local = local
+        self._settings = settings
         self._store = workers.store
         self._refresh_queue = RefreshQueue(engine.pass_tokens, lambda: engine.tokens_per_second)
         me = WorkerInfo(address=local.address, token=local.token, kafka=bool(settings.kafka), model=engine.model.name)
@@ -47,7 +50,8 @@ class Host:
         self._news = News(engine, settings)
         self._of_tenants: dict[str, Worker] = {}
         self._feeds: dict[str, Feeds] = {}
-        self._stack, self._open = AsyncExitStack(), asyncio.Event()
+        self._stack = AsyncExitStack()
+        self._open = asyncio.Event()
         self._leaving = False
 
     @asynccontextmanager
@@ -119,10 +123,13 @@ class Host:
                 warn_once(f"tenant {tenant} is not served: {error}")
 
     async def _start(self, tenant: str) -> None:
-        settings, store, feeds = self._settings, self._store.of_tenant(tenant), None
+        settings = self._settings
+        store = self._store.of_tenant(tenant)
+        feeds = None
         async with AsyncExitStack() as stack:
             if settings.kafka:
-                router, address = Router(self._workers, tenant), self._local.address
+                router = Router(self._workers, tenant)
+                address = self._local.address
                 feeds = Feeds(settings.kafka, Subscriptions(store), router, address, settings.max_future_seconds)
                 self._feeds[tenant] = await stack.enter_async_context(feeds.running(self._open))
             watchers = Watchers(store.bus, lambda name: feeds.output_of(name) if feeds else None)

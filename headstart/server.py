@@ -76,7 +76,8 @@ def cancel_at_sigterm() -> None:
 @asynccontextmanager
 async def running(settings: ServerSettings, *, gateway: bool) -> AsyncIterator[str]:
     """Yields the process's URL once it is ready. It listens from the start, so health checks pass meanwhile."""
-    access, config = AccessControl(settings), settings.config or Config()
+    access = AccessControl(settings)
+    config = settings.config or Config()
     async with AsyncExitStack() as stack:
         listener = stack.enter_context(listen(settings.host, settings.port))
         url = url_of(settings.host, listener.getsockname()[1])
@@ -121,7 +122,8 @@ async def _working(
     config = settings.config or Config()
     connectors = await asyncio.to_thread(connectors_of, config)
     model = await asyncio.wrap_future(start_loading(model_settings))
-    pool, symbol = model.runner.pool, cells_of_symbol(Layout(model.tokenizer, Profile()))
+    pool = model.runner.pool
+    symbol = cells_of_symbol(Layout(model.tokenizer, Profile()))
     fitting = "the KV pool holds up to %d MB on %s: about %d symbols with the default profile"
     if pool.cells:
         log.info(fitting, pool.size >> 20, pool.device, pool.cells // symbol)

@@ -55,7 +55,9 @@ class Application:
     def __init__(
         self, workers: Workers, access: AccessControl, config: Config, data_dir: Path, *, gateway: bool
     ) -> None:
-        self._workers, self._config, self._data_dir = workers, config, data_dir
+        self._workers = workers
+        self._config = config
+        self._data_dir = data_dir
         self._background: list[tuple[EventHub, UsageLog]] = []
         self._pacers = Pacers()
         bare = TenantApp(self._with_operations())

@@ -23,7 +23,8 @@ FEW_SESSIONS = 16
 
 class EventHub:
     def __init__(self, bus: Bus, pacer: Pacer | None = None) -> None:
-        self._bus, self._pacer = bus, pacer or Pacer()
+        self._bus = bus
+        self._pacer = pacer or Pacer()
         self._events: deque[tuple[int, Event]] = deque(maxlen=EVENTS_KEPT)
         self._waiting: dict[str | None, set[asyncio.Event]] = {}  # by session, or None for any
         self._all_woken_at = 0

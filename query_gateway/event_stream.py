@@ -23,7 +23,10 @@ WithAlerts = Literal["false", "true", "only"]
 
 class EventStreams:
     def __init__(self, hub: EventHub, usage: UsageLog, listings: Listings, pacer: Pacer) -> None:
-        self._hub, self._usage, self._listings, self._pacer = hub, usage, listings, pacer
+        self._hub = hub
+        self._usage = usage
+        self._listings = listings
+        self._pacer = pacer
 
     async def open(
         self, session_ids: SessionIds, cursor: int | None, *, changes_only: bool, alerts: WithAlerts = "false"
@@ -45,7 +48,8 @@ class EventStreams:
     async def _follow(
         self, session_ids: SessionIds, cursor: int | None, seen: EventFilter, alerts: WithAlerts
     ) -> AsyncIterator[bytes]:
-        hub, wanted = self._hub, frozenset(session_ids or ())
+        hub = self._hub
+        wanted = frozenset(session_ids or ())
         heartbeat = time.monotonic() + HEARTBEAT_SECONDS
         while not hub.closed:
             entries, missed = ([], False) if cursor is None else hub.after(cursor)

@@ -48,12 +48,16 @@ class _Reply:
 
 class FastPath:
     def __init__(self, store: Store, usage: UsageLog, shedder: LoadShedder) -> None:
-        self._store, self._usage, self._shedder = store, usage, shedder
-        self._parse, self._reply = lru_cache(REMEMBERED)(_parse), lru_cache(REMEMBERED)(_reply)
+        self._store = store
+        self._usage = usage
+        self._shedder = shedder
+        self._parse = lru_cache(REMEMBERED)(_parse)
+        self._reply = lru_cache(REMEMBERED)(_reply)
 
     async def reply(self, raw_path: bytes, body: bytes) -> bytes | None:
         """Gives the reply's body, or None to leave the request to the routes."""
-        started, short = time.perf_counter(), len(raw_path) + len(body) <= LONGEST_REMEMBERED
+        started = time.perf_counter()
+        short = len(raw_path) + len(body) <= LONGEST_REMEMBERED
         if not (request := (self._parse if short else _parse)(raw_path, body)):
             return None
         session_id, query = request.session_id, request.query

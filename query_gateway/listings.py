@@ -28,7 +28,9 @@ class Current:
 
 class Listings:
     def __init__(self, store: Store, usage: UsageLog, pacer: Pacer) -> None:
-        self._store, self._usage, self._pacer = store, usage, pacer
+        self._store = store
+        self._usage = usage
+        self._pacer = pacer
         self.sessions = SharedCalls(self._sessions)
         self.answers = SharedCalls(self._answers)
         self.current = SharedCalls(self._current)
@@ -42,7 +44,8 @@ class Listings:
         """Gives the JSON of an `AnswerList`, for some sessions and a `max_lag`."""
         session_ids, max_lag = asked
         listed: list[str] = []
-        pending, errors = [], {}
+        pending = []
+        errors = {}
         async for snapshot in self._snapshots(session_ids):
             if not snapshot.exists:
                 if session_ids:

@@ -30,9 +30,11 @@ from headstart.sessions.expressions.parser import Expression, parse, parse_condi
 from headstart.sessions.expressions.terms import Source
 
 # A step takes so many sessions, or fewer if they would pass so much work. It then takes a few milliseconds.
-SESSIONS_A_STEP, WORK_A_STEP = 500, 400_000
+SESSIONS_A_STEP = 500
+WORK_A_STEP = 400_000
 # For each session, a term costs about as much as this many values, and an answer as this many.
-TERM_WORK, ANSWER_WORK = 20, 300
+TERM_WORK = 20
+ANSWER_WORK = 300
 NOT_READY = Result.no_data("It has not been answered for this version yet: screen again in a moment.")
 _ANSWER = re.compile(r"\s*answer(\([^()]*\))\s*")
 _TREND_QUERY = Query()

@@ -25,7 +25,8 @@ class UsageLog:
         self._hits[session_id, version, field] += 1
 
     async def flush(self) -> None:
-        counted, self._hits = list(self._hits.items()), Counter()
+        counted = list(self._hits.items())
+        self._hits = Counter()
         for listening in (True, False):
             await self._send_watched(listening)
         for start in range(0, len(counted), HITS_A_NOTE):
@@ -45,7 +46,8 @@ class UsageLog:
         self._watched[True].update(session_ids or [None])
 
     async def _send(self, listening: bool) -> None:
-        watched, self._watched[listening] = self._watched[listening], set()
+        watched = self._watched[listening]
+        self._watched[listening] = set()
         if not watched:
             return
         everything = None in watched

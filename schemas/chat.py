@@ -10,7 +10,9 @@ from headstart.schemas.base import Count, Number, Schema
 from headstart.schemas.notes import Recall, RecallAs
 
 STREAM_MODEL_PREFIX = "session:"
-MAX_MESSAGES, MAX_TOOLS, MAX_TOP_LOGPROBS = 4096, 128, 20
+MAX_MESSAGES = 4096
+MAX_TOOLS = 128
+MAX_TOP_LOGPROBS = 20
 # This bounds the total length of the schemas that one reply is held to.
 MAX_SCHEMA_CHARACTERS = 200_000
 NO_ARGUMENTS = {"type": "object", "properties": {}}

@@ -50,7 +50,9 @@ class Turn(Echoed):
     )
 
     def as_chat(self) -> Iterator[dict[str, Any]]:
-        texts, thoughts, calls = [], [], []
+        texts = []
+        thoughts = []
+        calls = []
         for block in self.content:
             match block:
                 case ResultBlock():
@@ -138,7 +140,8 @@ class CountRequest(Lenient):
     def _translated(self) -> dict[str, Any]:
         messages = [{"role": "system", "content": self.system}] if self.system else []
         messages += (message for turn in self.messages for message in turn.as_chat())
-        extras, choice = self.headstart.model_dump(), self.tool_choice
+        extras = self.headstart.model_dump()
+        choice = self.tool_choice
         if messages and messages[-1]["role"] == "assistant" and not messages[-1].get("tool_calls"):
             extras["prefill"] = messages.pop()["content"]
         wanted = self.output_config.format or self.output_format

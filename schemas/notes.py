@@ -6,7 +6,9 @@ from pydantic import AfterValidator, BaseModel, Field, StringConstraints, model_
 
 from headstart.schemas.base import Count, Name, Schema, Time, absent, digest
 
-MAX_NOTES, MAX_NOTE_LENGTH, MAX_NOTE_SYMBOLS = 250_000, 2000, 16
+MAX_NOTES = 250_000
+MAX_NOTE_LENGTH = 2000
+MAX_NOTE_SYMBOLS = 16
 MAX_RECALL = 100
 # So many of the longest notes fit into a request.
 NOTES_A_REQUEST = 50

@@ -58,7 +58,8 @@ def with_judgements(state: Checkpoint, plan: Plan, read: Sequence[Read]) -> Chec
     for story, readings in read:
         if (index := _index_of(state, story)) is None:
             continue
-        held, judgements = stories[index], {}
+        held = stories[index]
+        judgements = {}
         for name in set(plan.unjudged(held)).intersection(readings):
             reading = readings[name]
             result = plan.interpreter.result(plan.asked(name), state, reading, index) if reading else TOO_LONG
@@ -72,7 +73,9 @@ def with_judgements(state: Checkpoint, plan: Plan, read: Sequence[Read]) -> Chec
 def passed(state: Checkpoint, plan: Plan) -> tuple[Checkpoint, list[Story]]:
     """Moves `waiting` on to the first story that is not judged. Also gives those that it passed and were untold."""
     assert state.waiting
-    stories, waiting, told = state.stories, None, dict[int, Story]()
+    stories = state.stories
+    waiting = None
+    told = dict[int, Story]()
     for index in range(_first_read(state), len(stories)):
         if plan.unjudged(story := stories[index]):
             waiting = max(state.waiting, story.place)

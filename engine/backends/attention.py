@@ -46,7 +46,8 @@ class Group:
         self.runs: list[slice | torch.Tensor] = [slice(run.start, run.stop) for run in runs]
         self.run_lengths = [len(run) for run in runs]
         if len(self.runs) > RUNS_READ_IN_PLACE:
-            self.runs, self.run_lengths = [torch.from_numpy(cells).to(device)], [len(cells)]
+            self.runs = [torch.from_numpy(cells).to(device)]
+            self.run_lengths = [len(cells)]
         distances = []
         for span in spans:
             # A key on another path counts as lying in the future.

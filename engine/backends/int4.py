@@ -57,14 +57,17 @@ class Int4Linear(nn.Module):
         super().__init__()
         for name, buffer in buffers.items():
             self.register_buffer(name, buffer)
-        self.in_features, self.out_features, self.half_type = inputs, self.pairs.shape[1], half_of(dtype)
+        self.in_features = inputs
+        self.out_features = self.pairs.shape[1]
+        self.half_type = half_of(dtype)
         self.group = len(self.words) * BLOCK // len(self.pairs)
         self.kernel: Callable[[torch.Tensor], torch.Tensor] | None = None
         """Stands in for `forward` while it is set."""
 
     @classmethod
     def packed(cls, weight: Quantized, bias: torch.Tensor | None, dtype: torch.dtype) -> Self:
-        (outputs, inputs), half = weight.levels.shape, half_of(dtype)
+        outputs, inputs = weight.levels.shape
+        half = half_of(dtype)
         group = BLOCK if weight.group >= inputs else math.gcd(weight.group, BLOCK)
         if group < PLANE:
             raise ValueError(f"its groups of {weight.group} weights are no multiple of {PLANE}")
@@ -82,10 +85,13 @@ class Int4Linear(nn.Module):
     @classmethod
     def joined(cls, parts: Sequence[Self], bias: torch.Tensor | None) -> Self:
         """Gives one layer with all their outputs. The parts then share its memory."""
-        words, pairs = torch.cat([part.words for part in parts], 1), torch.cat([part.pairs for part in parts], 1)
-        widths, first = [part.out_features for part in parts], parts[0]
+        words = torch.cat([part.words for part in parts], 1)
+        pairs = torch.cat([part.pairs for part in parts], 1)
+        widths = [part.out_features for part in parts]
+        first = parts[0]
         for part, its_words, its_pairs in zip(parts, words.split(widths, 1), pairs.split(widths, 1), strict=True):
-            part.words, part.pairs = its_words, its_pairs
+            part.words = its_words
+            part.pairs = its_pairs
         return cls(first.in_features, first.half_type, words=words, pairs=pairs, order=first.order, bias=bias)
 
     def joins(self, other: Self) -> bool:

@@ -24,13 +24,16 @@ class TilePlan:
 
 
 def plan_tiles(groups: Groups, limit: int) -> TilePlan:
-    tiles, cells, seen_by = [], [], []
+    tiles = []
+    cells = []
+    seen_by = []
     token = entry = 0
     for spans in groups:
         total = sum(len(span.tokens) for span in spans)
         # Tiles of one size keep the threads equally busy.
         for tile in cut(spans, math.ceil(total / math.ceil(total / limit))):
-            first_entry, count = entry, sum(len(span.tokens) for span in tile)
+            first_entry = entry
+            count = sum(len(span.tokens) for span in tile)
             for run, bits in _runs(tile):
                 cells.append(run)
                 seen_by.append(np.full(len(run), bits, np.uint32))

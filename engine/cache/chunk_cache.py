@@ -11,7 +11,9 @@ class ChunkCache:
 
     def __init__(self, device_bytes: float, host_bytes: float, move: Callable[[Chunk, bool], object]) -> None:
         """`move` is told a chunk, and whether it belongs on the device."""
-        self._device, self._host, self._move = _Tier(device_bytes), _Tier(host_bytes), move
+        self._device = _Tier(device_bytes)
+        self._host = _Tier(host_bytes)
+        self._move = move
 
     def __contains__(self, key: Hashable) -> bool:
         return key in self._device.chunks or key in self._host.chunks
@@ -45,12 +47,14 @@ class ChunkCache:
 
 class _Tier:
     def __init__(self, budget: float) -> None:
-        self.budget, self.used = budget, 0
+        self.budget = budget
+        self.used = 0
         self.chunks: OrderedDict[Hashable, Chunk] = OrderedDict()
 
     def add(self, key: Hashable, chunk: Chunk) -> list[tuple[Hashable, Chunk]]:
         """Adds a chunk, and gives the chunks that no longer fit."""
-        self.chunks[key], leaving = chunk, []
+        self.chunks[key] = chunk
+        leaving = []
         self.used += chunk.size
         while self.used > self.budget:
             leaving.append(self.chunks.popitem(last=False))

@@ -79,7 +79,8 @@ class ChunkedRope:
         ((keys, values),) = self.pool.stacks
         cos, sin = self._angles(position, len(cells))
         for chunk, start in zip(chunks, accumulate(map(len, chunks), initial=0), strict=False):
-            own_keys, own_values = chunk.keys.to(self.pool.device), chunk.values.to(self.pool.device)
+            own_keys = chunk.keys.to(self.pool.device)
+            own_values = chunk.values.to(self.pool.device)
             for rows, run in _runs(cells[start : start + len(chunk)]):
                 places = slice(start + rows.start, start + rows.stop)
                 _rotate(own_keys[:, :, rows], cos[:, :, places], sin[:, :, places], keys[:, :, run])
@@ -92,7 +93,8 @@ class ChunkedRope:
         """
         positions = torch.arange(position, position + tokens, dtype=torch.float32, device=self.pool.device)
         angles = positions[:, None] * self.frequencies[:, None, None]  # [L, 1, T, F]
-        table, cos = self.pool.keys[0], angles.cos()
+        table = self.pool.keys[0]
+        cos = angles.cos()
         wide = functional.pad(torch.cat([cos, cos], -1), (0, table.shape[-1] - 2 * cos.shape[-1]), value=1)
         dtype = table.dtype if table.is_floating_point() else torch.float32
         return wide.to(dtype), angles.sin().to(dtype)

@@ -23,7 +23,8 @@ class LayerShape:
 
 class KVPool:
     def __init__(self, layers: Sequence[LayerShape], cells: int, device: torch.device) -> None:
-        self.cells, self.device = cells, device
+        self.cells = cells
+        self.device = device
         self.spare_cell = cells
         """Padding tokens write here, and nothing reads it."""
 

@@ -51,7 +51,8 @@ class Node:
 
     def path_computed(self) -> int:
         """Counts the computed cells among those."""
-        count, node = self.computed, self
+        count = self.computed
+        node = self
         while node.parent:
             node = node.parent
             count += node.computed
@@ -143,5 +144,6 @@ def _matching(node: Node, prompt: Tokens) -> int:
     head = max(0, len(node.tokens) - USUAL_TAIL)
     if prompt[node.start : node.start + head] != node.tokens[:head]:
         head = 0
-    wanted, held = prompt[node.start + head : node.start + len(node.tokens)], node.tokens[head:]
+    wanted = prompt[node.start + head : node.start + len(node.tokens)]
+    held = node.tokens[head:]
     return len(node.tokens) if wanted == held else head + shared_length(wanted, held)

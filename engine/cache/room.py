@@ -69,7 +69,8 @@ class Room:
         """Says how many of the symbols fit and what would help, unless all do."""
         if not 0 < self.cells < self.needed:
             return None
-        count, enough = self.symbols, MARGIN * self.megabytes * self.needed / self.cells
+        count = self.symbols
+        enough = MARGIN * self.megabytes * self.needed / self.cells
         return (
             f"about {count * self.cells // self.needed} of this worker's {count} symbols fit in its KV pool of "
             f"{self.megabytes:.0f} MB, so the others will be answered slowly. All would fit with --pool-mb "

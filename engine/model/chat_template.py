@@ -17,7 +17,8 @@ from headstart.sessions.prompt.branches import Tokens
 
 DISGUISE = f"d{uuid.uuid4().hex}"
 _DISGUISED = re.compile(rf"{DISGUISE}(\d+)_")
-PIECES_REMEMBERED, LONGEST_REMEMBERED = 2048, 8192
+PIECES_REMEMBERED = 2048
+LONGEST_REMEMBERED = 8192
 
 
 class ChatTemplate:
@@ -25,7 +26,8 @@ class ChatTemplate:
 
     def __init__(self, tokenizer: ChatTokenizer, response_parser: ResponseParser | None = None) -> None:
         self._tokenizer = tokenizer
-        self.takes_system, self.reasoning = tokenizer.takes_system, tokenizer.reasoning
+        self.takes_system = tokenizer.takes_system
+        self.reasoning = tokenizer.reasoning
         self.response_parser = response_parser
         self.control: Mapping[str, int] = {text: token for token, text in tokenizer.control.items()}
         spellings = map(re.escape, sorted(self.control, key=len, reverse=True))
@@ -52,7 +54,8 @@ class ChatTemplate:
 
     def encode_rendered(self, text: str, *, continued: bool = False) -> Tokens:
         """Tokenizes a rendered chat in pieces, each a control token and its text, as the whole would be."""
-        parts, tokens = ["", *self._control.split(text), ""], list[int]()
+        parts = ["", *self._control.split(text), ""]
+        tokens = list[int]()
         for control, piece, following in zip(parts[::2], parts[1::2], parts[2::2], strict=False):
             encode = self._encode if piece[LONGEST_REMEMBERED:] else self._remembered
             tokens += encode(control, piece.rstrip() if following in self._strips_left else piece, continued)
@@ -60,7 +63,8 @@ class ChatTemplate:
         return tuple(tokens)
 
     def _encode(self, control: str, text: str, continued: bool) -> Tokens:
-        tokenizer, head = self._tokenizer, (self.control[control],) if control else ()
+        tokenizer = self._tokenizer
+        head = (self.control[control],) if control else ()
         if DISGUISE not in text:
             tokens = tokenizer.encode_with_control(control + text, continued=continued)
             # A tokenizer that normalizes can make a control token of other characters.

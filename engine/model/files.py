@@ -82,7 +82,8 @@ def _file(model: str, name: str, **options: Any) -> str | None:
 
 def auto_class(config: Any) -> Any:
     """Picks the class that loads a checkpoint. A model that also sees images may have none for text alone."""
-    for_text, with_images = transformers.MODEL_FOR_CAUSAL_LM_MAPPING, transformers.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING
+    for_text = transformers.MODEL_FOR_CAUSAL_LM_MAPPING
+    with_images = transformers.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING
     if type(config) not in for_text and type(config) in with_images and not config.is_encoder_decoder:
         return transformers.AutoModelForImageTextToText
     return transformers.AutoModelForCausalLM

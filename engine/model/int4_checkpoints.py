@@ -67,7 +67,8 @@ def _compressed(tensors: Tensors, outputs: int, inputs: int, group: int | None) 
     """Its levels and zeros run from -8 to 7, and are packed with 8 added."""
     if "weight_packed" not in tensors:
         return None
-    scales, zeros = tensors["weight_scale"], tensors.get("weight_zero_point")
+    scales = tensors["weight_scale"]
+    zeros = tensors.get("weight_zero_point")
     if zeros is None:
         zeros = torch.full_like(scales, 8)
     else:
@@ -91,7 +92,8 @@ def _grouped(
     """With activation order, a group's inputs are scattered. They are then sorted, so that each group is one run."""
     group = group if group and group > 0 else inputs
     _need(scales.shape == zeros.shape == (len(levels), -(-inputs // group)), "its scales do not fit its groups")
-    in_runs, order = torch.arange(inputs, device=levels.device) // group, None
+    in_runs = torch.arange(inputs, device=levels.device) // group
+    order = None
     if group_of is not None and not torch.equal(group_of.long(), in_runs):
         order = group_of.argsort(stable=True)
         _need(torch.equal(group_of[order].long(), in_runs), "its groups are of unequal sizes")

@@ -33,7 +33,8 @@ def load_in_4_bits(name: str, config: Any, dtype: torch.dtype, device: torch.dev
     for path, module in list(network.named_modules()):
         tensors = {part: _tensor(file, f"{path}.{part}", device) for part, file in stored[path].items()}
         if isinstance(module, nn.Linear) and tensors:
-            shape, in_layer = (module.out_features, module.in_features), ".layers." in path
+            shape = (module.out_features, module.in_features)
+            in_layer = ".layers." in path
             weight = read(tensors, *shape) if read else quantize(tensors["weight"], dtype) if in_layer else None
             if weight and weight.levels.shape != shape:
                 raise UnusableModel(f"the weights of {path} do not have the shape that its config gives")

@@ -69,7 +69,8 @@ def start_loading(settings: ModelSettings) -> Future[Model]:
     log.info("loading %s", name)
 
     def load() -> Model:
-        as_draft, draft_bytes = f"{settings.draft_model!r} as a draft model for {name!r}", None
+        as_draft = f"{settings.draft_model!r} as a draft model for {name!r}"
+        draft_bytes = None
         if settings.draft_model:
             with refusing(as_draft):
                 draft_bytes = sum(file.stat().st_size for file in weight_files(settings.draft_model))
@@ -247,7 +248,8 @@ def _import_bitsandbytes() -> None:
     """Imports it with `kernels` hidden, or on some CPUs it would fetch a kernel from the hub and run it."""
     if "bitsandbytes" not in sys.modules:
         modules: dict[str, Any] = sys.modules
-        kernels, modules["kernels"] = modules.get("kernels"), None
+        kernels = modules.get("kernels")
+        modules["kernels"] = None
         logging.getLogger("bitsandbytes.backends.cpu.ops").setLevel(logging.ERROR)
         try:
             importlib.import_module("bitsandbytes")

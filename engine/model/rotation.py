@@ -10,7 +10,8 @@ from headstart.engine.cache.chunks import Chunk, ChunkedRope
 from headstart.engine.runner import Runner
 from headstart.sessions.prompt.branches import Tokens
 
-TOKENS, SHIFT = 4, 23
+TOKENS = 4
+SHIFT = 23
 # Of the keys' own size. Rounding in 16 bits stays under it, and a wrong rotation is far over it.
 TOLERANCE = 0.05
 
@@ -19,7 +20,9 @@ def chunked_rope(network: Any, runner: Runner, sample: Tokens) -> ChunkedRope | 
     """Gives None for a model whose keys cannot be moved, such as one with learned positions or interleaved pairs."""
     tables = [table.float() for name, table in network.named_buffers() if name.endswith("inv_freq")]
     tables = [each for each in tables if each.shape == tables[0].shape and each.dim() == 1]
-    pool, here, there = runner.pool, np.arange(TOKENS), np.arange(TOKENS, 2 * TOKENS)
+    pool = runner.pool
+    here = np.arange(TOKENS)
+    there = np.arange(TOKENS, 2 * TOKENS)
     if not tables or len(pool.stacks) > 1 or 2 * len(tables[0]) > pool.keys[0].shape[-1]:
         return None
     runner.run([[Span(sample[:TOKENS], here, here)], [Span(sample[:TOKENS], here + SHIFT, there)]])

@@ -41,11 +41,13 @@ class TrunkAttention:
     def attend(
         self, query: torch.Tensor, key: torch.Tensor, value: torch.Tensor, options: LayerOptions
     ) -> torch.Tensor:
-        outputs, own = [], (each.float().split(list(map(len, self._hidden)), 1) for each in (query, key, value))
+        outputs = []
+        own = (each.float().split(list(map(len, self._hidden)), 1) for each in (query, key, value))
         # In float32, since a CPU would compile a bfloat16 kernel for each length of trunk.
         with torch.autocast(query.device.type, enabled=False):
             for trunk, hidden, queries, keys, values in zip(next(self._layers), self._hidden, *own, strict=True):
-                keys, values = torch.cat([trunk[0].float(), keys], 1), torch.cat([trunk[1].float(), values], 1)
+                keys = torch.cat([trunk[0].float(), keys], 1)
+                values = torch.cat([trunk[1].float(), values], 1)
                 outputs.append(_attend(queries, keys, values, hidden, options))
         return torch.cat(outputs)
 

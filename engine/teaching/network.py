@@ -139,7 +139,8 @@ def encode(
 
 def _read_trunk(network: Network, prompt: LabelledPrompt) -> torch.Tensor:
     """Runs a trunk with a branch at each of its labelled ends, and gives its keys and values in the taught layers."""
-    size, ends = len(prompt.trunk), [0, *prompt.labels, 0]
+    size = len(prompt.trunk)
+    ends = [0, *prompt.labels, 0]
     lengths = with_padding([size, *[len(prompt.tokens)] * len(prompt.labels)])
     mask = tree_mask(lengths, ends, size)
     seen = mask[:, size:] | functional.pad(mask[:, :size], (0, sum(lengths) - size))

@@ -25,7 +25,8 @@ Progress = Callable[[str, int, str], AbstractContextManager[Callable[..., object
 class _LowRank(nn.Module):
     def __init__(self, base: nn.Linear | Int4Linear, rank: int, device: torch.device, dtype: torch.dtype) -> None:
         super().__init__()
-        self.base, self._dtype = base, dtype
+        self.base = base
+        self._dtype = dtype
         self.a = nn.Parameter((2 * torch.rand(rank, base.in_features, device=device) - 1) / base.in_features**0.5)
         self.b = nn.Parameter(torch.zeros(base.out_features, rank, device=device))
 
@@ -46,7 +47,8 @@ def train(
 ) -> Adapter:
     """The prompts of a group, such as one text's for two companies, go into the same batch."""
     torch.manual_seed(0)
-    network, prompts = Network(model, recipe), [prompt for group in groups for prompt in group]
+    network = Network(model, recipe)
+    prompts = [prompt for group in groups for prompt in group]
     with tempfile.TemporaryDirectory() as spill:
         with progress("Reading", len(prompts), "examples") as advance:
             encoded = iter(encode(network, prompts, Path(spill), advance))
@@ -72,7 +74,8 @@ def _fit(network: Network, groups: list[list[Encoded]], choices: int, recipe: Re
     optimizer = torch.optim.AdamW(rates, betas=(0.9, 0.99), fused=True)
     learned = [each for group in optimizer.param_groups for each in group["params"]]
     batches = _batches(groups, recipe)
-    steps, rows = len(batches), sum(len(each.labels) for batch in batches for each in batch)
+    steps = len(batches)
+    rows = sum(len(each.labels) for batch in batches for each in batch)
     # The rate rises over the first tenth of the steps, and then falls to 0.
     schedule = torch.optim.lr_scheduler.LambdaLR(
         optimizer, lambda at: min(10 * (at + 1), (steps - at) / 0.9, steps) / steps
@@ -94,7 +97,8 @@ def _fit(network: Network, groups: list[list[Encoded]], choices: int, recipe: Re
 
 def _batches(groups: list[list[Encoded]], recipe: Recipe) -> list[list[Encoded]]:
     """Of a window with several labelled ends, each epoch takes a few."""
-    draws, batches = random.Random(0), []
+    draws = random.Random(0)
+    batches = []
     ends = min(recipe.ends, len(groups[0][0].ends))
     size = max(1, recipe.batch // ends)
     for _ in range(recipe.epochs(sum(map(len, groups)))):
@@ -116,7 +120,9 @@ class _Features:
     """Gives what the head reads, as `Adapter.scores` does."""
 
     def __init__(self, network: Network, *, mean: bool) -> None:
-        self._network, self._mean, self._states = network, mean, torch.empty(0)
+        self._network = network
+        self._mean = mean
+        self._states = torch.empty(0)
         for layer in network.layers[: network.taught.start]:
             network.bypass(layer)
         network.layers[network.taught.start].register_forward_pre_hook(lambda _, given: (self._states, *given[1:]))
@@ -125,7 +131,8 @@ class _Features:
         device = self._network.device
         attention: TrunkAttention | PackedAttention
         lengths = [each.states.shape[1] for each in batch for _ in each.ends]
-        ends, count = [end for each in batch for end in each.ends], len(lengths)
+        ends = [end for each in batch for end in each.ends]
+        count = len(lengths)
         if trunks := [each.trunk for each in batch if each.trunk is not None]:
             masks = [
                 tree_mask(lengths[: len(each.ends)], each.ends, trunk.shape[-2])
@@ -133,7 +140,8 @@ class _Features:
             ]
             attention = TrunkAttention(trunks, masks, device)
         else:
-            lengths, ends = with_padding(lengths), [*ends, 0]
+            lengths = with_padding(lengths)
+            ends = [*ends, 0]
             attention = PackedAttention(lengths, device)
         states = torch.cat([each.states.flatten(0, 1) for each in batch]).to(device, torch.float32)
         self._states = functional.pad(states, (0, 0, 0, sum(lengths) - len(states)))[None]

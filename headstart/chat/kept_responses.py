@@ -15,9 +15,12 @@ from headstart.schemas.base import restored
 from headstart.schemas.chat import Message
 from headstart.schemas.errors import NotFound, TooLong
 
-SLOTS, SLOT_BYTES = 4096, 2**14
+SLOTS = 4096
+SLOT_BYTES = 2**14
 MAX_BYTES = 2**22
-TABLE, PLACES, NEXT = "responses", "response-places", "next"
+TABLE = "responses"
+PLACES = "response-places"
+NEXT = "next"
 _ID = re.compile(r"resp_([0-9a-f]{32})")
 
 

@@ -137,7 +137,9 @@ def history(session: str, as_csv: bool, as_json: bool, server: options.Server, *
 
     if as_csv and as_json:
         raise click.UsageError("give --csv or --json, not both")
-    client, following, rows = server.connect(), None, list[tuple[object, ...]]()
+    client = server.connect()
+    following = None
+    rows = list[tuple[object, ...]]()
     while True:
         page = client.history(session, next=following, **wanted)
         if as_csv:

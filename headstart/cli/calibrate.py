@@ -69,7 +69,8 @@ def calibrate(
     asked = _question(profile, question, choices, rule, label_file)
     answers = asked.choices if asked and asked.choices else profile.trend_choices
     bars, headlines = history_of(read_files(files, hints, note)[0], profile)
-    rule, news = rule or "trend", News(headlines, profile)
+    rule = rule or "trend"
+    news = News(headlines, profile)
     labeller: Labeller = partial(rules.label, rule, profile=profile)
     if label_file:
         labeller = read_labels(label_file, answers, bars, hints, note)

@@ -198,7 +198,8 @@ def _measure(model: "Model", profile: "Profile", standing: dict[str, Any], say: 
     for name, seconds in (
         {f"{profile.interval_s:g} s": profile.interval_s} if profile.interval_s else INTERVALS
     ).items():
-        by_time, by_memory = found.symbols_by_time(seconds), found.symbols_by_memory
+        by_time = found.symbols_by_time(seconds)
+        by_memory = found.symbols_by_memory
         more = f"; the model has time for {by_time}, so add memory or raise --pool-mb" if by_memory < by_time else ""
         say(
             "ok" if by_time and by_memory else "warn",

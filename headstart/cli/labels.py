@@ -19,7 +19,9 @@ if TYPE_CHECKING:
     from headstart.ingest.files.context import Hints
     from headstart.schemas.questions import Item, QuestionInfo, Status
 
-SKIP, UNDO, QUIT = "?", "<", "."
+SKIP = "?"
+UNDO = "<"
+QUIT = "."
 STATUS_EVERY = 10
 POLL_SECONDS = 1
 
@@ -49,7 +51,8 @@ def label(name: str, count: int | None, server: options.Server) -> None:
                 continue
             return note("There is nothing to label for now.")
         click.echo(f"\n{_printable(item.symbol)}  {item.time:%Y-%m-%d %H:%M}  {_printable(item.text)}")
-        typed, again = _typed(choices), None
+        typed = _typed(choices)
+        again = None
         if typed == QUIT:
             break
         if typed == UNDO:
@@ -72,7 +75,8 @@ def labels() -> None:
 def list_labels(name: str, as_json: bool, server: options.Server) -> None:
     """List them, and say where the question stands."""
     client = server.connect()
-    status, found = registered(client, name).status, sorted(client.labels(name), key=lambda each: each.labelled)
+    status = registered(client, name).status
+    found = sorted(client.labels(name), key=lambda each: each.labelled)
     if as_json:
         return print_json_lines(found)
     table(("id", "label", "symbol", "text"), [(e.id, e.label, _printable(e.symbol), _printable(e.text)) for e in found])
@@ -148,7 +152,9 @@ def registered(client: "Client", name: str) -> "QuestionInfo":
 
 def wait_until_prepared(client: "Client", added: "QuestionInfo") -> "Status | None":
     """Shows what the server is doing meanwhile."""
-    status, said, said_at = added.status, "", 0.0
+    status = added.status
+    said = ""
+    said_at = 0.0
     while status and status.stage == "preparing":
         if status.download:
             status = _watch_download(client, added.name, status)
@@ -163,7 +169,8 @@ def wait_until_prepared(client: "Client", added: "QuestionInfo") -> "Status | No
 
 def _watch_download(client: "Client", name: str, status: "Status | None") -> "Status | None":
     """Shows a progress bar, and gives the question's status once the file has come."""
-    size, shown = status.download.of if status and status.download else 0, 0
+    size = status.download.of if status and status.download else 0
+    shown = 0
     with progress("Downloading the news model", size // 10**6, "MB") as advance:
         while status and status.download and status.download.of == size:
             advance(status.download.count // 10**6 - shown)

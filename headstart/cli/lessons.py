@@ -35,9 +35,11 @@ def list_lessons(as_json: bool, stored: "Stored") -> None:
     from headstart.lessons.stored import audits
     from headstart.schemas.lessons import Lesson
 
-    withdrawn, rows = stored.table(audits.WITHDRAWN), []
+    withdrawn = stored.table(audits.WITHDRAWN)
+    rows = []
     for name, each in _all(stored).items():
-        certificate, taught = each.certificate, each if isinstance(each, Lesson) else None
+        certificate = each.certificate
+        taught = each if isinstance(each, Lesson) else None
         status = (
             "not certified" if not certificate or certificate.threshold is None else f"{certificate.risk * 100:g}% risk"
         )

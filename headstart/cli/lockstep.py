@@ -35,7 +35,8 @@ COLUMNS = (
 
 class AnswerFile:
     def __init__(self, file: IO[str], *, as_csv: bool) -> None:
-        self._file, self._csv = file, csv.writer(file, lineterminator="\n") if as_csv else None
+        self._file = file
+        self._csv = csv.writer(file, lineterminator="\n") if as_csv else None
         if self._csv:
             self._csv.writerow(COLUMNS)
 
@@ -51,7 +52,9 @@ class AnswerFile:
 
 class Lockstep:
     def __init__(self, destination: Destination, client: Client, answers: AnswerFile) -> None:
-        self._destination, self._client, self._answers = destination, client, answers
+        self._destination = destination
+        self._client = client
+        self._answers = answers
         self._written = {session.id: session.version for session in client.sessions()}
 
     async def send(self, batch: Sequence[Addressed]) -> None:

@@ -49,7 +49,8 @@ def add(
     with progress("Adding", len(read), "notes") as advance:
         for start in range(0, len(read), NOTES_A_STEP):
             advance(len(client.add_notes(read[start : start + NOTES_A_STEP])))
-    named, dated = sum(bool(each.symbols) for each in read), sum(bool(each.time) for each in read)
+    named = sum(bool(each.symbols) for each in read)
+    dated = sum(bool(each.time) for each in read)
     click.echo(f"Added {len(read)} note(s): {named} with symbols, and {dated} with a time.")
 
 

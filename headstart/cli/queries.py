@@ -163,7 +163,8 @@ def _register(server: options.Server, name: str, examples: tuple[str, ...], abou
     typed: dict[str, list[str]] = {}
     for choice, _, text in (each.partition("=") for each in examples):
         typed.setdefault(choice, []).append(text)
-    client, about = server.connect(), "headline" if typed or fields["starter"] else about
+    client = server.connect()
+    about = "headline" if typed or fields["starter"] else about
     added = client.put_question(name, about=cast("About", about), examples=typed, **fields)
     status = wait_until_prepared(client, added)
     click.echo(f"Every session answers {name}" + (f": {added.question}" if added.question else "."))

@@ -75,7 +75,8 @@ def subscribe(
         "standing": read_standing(standing),
         "output": {"topic": output, "changes": changes} if output else None,
     }
-    client, sources = server.connect(), [*topics, *([pattern] if pattern else [])]
+    client = server.connect()
+    sources = [*topics, *([pattern] if pattern else [])]
     if not update:
         wanted = validated(Subscription, fields)
         _show(replaced := client.subscribe(name or sources[0], wanted))

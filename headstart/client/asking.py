@@ -116,7 +116,9 @@ class AskingCalls(Calls):
     ) -> AsyncGenerator[Event]:
         """The current answers, and then each new one, for ever. Once it has connected, it reconnects by itself."""
         path = path_of("events", sessions=session_ids, changes=changes, alerts=alerts or None)
-        headers, connected, timeout = dict[str, str](), None, httpx2.Timeout(SILENCE_SECONDS)
+        headers = dict[str, str]()
+        connected = None
+        timeout = httpx2.Timeout(SILENCE_SECONDS)
         while True:
             try:
                 async with self._transport.stream("GET", path, headers=headers, timeout=timeout) as stream:

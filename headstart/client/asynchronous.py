@@ -98,7 +98,8 @@ class AsyncClient(RecordCalls, AskingCalls, TeachingCalls):
 
     async def add_notes(self, notes: Iterable[NoteContent | Mapping[str, Any]]) -> list[str]:
         """Gives their ids. All are checked first. They then go in batches, and an error leaves the earlier ones in."""
-        unsent, ids = iter([validated(NewNote, dict(note)) for note in notes]), list[str]()
+        unsent = iter([validated(NewNote, dict(note)) for note in notes])
+        ids = list[str]()
         while batch := list(islice(unsent, NOTES_A_REQUEST)):
             ids += (await self._call(NoteIds, "POST", path_of("notes"), {"notes": batch})).ids
         return ids

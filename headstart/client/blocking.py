@@ -46,7 +46,8 @@ class Client:
 
     def __init__(self, url: str | None = None, api_key: str | None = None, *, retries: int = 2) -> None:
         self._calls = AsyncClient(url, api_key, retries=retries)
-        self.url, self.api_key = self._calls.url, self._calls.api_key
+        self.url = self._calls.url
+        self.api_key = self._calls.api_key
 
     def __enter__(self) -> Self:
         return self

@@ -59,7 +59,8 @@ def quoted(name: str) -> str:
 
 class Transport:
     def __init__(self, url: str, api_key: str | None, retries: int) -> None:
-        self._url, self._retries = url, retries
+        self._url = url
+        self._retries = retries
         if api_key and not (api_key.isascii() and api_key.isprintable() and " " not in api_key):
             raise InvalidInput("an API key is printable ASCII with no spaces")
         headers = {"Authorization": f"Bearer {api_key}"} if api_key else {}

@@ -33,7 +33,8 @@ MAX_VALUES = 10_000
 MAX_SYMBOLS = 50_000
 PARSED_AT_ONCE = 4
 # Parsed records take ten times the memory of their text, and the garbage collector's pauses grow with them.
-LARGE_BATCH_BYTES, LARGE_BATCHES_AT_ONCE = 2**18, 2
+LARGE_BATCH_BYTES = 2**18
+LARGE_BATCHES_AT_ONCE = 2
 REPEATABLE = "sessions", "show"
 # Azure's flavour of OpenAI's clients always sends the first, and Anthropic's beta client the second.
 HARMLESS_TO_CHAT = "api-version", "beta"
@@ -65,7 +66,8 @@ _WRAPPERS = "mutation", "call", "request"
 class _ParsedRequest(Request):
     def __init__(self, request: Request, body: bytes, parsed: Any) -> None:
         super().__init__(request.scope, request.receive)
-        self._raw, self._parsed = body, parsed
+        self._raw = body
+        self._parsed = parsed
 
     async def body(self) -> bytes:
         return self._raw
@@ -85,7 +87,8 @@ class CheckedRoute(APIRoute):
 
         async def checked(request: Request) -> Response:
             self._check_parameters(request)
-            body, pacer = await request.body(), request.scope[PACER]
+            body = await request.body()
+            pacer = request.scope[PACER]
             if not self.dependant.body_params:
                 await _check_no_body(body, pacer)
                 return await handle(request)

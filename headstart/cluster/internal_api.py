@@ -19,7 +19,9 @@ from headstart.schemas.queries import Query
 from headstart.schemas.questions import Consultation, Queue
 from headstart.schemas.sessions import Outcome
 
-MUTATE_PATH, QUERY_PATH, CHAT_PATH = "/internal/mutate", "/internal/query", "/internal/chat"
+MUTATE_PATH = "/internal/mutate"
+QUERY_PATH = "/internal/query"
+CHAT_PATH = "/internal/chat"
 CONSULT_PATH = "/internal/consult"
 # The worker counts a call against its tenant's shares before it reads the body.
 TENANT_HEADER = "Headstart-Tenant"

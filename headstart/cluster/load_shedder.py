@@ -25,7 +25,8 @@ class LoadShedder:
     def refused(self, address: str, session_id: str, error: Overloaded) -> None:
         if len(self._worker_of) >= SESSIONS_REMEMBERED:
             self._worker_of.clear()
-        self._full[address], self._worker_of[session_id] = (time.monotonic() + FULL_SECONDS, str(error)), address
+        self._full[address] = (time.monotonic() + FULL_SECONDS, str(error))
+        self._worker_of[session_id] = address
 
     def has_room(self, address: str) -> None:
         self._full.pop(address, None)
@@ -47,7 +48,8 @@ class LoadShedder:
             return False
         if query.question is None:
             return query.mode == "exact"
-        snapshot, state = await self._store.snapshot(session_id), self._last_read
+        snapshot = await self._store.snapshot(session_id)
+        state = self._last_read
         if state is None or (state.id, state.version) != (session_id, snapshot.version):
             state = self._last_read = snapshot.checkpoint_or_blank
         profile = state.profile

@@ -34,7 +34,9 @@ MANY_RECORDS = 2000
 
 class RemoteWorker:
     def __init__(self, http: httpx2.AsyncClient, address: str, token: str, tenant: str) -> None:
-        self._http, self._address, self._tenant = http, address, tenant
+        self._http = http
+        self._address = address
+        self._tenant = tenant
         self._headers = {"Authorization": f"Bearer {token}", TENANT_HEADER: tenant}
 
     async def mutate(self, session_id: str, mutation: Mutation, key: str | None = None) -> Outcome:

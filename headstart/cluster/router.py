@@ -45,7 +45,9 @@ TELL_SECONDS = 2
 
 class Router:
     def __init__(self, workers: Workers, tenant: str) -> None:
-        self._workers, self._local, self.store = workers, workers.local, workers.store.of_tenant(tenant)
+        self._workers = workers
+        self._local = workers.local
+        self.store = workers.store.of_tenant(tenant)
         self.shedder = LoadShedder(self.store)
 
     async def mutate(self, session_id: str, mutation: Mutation, key: str | None = None) -> Outcome:

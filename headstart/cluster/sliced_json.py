@@ -44,8 +44,10 @@ class _Parser:
     """Leaves whatever fits into a piece to the standard parser, and steps through larger arrays and objects itself."""
 
     def __init__(self, text: str, max_values: float) -> None:
-        self._text, self._at = text, 0
-        self._max_values, self._values = max_values, 0
+        self._text = text
+        self._at = 0
+        self._max_values = max_values
+        self._values = 0
         # Counting values exactly is slow, and this bound on them is not.
         self._counting = sum(map(text.count, ",[{")) >= max_values
         self.result: Any = None

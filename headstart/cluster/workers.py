@@ -25,7 +25,8 @@ class LoadedHost(Protocol):
 
 class LocalWorker:
     def __init__(self, address: str) -> None:
-        self.address, self.token = address, secrets.token_hex(24)
+        self.address = address
+        self.token = secrets.token_hex(24)
         self.host: LoadedHost | None = None
         """Absent while the model loads, and once the worker is stopping."""
 
@@ -42,7 +43,8 @@ class LocalWorker:
 
 class Workers:
     def __init__(self, store: Store, local: LocalWorker | None) -> None:
-        self.store, self.local = store, local
+        self.store = store
+        self.local = local
         self._tokens: dict[str, str] = {}
         self._http = httpx2.AsyncClient(
             timeout=httpx2.Timeout(None, connect=2),

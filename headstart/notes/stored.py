@@ -18,7 +18,9 @@ from headstart.schemas.errors import LimitReached, NotFound, UnreadableState
 from headstart.schemas.notes import MAX_NOTES, Note, NotePage, StoredNote
 
 SHARDS = 64
-NOTES_TABLE, VECTORS_TABLE, STAMPS_TABLE = "notes:{}", "note-vectors:{}", "note-stamps"
+NOTES_TABLE = "notes:{}"
+VECTORS_TABLE = "note-vectors:{}"
+STAMPS_TABLE = "note-stamps"
 DELETES_TABLE = "note-deletes"
 
 
@@ -53,7 +55,8 @@ class Notes:
     async def put(self, notes: Sequence[Note]) -> None:
         """Makes or replaces notes, also damaged ones. One that is unchanged keeps its place in the order."""
         await self._store.enrol()
-        before, now = {note.id: await self._row(note.id) for note in notes}, time.time_ns() // 1000
+        before = {note.id: await self._row(note.id) for note in notes}
+        now = time.time_ns() // 1000
         counts = (stamp.partition(" ")[0] for stamp in (await self.stamps()).values())
         added = sum(row is None for row in before.values())
         if added and added + sum(int(count) for count in counts if count.isdecimal()) > MAX_NOTES:

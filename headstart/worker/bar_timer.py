@@ -29,7 +29,9 @@ class _Quiet:
 
 class BarTimer:
     def __init__(self, active: Activity, subscriptions: Subscriptions, owner: Owner) -> None:
-        self._active, self._subscriptions, self._owner = active, subscriptions, owner
+        self._active = active
+        self._subscriptions = subscriptions
+        self._owner = owner
         self._quiet: dict[OwnedSession, _Quiet] = {}
 
     async def tick(self) -> None:
@@ -47,7 +49,8 @@ class BarTimer:
         if not session.ended and (trading := session.view.state.trading) and trading.open_bars:
             if not quiet or quiet.trading != trading:
                 quiet = _Quiet(trading, clock.now(), set())
-            last, lateness = trading.open_bars[-1], session.view.state.profile.lateness_s
+            last = trading.open_bars[-1]
+            lateness = session.view.state.profile.lateness_s
             quiet.due = quiet.since + (last.end - last.last_at).total_seconds() + lateness + GRACE_SECONDS
             self._quiet[session] = quiet
 

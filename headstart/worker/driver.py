@@ -49,7 +49,8 @@ from headstart.worker.session import OwnedSession
 log = logging.getLogger(__name__)
 
 # More than this takes a thread, so that the event loop goes on. Work is in values computed, and this is a few ms.
-RECORDS_ON_THE_LOOP, WORK_ON_THE_LOOP = 500, 1_000_000
+RECORDS_ON_THE_LOOP = 500
+WORK_ON_THE_LOOP = 1_000_000
 PARTS_ON_THE_LOOP = 200
 WORK_A_RECORD = 20
 
@@ -174,7 +175,8 @@ class Driver:
 
     def _is_heavy(self, state: State, mutation: Mutation | None, corrected: float | None = None) -> bool:
         """Says whether a step needs a thread. A late record has all the moments after it judged again."""
-        checkpoint, size = state.checkpoint, mutations.size(mutation) if mutation else 0
+        checkpoint = state.checkpoint
+        size = mutations.size(mutation) if mutation else 0
         if (
             size > RECORDS_ON_THE_LOOP
             or isinstance(mutation, Restore | ApplySplit)

@@ -43,7 +43,9 @@ from headstart.worker.session import OwnedSession, View
 MAX_CACHED_PER_VERSION = 256
 NOT_JUDGED = "the newest headline has not been judged by this question yet; try mode 'auto'"
 # A pre-position can be skipped or left out, so the wait for one is bounded.
-CROWD_SECONDS, GATE_SECONDS, LOOK_AGAIN_SECONDS = 30, 5, 0.5
+CROWD_SECONDS = 30
+GATE_SECONDS = 5
+LOOK_AGAIN_SECONDS = 0.5
 
 
 async def answer(
@@ -75,13 +77,16 @@ async def answer(
         raise NotReady(f"no answer to this query is ready for version {view.state.version}; try mode 'auto'")
     # Queries that come straight after a commit may find the queue full, and need only the pre-position.
     # And only the gate can certify the trend, so a fall-through must not get there first.
-    started, gate_seconds = time.monotonic(), GATE_SECONDS * _gate_may_certify(view, query)
+    started = time.monotonic()
+    gate_seconds = GATE_SECONDS * _gate_may_certify(view, query)
     while coming and time.monotonic() < started + (CROWD_SECONDS if services.queue_is_full else gate_seconds):
         await wait_at_most(published, LOOK_AGAIN_SECONDS)
-        published, coming = session.answered.next(), _is_coming(session, session.view, query)
+        published = session.answered.next()
+        coming = _is_coming(session, session.view, query)
         if found := await look_in_store():
             return found
-    job, recalled = _job(session, view, query, branch), None
+    job = _job(session, view, query, branch)
+    recalled = None
     on_sample = on_this_loop(_TextStream(services.engine.model, on_text).add) if on_text else None
     job.sampler = Sampler(on_sample=on_sample, acceptance=Acceptance())
     with services.place_in_queue():
@@ -118,7 +123,9 @@ async def _compute(
         check_references(formula, session.newest.standing, session.newest.profile.trend_choices)
     if span := session.view.plan.formulas.step_for(formula).reads.judged_span:
         await _have_judged(session, query, span, driver)
-    view, state, known = session.view, session.newest, dict(session.state.answers.results)
+    view = session.view
+    state = session.newest
+    known = dict(session.state.answers.results)
     formulas = view.plan.formulas
     step = formulas.step_for(formula)
     for name in sorted(step.model_inputs - known.keys(), key=str):
@@ -209,7 +216,8 @@ async def _judge_by_head(view: View, query: Query, lesson: Lesson, headline: Hea
 
 
 def _standing_judgement(session: OwnedSession, view: View, query: Query) -> Result | None:
-    judged, asked = judging.current(session.newest, view.state, view.plan), question_digest(query)
+    judged = judging.current(session.newest, view.state, view.plan)
+    asked = question_digest(query)
     return next((result for name, result in judged.items() if view.plan.questions[name] == asked), None)
 
 
@@ -229,9 +237,11 @@ def _is_coming(session: OwnedSession, view: View, query: Query) -> bool:
 async def _remember(session: OwnedSession, view: View, query: Query, result: Answer, services: Services) -> None:
     """Counts the question towards promotion, and keeps its answer for as long as its version lasts."""
     if view.interpreter.is_trend(view.state, query):
-        field, question = precomputed.TREND_FIELD, Question()
+        field = precomputed.TREND_FIELD
+        question = Question()
     else:
-        field, question = precomputed.asked_field(query), query
+        field = precomputed.asked_field(query)
+        question = query
     session.demand.asked(field, question, clock.now())
     if view.state.profile.speculation.cache and len(session.cached) < MAX_CACHED_PER_VERSION:
         session.cached.add(field)
@@ -242,7 +252,8 @@ async def _remember(session: OwnedSession, view: View, query: Query, result: Ans
 
 def _job(session: OwnedSession, view: View, query: Query, branch: Branch) -> Job:
     if query.mode == "cold":
-        layout, bars = view.interpreter.layout, window.visible(view.state)
+        layout = view.interpreter.layout
+        bars = window.visible(view.state)
         anew = replace(branch, tokens=layout.summary(bars) + branch.tokens)
         shown = window.headlines_beside(bars, view.state) if view.interpreter.sees_stories(view.state, query) else ()
         return Job(layout.records(bars, shown), [anew], Priority.QUERY)
@@ -282,7 +293,8 @@ class _TextStream:
         self._detokenizer = Detokenizer(model.tokenizer.decode)
         self._stop_tokens = model.stop_tokens
         self._on_text = on_text
-        self._text, self._sent = "", 0
+        self._text = ""
+        self._sent = 0
 
     def add(self, sample: Sample) -> None:
         if sample.token not in self._stop_tokens:

@@ -25,7 +25,8 @@ LONG_HEADLINE = "1 " * 100
 
 def cells_of_symbol(layout: Layout, bar: Bar = USUAL_BAR) -> int:
     """Gives the cells that a symbol with such prices holds, on average between two hops."""
-    line, bars = len(layout.records([bar])) - len(layout.records(())), window.longest(layout.profile)
+    line = len(layout.records([bar])) - len(layout.records(()))
+    bars = window.longest(layout.profile)
     return line * (layout.profile.window + bars) // 2 + len(layout.summary(WIDE_BARS))
 
 
@@ -42,7 +43,8 @@ async def check_fits(state: Checkpoint, engine: Engine) -> None:
 
 
 def _check_fits(state: Checkpoint, engine: Engine) -> None:
-    layout, longest = Layout(engine.model.tokenizer, state.profile), window.longest(state.profile)
+    layout = Layout(engine.model.tokenizer, state.profile)
+    longest = window.longest(state.profile)
     trunk = layout.trunk(list(islice(cycle(WIDE_BARS), longest)))
     try:
         engine.check_fits(trunk, [layout.trend, *map(layout.question, window_questions(state).values())])

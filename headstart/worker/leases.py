@@ -38,14 +38,18 @@ class Activity:
         self.sessions: set[OwnedSession] = set()
 
     def take(self) -> set[OwnedSession]:
-        taken, self.sessions = self.sessions, set()
+        taken = self.sessions
+        self.sessions = set()
         return taken
 
 
 class Leases:
     def __init__(self, services: Services, driver: Driver, alerting: Alerting) -> None:
-        self._driver, self._alerting = driver, alerting
-        self._services, self._store, self._peers = services, services.store, services.peers
+        self._driver = driver
+        self._alerting = alerting
+        self._services = services
+        self._store = services.store
+        self._peers = services.peers
         self.sessions: dict[str, OwnedSession] = {}
         self._pre_positioners: dict[OwnedSession, asyncio.Task[None]] = {}
         self._locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
@@ -109,7 +113,8 @@ class Leases:
 
     async def balance(self) -> None:
         """Lets go of the sessions whose partitions have moved, and takes on those that have no owner."""
-        situation, in_question = (self._store.generation, self._peers.situation), self._unbalanced.take()
+        situation = (self._store.generation, self._peers.situation)
+        in_question = self._unbalanced.take()
         if situation != self._balanced_for:
             in_question = set(self.sessions.values())
         self._balanced_for = None
@@ -121,7 +126,8 @@ class Leases:
         await _in_groups(self._adopt, [each for each in orphans if each not in until or clock.now() >= until[each]])
 
     async def close(self) -> None:
-        tasks, sessions = list(self._pre_positioners.values()), list(self.sessions.values())
+        tasks = list(self._pre_positioners.values())
+        sessions = list(self.sessions.values())
         for session in sessions:
             self.drop(session)
         with suppress(Unavailable):

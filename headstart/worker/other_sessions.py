@@ -24,7 +24,8 @@ from headstart.worker.session import OwnedSession
 # Longer than the timer takes to close a quiet symbol's bar.
 WAIT_SECONDS = 3
 # How often the store is read while an answer waits, and otherwise.
-EAGER_SECONDS, IDLE_SECONDS = 0.02, 0.25
+EAGER_SECONDS = 0.02
+IDLE_SECONDS = 0.25
 AT_ONCE = 64
 
 
@@ -79,14 +80,16 @@ class OtherSessions:
         self.copies = {each: copy for each, copy in self.copies.items() if each in self._tracked}
         await self._refresh(self._tracked)
         due = [*self._due.union(each for each, at in self._deadlines.items() if at <= clock.now())]
-        corrected, self._corrected = self._corrected, {}
+        corrected = self._corrected
+        self._corrected = {}
         self._due = set()
         for start in range(0, len(due), AT_ONCE):
             await asyncio.gather(*(self._answer_again(session, corrected) for session in due[start : start + AT_ONCE]))
 
     async def for_query(self, state: Checkpoint, names: Collection[str], *, wait: bool) -> Timeline:
         """Gives a session with the others as they are now. It waits for those that exist and are behind."""
-        deadline, copies = clock.now() + WAIT_SECONDS * wait, self.copies
+        deadline = clock.now() + WAIT_SECONDS * wait
+        copies = self.copies
         while True:
             timeline = Timeline(state, copies := await self._newest(_ids(state, names), copies))
             if clock.now() >= deadline or not any(map(timeline.other, timeline.behind(names))):
@@ -96,7 +99,8 @@ class OtherSessions:
     async def _answer_again(self, session: OwnedSession, corrected: dict[str, float]) -> None:
         if session.ended or session not in self._read_by:
             return
-        state, changes = session.newest, [corrected[each] for each in corrected.keys() & self._read_by[session]]
+        state = session.newest
+        changes = [corrected[each] for each in corrected.keys() & self._read_by[session]]
         waited = self._deadlines.get(session, inf) <= clock.now()
         if changes or waited or Timeline(state, self.copies).behind(state.behind) != state.behind:
             readings = Readings(state, session.state.answers, others=min(changes, default=inf), waited=waited)
@@ -113,7 +117,8 @@ class OtherSessions:
 
     async def _newest(self, ids: Iterable[str], held: Others) -> Others:
         """Leaves out a session that does not exist, or cannot be read."""
-        found, ids = {}, list(ids)
+        found = {}
+        ids = list(ids)
         for each, extract in zip(ids, await self._store.extracts(ids, 1, [TIME], []) if ids else (), strict=True):
             if not isinstance(extract, Extract):
                 continue

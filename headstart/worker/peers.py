@@ -11,7 +11,8 @@ LEASE_SECONDS = 6
 
 class Peers:
     def __init__(self, me: WorkerInfo, store: Store) -> None:
-        self.me, self._store = me, store
+        self.me = me
+        self._store = store
         self.standing_down = False
         self._others: list[WorkerInfo] = []
 

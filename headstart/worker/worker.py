@@ -86,7 +86,8 @@ class _Remembered(BaseModel):
 
 class Worker:
     def __init__(self, services: Services, for_notes: SharedByNotes) -> None:
-        self._services, self._store = services, services.store
+        self._services = services
+        self._store = services.store
         self._trust = TrustFinder(services.engine.model, services.store, services.settings.data_dir, services.news)
         settings = services.settings
         self._store.retention = Retention(settings.history_days * 86_400, settings.history_rows)

@@ -40,11 +40,13 @@ def imported(name: str) -> Provider:
 
 def client_credentials(url: str, client: tuple[str, str], scope: str | None, tls: ssl.SSLContext) -> Provider:
     def ask() -> str | tuple[str, float]:
-        form, asked = {"grant_type": "client_credentials", **({"scope": scope} if scope else {})}, time.time()
+        form = {"grant_type": "client_credentials", **({"scope": scope} if scope else {})}
+        asked = time.time()
         response = httpx2.post(url, data=form, auth=client, verify=tls, timeout=TIMEOUT_SECONDS, trust_env=False)
         if not response.is_success:
             raise ValueError(f"{url} answered {response.status_code}")
-        token, seconds = response.json()["access_token"], response.json().get("expires_in")
+        token = response.json()["access_token"]
+        seconds = response.json().get("expires_in")
         return (token, 1000 * (asked + float(seconds))) if seconds else token
 
     return ask
@@ -54,8 +56,11 @@ class Tokens(AbstractTokenProvider):  # type: ignore[misc]
     """Keeps one token for all of a process's connections. One with no expiry is asked for at every connection."""
 
     def __init__(self, provider: Provider, extensions: Mapping[str, str]) -> None:
-        self._provider, self._extensions = provider, extensions
-        self._token, self._refresh_at, self._expires_at = "", 0.0, 0.0
+        self._provider = provider
+        self._extensions = extensions
+        self._token = ""
+        self._refresh_at = 0.0
+        self._expires_at = 0.0
         self._asking = threading.Lock()
         self.failure: str | None = None
         """Why the last try gave no token, which aiokafka does not pass on."""
@@ -97,7 +102,9 @@ class Tokens(AbstractTokenProvider):  # type: ignore[misc]
             token, expires_ms = (given, 0.0) if isinstance(given, str) else given
             if not isinstance(token, str) or not token.strip() or not token.strip().isprintable():
                 raise ValueError("a token must be one line of text")
-            self._token, self._expires_at, self.failure = token.strip(), expires_ms / 1000, None
+            self._token = token.strip()
+            self._expires_at = expires_ms / 1000
+            self.failure = None
             self._refresh_at = now + REFRESH_AT * (self._expires_at - now)
         finally:
             self._asking.release()

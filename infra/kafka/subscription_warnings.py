@@ -21,7 +21,8 @@ LETTERS_ROW = "letters"
 CROWDED_ROW = "crowded"
 # Letters that have waited this long are worth a warning, even before a write has failed.
 LETTER_SECONDS = 10
-FIRST_LOOK_SECONDS, POLL_SECONDS = 3, 0.05
+FIRST_LOOK_SECONDS = 3
+POLL_SECONDS = 0.05
 NAMED = 5
 
 
@@ -41,7 +42,9 @@ class PartitionReport(BaseModel):
 
 class SubscriptionWarnings:
     def __init__(self, store: Store, stored: StoredSubscription) -> None:
-        self._store, self._table, self._revision = store, table_of(stored, "warnings"), stored.revision
+        self._store = store
+        self._table = table_of(stored, "warnings")
+        self._revision = stored.revision
         self._letters = WaitingLetters(store, stored)
 
     async def report_topics(self, warnings: list[str]) -> None:

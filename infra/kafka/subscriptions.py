@@ -66,14 +66,16 @@ class _Row(Schema):
 
 class Subscriptions:
     def __init__(self, store: Store) -> None:
-        self.store, self.offsets = store, SubscriptionOffsets(store)
+        self.store = store
+        self.offsets = SubscriptionOffsets(store)
         self._seen: dict[str, str] = {}
         self._seen_in = store.generation
         self._creating = asyncio.Lock()
 
     async def restore_lost(self) -> None:
         """Puts back the rows that an earlier call saw, if the store has lost writes since."""
-        generation, rows = self.store.generation, await self.store.table(TABLE)
+        generation = self.store.generation
+        rows = await self.store.table(TABLE)
         if gone := {name: self._seen[name] for name in self._seen.keys() - rows.keys()}:
             await self.store.check_generation()
             # With no sign of a loss, they were deleted and then purged.
@@ -81,7 +83,8 @@ class Subscriptions:
                 for name, text in gone.items():
                     await self.store.swap(TABLE, name, None, text)
                 rows |= gone
-        self._seen, self._seen_in = rows, generation
+        self._seen = rows
+        self._seen_in = generation
 
     async def all(self) -> dict[str, StoredSubscription]:
         """Gives the subscriptions by name, without those that are damaged."""
@@ -167,7 +170,8 @@ class Subscriptions:
                 if earlier.deleted or earlier.patch != patch or not (patch or earlier.reply == self._own(make(row))):
                     raise KeyReused()
                 return ChangedSubscription(**dict(earlier.reply), changes=earlier.changes)
-            before, asked = None if isinstance(row, str) else row.current, make(row)
+            before = None if isinstance(row, str) else row.current
+            asked = make(row)
             await self.require_kafka()
             if check:
                 await check(asked)
@@ -255,7 +259,8 @@ def _updated(before: StoredSubscription | None, wanted: SubscriptionInfo) -> Sto
 
 
 def _patched(subscription: SubscriptionInfo, patch: Mapping[str, Any]) -> Subscription:
-    fields, profile = subscription.model_dump(mode="json", exclude={"name"}), subscription.profile
+    fields = subscription.model_dump(mode="json", exclude={"name"})
+    profile = subscription.profile
     if profile and profile.hop == profile.window // 2:
         del fields["profile"]["hop"]  # the default, which follows the window
     _refuse_unknown(patch)

@@ -10,7 +10,8 @@ SLOW_SECONDS = 0.04
 # About 20 million new objects, of which a session has some 240.
 FREEZES_BEFORE_THAW = 256
 # With Python's 700, a batch of records outlives two collections, and counts as old.
-YOUNG_OBJECTS, YOUNG_COLLECTIONS = 10_000, 4
+YOUNG_OBJECTS = 10_000
+YOUNG_COLLECTIONS = 4
 
 
 class _Freezer:
@@ -20,7 +21,8 @@ class _Freezer:
     """
 
     def __init__(self) -> None:
-        self._began, self._freezes = 0.0, 0
+        self._began = 0.0
+        self._freezes = 0
 
     def __call__(self, phase: str, about: dict[str, Any]) -> None:
         if phase == "start":

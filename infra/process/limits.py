@@ -7,8 +7,10 @@ from contextlib import suppress
 from pathlib import Path
 
 OPEN_FILES = 65536
-MY_GROUPS, CONTROL_GROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
-OVERCOMMIT, NEVER_OVERCOMMIT = Path("/proc/sys/vm/overcommit_memory"), "2"
+MY_GROUPS = Path("/proc/self/cgroup")
+CONTROL_GROUPS = Path("/sys/fs/cgroup")
+OVERCOMMIT = Path("/proc/sys/vm/overcommit_memory")
+NEVER_OVERCOMMIT = "2"
 # By controller, for versions 2 and 1 of control groups.
 MEMORY_LIMITS = {"": "memory.max", "memory": "memory.limit_in_bytes"}
 

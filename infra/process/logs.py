@@ -17,7 +17,8 @@ class Formatter(logging.Formatter):
     def __init__(self, log_format: LogFormat, secrets: Iterable[str]) -> None:
         super().__init__()
         # We log none ourselves. A library's error might.
-        self._json, self._secrets = log_format == "json", sorted(filter(None, secrets), key=len, reverse=True)
+        self._json = log_format == "json"
+        self._secrets = sorted(filter(None, secrets), key=len, reverse=True)
 
     def format(self, record: logging.LogRecord) -> str:
         time = datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds")

@@ -32,9 +32,11 @@ from headstart.sessions.write_set import WriteSet
 RECEIPTS_KEPT = 1000
 DELETED_KEPT = 1000
 TENANTS_TABLE = "tenants"
-FORMATS_TABLE, UPGRADED_FROM = "formats", "upgraded-from"
+FORMATS_TABLE = "formats"
+UPGRADED_FROM = "upgraded-from"
 # Reads of many sessions go in batches, a few at a time, so that they take neither the loop nor the pool.
-SNAPSHOT_BATCH, BATCHES_AT_ONCE = 32, 4
+SNAPSHOT_BATCH = 32
+BATCHES_AT_ONCE = 4
 # Nobody else is served meanwhile, and this many rows of history take a millisecond or so.
 WEIGHED_AT_ONCE = 500
 
@@ -75,7 +77,8 @@ class Store(ABC):
     """A worker sets its own."""
 
     def __init__(self, root: Self | None, tenant: str) -> None:
-        self.root, self.tenant = root or self, tenant
+        self.root = root or self
+        self.tenant = tenant
         self._tenants: dict[str, Self] = root._tenants if root else {DEFAULT_TENANT: self}
         self._batches = asyncio.Semaphore(BATCHES_AT_ONCE)
 

@@ -8,7 +8,9 @@ KEPT = 16
 
 class DeleteReceipts:
     def __init__(self, store: Store, table: str, row: str) -> None:
-        self._store, self._table, self._row = store, table, row
+        self._store = store
+        self._table = table
+        self._row = row
 
     async def has(self, name: str, key: str | None) -> bool:
         return bool(key) and digest(name, key) in await self._kept()

@@ -74,7 +74,8 @@ class _HeldLease:
 class EmbeddedStore(Store):
     def __init__(self, data_dir: Path, root: Self | None = None, tenant: str = DEFAULT_TENANT) -> None:
         super().__init__(root, tenant)
-        self._data_dir, self._database = data_dir, Database(data_dir / "tenants" / tenant if root else data_dir)
+        self._data_dir = data_dir
+        self._database = Database(data_dir / "tenants" / tenant if root else data_dir)
         self.bus = InProcessBus()
         self._epochs = count(1)
         self._leases: dict[str, _HeldLease] = {}
@@ -118,7 +119,8 @@ class EmbeddedStore(Store):
         return int(rows[0][0]) if rows else 0
 
     async def renew(self, leases: Sequence[Lease], seconds: float) -> list[bool]:
-        held_leases, until = [self._held(lease) for lease in leases], time.monotonic() + seconds
+        held_leases = [self._held(lease) for lease in leases]
+        until = time.monotonic() + seconds
         for held in filter(None, held_leases):
             held.until = until
         return [held is not None for held in held_leases]
@@ -150,9 +152,11 @@ class EmbeddedStore(Store):
                 raise lease.lost()
             # Invalidating first means that no reader can see the new checkpoint and then an old answer.
             if writes.version > held.version:
-                held.version, held.ready = writes.version, {}
+                held.version = writes.version
+                held.ready = {}
             if not writes.keep_latest:
-                held.oldest_publishable, held.latest = writes.version, {}
+                held.oldest_publishable = writes.version
+                held.latest = {}
             # A write goes on if its caller is cancelled, and the count of sessions has to follow it.
             await asyncio.shield(self._write_session(held, writes, statements))
             held.ready |= (answers := _by_field(writes))
@@ -166,7 +170,8 @@ class EmbeddedStore(Store):
         return rows[0][0] if rows else None
 
     async def publish(self, lease: Lease, writes: WriteSet) -> Publication:
-        version, durable = writes.version, bool(writes.parts or writes.rows or writes.outbox)
+        version = writes.version
+        durable = bool(writes.parts or writes.rows or writes.outbox)
         async with self._lock(lease.session) if durable else nullcontext():
             held = self._held(lease)
             if held is None or version < held.oldest_publishable:

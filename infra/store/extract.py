@@ -79,7 +79,8 @@ class Extract(NamedTuple):
         if not state.exists:
             return None
         packed = [state.bars.rows[-bars:, column].astype("<f8").tobytes() for column in columns]
-        answers, today = list(map(whole.latest.get, fields)), days.today(state, TODAY_BARS)
+        answers = list(map(whole.latest.get, fields))
+        today = days.today(state, TODAY_BARS)
         day = NO_DAY if today is None else today.tobytes()
         return cls(state.version, packed, tuple(state.standing), answers, Screened.of(state), day, state)
 

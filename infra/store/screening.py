@@ -61,7 +61,9 @@ class Screening:
 
     async def results(self, expression: Expression, extracts: Mapping[str, Extract], inputs: Inputs) -> list[Result]:
         """Gives a result for each extract. One that has a `span` was computed on fewer bars than it would read."""
-        sessions, found, needs_whole = list(extracts), dict[int, Result](), _needs_whole(expression)
+        sessions = list(extracts)
+        found = dict[int, Result]()
+        needs_whole = _needs_whole(expression)
         whole: dict[int, Found] = {}
         alike = defaultdict[object, list[int]](list)
         for place, (session, extract) in enumerate(extracts.items()):

@@ -34,8 +34,10 @@ class Pacer:
     """Lets only a few slices of one tenant's work run in a turn of the loop, however many tasks it has."""
 
     def __init__(self, tenant: str = "", activity: RecentTenants | None = None) -> None:
-        self._tenant, self._activity = tenant, activity or RecentTenants()
-        self._one, self._several = asyncio.Semaphore(1), asyncio.Semaphore(SLICES_A_TURN)
+        self._tenant = tenant
+        self._activity = activity or RecentTenants()
+        self._one = asyncio.Semaphore(1)
+        self._several = asyncio.Semaphore(SLICES_A_TURN)
 
     @property
     def contended(self) -> bool:

@@ -10,7 +10,9 @@ from headstart.schemas.chat import POSTED
 from headstart.schemas.errors import BodyTooLarge, BodyTooSlow, Overloaded
 
 MIB = 2**20
-MAX_BODY, MAX_CHAT_BODY, MAX_RECORDS_BODY = MIB, 4 * MIB, 16 * MIB
+MAX_BODY = MIB
+MAX_CHAT_BODY = 4 * MIB
+MAX_RECORDS_BODY = 16 * MIB
 MAX_HELD = 128 * MIB
 MAX_ARRIVING = 4096
 # A query is small enough to get through whatever else is being sent.
@@ -28,7 +30,8 @@ def limit_for(raw_path: bytes) -> int:
 
 class Bodies:
     def __init__(self) -> None:
-        self._bytes, self._arriving = FairLimit(MAX_HELD), FairLimit(MAX_ARRIVING)
+        self._bytes = FairLimit(MAX_HELD)
+        self._arriving = FairLimit(MAX_ARRIVING)
 
     async def read(self, receive: Receive, tenant: str, declared: int, limit: int | None) -> bytes | None:
         """Gives the body, to `release` afterwards, or None if the client hung up. Only internal calls have no limit."""

@@ -67,7 +67,8 @@ async def handle_exception(request: Request, error: Exception) -> Response:
             return error_response(_invalid_input(error), path)
         case HTTPException():
             refusal = HeadstartError(error.detail)
-            refusal.code, refusal.status = HTTPStatus(error.status_code).name.lower(), error.status_code
+            refusal.code = HTTPStatus(error.status_code).name.lower()
+            refusal.status = error.status_code
             response = error_response(refusal, path)
             response.headers.update(error.headers or {})
             return response

@@ -8,7 +8,8 @@ class FairLimit:
     """
 
     def __init__(self, most: int) -> None:
-        self.most, self.total = most, 0
+        self.most = most
+        self.total = 0
         self._held: dict[str, int] = {}  # only tenants that hold something
 
     def allows(self, tenant: str, amount: int = 1) -> bool:

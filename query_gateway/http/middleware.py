@@ -47,13 +47,21 @@ class Middleware:
     def __init__(
         self, access: AccessControl, sites: Mapping[str, TenantApp], internal: TenantApp, token: str, pacers: Pacers
     ) -> None:
-        self._access, self._sites, self._internal, self._token = access, sites, internal, token.encode()
-        self._bodies, self._in_flight, self._pacers = Bodies(), FairLimit(MAX_IN_FLIGHT), pacers
+        self._access = access
+        self._sites = sites
+        self._internal = internal
+        self._token = token.encode()
+        self._bodies = Bodies()
+        self._in_flight = FairLimit(MAX_IN_FLIGHT)
+        self._pacers = pacers
         self._turns: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
         metrics.REQUESTS.set_function(lambda: self._in_flight.total)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        headers, path, body, tenant = dict(scope["headers"]), scope["raw_path"], None, NO_TENANT
+        headers = dict(scope["headers"])
+        path = scope["raw_path"]
+        body = None
+        tenant = NO_TENANT
         try:
             tenant, site = self._admit(scope, path, headers)
             scope[CONNECTION].count_for(tenant)

@@ -19,7 +19,8 @@ from headstart.schemas.errors import HeadstartError
 
 class CompletionFraming(ChatFraming):
     def __init__(self, request: ChatRequest) -> None:
-        self._request, self._head = request, {"id": f"chatcmpl-{uuid.uuid4().hex}", "created": int(time.time())}
+        self._request = request
+        self._head = {"id": f"chatcmpl-{uuid.uuid4().hex}", "created": int(time.time())}
         self._begun = False
 
     def whole(self, result: ChatResult) -> Response:
@@ -38,7 +39,8 @@ class CompletionFraming(ChatFraming):
         return self._chunk(piece.model, [self._choice(piece.logprobs, delta=delta)])
 
     def ended(self, result: ChatResult) -> bytes:
-        chunk, chunks = partial(self._chunk, result.model), []
+        chunk = partial(self._chunk, result.model)
+        chunks = []
         for index, call in enumerate(result.tool_calls):
             chunks.append(chunk([self._choice([], delta={"tool_calls": [{"index": index, **call.model_dump()}]})]))
         chunks.append(chunk([self._choice([], result.finish_reason, delta={})], **own_fields(result)))

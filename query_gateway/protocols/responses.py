@@ -40,7 +40,8 @@ class ResponseFraming(ChatFraming):
         output = [self._item("reasoning", result.reasoning)] if result.reasoning else []
         if result.text or not result.tool_calls:
             output.append(self._item("message", result.text, result.logprobs))
-        usage, cut = result.usage, result.finish_reason == "length"
+        usage = result.usage
+        cut = result.finish_reason == "length"
         return self._response(result.model, "incomplete" if cut else "completed") | {
             "output": output + [_call_item(call) for call in result.tool_calls],
             "incomplete_details": {"reason": "max_output_tokens"} if cut else None,
@@ -76,7 +77,8 @@ class ResponseFraming(ChatFraming):
         events = [] if result.tool_calls else self._start("message")
         events += self._close()
         for index, item in enumerate(map(_call_item, result.tool_calls), self._index + 1):
-            place, arguments = {"item_id": item["id"], "output_index": index}, item["arguments"]
+            place = {"item_id": item["id"], "output_index": index}
+            arguments = item["arguments"]
             events += [
                 self._event(
                     "output_item.added", output_index=index, item=item | {"arguments": "", "status": "in_progress"}
@@ -99,7 +101,8 @@ class ResponseFraming(ChatFraming):
             return []
         events = self._close()
         self._index += 1
-        self._open, self._text = kind, ""
+        self._open = kind
+        self._text = ""
         item = self._item(kind, "")
         empty = item | {"content": [], "status": "in_progress"}
         events.append(self._event("output_item.added", output_index=self._index, item=empty))

@@ -83,7 +83,8 @@ def chat_routes(store: Store, owner: Owner) -> APIRouter:
     ) -> Response:
         """OpenAI's Responses protocol."""
         before = [] if body.previous_response_id is None else (await kept.get(body.previous_response_id)).messages
-        history, framing = body.after(before), ResponseFraming(response_id := new_id(), body)
+        history = body.after(before)
+        framing = ResponseFraming(response_id := new_id(), body)
 
         async def reply(on_delta: OnDelta | None) -> ChatResult:
             result = await owner.chat(await call_of(body.as_chat(history), conversation_id), on_delta)

@@ -13,7 +13,8 @@ from headstart.schemas.notes import MAX_PAGE, DeletedNote, Note, NoteBatch, Note
 
 
 def note_routes(store: Store) -> APIRouter:
-    routes, notes = APIRouter(prefix="/v1/notes", tags=["notes"], route_class=CheckedRoute), Notes(store)
+    routes = APIRouter(prefix="/v1/notes", tags=["notes"], route_class=CheckedRoute)
+    notes = Notes(store)
 
     @routes.get("")
     async def list_notes(

@@ -23,7 +23,8 @@ from headstart.schemas.questions import (
 
 
 def question_routes(router: Router) -> APIRouter:
-    routes, store = APIRouter(prefix="/v1/questions", tags=["questions"], route_class=CheckedRoute), router.store
+    routes = APIRouter(prefix="/v1/questions", tags=["questions"], route_class=CheckedRoute)
+    store = router.store
 
     async def shown(name: str, question: Registration) -> QuestionInfo:
         status = (await router.consult(Consultation(name=name))).status if question.about == "headline" else None

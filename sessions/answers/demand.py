@@ -12,7 +12,8 @@ HALF_LIFE_SECONDS = 60
 # Longer than a minute bar, so that a session which is asked once a bar counts.
 LATELY_SECONDS = 120
 # Each ask adds 1. The distance between the two keeps a question from flickering in and out.
-PROMOTE_AT, DEMOTE_BELOW = 2.5, 0.5
+PROMOTE_AT = 2.5
+DEMOTE_BELOW = 0.5
 QUESTIONS_TRACKED = 128
 # A gateway's report of a hit can arrive some versions later.
 VERSIONS_TRACKED = 256
@@ -31,7 +32,8 @@ class _Interest:
 
 class Demand:
     def __init__(self, now: float) -> None:
-        self._began, self._wanted_at = now, -math.inf
+        self._began = now
+        self._wanted_at = -math.inf
         self._interests: dict[str, _Interest] = {}
         self._unconsumed: deque[int] = deque(maxlen=VERSIONS_TRACKED)
         self._pre_positions = self._consumed = 0
@@ -69,7 +71,8 @@ class Demand:
     def asked_again(self, field: str, count: int, now: float) -> None:
         if interest := self._interests.get(field):
             cooled = interest.heat_at(now)
-            interest.heat, interest.at = cooled + count, now
+            interest.heat = cooled + count
+            interest.at = now
             interest.hot = interest.heat >= PROMOTE_AT or (interest.hot and cooled >= DEMOTE_BELOW)
 
     def promoted(self, policy: Speculation, now: float) -> dict[str, Question]:

@@ -28,11 +28,9 @@ _LAST = any_of("last|latest|most recent|newest|current")
 _LAST_BAR = rf"{_LAST} (?:bar|candle)"
 _CLOSE = any_of("close|closing price|close price")
 _PRICE = "(?:share |stock |traded |trade )?price"
-_HIGHEST, _LOWEST, _AVERAGE = (
-    any_of("highest|maximum|max|peak"),
-    any_of("lowest|minimum|min"),
-    any_of("average|mean|avg"),
-)
+_HIGHEST = any_of("highest|maximum|max|peak")
+_LOWEST = any_of("lowest|minimum|min")
+_AVERAGE = any_of("average|mean|avg")
 _VOLUME = "(?:trading |traded )?volume"
 _OPEN = any_of("open|opening price|open price")
 _TODAY = any_of("today|so far(?: today)?|today so far|(?:on|for|of) the day")

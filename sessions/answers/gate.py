@@ -49,9 +49,11 @@ def read(ready: Reading, header: Branch, choices: Sequence[str], read_out: ReadO
     """Gives the header's ready distribution. A calibration reweighs the answers, and never replaces another token."""
     verdict = choose(choices, ready.scores, read_out)
     fast_answers = [tokens[0] for tokens in header.choices]
-    top_token, gap = ready.top_logits[0][0], ready.raw_gap
+    top_token = ready.top_logits[0][0]
+    gap = ready.raw_gap
     if read_out is not None and top_token in fast_answers:
-        top_token, gap = fast_answers[choices.index(verdict.answer)], verdict.gap
+        top_token = fast_answers[choices.index(verdict.answer)]
+        gap = verdict.gap
     # Where two answers start with one token, that token's lead says nothing about which is meant.
     meant = [choice for choice, token in zip(choices, fast_answers, strict=True) if token == top_token]
     admissible = verdict.answer in meant and (len(meant) == 1 or read_out is not None)

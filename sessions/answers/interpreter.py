@@ -37,7 +37,9 @@ class Asked(NamedTuple):
 class Interpreter:
     def __init__(self, key: str, layout: Layout, trust: Trust) -> None:
         """`key` is the layout's calibration key, which also names the model."""
-        self.key, self.layout, self.trust = key, layout, trust
+        self.key = key
+        self.layout = layout
+        self.trust = trust
         self.calibration = trust.calibrations.get(key)
         self._profile = profile = layout.profile
         self._token_text = lru_cache(64)(layout.decode)
@@ -151,7 +153,8 @@ class Interpreter:
                 scores = tuple(scores[source.choices.index(choice)] for choice in choices)
             text, gap, probabilities = gate.choose(choices, scores, read_out)
         else:
-            text, gap = self.text(reading.generated), reading.raw_gap
+            text = self.text(reading.generated)
+            gap = reading.raw_gap
         if uncovered or not source:
             return Result(text, None, "unverified", uncovered, None, gap, probabilities)
         trust = self.trust

@@ -85,7 +85,8 @@ class Teller:
         answer = fields_of(shared, result)
         if fields:
             self.writes.answers.append((text_of(answer), fields))
-        last, version = self._last.get(name or ""), shared["version"]
+        last = self._last.get(name or "")
+        version = shared["version"]
         # One that a later version's has overtaken reaches no listener.
         if not last or last[0] <= version:
             answer["skipped"] = max(0, version - last[0] - 1) if last else 0
@@ -112,7 +113,8 @@ class Teller:
         return self._ledger._replace(last=self._last) if self._kept else self._ledger
 
     def _tell(self, answer: Fields, name: str | None, result: Result, subject: str, *, is_new: bool) -> None:
-        version, key = answer["version"], name or ""
+        version = answer["version"]
+        key = name or ""
         last = self._last.get(key)
         cause = self._ledger.cause(key, last, version, subject) if is_new else "restart"
         answer["kind"] = "answer"

@@ -41,7 +41,8 @@ def _count(name: Term, choice: Term, span: Term, *, place: int, certified: Term 
     wanted = f"count takes a question's name and one of its choices in quotes, as in {FUNCTIONS['count'].example}"
     if certified and not (isinstance(certified, Constant) and certified.kind == "condition"):
         raise Mistake("`certified` is true or false")
-    text, only_certified = _text(choice, wanted), isinstance(certified, Constant) and bool(certified.value)
+    text = _text(choice, wanted)
+    only_certified = isinstance(certified, Constant) and bool(certified.value)
     reference = Reference("number", "count", Source(name_of(name, wanted)), place, [(text, place)])
     return News("number", "count", _span(span), text, reference, only_certified)
 

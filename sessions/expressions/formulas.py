@@ -55,7 +55,8 @@ class Step:
             return formula.at(timeline, timeline.newest) if isinstance(formula, Fact) else formula
         inputs = self.inputs({name: [known[name]] for name in self.sources.values() if name in known})
         cases = shared or timeline.cases(timeline.newest, formula.bars, day=formula.reads.day)
-        (result,), times = evaluation.evaluate(formula, cases, inputs), timeline.state.bars.times
+        (result,) = evaluation.evaluate(formula, cases, inputs)
+        times = timeline.state.bars.times
         # A recursive indicator's value depends on where it starts, so one with too short a history names it.
         return (
             result._replace(span=span_of(times))
@@ -83,7 +84,8 @@ class Formulas:
     """How to compute a set of standing queries. Sessions with the same set share these."""
 
     def __init__(self, standing: Standing, asked: Mapping[str, Fact]) -> None:
-        self._standing, self._computed = standing, {*asked, *(name for name in standing if standing[name].expression)}
+        self._standing = standing
+        self._computed = {*asked, *(name for name in standing if standing[name].expression)}
         self.on_headline = frozenset(name for name, query in standing.items() if query.about == "headline")
         self.steps: dict[str, Step] = {}
         """The computed standing queries, each after those that it reads."""
@@ -125,7 +127,8 @@ class Formulas:
         lacking = (pair for pair in self.steps.items() if pair[0] not in known and pair[0] not in waiting)
         if not (due := [name for name, step in lacking if step.model_inputs <= known.keys()]):
             return {}
-        found, shared = timeline.as_read(known), timeline.cases(timeline.newest, max(1, self.bars), day=self.reads.day)
+        found = timeline.as_read(known)
+        shared = timeline.cases(timeline.newest, max(1, self.bars), day=self.reads.day)
         for name in due:
             found[name] = self.steps[name].at_newest(timeline, found, shared)
         return {name: found[name] for name in due}

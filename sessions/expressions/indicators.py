@@ -25,7 +25,9 @@ class _Spec(NamedTuple):
     """Whether it stands still while the price does, so that flat bars do nothing to warm it up."""
 
 
-_HL, _HLC, _HLCV = "high low", "high low close", "high low close volume"
+_HL = "high low"
+_HLC = "high low close"
+_HLCV = "high low close volume"
 _FAST_SLOW = {"fastperiod": 12, "slowperiod": 26}
 _BANDS = "upper middle lower"
 _TABLE = {
@@ -90,8 +92,10 @@ def is_in_ta_lib(word: str) -> bool:
 
 
 def _indicator(name: str, *terms: Term, output: str | None = None) -> Term:
-    spec, outputs = _TABLE[name], _TABLE[name].outputs.split()
-    inputs, output = spec.inputs.split(), output or name
+    spec = _TABLE[name]
+    outputs = _TABLE[name].outputs.split()
+    inputs = spec.inputs.split()
+    output = output or name
     if outputs and output not in outputs:
         raise Mistake(f"{name} has the outputs {', '.join(outputs)}: write {_example(name)}")
     given = len(inputs) if len(terms) == len(inputs) + len(spec.parameters) else inputs.count("x")
@@ -101,7 +105,8 @@ def _indicator(name: str, *terms: Term, output: str | None = None) -> Term:
     function, least = _bound(name, tuple(values), outputs.index(output) if outputs else None)
     longest = max((each for each in values if isinstance(each, int)), default=0)
     bars = BARS_SURE if name in _FROM_THE_START else least + spec.warm_up * longest
-    halt, running = _HALT_LENGTHS * longest * spec.halts, name in _FROM_THE_START
+    halt = _HALT_LENGTHS * longest * spec.halts
+    running = name in _FROM_THE_START
     return Indicator("number", f"{name}{values}.{output}", function, operands, least, bars, spec.noise, halt, running)
 
 

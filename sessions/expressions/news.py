@@ -62,7 +62,8 @@ def results(state: Checkpoint, term: News, moments: Moments) -> list[Result]:
         return [MISSING] * len(pairs)
     first = index_at(state.stories, (pairs[0][0] - term.span, -1))
     stories = state.stories[first : pairs[-1][1]]
-    times, verdicts = [story.seconds for story in stories], list(_verdicts(state, term, stories))
+    times = [story.seconds for story in stories]
+    verdicts = list(_verdicts(state, term, stories))
     # Before each story: the count, and the newest that has no answer, is counted and unverified, or is unverified.
     before = [(0, -1, -1, -1)]
     for place, (counts, result) in enumerate(verdicts):

@@ -150,7 +150,8 @@ class _Builder(SimpleEval):  # type: ignore[misc]
 
     def __init__(self, line: str) -> None:
         super().__init__(operators=OPERATORS, functions={}, names={})
-        self._line, self._depth = line, 0
+        self._line = line
+        self._depth = 0
         self.nodes = {kind: self.nodes[kind] for kind in (ast.UnaryOp, ast.BinOp)} | {
             ast.Constant: self._constant,
             ast.Name: self._name,

@@ -28,9 +28,11 @@ DAY_OPEN, DAY_HIGH, DAY_LOW, DAY_CLOSE, DAY_VOLUME, DATE = range(COLUMNS, 2 * CO
 TURNOVER, PREV_CLOSE, OVER, ELAPSED, IN_HOURS, MINUTES, WIDE = range(2 * COLUMNS, 2 * COLUMNS + 7)
 VALUE_BYTES = 8
 # A session keeps at least so many bars. The spare ones can be judged again, whatever an expression reads.
-BARS_KEPT, BARS_TO_SPARE = 1000, 100
+BARS_KEPT = 1000
+BARS_TO_SPARE = 100
 BARS_SURE = BARS_KEPT - BARS_TO_SPARE
-DAYS_KEPT, VOLUMES_KEPT = 400, 30
+DAYS_KEPT = 400
+VOLUMES_KEPT = 30
 # A float whose bits are all ones is a NaN.
 NAN_BYTE = b"\xff"
 _LAST_SECOND = 253_402_300_799
@@ -77,5 +79,6 @@ def frames(series: Series, ends: Ints, bars: int) -> Floats:
     rows = last(series[:high], high - low + bars)
     if len(ends) == 1:
         return rows.T.copy()[None]
-    shape, (down, across) = (high - low + 1, series.shape[1], bars), rows.strides
+    shape = (high - low + 1, series.shape[1], bars)
+    down, across = rows.strides
     return as_strided(rows, shape, (down, across, down), writeable=False)[ends - low]

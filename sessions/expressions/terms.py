@@ -284,12 +284,14 @@ class Indicator(Term):
         if not cases.moments:
             cases.halted.add(case)
             return np.nan
-        deeper, moment = replace(self, bars=max(self.bars, BARS_SURE), halt=0), cases.moments.cut(slice(case, case + 1))
+        deeper = replace(self, bars=max(self.bars, BARS_SURE), halt=0)
+        moment = cases.moments.cut(slice(case, case + 1))
         alone = cases.timeline.cases(moment, deeper.size.bars + back + width, day=cases.bars.shape[1] == WIDE)
         return deeper.compute(alone, back, width)
 
     def _of_inputs(self, inputs: Sequence[Floats], width: int) -> Floats:
-        function, shape = self.function, (len(inputs[0]), inputs[0].shape[1])
+        function = self.function
+        shape = (len(inputs[0]), inputs[0].shape[1])
         gaps = np.isnan(inputs[0] if len(inputs) == 1 else sum(inputs))
         if not gaps.any():
             # Copied out at once, or each case's whole result would stay in memory.

@@ -10,7 +10,8 @@ from headstart.sessions.prompt import wording
 from headstart.sessions.prompt.branches import Branch, Tokenizer, Tokens
 
 MAX_TOKENS = 96
-CUE_WITH_SYMBOL, CUE_WITHOUT = "For {symbol}:", "For the stock:"
+CUE_WITH_SYMBOL = "For {symbol}:"
+CUE_WITHOUT = "For the stock:"
 NO_SYMBOL = "the stock"
 # Stored heads were fitted to this exact prompt.
 HEAD_SYSTEM = "You are a market analyst."

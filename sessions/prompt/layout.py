@@ -51,7 +51,8 @@ class Trunks:
         return Trunks(self._profile, self._system, self._line)
 
     def records(self, bars: Sequence[Bar], headlines: Sequence[Headline]) -> Tokens:
-        records, recent = window.merged(bars, headlines, self._profile), self._recent
+        records = window.merged(bars, headlines, self._profile)
+        recent = self._recent
         starts = (each for each in recent if each[0] and _starts_with(records, each[0]))
         known, tokens = start = next(starts, ([], self._system))
         tokens += tuple(chain.from_iterable(map(self._line, records[len(known) :])))
@@ -67,7 +68,8 @@ def _starts_with(records: list[Bar | Headline], start: list[Bar | Headline]) -> 
 class Layout:
     def __init__(self, tokenizer: Tokenizer, profile: Profile) -> None:
         self.profile = profile
-        self._encode, self.decode = tokenizer.encode, tokenizer.decode
+        self._encode = tokenizer.encode
+        self.decode = tokenizer.decode
         self._header = lru_cache(4)(partial(tokenizer.header, profile.system))
         self._system = tokenizer.opening(profile.system, wording.heading(profile))
         self._text = lru_cache(LINES_KEPT)(tokenizer.encode)

@@ -68,7 +68,8 @@ class CompiledDecoder:
 
     @torch.inference_mode()
     def __call__(self, batch: Batch) -> list[Result]:
-        count, final = len(batch.tokens), batch.hidden_layers == self._layers
+        count = len(batch.tokens)
+        final = batch.hidden_layers == self._layers
         wanted = np.union1d(batch.logit_rows, batch.hidden_rows[final])
         if (rows := count + self._adapted_block) > self._tables.shape[1]:
             self._tables = zeros_on_cpu((TABLES, rows, self._tables.shape[2]), torch.float32)
@@ -101,7 +102,8 @@ class CompiledDecoder:
 
     def _adapted_rows(self, batch: Batch) -> tuple[Indices, Indices]:
         """Gives the adapted rows in blocks, as adapters.h takes them, and how many rows each layer computes."""
-        blocks, size = [], self._adapted_block
+        blocks = []
+        size = self._adapted_block
         rows_in_layer = np.full(self._layers, len(batch.tokens), np.int64)
         for rows, adapter in batch.adapted:
             if adapter not in self._adapters:

@@ -51,12 +51,14 @@ def cache_steps(layer: Any, rotary: Any) -> torch.Tensor:
     A normalized state has a known length, so the weights bound every key's length and every value's numbers. No
     prompt can overflow these steps, however large a model's keys are, and rotating a key keeps it in range.
     """
-    attention, gain = layer.self_attn, layer.input_layernorm.weight.float()
+    attention = layer.self_attn
+    gain = layer.input_layernorm.weight.float()
     keys, values = (
         (each.weight * (gain * math.sqrt(len(gain)))).unflatten(0, (-1, attention.head_dim))
         for each in (attention.k_proj, attention.v_proj)
     )
-    longest, largest = torch.linalg.eigvalsh(keys @ keys.mT)[:, -1].sqrt(), values.norm(dim=-1)
+    longest = torch.linalg.eigvalsh(keys @ keys.mT)[:, -1].sqrt()
+    largest = values.norm(dim=-1)
     if attention.k_proj.bias is not None:
         longest += attention.k_proj.bias.float().view(len(keys), -1).norm(dim=-1)
     if attention.v_proj.bias is not None:

@@ -26,7 +26,9 @@ class BucketedDecoder:
     def __init__(
         self, kind: FusedPass | ModulePass, general: GeneralDecoder, sizes: Sequence[int], capture: Capture
     ) -> None:
-        self.kind, self._general, self.sizes = kind, general, sorted(sizes)
+        self.kind = kind
+        self._general = general
+        self.sizes = sorted(sizes)
         self._reasons_logged: set[str] = set()
         # Largest first, so that the smaller graphs fit into the memory that it took.
         self._replays = {
@@ -37,7 +39,8 @@ class BucketedDecoder:
 
     @torch.inference_mode()
     def __call__(self, batch: Batch) -> list[Result]:
-        kind, size = self.kind, next((size for size in self.sizes if size >= len(batch.tokens)), None)
+        kind = self.kind
+        size = next((size for size in self.sizes if size >= len(batch.tokens)), None)
         if size is None:
             return self._ungraphed(batch, f"it has over {self.sizes[-1]} tokens")
         if reason := kind.cannot_take(batch):

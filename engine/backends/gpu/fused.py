@@ -37,8 +37,11 @@ def _joined_layers(network: Any) -> list[Layer]:
 
 class FusedPass:
     def __init__(self, network: Any, pool: KVPool, largest: int) -> None:
-        self._network, self._layers, self._pool = network, _joined_layers(network), pool
-        first, like = network.model.layers[0], network.model.norm.weight
+        self._network = network
+        self._layers = _joined_layers(network)
+        self._pool = pool
+        first = network.model.layers[0]
+        like = network.model.norm.weight
         outputs = {path: first.get_submodule(path).out_features for paths in MATRICES.values() for path in paths}
         self.inputs = Inputs(largest, pool)
         self.attention = TiledAttention(network.config.num_attention_heads, pool.keys[0], largest)
@@ -51,7 +54,10 @@ class FusedPass:
     @torch.inference_mode()
     def step(self, size: int, adapted: bool) -> torch.Tensor:
         """Gives every token's last hidden state."""
-        model, inputs, pool, epsilon = self._network.model, self.inputs, self._pool, self._network.config.rms_norm_eps
+        model = self._network.model
+        inputs = self.inputs
+        pool = self._pool
+        epsilon = self._network.config.rms_norm_eps
         parts = model.embed_tokens(inputs["tokens"][:size])[None]  # [splits, T, H]
         rows = torch.zeros_like(parts[0], dtype=torch.float32)
         stream = layers.Stream(rows, inputs["taps"], self._tapped, len(self._layers), epsilon)

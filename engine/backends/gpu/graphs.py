@@ -12,7 +12,8 @@ class GraphCapture:
     """Its graphs share their memory, so one's result holds only until another is replayed."""
 
     def __init__(self) -> None:
-        self._memory, self._stream = torch.cuda.graph_pool_handle(), torch.cuda.Stream()
+        self._memory = torch.cuda.graph_pool_handle()
+        self._stream = torch.cuda.Stream()
 
     def __call__(self, step: Replay) -> Replay:
         # A first run compiles the kernels and makes the libraries' workspaces, which a capture may not do.

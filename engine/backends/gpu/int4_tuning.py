@@ -53,7 +53,9 @@ def _choose(layer: Int4Linear, x: torch.Tensor, shape: tuple[object, ...]) -> Ti
 def _milliseconds(layer: Int4Linear, like: torch.Tensor, tilings: Sequence[Tiling]) -> dict[Tiling, float]:
     """Leaves out those that do not fit the card. The others take turns, so that a slow moment harms them all alike."""
     # Padding's rows are alike or zero, and a card multiplies those faster.
-    x, capture, replays = torch.randn_like(like), GraphCapture(), {}
+    x = torch.randn_like(like)
+    capture = GraphCapture()
+    replays = {}
     filler = like.new_zeros(torch.cuda.get_device_properties(like.device).L2_cache_size)
 
     def step(tiling: Tiling) -> torch.Tensor:

@@ -22,7 +22,8 @@ class ModulePass:
     adapters: Adapters | None = None
 
     def __init__(self, network: Any, pool: KVPool, largest: int) -> None:
-        self._network, self._pool = network, pool
+        self._network = network
+        self._pool = pool
         self.inputs = Inputs(largest, pool)
         self.attention = TiledAttention(network.config.get_text_config().num_attention_heads, pool.keys[0], largest)
 

@@ -20,7 +20,8 @@ def joined(modules: Sequence[Any]) -> Product:
     """The modules go on working, and share the joined weights' memory."""
     kinds = {type(module) for module in modules}
     if kinds == {nn.Linear}:
-        weight, bias = modules[0].weight, _bias(modules)
+        weight = modules[0].weight
+        bias = _bias(modules)
         if len(modules) > 1:
             weight = torch.cat([module.weight for module in modules])
             for module, its_own in zip(modules, weight.split([each.out_features for each in modules]), strict=True):

@@ -19,7 +19,8 @@ from headstart.sessions.prompt.branches import Tokens
 log = logging.getLogger(__name__)
 
 BUCKETS = 1, 2, 4, 8, 16, 24, 32, 48, 64, 96, 128, 192, 256, 384, 512, 768, 1024
-FUSED, MODULES = "the fused decoder", "transformers' modules in CUDA graphs"
+FUSED = "the fused decoder"
+MODULES = "transformers' modules in CUDA graphs"
 
 
 def select(
@@ -28,7 +29,8 @@ def select(
     """Gives the decoder, and a sentence on why. One that fails, or is wrong, is passed over with a warning."""
     # No pass has more tokens than the pool has cells.
     sizes = [size for size, smaller in zip(BUCKETS, (0, *BUCKETS), strict=False) if smaller < general.pool.cells]
-    trials, failures = Trials(general, sample, sizes, max_context), ""
+    trials = Trials(general, sample, sizes, max_context)
+    failures = ""
     for name in (FUSED, MODULES) if has_llama_layers(general.network.config) else (MODULES,):
         try:
             decoder = build(name, general, sizes, new_capture())

@@ -16,7 +16,8 @@ from headstart.engine.batch import Batch, Decoder, Floats, Span, Wanted
 from headstart.sessions.prompt.branches import Tokens
 
 # A question and a refresh. A card with no matrix units for our kernels keeps up only on few tokens and few keys.
-TIMED_TOKENS, TIMED_CONTEXT = (18, 192), 1000
+TIMED_TOKENS = (18, 192)
+TIMED_CONTEXT = 1000
 TIMED_ROUNDS = 3
 
 
@@ -24,7 +25,8 @@ class Trials:
     """Checks and times decoders. No token depends on later ones, so one general pass is every size's reference."""
 
     def __init__(self, general: GeneralDecoder, sample: Tokens, sizes: Sequence[int], max_context: int) -> None:
-        self._general, self._max_context = general, max_context
+        self._general = general
+        self._max_context = max_context
         self._lengths = [min(size, general.pool.cells) for size in sizes]
         self._tokens = tuple(sample[index % len(sample)] for index in range(self._lengths[-1]))
 
@@ -41,7 +43,8 @@ class Trials:
         return sum(self._milliseconds(decoder, min(tokens, self._lengths[-1])) for tokens in TIMED_TOKENS)
 
     def _milliseconds(self, decoder: Decoder, tokens: int) -> float:
-        cells, times = np.arange(min(TIMED_CONTEXT + tokens, self._general.pool.cells)), []
+        cells = np.arange(min(TIMED_CONTEXT + tokens, self._general.pool.cells))
+        times = []
         batch = Batch([[Span(self._tokens[:tokens], cells[-tokens:] % self._max_context, cells, Wanted(1, top=1))]])
         for _ in range(TIMED_ROUNDS):
             started = time.perf_counter()
@@ -67,7 +70,9 @@ class Trials:
 
     def _adapter(self) -> Adapter:
         """Makes random updates to the first layer that are about as large as its projections' own outputs."""
-        network, generator, rank = self._general.network, torch.Generator().manual_seed(0), 8
+        network = self._general.network
+        generator = torch.Generator().manual_seed(0)
+        rank = 8
 
         def random(outputs: int, inputs: int) -> torch.Tensor:
             weight: torch.Tensor = torch.randn(outputs, inputs, generator=generator) / inputs**0.5

@@ -60,7 +60,8 @@ class CallForm:
 
     def read(self, text: str, tools: Parameters) -> tuple[list[FunctionCall], str]:
         """Gives the calls with which a text starts, and the rest of it. Raises `ValueError` if they are malformed."""
-        calls, at = [], _past(self.start, text, 0)
+        calls = []
+        at = _past(self.start, text, 0)
         while True:
             if not (name := _NAME.match(text, at)) or name[1] not in tools:
                 raise ValueError("no such tool")
@@ -78,7 +79,8 @@ class CallForm:
             if not isinstance(value, dict):
                 raise ValueError("its arguments have no names")
             return text[at:end], end
-        tags, arguments = self.tags, {}
+        tags = self.tags
+        arguments = {}
         while opened := _loosely(tags.before_key).match(text, at):
             key_end = text.index(tags.after_key.strip(), opened.end())
             value_start = key_end + len(tags.after_key.strip())

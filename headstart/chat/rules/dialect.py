@@ -14,7 +14,11 @@ from headstart.chat.rules.turns import Turn
 from headstart.schemas.errors import InvalidInput
 from headstart.sessions.prompt.branches import Tokens, shared_length
 
-NAME, QUESTION, REPLY, RESULT, PURPOSE = "sample_tool", "sample question", "sample reply", "sample result", "sample use"
+NAME = "sample_tool"
+QUESTION = "sample question"
+REPLY = "sample reply"
+RESULT = "sample result"
+PURPOSE = "sample use"
 TEXTS = {"key_one": "value_one", "key_two": "value_two"}
 MIXED = {"count": 7, "flag": True, "key_one": "7", "list": [1, "two"]}
 _TYPES = {"count": "integer", "flag": "boolean", "key_one": "string", "key_two": "string", "list": "array"}

@@ -78,7 +78,9 @@ class _Rules:
         return self._rule(f"{self.fixed(start)} {call} {more} {self.fixed(form.end)}")
 
     def _arguments(self, form: CallForm, schema: JsonSchema) -> str:
-        properties, required, tags = properties_of(schema), schema.get("required", []), form.tags
+        properties = properties_of(schema)
+        required = schema.get("required", [])
+        tags = form.tags
         if not tags or not is_plain_object(schema) or not all(key.isidentifier() for key in properties):
             return self.json(schema)
         definitions = {key: schema[key] for key in DEFINITIONS if key in schema}

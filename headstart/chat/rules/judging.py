@@ -10,7 +10,8 @@ from headstart.schemas.base import digest
 from headstart.sessions.answers.basis import question_id
 from headstart.sessions.prompt.branches import Reading, Tokens
 
-QUESTION, CHOICES = "Is that right so far, yes or no?", ("yes", "no")
+QUESTION = "Is that right so far, yes or no?"
+CHOICES = ("yes", "no")
 CUE = "\nRight so far:"
 LONGEST_DRAFT = 512
 MAX_CUTS = 4

@@ -9,7 +9,8 @@ from headstart.chat.rules.call_form import JsonSchema
 DEFINITIONS = "$defs", "definitions"
 _NOTES = {"type", "title", "description", "$schema", "default", "examples", *DEFINITIONS}
 _PLAIN_OBJECT = _NOTES | {"properties", "required", "additionalProperties"}
-_MAPS, _LISTS = ("properties", "patternProperties", *DEFINITIONS), ("allOf", "anyOf", "oneOf", "prefixItems")
+_MAPS = ("properties", "patternProperties", *DEFINITIONS)
+_LISTS = ("allOf", "anyOf", "oneOf", "prefixItems")
 _COMBINING = re.compile(r'"(?:allOf|oneOf|not|if)": ')
 
 # llguidance's own formats allow the 60th second of any minute, and the 29th of any February.

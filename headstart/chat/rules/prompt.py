@@ -19,7 +19,8 @@ MARK = f"m{uuid.uuid4().hex}"
 NOTES_MARK = f"n{uuid.uuid4().hex}"
 LONGEST_TOKEN = 32
 # Tokenizing takes hundreds of bytes for each character, so a text that may well be too long is first counted in parts.
-USUAL_TOKEN, PART_CHARACTERS = 4, 16_384
+USUAL_TOKEN = 4
+PART_CHARACTERS = 16_384
 # No cut between two parts adds more tokens than this.
 TOKENS_A_CUT = 64
 
@@ -36,7 +37,8 @@ class ChatPrompt:
 
 class Prompter:
     def __init__(self, template: ChatRenderer, max_context: int) -> None:
-        self._template, self._max_context = template, max_context
+        self._template = template
+        self._max_context = max_context
 
     @cached_property
     def dialect(self) -> Dialect:
@@ -47,7 +49,8 @@ class Prompter:
 
         Notes open the user's last turn, so that all the turns before it can be reused.
         """
-        within, markers = trunk is not None, self._template.reasoning
+        within = trunk is not None
+        markers = self._template.reasoning
         if request.thinks and not markers:
             raise InvalidInput("reasoning_effort: this model does not reason; leave it out, or ask for none")
         messages = list(request.messages)

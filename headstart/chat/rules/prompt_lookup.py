@@ -16,7 +16,8 @@ class PromptLookup:
         # One character for each token, so that the search is str's.
         self._text = "".join(map(chr, context))
         self._source: int | None = None
-        self._streak, self._rate = 0, 0.5
+        self._streak = 0
+        self._rate = 0.5
 
     def add(self, token: int) -> None:
         source = self._source

@@ -58,7 +58,8 @@ class Reasoning:
                 return ""
             if not self._held.lstrip().startswith(start):
                 return self._pass_on()
-            self._held, self.is_open = self._held.lstrip().removeprefix(start), True
+            self._held = self._held.lstrip().removeprefix(start)
+            self.is_open = True
         if self.is_open:
             thought, found, rest = self._held.partition(end)
             safe = thought.rstrip() if found else thought[: clear_of([end], thought)].rstrip()
@@ -77,7 +78,9 @@ class Reasoning:
         return "" if self.is_open or self._after else self._pass_on()
 
     def _pass_on(self) -> str:
-        held, self._held, self._markers = self._held, "", None
+        held = self._held
+        self._held = ""
+        self._markers = None
         return held
 
 

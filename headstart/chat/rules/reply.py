@@ -23,7 +23,8 @@ class Detokenizer:
         self._pending += (token,)
         if (text := self.rest()).endswith(PART_OF_A_CHARACTER):
             return ""
-        self._before, self._pending = self._pending, ()
+        self._before = self._pending
+        self._pending = ()
         return text
 
     def rest(self) -> str:
@@ -33,7 +34,8 @@ class Detokenizer:
 
 class Reply:
     def __init__(self, stops: Sequence[str], calls: CallReader | None) -> None:
-        self._stops, self._calls = stops, calls
+        self._stops = stops
+        self._calls = calls
         self._held = ""
         self._calling = False
         self.text = ""
@@ -67,6 +69,7 @@ class Reply:
         return len(held[: clear_of([*self._stops, *self._calls.tags], held)].rstrip())
 
     def _release(self, length: int) -> str:
-        released, self._held = self._held[:length], self._held[length:]
+        released = self._held[:length]
+        self._held = self._held[length:]
         self.text += released
         return released

@@ -60,8 +60,11 @@ class Sampler:
         acceptance: Acceptance | None = None,
     ) -> None:
         """With an `acceptance`, the engine's draft model may write for it."""
-        self._constraint, self.acceptance = constraint, acceptance
-        self.sampling, self._on_sample, self._lookup = sampling or Sampling(), on_sample, lookup
+        self._constraint = constraint
+        self.acceptance = acceptance
+        self.sampling = sampling or Sampling()
+        self._on_sample = on_sample
+        self._lookup = lookup
         self._draws: np.random.Generator | None = None
         self.drafted = self.accepted = 0
 

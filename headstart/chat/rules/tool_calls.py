@@ -30,7 +30,9 @@ class CallReader:
     ) -> None:
         """An `exact` reader takes the form alone, since that is what a grammar has held to the tools' schemas."""
         self.tools = tools
-        self._form, self._parser, self._exact = form, parser, exact
+        self._form = form
+        self._parser = parser
+        self._exact = exact
         self.tags = tuple(filter(None, (form.marker, *(() if exact else COMMON_TAGS))))
         tagged = "|".join(map(re.escape, self.tags)) or "(?!)"
         # Bare JSON counts only where it is the whole reply.
@@ -55,7 +57,9 @@ class CallReader:
         return calls, words.lstrip()
 
     def _in_common_forms(self, text: str) -> Parsed:
-        calls, words, tagged = list[FunctionCall](), [], text.lstrip().startswith(self.tags)
+        calls = list[FunctionCall]()
+        words = []
+        tagged = text.lstrip().startswith(self.tags)
         while text:
             opening = _match(self._opening, text)
             value, end = JSON.raw_decode(text, opening.end())

@@ -70,7 +70,8 @@ def as_plain_turns(turns: Sequence[Turn], tools: Sequence[Turn]) -> list[Turn]:
     for before, turn in zip([None, *turns], with_calls_as_text(turns, *OWN_TAGS[:2]), strict=False):
         role, content = turn["role"], turn["content"]
         if role == "tool":
-            role, content = "user", f"<tool_response>\n{content}\n</tool_response>"
+            role = "user"
+            content = f"<tool_response>\n{content}\n</tool_response>"
         if role == "user" and before and before["role"] == "tool":
             content = f"{plain.pop()['content']}\n{content}"
         thought = {key: turn[key] for key in turn.keys() & {"reasoning_content"}}

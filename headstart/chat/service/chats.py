@@ -50,7 +50,8 @@ class Chats:
             raise InvalidInput("headstart.draft: 'parse' needs a worker that was started with --draft-model")
         with self._services.place_in_queue():
             large = len(request.model_dump_json()) > LARGE_REQUEST
-            extras, recalled = request.headstart, await self._recall(request, view)
+            extras = request.headstart
+            recalled = await self._recall(request, view)
             prepare = partial(self._planner.plan, request, view.trunk if view else None, recalled)
             plan = await self._on_thread(prepare) if large or request.constrained else prepare()
             prompt = plan.prompt
@@ -92,7 +93,8 @@ class Chats:
     async def _recall(self, request: ChatRequest, view: View | None) -> Recalled | None:
         if not request.recall or (last := request.last_user_turn) is None:
             return None
-        question, state = request.messages[last].content or "", view.state if view else None
+        question = request.messages[last].content or ""
+        state = view.state if view else None
         return await self._notes.recall(question, request.recall, request.headstart.recall_as, state)
 
     def _keep_only_history(self, conversation: Conversation) -> None:

@@ -24,7 +24,9 @@ ROUND_TOKENS = 128
 
 class Completion:
     def __init__(self, request: chat.ChatRequest, plan: ChatPlan, services: Services, parse: Parse) -> None:
-        self._request, self._plan, self._parse = request, plan, parse
+        self._request = request
+        self._plan = plan
+        self._parse = parse
         self._draft: chat_results.DraftReport | None = None
         self._prompt = plan.prompt
         self._services = services
@@ -32,7 +34,9 @@ class Completion:
         # The last token is only read, so it needs no place in the context.
         room = self._model.max_context - len(plan.prompt) + 1
         self._limit = room if request.limit is None else min(room, request.limit)
-        self._matcher, self._reasoning, self._reply = plan.matcher, plan.reasoning, plan.reply
+        self._matcher = plan.matcher
+        self._reasoning = plan.reasoning
+        self._reply = plan.reply
         self._reasoning_tokens = 0
         self._samples: asyncio.Queue[Sample | None] = asyncio.Queue()
         sampling = Sampling(
@@ -48,7 +52,9 @@ class Completion:
         self.cached: int | None = None
 
     async def write(self, pin: Pin, ready: Logits | None, on_delta: OnDelta | None) -> None:
-        detokenizer, logprobs_told, reasoning_told = Detokenizer(self._model.tokenizer.decode), 0, 0
+        detokenizer = Detokenizer(self._model.tokenizer.decode)
+        logprobs_told = 0
+        reasoning_told = 0
         async with aclosing(self._generate(pin, ready)) as samples:
             async for sample in samples:
                 text = "" if sample.token in self._model.stop_tokens else self._take(sample, detokenizer)
@@ -63,7 +69,9 @@ class Completion:
             raise InvalidInput(f"{self._request.constrained}: the schema proved too complex to keep to: {error}")
 
     def result(self, window: chat_results.SessionVersion | None = None) -> chat_results.ChatResult:
-        request, sampler, written = self._request, self._sampler, self._written
+        request = self._request
+        sampler = self._sampler
+        written = self._written
         functions = self._reply.finish() if written else []
         if isinstance(request.tool_choice, chat.NamedTool) or not request.parallel_tool_calls:
             del functions[1:]
@@ -114,7 +122,8 @@ class Completion:
     async def _generate(self, pin: Pin, ready: Logits | None) -> AsyncGenerator[Sample]:
         if self._request.headstart.draft == "parse":
             kept = await self._parse.run(self._request, self._plan, self._limit, pin, self._namespace)
-            self._draft, self.cached = kept.report, kept.cached
+            self._draft = kept.report
+            self.cached = kept.cached
             for token in kept.tokens:
                 self._sampler.adopt(token)
             self._send(None)

@@ -41,7 +41,8 @@ class Conversation:
 
 class Conversations:
     def __init__(self, engine: Engine, lifetime: float) -> None:
-        self._engine, self._lifetime = engine, lifetime
+        self._engine = engine
+        self._lifetime = lifetime
         self._held: dict[Conversation, None] = {}  # least recently used first
 
     def __contains__(self, conversation: Conversation) -> bool:
@@ -82,7 +83,8 @@ class Conversations:
 
     def _touch(self, conversation: Conversation) -> None:
         self._held.pop(conversation, None)
-        self._held[conversation], conversation.used_at = None, clock.now()
+        self._held[conversation] = None
+        conversation.used_at = clock.now()
 
     def _let_go_if_quiet(self, conversation: Conversation) -> None:
         if not conversation.turns_under_way:

@@ -51,7 +51,9 @@ class Parse:
         self._audits_owed = AUDITS_IN_A_ROW
 
     async def run(self, request: ChatRequest, plan: ChatPlan, limit: int, pin: Pin, namespace: str) -> Kept:
-        judge, tokenizer, small = self._judge(), self._model.tokenizer, self._model.draft
+        judge = self._judge()
+        tokenizer = self._model.tokenizer
+        small = self._model.draft
         if reason := self._why_uncovered(judge, request, plan):
             return Kept(DraftReport(reason=reason))
         assert judge
@@ -63,7 +65,8 @@ class Parse:
         most = min(limit, judging.LONGEST_DRAFT, context - len(prompt))
         if most < 1 or not (draft := await self._draft(prompt, most, namespace)):
             return Kept(DraftReport(reason="the prompt leaves no room for a draft, or the draft was empty"))
-        cuts, text = judging.cuts(draft, tokenizer.decode), prompt + draft
+        cuts = judging.cuts(draft, tokenizer.decode)
+        text = prompt + draft
         ends = [len(prompt) + cut for cut in (0, *cuts)]
         # The same pass gives the large model's next token at each cut, so it alone decides where the reply ends.
         branches = [*(Branch(text[end - 1 : end]) for end in ends), *[question] * len(cuts)]
@@ -78,7 +81,8 @@ class Parse:
         return Kept(report, (*kept, readings[place].top_logits[0][0])[:limit], min(job.cached or 0, len(prompt)))
 
     def _why_uncovered(self, judge: Lesson | None, request: ChatRequest, plan: ChatPlan) -> str | None:
-        small, (*earlier, last) = self._model.draft, request.messages
+        small = self._model.draft
+        *earlier, last = request.messages
         if not (judge and judge.head and judge.certificate.threshold is not None):
             return "no judge is certified: run `headstart teach-judge`"
         if not (small and judge.drafter == small.fingerprint and NewsModel.of(self._model).fits(judge)):
@@ -120,7 +124,9 @@ class Parse:
 
     async def _compare(self, judge: Lesson, job: Job, kept: Tokens, asked: str) -> None:
         """Has the large model answer by itself. An audit that cannot be made is not owed: the next one will do."""
-        decode, store, risk = self._model.tokenizer.decode, self._services.store, judge.certificate.risk
+        decode = self._model.tokenizer.decode
+        store = self._services.store
+        risk = judge.certificate.risk
         with suppress(Skipped, HeadstartError):
             (own,) = await self._services.read(job)
             wrong = not judging.is_right(decode(kept), decode(own.generated), asked)

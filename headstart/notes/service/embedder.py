@@ -24,7 +24,8 @@ RETRY_SECONDS = 30
 
 class Embedder:
     def __init__(self, name: str, engine: Engine) -> None:
-        self.name, self._engine = name, engine
+        self.name = name
+        self._engine = engine
         self._loading: asyncio.Future[Any] | None = None
         self._tried_at = 0.0
 
@@ -36,7 +37,8 @@ class Embedder:
 
     async def of_notes(self, texts: Sequence[str]) -> Floats:
         """Embeds texts. A batch is padded to its longest, so those of one length go together."""
-        model, order = await self._model(), sorted(range(len(texts)), key=lambda number: -len(texts[number]))
+        model = await self._model()
+        order = sorted(range(len(texts)), key=lambda number: -len(texts[number]))
         vectors = np.empty((len(texts), await self.dimensions()), np.float32)
         while order:
             count = max(1, BATCH_CHARACTERS // len(texts[order[0]]))
@@ -51,7 +53,8 @@ class Embedder:
     async def _model(self) -> Any:
         failed = self._loading and self._loading.done() and self._loading.exception()
         if self._loading is None or (failed and clock.now() - self._tried_at > RETRY_SECONDS):
-            self._loading, self._tried_at = asyncio.wrap_future(on_a_thread_that_ends(self._load)), clock.now()
+            self._loading = asyncio.wrap_future(on_a_thread_that_ends(self._load))
+            self._tried_at = clock.now()
         try:
             return await asyncio.shield(self._loading)
         except UnusableModel as error:

@@ -20,12 +20,15 @@ from headstart.worker.services import Services
 # Long notes are encoded behind fewer, so that a run fits into a small pool.
 TOKENS_BEHIND = 512
 TOKENIZED_KEPT = 4096
-AHEAD_AT_ONCE, AHEAD_AT_MOST = 16, 10_000
+AHEAD_AT_ONCE = 16
+AHEAD_AT_MOST = 10_000
 
 
 class Encoder:
     def __init__(self, services: Services, cache: ChunkCache, notebook: Notebook) -> None:
-        self._services, self._cache, self._notebook = services, cache, notebook
+        self._services = services
+        self._cache = cache
+        self._notebook = notebook
         self._model = services.engine.model
         self._tokenized = lru_cache(TOKENIZED_KEPT)(self._model.tokenizer.encode)
 
@@ -69,7 +72,9 @@ class Encoder:
         runs: dict[Line, list[Line]] = defaultdict(list)
         for line in sorted(lines):
             runs[contexts[line][0]].append(line)
-        opening, jobs, chunks = self._model.tokenizer.opening("", ""), [], dict[Line, Chunk]()
+        opening = self._model.tokenizer.opening("", "")
+        jobs = []
+        chunks = dict[Line, Chunk]()
         try:
             for run in runs.values():
                 pieces = [self.tokens(line) for line in contexts[run[-1]]]

@@ -62,10 +62,12 @@ class Recalled:
 
 class Recaller:
     def __init__(self, services: Services, shared: SharedByNotes) -> None:
-        self._services, self._model = services, services.engine.model
+        self._services = services
+        self._model = services.engine.model
         self._retriever = Retriever(Notes(services.store), shared.embedder, lambda each: self._encoder.forget(each))
         self._encoder: Encoder = Encoder(services, shared.cache, self._retriever.notebook)
-        self.catch_up, self.close = self._retriever.catch_up, self._retriever.close
+        self.catch_up = self._retriever.catch_up
+        self.close = self._retriever.close
         self._encoded_after = 0
 
     async def recall(self, question: str, wanted: int, form: RecallAs | None, state: Checkpoint | None) -> Recalled:
@@ -86,6 +88,7 @@ class Recaller:
         return Recalled([line.id for line in lines], tokens, () if as_text else await self._encoder.chunks(lines[::-1]))
 
     async def encode_ahead(self) -> None:
-        changes, injecting = self._retriever.changes, self._services.settings.recall_as == "kv"
+        changes = self._retriever.changes
+        injecting = self._services.settings.recall_as == "kv"
         if changes != self._encoded_after and injecting and self._model.runner.rope:
             self._encoded_after = changes if await self._encoder.encode_ahead() else self._encoded_after

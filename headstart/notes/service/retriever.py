@@ -25,7 +25,9 @@ T = TypeVar("T")
 class Retriever:
     def __init__(self, notes: Notes, embedder: Embedder, on_outdated: Callable[[str], object]) -> None:
         """`on_outdated` is told each note whose text, or any that it is encoded behind, has changed."""
-        self._notes, self._embedder, self._on_outdated = notes, embedder, on_outdated
+        self._notes = notes
+        self._embedder = embedder
+        self._on_outdated = on_outdated
         self.notebook = Notebook()
         self._stamps: dict[int, str | None] = {}
         self._row_hashes: dict[int, dict[str, int]] = {}
@@ -59,7 +61,9 @@ class Retriever:
                 self._stamps[shard] = stamps.get(shard)
 
     async def _read_shard(self, shard: int) -> None:
-        rows, before, lines = await self._notes.rows(shard), self._row_hashes.get(shard, {}), self.notebook.lines
+        rows = await self._notes.rows(shard)
+        before = self._row_hashes.get(shard, {})
+        lines = self.notebook.lines
         hashes = {note_id: hash(row) for note_id, row in rows.items()}
         if changed := {note_id for note_id, _ in hashes.items() ^ before.items()}:
             added = await self._on_thread(lambda: _lines_of({each: rows[each] for each in changed & rows.keys()}))

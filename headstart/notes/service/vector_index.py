@@ -25,7 +25,8 @@ class VectorIndex:
         flat = faiss.IndexScalarQuantizer(
             dimensions, faiss.ScalarQuantizer.QT_8bit_direct_signed, faiss.METRIC_INNER_PRODUCT
         )
-        self._index, self._counter = faiss.IndexIDMap(flat), count()
+        self._index = faiss.IndexIDMap(flat)
+        self._counter = count()
         self._lines: dict[int, Line] = {}
         self._numbers: dict[str, int] = {}
         self._of_symbols: dict[str, set[int]] = defaultdict(set)
@@ -41,17 +42,20 @@ class VectorIndex:
             self._index.remove_ids(self._faiss.IDSelectorBatch(np.array(gone, np.int64)))
         numbers = [next(self._counter) + (WITH_SYMBOLS if line.symbols else 0) for line in added]
         for number, line in zip(numbers, added, strict=True):
-            self._lines[number], self._numbers[line.id] = line, number
+            self._lines[number] = line
+            self._numbers[line.id] = number
             for symbol in line.symbols:
                 self._of_symbols[symbol].add(number)
         self._index.add_with_ids(_rounded(vectors), np.array(numbers, np.int64))
 
     def nearest(self, vector: Floats, wanted: int, symbols: Collection[str] | None) -> list[Line]:
         """Gives the best first, among the notes that name one of these symbols or none at all. None allows any."""
-        faiss, parameters = self._faiss, None
+        faiss = self._faiss
+        parameters = None
         if symbols is not None and self._of_symbols:
             own = np.array([number for each in symbols for number in self._of_symbols.get(each, ())], np.int64)
-            general, named = faiss.IDSelectorRange(0, WITH_SYMBOLS), faiss.IDSelectorBatch(own)
+            general = faiss.IDSelectorRange(0, WITH_SYMBOLS)
+            named = faiss.IDSelectorBatch(own)
             parameters = faiss.SearchParameters(sel=faiss.IDSelectorOr(general, named))
         _, (found,) = self._index.search(_rounded(vector), wanted, params=parameters)
         return [self._lines[number] for number in found.tolist() if number >= 0]

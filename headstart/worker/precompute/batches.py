@@ -32,7 +32,8 @@ class Batches:
         return [reading.result() for reading in job.readings[:count]]
 
     def _submit(self) -> None:
-        jobs, self._outgoing = self._outgoing, []
+        jobs = self._outgoing
+        self._outgoing = []
         try:
             self._engine.submit_all(jobs)
         except HeadstartError as error:

@@ -24,7 +24,8 @@ SESSIONS_AHEAD = 4
 
 class IdleWork:
     def __init__(self, session: OwnedSession, services: Services) -> None:
-        self._session, self._services = session, services
+        self._session = session
+        self._services = services
         self._for_one_version: list[Job | asyncio.Task[None]] = []
         self._ahead_key = session, "after the next hop"
         self._kept: set[Hashable] = set()

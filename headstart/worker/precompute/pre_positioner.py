@@ -60,7 +60,8 @@ class PrePositioner:
         self._shut: str | None = None
 
     async def run(self) -> None:
-        name, judge = self._session.lease.session, StoryJudge(self._session, self._services, self._driver)
+        name = self._session.lease.session
+        judge = StoryJudge(self._session, self._services, self._driver)
         judging = asyncio.create_task(repeat(f"judging the stories of {name!r}", judge.keep_up, RETRY_SECONDS))
         count_in(self._services.engine.room, self._session)
         try:
@@ -82,7 +83,8 @@ class PrePositioner:
             view = session.view
             try:
                 if self._writing and self._writing.done():
-                    finished, self._writing = self._writing, None
+                    finished = self._writing
+                    self._writing = None
                     finished.result()
                 match self._owed():
                     case Owed.REFRESH:
@@ -104,7 +106,9 @@ class PrePositioner:
                 raise
 
     def _owed(self) -> Owed:
-        view, answers, demand = self._session.view, self._session.state.answers, self._session.demand
+        view = self._session.view
+        answers = self._session.state.answers
+        demand = self._session.demand
         speculation = view.state.profile.speculation
         if speculation.pause_after_s and self._watched(view):
             demand.wanted(clock.now())
@@ -145,9 +149,12 @@ class PrePositioner:
         """
         await view.tokenize()
         whole = await self._fitting(view)
-        has_text, new = whole.choices < len(whole.branches), not earlier.refreshed
+        has_text = whole.choices < len(whole.branches)
+        new = not earlier.refreshed
         owed = whole.cut(choices=new, text=not self._writing)
-        trunk, pin, read = view.trunk, self._session.pin(view), dict[str | None, Reading]()
+        trunk = view.trunk
+        pin = self._session.pin(view)
+        read = dict[str | None, Reading]()
         if view.has_two_trunks:
             of_trend, others = owed.split(view.plan.on_bars_alone)
             if others.branches:
@@ -155,7 +162,8 @@ class PrePositioner:
                 read = dict(
                     zip(of_trend.names, await self._services.read(first) if of_trend.names else (), strict=True)
                 )
-                owed, pin = others, pin and replace(pin, key=self._session.with_stories)
+                owed = others
+                pin = pin and replace(pin, key=self._session.with_stories)
             else:
                 trunk = view.trend_trunk
         job = Job(trunk, owed.branches, Priority.REFRESH, pin)
@@ -214,10 +222,13 @@ class PrePositioner:
 
     async def _fitting(self, view: View) -> Pass:
         """Gives the branches that fit the context and the pool. One that does not is left out, and spoils no other."""
-        plan, state, check_fits = view.plan, view.state, self._services.engine.check_fits
+        plan = view.plan
+        state = view.state
+        check_fits = self._services.engine.check_fits
         long = not plan.tokenized and plan.characters > CHARACTERS_ON_THE_LOOP
         whole = await on_thread_if(long, plan.whole_pass)
-        left_out, self._left_out = self._left_out, {}
+        left_out = self._left_out
+        self._left_out = {}
         if has_trend := len(state.bars) >= window.MIN_TREND_BARS:
             try:
                 check_fits(view.trunk, whole.branches)

@@ -11,7 +11,8 @@ from contextlib import asynccontextmanager
 # Enough to keep every pass full.
 PASSES_AHEAD = 2
 # A quick engine gets larger batches, since each switch to its thread and each trip to the store has a fixed cost.
-SECONDS_AHEAD, MOST_PASSES_AHEAD = 0.03, 16
+SECONDS_AHEAD = 0.03
+MOST_PASSES_AHEAD = 16
 # After this many wanted sessions, one of the others has a turn, so that none starves.
 WANTED_IN_A_ROW = 4
 IDLE_CALLS_A_TURN = 16
@@ -28,7 +29,8 @@ class Slot:
 
     def weigh(self, tokens: int) -> None:
         """Says how many tokens this refresh still has in the engine. The cap lets others past a long prefill."""
-        before, self.tokens = self.tokens, min(tokens, self._heaviest)
+        before = self.tokens
+        self.tokens = min(tokens, self._heaviest)
         self._on_change(self.tokens - before)
 
 

@@ -80,7 +80,8 @@ class StoryJudge:
         owed = list(islice(judging.owed(state.checkpoint, state.plan), count + 1))
         # A listener waits for a lone headline as for a query, so it does not share the refresh's longer pass.
         awaited = len(owed) == 1 and services.watchers.listening(view.state)
-        priority, owed = Priority.QUERY if awaited else Priority.REFRESH, owed[:count]
+        priority = Priority.QUERY if awaited else Priority.REFRESH
+        owed = owed[:count]
         read: list[dict[str, Reading | None]] = [{} for _ in owed]
         for name in state.plan.on_headline:
             if isinstance(lesson := state.plan.asked(name).source, Lesson) and lesson.head:

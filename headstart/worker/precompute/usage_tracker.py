@@ -20,7 +20,8 @@ _Report = tuple[int, int, Usage]
 
 class UsageTracker:
     def __init__(self, leases: Leases, services: Services) -> None:
-        self._sessions, self._services = leases.sessions, services
+        self._sessions = leases.sessions
+        self._services = services
         self._active = leases.follow()
         self._reported: dict[str, _Report] = {}
         self._idle: list[str] = []
@@ -34,7 +35,8 @@ class UsageTracker:
 
     async def report(self) -> None:
         self._idle = self._idle or list(self._sessions)
-        turn, self._idle = self._idle[:IDLE_A_ROUND], self._idle[IDLE_A_ROUND:]
+        turn = self._idle[:IDLE_A_ROUND]
+        self._idle = self._idle[IDLE_A_ROUND:]
         sessions = self._active.take().union(filter(None, map(self._sessions.get, turn)))
         listed = list(sessions)
         try:
@@ -58,7 +60,8 @@ class UsageTracker:
             if lease.session not in self._sessions:
                 self._reported.pop(lease.session, None)
             return None
-        state, now = session.view.state, clock.now()
+        state = session.view.state
+        now = clock.now()
         if self._services.watchers.watching(state):
             if session.demand.paused(state.profile.speculation, now):
                 session.owes_refresh.send()

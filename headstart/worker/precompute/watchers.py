@@ -19,7 +19,8 @@ from headstart.sessions.state.checkpoint import Checkpoint
 WATCH_SECONDS = 5
 POLL_SECONDS = 60
 EVENTS_AT_ONCE = 2000
-RETRY_SECONDS, CLOSING_SECONDS = 0.25, 2
+RETRY_SECONDS = 0.25
+CLOSING_SECONDS = 2
 _SESSION_EVENT: TypeAdapter[SessionEvent] = TypeAdapter(Annotated[SessionEvent, Field(discriminator="kind")])
 
 Output = Callable[[SessionEvent], None]
@@ -29,7 +30,8 @@ OutputOf = Callable[[str], Output | None]
 
 class Watchers:
     def __init__(self, bus: Bus, output_of: OutputOf) -> None:
-        self._bus, self._output_of = bus, output_of
+        self._bus = bus
+        self._output_of = output_of
         self._until: dict[tuple[str | None, bool], float] = {}  # by session, or None for all, and by `listening`
         self._next_sweep = -math.inf
         self._untold: list[str] = []

@@ -37,7 +37,8 @@ class Batcher:
     async def _send(self, waiting: _Waiting) -> None:
         if waiting is self._waiting:
             self._waiting = []
-        pipeline, waiting = self._client.pipeline(transaction=False), [each for each in waiting if not each[1].done()]
+        pipeline = self._client.pipeline(transaction=False)
+        waiting = [each for each in waiting if not each[1].done()]
         replies: list[Any] = [LostConnection("the connection was closed")] * len(waiting)
         try:
             for command, _ in waiting:

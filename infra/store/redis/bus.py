@@ -8,7 +8,9 @@ from headstart.infra.store.redis.connection import RedisConnection, reaching_red
 
 class RedisBus(Bus):
     def __init__(self, connection: RedisConnection, prefix: str) -> None:
-        self._redis, self._events, self._usage = connection.client, f"{prefix}:events", f"{prefix}:usage"
+        self._redis = connection.client
+        self._events = f"{prefix}:events"
+        self._usage = f"{prefix}:usage"
         self._shared = connection.script("shared.lua")
 
     async def append_events(self, events: Sequence[str]) -> None:
@@ -21,7 +23,8 @@ class RedisBus(Bus):
             if entries and entries[0][0] == f"0-{number}":
                 del entries[0]
             elif number and not entries:
-                number, entries = 0, await self._redis.xrange(self._events)
+                number = 0
+                entries = await self._redis.xrange(self._events)
             after = {self._events: f"0-{number}"}
             if wait and not entries and await self._redis.xread(after, 1, WAIT_SECONDS * 1000):
                 entries = await self._redis.xrange(self._events, f"0-{number + 1}")

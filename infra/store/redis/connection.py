@@ -119,7 +119,8 @@ class _QueueingCluster(RedisCluster):
 
 class RedisConnection:
     def __init__(self, client: Any, upkeep: Any, sentinels: sentinel.Sentinels | None = None) -> None:
-        self.client, self.clustered = client, isinstance(client, RedisCluster)
+        self.client = client
+        self.clustered = isinstance(client, RedisCluster)
         self.upkeep = upkeep
         """A client for leases and heartbeats alone, so that they never wait behind requests."""
         self._reader = None if self.clustered else HashReader(client, TIMEOUT_SECONDS)
@@ -237,7 +238,8 @@ class RedisConnection:
             return
         with reaching_redis():
             primary = await self._sentinels.primary()
-        former, self._primary = self._primary, primary
+        former = self._primary
+        self._primary = primary
         if former and former != primary:
             log.warning("Sentinel has made %s:%d the primary", *primary)
             await self._reader.close()

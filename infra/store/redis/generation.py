@@ -45,7 +45,8 @@ def _read(stored: str) -> _Generation:
 
 class GenerationWatch:
     def __init__(self, connection: RedisConnection, key: str) -> None:
-        self._connection, self._key = connection, key
+        self._connection = connection
+        self._key = key
         self._shared = connection.script("shared.lua", upkeep=True)
         self._known: _Generation | None = None
         self._lock = asyncio.Lock()

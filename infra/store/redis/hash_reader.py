@@ -16,7 +16,8 @@ class HashReader:
 
     def __init__(self, client: Redis, seconds: float) -> None:
         self._client: Any = client
-        self._seconds, pool = seconds, self._client.connection_pool
+        self._seconds = seconds
+        pool = self._client.connection_pool
         # One deadline for the whole read is cheaper than the connection's own, on every step.
         settings: dict[str, Any] = pool.connection_kwargs | {"socket_timeout": None}
         self._connections: list[Any] = [pool.connection_class(**settings) for _ in range(CONNECTIONS)]

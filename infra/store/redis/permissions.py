@@ -8,7 +8,8 @@ from redis.exceptions import NoPermissionError
 
 from headstart.schemas.errors import InvalidInput
 
-KEY, CHANNEL = "KEY", "CHANNEL"
+KEY = "KEY"
+CHANNEL = "CHANNEL"
 # Each with as many arguments as Redis needs to find its key. docs/reference/redis.md has the same list.
 ON_KEYS = (
     *("get KEY", "set KEY 0", "del KEY", "unlink KEY", "exists KEY", "type KEY", "pexpire KEY 0", "pexpireat KEY 0"),

@@ -35,7 +35,8 @@ def _keys_of(prefix: str, session: str) -> tuple[bytes, ...]:
 
 class SessionScripts:
     def __init__(self, connection: RedisConnection, prefix: str, *, upkeep: bool) -> None:
-        self._prefix, self._clustered = prefix, connection.clustered
+        self._prefix = prefix
+        self._clustered = connection.clustered
         self._redis = connection.upkeep if upkeep else connection.client
         self._batcher = connection.batcher
         self._one, self._many = (

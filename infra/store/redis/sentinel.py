@@ -40,7 +40,8 @@ class Sentinels:
         own = {name: value for name, value in options.items() if name.startswith("ssl")}
         own |= {name: options.pop(f"sentinel_{name}", None) for name in ("username", "password")}
         own |= dict.fromkeys(("socket_timeout", "socket_connect_timeout"), TIMEOUT_SECONDS)
-        self._service, self._options = unquote(service), options
+        self._service = unquote(service)
+        self._options = options
         self._sentinel = Sentinel(addresses, sentinel_kwargs=own)
 
     def pool(self, **options: Any) -> BlockingConnectionPool:

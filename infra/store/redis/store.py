@@ -30,7 +30,8 @@ from headstart.sessions.state.parts import HEAD
 from headstart.sessions.write_set import WriteSet
 
 PREFIX = "headstart:v1"
-WORKERS, GENERATION = f"{PREFIX}:workers", f"{PREFIX}:era"
+WORKERS = f"{PREFIX}:workers"
+GENERATION = f"{PREFIX}:era"
 # Format 1 left deleted sessions in the index. So many are taken out at a time.
 RETIRED_AT_ONCE = 100
 
@@ -51,10 +52,13 @@ class RedisStore(Store):
 
     def __init__(self, connection: RedisConnection, root: Self | None = None, tenant: str = DEFAULT_TENANT) -> None:
         super().__init__(root, tenant)
-        self.connection, self._redis = connection, connection.client
+        self.connection = connection
+        self._redis = connection.client
         self._prefix = f"{PREFIX}@{tenant}" if root else PREFIX
-        self._index, self._deleted = f"{self._prefix}:sessions", f"{self._prefix}:deleted"
-        self._floor, self._known_floor = f"{self._prefix}:version-floor", 0
+        self._index = f"{self._prefix}:sessions"
+        self._deleted = f"{self._prefix}:deleted"
+        self._floor = f"{self._prefix}:version-floor"
+        self._known_floor = 0
         self._generation: GenerationWatch = root._generation if root else GenerationWatch(connection, GENERATION)
         self._scripts = SessionScripts(connection, self._prefix, upkeep=False)
         self._upkeep_scripts = SessionScripts(connection, self._prefix, upkeep=True)
@@ -138,7 +142,8 @@ class RedisStore(Store):
         return self._known_floor
 
     async def renew(self, leases: Sequence[Lease], seconds: float) -> list[bool]:
-        sessions, epochs = [lease.session for lease in leases], [str(lease.epoch) for lease in leases]
+        sessions = [lease.session for lease in leases]
+        epochs = [str(lease.epoch) for lease in leases]
         replies = await self._upkeep_scripts.for_many("renew", sessions, round(seconds * 1000), epochs)
         if replies and isinstance(replies[0], Unavailable) and not any(isinstance(each, int) for each in replies):
             raise replies[0]
