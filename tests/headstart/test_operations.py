@@ -182,7 +182,7 @@ def test_the_compose_file_runs_commands_and_settings_that_exist(monkeypatch):
         command = main.commands[service["command"][0]]
         assert variables.keys() - {"HEADSTART_DATA_DIR", "HF_TOKEN"} <= {option.envvar for option in command.params}
         for variable, value in variables.items():
-            monkeypatch.setenv(variable, value or "")
+            monkeypatch.setenv(variable, re.sub(r"\$\{\w+:-(.*)}", r"\1", value or ""))
         arguments = [each.replace("/etc", str(DEPLOY)) for each in service["command"][1:]]
         given = command.make_context(name, arguments, click.Context(main)).params
         assert (given["host"], given["redis"], list(given["config"].subscriptions)) == (
@@ -190,6 +190,7 @@ def test_the_compose_file_runs_commands_and_settings_that_exist(monkeypatch):
             "redis://redis:6379",
             ["bars"],
         )
+        assert given.get("pool_mb") == (2048 if name == "worker" else None)
         assert f" AS {service['build']['target']}\n" in dockerfile
 
 
