@@ -4,10 +4,12 @@ import math
 import secrets
 from typing import NamedTuple
 
+import numpy as np
 import orjson
 
 from headstart.infra.ready_answers import pick
-from headstart.infra.store.base import Store
+from headstart.infra.store.base import SNAPSHOT_BATCH, Store
+from headstart.infra.store.extract import Extract
 from headstart.infra.store.snapshot import USAGE_FIELD, Snapshot
 from headstart.infra.tasks.pacing import Pacer
 from headstart.infra.tasks.shared_calls import SharedCalls
@@ -15,7 +17,8 @@ from headstart.schemas.answers import Answer
 from headstart.schemas.queries import Query, Question
 from headstart.schemas.watchlist import LastAnswer, Watched, WatchlistRow
 from headstart.sessions.answers import precomputed
-from headstart.sessions.expressions.series import CLOSE
+from headstart.sessions.expressions.series import CLOSE, COLUMNS, PREV_CLOSE
+from headstart.sessions.state.parts import TODAY_BARS
 
 MOST_CLOSES = 64
 _ANY_TREND = Query(max_lag=2**63)
@@ -49,21 +52,28 @@ class Watchlist:
 
     async def _read(self, _: None) -> None:
         read, found = self._reads + 1, {}
+        changed: list[tuple[int, Snapshot]] = []
         async for snapshot in self._store.snapshots(await self._store.sessions()):
             stamp = hash((snapshot.stored, frozenset({**snapshot.latest, USAGE_FIELD: ""}.items())))
             if (kept := self._kept.get(snapshot.session)) and kept.stamp == stamp:
                 found[snapshot.session] = kept
-                continue
-            await self._pacer.wait()
-            if snapshot.exists:
-                row = row_of(snapshot).model_dump_json(exclude_none=True)
-                found[snapshot.session] = _Kept(stamp, read, orjson.Fragment(row))
+            else:
+                changed.append((stamp, snapshot))
+        for start in range(0, len(changed), SNAPSHOT_BATCH):
+            some = changed[start : start + SNAPSHOT_BATCH]
+            # A snapshot lacks the day's figures.
+            extracts = await self._store.extracts([snapshot.session for _, snapshot in some], 1, [CLOSE], [])
+            for (stamp, snapshot), extract in zip(some, extracts, strict=True):
+                await self._pacer.wait()
+                if snapshot.exists:
+                    row = row_of(snapshot, _day_change(extract)).model_dump_json(exclude_none=True)
+                    found[snapshot.session] = _Kept(stamp, read, orjson.Fragment(row))
         if self._kept.keys() - found.keys():
             self._last_removal = read
-        self._kept, self._reads = found, read
+        self._kept, self._reads = dict(sorted(found.items())), read
 
 
-def row_of(snapshot: Snapshot) -> WatchlistRow:
+def row_of(snapshot: Snapshot, day_change: float | None) -> WatchlistRow:
     state = snapshot.checkpoint_or_blank
     headline, closes = state.headline, state.bars.rows[-state.profile.window :, CLOSE].tolist()
 
@@ -82,6 +92,7 @@ def row_of(snapshot: Snapshot) -> WatchlistRow:
         closes=_thinned(closes),
         bars=len(closes),
         change=_change(closes[-2:]),
+        day_change=day_change,
         window_change=_change(closes),
         headline=headline,
         trend=watched(Question(choices=state.profile.trend_choices), trend[1] if trend else None),
@@ -91,6 +102,7 @@ def row_of(snapshot: Snapshot) -> WatchlistRow:
         },
         error=snapshot.error,
         warnings=state.warnings,
+        calendar=state.profile.calendar,
         due=state.due,
     )
 
@@ -100,6 +112,13 @@ def _thinned(closes: list[float]) -> list[float]:
     if len(closes) <= MOST_CLOSES:
         return closes
     return [closes[place * (len(closes) - 1) // (MOST_CLOSES - 1)] for place in range(MOST_CLOSES)]
+
+
+def _day_change(extract: object) -> float | None:
+    if not isinstance(extract, Extract):
+        return None
+    today = np.frombuffer(extract.today, "<f8").reshape(-1, TODAY_BARS)
+    return _change([today.item(PREV_CLOSE - COLUMNS, -1), *np.frombuffer(extract.columns[0], "<f8").tolist()])
 
 
 def _change(closes: list[float]) -> float | None:

@@ -21,7 +21,6 @@ SECRET_BYTES = range(24, 65)
 # Format 2 kept no time. With this one, a backlog from the upgrade's downtime is still delivered.
 UNDATED_AGE = timedelta(days=7)
 
-MOST_CHANNELS = 3 + MAX_NOTIFY_URLS
 CHANNELS = f"^(stream|topic|webhook|{CHANNEL})$"
 
 Channel = Annotated[str, Field(pattern=CHANNELS)]

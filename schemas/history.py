@@ -53,6 +53,26 @@ class LoggedFiring(AlertEvent):
 
 class FiringList(BaseModel):
     firings: list[LoggedFiring] = Field(description="Newest first.")
+    next: str | None = Field(None, description="Send it as `next` for older ones. Null on the last page.")
+
+
+class FiringFilter(Schema):
+    name: Name | None = Field(None, description="The alert's.")
+    session: Name | None = None
+    past: bool | None = None
+    next: str | None = Field(None, pattern=r"^[0-9]{17}:", max_length=256, description="From the page before.")
+
+
+class AlertPreview(BaseModel):
+    """What an alert would have done on the bars and stories that its sessions hold."""
+
+    fired: int = 0
+    firings: list[AlertEvent] = Field([], description="The newest 10, newest first.")
+    sessions: int = Field(0, description="Those that were tried: at most 100.")
+    sessions_fired: int = 0
+    first: datetime | None = Field(None, description="The time of the oldest record. Null if it could not be tried.")
+    last: datetime | None = None
+    notes: list[str] = Field([], description="What could not be tried, and why it may not fire now.")
 
 
 class HistoryFilter(Schema):

@@ -1,25 +1,29 @@
-"""Reads the log: a tenant's newest firings, each with its outcome on each channel.
+"""Reads the log: a tenant's firings, each with its outcome on each channel.
 
-The ledger has them, except for the last moment's and those of a worker that was killed just then. Their sessions'
-histories and outboxes have those.
+The ledger has the newest, except for the last moment's and those of a worker that was killed just then. Their
+sessions' histories and outboxes have those, and the older ones.
 """
 
 import asyncio
 import heapq
+import math
 import re
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Mapping
 from contextlib import suppress
+
+import orjson
 
 from headstart.alerts import ledger
 from headstart.alerts.definitions import Alerts
 from headstart.alerts.ledger import DELIVERED, WAITING, Found, Ledger, Logged, key_of, number_in, tally
 from headstart.infra.store.base import Store
 from headstart.infra.tasks.pacing import Pacer
-from headstart.schemas.alerts import CHANNELS, MOST_CHANNELS, Channel, Delivery
+from headstart.schemas.alerts import CHANNELS, Channel, Delivery
+from headstart.schemas.base import parsed
 from headstart.schemas.errors import NotFound, UnreadableState
 from headstart.schemas.events import AlertEvent
-from headstart.schemas.history import LoggedFiring
+from headstart.schemas.history import FiringFilter, FiringList, LoggedFiring
 from headstart.sessions.answers.history_rows import time_of
 
 ROWS_A_READ = 200
@@ -28,47 +32,49 @@ SESSIONS_AT_ONCE = 16
 DROPS_TABLE = "alert-drops"
 LOST = Delivery(state="unknown", reason="its stored copy was damaged, or was lost with its session")
 NOT_KEPT = Delivery(state="unknown", reason="its outcome was not kept")
+EVERY_FIRING = FiringFilter()
 
 _InOutbox = defaultdict[str, set[Channel]]
 """By the firing's key in the log."""
 
 
-async def newest(store: Store, pacer: Pacer) -> list[LoggedFiring]:
-    """Gives the log, newest first. A firing of which every copy is damaged is left out."""
-    events = await _in_histories(store, pacer)
-    sessions = {event.session for event in events.values()}
+async def page(store: Store, pacer: Pacer, wanted: FiringFilter = EVERY_FIRING) -> FiringList:
+    """Gives a page of the log, newest first. A firing of which every copy is damaged is left out."""
+    bodies = await _in_histories(store, pacer, wanted)
     if earlier := (await ledger.read(store)).ledger:
-        sessions |= {logged.session for logged in earlier.log.values() if WAITING in logged.outcomes.values()}
-    in_outbox = await _in_outboxes(store, sessions)
+        logged = (await store.table(ledger.BODIES_TABLE)).items()
+        bodies = {key: body for key, body in logged if key in earlier.log and _selects(wanted, key, body)} | bodies
+    keys = ledger.newest(bodies)
+    events = _parsed({key: bodies[key] for key in keys})
+    in_outbox = await _in_outboxes(store, events)
     # Read after the outboxes, since a worker stores an outcome before it removes the firing.
     found = await ledger.read(store)
     account = found.ledger or await _inferred(store, found, events, in_outbox)
     alive = {worker.address for worker in await store.workers()}
     for key, channel in (pair for held in account.held_by(alive) for pair in held.logged):
         in_outbox[key].add(channel)
-    for key, body in (await store.table(ledger.BODIES_TABLE)).items():
-        if key in account.log and key not in events:
-            with suppress(ValueError):
-                events[key] = AlertEvent.model_validate_json(body)
-    return [_shown(key, events[key], account, in_outbox[key]) for key in ledger.newest(events)]
+    outcomes = await ledger.ended_of(store, events.keys() - account.log.keys())
+    outcomes |= {key: each.outcomes for key, each in account.log.items()}
+    shown = [_shown(key, event, outcomes.get(key, {}), in_outbox[key]) for key, event in events.items()]
+    return FiringList(firings=shown, next=keys[-1] if len(bodies) > len(keys) else None)
 
 
 async def first_ledger(store: Store, found: Found) -> tuple[Ledger, dict[str, str]]:
     """Makes a ledger where there is none to read, from the sessions' histories. Also gives its firings' JSON."""
-    events = await _in_histories(store, Pacer())
-    in_outbox = await _in_outboxes(store, {event.session for event in events.values()})
+    held = await _in_histories(store, Pacer(), EVERY_FIRING)
+    events = _parsed({key: held[key] for key in ledger.newest(held)})
+    in_outbox = await _in_outboxes(store, events)
     bodies = {key: event.model_dump_json() for key, event in events.items()}
     return await _inferred(store, found, events, in_outbox), bodies
 
 
-def _shown(key: str, event: AlertEvent, account: Ledger, held: set[Channel]) -> LoggedFiring:
-    stored = account.log[key].outcomes if key in account.log else {}
+def _shown(key: str, event: AlertEvent, stored: Mapping[Channel, Delivery], held: set[Channel]) -> LoggedFiring:
     outcomes: dict[Channel, Delivery] = {}
     for channel in ["stream", *stored, *sorted(held)]:
         if stored.get(channel, WAITING) != WAITING:
             outcomes[channel] = stored[channel]
         else:
-            outcomes[channel] = WAITING if channel in held else LOST
+            outcomes[channel] = WAITING if channel in held else LOST if stored else NOT_KEPT
     return LoggedFiring(
         **dict(event),
         published=time_of(number_in(key)),
@@ -98,38 +104,50 @@ async def _inferred(store: Store, found: Found, events: dict[str, AlertEvent], i
     return account
 
 
-async def _in_histories(store: Store, pacer: Pacer) -> dict[str, AlertEvent]:
-    """Finds the newest firings that sessions' histories have, by their keys in the log."""
-    kept: list[tuple[int, str, str]] = []
-    sessions = iter(await store.sessions())
+def _selects(wanted: FiringFilter, key: str, body: str) -> bool:
+    if (wanted.next and key >= wanted.next) or wanted.session not in (None, key.partition(":")[2]):
+        return False
+    try:
+        event = orjson.loads(body)
+        return wanted.name in (None, event["name"]) and wanted.past in (None, event.get("past", False))
+    except (ValueError, LookupError, TypeError):
+        return False
+
+
+def _parsed(bodies: Mapping[str, str]) -> dict[str, AlertEvent]:
+    return {key: event for key, body in bodies.items() if (event := parsed(AlertEvent, body))}
+
+
+async def _in_histories(store: Store, pacer: Pacer, wanted: FiringFilter) -> dict[str, str]:
+    """Finds the JSON of the newest wanted firings in sessions' histories, by key: a page of them, and one more."""
+    kept: list[tuple[str, str]] = []
+    sessions = iter([wanted.session] if wanted.session else await store.sessions())
+    end = number_in(wanted.next) if wanted.next else math.inf
 
     async def read_some() -> None:
         for session in sessions:
             start, more = 0, True
-            while more:
+            while more and start <= end:
                 # Once there are enough, only rows that are newer than the oldest of them need to be read.
-                start = max(start, kept[0][0] if len(kept) == ledger.MOST_FIRINGS else 0)
+                start = max(start, number_in(kept[0][0]) if len(kept) > ledger.MOST_FIRINGS else 0)
                 rows = (await store.history(session, ["alert"], start, ROWS_A_READ))["alert"]
                 await pacer.wait()
                 for number, row in rows:
-                    push = heapq.heappushpop if len(kept) == ledger.MOST_FIRINGS else heapq.heappush
-                    push(kept, (number, session, row))
+                    if _selects(wanted, key := key_of(number, session), row):
+                        (heapq.heappushpop if len(kept) > ledger.MOST_FIRINGS else heapq.heappush)(kept, (key, row))
                     start = number + 1
                 more = len(rows) == ROWS_A_READ
 
     await asyncio.gather(*(read_some() for _ in range(SESSIONS_AT_ONCE)))
-    events = {}
-    for number, session, row in kept:
-        with suppress(ValueError):
-            events[key_of(number, session)] = AlertEvent.model_validate_json(row)
-    return events
+    return dict(kept)
 
 
-async def _in_outboxes(store: Store, sessions: Iterable[str]) -> _InOutbox:
+async def _in_outboxes(store: Store, events: Mapping[str, AlertEvent]) -> _InOutbox:
     found: _InOutbox = defaultdict(set)
-    for session in sessions:
-        for name in heapq.nlargest(MOST_CHANNELS * ledger.MOST_FIRINGS, (await store.journaled(session)).outbox):
+    numbers = tuple(f"{number_in(key)}:" for key in events)
+    for session in {event.session for event in events.values()}:
+        for name in [each for each in (await store.journaled(session)).outbox if each.startswith(numbers)]:
             number, _, channel = name.partition(":")
-            if number.isdecimal() and re.fullmatch(CHANNELS, channel):
+            if re.fullmatch(CHANNELS, channel):
                 found[key_of(int(number), session)].add(channel)
     return found

@@ -84,14 +84,14 @@ class HealthWatch:
         self._left_alone: dict[str, float] = {}
 
     async def report(self, sessions: Sequence[State]) -> None:
-        """Stores, for each alert that reads answers, why it cannot fire here. An empty text says that it can."""
+        """Stores, for each alert that needs more than bars, why it cannot fire here. An empty text says that it can."""
         needs = {name: obstacles.needs_of(each.rule.expression.text) for name, each in self._book.entries.items()}
         found: dict[str, str] = {}
         by_plan: dict[object, str | None] = {}
         undecided = {
             name
             for name, each in needs.items()
-            if (each.answers or each.calendar) and not self._book.entries[name].stored.alert.paused
+            if (each.answers or each.calendar or each.day) and not self._book.entries[name].stored.alert.paused
         }
         for count, session in enumerate(sessions, 1):
             if not undecided:

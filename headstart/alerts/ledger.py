@@ -1,30 +1,36 @@
 """The stored account of a tenant's deliveries: the newest firings' outcomes, each alert's counts, and what waits.
 
 It is one row, which workers replace with a swap, so the counts and the outcomes never disagree. The firings' own JSON
-never changes, and is in a table beside it.
+never changes, and is in a table beside it. Another table has the outcomes of older firings, for the log's later pages.
 """
 
 from collections.abc import Collection, Mapping
+from contextlib import suppress
 from typing import Literal, NamedTuple
 
 import orjson
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, TypeAdapter
 
 from headstart.infra.store.base import Store
 from headstart.schemas.alerts import Channel, Deliveries, Delivery
 from headstart.schemas.base import restored
-from headstart.schemas.errors import NewerFormat, UnreadableState
+from headstart.schemas.errors import NewerFormat, StoreFull, UnreadableState
 
 TABLE = "alert-ledger"
 ROW = "ledger"
 BODIES_TABLE = "alert-firings"
+ENDED_TABLE = "alert-outcomes"
 MOST_FIRINGS = 100
+MOST_ENDED = 5000
 WAITING = Delivery(state="waiting")
 DELIVERED = Delivery(state="delivered")
 _COUNTED = "delivered", "abandoned", "dropped", "past"
 
 Counts = dict[str, dict[Channel, Deliveries]]
 """By the alert's name."""
+Ended = dict[tuple[str, Channel], tuple[Delivery, list[Channel]]]
+"""By a firing's key and one of its channels: the outcome there, and all the channels that it was meant for."""
+_ENDED = TypeAdapter(tuple[Delivery, list[Channel]])
 
 
 class Logged(BaseModel):
@@ -128,6 +134,27 @@ async def replace(store: Store, found: Found, ledger: Ledger, bodies: Mapping[st
         oldest = min(ledger.log)
         await store.delete(BODIES_TABLE, [key for key in await store.table(BODIES_TABLE) if key < oldest])
     return True
+
+
+async def keep_ended(store: Store, ended: Ended) -> None:
+    """Each outcome has a row of its own, so workers need not agree. A full store does without them."""
+    if ended:
+        with suppress(StoreFull):
+            await store.put(ENDED_TABLE, {":".join(key): _ENDED.dump_json(row).decode() for key, row in ended.items()})
+        if await store.count(ENDED_TABLE) > 2 * MOST_ENDED:
+            await store.delete(ENDED_TABLE, sorted(await store.table(ENDED_TABLE))[:-MOST_ENDED])
+
+
+async def ended_of(store: Store, keys: Collection[str]) -> dict[str, dict[Channel, Delivery]]:
+    """Gives the outcomes that are kept of some firings. A channel of theirs that has none is `WAITING`."""
+    found: dict[str, dict[Channel, Delivery]] = {}
+    for name, row in (await store.table(ENDED_TABLE)).items() if keys else ():
+        key, _, channel = name.rpartition(":")
+        if key in keys:
+            with suppress(ValueError):
+                outcome, due = _ENDED.validate_json(row)
+                found[key] = dict.fromkeys(due, WAITING) | found.get(key, {}) | {channel: outcome}
+    return found
 
 
 async def deliveries(store: Store) -> Counts:

@@ -1,11 +1,13 @@
-"""Finds the alerts that cannot fire, because a standing query or a certificate that they need is not there."""
+"""Finds the alerts that cannot fire, for lack of a standing query, a certificate or a calendar."""
 
 import ast
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import lru_cache
 from typing import NamedTuple
 
 from headstart.schemas.answers import OVERDUE
+from headstart.schemas.errors import InvalidInput
 from headstart.schemas.queries import Question, StandingQuery
 from headstart.sessions.answers import basis, covers
 from headstart.sessions.expressions.checks import TREND
@@ -13,6 +15,7 @@ from headstart.sessions.expressions.evaluation import at_newest
 from headstart.sessions.expressions.parser import parse
 from headstart.sessions.expressions.timeline import Timeline
 from headstart.sessions.plan import Plan
+from headstart.sessions.state import days, moments
 from headstart.sessions.state.checkpoint import Checkpoint
 
 _ANY_QUERY = StandingQuery(expression="true")
@@ -26,13 +29,19 @@ class Needs(NamedTuple):
     choices: dict[str, str]
     """The answer that a standing query must have."""
     calendar: bool
+    day: bool
+    """The figures of the trading day, which take a calendar or daily bars."""
 
 
 @lru_cache(4096)
 def needs_of(when: str) -> Needs:
     answers, certified, choices = set[str](), set[str](), dict[str, str]()
+    day = False
     for part in _conjuncts(ast.parse(when, mode="eval").body):
-        if not any(isinstance(each, ast.BoolOp) for each in ast.walk(part)):
+        if not any(isinstance(each, ast.BoolOp | ast.IfExp) for each in ast.walk(part)):
+            # `overdue` is no expression, and another's text can grow past the limit when it is written anew.
+            with suppress(InvalidInput):
+                day |= parse(ast.unparse(part)).reads.day
             answers |= {name for each in ast.walk(part) if (name := _read_by(each, "answer", "value", "count"))}
         if name := _read_by(part, "certified"):
             certified.add(name)
@@ -44,7 +53,7 @@ def needs_of(when: str) -> Needs:
             for call, text in (sides, sides[::-1]):
                 if (name := _read_by(call, "answer")) and isinstance(text, ast.Constant):
                     choices[name] = str(text.value)
-    return Needs(frozenset(answers | certified), frozenset(certified), choices, when == OVERDUE)
+    return Needs(frozenset(answers | certified), frozenset(certified), choices, when == OVERDUE, day)
 
 
 def in_plan(needs: Needs, state: Checkpoint, plan: Plan) -> str | None:
@@ -65,7 +74,9 @@ def in_plan(needs: Needs, state: Checkpoint, plan: Plan) -> str | None:
 
 
 def in_session(needs: Needs, state: Checkpoint, plan: Plan) -> str | None:
-    """Says so if the session's feed has shifted from all on which the answers that it needs were certified."""
+    """Says so if the session has no trading day, or its feed has shifted from all that a needed certificate is for."""
+    if needs.day and not state.profile.calendar and 0 < moments.interval_of(state) < days.SHORTEST_DAY:
+        return "It reads the trading day, and its sessions have no calendar: set one, such as XNYS or 24/7."
     for name in sorted(needs.certified & plan.on_headline.keys()):
         covered = plan.asked(name).covered or {}
         wanted = (each for choice, each in covered.items() if needs.choices.get(name, choice) == choice)

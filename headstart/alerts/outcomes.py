@@ -54,6 +54,7 @@ class _Batch:
 
     id: str = field(default_factory=lambda: secrets.token_hex(6))
     firings: dict[str, _Noted] = field(default_factory=dict)
+    ended: ledger.Ended = field(default_factory=dict)
     counts: Counts = field(default_factory=dict)
     pending: dict[str, dict[Channel, int]] = field(default_factory=dict)
     """All that the worker had pending at the batch's end."""
@@ -84,7 +85,11 @@ class Outcomes:
         metrics.ALERTS_PENDING.dec()
 
     def ended(self, firing: Fired, channel: Channel, outcome: Delivery) -> None:
-        self._noted(firing).outcomes[channel] = outcome
+        noted, ended = self._noted(firing), self._batch.ended
+        noted.outcomes[channel] = outcome
+        ended[key_of(firing.number, firing.session), channel] = outcome, noted.due
+        if len(ended) > 2 * ledger.MOST_ENDED:
+            self._batch.ended = {key: ended[key] for key in sorted(ended)[-ledger.MOST_ENDED :]}
         self.count(firing.alert, channel, outcome)
         # Only the stream gets a past firing, so its end also stands for the channels that never did.
         if channel == "stream" and (entry := self._book.entries.get(firing.alert)):
@@ -165,6 +170,7 @@ class Outcomes:
             kept = {key: body for key, body in bodies.items() if key in account.log}
             if await ledger.replace(self._store, found, account, kept):
                 break
+        await ledger.keep_ended(self._store, batch.ended)
         self._unsaved = None
         self._saved_in = generation
 

@@ -19,7 +19,7 @@ from headstart.alerts.turns import Conditions, KnownAt
 from headstart.schemas.events import AlertEvent
 from headstart.sessions.core import Looked
 from headstart.sessions.expressions import news, series
-from headstart.sessions.expressions.formulas import Known, KnownAtEach, Step
+from headstart.sessions.expressions.formulas import Formulas, Known, KnownAtEach, Step
 from headstart.sessions.expressions.parser import Reads
 from headstart.sessions.expressions.timeline import Timeline
 from headstart.sessions.plan import Plan
@@ -50,25 +50,29 @@ class Watches:
     def of(self, rules: Sequence[Rule], plan: Plan) -> "Watch":
         """Goes by the identity of `rules`, since comparing a thousand would take longer than computing them."""
         watches = self._watches.get(plan) or self._watches.setdefault(plan, {})
-        return watches.get(id(rules)) or watches.setdefault(id(rules), Watch(rules, plan, self._symbol_of))
+        return watches.get(id(rules)) or watches.setdefault(id(rules), Watch(rules, plan.formulas, self._symbol_of))
 
     def clear(self) -> None:
         self._watches.clear()
 
 
 class Watch:
-    def __init__(self, rules: Sequence[Rule], plan: Plan, symbol_of: SymbolOf) -> None:
+    def __init__(
+        self, rules: Sequence[Rule], formulas: Formulas, symbol_of: SymbolOf = attrgetter("id"), most_firings: int = 0
+    ) -> None:
+        """Of one look's firings, those before the last `most_firings` are only counted."""
         self.rules = rules
+        self._most_firings = most_firings or MAX_FIRINGS
         self._symbol_of = symbol_of
         by_inputs = defaultdict[object, list[tuple[Rule, Step]]](list)
         self._on_overdue = [rule for rule in rules if rule.on_overdue]
         for rule in (rule for rule in rules if not rule.on_overdue):
-            step = plan.formulas.step_for(rule.expression)
+            step = formulas.step_for(rule.expression)
             inputs = step.model_inputs
-            kind = inputs if inputs - plan.on_headline.keys() else "stories" if step.reads_news else "bars"
+            kind = inputs if inputs - formulas.on_headline else "stories" if step.reads_news else "bars"
             # One that reads a cycle of standing expressions never has a value.
             by_inputs[kind] += [(rule, step)] if step.formula is rule.expression else []
-        groups = {kind: Conditions(watched, plan.formulas) for kind, watched in by_inputs.items() if watched}
+        groups = {kind: Conditions(watched, formulas) for kind, watched in by_inputs.items() if watched}
         self.bars = max((step.bars for group in groups.values() for _, step in group.watched), default=0)
         self.reads = reduce(or_, (step.reads for group in groups.values() for _, step in group.watched), Reads())
         self.work = sum(group.work for group in groups.values())
@@ -184,7 +188,7 @@ class Watch:
             if subject := memory.take(rule, group.once[alert], bar, story, by_story=bool(moments.by_story[place])):
                 due.append((place, alert, subject))
         firings = []
-        for place, alert, subject in due[-MAX_FIRINGS:]:
+        for place, alert, subject in due[-self._most_firings :]:
             (rule, step), moment = group.watched[alert], moments.cut(slice(place, place + 1))
             result, read = group.result(alert, timeline, moment, known_at)
             if result.value is True:
@@ -207,7 +211,7 @@ class Watch:
                     past=_latest_time(state, moment) < rule.since,
                 )
                 firings.append(Firing(event, tuple(rule.alert.channels(past=event.past))))
-        dropped = Counter(group.watched[alert][0].name for _, alert, _ in due[:-MAX_FIRINGS])
+        dropped = Counter(group.watched[alert][0].name for _, alert, _ in due[: -self._most_firings])
         return Looked(memory.finished(self._longest_cooldown), firings, dropped)
 
 

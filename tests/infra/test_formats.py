@@ -157,7 +157,7 @@ async def test_what_format_3_adds_opens_whole(tmp_path, tiny, redis_url, on_redi
     assert story.judgements["news"].result.answer == "bad"
     assert (moment.alerts, dip.alert.deliver_past) == ({dip.id: 1700000040}, True)
     assert btc.checkpoint.fired[1:] == ({"0f": (True, 1700000060)}, (1700000300, 1700000330))
-    (firing,) = [each for each in await firings.newest(store, Pacer()) if each.name == "dip"]
+    (firing,) = [each for each in (await firings.page(store, Pacer())).firings if each.name == "dip"]
     assert (firing.past, firing.waiting, firing.outcomes["stream"].state) == (True, ["webhook"], "delivered")
     assert [json.loads(body)["id"] for body in (await store.journaled("ETH")).outbox.values()] == [firing.id]
     await store.close()

@@ -77,7 +77,7 @@ class Desk:
         await commit(self.store, lease, Checkpoint(id=session, version=next(self._numbers), exists=False))
 
     async def log(self):
-        found = await firings.newest(self.store, Pacer())
+        found = (await firings.page(self.store, Pacer())).firings
         for each in found:
             states = {channel: outcome.state for channel, outcome in each.outcomes.items()}
             assert each.delivered == (set(states.values()) == {"delivered"})

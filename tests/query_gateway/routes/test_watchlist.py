@@ -47,6 +47,15 @@ async def test_a_cursor_gives_what_has_changed_and_everything_after_a_removal(ei
         assert (after["complete"], [row["id"] for row in after["rows"]]) == (True, ["SPY"])
 
 
+@pytest.mark.shared_server
+async def test_the_days_change_is_from_the_previous_close_and_absent_where_that_is_unknown(either_api):
+    for session_id, minutes in (("daily", (0, 1440, 2880)), ("minutes", (0, 1, 2))):
+        await either_api.ok("PUT", path(session_id), NEVER_FIRES)
+        await either_api.push(session_id, [record(*each) for each in zip(minutes, (90, 100, 102), strict=True)])
+    rows = (await either_api.ok("GET", "/v1/watchlist"))["rows"]
+    assert [row.get("day_change") for row in rows] == [2, None]
+
+
 async def test_a_headlines_answer_is_overtaken_by_a_headline_and_not_by_a_bar(api, stall):
     await api.create()
     await api.ok("PUT", path("SPY", "standing", "news"), NEWS)
