@@ -1,110 +1,91 @@
 // The alerts page: the alerts with their deliveries, and the log of what fired.
 
-import { editAlert, requestOf } from "./alert_form.js";
+import { editAlert, requestOf, sendTest } from "./alert_form.js";
+import { healthOf, held, noteAlert } from "./alert_health.js";
 import { call, get, may, pathOf } from "./api.js";
 import { confirmed } from "./dialogs.js";
-import { button, card, h, keepView, quiet, syncChildren, syncItems, table, write } from "./dom.js";
-import { firingRow, withDelivery } from "./firings.js";
-import { counted, moment, sentence } from "./format.js";
+import { button, card, h, keepView, once, quiet, syncChildren, tell, write } from "./dom.js";
+import { logCard } from "./firings.js";
+import { symbolsText } from "./format.js";
 import { errorLine, reportIn } from "./forms.js";
-import { poll } from "./polling.js";
-
-const PAUSE_MS = 2000;
-const DAY_MS = 86_400_000;
+import { onChange } from "./market.js";
+import { newSecret } from "./secret.js";
 
 export function showAlerts(view, signal) {
-  const [list, log] = [h("ul", { id: "alerts", tabIndex: -1 }), h("tbody", { id: "firings" })];
-  const [noAlerts, noFirings] = [quiet("Loading…"), quiet("Loading…")];
-  const [failure, unread, note] = [errorLine(), errorLine(), h("p", { className: "notice", role: "status" })];
-  const logTable = table("Firings", ["Fired, UTC", "Alert", "Symbol", "On", "Rests on", "Delivery"], log);
-  let alerts = new Map();
+  const [list, none, failure] = [h("ul", { id: "alerts", className: "entries", tabIndex: -1 }), quiet(), errorLine()];
 
-  async function load() {
-    const [listed, { firings }] = await Promise.all([get("v1/alerts"), get("v1/firings")]);
-    const damaged = Object.entries(listed.damaged ?? {}).map(([name, problem]) => ({ name, problem, etag: '"damaged"' }));
-    alerts = new Map([...listed.alerts, ...damaged].map((alert) => [alert.name, alert]));
-    syncChildren(list, [...alerts.keys()], make, (item, name) => update(item, alerts.get(name)));
-    write(noAlerts, alerts.size ? "" : "No alerts yet. An alert fires when a condition turns true, such as roc(close, 5) < -2.");
-    syncItems(log, firings.map((firing) => withDelivery(firing, alerts.get(firing.name))), firingRow);
-    logTable.hidden = !firings.length;
-    write(noFirings, firings.length ? "" : "Nothing has fired yet.");
+  function draw() {
+    syncChildren(list, [...held.alerts.keys()].sort(), make, (item, name) => update(item, held.alerts.get(name)));
+    write(none, !held.loaded ? "Loading…" : held.alerts.size ? "" : "No alerts yet. An alert tells you when a condition turns true, such as a sharp drop or bad news.");
+    reportIn(failure)(held.error);
   }
-  const loadNow = poll(signal, PAUSE_MS, load, reportIn(unread));
-
-  function saved({ name, warning }) {
-    write(note, warning ? `Saved “${name}”. ${warning}` : "");
-    loadNow();
-  }
-
-  const acting = (action) => async () => {
-    write(failure, "");
-    await action().catch((error) => write(failure, sentence(error.message)));
-    loadNow();
-  };
 
   function make(name) {
     const path = pathOf("alerts", name);
-    const actions = {
-      edit: async () => editAlert(await get(path), saved),
-      // It is read again, so that someone else's edit is not undone.
-      async pause() {
-        const paused = !alerts.get(name).paused;
-        const current = await get(path);
-        saved(await call("PUT", path, { ...requestOf(current), paused }, { "If-Match": current.etag }));
-      },
-      async remove() {
-        const { etag } = alerts.get(name);
-        if (!(await confirmed(`Remove “${name}”?`, "It will no longer fire, and what it has yet to deliver is dropped. The log keeps its firings.", "Remove"))) return;
-        await call("DELETE", path, undefined, { "If-Match": etag });
-        list.focus();
-      },
-    };
+    // It is read again, so that someone else's edit is not undone.
+    async function change(fields) {
+      const current = await get(path);
+      noteAlert(name, await call("PUT", path, { ...requestOf(current), ...fields }, { "If-Match": current.etag }));
+      draw();
+    }
+    async function renew() {
+      const secret = await newSecret(name);
+      if (secret) await change({ secret }).then(() => tell(`“${name}” now signs with the new secret.`));
+    }
+    async function remove() {
+      const { etag } = held.alerts.get(name);
+      if (!(await confirmed(`Remove “${name}”?`, "It will no longer fire, and what it has yet to deliver is dropped. The log keeps its firings.", "Remove"))) return;
+      await call("DELETE", path, undefined, { "If-Match": etag });
+      noteAlert(name);
+      list.focus();
+    }
+    const pause = ({ target }) => change({ paused: target.textContent === "Pause" });
+    const actions = [() => sendTest(name), renew, async () => editAlert(await get(path)), pause, remove];
     return h(
       "li",
       {},
       h("div", {}, h("h3", {}, name), " ", h("span"), h("code"), quiet(), h("p", { className: "error" })),
-      may("write") && h("div", { className: "actions" }, Object.values(actions).map((action) => button("", acting(action)))),
+      may("write") && h("div", { className: "actions" }, actions.map((action) => button("", once(action)))),
     );
   }
 
-  const create = may("write") && button("New alert", () => editAlert({}, saved), { className: "primary" });
+  const create = may("write") && button("New alert", () => editAlert({}), { className: "primary" });
   if (create && view.has("for")) {
-    editAlert({ sessions: [view.get("for")] }, saved);
-    view.delete("for");
-    keepView(view);
+    editAlert({ sessions: [view.get("for")] });
+    keepView(view, { for: null });
   }
-  logTable.hidden = true;
-  return [h("div", { className: "heading" }, h("h1", {}, "Alerts"), create), note, failure, unread, card("Conditions", list, noAlerts), card("Log", logTable, noFirings)];
+  onChange(signal, draw);
+  return [h("div", { className: "heading" }, h("h1", {}, "Alerts"), create), failure, card("Conditions", list, none), logCard(view, signal)];
 }
 
 function update(item, alert) {
-  const [, state, when, scope, trouble] = item.firstChild.children;
-  const stateName = alert.problem ? "Damaged" : alert.paused ? "Paused" : alert.blocked ? "Blocked" : "Active";
-  write(state, stateName, `tag ${stateName === "Blocked" ? "damaged" : stateName.toLowerCase()}`);
+  const [, tag, when, scope, trouble] = item.firstChild.children;
+  const { state, why, note } = healthOf(alert);
+  write(tag, state, `tag ${why ? "damaged" : state.toLowerCase()}`);
   write(when, alert.when ?? "");
   write(scope, alert.problem ? "" : scopeOf(alert));
-  write(trouble, alert.problem ?? alert.blocked ?? troubleOf(alert));
+  write(trouble, why ?? note ?? "");
   // Only an admin key may store an alert that has a topic.
   const storable = !alert.problem && (!alert.topic || may("admin"));
+  const offered = [
+    ["Test", storable && Object.keys(alert.deliveries).length > 1],
+    ["New secret", storable && alert.webhook],
+    ["Edit", storable],
+    [alert.paused ? "Resume" : "Pause", storable],
+    ["Remove", true],
+  ];
   item.querySelectorAll("button").forEach((control, place) => {
-    const verb = ["Edit", alert.paused ? "Resume" : "Pause", "Remove"][place];
+    const [verb, shown] = offered[place];
     write(control, verb);
     control.ariaLabel = `${verb} ${alert.name}`;
-    control.hidden = verb !== "Remove" && !storable;
+    control.hidden = !shown;
   });
 }
 
-function scopeOf({ sessions, subscription, cooldown_s, webhook, topic, deliveries }) {
-  const symbols = !sessions ? "All symbols" : sessions.length > 8 ? counted(sessions.length, "symbol") : sessions.join(", ");
-  const addresses = { stream: "event stream", webhook, topic: `topic ${topic}` };
-  const channels = Object.entries(deliveries).map(([channel, { delivered, pending, abandoned, dropped, past }]) =>
+function scopeOf({ sessions, subscription, cooldown_s, webhook, topic, deliveries: { stream, ...sent } }) {
+  const addresses = { webhook, topic: `topic ${topic}` };
+  const channels = Object.entries(sent).map(([channel, { delivered, pending, abandoned, dropped, past }]) =>
     [`${addresses[channel] ?? channel}: ${delivered} delivered`, pending && `${pending} waiting`, abandoned && `${abandoned} given up`, dropped && `${dropped} dropped`, past && `${past} past and not sent`].filter(Boolean).join(", "),
   );
-  return [subscription ? `${symbols} of ${subscription}` : symbols, cooldown_s && `at most every ${cooldown_s} s`, ...channels].filter(Boolean).join(" · ");
+  return [symbolsText(sessions, subscription), cooldown_s && `at most every ${cooldown_s} s`, ...channels, !channels.length && "sent to no address"].filter(Boolean).join(" · ");
 }
-
-const troubleOf = ({ deliveries }) =>
-  Object.entries(deliveries)
-    .filter(([, { last_error, last_error_at, pending, abandoned }]) => last_error && (pending || (abandoned && Date.now() - Date.parse(last_error_at) < DAY_MS)))
-    .map(([channel, { last_error, last_error_at }]) => `To its ${channel}, at ${moment(last_error_at)} UTC: ${last_error}`)
-    .join(" ");

@@ -37,7 +37,6 @@ export class Chart {
     this.#canvas.ariaHidden = true;
     this.#picture.append(this.#canvas);
     parent.append(h("div", { className: "readout" }, this.#figures, this.#pointed), this.#picture, h("p", { className: "legend" }, legend, h("span", {}, "Times in UTC"), credit));
-    if (signal.aborted) return;
     this.#chart = createChart(this.#canvas, {
       autoSize: true,
       // The logo needs an inline style, which the page's policy forbids. The legend has the credit.

@@ -2,8 +2,10 @@
 
 import { explainWatched, watchedIn } from "./answer_dialog.js";
 import { h, symbolLink, write } from "./dom.js";
-import { age, change, price, toneOf } from "./format.js";
-import { answerButton, answerOf, showAnswer } from "./trust.js";
+import { age, change, figure, price, toneOf } from "./format.js";
+import { isOverdue } from "./market.js";
+import { questionsHeld } from "./suggest.js";
+import { answerButton, answerOf, BASES, showAnswer } from "./trust.js";
 
 const MOST_QUESTIONS = 64;
 const SVG = "http://www.w3.org/2000/svg";
@@ -15,8 +17,8 @@ const SYMBOL = {
   sortBy: (row) => row.id,
   make: (id) => h("div", {}, symbolLink(id, { tabIndex: -1 }), h("small")),
   update({ lastChild: note }, row) {
-    const overdue = Date.parse(row.due) < Date.now() ? `⚠ overdue, ${age(row.as_of)} old` : null;
-    const warning = row.error ? "⚠ failed" : row.warnings ? "⚠ price jump" : overdue;
+    const overdue = isOverdue(row) ? `⚠ overdue ${age(row.due)}` : null;
+    const warning = row.error ? "⚠ failed" : (overdue ?? (row.warnings && "⚠ price jump"));
     write(note, warning ?? (row.as_of ? `${age(row.as_of)} ago` : "no bars"), warning ? "warning" : "");
   },
 };
@@ -32,12 +34,15 @@ const LAST = {
 
 const CHANGE = {
   key: "change",
-  label: "Change",
-  title: "From the bar before",
+  label: "Day",
+  title: "From the previous day's close. Where that is not known, the last bar's change is shown.",
   className: "change number",
-  sortBy: (row) => row.change,
-  make: () => h("span"),
-  update: (node, row) => write(node, change(row.change), toneOf(row.change)),
+  sortBy: (row) => row.day_change ?? row.change,
+  make: () => h("div", {}, h("span"), h("small")),
+  update(node, { day_change: day, change: last }) {
+    write(node.firstChild, change(day ?? last), toneOf(day ?? last));
+    write(node.lastChild, day === undefined && last !== undefined ? "last bar" : "");
+  },
 };
 
 const WINDOW = {
@@ -76,39 +81,70 @@ const HEADLINE = {
   },
 };
 
-function answerColumn(name, title) {
+// `matches` are those of the screen, by session.
+export function rankColumn(expression, matches) {
+  const valueOf = (row) => matches?.get(row.id)?.values[expression] ?? undefined;
   return {
-    key: name === null ? "trend" : `answer:${name}`,
-    label: name ?? "Trend",
-    title,
-    className: "answers",
-    sortBy(row) {
-      const answer = watchedIn(row, name)?.answer;
-      return typeof answer?.value === "number" ? answer.value : answer?.answer || undefined;
-    },
-    make: (id) => answerButton(() => explainWatched(id, name), { tabIndex: -1 }),
+    key: "rank",
+    label: "Rank",
+    note: expression,
+    title: expression,
+    className: "rank number",
+    sortBy: (row) => (valueOf(row) === undefined ? undefined : Number(valueOf(row))),
+    make: () => h("div", {}, h("span"), h("small")),
     update(node, row) {
-      const watched = watchedIn(row, name);
-      node.hidden = !watched;
-      if (watched) showAnswer(node, watched.query, answerOf(watched, row));
+      const [value, match] = [valueOf(row), matches?.get(row.id)];
+      write(node.firstChild, typeof value === "number" ? figure(value) : value === undefined ? "–" : value ? "yes" : "no");
+      write(node.lastChild, match && (value === undefined || match.basis !== "computed") ? BASES[value === undefined ? "no_data" : match.basis].label : "");
+      node.title = match?.reason ?? "";
     },
   };
 }
 
+// The trend has no name and no key.
+function answerColumn({ name = null, key }, more) {
+  const its = (row) => (watchedIn(row, name)?.key === key ? watchedIn(row, name) : undefined);
+  return {
+    className: "answers",
+    sortBy(row) {
+      const answer = its(row)?.answer;
+      return typeof answer?.value === "number" ? answer.value : answer?.answer || undefined;
+    },
+    make: (id) => answerButton(() => explainWatched(id, name), { tabIndex: -1 }),
+    update(node, row) {
+      const watched = its(row);
+      node.hidden = !watched;
+      if (watched) showAnswer(node, watched.query, answerOf(watched, row));
+    },
+    ...more,
+  };
+}
+
 // Questions about a headline stand beside it. Of too many, those that the most sessions have are shown.
-export function columnsFor(rows) {
-  const questions = new Map();
-  for (const row of rows) {
-    for (const [name, { query }] of row.standing) {
-      if (!questions.has(name)) questions.set(name, { name, query, sessions: 0 });
-      questions.get(name).sessions++;
-    }
+export function columnsFor(rank) {
+  const questions = questionsHeld();
+  const shown = questions.slice(0, MOST_QUESTIONS).sort((a, b) => a.name.localeCompare(b.name));
+  const byName = Map.groupBy(shown, ({ name }) => name);
+  function column(question) {
+    const { name, query } = question;
+    const [title, namesakes] = [query.expression ?? query.question, byName.get(name)];
+    // Of two questions with one name, each has a column, and says what it asks.
+    return answerColumn(question, { key: `answer:${namesakes[1] ? question.key : name}`, label: name, title, note: namesakes[1] && title });
   }
-  const shown = [...questions.values()].sort((a, b) => b.sessions - a.sessions).slice(0, MOST_QUESTIONS);
-  shown.sort((a, b) => a.name.localeCompare(b.name));
-  const about = (headline) =>
-    shown.filter(({ query }) => (query.about === "headline") === headline).map(({ name, query }) => answerColumn(name, query.expression ?? query.question));
-  const trend = answerColumn(null, "Which way the model says that the price went. It is no forecast.");
-  const columns = [SYMBOL, LAST, CHANGE, trend, WINDOW, HEADLINE, ...about(true), ...about(false)];
-  return { columns, leftOut: questions.size - shown.length };
+  const about = (headline) => shown.filter(({ query }) => (query.about === "headline") === headline).map(column);
+  const trend = answerColumn({}, { key: "trend", label: "Trend", title: "Which way the model says that the price went. It is no forecast." });
+  const columns = [SYMBOL, LAST, CHANGE, rank, trend, WINDOW, HEADLINE, ...about(true), ...about(false)].filter(Boolean);
+  return { columns, leftOut: questions.length - shown.length };
+}
+
+const ruler = document.createElement("canvas").getContext("2d");
+const symbolWidths = new Map();
+
+// Makes the first columns as wide as their longest texts, so that no symbol or price is cut.
+export function fitColumns(grid, rows) {
+  ruler.font = `700 14px ${getComputedStyle(grid).fontFamily}`;
+  const widthOf = ({ id }) => symbolWidths.get(id) ?? symbolWidths.set(id, ruler.measureText(id).width).get(id);
+  const longest = (measure) => Math.ceil(rows.reduce((most, row) => Math.max(most, measure(row)), 0));
+  grid.style.setProperty("--symbol", `${longest(widthOf)}px`);
+  grid.style.setProperty("--price", longest((row) => (row.bars ? (row.priced ??= price(row.closes.at(-1))).length : 0)));
 }

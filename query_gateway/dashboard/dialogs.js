@@ -11,10 +11,11 @@ export function openDialog(title, ...children) {
 }
 
 // Resolves to whether the user agreed. The focus starts on Cancel.
-export function confirmed(title, consequence, verb) {
+export function confirmed(title, consequence, verb, ...more) {
   const dialog = openDialog(
     title,
     h("p", {}, consequence),
+    ...more,
     h("div", { className: "actions" }, button("Cancel", () => dialog.close()), button(verb, () => dialog.close("yes"), { className: "danger" })),
   );
   return new Promise((resolve) => dialog.addEventListener("close", () => resolve(dialog.returnValue === "yes")));

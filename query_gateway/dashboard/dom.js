@@ -13,7 +13,7 @@ export function h(tag, properties = {}, ...children) {
     if (name.includes("-") || name === "role") made.setAttribute(name, value);
     else made[name] = value;
   }
-  made.append(...children.flat().filter((child) => child != null && child !== false));
+  made.append(...children.flat(2).filter((child) => child != null && child !== false));
   return made;
 }
 
@@ -34,8 +34,12 @@ export function readHref(href) {
   return { page, name: new URLSearchParams(`name=${name?.replace(/[+&]/g, encodeURIComponent) ?? ""}`).get("name") || undefined, view: new URLSearchParams(query) };
 }
 
-// Writes a page's changed parameters to the URL, and stays on the page.
-export function keepView(view) {
+// Writes a page's parameters to the URL, with any changes to them, and stays on the page.
+export function keepView(view, changes = {}) {
+  for (const [name, value] of Object.entries(changes)) {
+    if (value) view.set(name, value);
+    else view.delete(name);
+  }
   const { page, name } = readHref(location.hash);
   history.replaceState(null, "", hrefOf(page ?? "", name, view));
 }
@@ -46,7 +50,7 @@ export function tell(text, isError = false) {
   const words = h("span", { role: isError ? "alert" : "status" });
   const toast = h("aside", { id: "told", popover: "manual", className: isError ? "failed" : "", ariaLabel: "Notice" }, words);
   toast.append(button("✕", () => toast.remove(), { className: "plain", ariaLabel: "Dismiss" }));
-  (document.querySelector("dialog:last-of-type") ?? document.body).append(toast);
+  ([...document.querySelectorAll("dialog[open]")].at(-1) ?? document.body).append(toast);
   toast.showPopover();
   write(words, text);
   if (!isError) setTimeout(() => toast.remove(), TOLD_MS);
@@ -92,6 +96,15 @@ export function syncChildren(parent, keys, make, update) {
 export function syncItems(parent, items, make) {
   const byKey = new Map(items.map((item) => [JSON.stringify(item), item]));
   syncChildren(parent, [...byKey.keys()], (key) => make(byKey.get(key)));
+}
+
+// Only a page on loopback or HTTPS has the clipboard. On any other, the text is left selected.
+export function copyable(block) {
+  const copy = button("Copy", async () => {
+    getSelection().selectAllChildren(block);
+    await navigator.clipboard?.writeText(block.textContent).then(() => write(copy, "Copied"), () => {});
+  });
+  return h("div", { className: "commands" }, block, copy);
 }
 
 export const tableRow = (...cells) => h("tr", {}, cells.map((cell) => h("td", {}, cell)));

@@ -1,7 +1,7 @@
 // What an empty server shows: commands for this very server and key.
 
 import { key, may } from "./api.js";
-import { button, h, quiet, write } from "./dom.js";
+import { copyable, h, quiet } from "./dom.js";
 
 const CLOSES = [100, 101.5, 101.2, 103];
 
@@ -26,13 +26,5 @@ export function emptyServer() {
 // The key is blurred on the screen, and is copied with the rest.
 function commands(text) {
   const secret = key() === null ? [] : ["export HEADSTART_API_KEY=", h("span", { className: "secret" }, quoted(key())), "\n"];
-  const block = h("pre", {}, secret, text);
-  const copy = button("Copy", async () => {
-    getSelection().selectAllChildren(block);
-    // Only a page on loopback or HTTPS has the clipboard. On any other, the text is left selected.
-    if (!navigator.clipboard) return;
-    await navigator.clipboard.writeText(block.textContent);
-    write(copy, "Copied");
-  });
-  return h("div", { className: "commands" }, block, copy);
+  return copyable(h("pre", {}, secret, text));
 }

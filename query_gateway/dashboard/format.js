@@ -22,7 +22,10 @@ export const percent = (share) => `${+(share * 100).toPrecision(3)}%`;
 export const counted = (count, noun) => `${WHOLE.format(count)} ${noun}${count === 1 ? "" : "s"}`;
 export const seconds = (time) => Date.parse(time) / 1000;
 export const moment = (time) => new Date(time).toISOString().replace("T", " ").replace(/( 00:00:00)?\.\d+Z$/, "");
-export const sentence = (text) => text.replace(/^[a-z]/, (first) => first.toUpperCase()).replace(/[^.?!]$/, "$&.");
+export const sentence = (text) => text.replace(/`([^`]+)`/g, "“$1”").replace(/^[a-z]/, (first) => first.toUpperCase()).replace(/[^.?!]$/, "$&.");
+
+export const symbolsText = (ids, subscription) =>
+  (!ids ? "All symbols" : ids.length > 8 ? counted(ids.length, "symbol") : ids.join(", ")) + (subscription ? ` of ${subscription}` : "");
 
 export function age(time) {
   if (!time) return "";

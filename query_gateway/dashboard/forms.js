@@ -2,6 +2,7 @@
 
 import { h, write } from "./dom.js";
 import { sentence } from "./format.js";
+import { suggesting } from "./suggest.js";
 
 const MOST_CHOICES = 32;
 let fields = 0;
@@ -30,10 +31,26 @@ export function field(label, name, { hint, options, ...properties } = {}) {
   );
 }
 
+export function expressionField(label, name, more) {
+  const made = field(label, name, { maxLength: 1000, className: "code", ...more });
+  suggesting(made.querySelector("input"));
+  return made;
+}
+
+export const symbolsField = (ids, placeholder = "All, also those that come later") => field("Symbols", "sessions", { value: ids?.join(", ") ?? "", placeholder });
+
+// Gives null for all. A symbol can hold a comma, so a list that was not touched is not split again.
+export function symbolsIn({ sessions: text }, ids) {
+  const found = text === ids?.join(", ") ? ids : listIn(text);
+  return found.length ? found : null;
+}
+
 export const errorLine = () => h("p", { className: "error", role: "alert" });
 
 // For a poll's errors. The header reports a server that gave no reply.
 export const reportIn = (line) => (error) => write(line, error?.status ? sentence(error.message) : "");
+
+export const typedIn = (form) => Object.fromEntries([...new FormData(form)].map(([name, text]) => [name, text.trim()]));
 
 // `submit` gets the trimmed text of each field by name.
 export function form(children, verb, submit, ...moreButtons) {
@@ -47,14 +64,19 @@ export function form(children, verb, submit, ...moreButtons) {
     for (const line of made.querySelectorAll(".error")) write(line, "");
     for (const input of made.elements) input.ariaInvalid = null;
     try {
-      await submit(Object.fromEntries([...new FormData(made)].map(([name, text]) => [name, text.trim()])));
+      await submit(typedIn(made));
     } catch (error) {
       const [, name, reason] = /^(?:standing\..*?\.(?=expression: |question: ))?(\w+)(?:\.\d+)?: (.*)/s.exec(error.message) ?? [];
       const input = name && made.elements.namedItem(name);
-      if (!input || input.closest("[hidden]")) return write(failure, sentence(error.message));
+      if (!input || input.closest("[hidden]")) {
+        write(failure, sentence(error.message));
+        return failure.scrollIntoView({ block: "center" });
+      }
+      input.closest("details")?.setAttribute("open", "");
       write(input.parentNode.lastChild, sentence(reason.replace(/^(String|Input) should /, "It must ").replace(/^(must|cannot) /, "It $1 ")));
       input.ariaInvalid = "true";
       input.focus();
+      input.parentNode.scrollIntoView({ block: "nearest" });
     } finally {
       submitter.ariaDisabled = null;
     }

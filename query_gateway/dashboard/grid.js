@@ -1,8 +1,8 @@
 // A table of any length that builds only the rows in view. It is one Tab stop, and the arrow keys move inside it.
 //
-// A column has a `key`, a `label`, a `className`, `make(id)` for a cell's content and `update(content, row)`.
+// A column has a `key`, a `label`, perhaps a `note` under that, a `className`, `make(id)` for a cell's content and `update(content, row)`.
 
-import { h, syncChildren } from "./dom.js";
+import { h, syncChildren, write } from "./dom.js";
 
 // The style sheet has the same.
 const ROW_PIXELS = 46;
@@ -18,12 +18,19 @@ export class Grid {
   #sizer = h("div", { className: "sizer" });
   #table;
   #onSort;
+  #toRestore;
   pointedAt = false;
 
-  constructor(label, onSort, signal) {
+  // `place` is that of an earlier grid, to go on from.
+  constructor(label, onSort, signal, place) {
+    this.#toRestore = place;
     this.#onSort = onSort;
     this.#table = h("table", { role: "grid", tabIndex: 0, "aria-label": label }, h("thead", {}, this.#head), this.#body);
     this.#table.onkeydown = (event) => this.#press(event);
+    this.#body.onclick = ({ target }) => {
+      const cell = target.closest("td");
+      if (cell) this.#active = { id: cell.parentNode.dataset.key, column: cell.cellIndex };
+    };
     this.#body.onpointerenter = (event) => (this.pointedAt = event.pointerType === "mouse");
     this.#body.onpointerleave = () => (this.pointedAt = false);
     this.#sizer.append(this.#table);
@@ -33,14 +40,20 @@ export class Grid {
     signal.addEventListener("abort", () => resizing.disconnect());
   }
 
+  get place() {
+    const { scrollTop: top, scrollLeft: left } = this.node;
+    return { top, left, active: this.#active, focused: this.#table.contains(document.activeElement) };
+  }
+
   show(columns, rows, sort) {
     const byKey = new Map(columns.map((column) => [column.key, column]));
     const make = (key) => {
       const { label, className } = byKey.get(key);
-      return h("th", { scope: "col", className }, h("button", { type: "button", tabIndex: -1, onclick: () => this.#onSort(key) }, label));
+      return h("th", { scope: "col", className }, h("button", { type: "button", tabIndex: -1, onclick: () => this.#onSort(key) }, label), h("small"));
     };
     syncChildren(this.#head, [...byKey.keys()], make, (heading, key) => {
       heading.title = byKey.get(key).title ?? "";
+      write(heading.lastChild, byKey.get(key).note ?? "");
       heading.ariaSort = key === sort.key ? (sort.descending ? "descending" : "ascending") : null;
     });
     this.#columns = columns;
@@ -51,6 +64,13 @@ export class Grid {
   }
 
   #draw() {
+    if (this.#toRestore && this.#rows.length && this.node.clientHeight) {
+      const { top, left, active, focused } = this.#toRestore;
+      this.#toRestore = null;
+      this.#active = active;
+      this.node.scrollTo(left, top);
+      if (focused) this.#table.focus({ preventScroll: true });
+    }
     const first = Math.max(0, Math.floor(this.node.scrollTop / ROW_PIXELS) - SPARE_ROWS);
     const shown = this.#rows.slice(first, first + Math.ceil(innerHeight / ROW_PIXELS) + 2 * SPARE_ROWS);
     const columns = new Map(this.#columns.map((column) => [column.key, column]));

@@ -20,6 +20,7 @@ export function onChange(signal, listener) {
   listener();
 }
 
+export const isOverdue = (row) => Date.parse(row?.due) < Date.now();
 export const refreshMarket = () => wake?.();
 
 export function noteConnection(trouble) {
@@ -45,7 +46,11 @@ async function read() {
   const started = performance.now();
   const page = await get("v1/watchlist", cursor && { after: cursor });
   if (page.complete) market.rows.clear();
-  for (const row of page.rows) market.rows.set(row.id, { ...row, standing: new Map(Object.entries(row.standing)) });
+  for (const row of page.rows) {
+    // Two symbols can have different questions of one name, which their keys tell apart.
+    const standing = Object.entries(row.standing).map(([name, watched]) => [name, { ...watched, key: JSON.stringify([name, watched.query]) }]);
+    market.rows.set(row.id, { ...row, standing: new Map(standing) });
+  }
   cursor = page.cursor;
   askedAt = started;
   Object.assign(market, { loaded: true, heardAt: Date.now() });

@@ -53,6 +53,8 @@ export function marksOf(entries, held) {
   for (const entry of stillStanding(entries, held)) {
     const { kind, time, basis, answer } = entry;
     const name = entry.name ?? "trend";
+    // Another question under the same name has changed no answer.
+    if (entry.cause === "definition") said.delete(entry.name);
     if (kind === "alert") {
       marks.push({ kind, time, title: `${name} fired${entry.past ? " (past)" : ""}`, short: name, text: inputsOf(entry), grounds: [{ basis }] });
     } else if (entry.headline) {
@@ -62,7 +64,7 @@ export function marksOf(entries, held) {
       const before = said.get(entry.name);
       said.set(entry.name, answer);
       const short = `${name}: ${answer}${basis === "unverified" ? "?" : ""}`;
-      if (before !== undefined && before !== answer) marks.push({ kind, time, title: name, short, text: `${before} → ${answer}`, grounds: [{ basis }] });
+      if (before !== undefined && before !== answer) marks.push({ kind, time, title: name, short, text: `${before} → ${answer}${entry.cause === "lesson" ? ", by a new lesson" : ""}`, grounds: [{ basis }] });
     }
   }
   for (const mark of headlines.values()) marks.push({ ...mark, grounds: [...mark.grounds.values()] });

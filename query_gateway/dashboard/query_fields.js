@@ -1,24 +1,27 @@
 // The fields that say what is asked, for a question that is asked once and for a standing one.
 
-import { h } from "./dom.js";
-import { choicesIn, field, Mistake } from "./forms.js";
+import { choicesIn, expressionField, field, Mistake } from "./forms.js";
 
 const KINDS = [
   ["window", "A question about the prices"],
-  ["headline", "A question about the newest headline"],
+  ["headline", "A question about each headline"],
   ["expression", "An expression, which is exact"],
 ];
 
-export function queryFields(placeholder) {
-  const question = field("Question", "question", { maxLength: 8000, spellcheck: true, placeholder });
-  const choices = field("Choices", "choices", { placeholder: "yes, no" });
-  const expression = field("Expression", "expression", { maxLength: 1000, className: "code", placeholder: "close > sma(close, 20)" });
-  const onchange = ({ target }) => {
-    question.hidden = choices.hidden = target.value === "expression";
+// `query` has the values to begin with.
+export function queryFields(placeholder, query = {}) {
+  const kind = field("Kind", "kind", { options: KINDS, onchange: fit });
+  const question = field("Question", "question", { value: query.question ?? "", maxLength: 8000, spellcheck: true, placeholder });
+  const choices = field("Choices", "choices", { value: query.choices?.join(", ") ?? "", placeholder: "None: it answers in words" });
+  const expression = expressionField("Expression", "expression", { value: query.expression ?? "", placeholder: "close > sma(close, 20)" });
+  const select = kind.querySelector("select");
+  function fit() {
+    question.hidden = choices.hidden = select.value === "expression";
     expression.hidden = !question.hidden;
-  };
-  expression.hidden = true;
-  return [field("Kind", "kind", { options: KINDS, onchange }), h("div", { className: "pair" }, question, choices), expression];
+  }
+  select.value = query.expression ? "expression" : (query.about ?? "window");
+  fit();
+  return [kind, question, choices, expression];
 }
 
 export function queryIn(typed) {

@@ -1,25 +1,16 @@
-// A symbol's trend and standing questions, and the form that adds one.
+// A symbol's trend and its answers to the standing questions.
 
 import { explainWatched, watchedIn } from "./answer_dialog.js";
-import { call, find, may, pathOf } from "./api.js";
-import { confirmed } from "./dialogs.js";
-import { button, card, h, quiet, syncChildren, write } from "./dom.js";
-import { change, counted, sentence } from "./format.js";
-import { errorLine, field, form, Mistake, nameIn } from "./forms.js";
-import { market, onChange, refreshMarket } from "./market.js";
-import { queryFields, queryIn } from "./query_fields.js";
+import { may } from "./api.js";
+import { button, card, h, hrefOf, once, quiet, syncChildren, write } from "./dom.js";
+import { change, counted } from "./format.js";
+import { market, onChange } from "./market.js";
+import { removeQuestion } from "./questions.js";
 import { answerButton, answerOf, showAnswer } from "./trust.js";
 
 export function answersCard(id, signal) {
-  const [list, failure] = [h("ul", { id: "answers", tabIndex: -1 }), errorLine()];
-
-  async function remove(name) {
-    write(failure, "");
-    if (!(await confirmed(`Remove “${name}”?`, `${id} will no longer answer it. Expressions and alerts that read it will have no data.`, "Remove"))) return;
-    await call("DELETE", pathOf("sessions", id, "standing", name)).catch((error) => write(failure, sentence(error.message)));
-    list.focus();
-    refreshMarket();
-  }
+  const list = h("ul", { id: "answers", tabIndex: -1 });
+  const remove = (name) => once(async () => (await removeQuestion(name, [id])) && list.focus());
 
   // No name is empty, so that key is the trend's.
   const make = (key) =>
@@ -28,7 +19,7 @@ export function answersCard(id, signal) {
       {},
       h("div", {}, h("strong", {}, key || "Trend"), h("small")),
       answerButton(() => explainWatched(id, key || null)),
-      key && may("write") && button("✕", () => remove(key), { className: "plain", ariaLabel: `Remove ${key}`, title: "Remove" }),
+      key && may("write") && button("✕", remove(key), { className: "plain", ariaLabel: `Remove ${key}`, title: `Remove from ${id}` }),
     );
   onChange(signal, () => {
     const row = market.rows.get(id);
@@ -39,22 +30,5 @@ export function answersCard(id, signal) {
       showAnswer(item.children[1], watched.query, answerOf(watched, row));
     });
   });
-  return card("Answers", list, failure, quiet(`Choose an answer to see what it rests on${may("write") ? ", or to mark it right or wrong" : ""}.`));
-}
-
-export function addCard(id) {
-  const note = h("p", { role: "status" });
-  const adding = form([field("Name", "name", { maxLength: 128, placeholder: "breakout" }), ...queryFields("Is this a breakout?")], "Add", async (typed) => {
-    write(note, "");
-    const [name, query] = [nameIn(typed), queryIn(typed)];
-    if (!query.question && !query.expression) throw new Mistake("question", "Type a question.");
-    const path = pathOf("sessions", id, "standing", name);
-    const taken = await find(path);
-    if (taken && !(await confirmed(`Replace “${name}”?`, `That name now stands for: ${taken.expression ?? taken.question}`, "Replace"))) return;
-    const { reason } = await call("PUT", path, query);
-    for (const input of adding.querySelectorAll("input")) input.value = "";
-    write(note, `${taken ? "Replaced" : "Added"} “${name}”. ${reason ?? ""}`);
-    refreshMarket();
-  });
-  return h("details", { id: "add", className: "card" }, h("summary", {}, "Add a standing question"), quiet("It is answered after every bar, and gets a column in the watchlist."), adding, note);
+  return card("Answers", list, quiet("Choose an answer to see what it rests on. ", may("write") && h("a", { href: hrefOf("questions") }, "Add a question")));
 }

@@ -2,13 +2,15 @@
 
 import { call, get, may, pathOf } from "./api.js";
 import { askCard } from "./ask.js";
+import { Chart } from "./chart.js";
+import { correctButton } from "./correct.js";
 import { card, h, hrefOf, quiet, syncItems, write } from "./dom.js";
 import { age, change, counted, moment, price, sentence, toneOf } from "./format.js";
 import { errorLine, reportIn } from "./forms.js";
-import { market, onChange } from "./market.js";
+import { isOverdue, market, onChange } from "./market.js";
 import { History, KINDS, marksOf } from "./marks.js";
 import { poll } from "./polling.js";
-import { addCard, answersCard } from "./standing.js";
+import { answersCard } from "./standing.js";
 import { basisTag } from "./trust.js";
 
 const PAUSE_MS = 1000;
@@ -23,23 +25,21 @@ export function showSymbol(view, signal, id) {
     "div",
     { className: "halves" },
     h("div", {}, h("section", { className: "card" }, plot, failure), card("Timeline", timeline, more)),
-    h("div", {}, answersCard(id, signal), askCard(id, signal), may("write") && addCard(id), promptCard(id)),
+    h("div", {}, answersCard(id, signal), askCard(id, signal), promptCard(id)),
   );
   const alertLink = may("write") && h("a", { className: "button", href: hrefOf("alerts", null, { for: id }) }, "New alert");
 
   const history = new History(id);
-  // The library is large, and only this page needs it.
-  const charting = import("./chart.js").then(({ Chart }) => new Chart(plot, signal));
-  let drawnFor;
+  let chart, drawnFor;
   async function load() {
     const row = market.rows.get(id);
     if (!row || row === drawnFor) return;
     const held = await get(pathOf("sessions", id, "bars"));
     const marks = marksOf(await history.since(held.bars[0]?.time), held);
-    const chart = await charting;
     if (signal.aborted) return;
+    chart ??= new Chart(plot, signal);
     chart.show(held.bars, marks);
-    syncItems(timeline, marks.slice(-MOST_LISTED).reverse(), timelineItem);
+    syncItems(timeline, marks.slice(-MOST_LISTED).reverse(), (mark) => timelineItem(id, mark));
     write(more, !marks.length ? "Headlines, changes of answer and alerts will show here." : marks.length > MOST_LISTED ? `The newest ${MOST_LISTED} of ${marks.length}.` : "");
     drawnFor = row;
   }
@@ -51,22 +51,24 @@ export function showSymbol(view, signal, id) {
     body.hidden = !row;
     write(missing, row ? "" : market.loaded ? "There is no such symbol on this server. It will show here once it has a session." : "Loading…");
     write(last, row?.bars ? price(row.closes.at(-1)) : "");
-    write(moved, row?.change === undefined ? "" : change(row.change), toneOf(row?.change));
+    const percent = row?.day_change ?? row?.change;
+    write(moved, percent === undefined ? "" : `${change(percent)} ${row.day_change === undefined ? "in the last bar" : "on the day"}`, toneOf(percent));
     write(asOf, row?.as_of ? `Bar of ${moment(row.as_of)} UTC, ${age(row.as_of)} ago` : "");
-    write(warnings, [row?.error && sentence(row.error.message), ...(row?.warnings ?? [])].filter(Boolean).join(" "));
+    write(warnings, [row?.error && sentence(row.error.message), isOverdue(row) && `Its feed is overdue: a bar was due by ${moment(row.due)} UTC.`, ...(row?.warnings ?? [])].filter(Boolean).join(" "));
     if (row !== seen) loadNow();
     seen = row;
   });
   return [h("div", { className: "heading" }, h("h1", {}, id), last, moved, asOf, alertLink), missing, warnings, body];
 }
 
-function timelineItem({ kind, time, title, text, grounds }) {
+function timelineItem(session, { kind, time, title, text, grounds }) {
   return h(
     "li",
     {},
     h("time", {}, moment(time)),
     h("span", { className: `mark ${kind}`, role: "img", ariaLabel: KINDS[kind].label }, KINDS[kind].sign),
     h("div", {}, title && h("strong", {}, title), " ", text, grounds.map(({ said, basis }) => h("span", { className: "judged" }, said, basisTag(basis)))),
+    kind === "headline" && correctButton({ session, story: { time, text } }),
   );
 }
 

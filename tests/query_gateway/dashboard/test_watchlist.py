@@ -39,7 +39,7 @@ async def test_each_basis_looks_different_and_an_overtaken_answer_is_the_last_kn
         answers = row(page, "SPY").locator("button.answer")
         grounds = ["? unverified", "✓ certified", "= computed", "∅ no data"]
         await expect(answers.locator(".grounds")).to_have_text(grounds)
-        await expect(row(page, "SPY")).to_contain_text(re.compile(r"105\.00\+0\.96%.*\+2\.94%Fed holds rates"))
+        await expect(row(page, "SPY")).to_contain_text(re.compile(r"105\.00\+0\.96%last bar.*\+2\.94%Fed holds rates"))
         await expect(answers.locator(".age")).to_have_text([re.compile(r"^\d+y$")] * 3 + [""])
 
         async def four_looks():
@@ -94,7 +94,7 @@ async def test_many_symbols_are_sorted_searched_screened_and_reached_by_keyboard
         assert await symbols(page).count() < 40
         await expect(page.locator(".grid .answer:not(.unverified)")).to_have_count(0)
         for _ in range(2):
-            await button(page, "Change").click()
+            await button(page, "Day").click()
         await expect(symbols(page).first).to_have_text("S59")
         await page.get_by_label("Search").fill("s1")
         await page.get_by_label("Screen").fill("clsoe > 86")
@@ -112,7 +112,7 @@ async def test_many_symbols_are_sorted_searched_screened_and_reached_by_keyboard
         for label in ("Search", "Screen"):
             await page.get_by_label(label).fill("")
         await expect(page.locator("#count")).to_have_text("60 symbols.")
-        for key in ("Tab", "Tab", "End", "ArrowUp", "ArrowRight", "ArrowRight", "ArrowRight"):
+        for key in ("Tab", "Tab", "Tab", "End", "ArrowUp", "ArrowRight", "ArrowRight", "ArrowRight"):
             await page.keyboard.press(key)
         await expect(row(page, "S2").locator(".active .unverified")).to_be_in_viewport()
         await page.keyboard.press("Enter")
@@ -123,9 +123,44 @@ async def test_many_symbols_are_sorted_searched_screened_and_reached_by_keyboard
             await page.keyboard.press(key)
         await expect(page.get_by_role("heading", level=1)).to_have_text("S2")
         await page.go_back()
-        await expect(symbols(page).first).to_have_text("S59")
+        await expect(row(page, "S2").locator(".active")).to_be_in_viewport()
+        await expect(page.get_by_role("grid")).to_be_focused()
+
+        await page.get_by_label("Rank by").fill("-abs(clsoe - 100)")
+        await page.keyboard.press("Enter")
+        await expect(page.locator("main > .error")).to_contain_text("The ranking is not applied")
+        await page.get_by_label("Rank by").fill("-abs(close - 100.1)")
+        await page.keyboard.press("Enter")
+        for name in ("Engine", "Watchlist"):
+            await page.get_by_role("link", name=name).click()
+        await expect(page.locator(".grid tbody tr").first).to_contain_text(re.compile(r"^S30.*-0\.10"))
+        await expect(symbols(page).nth(1)).to_have_text("S31")
+
+        await page.get_by_role("link", name="Engine").click()
+        await (link := page.locator("#sessions").get_by_role("link", name="S9", exact=True)).click()
+        await expect(page.get_by_role("heading", level=1)).to_have_text("S9")
+        await page.go_back()
+        await expect(link).to_be_focused()
+        await expect(link).to_be_in_viewport()
+
+
+async def test_a_phone_cuts_no_symbol_or_price_and_a_calendar_brings_the_day_and_the_overdue_mark(api, visiting):
+    for session_id, close in (("BTC-USDT-SWAP", 104_000), ("SPY", 100)):
+        await api.ok("PUT", path(session_id), NEVER_FIRES)
+        await api.push(session_id, [record(0, close), record(200, close * 1.01), record(201, close * 1.02)])
     async with visiting(api.url, width=360, has_touch=True) as page:
-        await expect(row(page, "S8").locator("button.answer")).to_be_in_viewport(ratio=0.9)
+        await expect(row(page, "SPY").locator(".change")).to_have_text("+0.99%last bar")
+        await button(page, "Set a calendar for 2 symbols").tap()
+        await page.get_by_label("Calendar", exact=True).fill("24/7")
+        await page.keyboard.press("Enter")
+        await expect(page.locator(".grid td.change")).to_have_text(["+2.00%"] * 2)
+        await expect(page.locator(".grid td.symbol")).to_contain_text(["⚠ overdue"] * 2)
+        await expect(page.locator("#count")).to_have_text("2 symbols. 2 overdue.")
+        assert (await api.session())["profile"]["window"] == NEVER_FIRES["window"]
+        cells = page.locator(".grid td:is(.symbol, .last, .change), .grid td.symbol :is(a, small)")
+        assert await cells.evaluate_all("all => all.filter((each) => each.scrollWidth > each.clientWidth).length") == 0
+        await expect(row(page, "SPY").locator(".change")).to_be_in_viewport(ratio=1)
+        await check_accessible(page, "phone-overdue")
 
 
 async def test_hostile_text_is_only_text_on_every_page_of_a_dark_phone(api, visiting):
@@ -229,10 +264,10 @@ async def test_keys_an_empty_server_and_one_that_goes_away(tmp_path, tiny, visit
             await expect(symbols(page)).to_have_text(["SPY"])
             await symbols(page).click()
             await expect(answer_of(page, "high")).to_contain_text("unverified")
-            await expect(page.locator("main :is(button:not(.answer), .button, #add)")).to_have_text(["Ask"])
+            await expect(page.locator("main :is(button:not(.answer), .button)")).to_have_text(["Ask"])
             await answer_of(page, "high").click()
             await expect(page.locator("dialog button")).to_have_text(["Close"])
             await page.keyboard.press("Escape")
             await page.get_by_role("link", name="Alerts").click()
             await expect(page.locator("#alerts li")).to_have_count(1)
-            await expect(page.locator("main button")).to_have_count(0)
+            await expect(page.locator("main button:visible")).to_have_count(0)
