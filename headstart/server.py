@@ -4,7 +4,9 @@ import asyncio
 import gc
 import importlib
 import logging
+import os
 import signal
+import threading
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from typing import TYPE_CHECKING
@@ -64,6 +66,10 @@ def run(settings: ServerSettings, *, gateway: bool, log_format: logs.LogFormat =
             runner.run(serve())
     except (KeyboardInterrupt, asyncio.CancelledError):
         log.info("stopped")
+        # Torch can abort the process if the interpreter shuts down while a model is loading. All else is closed.
+        if any(thread.name == "loading" for thread in threading.enumerate()):
+            logging.shutdown()
+            os._exit(0)
 
 
 def cancel_at_sigterm() -> None:
