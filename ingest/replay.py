@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from headstart.ingest.files.table import BAR, QUOTE, TRADE, Fields, Table
+from headstart.ingest.files.table import BAR, QUOTE, TRADE, Table
 from headstart.ingest.files.zones import Times
+from headstart.ingest.recognition.vendors import Fields
 from headstart.schemas.base import check_name
 from headstart.schemas.errors import InvalidInput
 from headstart.schemas.records import EVERY_SYMBOL
@@ -20,8 +21,12 @@ Addressed = tuple[str, Fields]
 
 
 class Replay:
-    def __init__(self, table: Table, known: Times, prefix: str = "") -> None:
-        self._table, self._known, self._prefix = table, known, prefix
+    def __init__(self, table: Table, known: Times, prefix: str = "", interval: str | None = None) -> None:
+        """Each bar says that it is of the `interval`, if one is given."""
+        self._table = table
+        self._known = known
+        self._prefix = prefix
+        self._interval = interval
         self.priced = [self._prefixed(symbol) for symbol in table.symbols_of(BAR, TRADE, QUOTE)]
         """The symbols that have prices here."""
         self.everyone: Sequence[str] = self.priced or [EVERY_SYMBOL]
@@ -54,10 +59,10 @@ class Replay:
         return float(self._known[row] - self._known[0]) / 1e6
 
     def _addressed(self, record: dict[str, Any]) -> Iterator[Addressed]:
-        """A headline goes to each symbol apart, so that it keeps its place among that symbol's prices."""
+        """Gives a record its symbol. A headline goes to each of its own apart, to keep its place among the prices."""
         if "symbols" not in record:
             record["symbol"] = self._prefix + record["symbol"]
-            yield record["symbol"], record
+            yield record["symbol"], record | {"interval": self._interval} if self._interval else record
             return
         named = [self._prefixed(symbol) for symbol in record["symbols"] if symbol != EVERY_SYMBOL]
         for symbol in dict.fromkeys([*named, *(self.everyone if EVERY_SYMBOL in record["symbols"] else ())]):

@@ -7,7 +7,7 @@ from typing import Annotated, ClassVar, Literal, Protocol, Self
 from pydantic import Field, model_validator
 
 from headstart.schemas.answers import Answer
-from headstart.schemas.base import Name, Number, Schema, Time, digest
+from headstart.schemas.base import Name, Schema, Time, digest
 from headstart.schemas.chat import ChatCall
 from headstart.schemas.chat_results import ChatResult, Delta
 from headstart.schemas.lessons import Feedback
@@ -15,7 +15,7 @@ from headstart.schemas.profile import Profile
 from headstart.schemas.progress import Reader
 from headstart.schemas.queries import Query, StandingQuery
 from headstart.schemas.questions import Consultation, Queue
-from headstart.schemas.records import Delivery, Headline, RecordBatch
+from headstart.schemas.records import Delivery, Headline, RecordBatch, Split
 from headstart.schemas.sessions import Outcome, Rollback, SessionDefaults
 
 
@@ -122,11 +122,6 @@ class Removal(Schema):
 
 class RemoveRecords(Removal):
     kind: Literal["remove_records"] = "remove_records"
-
-
-class Split(Schema):
-    time: Time = Field(description="The records before it are in old shares.")
-    ratio: Number = Field(ge=1e-6, le=1e6, description="New shares for each old one: 4 for 4-for-1, 0.1 for 1-for-10.")
 
 
 class ApplySplit(Split):

@@ -1,7 +1,9 @@
 """Market data, as it travels over Kafka and HTTP."""
 
+import re
 from dataclasses import dataclass
-from typing import Annotated
+from functools import lru_cache
+from typing import Annotated, ClassVar
 
 from pydantic import BeforeValidator, ConfigDict, Discriminator, Field, StringConstraints, Tag
 
@@ -12,11 +14,33 @@ MAX_HEADLINE_LENGTH, MAX_ID_LENGTH = 2000, 128
 MAX_BATCH = 50_000
 # Enough for a clock that drifts, and too little for one in the wrong time zone.
 MAX_FUTURE_SECONDS = 300
+_UNITS = {
+    "s|sec(ond)?s?": 1,
+    "m|min(ute)?s?": 60,
+    "h|hours?": 3600,
+    "d|days?|daily": 86_400,
+    "w|wk|weeks?|weekly": 7 * 86_400,
+    "mon?|months?|monthly": 30 * 86_400,
+}
 
 
 class _Record(Schema):
     # Vendors add fields of their own, such as `vwap`.
     model_config = ConfigDict(extra="ignore")
+
+
+@lru_cache(256)
+def seconds_in(interval: str) -> int | None:
+    """Reads a bar's length as exchanges write it, such as 5m, 1H or 1day. A capital M is a month."""
+    if not (found := re.fullmatch(r"([1-9][0-9]{0,4})? ?([A-Za-z]+)", interval)):
+        return None
+    unit = "mo" if found[2] == "M" else found[2].lower()
+    return next((int(found[1] or 1) * seconds for name, seconds in _UNITS.items() if re.fullmatch(name, unit)), None)
+
+
+def _known_interval(value: object) -> str | None:
+    """A bare number may be seconds or minutes, and so says nothing."""
+    return value if isinstance(value, str) and len(value) < 20 and seconds_in(value) else None
 
 
 class Bar(_Record):
@@ -29,6 +53,13 @@ class Bar(_Record):
     low: Number | None = None
     close: Number
     volume: Number | None = None
+    interval: Annotated[str | None, BeforeValidator(_known_interval)] = Field(
+        None, exclude_if=absent, description="Its length, such as `5m` or `1d`, where a feed sends several."
+    )
+
+    @property
+    def interval_s(self) -> int | None:
+        return seconds_in(self.interval) if self.interval else None
 
 
 def _number_as_text(value: object) -> object:
@@ -99,6 +130,20 @@ class RecordBatch(Schema):
     records: list[Record] = Field(max_length=MAX_BATCH)
 
 
+class Split(Schema):
+    time: Time = Field(description="The records before it are in old shares.")
+    ratio: Number = Field(ge=1e-6, le=1e6, description="New shares for each old one: 4 for 4-for-1, 0.1 for 1-for-10.")
+
+
+class Notice(Schema):
+    """What a connector tells a session over Kafka, in a message's header."""
+
+    HEADER: ClassVar[str] = "headstart.source"
+    calendar: str | None = Field(None, min_length=1, max_length=32)
+    interval_s: Number | None = Field(None, ge=1, le=86_400)
+    split: Split | None = None
+
+
 @dataclass(slots=True)
 class Delivery:
     """The records that one Kafka message holds for one session, and where that message stands in the log.
@@ -110,3 +155,4 @@ class Delivery:
     partition: Count
     offset: Count
     records: list[Record]
+    notice: Notice | None = None

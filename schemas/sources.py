@@ -9,11 +9,11 @@ from pydantic import AfterValidator, Field, model_validator
 from headstart.schemas.base import Count, Name, Number, Schema, check_name
 from headstart.schemas.errors import InvalidInput
 from headstart.schemas.profile import DAY_SECONDS, Profile
+from headstart.schemas.records import seconds_in
 
 MAX_SOURCES, MAX_SYMBOLS, MAX_URLS, MAX_NAMES = 64, 1000, 1000, 32
 MAX_HISTORY = 50_000
 POLITE_SECONDS = 30
-_UNITS = {"s": 1, "m": 60, "h": 3600, "d": DAY_SECONDS}
 _ONLY_FOR = {
     "ccxt": {"interval", "history", "address", "trades"},
     "alpaca": {"interval", "history", "address", "feed", "news"},
@@ -52,7 +52,7 @@ class LiveSource(Schema):
 
     @property
     def interval_s(self) -> int:
-        return int(self.interval[:-1]) * _UNITS[self.interval[-1]]
+        return seconds_in(self.interval) or 0
 
     @property
     def calendar(self) -> str | None:

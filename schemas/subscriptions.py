@@ -20,9 +20,8 @@ class Output(Schema):
     changes: bool = Field(False, description="Only answers that differ from the one before.")
 
 
-RecordField = Literal[
-    "symbol", "symbols", "time", "open", "high", "low", "close", "volume", "price", "size", "id", "bid", "ask", "text"
-]
+_BarField = Literal["open", "high", "low", "close", "volume", "interval"]
+RecordField = Literal["symbol", "symbols", "time", _BarField, "price", "size", "id", "bid", "ask", "text"]
 FieldPath = Annotated[str, Field(min_length=1, max_length=200, description="Keys and list positions, joined by dots.")]
 
 

@@ -14,7 +14,7 @@ from typing import NamedTuple, Protocol
 from headstart.schemas.answers import PrePosition
 from headstart.schemas.errors import Overloaded
 from headstart.schemas.events import GateShut
-from headstart.schemas.mutations import ApplySplit, Mutation, Replan
+from headstart.schemas.mutations import Mutation, Replan
 from headstart.schemas.queries import StandingQuery
 from headstart.schemas.sessions import Outcome
 from headstart.sessions import judging
@@ -178,15 +178,15 @@ def commit(state: State, mutation: Mutation, context: Context) -> Next:
         return Next(state._replace(checkpoint=after), writes, state.answers, outcome)
 
     after = after.changed(fired=alerts.starting(after.fired, Timeline(before, context.others), state.answers.results))
-    if isinstance(mutation, ApplySplit):
+    if is_split := after.splits != before.splits:
         # No moment is looked at again, and what is true in new shares has not turned true.
         marks = {each: mark._replace(true=True) for each, mark in after.fired.marks.items()}
-        after, since = after.changed(fired=after.fired._replace(marks=marks)), None
+        after = after.changed(fired=after.fired._replace(marks=marks))
     if redefined:
         state = state._replace(plan=plan, ledger=state.ledger.redefined(before, after), oldest_answerable=after.version)
     step = _Step(state, after, context)
     step.writes.keep_latest = not redefined
-    step.look_again(len(after.bars) if isinstance(mutation, ApplySplit) else same_bars, since)
+    step.look_again(len(before.bars) if is_split else same_bars, since)
     answers = step.answer(step.checkpoint, Answers(), {})
     return step.finished(answers, answers)._replace(outcome=outcome, bars=after.bars.rows[same_bars:])
 

@@ -70,7 +70,7 @@ def of_prices(markets: Mapping[str, Market]) -> Iterator[str]:
 
 def of_stamps(runs: Sequence[Run], markets: Mapping[str, Market], stamps: Stamps) -> Iterator[str]:
     if stamps.moved:
-        yield f"The bars of {_some(sorted(stamps.moved))} look stamped at their end, so each is given its start."
+        yield f"The bars of {_some(sorted(stamps.moved))} look stamped at their end, so each opened before its time."
     headlines = _headlines(runs)
     if dated := sum(each.time.timestamp() in stamps.days for each in headlines):
         yield (

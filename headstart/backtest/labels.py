@@ -14,7 +14,6 @@ from typing import TYPE_CHECKING, NamedTuple, Self, TypeVar
 from headstart.backtest.cautions import CERTIFIED_WRONG
 from headstart.backtest.run import Run
 from headstart.backtest.setup import Setup
-from headstart.backtest.stamps import Stamps
 from headstart.ingest.files.context import Hints
 from headstart.ingest.files.history import history_of
 from headstart.ingest.files.labelled_text import read_texts
@@ -81,12 +80,6 @@ class Labels:
         for refusal in refusals.values():
             say(f"Not scored. {refusal}")
         return found
-
-    def restamped(self, stamps: Stamps) -> Self:
-        def moved(symbol: str, subject: str | datetime) -> Key:
-            return symbol, subject if isinstance(subject, str) else stamps.start_of(symbol, subject)
-
-        return type(self)({name: {moved(*key): each[key] for key in each} for name, each in self.by_name.items()})
 
     def sampled_bars(self) -> dict[str, set[datetime]]:
         """Gives by symbol the labelled bars on which the untaught model is scored."""

@@ -25,8 +25,9 @@ class Market:
         self.times = bars[:, TIME]
         self.opens = bars[:, OPEN]
         self.closes = bars[:, CLOSE]
-        self.dates = stamps.dates(symbol, self.times)
-        self._opening_times = stamps.opening_times(symbol, self.times)
+        self._starts = stamps.starts(symbol, self.times)
+        self.dates = stamps.dates(symbol, self._starts)
+        self._opening_times = stamps.opening_times(symbol, self._starts)
         self.has_open = self.opens > 0
         self.entry_prices = np.where(self.has_open, self.opens, self.closes)
 
@@ -51,7 +52,7 @@ class Market:
         if time not in self._stamps.days:
             return int(self._opening_times.searchsorted(time))
         if self.dates is None:
-            return int(self.times.searchsorted(self._stamps.end_of_day(time)))
+            return int(self._starts.searchsorted(self._stamps.end_of_day(time)))
         return int(self.dates.searchsorted(self._stamps.days[time], "right"))
 
     def exits(self, horizon: int) -> Places:

@@ -11,7 +11,7 @@ import numpy as np
 
 from headstart.alerts.watch import MAX_FIRINGS, Watches
 from headstart.backtest.setup import Setup
-from headstart.ingest.files.table import Fields
+from headstart.ingest.recognition.vendors import Fields
 from headstart.ingest.replay import Replay
 from headstart.schemas.errors import InvalidInput
 from headstart.schemas.events import AlertEvent

@@ -16,7 +16,6 @@ from headstart.backtest.stamps import Stamps
 from headstart.infra.settings import ModelSettings, default_data_dir
 from headstart.ingest.files.context import Hints
 from headstart.ingest.files.frames import read_frames
-from headstart.ingest.files.reader import put_in_order
 from headstart.ingest.files.zones import zone_named
 from headstart.ingest.replay import Replay
 from headstart.schemas.errors import InvalidInput
@@ -52,19 +51,16 @@ def report_of(
     progress: Progress = lambda _: nullcontext(lambda _: None),
 ) -> Report:
     """`sources` and `daily` are paths or frames. `load` is called only if there is a question for the model."""
-    days = calendar_named(setup.profile.calendar) if setup.profile.calendar else None
-    hints = replace(hints, exchange_zone=days.zone) if days else hints
+    hints = replace(hints, calendar=setup.profile.calendar)
     records, known = read_frames(sources, hints, say, setup.profile.interval_s)
     labels = None
     if label_file:
         from headstart.backtest.labels import Labels
 
         labels = Labels.read(label_file, setup, records, hints, say)
-    stamps = Stamps(zone_named(hints.timezone or (days.zone if days else "UTC")) or UTC, days)
-    stamps.restamp(records)
-    if stamps.moved:
-        known = put_in_order(records, setup.profile.interval_s)
-        labels = labels and labels.restamped(stamps)
+    zone = hints.timezone or (calendar_named(hints.calendar).zone if hints.calendar else "UTC")
+    stamps = Stamps(zone_named(zone) or UTC, hints.calendar)
+    stamps.note(records)
     replay = Replay(records, known)
     beside = Replay(*read_frames(daily, hints, say)) if daily else None
     answerer = load() if any(map(setup.questions, replay.everyone)) else None

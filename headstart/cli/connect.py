@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
-from click.core import ParameterSource
 
 from headstart.cli import kafka_options, options
 from headstart.cli.display import note
@@ -63,11 +62,8 @@ def connect(
 
     Alpaca's key comes from APCA_API_KEY_ID and APCA_API_SECRET_KEY.
     """
-    source_of = click.get_current_context().get_parameter_source
-    if (topic and not kafka) or (source_of("kafka") == ParameterSource.COMMANDLINE and not topic):
-        raise click.UsageError("--kafka and --topic go together")
-    if topic and (profile_file or standing or given["session_id"]):
-        raise click.UsageError("over Kafka, give --profile, --standing and --session-id to `subscribe`")
+    shaping = {"--profile": profile_file, "--standing": standing, "--session-id": given["session_id"]}
+    kafka_options.check_topic(kafka, topic, shaping)
 
     from headstart.client import AsyncClient
     from headstart.infra.settings_files import read_profile, read_standing
@@ -87,9 +83,8 @@ def connect(
         async with AsyncExitStack() as stack:
             destination: Destination
             if kafka and topic:
-                stack.push_async_callback((destination := Topic(kafka, topic)).close)
-                calendar = f" --calendar {source.calendar}" if source.calendar else ""
-                note(f"To have a server read it: headstart subscribe {topic}{calendar}")
+                stack.push_async_callback((destination := Topic(kafka, topic, source)).close)
+                note(f"To have a server read it: headstart subscribe {topic}")
             else:
                 client = await stack.enter_async_context(AsyncClient(server.url, server.api_key))
                 await client.sessions()  # so that a wrong URL is an error, and is not tried for ever
@@ -122,7 +117,14 @@ class Sessions:
         return {symbol: await self._prepare(self._source.session_for(symbol)) for symbol in symbols}
 
     async def send(self, page: "Page") -> None:
-        await self._client.push(self._source.session_for(page.symbol), page.records, daily=page.daily)
+        from headstart.schemas.errors import InvalidInput
+
+        session_id = self._source.session_for(page.symbol)
+        if page.split:
+            # It is refused if the session's bars are adjusted already.
+            with suppress(InvalidInput):
+                await self._client.split(session_id, page.split.ratio, page.split.time)
+        await self._client.push(session_id, page.records, daily=page.daily)
 
     async def _prepare(self, session_id: str) -> "Held":
         from headstart.ingest.connectors.base import Held
@@ -138,4 +140,4 @@ class Sessions:
             await self._client.put_session(session_id, profile)
         for name in readers_last(self._standing):
             await self._client.put_standing(session_id, name, **dict(self._standing[name]))
-        return Held.of(info.as_of, info.open_bar.last_at if info.open_bar else None)
+        return Held.of((await self._client.window(session_id)).bars, info.open_bar)

@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
-from click.core import ParameterSource
 
 from headstart.cli import kafka_options, options
 from headstart.cli.alerts import note_unsent
@@ -82,7 +81,11 @@ def replay(
     hints: "Hints",
 ) -> None:
     """Send the records in files, merged by time, to Kafka or to sessions over HTTP. FILE can be - for stdin."""
-    _check_flags(files, kafka, topic, bool(profile_file or standing or calendar or daily), lockstep, output)
+    kafka_options.check_topic(kafka, topic, {"--profile": profile_file, "--calendar": calendar, "--standing": standing})
+    if not lockstep:
+        options.refuse_without("--lockstep", "output")
+    if output and output.exists() and any(file.exists() and output.samefile(file) for file in files):
+        raise click.UsageError("--output would overwrite a file that is being replayed")
 
     from headstart.cli.destinations import ToSessions, ToTopic
     from headstart.cli.lockstep import AnswerFile, Lockstep
@@ -90,14 +93,12 @@ def replay(
     from headstart.ingest.files.reader import read_files
     from headstart.ingest.kafka.producer import producer
     from headstart.ingest.replay import Replay
-    from headstart.sessions.state.calendars import calendar as calendar_named
 
     profile = read_profile(profile_file, calendar=calendar) if profile_file else None
     queries = read_standing(standing)
-    if days := calendar or (profile and profile.calendar):
-        hints = replace(hints, exchange_zone=calendar_named(days).zone)
+    hints = replace(hints, calendar=profile.calendar if profile else calendar)
     table, known = read_files(files, hints, note, profile.interval_s if profile and not daily else None)
-    playing = Replay(table, known, prefix)
+    playing = Replay(table, known, prefix, "1d" if daily else None)
     client = server.connect()
 
     async def play() -> None:
@@ -129,27 +130,6 @@ def replay(
         raise click.exceptions.Exit(INTERRUPTED) from None
     if len(known) and not topic:
         note_unsent(client, playing.everyone, float(known[0]) / 1e6)
-
-
-def _check_flags(
-    files: tuple[Path, ...],
-    kafka: "Broker | None",
-    topic: str | None,
-    shapes_sessions: bool,
-    lockstep: bool,
-    output: Path | None,
-) -> None:
-    source_of = click.get_current_context().get_parameter_source
-    if (topic and not kafka) or (source_of("kafka") == ParameterSource.COMMANDLINE and not topic):
-        raise click.UsageError("--kafka and --topic go together")
-    if topic and shapes_sessions:
-        raise click.UsageError(
-            "over Kafka, give --profile, --calendar and --standing to `subscribe`. --daily needs HTTP"
-        )
-    if not lockstep:
-        options.refuse_without("--lockstep", "output")
-    if output and output.exists() and any(file.exists() and output.samefile(file) for file in files):
-        raise click.UsageError("--output would overwrite a file that is being replayed")
 
 
 def _sum_up(destination: "Destination", *, to_stderr: bool) -> None:

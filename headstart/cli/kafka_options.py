@@ -80,3 +80,13 @@ broker_and_registry = gathered(
         "--schema-registry-cluster", metavar="ID", help="Its id, for Confluent Cloud's OAuth."
     ),
 )
+
+
+def check_topic(kafka: "Broker | None", topic: str | None, shaping: dict[str, object]) -> None:
+    """Checks the flags of a command that can send to a topic. Those for `shaping` sessions need HTTP."""
+    if not topic:
+        refuse_without("--topic", "kafka")
+    elif not kafka:
+        raise click.UsageError("--topic goes with --kafka")
+    elif given := [flag for flag, value in shaping.items() if value]:
+        raise click.UsageError(f"over Kafka, give {' and '.join(given)} to `subscribe`")

@@ -14,9 +14,9 @@ from headstart.client import frames
 from headstart.client.transport import Calls, paged, path_of, query_of
 from headstart.schemas.base import validated
 from headstart.schemas.errors import MAX_PROBLEMS_NAMED, InvalidInput, NotFound
-from headstart.schemas.mutations import Removal, Split
+from headstart.schemas.mutations import Removal
 from headstart.schemas.profile import Profile
-from headstart.schemas.records import Record
+from headstart.schemas.records import Record, Split
 from headstart.schemas.sessions import (
     DEFAULT_PAGE,
     MAX_PAGE,

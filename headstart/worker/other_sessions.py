@@ -153,5 +153,5 @@ def _corrected_from(old: Checkpoint, new: Checkpoint | None) -> float | None:
         return inf
     kept = old.bars.last(len(old.bars) - int(old.bars.times.searchsorted(new.bars.times[0])))
     if (same := kept.shared_with(new.bars)) < len(kept):
-        return min(float(each.times[same]) for each in (kept, new.bars) if same < len(each)) + moments.interval_of(new)
+        return min(float(each.times[same]) for each in (kept, new.bars) if same < len(each)) + moments.to_close(new)
     return None if old.days.past.loaded == new.days.past.loaded else inf

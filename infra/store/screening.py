@@ -70,8 +70,8 @@ class Screening:
             if needs_whole:
                 whole[place] = extract
             else:
-                key = (extract.screened.interval, session.partition("@")[2]) if expression.lookups else None
-                alike[key].append(place)
+                key = extract.screened.interval, extract.screened.stamp_lag, session.partition("@")[2]
+                alike[key if expression.lookups else None].append(place)
         for places in alike.values():
             cases = self._cases(expression, sessions[places[0]], [extracts[sessions[place]] for place in places])
             found |= zip(places, evaluation.evaluate(expression, cases, _of(inputs, places)), strict=True)
@@ -108,7 +108,9 @@ class Screening:
             today = np.frombuffer(joined, "<f8").reshape(len(extracts), -1, TODAY_BARS)
             frames[:, COLUMNS:, -TODAY_BARS:] = today[:, :, -expression.bars :]
         profile = Profile().model_copy(update={"interval_s": extracts[0].screened.interval})
-        shared = Checkpoint(f"@{first.partition('@')[2]}" * ("@" in first), profile=profile)
+        shared = Checkpoint(
+            f"@{first.partition('@')[2]}" * ("@" in first), profile=profile, stamp_lag=extracts[0].screened.stamp_lag
+        )
         return Cases(frames, Timeline(shared, self._others), None)
 
 

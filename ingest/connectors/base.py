@@ -2,17 +2,18 @@
 
 import os
 import time
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from datetime import datetime
 from email.utils import parsedate_to_datetime
 from typing import Any, NamedTuple, Protocol, Self
 
 from headstart.infra.process.logs import warn_once
+from headstart.ingest.recognition.stories import plain_text
 from headstart.schemas.base import validated
 from headstart.schemas.errors import InvalidInput, Unavailable
 from headstart.schemas.events import one_line
-from headstart.schemas.records import MAX_HEADLINE_LENGTH, Record, kind_of
+from headstart.schemas.records import MAX_HEADLINE_LENGTH, Bar, Record, Split, kind_of
+from headstart.schemas.sessions import OpenBar
 
 TIMEOUT_SECONDS = 10
 # How long to leave a source alone that does not say, and the longest that it can ask for.
@@ -27,6 +28,8 @@ class Page(NamedTuple):
     records: list[Record]
     daily: bool = False
     """Whether these are daily bars, to keep beside faster ones."""
+    split: Split | None = None
+    """One that the source has adjusted these bars for, and that the destination's have yet to be."""
 
 
 class Held(NamedTuple):
@@ -34,14 +37,17 @@ class Held(NamedTuple):
 
     bar: float | None = None
     trade: float | None = None
+    close: float | None = None
+    """That bar's."""
 
     @classmethod
-    def of(cls, bar: datetime | None, trade: datetime | None) -> Self:
-        return cls(bar.timestamp() if bar else None, trade.timestamp() if trade else None)
+    def of(cls, bars: Sequence[Bar], open_bar: OpenBar | None) -> Self:
+        trade = open_bar.last_at.timestamp() if open_bar else None
+        return cls(bars[-1].time.timestamp(), trade, bars[-1].close) if len(bars) else cls(trade=trade)
 
 
 class Connector(Protocol):
-    """Its calls block, and run on one thread. They raise `InvalidInput` for what the user has to mend."""
+    """Reads one source. Its calls block, and run on one thread. A user's mistake raises `InvalidInput`."""
 
     poll_s: float
 
@@ -77,11 +83,11 @@ def _http_date(text: str) -> float | None:
 
 
 def records_of(symbol: str, found: Iterable[dict[str, Any]]) -> list[Record]:
-    """Leaves out what is no record, since it would fail on every try."""
+    """Validates records, and leaves out what is none, since it would fail on every try."""
     records: list[Record] = []
     for fields in found:
         if "text" in fields:
-            fields = fields | {"symbols": [symbol], "text": one_line(fields["text"])[:MAX_HEADLINE_LENGTH]}
+            fields = fields | {"symbols": [symbol], "text": one_line(plain_text(fields["text"]))[:MAX_HEADLINE_LENGTH]}
         try:
             records.append(validated(kind_of(fields), fields | {"symbol": symbol}))
         except InvalidInput as error:

@@ -34,6 +34,8 @@ class _TradeCursor:
 
 
 class Crypto:
+    """The connector for one exchange."""
+
     def __init__(self, source: LiveSource, history: History) -> None:
         self._source = source
         self._history = history
@@ -67,7 +69,7 @@ class Crypto:
         self._cursors = cursors_for(self._source, self._history, held)
 
     def read(self) -> Iterator[Page]:
-        """A market that the exchange refuses, as one that it has delisted, does not hold up the others."""
+        """Reads each market that is due. One that the exchange refuses, as if delisted, holds up no other."""
         refusal = None
         for cursor in (each for each in self._cursors if base.now() >= self._refused_until.get(each, 0)):
             try:
@@ -138,6 +140,7 @@ class Crypto:
                 return
 
     def _is_hole(self, key: object) -> bool:
+        """Counts an empty reply, and says whether there have been enough to show a span with no trading."""
         self._empty[key] += 1
         return self._empty[key] >= EMPTY_REPLIES
 
@@ -154,6 +157,7 @@ class Crypto:
 
 
 def _moved(urls: Any, address: str) -> Any:
+    """Puts another host in all of an exchange's URLs."""
     if isinstance(urls, dict):
         return {name: _moved(each, address) for name, each in urls.items()}
     return re.sub(r"^\w+://[^/]+", lambda _: address, urls) if isinstance(urls, str) else urls

@@ -17,7 +17,7 @@ from headstart.ingest.connectors.follower import Follower
 from headstart.ingest.connectors.kinds import connector_for
 from headstart.schemas.config import Config
 from headstart.schemas.errors import HeadstartError, InvalidInput, LimitReached, SessionDamaged
-from headstart.schemas.mutations import Append, PutProfile, PutStanding
+from headstart.schemas.mutations import Append, ApplySplit, PutProfile, PutStanding
 from headstart.sessions.expressions.checks import readers_last
 
 log = logging.getLogger(__name__)
@@ -89,8 +89,12 @@ class DeclaredSessions:
         return held
 
     async def send(self, page: Page) -> None:
-        append = Append.model_construct(records=page.records, daily=page.daily)
-        await self._router.mutate(self._source.session_for(page.symbol), append)
+        session_id = self._source.session_for(page.symbol)
+        if page.split:
+            # It is refused if the session's bars are adjusted already.
+            with suppress(InvalidInput):
+                await self._router.mutate(session_id, ApplySplit(**dict(page.split)))
+        await self._router.mutate(session_id, Append.model_construct(records=page.records, daily=page.daily))
 
     async def _prepare(self, session_id: str) -> Held:
         source, state = self._source, (await self._router.store.snapshot(session_id)).checkpoint
@@ -103,7 +107,7 @@ class DeclaredSessions:
             if state.standing.get(name) != standing[name]:
                 await self._router.mutate(session_id, PutStanding(name=name, query=standing[name]))
         open_bars = state.trading.open_bars if state.trading else ()
-        return Held.of(state.as_of, open_bars[-1].last_at if open_bars else None)
+        return Held.of(state.bars, open_bars[-1] if open_bars else None)
 
 
 async def run_declared(config: Config, name: str, connector: Connector, router: Router, address: str) -> None:

@@ -27,7 +27,7 @@ class Destination(Protocol):
         """Makes ready for those symbols, and says how far each has got. One that it leaves out is not read."""
 
     async def send(self, page: Page) -> None:
-        """Returns once the records are durable."""
+        """Applies any split, and then returns once the records are durable."""
 
 
 class Follower:
@@ -87,11 +87,16 @@ class Follower:
         while self.in_step and (page := await self._call(lambda: next(pages, None))):
             try:
                 for start in range(0, len(page.records), RECORDS_AT_ONCE):
-                    await self._destination.send(page._replace(records=page.records[start : start + RECORDS_AT_ONCE]))
+                    records = page.records[start : start + RECORDS_AT_ONCE]
+                    await self._destination.send(page._replace(records=records, split=None if start else page.split))
             except BaseException:
                 self.in_step = False
                 raise
             self.sent[page.symbol] += len(page.records)
+            if page.split:
+                log.info("%s: %s has split, with the ratio %g", self._name, page.symbol, page.split.ratio)
+                # So that the daily bars are loaded again, in new shares.
+                self.in_step = False
 
     def _log(self, error: Exception) -> None:
         """Each of the user's mistakes counts apart, and other failures by their kind."""

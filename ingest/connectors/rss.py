@@ -1,6 +1,5 @@
 """News from RSS and Atom feeds."""
 
-import html
 import io
 import re
 from calendar import timegm
@@ -17,6 +16,7 @@ from headstart.ingest.connectors.bars import History
 from headstart.ingest.connectors.base import Held, Page, Throttled, records_of
 from headstart.ingest.connectors.kinds import secrets_of
 from headstart.ingest.connectors.mentions import Mentions
+from headstart.ingest.recognition.stories import plain_text
 from headstart.schemas.errors import InvalidInput, Unavailable
 from headstart.schemas.sources import LiveSource
 
@@ -46,6 +46,8 @@ class _Feed:
 
 
 class Rss:
+    """The connector for feeds."""
+
     poll_s = float(HOST_SECONDS)
 
     def __init__(self, source: LiveSource, _history: History) -> None:
@@ -69,7 +71,7 @@ class Rss:
             feed.sent = set()
 
     def read(self) -> Iterator[Page]:
-        """A feed that fails does not hold up the others."""
+        """Reads the feeds that are due. One that fails does not hold up the others."""
         failure: Exception | None = None
         for feed in sorted(self._feeds, key=lambda feed: feed.due):
             if base.now() < max(feed.due, self._hosts_due[feed.url.netloc]):
@@ -87,7 +89,9 @@ class Rss:
             raise failure
 
     def _stories(self, feed: _Feed) -> Iterator[Page]:
-        entries, about, found = self._entries(feed), self._mentions.in_address(str(feed.url)), defaultdict(list)
+        entries = self._entries(feed)
+        about = self._mentions.in_address(str(feed.url))
+        found = defaultdict(list)
         times = dict(feed.times or {})
         for key, entry in reversed(entries.items()):
             # With no date, a story is as old as its first sight. That says nothing of those that were there already.
@@ -95,9 +99,7 @@ class Rss:
             unknown = None if feed.times is None else base.now()
             time = times[key] = times.pop(key, min(timegm(dated), base.now()) if dated else unknown)
             if key not in feed.sent and time is not None:
-                tags = [(tag.get("scheme") or "", tag.get("term") or "") for tag in entry.get("tags", ())]
-                tags += [(name, value) for name, value in entry.items() if re.search("(ticker|symbol)s?$", name)]
-                named = self._mentions.in_story(key[1], _plain(entry, "summary"), _texts(tags))
+                named = self._mentions.in_story(key[1], plain_text(entry.get("summary", "")), _tags_of(entry))
                 for symbol in (about | named) & self._symbols:
                     found[symbol].append({"time": time, "text": key[1], "id": key[0]})
         feed.times = dict(list(times.items())[-max(REMEMBERED, len(entries)) :])
@@ -122,7 +124,7 @@ class Rss:
                 }
                 if (ttl := parsed.feed.get("ttl", "")).isdecimal():
                     feed.due = max(feed.due, base.now() + min(float(ttl) * 60, LONGEST_TTL_SECONDS))
-            page = {(each.get("id") or each.get("link", ""), _plain(each, "title")): each for each in parsed.entries}
+            page = {_key_of(each): each for each in parsed.entries}
             entries |= {key: entry for key, entry in page.items() if key[1]}
             older = [
                 url.join(link.get("href", "")) for link in parsed.feed.get("links", ()) if link.get("rel") == "next"
@@ -133,7 +135,7 @@ class Rss:
         return entries
 
     def _get(self, feed: _Feed, url: httpx2.URL, conditions: Mapping[str, str]) -> tuple[httpx2.Response, bytes]:
-        """Only the site that the user named is asked, wherever it points."""
+        """Follows redirects. Only the site that the user named is asked, wherever it points."""
         try:
             for _ in range(MAX_REDIRECTS):
                 with self._http.stream("GET", url, headers=conditions) as response:
@@ -147,7 +149,9 @@ class Rss:
 
 
 def _body(feed: _Feed, response: httpx2.Response) -> bytes:
-    status, body, deadline = response.status_code, bytearray(), base.now() + 6 * base.TIMEOUT_SECONDS
+    status = response.status_code
+    body = bytearray()
+    deadline = base.now() + 6 * base.TIMEOUT_SECONDS
     if status == 429 or (status == 503 and "Retry-After" in response.headers):
         raise Throttled(feed.name, response.headers)
     if status >= 400:
@@ -164,11 +168,12 @@ def _same_site(one: httpx2.URL, other: httpx2.URL) -> bool:
     return same_host and one.port == other.port and other.scheme in (one.scheme, "https")
 
 
-def _plain(entry: Any, name: str) -> str:
-    text: str = entry.get(name, "")
-    is_html = "html" in entry.get(f"{name}_detail", {}).get("type", "")
-    return (html.unescape(re.sub(r"<[^<>]*>", "", text)) if is_html else text).strip()
+def _key_of(entry: Any) -> Key:
+    return entry.get("id") or entry.get("link", ""), plain_text(entry.get("title", "")).strip()
 
 
-def _texts(tags: list[tuple[str, Any]]) -> list[tuple[str, str]]:
+def _tags_of(entry: Any) -> list[tuple[str, str]]:
+    """Gives an entry's categories, and its elements of symbols, each with the name of its scheme or element."""
+    tags = [(tag.get("scheme") or "", tag.get("term") or "") for tag in entry.get("tags", ())]
+    tags += [(name, value) for name, value in entry.items() if re.search("(ticker|symbol)s?$", name)]
     return [(scheme, tag) for scheme, tag in tags if isinstance(tag, str)]

@@ -1,6 +1,5 @@
 """US stocks' bars and news, from Alpaca's market data API."""
 
-import html
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -44,6 +43,8 @@ class _NewsCursor:
 
 
 class Stocks:
+    """The connector for Alpaca."""
+
     def __init__(self, source: LiveSource, history: History) -> None:
         self._source = source
         self._history = history
@@ -76,7 +77,7 @@ class Stocks:
         self._news = [_NewsCursor(some, start) for some in _chunks(list(held)) if self._source.news]
 
     def read(self) -> Iterator[Page]:
-        """News that cannot be had does not hold up the bars."""
+        """Reads the news, and then the bars. News that cannot be had does not hold them up."""
         failure = None
         for news in self._news:
             if base.now() >= news.read_at + NEWS_POLL_SECONDS:
@@ -117,7 +118,8 @@ class Stocks:
                     # A day's bar is stamped at New York's midnight, and ours at that of UTC.
                     seconds = parse_time(bar["time"]).timestamp()
                     bar["time"] = seconds - seconds % DAY_SECONDS if interval == "1d" else seconds
-                yield cursors[symbol].take(bars, asked_at, self._headers)
+                split = cursors[symbol].split_in(bars)
+                yield cursors[symbol].take(bars, asked_at, self._headers)._replace(split=split)
         for cursor in cursors.values():
             cursor.rest()
 
@@ -129,7 +131,7 @@ class Stocks:
             found = defaultdict(list)
             for story in reply.get("news") or ():
                 headline, updated = _fields(story | {"T": "n"}), parse_time(story["updated_at"]).timestamp()
-                headline["text"] = html.unescape(headline["text"] or "")
+                headline["text"] = headline["text"] or ""
                 for symbol in set(headline["symbols"]).intersection(cursor.symbols):
                     if (key := (symbol, headline["id"], headline["text"])) not in cursor.sent:
                         found[symbol].append(headline)
@@ -138,7 +140,7 @@ class Stocks:
             yield from (Page(symbol, records_of(symbol, stories)) for symbol, stories in found.items())
 
     def _pages(self, version: str, path: str, wanted: dict[str, Any]) -> Iterator[dict[str, Any]]:
-        """The client's own paging gives nothing until the last page has come, so each break would lose them all."""
+        """Yields each page. The client's own paging gives none until the last, so each break would lose them all."""
         yield (reply := self._get(version, path, wanted))
         while token := reply.get("next_page_token"):
             yield (reply := self._get(version, path, wanted | {"page_token": token}))
@@ -164,7 +166,7 @@ class Stocks:
 
 
 def _fields(message: dict[str, Any]) -> Any:
-    """The stream's messages have the same fields, and a letter for their kind."""
+    """Renames a reply's fields to ours. They are those of the stream's messages, which have a letter for their kind."""
     return (translate(message) or [])[0]
 
 

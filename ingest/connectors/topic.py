@@ -14,15 +14,18 @@ from headstart.ingest.kafka.internals import close_consumer
 from headstart.ingest.kafka.producer import ACKNOWLEDGE_SECONDS, KafkaMessage, Send, producer
 from headstart.schemas.base import parse_time
 from headstart.schemas.errors import Forbidden, Unavailable
+from headstart.schemas.records import Bar, Notice
+from headstart.schemas.sources import LiveSource
 
 # Of each partition. A symbol with no message among them has its history sent again, which sessions ignore.
 TAIL_MESSAGES = 50_000
 
 
 class Topic:
-    def __init__(self, broker: Broker, topic: str) -> None:
+    def __init__(self, broker: Broker, topic: str, source: LiveSource) -> None:
         self._broker = broker
         self._topic = topic
+        self._source = source
         self._stack = AsyncExitStack()
         self._send: Send | None = None
         self._written: set[int] = set()
@@ -33,18 +36,27 @@ class Topic:
             # Others may write to the topic too.
             with suppress(ValueError, LookupError, TypeError):
                 record = orjson.loads(value)
-                (bar, trade), seconds = held[record["symbol"]], parse_time(record["time"]).timestamp()
-                newest = (
-                    Held(max(bar or 0, seconds), trade) if "close" in record else Held(bar, max(trade or 0, seconds))
-                )
-                held[record["symbol"]] = newest
+                at, seconds = held[record["symbol"]], parse_time(record["time"]).timestamp()
+                if "price" in record:
+                    held[record["symbol"]] = at._replace(trade=max(at.trade or 0, seconds))
+                elif record["interval"] == self._source.interval and seconds >= (at.bar or 0):
+                    held[record["symbol"]] = at._replace(bar=seconds, close=float(record["close"]))
         self._written = set(map(hash, values))
         return held
 
     async def send(self, page: Page) -> None:
-        """A topic has no way to mark daily bars as standing beside the others."""
-        values = [] if page.daily else [record.model_dump_json(exclude_none=True).encode() for record in page.records]
-        messages = [KafkaMessage(page.symbol.encode(), value) for value in values if hash(value) not in self._written]
+        """Each message with prices gives the calendar, since a subscription may start anywhere in the topic."""
+        source, messages = self._source, list[KafkaMessage]()
+        for record in page.records:
+            stated = {"interval": "1d" if page.daily else source.interval} if isinstance(record, Bar) else {}
+            if (
+                hash(value := record.model_copy(update=stated).model_dump_json(exclude_none=True).encode())
+                not in self._written
+            ):
+                split = None if messages else page.split
+                notice = Notice(calendar=source.calendar, interval_s=source.interval_s, split=split)
+                headers = [(Notice.HEADER, notice.model_dump_json(exclude_none=True).encode())]
+                messages.append(KafkaMessage(page.symbol.encode(), value, headers if source.calendar else None))
         # A failure closes the producer, and the next page opens another.
         async with self._stack:
             send = self._send or await self._stack.enter_async_context(producer(self._broker, self._topic))

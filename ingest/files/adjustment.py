@@ -5,8 +5,8 @@ from fractions import Fraction
 import numpy as np
 
 from headstart.ingest.files.context import FileContext
-from headstart.ingest.files.numbers import Floats
 from headstart.ingest.files.table import BAR, Table
+from headstart.ingest.recognition.columns import Floats
 from headstart.ingest.recognition.names import OHLC
 
 # A 5-for-4 split steps by more, and nearly every dividend by less.
@@ -64,7 +64,7 @@ def _named(ratio: Fraction | None) -> str:
 
 
 def _adjust_volume(volumes: Floats, rows: np.ndarray, steps: dict[int, Fraction | None]) -> str:
-    """Some vendors adjust the volume and not the prices. Its level then stays the same across the splits."""
+    """Scales the volumes, unless their level stays the same across the splits, and gives a sentence for the note."""
     if not (splits := {row: float(ratio) for row, ratio in steps.items() if ratio}):
         return ""
     own, shown = volumes[rows], []

@@ -44,7 +44,7 @@ DAMAGED = EOFError, zipfile.BadZipFile, zlib.error, lzma.LZMAError, RuntimeError
 
 
 def stem_of(name: str) -> str:
-    """BRK.B.csv.gz holds BRK.B."""
+    """Strips a file's name of its folder and formats: BRK.B.csv.gz holds BRK.B."""
     return SUFFIXES.sub("", PurePosixPath(name).name)
 
 
@@ -66,14 +66,15 @@ class Allowance:
 
 
 def opened(path: Path, say: Callable[[str], object]) -> Iterator[tuple[str, IO[bytes]]]:
-    """Each file or sheet inside, with its name. It stays open until the next is asked for."""
+    """Yields each file or sheet inside, with its name. It stays open until the next is asked for."""
     name = "stdin" if path == STDIN else str(path)
     try:
         with sys.stdin.buffer if path == STDIN else path.open("rb") as given, tempfile.TemporaryFile() as copy:
             size = _copy(given, copy, name, Allowance(float("inf")))
             yield from _unpacked(name, copy, Allowance.of(size), say, MAX_NESTING)
     except DAMAGED as error:
-        raise InvalidInput(f"cannot read {name}: {getattr(error, 'strerror', None) or error}") from None
+        reason = getattr(error, "strerror", None) or f"{error}. If another program can unpack it, give what it holds"
+        raise InvalidInput(f"cannot read {name}: {reason}") from None
 
 
 def starts_with(file: IO[bytes], marks: tuple[bytes, ...]) -> bool:
@@ -114,7 +115,7 @@ def _members(name: str, file: IO[bytes]) -> Iterator[tuple[str, IO[bytes]]]:
             raise InvalidInput(f"{name} is an office document other than xls or xlsx: save it as xlsx or CSV")
         files = [each for each in names if not each.endswith("/") and not re.search(r"(^|/)(\.|__MACOSX/)", each)]
         if not 0 < len(files) <= MAX_MEMBERS:
-            raise InvalidInput(f"{name} holds {len(files)} files, and 1 to {MAX_MEMBERS} can be read")
+            raise InvalidInput(f"{name} holds {len(files)} files, and 1 to {MAX_MEMBERS} can be read: unpack it first")
         # HistData, for one, packs a report as .txt beside the prices.
         tables = [each for each in files if SUFFIXES.search(each) and not each.lower().endswith(".txt")]
         for member in tables or [each for each in files if SUFFIXES.search(each)] or files:

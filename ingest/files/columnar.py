@@ -52,7 +52,7 @@ def readable(file: IO[bytes], context: FileContext) -> Iterator[None]:
     try:
         yield
     except (pa.ArrowException, OSError, UnicodeError) as error:
-        raise context.refusal(f"this {kind} file cannot be read: {error}") from None
+        raise context.refusal(f"this {kind} file cannot be read: {error}. Write it again, or as CSV") from None
 
 
 def _of_parquet(file: IO[bytes], context: FileContext, allowance: Allowance) -> Iterator[pa.RecordBatch]:
@@ -64,7 +64,7 @@ def _of_parquet(file: IO[bytes], context: FileContext, allowance: Allowance) -> 
 
 
 def _of_feather(file: IO[bytes], context: FileContext, allowance: Allowance) -> Iterator[pa.RecordBatch]:
-    """Arrow unpacks a batch before it says how large it is."""
+    """Adds up the frames' lengths first, since Arrow unpacks a batch before it says how large it is."""
     file.seek(0)
     before = b""
     while block := file.read(BLOCK):
@@ -79,7 +79,7 @@ def _of_feather(file: IO[bytes], context: FileContext, allowance: Allowance) -> 
 
 
 def _repeated_bytes(column: pa.Array) -> int:
-    """A text that is stored once may stand in every row. The first bytes of each row are counted already."""
+    """Counts what the long texts of a dictionary take when each row has its own copy."""
     if pa.types.is_list(column.type) or pa.types.is_large_list(column.type):
         return _repeated_bytes(column.flatten())
     if not pa.types.is_dictionary(column.type) or pa.types.is_primitive(column.type.value_type):

@@ -27,8 +27,8 @@ class Hints:
     wide: bool = False
     adjusted: bool | None = None
     """None adjusts the symbols whose adjusted closes show a split."""
-    exchange_zone: str | None = None
-    """The calendar's. Without `timezone`, it is that of times of day that name none."""
+    calendar: str | None = None
+    """Without `timezone`, its zone is that of times of day that name none."""
 
 
 @dataclass
@@ -53,6 +53,10 @@ class FileContext:
 
     def refusal(self, text: str, line: int | None = None) -> InvalidInput:
         return InvalidInput(f"{self.name}{'' if line is None else f', {self.unit} {line}'}: {text}")
+
+    def flaw(self, text: str, line: int) -> InvalidInput:
+        """Refuses a file for one row that no flag can make readable."""
+        return self.refusal(f"{text}: mend or remove that {self.unit}", line)
 
     def skip(self, why: str, lines: Iterable[int]) -> None:
         count, first = self._skipped.get(why, (0, []))

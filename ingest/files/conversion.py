@@ -8,12 +8,12 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from headstart.ingest.files.context import FileContext
-from headstart.ingest.files.numbers import Floats, decimal_marks, parse_column
-from headstart.ingest.files.raw_columns import RawColumns, flags
+from headstart.ingest.files.numbers import decimal_marks, parse_column
+from headstart.ingest.files.raw_columns import RawColumns, mask_of
 from headstart.ingest.files.symbols import symbols_of, take_groups_as_symbols
 from headstart.ingest.files.table import BAR, HEADLINE, QUOTE, TRADE, Table
 from headstart.ingest.files.times import TimeColumn
-from headstart.ingest.recognition.columns import BLANKS
+from headstart.ingest.recognition.columns import BLANKS, Floats
 from headstart.ingest.recognition.names import OHLC
 from headstart.ingest.recognition.stories import doubt_about
 from headstart.schemas.records import MAX_HEADLINE_LENGTH, MAX_ID_LENGTH
@@ -22,7 +22,9 @@ PRICES = *OHLC, "bid", "ask", "adjusted"
 NUMBERS = *PRICES, "volume", "price", "size", *(f"ask_{field}" for field in OHLC)
 NO_IDS = pa.array([*BLANKS, "true", "false"], pa.large_string())
 # Databento counts prices in billionths, and writes the largest integer for none.
-BILLION, SMALLEST_FIXED_POINT, NO_PRICE = 1e9, 1e6, float(2**63 - 1)
+BILLION = 1e9
+SMALLEST_FIXED_POINT = 1e6
+NO_PRICE = float(2**63 - 1)
 
 
 def convert(cells: RawColumns, context: FileContext) -> Table:
@@ -43,7 +45,7 @@ def convert(cells: RawColumns, context: FileContext) -> Table:
 
 
 def _present(cells: RawColumns, field: str) -> NDArray[np.bool_]:
-    return np.concatenate([flags(chunk.is_valid()) for chunk, _ in cells.column(field)])
+    return np.concatenate([mask_of(chunk.is_valid()) for chunk, _ in cells.column(field)])
 
 
 def _figures(cells: RawColumns, context: FileContext) -> dict[str, Floats]:
@@ -71,7 +73,7 @@ def _figures(cells: RawColumns, context: FileContext) -> dict[str, Floats]:
 
 
 def _mid(bids: Floats, asks: Floats) -> Floats:
-    """A side at zero is missing, and so the mid is a placeholder too."""
+    """Gives the mid prices. A side at zero is missing, and so its mid is a placeholder too."""
     return np.where((bids == 0) | (asks == 0), 0, bids / 2 + asks / 2)
 
 
@@ -85,19 +87,25 @@ def _column(cells: RawColumns, field: str) -> pa.Array | None:
     return pa.concat_arrays([chunk.cast(pa.large_string()) for chunk, _ in cells.column(field)])
 
 
-def _check_length(column: pa.Array, field: str, longest: int, cells: RawColumns, context: FileContext) -> None:
-    if (long := flags(pc.greater(pc.utf8_length(column), longest))).any():
-        raise context.refusal(f"{field}: it can have at most {longest} characters", cells.line_of(int(long.argmax())))
+def _cut(texts: pa.Array, cells: RawColumns, context: FileContext) -> pa.Array:
+    """Cuts articles to a headline's length. One long text of several lines may have swallowed the rows after it."""
+    if not (long := mask_of(pc.greater(pc.utf8_length(texts), MAX_HEADLINE_LENGTH))).any():
+        return texts
+    if long.sum() == 1 and "\n" in texts[row := int(long.argmax())].as_py() and row == len(texts) - 1:
+        raise context.flaw("a quotation mark is left open", cells.line_of(row))
+    context.note(f"warning: {long.sum()} text(s) are cut to their first {MAX_HEADLINE_LENGTH:,} characters")
+    return pc.utf8_slice_codeunits(texts, 0, MAX_HEADLINE_LENGTH)
 
 
 def _labels(cells: RawColumns, symbols: list[str], context: FileContext) -> dict[str, pa.Array]:
     labels = {field: column for field in ("text", "id") if (column := _column(cells, field)) is not None}
     texts, ids = labels.get("text"), labels.get("id")
     if texts is not None:
-        _check_length(texts, "text", MAX_HEADLINE_LENGTH, cells, context)
+        labels["text"] = _cut(texts, cells, context)
     if ids is not None:
         of_trades = ids if texts is None else pc.if_else(texts.is_valid(), None, ids)
-        _check_length(of_trades, "id", MAX_ID_LENGTH, cells, context)
+        if (long := mask_of(pc.greater(pc.utf8_length(of_trades), MAX_ID_LENGTH))).any():
+            raise context.flaw(f"id: it can have at most {MAX_ID_LENGTH} characters", cells.line_of(int(long.argmax())))
     if texts is not None and ids is not None:
         of_stories = pc.and_(texts.is_valid(), pc.invert(pc.is_in(pc.ascii_lower(ids), NO_IDS)))
         of_stories = pc.and_(of_stories, ids.is_valid())

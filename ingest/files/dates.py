@@ -2,10 +2,12 @@
 
 import re
 import unicodedata
+from calendar import month_abbr
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from datetime import date, timedelta
 from itertools import pairwise
+from statistics import median_low
 
 from headstart.ingest.files.context import FileContext
 
@@ -24,29 +26,35 @@ MONTHS = (
     "nov|ноя",
     "dec|dez|dic|дек",
 )
-FILLERS = re.compile(r"st|nd|rd|th|de|of|at|(mon|tue|wed|thu|fri|sat|sun)\w*|mo|di|mi|do|fr|sa|so|[年月日년월일г]")
+FILLERS = re.compile(r"st|nd|rd|th|de|of|at|(mon|tue|wed|thu|fri|sat|sun)\w*|mo|di|mi|do|fr|sa|so|m|[年月日년월일г]")
 # As in POSIX, 69 to 99 are in the 1900s.
 CENTURY_PIVOT = 69
 YEARS = range(1700, 2200)
 # A spreadsheet counts days from here. Only 1927 to 2099 are taken for such counts.
 DAY_ZERO, DAY_COUNTS = date(1899, 12, 30), range(10_000, 73_051)
+QUARTER = timedelta(days=92)
 FLAGS = "give --dayfirst or --monthfirst"
 OTHER_FORM = "write it like 2024-03-01T14:30:00Z, or give its form, as in --date-format %y%m%d"
 
 
 def parse_dates(first_lines: Mapping[str, int], context: FileContext) -> list[date]:
     """Takes a column's distinct dates, in the file's order, each with the line where it first stands."""
+    if months := _months_of_short_years(first_lines, context):
+        return months
     both = {text: _readings(text) for text in first_lines}
     wanted = context.hints.dayfirst
     for text, (day_first, month_first) in both.items():
         if not (day_first or month_first):
-            raise context.refusal(f"time: {text!r:.40} is not a date: {OTHER_FORM}", first_lines[text])
+            problem, line = f"time: {text!r:.40} is not a date", first_lines[text]
+            alone = any(map(any, both.values()))
+            raise context.flaw(problem, line) if alone else context.refusal(f"{problem}: {OTHER_FORM}", line)
     proofs = [next((text for text, pair in both.items() if not pair[other]), None) for other in (1, 0)]
     if wanted is not None and (against := proofs[wanted]):
-        raise context.refusal(f"time: {against!r} does not have the {_first(wanted)} first", first_lines[against])
+        problem = f"{against!r} does not have the {_first(wanted)} first: leave out --{_first(wanted)}first"
+        raise context.refusal(f"time: {problem}", first_lines[against])
     if proofs[0] and proofs[1]:
         conflict = f"{proofs[0]!r} has the day first, but {proofs[1]!r} on line {first_lines[proofs[1]]} the month"
-        raise context.refusal(f"time: {conflict}", first_lines[proofs[0]])
+        raise context.refusal(f"time: {conflict}: write them all one way", first_lines[proofs[0]])
     by_day, by_month = ([pair[side] or date.min for pair in both.values()] for side in (0, 1))
     if by_day == by_month:
         return by_day
@@ -59,6 +67,22 @@ def parse_dates(first_lines: Mapping[str, int], context: FileContext) -> list[da
         wanted = found[0]
         context.note(f"dates have the {_first(wanted)} first, as {found[1]}")
     return by_day if wanted else by_month
+
+
+def _months_of_short_years(first_lines: Mapping[str, int], context: FileContext) -> list[date]:
+    """Reads dates such as Jan-15. The number is a year if the month moves on from row to row, as days do not."""
+    found = []
+    for numbers, months in map(_parts, first_lines):
+        if len(numbers) != 1 or len(numbers[0]) > 2 or len(months) != 1:
+            return []
+        found.append(_date(numbers[0].zfill(2), months[0], "1") or date.min)
+    if not (steps := [abs(later - earlier) for earlier, later in pairwise(found)]) or median_low(steps) > QUARTER:
+        text, line = next(iter(first_lines.items()))
+        form = re.sub(r"\d+", "%y", re.sub(r"[^\W\d]+", "%b", text))
+        cure = f"If it is a year, give --date-format '{form}'. If it is a day, add the year to each date"
+        raise context.refusal(f"time: what is the number in {text!r}? {cure}", line)
+    context.note("dates are months, with two digits of the year")
+    return found
 
 
 def _first(day_first: bool) -> str:
@@ -80,18 +104,22 @@ def _in_order(dates: Sequence[date]) -> bool:
     return len({earlier < later for earlier, later in pairwise(dates) if earlier != later}) < 2
 
 
-def _readings(text: str) -> tuple[date | None, date | None]:
-    """Reads a date day first and month first. The two are the same where the spelling leaves no choice."""
+def _parts(text: str) -> tuple[list[str], list[str]]:
+    """Gives a date's numbers, and those of the months that it names. With any other word it has neither."""
+    text = re.sub(r"(?i)q([1-4])(?!\d)", lambda quarter: f" {month_abbr[3 * int(quarter[1]) - 2]} ", text)
     letters = "".join(c for c in unicodedata.normalize("NFKD", text.casefold()) if not unicodedata.combining(c))
     numbers = re.findall(r"[0-9]+", letters)
     words = [
         word for word in re.findall(r"[^\W\d_]+", unicodedata.normalize("NFC", letters)) if not FILLERS.fullmatch(word)
     ]
     months = [str(number) for word in words for number, start in enumerate(MONTHS, 1) if re.match(start, word)]
-    if len(months) != len(words):
-        return None, None
+    return (numbers, months) if len(months) == len(words) else ([], [])
+
+
+def _readings(text: str) -> tuple[date | None, date | None]:
+    """Reads a date day first and month first. The two are the same where the spelling leaves no choice."""
     only = None
-    match numbers, months:
+    match _parts(text):
         case [compact], [] if len(compact) == len("20240301"):
             only = _date(compact[:4], compact[4:6], compact[6:])
         case [count], [] if text == count and len(count) == 5 and int(count) in DAY_COUNTS:
@@ -104,7 +132,7 @@ def _readings(text: str) -> tuple[date | None, date | None]:
             only = _date(year, month, day)
         case [day, year], [month]:
             only = _date(year, month, day)
-        case [year], [month] if len(year) == 4:
+        case ([year], [month]) | ([month, year], []) if len(year) == 4:
             only = _date(year, month, "1")
     return only, only
 

@@ -4,13 +4,13 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import accumulate
+from itertools import accumulate, chain
 
 from headstart.ingest.files.context import FileContext
 from headstart.ingest.files.layouts import explained, layout_of
 from headstart.ingest.recognition.columns import Unsure, columns_of, is_time
 from headstart.ingest.recognition.names import SYNONYMS, holds_value, known_names, matches, plain
-from headstart.ingest.recognition.tables import TICKER, BySymbol, its_own
+from headstart.ingest.recognition.tables import TICKER, BySymbol, one_symbols_fields
 
 TITLE_ROWS = 30
 
@@ -28,7 +28,7 @@ class Header:
 def find_header(sample: Sequence[Row], context: FileContext) -> Header:
     heading, start = _bounds([row for _, row in sample])
     if start == len(sample):
-        raise context.refusal("it holds no row with a time and a value")
+        raise context.refusal("it holds no row with a time and a value: give a table that has a column of each")
     (first_line, first), above = sample[start], [row for _, row in sample[:start]]
     line, names = (first_line, [""] * len(first)) if heading is None else sample[heading]
     rows = [row for _, row in sample[start:] if len(row) == len(first) or any(map(is_time, row))]
@@ -43,9 +43,11 @@ def find_header(sample: Sequence[Row], context: FileContext) -> Header:
             return Header(first_line, names, layout_of(names, rows, context))
         columns = columns_of(names := ["date", *names[1:]], rows)
         chosen = {symbol: [False, *(each == symbol for each in tickers)] for symbol in tickers if symbol}
-        return Header(first_line, names, {symbol: its_own(columns, chosen[symbol], {"time": 0}) for symbol in chosen})
+        return Header(
+            first_line, names, {symbol: one_symbols_fields(columns, chosen[symbol], {"time": 0}) for symbol in chosen}
+        )
     except Unsure as doubt:
-        raise context.refusal(explained(doubt, names), line) from None
+        raise context.refusal(explained(doubt, names), line or None) from None
 
 
 def _bounds(rows: Sequence[list[str]]) -> tuple[int | None, int]:
@@ -71,17 +73,21 @@ def _first_with_numbers(rows: Sequence[list[str]], start: int) -> int:
     def has_numbers(row: list[str]) -> bool:
         return any(map(is_time, row)) or sum(bool(re.fullmatch(r"\W*\d[\d\W]*", cell)) for cell in row) > 1
 
-    return next((index for index in range(start, len(rows)) if has_numbers(rows[index])), len(rows))
+    # Failing that, a row may have a date in a form that only --date-format can give.
+    with_digits = (
+        index for index in range(start, len(rows)) if rows[index][1:] and re.search(r"\d", "".join(rows[index]))
+    )
+    return next(chain((index for index in range(start, len(rows)) if has_numbers(rows[index])), with_digits), len(rows))
 
 
 def _has_row_names(names: Sequence[str], rows: Sequence[list[str]]) -> bool:
-    """R gives its first column no name. A number that a comma has split makes a row as long, but moves no time."""
+    """Says whether rows start with a name, as R's do. A number that a comma has split would move no time."""
     shifted = next((place + 1 for place in matches(names, "time")), 0)
     return all(len(row) == len(names) + 1 and row[-1] and is_time(row[shifted]) for row in rows)
 
 
 def _tickers(names: Sequence[str], others: Sequence[list[str]]) -> list[str]:
-    """yfinance and Bloomberg have a row of tickers, of which each stands over all its columns or over the first."""
+    """Gives each column's ticker, from a row of them as in yfinance's and Bloomberg's files."""
     for first, *rest in others:
         named = [cell for cell in rest if cell]
         # A unit does not stand under the volume too.

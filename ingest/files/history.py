@@ -12,7 +12,7 @@ ROWS_AT_ONCE = 10_000
 
 
 def history_of(table: Table, profile: Profile) -> tuple[list[Bar], list[Headline]]:
-    """A symbol's last trades are left out, since their bar may be unfinished."""
+    """Gives the bars and the headlines. A symbol's last trades are left out, since their bar may be unfinished."""
     bars, headlines = [], []
     makers: dict[str | None, BarMaker] = defaultdict(lambda: BarMaker(profile, Trading()))
     for start in range(0, len(table), ROWS_AT_ONCE):

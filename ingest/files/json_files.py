@@ -12,6 +12,7 @@ from headstart.ingest.files.delimited import add_rows
 from headstart.ingest.files.headers import find_header
 from headstart.ingest.files.layouts import SAMPLE_ROWS, describe, explained, layout_of
 from headstart.ingest.files.raw_columns import ROWS_AT_ONCE, RawColumns
+from headstart.ingest.files.symbols import KEYS
 from headstart.ingest.json_text import parse_json
 from headstart.ingest.recognition.books import OrderBook
 from headstart.ingest.recognition.columns import NoRecord, Unsure
@@ -50,7 +51,8 @@ def values_in(text: IO[str], context: FileContext) -> Iterator[tuple[int, Any, b
         try:
             parsed = parse_json(line.encode())
         except ValueError as error:
-            raise context.refusal(f"not valid JSON: {error}", None if whole else number) from None
+            problem = f"not valid JSON: {error}"
+            raise (context.refusal(f"{problem}: mend it there") if whole else context.flaw(problem, number)) from None
         yield number, parsed, whole
 
 
@@ -78,7 +80,7 @@ def read_json(text: IO[str], context: FileContext, cells: RawColumns) -> None:
 
 def _cells(row: Any, context: FileContext, line: int) -> list[str]:
     if not isinstance(row, list):
-        raise context.refusal("this is no list, as the rows before it are", line)
+        raise context.flaw("this is no list, as the rows before it are", line)
     return list(map(text_of, row))
 
 
@@ -89,7 +91,7 @@ def _messages(text: IO[str], context: FileContext) -> Iterator[tuple[int, Any]]:
 
 
 class _Log:
-    """Rows with the same names are recognized together, as a table's are."""
+    """Turns a file's messages into records. Rows with the same names are recognized together, as a table's."""
 
     def __init__(self, context: FileContext, cells: RawColumns) -> None:
         self._context, self._cells = context, cells
@@ -103,7 +105,7 @@ class _Log:
         count = 0
         for line, message in messages:
             if not isinstance(message, dict | list):
-                raise self._context.refusal(f"{message!r:.40} is no record", line)
+                raise self._context.flaw(f"{message!r:.40} is no record", line)
             for each in rows_of(message, as_given=bool(self._context.hints.columns)):
                 yield (count := count + 1) if self._context.unit == "record" else line, each
 
@@ -117,6 +119,8 @@ class _Log:
             elif isinstance(each, Row):
                 for symbol, columns in layout.items():
                     named = {"symbol": symbol or each.channel_symbol, "interval": each.source or None}
+                    if each.key and self._cells.group in ("", KEYS):
+                        self._cells.group, named["group"] = KEYS, each.key
                     yield line, named | {field: each.values[place] for field, place in columns.items()}
             elif isinstance(each, dict):
                 yield line, {name.removesuffix("s"): value for name, value in each.items()}
@@ -128,9 +132,8 @@ class _Log:
                 alike[each.names, each.traded].append((line, each))
         for shape, rows in sorted(alike.items(), key=lambda each: -len(each[1])):
             if len(self._layouts) == MAX_SHAPES:
-                raise self._context.refusal(
-                    f"its records have over {MAX_SHAPES:,} different sets of fields", rows[0][0]
-                )
+                problem = f"its records have over {MAX_SHAPES:,} different sets of fields: split the file"
+                raise self._context.refusal(problem, rows[0][0])
             # Values alone say too little of the odd message, such as a heartbeat with a time and a number.
             usual = not rows[0][1].control and not self._described and 2 * len(rows) >= len(chunk) - 1
             self._layouts[shape] = self._layout(rows[0][0], [row for _, row in rows[:SAMPLE_ROWS]], usual=usual)

@@ -6,7 +6,7 @@ from pathlib import Path
 from headstart.ingest.files.archives import opened
 from headstart.ingest.files.context import FileContext, Hints
 from headstart.ingest.files.text_rows import Columns, named_rows
-from headstart.ingest.recognition.stories import unescaped
+from headstart.ingest.recognition.stories import plain_text
 from headstart.lessons.rules.history import LabelledText
 from headstart.lessons.rules.label_names import LabelNames
 from headstart.schemas.base import validated
@@ -51,7 +51,7 @@ def read_texts(
                 raise context.refusal(f"a text can have {MAX_HEADLINE_LENGTH} characters; is a quote left open?", line)
             if len(rows) == MAX_ROWS:
                 raise context.refusal(f"a lesson can take {MAX_ROWS:,} rows", line)
-            rows.append(LabelledText(" ".join(unescaped(text).split()), row.get("symbol") or hints.symbol, number))
+            rows.append(LabelledText(" ".join(plain_text(text).split()), row.get("symbol") or hints.symbol, number))
         context.report_lines()
     return rows
 

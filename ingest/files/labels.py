@@ -30,7 +30,7 @@ def read_labels(
                 raise InvalidInput(f"{path} needs a symbol column, because the history holds several symbols")
             key = next(iter(symbols)) if symbol == EVERY_SYMBOL else symbol, time
             if labels.setdefault(key, choices.index(label)) != choices.index(label):
-                raise context.refusal("an earlier line gives this bar another label", line)
+                raise context.flaw("an earlier line gives this bar another label", line)
     known = {(bar.symbol, bar.time) for bar in bars}
     if len(unmatched := [key for key in labels if key not in known]) == len(labels):
         raise InvalidInput(f"no label in {path} has the symbol and the time of a bar in the history")

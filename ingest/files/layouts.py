@@ -64,7 +64,7 @@ def describe(layout: BySymbol, labels: Sequence[str], context: FileContext, cell
 
 
 def _label(labels: Sequence[str], place: int) -> str:
-    """A column's number stands for a name that --columns could not take."""
+    """Names a column as --columns takes it: by its name, or failing that by its number."""
     name = labels[place]
     return name if name and labels.count(name) == 1 and "," not in name else str(place + 1)
 
@@ -85,7 +85,8 @@ def _named_by_user(names: Sequence[str], context: FileContext) -> Assignment:
         elif wanted := wanted.casefold():
             position = folded.index(wanted) if wanted in folded else int(wanted[:9]) - 1 if wanted.isdecimal() else -1
         if not 0 <= position < len(names):
-            raise context.refusal(f"there is no column {wanted or position + 1} for the {field}")
+            known = f"a number up to {len(names)}" + f", or one of {', '.join(names):.150}" * any(names)
+            raise context.refusal(f"there is no column {wanted or position + 1} for the {field}: give {known}")
         columns[field] = position
     if ("bid" in columns) != ("ask" in columns):
         raise context.refusal("--columns takes bid and ask together")

@@ -37,9 +37,9 @@ def read_notes(paths: Iterable[Path], say: Callable[[str], object]) -> list[Note
             try:
                 note = validated(NewNote, fields).named()
             except InvalidInput as error:
-                raise context.refusal(str(error), line) from None
+                raise context.flaw(str(error), line) from None
             if notes.setdefault(note.id, note) != note:
-                raise context.refusal(f"an earlier note has the id {note.id!r} too", line)
+                raise context.flaw(f"an earlier note has the id {note.id!r} too", line)
             if len(notes) > MAX_NOTES:
                 raise context.refusal(f"there can be {MAX_NOTES:,} notes", line)
         context.report_lines()

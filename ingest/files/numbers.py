@@ -10,7 +10,8 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from headstart.ingest.files.context import Decimal, FileContext
-from headstart.ingest.files.raw_columns import Chunk, RawColumns, flags
+from headstart.ingest.files.raw_columns import Chunk, RawColumns, mask_of
+from headstart.ingest.recognition.columns import Floats
 
 SUFFIXES = {"k|tsd\\.?": 3, "mn?|mio\\.?|mln": 6, "bn?|mrd\\.?|mld": 9, "t": 12, "万": 4, "亿|億": 8}
 CODES = "usdt?|eur|gbp|gbx|jpy|chf|cad|aud|nzd|inr|cny|hkd|brl|sek|nok|dkk|pln|rub|krw|zar|mxn|rs\\.?|kr\\.?|zł"
@@ -24,11 +25,9 @@ SPELLINGS: dict[Decimal, str] = {
 }
 NAMES = {".": "point", ",": "comma"}
 
-Floats = NDArray[np.float64]
-
 
 def decimal_marks(cells: RawColumns, fields: Iterable[str], context: FileContext) -> dict[str, Decimal]:
-    """A column that can be read either way follows the others, and then the custom of its format."""
+    """Finds each column's mark. One that shows none follows the others, and then the custom of its format."""
     if context.hints.decimal:
         return dict.fromkeys(fields, context.hints.decimal)
     found = {field: _evidence(cells.column(field)) for field in fields}
@@ -48,7 +47,7 @@ def decimal_marks(cells: RawColumns, fields: Iterable[str], context: FileContext
 
 
 def parse_column(chunks: Iterable[Chunk], mark: Decimal, field: str, context: FileContext) -> Floats:
-    """NaN is a blank."""
+    """Converts a column of numbers. A blank becomes NaN."""
     parts = []
     for cells, lines in chunks:
         values = _as_they_stand(cells) if mark == "." else None
@@ -56,27 +55,27 @@ def parse_column(chunks: Iterable[Chunk], mark: Decimal, field: str, context: Fi
             bare = _bare(cells)
             digits = pc.replace_substring(pc.replace_substring(bare, "," if mark == "." else ".", ""), ",", ".")
             values = _floats(pc.if_else(pc.match_substring_regex(bare, SPELLINGS[mark]), digits, None))
-        if (wrong := ~np.isfinite(values) & flags(cells.is_valid())).any():
+        if (wrong := ~np.isfinite(values) & mask_of(cells.is_valid())).any():
             row = int(wrong.argmax())
             reason = f"{cells[row].as_py()!r:.40} is not a number with a decimal {NAMES[mark]}, as its column has"
-            raise context.refusal(f"{field}: {reason}", int(lines[row]))
+            raise context.flaw(f"{field}: {reason}", int(lines[row]))
         parts.append(values)
     return np.concatenate(parts)
 
 
 def _evidence(chunks: Iterable[Chunk]) -> tuple[Decimal | None, tuple[str, int] | None]:
-    """The mark that some cell proves, or else a cell that depends on it. Converting checks all the others."""
+    """Gives the mark that some cell proves, or else a cell that depends on it. Converting checks all the others."""
     doubtful = None
     for cells, lines in chunks:
-        if not flags(pc.match_substring_regex(cells, "[.,]")).any():
+        if not mask_of(pc.match_substring_regex(cells, "[.,]")).any():
             continue
         bare = _bare(cells)
         fits: Mapping[Decimal, NDArray[np.bool_]] = {
-            mark: flags(pc.match_substring_regex(bare, spelling)) for mark, spelling in SPELLINGS.items()
+            mark: mask_of(pc.match_substring_regex(bare, spelling)) for mark, spelling in SPELLINGS.items()
         }
         if (deciding := fits["."] ^ fits[","]).any():
             return ("." if (deciding & fits["."]).sum() >= (deciding & fits[","]).sum() else ","), None
-        if not doubtful and (marked := fits["."] & flags(pc.match_substring_regex(bare, "[.,]"))).any():
+        if not doubtful and (marked := fits["."] & mask_of(pc.match_substring_regex(bare, "[.,]"))).any():
             doubtful = cells[row := int(marked.argmax())].as_py(), int(lines[row])
     return None, doubtful
 
@@ -92,12 +91,12 @@ def _floats(cells: Any) -> Floats:
 
 
 def _bare(cells: Any) -> Any:
-    """A suffix becomes an exponent, so that 32.88M is as exact as 32880000."""
-    bare = pc.replace_substring_regex(cells, f"{CURRENCY}|{SPACING}", "")
+    """Strips numbers of their dress. A suffix becomes an exponent, so that 32.88M is as exact as 32880000."""
+    bare = pc.replace_substring_regex(cells, f"{CURRENCY}|{SPACING}|%$", "")
     bare = pc.replace_substring_regex(
         pc.replace_substring(bare, "\N{MINUS SIGN}", "-"), r"^\((.*)\)$|^(.*\d)-$", r"-\1\2"
     )
-    if flags(pc.match_substring_regex(bare, r"\D$")).any():
+    if mask_of(pc.match_substring_regex(bare, r"\D$")).any():
         for suffix, power in SUFFIXES.items():
             bare = pc.replace_substring_regex(bare, rf"(?i)(\d)(?:{suffix})$", rf"\1e{power}")
     return bare

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from headstart.ingest.files.context import Decimal, FileContext
 from headstart.ingest.recognition import books, candles
 from headstart.ingest.recognition import columns as sampled
-from headstart.ingest.recognition.stories import unescaped
+from headstart.ingest.recognition.stories import plain_text
 from headstart.ingest.recognition.tables import VALUES
 from headstart.ingest.recognition.vendors import UNFINISHED
 
@@ -28,7 +28,8 @@ Chunk = tuple[Any, Lines]
 """Some of a column's cells as an Arrow array, with None for a blank, and the line of each."""
 
 
-def flags(condition: Any) -> NDArray[np.bool_]:
+def mask_of(condition: Any) -> NDArray[np.bool_]:
+    """Converts Arrow's booleans to NumPy's. A blank is false."""
     return np.asarray(pc.fill_null(condition, False))
 
 
@@ -45,8 +46,8 @@ def as_strings(column: Any) -> Any:
     return column.cast(pa.string())
 
 
-def changed(cells: Any, chosen: Any, change: Callable[[str], str | None]) -> Any:
-    """Calls Python once for each distinct one of the chosen cells."""
+def mapped(cells: Any, chosen: Any, change: Callable[[str], str | None]) -> Any:
+    """Applies a function to the chosen cells, once for each distinct one."""
     if not pc.any(chosen).as_py():
         return cells
     encoded = pc.if_else(chosen, cells, None).dictionary_encode()
@@ -78,21 +79,19 @@ class RawColumns:
         cleaned = {field: _cleaned(cells, field) for field, cells in columns.items()}
         if symbol:
             cleaned["symbol"] = pa.repeat(symbol, len(lines))
-        if "year" in cleaned:
-            cleaned["time"] = pc.binary_join_element_wise(
-                cleaned.pop("year"), cleaned.pop("month"), cleaned["time"], "-"
-            )
+        if parts := [cleaned.pop(field) for field in ("year", "month") if field in cleaned]:
+            cleaned["time"] = pc.binary_join_element_wise(*parts, cleaned["time"], "-")
         if "ask" in cleaned:
             cleaned["bid"] = pc.if_else(cleaned["ask"].is_valid(), cleaned["bid"], None)
-        timed = flags(pc.match_substring_regex(cleaned["time"], r"\d"))
-        valued = np.logical_or.reduce([flags(cleaned[field].is_valid()) for field in VALUES if field in cleaned])
+        timed = mask_of(pc.match_substring_regex(cleaned["time"], r"\d"))
+        valued = np.logical_or.reduce([mask_of(cleaned[field].is_valid()) for field in VALUES if field in cleaned])
         self._context.skip("no time", lines[~timed].tolist())
         if "kind" in cleaned:
-            other = flags(pc.invert(pc.match_substring_regex(cleaned.pop("kind"), books.TRADE)))
+            other = mask_of(pc.invert(pc.match_substring_regex(cleaned.pop("kind"), books.TRADE)))
             self._context.skip("no trade", lines[timed & other].tolist())
             timed = timed & ~other
         if "finished" in cleaned:
-            forming = flags(pc.match_substring_regex(cleaned.pop("finished"), candles.FORMING))
+            forming = mask_of(pc.match_substring_regex(cleaned.pop("finished"), candles.FORMING))
             self._context.skip(UNFINISHED.what, lines[timed & forming].tolist())
             timed = timed & ~forming
         self._context.skip("no text" if "text" in cleaned else "no price", lines[timed & ~valued].tolist())
@@ -151,10 +150,10 @@ class Codes:
 
 def _cleaned(given: Any, field: str) -> Any:
     cells = pc.utf8_trim_whitespace(given if isinstance(given, pa.Array) else pa.array(given, pa.string()))
-    if flags(pc.starts_with(cells, '="')).any():
+    if mask_of(pc.starts_with(cells, '="')).any():
         cells = pc.replace_substring_regex(cells, '^="(.*)"$', r"\1")  # how exports keep Excel from reformatting
     if field == "text":
-        cells = changed(cells, pc.match_substring(cells, "&"), unescaped)
+        cells = mapped(cells, pc.match_substring_regex(cells, "[&<]"), plain_text)
     if field == "symbol":
         cells = pc.utf8_ltrim(cells, "'")  # and another way
     blank = pc.equal(cells, "") if field in AS_WRITTEN else pc.is_in(pc.ascii_lower(cells), BLANKS)

@@ -17,16 +17,18 @@ from headstart.ingest.files.delimited import read_delimited
 from headstart.ingest.files.encodings import as_text
 from headstart.ingest.files.json_files import is_json, read_json
 from headstart.ingest.files.raw_columns import RawColumns
-from headstart.ingest.files.selection import choose
+from headstart.ingest.files.selection import select
 from headstart.ingest.files.symbols import match_spellings
 from headstart.ingest.files.table import BAR, HEADLINE, KINDS, Table, joined
+from headstart.ingest.files.times import SECOND
 from headstart.ingest.files.zones import Times, zone_mentioned
+from headstart.sessions.state import stamps
 
 
 def read_files(
     paths: Iterable[Path], hints: Hints, say: Callable[[str], object], interval_s: float | None = None
 ) -> tuple[Table, Times]:
-    """The records in the order of their moments, and those moments. A bar's is its close, and any other's its time.
+    """Gives the records in the order of their moments, and those: a bar's close, and any other record's time.
 
     Records of one moment keep their order, so a correction comes last, except that bars come first.
     """
@@ -35,14 +37,9 @@ def read_files(
     table = joined([each for _, each in tables])
     del tables
     match_spellings(table, say)
-    return table, put_in_order(table, interval_s)
-
-
-def put_in_order(table: Table, interval_s: float | None) -> Times:
-    moments = _moments(table, interval_s)
-    order = np.lexsort((table.kinds != BAR, moments))
-    table.keep(order)
-    return moments[order]
+    moments = _moments(table, interval_s, hints.calendar)
+    table.keep(order := np.lexsort((table.kinds != BAR, moments)))
+    return table, moments[order]
 
 
 @contextmanager
@@ -62,10 +59,10 @@ def cells_of(file: IO[bytes], context: FileContext) -> Iterator[RawColumns]:
 def _read(file: IO[bytes], context: FileContext) -> Table:
     with cells_of(file, context) as cells:
         if len(cells):
-            choose(table := convert(cells, context), cells, context)
+            select(table := convert(cells, context), cells, context)
         context.report_lines()
         if not len(cells) or not len(table):
-            raise context.refusal("it holds no records")
+            raise context.refusal("it holds no records: if the notes above name the wrong columns, give --columns")
     if len(table) > 1 and (np.diff(table.times) <= 0).all() and table.times[0] > table.times[-1]:
         context.note("the newest row comes first")
         if table.kinds.any():
@@ -79,16 +76,21 @@ def _read(file: IO[bytes], context: FileContext) -> Table:
     return table
 
 
-def _moments(table: Table, interval_s: float | None) -> Times:
-    lengths = np.full(len(table.symbols), round(interval_s * 1e6)) if interval_s else table.bar_lengths()
+def _moments(table: Table, interval_s: float | None, calendar: str | None) -> Times:
+    """A bar closes when a session would take it to."""
+    lengths = np.full(len(table.symbols), round(interval_s * SECOND)) if interval_s else table.bar_lengths()
     if lengths.any():
         # A symbol with a single bar is taken to be like the others.
         lengths[lengths == 0] = lengths[lengths > 0].min()
+    for rows in table.by_symbol(table.kinds == BAR):
+        symbol = table.series[rows[0]]
+        if (lag := stamps.lag_of(table.times[rows] / SECOND, lengths[symbol] / SECOND, calendar)) is not None:
+            lengths[symbol] = round(lag * SECOND)
     return table.times + np.where(table.kinds == BAR, lengths[table.series], 0)
 
 
 def _say_overlaps(tables: list[tuple[str, Table]], say: Callable[[str], object]) -> None:
-    """Such as one symbol's daily and hourly bars, which would make a series that no session ever sees."""
+    """Notes files that overlap, such as one symbol's daily and hourly bars, which make no one series."""
     spans = []
     for name, table in tables if len(tables) > 1 else ():
         for rows in table.by_symbol(table.kinds != HEADLINE):

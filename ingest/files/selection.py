@@ -12,19 +12,19 @@ from headstart.ingest.files.context import FileContext
 from headstart.ingest.files.raw_columns import SYMBOL_SEPARATOR, RawColumns
 from headstart.ingest.files.symbols import NOBODY
 from headstart.ingest.files.table import BAR, HEADLINE, QUOTE, TRADE, Table
-from headstart.ingest.files.times import SECOND
+from headstart.ingest.files.times import DAY, SECOND
 from headstart.schemas.base import EPOCH
 from headstart.schemas.records import EVERY_SYMBOL
-from headstart.sessions.state.horizon import DAY_SECONDS, Horizon
+from headstart.sessions.state.horizon import Horizon
 
 # More bars than this with the time of another are no corrections, but a sign that the file was misread.
 CORRECTIONS, CORRECTED_SHARE = 3, 0.02
-DAY = DAY_SECONDS * SECOND
 
 Mask = NDArray[np.bool_]
 
 
-def choose(table: Table, cells: RawColumns, context: FileContext) -> None:
+def select(table: Table, cells: RawColumns, context: FileContext) -> None:
+    """Drops the rows that do not count, and adjusts the rest for splits."""
     names, venue_of = cells.coded("venue")
     kept = _of_symbol(table, context) & _of_venue(venue_of, names, context)
     for why, rows in _unusable(table, cells, context):
@@ -105,7 +105,7 @@ def _of_venue(venue_of: NDArray[np.int32], names: list[str], context: FileContex
 
 
 def _sharing_a_time(table: Table, kept: Mask) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
-    """The rows of each two bars in a row that have one symbol and time."""
+    """Gives the rows of each two bars in a row that have one symbol and time."""
     order = np.lexsort((table.series, table.times))
     order = order[(kept & (table.kinds == BAR))[order]]
     same = np.diff(table.times[order]) == 0
@@ -114,7 +114,7 @@ def _sharing_a_time(table: Table, kept: Mask) -> tuple[NDArray[np.int64], NDArra
 
 
 def _look_like_trades(table: Table, repeats: int) -> bool:
-    """Bars start on whole seconds, and the odd one that is given twice on a whole minute is a correction."""
+    """Judges lone prices by their times. Bars start on whole seconds, and only a few are corrected."""
     if (table.times % SECOND).any():
         return True
     return repeats > (0 if (table.times % (60 * SECOND)).any() else CORRECTED_SHARE * len(table))

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from headstart.ingest.files.archives import stem_of
 from headstart.ingest.files.context import FileContext
-from headstart.ingest.files.raw_columns import SYMBOL_SEPARATOR, Codes, RawColumns, changed
+from headstart.ingest.files.raw_columns import SYMBOL_SEPARATOR, Codes, RawColumns, mapped
 from headstart.ingest.files.table import BAR, HEADLINE, QUOTE, TRADE, Table
 from headstart.ingest.recognition.names import HOLDERS, plain
 from headstart.ingest.recognition.stories import symbols_in
@@ -20,6 +20,9 @@ from headstart.schemas.records import EVERY_SYMBOL
 from headstart.sessions.state import jumps
 
 NOBODY = ""
+KEYS = "of the lists' keys"
+"""Stands for a column's name, where a JSON object has several lists of records."""
+LONGEST_TICKER = 5
 # Two series are two symbols' if prices change this many times more between them than within them.
 APART = 10
 SPELLINGS_NAMED = 5
@@ -28,11 +31,17 @@ SPELLINGS_NAMED = 5
 def symbols_of(
     cells: RawColumns, field: str, kinds: NDArray[np.int8], context: FileContext
 ) -> tuple[list[str], NDArray[np.int32]]:
-    """Where no price names one, they take --symbol or the file's name. A headline that names none is for all."""
-    codes, given, parts, start = Codes(), context.hints.symbol, [], 0
+    """Gives the symbols, and each row's place among them.
+
+    Where no price names one, they take --symbol or the file's name. A headline that names none is for all.
+    """
+    codes = Codes()
+    given = context.hints.symbol
+    parts = []
+    start = 0
     for chunk, lines in cells.column(field):
         news = kinds[start : (start := start + len(lines))] == HEADLINE
-        listed = changed(chunk, news, lambda cell: SYMBOL_SEPARATOR.join(symbols_in(cell)) or None)
+        listed = mapped(chunk, news, lambda cell: SYMBOL_SEPARATOR.join(symbols_in(cell)) or None)
         unnamed = pc.if_else(news, given or EVERY_SYMBOL, NOBODY)
         parts.append(codes.of(pc.coalesce(listed, unnamed), lines))
     symbols, series = [symbol or NOBODY for symbol in codes.first_lines], np.concatenate(parts)
@@ -47,7 +56,7 @@ def symbols_of(
             try:
                 check_name(symbol)
             except ValueError as error:
-                raise context.refusal(f"symbol: {symbol!r:.40} {error}", line) from None
+                raise context.flaw(f"symbol: {symbol!r:.40} {error}", line) from None
     distinct = {symbol: number for number, symbol in enumerate(dict.fromkeys(symbols))}
     return list(distinct), np.array([distinct[symbol] for symbol in symbols], np.int32)[series]
 
@@ -70,15 +79,16 @@ def match_spellings(table: Table, say: Callable[[str], object]) -> None:
 
 
 def _plain(symbol: str) -> str:
-    """BRK.B, brk-b and $BRK/B are one. BRKB may be another's."""
+    """Gives a symbol's spelling without case and marks: BRK.B, brk-b and $BRK/B are one. BRKB may be another's."""
     return re.sub(r"[-./_ ]", ".", symbol.upper().removeprefix("$"))
 
 
 def take_groups_as_symbols(table: Table, cells: RawColumns, context: FileContext) -> bool:
-    """A column holds the symbols if its name says so, or if it tells apart the bars of one time, or price levels."""
+    """Takes a column as the symbols if its name says so, or it tells apart the bars of one time or price levels."""
     names, groups = cells.coded("group")
     called = plain(cells.group)
     named = called in HOLDERS or (called == "name" and all(map(TICKER.fullmatch, names)) and table.kinds[0] != HEADLINE)
+    named = named or (cells.group == KEYS and table.kinds[0] == HEADLINE and max(map(len, names)) <= LONGEST_TICKER)
     found = (
         (named or _tells_apart(groups, table, cells))
         if len(names) > 1

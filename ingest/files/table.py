@@ -8,9 +8,10 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from headstart.ingest.files.numbers import Floats
 from headstart.ingest.files.raw_columns import SYMBOL_SEPARATOR
 from headstart.ingest.files.zones import Times
+from headstart.ingest.recognition.columns import Floats
+from headstart.ingest.recognition.vendors import Fields
 
 BAR, TRADE, QUOTE, HEADLINE = range(4)
 KINDS = "bars", "trades", "quotes", "headlines"
@@ -21,8 +22,6 @@ FIGURES = {
     QUOTE: {"bid": "bid", "ask": "ask"},
     HEADLINE: {},
 }
-
-Fields = dict[str, Any]
 
 
 @dataclass
@@ -42,8 +41,10 @@ class Table:
         return len(self.times)
 
     def keep(self, rows: NDArray[Any]) -> None:
-        """Takes a mask, or row numbers in a new order. One column at a time, so that it needs little room."""
-        self.series, self.kinds, self.times = self.series[rows], self.kinds[rows], self.times[rows]
+        """Keeps some rows, by a mask or by row numbers in a new order. Going by columns takes little room."""
+        self.series = self.series[rows]
+        self.kinds = self.kinds[rows]
+        self.times = self.times[rows]
         for name in self.figures:
             self.figures[name] = self.figures[name][rows]
         for name, column in self.labels.items():
@@ -51,14 +52,11 @@ class Table:
 
     def bar_lengths(self) -> Times:
         """Gives for each symbol the smallest step from one of its bars to the next, or 0 if there is none."""
-        bars = self.kinds == BAR
-        order = np.lexsort((self.times[bars], self.series[bars]))
-        series = self.series[bars][order]
-        steps = np.diff(self.times[bars][order])
-        counted = (np.diff(series) == 0) & (steps > 0)
-        lengths = np.full(len(self.symbols), unknown := np.iinfo(np.int64).max)
-        np.minimum.at(lengths, series[1:][counted], steps[counted])
-        return np.where(lengths == unknown, 0, lengths)
+        lengths = np.zeros(len(self.symbols), np.int64)
+        for rows in self.by_symbol(self.kinds == BAR):
+            if (steps := np.diff(self.times[rows])).any():
+                lengths[self.series[rows[0]]] = steps[steps > 0].min()
+        return lengths
 
     def by_symbol(self, chosen: NDArray[np.bool_]) -> list[NDArray[np.int64]]:
         """Gives the numbers of each symbol's chosen rows, oldest first."""
@@ -92,7 +90,7 @@ class Table:
 
 
 def joined(tables: Sequence[Table]) -> Table:
-    """Empties the tables as it goes."""
+    """Makes one table of several, and empties those as it goes."""
     if len(tables) == 1:
         return tables[0]
     numbers = {symbol: number for number, symbol in enumerate(dict.fromkeys(s for t in tables for s in t.symbols))}

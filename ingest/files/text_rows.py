@@ -103,7 +103,7 @@ def _of_table(rows: Iterator[Row], columns: Columns, context: FileContext) -> Ro
     fields = columns.checked(columns.by_place or header or columns.of_cells([row for _, row in sample]))
     for line, row in chain(sample[top or 0 :], rows):
         if any(cell.strip() for cell in row[len(fields) :]):
-            raise context.refusal("this row has more cells than the header; does its text need quotes?", line)
+            raise context.refusal("this row has more cells than the header: put its text in quotes", line)
         if not header or columns.of_header(row) != header:
             yield line, {field: cell.strip() for field, cell in zip(fields, row, strict=False) if field}
 
@@ -122,7 +122,7 @@ def _of_objects(objects: Iterator[tuple[int, Any]], columns: Columns, context: F
         raise columns.missing()
     for line, item in chain(sample, objects):
         if not isinstance(item, dict):
-            raise context.refusal("this is no JSON object", line)
+            raise context.flaw("this is no JSON object", line)
         cells = zip(columns.checked(columns.by_place or columns.of_header(item)), item.values(), strict=False)
         yield line, {field: _cell(value) for field, value in cells if field}
 

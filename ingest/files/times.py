@@ -1,5 +1,6 @@
 """A column of times: epochs, a spreadsheet's day counts, or dates with a time of day and a zone."""
 
+import re
 from collections.abc import Iterator
 from datetime import date, tzinfo
 from typing import Any
@@ -10,9 +11,10 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from headstart.ingest.files.context import FileContext
-from headstart.ingest.files.dates import DAY_COUNTS, DAY_ZERO, OTHER_FORM, parse_dates
-from headstart.ingest.files.raw_columns import Chunk, Codes, Lines, RawColumns, as_strings, flags
+from headstart.ingest.files.dates import DAY_COUNTS, DAY_ZERO, OTHER_FORM, YEARS, parse_dates
+from headstart.ingest.files.raw_columns import Chunk, Codes, Lines, RawColumns, as_strings, mask_of
 from headstart.ingest.files.zones import SkippedTime, Times, to_utc, zone_named
+from headstart.sessions.state.calendars import calendar
 
 SECOND = 10**6
 DAY = 86_400 * SECOND
@@ -39,6 +41,8 @@ DAYS_TO_1970 = (date(1970, 1, 1) - DAY_ZERO).days
 
 
 class TimeColumn:
+    """Converts a file's times to UTC. Each distinct date and zone is read once."""
+
     def __init__(self, cells: RawColumns, context: FileContext) -> None:
         self._cells, self._context = cells, context
         self._dates, self._zones = Codes(), Codes()
@@ -50,12 +54,14 @@ class TimeColumn:
 
     def parse(self, series: NDArray[np.int32], *, distinct: bool) -> Times:
         count = len(self._cells)
-        times, days, zones = np.zeros(count, np.int64), np.full(count, -1, np.int32), np.full(count, -1, np.int16)
+        times = np.zeros(count, np.int64)
+        days = np.full(count, -1, np.int32)
+        zones = np.full(count, -1, np.int16)
         nanos, start = np.zeros(count, np.int32), 0
-        compact = all(flags(pc.match_substring_regex(cells, COMPACT)).all() for cells, _ in self._chunks())
+        compact = all(mask_of(pc.match_substring_regex(cells, COMPACT)).all() for cells, _ in self._chunks())
         for cells, lines in self._chunks():
             rows = np.arange(start, start := start + len(lines))
-            numeric = flags(pc.match_substring_regex(cells, NUMERIC)) & (not compact)
+            numeric = mask_of(pc.match_substring_regex(cells, NUMERIC)) & (not compact)
             if numeric.any():
                 times[rows[numeric]], nanos[rows[numeric]] = self._numbers(cells.filter(numeric), lines[numeric])
             if (text := ~numeric).any():
@@ -101,19 +107,30 @@ class TimeColumn:
         for cells, lines in self._cells.column("time"):
             if not (form := self._context.hints.date_format):
                 # pandas writes 20240301.0 for a column of numbers that has a gap.
-                floats = flags(pc.match_substring_regex(cells[:1], FLOAT_DAY)).any()
+                floats = mask_of(pc.match_substring_regex(cells[:1], FLOAT_DAY)).any()
                 yield pc.replace_substring_regex(cells, FLOAT_DAY, r"\1") if floats else cells, lines
                 continue
-            parsed = pc.strptime(cells, form, "s", error_is_null=True)
-            self._refuse(flags(parsed.is_null()), cells, lines, f"does not have the form {form}")
+            parsed = self._parsed(cells, form)
+            self._refuse(
+                mask_of(parsed.is_null()), cells, lines, f"does not have the form {form}", "check --date-format"
+            )
             yield as_strings(parsed.cast(pa.date32()) if "clock" in self._cells.fields else parsed), lines
 
+    def _parsed(self, cells: Any, form: str) -> Any:
+        import pandas as pd
+
+        try:
+            return pa.array(pd.to_datetime(cells.to_pandas(), format=form, errors="coerce", utc="%z" in form))
+        except (ValueError, re.error) as error:
+            raise self._context.refusal(f"--date-format: {error}") from None
+
     def _numbers(self, cells: Any, lines: Lines) -> tuple[Times, NDArray[np.int64]]:
-        """The whole parts, and the billionths. A float alone would round nanoseconds since 1970."""
-        self._refuse(flags(pc.match_substring(cells, "E+")), cells, lines, "was rounded by a spreadsheet")
+        """Gives the whole parts, and the billionths. A float alone would round nanoseconds since 1970."""
+        rounded = mask_of(pc.match_substring(cells, "E+"))
+        self._refuse(rounded, cells, lines, "was rounded by a spreadsheet", "use the file as it was before that")
         floats = np.asarray(cells.cast(pa.float64()))
         self._refuse(np.abs(floats) > 9e18, cells, lines, "is not a time")
-        integral = flags(pc.utf8_is_decimal(cells))
+        integral = mask_of(pc.utf8_is_decimal(cells))
         exact = np.asarray(pc.if_else(integral, cells, "0").cast(pa.int64()))
         whole = np.where(integral, exact, np.floor(floats).astype(np.int64))
         return whole, np.where(integral, 0, np.rint(floats % 1 * 1e9)).astype(np.int64)
@@ -123,6 +140,8 @@ class TimeColumn:
         if newest in DAY_COUNTS and oldest in DAY_COUNTS:
             self._context.note("times are a spreadsheet's count of days")
             return (whole - DAYS_TO_1970) * DAY + np.rint(nanos * 86_400e-9).astype(np.int64) * SECOND, True
+        if newest in YEARS and oldest in YEARS and not nanos.any():
+            return (whole - 1970).astype("datetime64[Y]").astype("datetime64[us]").astype(np.int64), True
         unit, per_second = next(((u, n) for u, n in UNITS.items() if newest // n in EPOCH_SECONDS), ("", 1))
         scales = np.full(len(whole), per_second, np.int32)
         # A time in a larger unit would land in January 1970. That is a real date only if the years after it follow.
@@ -133,49 +152,53 @@ class TimeColumn:
         odd = (whole < EARLIEST_SECOND * per_second) if unit else whole == newest
         if odd.any():
             line = self._cells.line_of(int(np.flatnonzero(rows)[odd.argmax()]))
-            what = f"in {unit}, as the others are" if unit else f"from 1980 to 2100: {OTHER_FORM}"
-            raise self._context.refusal(f"time: {whole[odd.argmax()]} is not an epoch {what}", line)
+            problem = f"time: {whole[odd.argmax()]} is not an epoch"
+            if unit:
+                raise self._context.flaw(f"{problem} in {unit}, as the others are", line)
+            raise self._context.refusal(f"{problem} from 1980 to 2100: {OTHER_FORM}", line)
         units = [name for name, scale in UNITS.items() if (scales == scale).any()]
         self._context.note(f"times are {' and '.join(units)} since 1970")
         micros = whole * np.maximum(1, SECOND // scales) + np.rint(nanos / 1000 / scales).astype(np.int64)
         return np.where(scales > SECOND, whole // 1000, micros), False
 
     def _texts(self, cells: Any, lines: Lines) -> tuple[Times, NDArray[np.int32], NDArray[np.int32]]:
-        """The time of day, and the numbers of the date and of the zone."""
+        """Gives each cell's time of day, and the numbers of the date and of the zone."""
         for pattern, order in REORDERED.items():
-            if flags(pc.match_substring_regex(cells[:100], pattern)).any():
+            if mask_of(pc.match_substring_regex(cells[:100], pattern)).any():
                 cells = pc.replace_substring_regex(cells, pattern, order)
         spaced = pc.replace_substring_regex(cells, WITH_GAP, r"\1 \2:\3:\4.\5\6")
         parts = pc.extract_regex(spaced, PARTS)
-        self._refuse(flags(parts.is_null()), cells, lines, "is not a time")
+        self._refuse(mask_of(parts.is_null()), cells, lines, "is not a time")
         hour, minute, second = (_integers(parts.field(name), pc.utf8_lpad, 1) for name in ("hour", "minute", "second"))
         micros = _integers(pc.utf8_slice_codeunits(parts.field("fraction"), 0, 6), pc.utf8_rpad, 6)
-        morning, afternoon = (flags(pc.equal(pc.ascii_lower(parts.field("half")), half)) for half in "ap")
+        morning, afternoon = (mask_of(pc.equal(pc.ascii_lower(parts.field("half")), half)) for half in "ap")
         impossible = (hour > np.where(morning | afternoon, 12, 24)) | (minute > 59) | (second > 60)
         self._refuse(impossible | ((hour == 24) & (minute + second > 0)), cells, lines, "has no such time of day")
         hour = np.where(morning | afternoon, hour % 12 + 12 * afternoon, hour)
         clock = ((hour * 60 + minute) * 60 + second) * SECOND + micros
         zones = self._zones.of(parts.field("zone"), lines)
         if len(self._zones.first_lines) > np.iinfo(np.int16).max:
-            raise self._context.refusal("time: what follows the time of day is no zone", int(lines[0]))
+            raise self._context.refusal(f"time: what follows the time of day is no zone: {OTHER_FORM}", int(lines[0]))
         return clock, self._dates.of(parts.field("date"), lines), zones
 
     def _zone(self, name: str, line: int, times: Times) -> tzinfo:
         if zone := zone_named(name) if name else None:
             return zone
-        if name and not (self._context.hints.timezone and name.isalpha()):
+        if re.search(r"\d", name):
+            raise self._context.refusal(f"time: {name!r:.40} after the time of day is no zone: {OTHER_FORM}", line)
+        if name and not self._context.hints.timezone:
             raise self._context.refusal(f"time: which zone is {name!r:.40}? Give --timezone", line)
         if self._context.hints.timezone:
             return self._default
-        exchange = self._context.hints.exchange_zone
-        taken = exchange if exchange and (times % DAY).any() else "UTC"
+        exchange = self._context.hints.calendar
+        taken = calendar(exchange).zone if exchange and (times % DAY).any() else "UTC"
         self._context.note(f"times without a zone are taken as {taken}; --timezone says otherwise")
         return zone_named(taken) or self._default
 
-    def _refuse(self, wrong: NDArray[np.bool_], cells: Any, lines: Lines, reason: str) -> None:
+    def _refuse(self, wrong: NDArray[np.bool_], cells: Any, lines: Lines, reason: str, cure: str = "") -> None:
         if wrong.any():
-            row = int(wrong.argmax())
-            raise self._context.refusal(f"time: {cells[row].as_py()!r:.40} {reason}", int(lines[row]))
+            problem, line = f"time: {cells[row := int(wrong.argmax())].as_py()!r:.40} {reason}", int(lines[row])
+            raise self._context.refusal(f"{problem}: {cure}", line) if cure else self._context.flaw(problem, line)
 
 
 def _integers(digits: Any, pad: Any, width: int) -> Times:

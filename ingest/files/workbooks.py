@@ -24,7 +24,7 @@ def sheets(name: str, file: IO[bytes], say: Callable[[str], object]) -> Iterator
         book = CalamineWorkbook.from_filelike(file)
         every = [book.get_sheet_by_name(title, load_merged_cells=False) for title in book.sheet_names]
     except CalamineError as error:
-        raise InvalidInput(f"{name}: this workbook cannot be read: {error!s:.200}") from None
+        raise InvalidInput(f"{name}: this workbook cannot be read: {error!s:.200}. Save it as CSV") from None
     filled = [sheet for sheet in every if sheet.height]
     if not (tables := list(filter(_has_times, filled)) or filled):
         raise InvalidInput(f"{name}: it is empty")
@@ -39,7 +39,7 @@ def sheets(name: str, file: IO[bytes], say: Callable[[str], object]) -> Iterator
 
 
 def cells_spanned(xml: bytes) -> int:
-    """calamine makes room for every cell between a sheet's first and its last."""
+    """Counts the cells up to a sheet's last, since calamine makes room for them all."""
     columns, rows = {b""}, 0
     for cell in FILLED_CELL.finditer(xml):
         columns.add(cell[1])

@@ -44,7 +44,7 @@ class SkippedTime(Exception):
 
 
 def to_utc(wall: Times, zone: tzinfo, series: NDArray[np.int32], *, distinct: bool) -> Times:
-    """An hour that the clocks repeat is told apart by the rows' order within their series.
+    """Converts wall-clock times. An hour that the clocks repeat is told apart by the order of a series' rows.
 
     `distinct` says that a series has each time once, as bars do and trades don't.
     """
@@ -61,7 +61,9 @@ def to_utc(wall: Times, zone: tzinfo, series: NDArray[np.int32], *, distinct: bo
     if (skipped := (first < second)[places] & (wall % (96 * QUARTER_HOUR) != 0)).any():
         raise SkippedTime(int(skipped.argmax()))
     utc: Times = wall - first[places]
-    twice, newest, repeating = np.flatnonzero((first > second)[places]), dict[tuple[int, int], int](), set()
+    twice = np.flatnonzero((first > second)[places])
+    newest = dict[tuple[int, int], int]()
+    repeating = set()
     for row in twice if wall[0] <= wall[-1] else twice[::-1]:
         night = int(series[row]), int(wall[row] // (96 * QUARTER_HOUR))
         if night in newest and wall[row] < newest[night] + distinct:

@@ -69,7 +69,10 @@ class Consumer(ConsumerRebalanceListener):  # type: ignore[misc]
         max_future_seconds: float,
     ) -> None:
         """The group sorts its members by `name`, so the same members always get the same partitions."""
-        self._broker, self._stored, self._subscriptions, self._owner = broker, stored, subscriptions, owner
+        self._broker = broker
+        self._stored = stored
+        self._subscriptions = subscriptions
+        self._owner = owner
         self._subscription, self._name = stored.subscription, name
         self._dispatcher = Dispatcher(self._subscription, max_future_seconds)
         self._dead_letters = DeadLetters(broker, subscriptions.store, stored)

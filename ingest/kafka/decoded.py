@@ -7,7 +7,7 @@ from functools import lru_cache
 from aiokafka import ConsumerRecord, TopicPartition
 
 from headstart.schemas.base import EPOCH
-from headstart.schemas.records import Bar, Record
+from headstart.schemas.records import Bar, Notice, Record
 
 Rank = int
 """Orders records by their moment, then bars before the rest, then by the time at which they were sent to Kafka."""
@@ -31,7 +31,7 @@ def rank_at(time: datetime) -> Rank:
     return (time - EPOCH) // _MICROSECOND << _SENT_BITS + 1
 
 
-@dataclass(slots=True, weakref_slot=True)
+@dataclass(slots=True)
 class Decoded:
     message: ConsumerRecord
     subscription: str
@@ -41,6 +41,7 @@ class Decoded:
     """Each record with the id of its session, or with None if it is a headline for all of them."""
     named: set[str] | None = None
     """The sessions that a headline for all makes, if they are missing."""
+    notice: Notice | None = None
     filtered: int = 0
     problems: tuple[str, ...] = ()
     """Why records were refused. The first few reasons are kept."""
@@ -51,7 +52,11 @@ class Decoded:
 
     def cover(self, record: Record, interval: Rank) -> None:
         """Widens its ranks to a record's. A bar's moment is its close, and any other record's is its time."""
-        rank = rank_at(record.time) + (interval if type(record) is Bar else _NO_BAR)
+        if type(record) is not Bar:
+            interval = _NO_BAR
+        elif record.interval:
+            interval = (record.interval_s or 0) * SECOND
+        rank = rank_at(record.time) + interval
         rank += (self.message.timestamp or 0) & _LATEST_SENT
         if rank < self.first:
             self.first = rank

@@ -1,29 +1,30 @@
 """Decodes messages, and finds the sessions that their records are for."""
 
 import asyncio
-from collections import deque
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from functools import lru_cache
-from weakref import ref
 
 from aiokafka import ConsumerRecord
 
+from headstart.ingest.json_text import parse_json
 from headstart.ingest.kafka.dead_letters import REASON_HEADER
 from headstart.ingest.kafka.decoded import FIRST, LAST, SECOND, SESSIONS_REMEMBERED, BarLengths, Decoded, source_of
+from headstart.ingest.kafka.merge import Lane
 from headstart.ingest.kafka.messages import Addressed, entries
 from headstart.ingest.kafka.registry import framing
 from headstart.ingest.recognition.vendors import CONTROL, Passed
-from headstart.schemas.errors import MAX_PROBLEMS_NAMED
+from headstart.schemas.base import validated
+from headstart.schemas.errors import MAX_PROBLEMS_NAMED, InvalidInput
 from headstart.schemas.profile import Profile
-from headstart.schemas.records import EVERY_SYMBOL, Bar, Headline, Record
+from headstart.schemas.records import EVERY_SYMBOL, Bar, Headline, Notice, Record
 from headstart.schemas.subscriptions import SubscriptionInfo
+from headstart.sessions.state import calendars
 from headstart.sessions.state.horizon import Horizon
 
 # Requests get a turn after so many, however they fall into messages.
-# When a bar's length turns out shorter, so many earlier messages that still wait are ranked by it too.
-RANKED_AGAIN = 2000
 RECORDS_AT_ONCE = 200
+NOTICE_BYTES = 1000
 
 
 class Dispatcher:
@@ -36,7 +37,7 @@ class Dispatcher:
         self._wanted = frozenset(subscription.symbols or ())
         self._session_for = lru_cache(SESSIONS_REMEMBERED)(subscription.session_for)
         self._lengths = BarLengths((profile or subscription.profile or Profile()).interval_s)
-        self._recent = deque[ref[Decoded]](maxlen=RANKED_AGAIN)
+        self._changes_ranked = 0
         self._listed = set[str]()
         for symbol in subscription.symbols or ():
             with suppress(ValueError):  # too long an id, which that symbol's own records report
@@ -54,8 +55,10 @@ class Dispatcher:
         for message in messages:
             decoded = Decoded(message, self._subscription.name, source_of(message), [])
             found.append(decoded)
+            if message.headers and (notice := dict(message.headers).get(Notice.HEADER)):
+                await _take_notice(decoded, notice)
             entry = None
-            for entry in self._entries(message, decoders):
+            for entry in () if decoded.refused else self._entries(message, decoders):
                 if isinstance(entry, tuple):
                     self._route(decoded, entry[0], entry[1], horizon, only)
                     work += len(entry[0]) - 1
@@ -66,15 +69,21 @@ class Dispatcher:
                 if (work := work + 1) >= RECORDS_AT_ONCE:
                     work = 0
                     await asyncio.sleep(0)
-            if entry is None:
+            if entry is None and not decoded.refused:
                 decoded.filtered += 1  # an empty list
         if changes != self._lengths.changes:
-            await self._rank_again([*filter(None, (each() for each in self._recent)), *found])
-        self._recent.extend(map(ref, found[-RANKED_AGAIN:]))
+            await self._rank(found)
         return found
 
-    async def _rank_again(self, messages: list[Decoded]) -> None:
-        """A symbol's first bar does not say how long it is."""
+    async def rank_again(self, lanes: Iterable[Lane]) -> None:
+        """Ranks the waiting messages anew if a bar's length has changed, as it does at a symbol's second bar."""
+        if self._changes_ranked != self._lengths.changes:
+            self._changes_ranked = self._lengths.changes
+            for lane in lanes:
+                await self._rank(lane.held)
+                lane.forget_ranks()
+
+    async def _rank(self, messages: list[Decoded]) -> None:
         work = 0
         for decoded in messages:
             decoded.first = LAST
@@ -133,6 +142,21 @@ class Dispatcher:
         elif named:
             decoded.named = decoded.named or set()
             decoded.named.update(named)
+
+
+async def _take_notice(decoded: Decoded, header: bytes) -> None:
+    """A calendar takes a second to load, which a commit must not spend on the event loop."""
+    try:
+        notice = decoded.notice = _notice_in(header[:NOTICE_BYTES])
+        if notice.calendar and not calendars.is_loaded(notice.calendar):
+            await asyncio.to_thread(calendars.calendar, notice.calendar)
+    except (InvalidInput, ValueError) as error:
+        _refuse(decoded, f"the header {Notice.HEADER}: {error!s:.300}")
+
+
+@lru_cache(64)
+def _notice_in(header: bytes) -> Notice:
+    return validated(Notice, parse_json(header))
 
 
 def _refuse(decoded: Decoded, reason: str) -> None:

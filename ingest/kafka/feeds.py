@@ -42,7 +42,10 @@ class Feeds:
     def __init__(
         self, broker: Broker, subscriptions: Subscriptions, owner: Owner, name: str, max_future_seconds: float
     ) -> None:
-        self._broker, self._subscriptions, self._owner, self._name = broker, subscriptions, owner, name
+        self._broker = broker
+        self._subscriptions = subscriptions
+        self._owner = owner
+        self._name = name
         self._max_future_seconds = max_future_seconds
         self._rebuilder = Rebuilder(broker, subscriptions, owner, name, max_future_seconds)
         self._running: dict[str, _Running] = {}
@@ -96,7 +99,9 @@ class Feeds:
     async def _update_sessions(self, stored: StoredSubscription) -> None:
         """Gives every session a changed profile and standing queries, so that none waits for its next record."""
         await self._consuming.wait()
-        store, name, defaults = self._subscriptions.store, stored.subscription.name, stored.subscription.defaults
+        store = self._subscriptions.store
+        name = stored.subscription.name
+        defaults = stored.subscription.defaults
         if await store.row(table_of(stored, "followed"), "revision") != str(stored.revision):
             # The second round is for sessions that other workers made before they noticed the change.
             for pause in (0, STRAGGLER_SECONDS):

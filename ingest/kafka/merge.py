@@ -99,6 +99,9 @@ class Lane:
             if len(self.sessions) > SESSIONS_A_LANE:
                 self.sessions = {EVERY_SYMBOL}
 
+    def forget_ranks(self) -> None:
+        self._ranks = []
+
     def drop(self, count: int) -> None:
         self._ranks = self.ranks[count:]
         self.bytes = self.bytes - sum(map(_size_of, self.held[:count])) if self._ranks else 0

@@ -39,7 +39,7 @@ _BAR = schema.typed_dict_schema(
 )
 _read_one = SchemaValidator(_BAR).validate_json
 _read_list = SchemaValidator(schema.list_schema(_BAR, fail_fast=True)).validate_json
-_GIVEN = set(Bar.model_fields) - {"symbol"}
+_GIVEN = set(Bar.model_fields) - {"symbol", "interval"}
 _set: Callable[[object, str, Any], None] = object.__setattr__
 
 
@@ -54,7 +54,7 @@ def plain_bars(value: bytes) -> list[tuple[str | None, Bar]]:
     found = []
     for fields in rows:
         symbol = fields["symbol"]
-        fields["symbol"] = None
+        fields["symbol"] = fields["interval"] = None
         # As `model_construct` does, in a tenth of its time.
         bar = object.__new__(Bar)
         _set(bar, "__dict__", fields)

@@ -113,7 +113,8 @@ class Poll:
             else:
                 before = number
                 message = (decoded := self.messages[number]).message
-                parts.append((decoded, Delivery(message.topic, message.partition, message.offset, [record])))
+                delivery = Delivery(message.topic, message.partition, message.offset, [record], decoded.notice)
+                parts.append((decoded, delivery))
         if len(own) + len(self.for_all) > RECORDS_A_FEED:
             yield from (empty.model_copy(update={"deliveries": each}) for each in _cut(parts))
         elif parts:

@@ -60,7 +60,9 @@ class PollWriter:
     ) -> None:
         """`still_working` is called after each reply of a session, however long the whole poll takes."""
         self._still_working = still_working
-        self._stored, self._subscriptions, self._owner = stored, subscriptions, owner
+        self._stored = stored
+        self._subscriptions = subscriptions
+        self._owner = owner
         self._broadcasts = Broadcasts(subscriptions.store, stored)
         self._existing: set[str] = set()
         self._listed = 0
@@ -135,7 +137,9 @@ class PollWriter:
 
     async def _feed(self, poll: Poll, empty: Feed, sessions: Collection[str], at_once: int) -> None:
         made: set[str] = set()
-        no_room, listed, refused = "", set[str](), count(1)
+        no_room = ""
+        listed = set[str]()
+        refused = count(1)
         bare = empty.model_copy(update={"broadcasts": [], "withheld": True}) if empty.broadcasts else empty
 
         async def feed_session(session_id: str) -> None:

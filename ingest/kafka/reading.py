@@ -117,6 +117,7 @@ class Reading:
             with suppress(IllegalStateError):  # it has just been taken away
                 lane.reach(await self.consumer.position(partition))
             lane.paused = source in self.pauses.reasons
+        await self.dispatcher.rank_again(assignment.merge.lanes.values())
 
     async def _fetch_into_room(self, assignment: Assignment | None) -> Polled:
         """Waits long only if there is nothing else to do."""

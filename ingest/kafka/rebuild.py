@@ -47,7 +47,10 @@ class Rebuilder:
     def __init__(
         self, broker: Broker, subscriptions: Subscriptions, owner: Owner, address: str, max_future_seconds: float
     ) -> None:
-        self._broker, self._subscriptions, self._owner, self._address = broker, subscriptions, owner, address
+        self._broker = broker
+        self._subscriptions = subscriptions
+        self._owner = owner
+        self._address = address
         self._store, self._max_future_seconds = subscriptions.store, max_future_seconds
 
     async def take_requests(self) -> None:
@@ -133,7 +136,9 @@ class _Reader:
         profile: Profile | None,
         max_future_seconds: float,
     ) -> None:
-        self._broker, self._stored, self._subscription = broker, stored, stored.subscription
+        self._broker = broker
+        self._stored = stored
+        self._subscription = stored.subscription
         self._session_id = session_id
         self._dispatcher = Dispatcher(stored.subscription, max_future_seconds, profile)
         self._registry = registry_of(broker)
@@ -179,6 +184,7 @@ class _Reader:
             lane.reach(await self.consumer.position(partition))
             # The subscription may have taken these already, and the rebuild must not end behind it.
             lane.end = max(lane.end, lane.position)
+        await self._dispatcher.rank_again(self.lanes.values())
         if not polled:
             # A fetch is just as empty when the broker has gone, and this then fails.
             await self.look_at_ends()

@@ -36,7 +36,10 @@ class ResumeOffsets:
     def __init__(
         self, stored: StoredSubscription, subscriptions: Subscriptions, consumer: AIOKafkaConsumer, topics: Topics
     ) -> None:
-        self._stored, self._subscriptions, self._consumer, self._topics = stored, subscriptions, consumer, topics
+        self._stored = stored
+        self._subscriptions = subscriptions
+        self._consumer = consumer
+        self._topics = topics
         self.generation = subscriptions.store.generation
         self.placed: dict[TopicPartition, ResumeOffset] = {}
         self.ledgers: dict[str, Ledger] = {}

@@ -21,7 +21,9 @@ class TopicWatch:
     """Outlasts a consumer's runs, so that each warning is logged once."""
 
     def __init__(self, broker: Broker, subscription: SubscriptionInfo, warnings: SubscriptionWarnings) -> None:
-        self._broker, self._subscription, self._warnings = broker, subscription, warnings
+        self._broker = broker
+        self._subscription = subscription
+        self._warnings = warnings
         self._inspected: set[str] = set()
         self._missing: set[str] = set()
         self._uncreated: list[str] = []

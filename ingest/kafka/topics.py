@@ -58,7 +58,9 @@ class _Metadata(Response):  # type: ignore[misc]
 
 
 class _MetadataCall(RequestStruct):  # type: ignore[misc]
-    API_KEY, API_VERSION, RESPONSE_TYPE = METADATA, FIRST_VERSION_WITH_IDS, _Metadata
+    API_KEY = METADATA
+    API_VERSION = FIRST_VERSION_WITH_IDS
+    RESPONSE_TYPE = _Metadata
     SCHEMA = _struct(
         topics=CompactArray(_struct(id=_Uuid, name=_TEXT)), create=Boolean, cluster_rights=Boolean, topic_rights=Boolean
     )

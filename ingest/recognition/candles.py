@@ -1,4 +1,4 @@
-"""What a stream of candles says besides prices: whether a candle is finished, and when it started."""
+"""What a stream of candles says besides prices: whether a candle is finished, when it started, and how long it is."""
 
 import re
 from collections.abc import Sequence
@@ -19,19 +19,29 @@ _START = re.compile(
     r"(timeperiod|interval|window|period|bucket|bar|candle|kline)?"
     r"((start(ed)?|begin)(time|timestamp|ts|at)?|open(time|timestamp|ts))(ms|utc)?|timeopen|candledatetimeutc"
 )
+# As in candle1H, kline.5.BTCUSDT and market.btcusdt.kline.1min.
+_CHANNEL = re.compile(r"(?:candle|kline|ohlc)(?:[._-]?(\d+[A-Za-z]*?|[DWM])(?:utc)?\b)?")
 # OKX's candle is an array that starts with its time and ends with its mark.
 OKX_FIELDS = 9
 EPOCH_MS_DIGITS = 13
 
 
 @lru_cache(1024)
-def say_more(names: tuple[str, ...]) -> bool:
+def may_be_marked(names: tuple[str, ...]) -> bool:
     """Says whether any of these names may be a candle's mark or its start."""
     return any(_MARK.fullmatch(name) or name in _SHORT_MARKS or is_start(name) for name in map(plain, names))
 
 
 def is_start(name: str) -> bool:
     return bool(_START.fullmatch(plain(name)))
+
+
+def interval_in(channel: str, field: object) -> object:
+    """Finds a candle's length in its channel's name, or else its own field. Beside a channel, a number is minutes."""
+    if not (found := _CHANNEL.search(channel)):
+        return field
+    stated = found[1] or str(field).partition("_")[0]
+    return f"{stated}m" if stated.isdecimal() else stated
 
 
 def is_forming(mark: object) -> bool:
@@ -42,7 +52,7 @@ def is_unfinished(candle: object) -> bool:
     """Judges a JSON object or array whose other fields a mapping reads."""
     if isinstance(candle, list):
         return len(candle) == OKX_FIELDS and len(str(candle[0])) == EPOCH_MS_DIGITS and candle[-1] == "0"
-    if not isinstance(candle, dict) or not say_more(tuple(candle)):
+    if not isinstance(candle, dict) or not may_be_marked(tuple(candle)):
         return False
     marked = (is_forming(value) for name, value in candle.items() if _MARK.fullmatch(plain(name)))
     return any(marked) or any(candle.get(name) is False for name in _SHORT_MARKS)

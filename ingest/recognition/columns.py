@@ -1,6 +1,7 @@
 """A sample of a table's column, and what its values look like."""
 
 import re
+from calendar import month_abbr, month_name
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -22,9 +23,16 @@ LONGEST_TIME = 80
 EVIDENCE = 5
 _NUMBER = r"(?:\d+|\d{1,3}(?:[,.\s']\d{2,3})*[,.\s']\d{3})(?:[.,]\d*)?(?:[eE][-+]?\d+)?|[.,]\d+"
 NUMBER = re.compile(rf"(?:[A-Z]{{3}} |R\$ ?|[^\w.,]{{0,3}})({_NUMBER}) ?(?:[KMB]|[^\w.,]{{1,2}})?")
+_YEAR = r"(19|20)\d\d"
+_MONTH = "(0[1-9]|1[0-2])"
+_MONTH_NAME = f"({'|'.join([*month_abbr[1:], *month_name[1:]])})"
+_NO_DAY = (
+    rf"{_YEAR}([-/M]{_MONTH}|[- ]?Q[1-4])|({_MONTH}[-/]|Q[1-4][- ]){_YEAR}"
+    rf"|(?i:{_MONTH_NAME}[-/ ](\d\d|{_YEAR})|(\d\d?|{_YEAR})[- ]{_MONTH_NAME})"
+)
 # The first that fits counts. Epochs are from 1980 to 2039, in seconds or any smaller unit.
 _FORMS: dict[Form, str | re.Pattern[str]] = {
-    "date": r"(19|20)\d\d(0[1-9]|1[0-2])[0-3]\d(\d{4}|\d{6}|[^\d.,].*)?|(19|20)\d\d[-/](0[1-9]|1[0-2])",
+    "date": rf"{_YEAR}{_MONTH}[0-3]\d(\d{{4}}|\d{{6}}|[^\d.,].*)?|{_NO_DAY}",
     "epoch": r"([3-9]\d|1\d\d|2[01]\d)\d{7}(\d{3}){0,3}(\.\d*)?|\d[.,]\d+E\+(09|1\d)",
     "number": NUMBER,
     "clock": r"(?i)\d\d?:\d\d(:\d\d([.,:]\d+)?)?\s*([ap]\.?m\.?)?\s*\S*",
@@ -68,7 +76,7 @@ def is_time(cell: str) -> bool:
     return form_of(cell) in ("date", "epoch")
 
 
-def rough(cell: str) -> float:
+def rough_number(cell: str) -> float:
     """Reads a number well enough to compare it with its neighbours. The last mark is taken as the decimal one."""
     if not (found := NUMBER.fullmatch(cell[:LONGEST_TIME])):
         return np.nan
@@ -100,7 +108,7 @@ class Column:
 
     @cached_property
     def numbers(self) -> Floats:
-        return np.array([rough(cell) for cell in self.cells])
+        return np.array([rough_number(cell) for cell in self.cells])
 
     @cached_property
     def values(self) -> Floats:

@@ -44,7 +44,7 @@ def records_of(message: Any, *, keyed: bool = False) -> Iterator[Any]:
 
 
 def _read(row: Row, message: Fields, *, keyed: bool) -> Any:
-    """Fields that have our own names are taken as they are."""
+    """Gives a row's record. Fields that have our own names are taken as they are."""
     valued = message.keys() & {"close", "price", "text"}
     own = bool(valued) and "time" in message and form_of(str(message["time"])) != "clock"
     if "close" in message and any(candles.is_start(name) and is_time(str(message[name])) for name in message):
@@ -63,6 +63,8 @@ def _read(row: Row, message: Fields, *, keyed: bool) -> Any:
         record.pop("symbol", None)
     if record.get("symbol") is None and row.channel_symbol and not keyed:
         record["symbol"] = row.channel_symbol
+    if "close" in record:
+        record["interval"] = candles.interval_in(row.source, record.get("interval"))
     unread = {"price"} - set(row.names)  # that of a quote
     if "text" in record:
         unread.add("id")  # it has been judged
@@ -82,7 +84,7 @@ def _explained(doubt: Unsure, row: Row) -> str:
 
 
 def _needs_no_help(message: dict[str, Any]) -> bool:
-    if len(message) > MAX_FIELDS or (message.keys() >= BAR and not candles.say_more(tuple(message))):
+    if len(message) > MAX_FIELDS or (message.keys() >= BAR and not candles.may_be_marked(tuple(message))):
         return True
     return "time" in message and message.keys() <= OWN_FIELDS and ("volume" not in message or "close" in message)
 
@@ -101,7 +103,7 @@ def _record_of(row: Row, *, own: bool) -> Fields:
         raise replace(found)
     record = {field: row.values[place] for field, place in found.items()}
     if "year" in record:
-        record["time"] = f"{record.pop('year')}-{record.pop('month')!s:0>2}-{record['time']!s:0>2}"
+        record["time"] = "-".join(f"{record.pop(part)!s:0>2}" for part in ("year", "month", "time") if part in record)
     if "clock" in record:
         record["time"] = f"{record['time']}T{record.pop('clock')}"
     for field in names.OHLC:

@@ -88,7 +88,9 @@ def side_of(name: str) -> str | None:
 
 def matches(names: Sequence[str], field: str) -> list[int]:
     """Gives the positions of the names that a field may have, best first."""
-    plains, ranks, loose = list(map(plain, names)), SYNONYMS[field], _WORDS.get(field, set())
+    plains = list(map(plain, names))
+    ranks = SYNONYMS[field]
+    loose = _WORDS.get(field, set())
     whole = sorted((index for index, name in enumerate(plains) if name in ranks), key=lambda i: ranks.index(plains[i]))
     return whole or [
         index

@@ -9,11 +9,13 @@ from typing import Any
 from headstart.ingest.recognition import names
 from headstart.ingest.recognition.columns import form_of, is_time
 from headstart.ingest.recognition.stories import ID_NAMES
+from headstart.schemas.records import seconds_in
 
 Path = tuple[str, ...]
 Cells = dict[Path, Any]
 
 MAX_DEPTH = 6
+KINDS_OF_SERIES = {*names.SIDES, "bars", "candles", "trades", "quotes", "news", "data", "items", "feed"}
 LISTS_SYMBOLS, SYMBOL_KEYS = re.compile("(?i)symbols|ticker|stocks|currencies"), ("ticker", "symbol", "code", "name")
 
 
@@ -26,6 +28,8 @@ class Item:
     within: Path = ()
     """Where the message lists its records."""
     positional: bool = False
+    key: str = ""
+    """That of its list, where several stand side by side and may each be one symbol's."""
 
 
 @lru_cache(4096)
@@ -101,9 +105,16 @@ def _of_object(value: dict[str, Any], outer: Item, depth: int) -> Iterator[Item]
         return
     around = {outer.within + path: cell for path, cell in (scalars | inner).items()} | outer.around
     # CoinGecko lists other series beside its prices, and pandas a schema beside its data.
-    for name in ["prices"] if "prices" in lists else [name for name in lists if name != "schema"]:
+    keys = ["prices"] if "prices" in lists else [name for name in lists if name != "schema"]
+    may_be_symbols = len(keys) > 1 and not any(map(_is_kind_of_series, keys))
+    for name in keys:
         symbol = {("symbol",): name} if name.isupper() else {}
-        yield from items_of(lists[name], Item({}, symbol | around | symbol, (*outer.within, name)), depth - 1)
+        key = outer.key or (name if may_be_symbols and not symbol else "")
+        yield from items_of(lists[name], Item({}, symbol | around | symbol, (*outer.within, name), key=key), depth - 1)
+
+
+def _is_kind_of_series(key: str) -> bool:
+    return bool(key.isdecimal() or seconds_in(key[:20]) or names.plain(key) in KINDS_OF_SERIES or is_time(key))
 
 
 def _holds_records(name: str, value: dict[str, Any] | list[Any]) -> bool:

@@ -32,6 +32,8 @@ def share_in_range(four: Four) -> float:
 
 @dataclass
 class Bars:
+    """Finds a bar's four prices, by how they bound each other and follow the bar before."""
+
     time: Column
     symbol: Column | None
 

@@ -43,6 +43,7 @@ class Row:
     channel_symbol: str | None = None
     source: str = ""
     """The list or the channel that it came in, of which there may be one for each interval."""
+    key: str = ""
 
     @property
     def labels(self) -> list[str]:
@@ -50,7 +51,7 @@ class Row:
 
 
 def messages_in(value: Any) -> list[Any]:
-    """An array holds several messages, unless it is a row of values, or an envelope as Kraken's are."""
+    """Splits an array into messages, unless it is a row of values, or an envelope as Kraken's are."""
     if not isinstance(value, list):
         return [value]
     if not value or isinstance(value[0], dict | list):
@@ -79,7 +80,7 @@ def text_of(value: object) -> str:
 
 @lru_cache(1024)
 def _plain_paths(keys: tuple[str, ...]) -> tuple[Path, ...]:
-    """Most messages are one record, with no field that says what kind."""
+    """Gives the keys as paths if the message is one record, with no field that says what kind, as most are."""
     marked = any(key in BLOCK_TRADE_KEYS or names.plain(key) in STREAM_KEYS for key in keys)
     return tuple((key,) for key in keys) if names.holds_value(keys) and not marked else ()
 
@@ -96,7 +97,7 @@ def _row_of(item: Item, *, as_given: bool) -> Row | Passed:
             return priced
         cells = priced
     called = ("",) * len(cells) if item.positional else names_of(tuple(cells))
-    lent = _lent(cells, called, item.around)
+    lent = _from_envelope(cells, called, item.around)
     words = (text_of(cell)[:9] if item.positional else path[0][:100] for path, cell in cells.items())
     symbols = (_symbol_in(cell) for path, cell in texts.items() if path[-1] in CHANNEL_KEYS and not own)
     return Row(
@@ -108,11 +109,12 @@ def _row_of(item: Item, *, as_given: bool) -> Row | Passed:
         control=bool(CONTROLS.search(" ".join([stream, *words]))),
         channel_symbol=next(filter(None, symbols), None),
         source=" ".join([*item.within, stream]),
+        key=item.key,
     )
 
 
 def _priced(cells: Cells, stream: str, *, own: bool) -> Cells | Passed:
-    """Of a stream other than trades or bars, only a bid and an ask are prices."""
+    """Keeps the cells that may be prices. In a stream other than trades or bars, only a bid and an ask are."""
     if any(path[-1] in BLOCK_TRADE_KEYS and cell is True for path, cell in cells.items()):
         return OFF_BOOK
     if WITHOUT_VOLUME.match(stream) and cells.pop(("5",), None) == "0":
@@ -126,11 +128,13 @@ def _priced(cells: Cells, stream: str, *, own: bool) -> Cells | Passed:
     return {path: cell for path, cell in cells.items() if sides[path] or not names.holds_value([name_of(path)])}
 
 
-def _lent(cells: Cells, called: Sequence[str], around: Cells) -> Cells:
-    """A record that has no symbol, or no time, takes its message's."""
+def _from_envelope(cells: Cells, called: Sequence[str], around: Cells) -> Cells:
+    """Gives the message's symbol and time, for a record that lacks its own."""
     if not (paths := list(islice(around, MAX_FIELDS))):
         return {}
-    values, keys, lent = list(cells.values()), [path[-1] for path in paths], list[int]()
+    values = list(cells.values())
+    keys = [path[-1] for path in paths]
+    lent = list[int]()
     if not any(isinstance(values[place], str) and len(called[place]) > 1 for place in names.matches(called, "symbol")):
         lent += [place for place in names.matches(keys, "symbol") if _may_be_symbol(keys[place], around[paths[place]])]
     if not any(is_time(text_of(cell)) for cell in values):

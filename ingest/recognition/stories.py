@@ -24,16 +24,25 @@ _NO_STORY = re.compile(r"\D{0,24}|[A-Z]{2}[A-Z\d]{9}\d")
 ALIKE = 1 / 3
 # Feeds often escape a text twice.
 _ENTITY = re.compile(r"&(?:amp;|#0*38;)*(#\d{1,7};|#[xX][\da-fA-F]{1,6};|\w{2,32};)")
+# Only HTML's own, since wires put tickers in angle brackets. <A>, <B> and <BR> are tickers too, unless they are closed.
+_TAG = re.compile(
+    r"(?!<([A-Z]{1,4})>(?!.{0,200}</\1>))(?i:</?(?:(?P<breaks>br|p|div|li|[ou]l|h[1-6r]|t[dhr]|table|blockquote|img)"
+    r"|[abiu]|em|strong|span|font|su[bp]|small|mark|cite|abbr|nobr)(?:\s+[\w-]+=[^<>]*|\s*/?)>)"
+)
+_CDATA = re.compile(r"^\s*<!\[CDATA\[(.*)]]>\s*$", re.DOTALL)
 _SYMBOL_IN_OBJECT = re.compile(r"""["'](?:symbol|ticker|name)["']: ?["']([^"']+)""")
 _BETWEEN_SYMBOLS = re.compile(r""",(?! (?:Inc|Ltd|Corp|Co|LLC|L\.P)\b)|[;|\n]|["'] +["']| (?=\$)""")
 _NO_SYMBOL = "", "nan", "NaN", "None", "null", "N/A", "-", "set()"
 
 
-def unescaped(text: str) -> str:
-    """Decodes HTML entities. One must end in a semicolon, so that "R&D" and "cut&copy" stay."""
-    return _ENTITY.sub(
+def plain_text(text: str) -> str:
+    """Decodes HTML entities, and drops tags. An entity must end in a semicolon, so that "R&D" and "cut&copy" stay."""
+    text = _ENTITY.sub(
         lambda it: html.unescape(f"&{it[1]}") if it[1][0] == "#" else html5.get(it[1], f"&{it[1]}"), text
     )
+    if not _TAG.search(text := _CDATA.sub(r"\1", text)):
+        return text
+    return " ".join(_TAG.sub(lambda it: " " * bool(it["breaks"]), text).split())
 
 
 def symbols_in(cell: str) -> list[str]:
@@ -46,7 +55,7 @@ def symbols_in(cell: str) -> list[str]:
 
 
 def tidied(record: Any) -> Any:
-    """Does both to a message's record, if it is a headline."""
+    """Gives a message's record with its text plain and its symbols listed, if it is a headline."""
     if not isinstance(record, dict) or not isinstance(text := record.get("text"), str):
         return record
     if kind_of(record) is not Headline or len(text) > 10 * MAX_HEADLINE_LENGTH:
@@ -54,7 +63,7 @@ def tidied(record: Any) -> Any:
     cell = record.get("symbol")
     if isinstance(cell, str) and not record.get("symbols") and (listed := symbols_in(cell[:20_000])) != [cell]:
         record = record | {"symbol": None, "symbols": listed or None}
-    return record | {"text": unescaped(text)}
+    return record | {"text": plain_text(text)}
 
 
 def find_id(columns: Sequence[Column]) -> Column | None:

@@ -29,7 +29,7 @@ BINANCE = {5: {"id": 0, "price": 1, "size": 2, "time": 4}, 6: {"id": 0, "price":
 
 
 def recognize(columns: Sequence[Column], given: Assignment, *, alone: bool = False, wide: bool = False) -> BySymbol:
-    """`given` is what the user has said. A record that is judged `alone` has no neighbours to show what is a price."""
+    """Assigns the columns that the user has not `given`. A record that comes `alone` has no neighbours to go by."""
     flag = next((each.index for each in columns if each.form == "flag" and not each.name), 0)
     if not given and (binance := BINANCE.get(flag)) and columns[binance["time"]].form == "epoch":
         return {None: binance}
@@ -44,6 +44,8 @@ def recognize(columns: Sequence[Column], given: Assignment, *, alone: bool = Fal
 
 @dataclass
 class _Table:
+    """The columns of a sample, and the fields that have been `found` among them so far."""
+
     columns: Sequence[Column]
     found: Assignment
     alone: bool
@@ -65,6 +67,7 @@ class _Table:
         return {field: index for field, index in self.found.items() if field in ("time", "clock", "year", "month")}
 
     def by_names(self) -> BySymbol | None:
+        """Reads a table in which a name shows the price or the text."""
         value = next((field for field in ("close", "price") if self._is_priced(field)), "")
         if not value and (sides := books.by_side(self.columns)):
             self.found = {field: index for field, index in self.found.items() if field not in OHLC} | sides
@@ -74,7 +77,7 @@ class _Table:
         if value == "text":
             return {None: self.of_kind(value)}
         if len(rivals := _of_one_rank(self._named[value])) > 1:
-            return self._several(value, rivals)
+            return self._among_rivals(value, rivals)
         if value == "price" and (not self._is_traded() or {"high", "low"} <= self.found.keys()):
             value, self.found["close"] = "close", self.found["price"]
         if value == "close":
@@ -82,7 +85,7 @@ class _Table:
         return {None: self.of_kind(value) if "high" in self.of_kind(value) else self._trades_or_quotes(value)}
 
     def _is_priced(self, field: str) -> bool:
-        """The last price of a stream of quotes is often left at zero, and "Bid Price" is only half of a quote."""
+        """Says whether a column holds real prices: not zeros beside quotes, nor one side as in "Bid Price"."""
         column = self.columns[self.found[field]] if field in self.found else None
         return bool(column and not side_of(column.name) and not column.is_blank)
 
@@ -103,7 +106,7 @@ class _Table:
             self.found |= prices.lone_volume(self.columns[self.found["close"]], self.unused_numbers(), or_only=False)
 
     def _trades_or_quotes(self, value: str) -> Assignment:
-        """Rows with one price may be of several kinds."""
+        """Reads rows with one price, which may be of several kinds, and refuses an order book."""
         if (kind := books.kind_of_rows(self.columns, self.found)) is None:
             if not (kind := books.by_side(self.columns)):
                 raise books.OrderBook(books.OrderBook.REASON, [{"price": self.found[value]}])
@@ -112,6 +115,7 @@ class _Table:
         return self.of_kind(value)
 
     def by_values(self) -> BySymbol:
+        """Reads a table in which no name does."""
         self._find_bare_clock()
         numbers, prose = self.unused_numbers(), [each for each in self._unused() if each.form == "prose"]
         for hints in ({"headline", "title"}, {"news", "tweet"}):
@@ -136,7 +140,7 @@ class _Table:
             return {None: self.of_kind("bid")}
         if named or not numbers:
             raise NoRecord("no column holds the close", [{"close": each.index} for each in others[:2]])
-        ticks = prices.ticks(self._leading(numbers), in_usual_order=self._headerless, daily=self._daily)
+        ticks = prices.ticks(self._price_and_size(numbers), in_usual_order=self._headerless, daily=self._daily)
         _refuse_returns([self.columns[index] for field, index in ticks.items() if field in VALUES])
         self.found = ticks | self.found
         value = next(field for field in VALUES if field in ticks)
@@ -145,7 +149,7 @@ class _Table:
         return {None: self.of_kind(value)}
 
     def by_ticker(self, numbers: Sequence[Column]) -> BySymbol:
-        """Columns that are empty at first belong to symbols that were listed later."""
+        """Reads each column as a symbol's closes. One that is empty at first is of a symbol that was listed later."""
         _refuse_returns(numbers)
         tickers = [each for each in self.columns if each in numbers or (each in self._unused() and not each.filled)]
         if not numbers or len({each.name for each in tickers if each.name}) < sum(
@@ -155,6 +159,7 @@ class _Table:
         return {each.name: self._times | {"close": each.index} for each in tickers if each.name}
 
     def of_kind(self, value: str, given: Assignment | None = None) -> Assignment:
+        """Gives those of the found fields that go with a close, a price, a bid or a text."""
         found = dict(self.found)
         if value == "price" and "volume" in found:
             found.setdefault("size", found["volume"])
@@ -186,7 +191,7 @@ class _Table:
         return [each for each in self.columns if each.index not in used]
 
     def _matching(self, field: str) -> list[Column]:
-        """A short or partial name counts only if the values bear it out."""
+        """Gives the columns that are named for a field. A short or partial name needs values that bear it out."""
         free = [each for each in self.columns if each.index not in self.found.values()]
         found = []
         for each in (free[index] for index in matches([each.name for each in free], field)):
@@ -242,7 +247,7 @@ class _Table:
         others = [each for each in after if each.index not in bars.values()]
         return bars and bars | prices.lone_volume(self.columns[bars["close"]], others, or_only=True)
 
-    def _leading(self, numbers: list[Column]) -> list[Column]:
+    def _price_and_size(self, numbers: list[Column]) -> list[Column]:
         """With no header, exactly two numbers right after the time are the price and the size. The rest are ignored."""
         start = max(self._time.index, self.found.get("clock", 0)) + 1
         run = [
@@ -252,12 +257,12 @@ class _Table:
         ]
         return run if self._headerless and len(run) == 2 and not run[0].is_counter else numbers
 
-    def _several(self, value: str, rivals: Sequence[Column]) -> BySymbol:
-        """Names such as AAPL.Close and MSFT.Close are each one symbol's. Others may be a bar's four prices."""
+    def _among_rivals(self, value: str, rivals: Sequence[Column]) -> BySymbol:
+        """Reads columns that vie for one field: as symbols', like AAPL.Close, or else as a bar's four prices."""
         symbols = [_without_field(each.name) for each in rivals]
         if all(map(TICKER.fullmatch, symbols)) and len(set(symbols)) == len(symbols) and "symbol" not in self.found:
             return {
-                symbol: its_own(
+                symbol: one_symbols_fields(
                     self.columns, [_without_field(each.name) == symbol for each in self.columns], self._times
                 )
                 for symbol in symbols
@@ -268,7 +273,7 @@ class _Table:
         raise Unsure(f"two columns could be the {value}", [{value: each.index} for each in rivals[:2]])
 
 
-def its_own(columns: Sequence[Column], chosen: Sequence[bool], times: Assignment) -> Assignment:
+def one_symbols_fields(columns: Sequence[Column], chosen: Sequence[bool], times: Assignment) -> Assignment:
     """Reads one symbol's columns, of several that stand side by side."""
     names = [each.name if wanted else "" for each, wanted in zip(columns, chosen, strict=True)]
     found = {field: places[0] for field in (*OHLC, "volume", "adjusted") if (places := matches(names, field))}

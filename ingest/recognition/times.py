@@ -11,6 +11,8 @@ from headstart.schemas.base import parse_time
 
 # Beside a date, small numbers under these names are no time of day.
 COUNTERS = "day", "index", "indexlevel"
+# With nothing better, a column of such a name holds the times.
+PERIODS = "year", "quarter", "month", "week", "period"
 OTHER_TIMES = re.compile(
     r"\b(expir|matur|settle|deliver|updat|modif|revis|edit|scrap|recv|receiv|local|close|end|next)"
 )
@@ -21,18 +23,20 @@ DAY_MILLISECONDS = 86_400_000
 
 
 def find_time(columns: Sequence[Column]) -> Assignment:
+    """Gives the time's column, with that of any clock. Beside a `year` and a `month`, it holds the date's last part."""
     called = [each.name for each in columns]
     named = [columns[index] for index in matches(called, "time")]
     timed = [each for each in named if each.form in ("date", "epoch")]
     if matches(called, "close") and (start := _start(columns, timed)):
         return {"time": start.index}
     parts = {plain(each.name): each.index for each in columns if each.form == "number"}
-    if not timed and parts.keys() >= {"year", "month", "day"} and not _unlisted(columns):
-        return {"time": parts["day"], "year": parts["year"], "month": parts["month"]}
+    if not timed and parts.keys() >= {"year", "month"} and not _unnamed_times(columns):
+        found = {"year": parts["year"], "time": parts.get("day", parts["month"])}
+        return found | ({"month": parts["month"]} if "day" in parts else {})
     if any(each.form in ("date", "epoch") and FIRST_TIMES.search(_spelled(each)) for each in columns):
         timed = [each for each in timed if not UPDATES.search(_spelled(each))]
-    timed = timed or _only(_unlisted(columns)) or [each for each in named if each.form != "clock"][:1]
-    if not timed:
+    timed = timed or _one_time(_unnamed_times(columns)) or [each for each in named if each.form != "clock"][:1]
+    if not (timed := timed or [each for each in columns if plain(each.name) in PERIODS][:1]):
         raise NoRecord(_why_none(columns))
     if with_clock := [each for each in timed if each.form == "date" and ":" in each.filled[0]]:
         return {"time": with_clock[0].index}
@@ -61,8 +65,8 @@ def _is_clock(column: Column) -> bool:
     )
 
 
-def _unlisted(columns: Sequence[Column]) -> list[Column]:
-    """Narrows the candidates down, by each test that leaves some."""
+def _unnamed_times(columns: Sequence[Column]) -> list[Column]:
+    """Finds columns of times with no known name, and narrows them down by each test that leaves some."""
     found = [each for each in columns if each.form == "date" and plain(each.name) not in KNOWN]
     found = found or [
         each
@@ -79,8 +83,8 @@ def _unlisted(columns: Sequence[Column]) -> list[Column]:
     return found
 
 
-def _only(found: list[Column]) -> list[Column]:
-    """Of times a moment apart, the earliest is a bar's opening, or a trade's time at the exchange."""
+def _one_time(found: list[Column]) -> list[Column]:
+    """Picks one column of times. Of two a moment apart, the earlier is a bar's opening, or a trade's own time."""
     if len({tuple(each.cells) for each in found}) < 2:
         return found[:1]
     with suppress(ValueError):

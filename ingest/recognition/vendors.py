@@ -19,6 +19,7 @@ BOOK, OFF_BOOK = Passed("order book"), Passed("trade off the book")
 # Binance's futures report these as trades, though they meet no order.
 _NO_ORDER = "INSURANCE_FUND", "ADL", "NA"
 _OHLCV = {"open": "o", "high": "h", "low": "l", "close": "c", "volume": "v"}
+_POLYGON_BARS = {"AM": "1m", "XA": "1m", "CA": "1m", "A": "1s", "XAS": "1s", "CAS": "1s"}
 _BINANCE_TRADE = {"symbol": "s", "time": "T", "price": "p", "size": "q"}
 _COINBASE_TRADE = {"symbol": "product_id", "time": "time", "price": "price", "size": "size", "id": "trade_id"}
 _COINBASE_BOOK = "snapshot", "l2update", "received", "open", "done", "change", "activate", "auction"
@@ -79,8 +80,8 @@ def _polygon(message: Fields) -> Fields | Passed | None:
     symbol = {"symbol": "sym" if "sym" in message else "pair"}
     if event in ("T", "XT"):
         return _of_one_exchange(message, symbol | {"time": "t", "price": "p", "size": "s"})
-    if event in ("AM", "A", "XA", "XAS", "CA", "CAS"):
-        return _renamed(message, _OHLCV | symbol | {"time": "s"})
+    if event in _POLYGON_BARS:
+        return _renamed(message, _OHLCV | symbol | {"time": "s"}) | {"interval": _POLYGON_BARS[event]}
     return CONTROL
 
 

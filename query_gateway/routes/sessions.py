@@ -22,6 +22,7 @@ from headstart.schemas.answers import Answer, Basis
 from headstart.schemas.lessons import Feedback
 from headstart.schemas.profile import Profile
 from headstart.schemas.queries import Query, StandingQuery
+from headstart.schemas.records import Split
 from headstart.schemas.sessions import (
     Committed,
     Outcome,
@@ -80,7 +81,7 @@ def session_routes(store: Store, owner: kinds.Owner, usage: UsageLog, listings: 
         return await owner.mutate(id, kinds.RemoveRecords(**dict(removal)), key)
 
     @routes.post("/{id}/split")
-    async def apply_split(id: PathName, split: kinds.Split, key: IdempotencyKey = None) -> Outcome:
+    async def apply_split(id: PathName, split: Split, key: IdempotencyKey = None) -> Outcome:
         """Adjusts the prices and volumes before that time, in one commit that fires nothing."""
         return await owner.mutate(id, kinds.ApplySplit(**dict(split)), key)
 

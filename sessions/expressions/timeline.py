@@ -82,8 +82,8 @@ class Timeline:
         found = {}
         for name in names if len(self.state.bars) else ():
             other = self.other(name)
-            own, its = self._intervals(other) if other else (0, 0)
-            lacking = other.state.bars.times[-1] + 2 * its if other and len(other.state.bars) else moments.START[0]
+            own, theirs, its = self._to_closes(other) if other else (0, 0, 0)
+            lacking = other.state.bars.times[-1] + theirs + its if other and len(other.state.bars) else moments.START[0]
             if (close := self.state.bars.times[-1] + own) >= lacking and (its or close > lacking):
                 found[name] = float(lacking)
         return found
@@ -136,10 +136,14 @@ class Timeline:
             past.remembered["daily"] = Timeline(_DAILY.changed(bars=Bars(past.daily.rows)), reach=DAYS_KEPT)
         return past.remembered["daily"]  # type: ignore[no-any-return]
 
-    def _intervals(self, other: "Timeline") -> tuple[float, float]:
-        """A session's only bar has no known length, and is taken to be like the other's."""
-        own, its = moments.interval_of(self.state), moments.interval_of(other.state)
-        return own or its, its or own
+    def _to_closes(self, other: "Timeline") -> tuple[float, float, float]:
+        """Gives the seconds from a bar's time to its close, here and in the other session, and the other's interval.
+
+        A session's only bar has no known length, and is taken to be like the other's.
+        """
+        own, its = (each.state if moments.interval_of(each.state) else None for each in (self, other))
+        own, its = own or other.state, its or self.state
+        return moments.to_close(own), moments.to_close(its), moments.interval_of(its)
 
     def _found(self, lookup: Lookup, *by: Floats) -> tuple["Timeline | None", Ints]:
         """Gives the timeline that a lookup reads, and how many of its bars there were at each bar. 0 is no data."""
@@ -149,8 +153,8 @@ class Timeline:
         other = self.other(lookup.session)
         if not other or not len(times := other.state.bars.times):
             return other, np.zeros(len(by[0]), np.int64)
-        own, its = self._intervals(other)
-        latest = by[0] + (own - its)
+        own, theirs, its = self._to_closes(other)
+        latest = by[0] + (own - theirs)
         ends = times.searchsorted(latest, "right")
         return other, ends * (latest - times[ends - 1] < (its or 1e-6))
 

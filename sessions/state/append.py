@@ -1,7 +1,7 @@
 """Puts records in their places on a session's timeline, whatever the order in which they come."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Sequence
 from datetime import datetime
 from functools import cached_property
 from itertools import islice
@@ -12,7 +12,7 @@ import numpy as np
 from headstart.schemas.records import Bar, Headline, Quote, Record, Trade
 from headstart.schemas.sessions import OpenBar, Trading
 from headstart.sessions.expressions.series import CLOSE, TIME
-from headstart.sessions.state import splits, trades
+from headstart.sessions.state import intervals, splits, trades
 from headstart.sessions.state.checkpoint import Checkpoint
 from headstart.sessions.state.placeholders import is_placeholder, without_zeros
 from headstart.sessions.state.repeats import Repeats
@@ -25,9 +25,10 @@ Tally = Counter[str]
 Row = list[float]
 
 
-def append(state: Checkpoint, incoming: Iterable[Record], kept: int) -> tuple[Checkpoint, Tally]:
+def append(state: Checkpoint, incoming: Sequence[Record], kept: int, now: float) -> tuple[Checkpoint, Tally]:
+    state, apart = intervals.set_apart(state, incoming, now)
     draft = Draft(state, kept)
-    tally = Tally(draft.take(record, None) for record in incoming)
+    tally = Tally(apart.get(place) or draft.take(record, None) for place, record in enumerate(incoming))
     return draft.finished(), tally
 
 

@@ -45,6 +45,10 @@ class Checkpoint:
     """Bars accepted, less those rolled back."""
     settled: int = 0
     """Bars that can no longer be rolled back."""
+    stated_interval: float | None = None
+    """The length that its bars say they have, if they do."""
+    stamp_lag: float | None = None
+    """If its bars are stamped at their end: the seconds from a bar's time to its close."""
     warnings: tuple[str, ...] = ()
     due: datetime | None = None
     """When its next bar is overdue."""

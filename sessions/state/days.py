@@ -4,7 +4,6 @@ A bar's figures follow from those of the bar before it. So they are worked out a
 and only the newest bar that was dropped has to be remembered, however long the day.
 """
 
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from datetime import time
@@ -46,9 +45,10 @@ from headstart.sessions.state.calendars import Calendar, calendar
 from headstart.sessions.state.checkpoint import Checkpoint
 from headstart.sessions.state.earlier_days import VOLUMES, Days, Past
 from headstart.sessions.state.moments import interval_of
+from headstart.sessions.state.stamps import LEAST_DAY
 
-# Where the clocks change a day has 23 hours, and a session's first two bars can have a long weekend between them.
-SHORTEST_DAY, LONGEST_DAY = 20 * 3600, 4 * DAY_SECONDS + 3600
+# A session's first two bars can have a long weekend between them.
+LONGEST_DAY = 4 * DAY_SECONDS + 3600
 # Today's volumes are noted after so many bars, well before any of those is dropped.
 NOTED_EVERY = 512
 # Until bars are dropped, nothing says which days will be read.
@@ -59,7 +59,7 @@ _UNKNOWN = (nan,) * (WIDE - COLUMNS)
 
 def is_daily(state: Checkpoint) -> bool:
     """Each of such bars is a day, so that takes no calendar."""
-    return SHORTEST_DAY <= interval_of(state) <= LONGEST_DAY
+    return LEAST_DAY <= interval_of(state) <= LONGEST_DAY
 
 
 def today(state: Checkpoint, bars: int) -> Floats | None:
@@ -119,7 +119,8 @@ def followed(before: Checkpoint, after: Checkpoint, same_bars: int) -> Checkpoin
     if not _keeps_days(after):
         return after if held is after.days and held.table is None else after.changed(days=held._replace(table=None))
     old = held.table
-    if old is None or held is not before.days or interval_of(before) != interval_of(after):
+    moved = interval_of(before) != interval_of(after) or before.stamp_lag != after.stamp_lag
+    if old is None or held is not before.days or moved:
         old, same_bars = np.empty((0, WIDE)), 0
     elif same_bars == len(old) == len(after.bars):
         return after
@@ -168,12 +169,13 @@ def without(days: Days, since: float, until: float) -> Days:
 def rebuilt(held: Days, new: Days) -> Days:
     """Kafka keeps fewer days than a session does, so those before its first stay."""
     volumes = {**held.past.volumes, **new.past.volumes}
-    return Days(Past(_merged(held.past.built, new.past.built.rows), held.past.loaded, volumes), new.dropped)
+    loaded = new.past.loaded.merged(held.past.loaded.rows) if len(new.past.loaded) else held.past.loaded
+    return Days(Past(_merged(held.past.built, new.past.built.rows), loaded, volumes), new.dropped)
 
 
 def are_daily(state: Checkpoint, records: Sequence[Record]) -> bool:
     """Recognizes a batch of daily bars that is sent to a session of shorter ones."""
-    if len(records) < 2 or not state.profile.calendar or not 0 < interval_of(state) < SHORTEST_DAY:
+    if len(records) < 2 or not state.profile.calendar or not 0 < interval_of(state) < LEAST_DAY:
         return False
     return (
         all(type(each) is Bar and _is_midnight(state, each) for each in records) and records[0].time != records[-1].time
@@ -182,43 +184,43 @@ def are_daily(state: Checkpoint, records: Sequence[Record]) -> bool:
 
 def with_daily_apart(before: Checkpoint, after: Checkpoint, now: float) -> Checkpoint:
     """Daily bars that came first were taken for the feed. They go beside it once two shorter bars have come."""
-    if not after.profile.calendar or after.profile.interval_s or after.bars.step >= min(before.bars.step, SHORTEST_DAY):
+    if not after.profile.calendar or after.profile.interval_s or after.bars.step >= min(before.bars.step, LEAST_DAY):
         return after
     daily = [each for each in before.bars if _is_midnight(after, each)]
     moved = np.isin(after.bars.times, [each.time.timestamp() for each in daily])
-    if len(daily) < max(2, len(before.bars) - 1) or not 0 < (rest := after.bars.without(moved)).step < SHORTEST_DAY:
+    if len(daily) < max(2, len(before.bars) - 1) or not 0 < (rest := after.bars.without(moved)).step < LEAST_DAY:
         return after
     return load(after.changed(bars=rest, records=len(rest), settled=0), daily, now)[0]
 
 
-def load(state: Checkpoint, records: Sequence[Record], now: float) -> tuple[Checkpoint, Counter[str]]:
-    """Keeps daily bars beside the feed's. One of a day that is not over by `now` is skipped."""
+def load(state: Checkpoint, records: Sequence[Record], now: float) -> tuple[Checkpoint, list[str]]:
+    """Keeps daily bars beside the feed's, and gives their outcomes. A day that is not over by `now` is skipped."""
     if not state.profile.calendar:
         raise InvalidInput("daily bars are kept beside a feed by its trading days: set the profile's `calendar` first")
     bars = [each for each in records if type(each) is Bar]
     if len(bars) < len(records):
         raise InvalidInput("records: only bars can be daily")
-    days, past, tally = calendar(state.profile.calendar), state.days.past, Counter[str]()
+    days, past, outcomes = calendar(state.profile.calendar), state.days.past, list[str]()
     new: dict[float, list[float]] = {}
     for row in series.of_bars(bars).tolist():
         is_date = not row[TIME] % DAY_SECONDS
         day = int(days.dates.searchsorted(row[TIME])) if is_date else days.day_at(row[TIME])
         date = row[TIME] if is_date or day is None else float(days.dates[day])
         if day is None or day == len(days.dates) or days.dates[day] != date or days.closes[day] > now or not row[CLOSE]:
-            tally["skipped"] += 1
+            outcomes.append("skipped")
             continue
         held, row[TIME] = new.get(date) or past.loaded.at(date), date
         same = held and np.array_equal(held, row, equal_nan=True)
-        tally["duplicates" if same else "corrected" if held else "accepted"] += 1
+        outcomes.append("duplicates" if same else "corrected" if held else "accepted")
         new |= {} if same else {date: row}
     if not new:
-        return state, tally
+        return state, outcomes
     loaded = past.loaded.merged(np.array([new[date] for date in sorted(new)])).last(MOST_LOADED)
-    return state.changed(days=Days(replace(past, loaded=loaded), state.days.dropped)), tally
+    return state.changed(days=Days(replace(past, loaded=loaded), state.days.dropped)), outcomes
 
 
 def _keeps_days(state: Checkpoint) -> bool:
-    return state.profile.calendar is not None and interval_of(state) < SHORTEST_DAY
+    return state.profile.calendar is not None and interval_of(state) < LEAST_DAY
 
 
 def _same_hours(before: Checkpoint, after: Checkpoint) -> bool:
@@ -246,7 +248,9 @@ def _figures(bars: Series, last: Sequence[float], days: Calendar, state: Checkpo
     """Gives the day's columns of each bar. One counts if any of it lies in regular hours."""
     day_open, high, low, day_close, volume, date, turnover = last[:7]
     interval, past, ends = interval_of(state), state.days.past, -inf
-    for bar_open, bar_high, bar_low, close, bar_volume, start in bars.tolist():
+    to_close = moments.to_close(state)
+    for bar_open, bar_high, bar_low, close, bar_volume, stamp in bars.tolist():
+        start = stamp + (to_close - interval)
         if start >= ends:
             if (day := days.day_at(start)) is None:
                 yield _UNKNOWN

@@ -1,34 +1,41 @@
 """What a subscription's poll does to a session, and what a rebuild from Kafka does."""
 
 from collections import defaultdict
+from contextlib import suppress
+from itertools import count, groupby
 
-from headstart.schemas.errors import Unavailable
+from headstart.schemas.base import validated
+from headstart.schemas.errors import InvalidInput, Unavailable
 from headstart.schemas.mutations import Feed, Restore
-from headstart.schemas.records import Bar, Headline, Quote, Record, Trade
+from headstart.schemas.profile import Profile
+from headstart.schemas.records import Bar, Delivery, Headline, Notice, Quote, Trade
 from headstart.schemas.sessions import Trading
-from headstart.sessions.state import days, parts, placement, progress, splits
-from headstart.sessions.state.append import Draft, Tally
+from headstart.sessions.state import days, intervals, parts, placement, progress, splits
+from headstart.sessions.state.append import Draft, Tally, append
 from headstart.sessions.state.checkpoint import Checkpoint
 from headstart.sessions.state.defaults import apply_defaults
 from headstart.sessions.state.stories import with_judgements_of
 from headstart.sessions.state.trades import open_bar_at
 
-_RECORD_FIELDS = "bars records settled trading edges trade_keys story_count next_story forgotten"
+_RECORD_FIELDS = "bars records settled stated_interval trading edges trade_keys story_count next_story forgotten"
+
+_Unseen = tuple[str, bool, Delivery]
+"""A message's topic:partition, whether the session may have taken it before, and its records."""
 
 
-def take_feed(state: Checkpoint, feed: Feed, kept: int) -> tuple[Checkpoint, dict[str, Tally]]:
+def take_feed(state: Checkpoint, feed: Feed, kept: int, now: float) -> tuple[Checkpoint, dict[str, Tally]]:
     """Appends the messages that this session has not seen, creating it if need be."""
     tracker = progress.Tracker(state, feed)
     tally = defaultdict[str, Tally](Tally)
     home, strays = state.home, state.strays
-    unseen: list[tuple[str, bool, list[Record]]] = []
+    unseen: list[_Unseen] = []
     for delivery in feed.deliveries:
         source = f"{delivery.topic}:{delivery.partition}"
         if not tracker.take(source, delivery):
             tally[source]["duplicates"] += len(delivery.records)
             continue
         origin = f"{feed.subscription}/{source}"
-        unseen.append((source, tracker.doubtful(source, delivery), delivery.records))
+        unseen.append((source, tracker.doubtful(source, delivery), delivery))
         if not all(isinstance(record, Headline) for record in delivery.records):
             home, strays = placement.home_after(home, strays, origin)
     joining = feed.subscription not in state.templates
@@ -36,16 +43,37 @@ def take_feed(state: Checkpoint, feed: Feed, kept: int) -> tuple[Checkpoint, dic
         return state, tally
     if joining or not tracker.outdated:
         state = apply_defaults(state, feed.subscription, feed.defaults)
-    draft = Draft(state.changed(exists=True, home=home, strays=strays, **tracker.fields()), kept)
-    # These were counted when they were read.
-    for headline in feed.broadcasts if joining or feed.missed else ():
-        draft.take_headline(headline)
-    for source, doubtful, records in unseen:
-        origin = f"{feed.subscription}/{source}"
-        for record in records:
+    state = state.changed(exists=True, home=home, strays=strays, **tracker.fields())
+    if feed.broadcasts and (joining or feed.missed):
+        # These were counted when they were read.
+        state, _ = append(state, feed.broadcasts, kept, now)
+    for notice, alike in groupby(unseen, lambda each: each[2].notice):
+        state = _take(_noticed(state, notice) if notice else state, list(alike), feed.subscription, kept, now, tally)
+    return state, tally
+
+
+def _take(
+    state: Checkpoint, unseen: list[_Unseen], subscription: str, kept: int, now: float, tally: dict[str, Tally]
+) -> Checkpoint:
+    state, apart = intervals.set_apart(state, [record for _, _, each in unseen for record in each.records], now)
+    draft, places = Draft(state, kept), count()
+    for source, doubtful, delivery in unseen:
+        origin = f"{subscription}/{source}"
+        for record in delivery.records:
             held = doubtful and not isinstance(record, Headline) and _may_hold(state, record)
-            tally[source]["duplicates" if held else draft.take(record, origin)] += 1
-    return draft.finished(), tally
+            tally[source][apart.get(next(places)) or ("duplicates" if held else draft.take(record, origin))] += 1
+    return draft.finished()
+
+
+def _noticed(state: Checkpoint, notice: Notice) -> Checkpoint:
+    """Takes a connector's calendar and interval where the session has none, and its word of a split."""
+    given = {name: getattr(notice, name) for name in ("calendar", "interval_s") if not getattr(state.profile, name)}
+    if any(given.values()):
+        state = state.changed(profile=validated(Profile, dict(state.profile) | given))
+    # It is refused if the session's bars are adjusted already.
+    with suppress(InvalidInput):
+        state = splits.split(state, notice.split)[0] if notice.split else state
+    return state
 
 
 def _may_hold(state: Checkpoint, record: Bar | Trade | Quote) -> bool:

@@ -4,9 +4,9 @@ from dataclasses import dataclass
 from datetime import UTC, datetime, time, timedelta
 from typing import Self
 
+from headstart.schemas.profile import DAY_SECONDS
 from headstart.schemas.records import Bar, Record
 
-DAY_SECONDS = 86_400
 # A daily bar bears its local date, and the easternmost zone is so far ahead of UTC.
 EASTERNMOST_SECONDS = 14 * 3600
 

@@ -34,8 +34,13 @@ def interval_of(state: Checkpoint) -> float:
     return state.bars.step
 
 
+def to_close(state: Checkpoint) -> float:
+    """Gives the seconds from a bar's time to its close."""
+    return interval_of(state) if state.stamp_lag is None else state.stamp_lag
+
+
 def close_of(state: Checkpoint, index: int) -> Place:
-    return float(state.bars.times[index]) + interval_of(state), -1
+    return float(state.bars.times[index]) + to_close(state), -1
 
 
 def newest(state: Checkpoint) -> Place:
@@ -48,14 +53,14 @@ def _last(state: Checkpoint, bars: int, told: int) -> Place:
 
 
 def bars_before(state: Checkpoint, place: Place) -> int:
-    closes = state.bars.times + interval_of(state)
+    closes = state.bars.times + to_close(state)
     return int(closes.searchsorted(place[0], "left" if place[1] < 0 else "right"))
 
 
 def of_bars(state: Checkpoint, start: int, stop: int) -> Moments:
     """Gives the moments of those bars alone. The first stands for the time before them."""
     count = stop - start + 1
-    seconds = np.concatenate([[-inf], state.bars.times[start:stop] + interval_of(state)])
+    seconds = np.concatenate([[-inf], state.bars.times[start:stop] + to_close(state)])
     return Moments(seconds, np.arange(start, stop + 1), np.zeros(count, np.int64), np.zeros(count, bool))
 
 
@@ -79,8 +84,8 @@ def first_changed(before: Checkpoint, after: Checkpoint, same_bars: int, same_st
     places = [state.stories[same_stories].place for state in (before, after) if same_stories < len(state.stories)]
     times = [float(state.bars.times[same_bars]) for state in (before, after) if same_bars < len(state.bars)]
     if times:
-        places.append((min(times) + interval_of(after), -1))
-    if after.stories and len(before.bars) and len(after.bars) and interval_of(before) != interval_of(after):
+        places.append((min(times) + to_close(after), -1))
+    if after.stories and len(before.bars) and len(after.bars) and to_close(before) != to_close(after):
         # Every close has moved, perhaps past a story.
         places.append((after.stories[0].seconds, -1))
     return min(places, default=None)

@@ -9,7 +9,7 @@ from headstart.schemas.queries import StandingQuery
 from headstart.schemas.records import Record
 from headstart.schemas.sessions import MAX_STANDING, Outcome
 from headstart.sessions.expressions.checks import check_standing
-from headstart.sessions.state import days, feed, jumps, moments, overdue, progress, retention, splits, stories
+from headstart.sessions.state import days, feed, jumps, moments, overdue, progress, retention, splits, stamps, stories
 from headstart.sessions.state.append import Tally, append, close_bars
 from headstart.sessions.state.checkpoint import Checkpoint
 from headstart.sessions.state.defaults import own_of
@@ -36,16 +36,18 @@ def apply(before: Checkpoint, mutation: kinds.Mutation, horizon: Horizon | None 
     kept, now = retention.bars_kept(before, bars_read), horizon.now if horizon else inf
     match mutation:
         case kinds.Append() if mutation.daily or days.are_daily(before, mutation.records):
-            after, tally = days.load(existing(before), mutation.records, now)
+            after, outcomes = days.load(existing(before), mutation.records, now)
+            tally.update(outcomes)
         case kinds.Append():
             timely, details["reasons"] = _timely(mutation.records, horizon, moments.interval_of(before) or None)
-            after, tally = append(existing(before), timely, kept)
+            after, tally = append(existing(before), timely, kept, now)
             after = days.with_daily_apart(before, after, now)
             tally["refused"] = len(mutation.records) - len(timely)
         case kinds.Feed() if mutation.withheld and mutation.subscription not in before.templates:
             return Applied(before, Outcome(version=before.version, needs_broadcasts=True), len(before.bars), None)
         case kinds.Feed():
-            after, by_source = _take_feed(before, mutation, kept)
+            after, by_source = _take_feed(before, mutation, kept, now)
+            after = days.with_daily_apart(before, after, now)
             tally, details["by_source"] = sum(by_source.values(), Tally()), by_source
         case kinds.Restore():
             after = feed.restore(before, mutation)
@@ -72,7 +74,11 @@ def apply(before: Checkpoint, mutation: kinds.Mutation, horizon: Horizon | None 
             offsets = {"offsets": before.offsets, "logs": before.logs, "progress": progress.by_subscription(before)}
             after = Checkpoint(existing(before).id, before.version).changed(**offsets)
     same_bars = len(after.bars) if after.bars is before.bars else after.bars.shared_with(before.bars)
-    since = moments.first_changed(before, after, same_bars, stories.shared_length(before.stories, after.stories))
+    if after.bars is not before.bars or after.profile is not before.profile:
+        after = _with_stamp_lag(after)
+    # A split changes no moment.
+    settled = same_bars if after.splits == before.splits else len(before.bars)
+    since = moments.first_changed(before, after, settled, stories.shared_length(before.stories, after.stories))
     if after.bars is not before.bars:
         after = after.changed(warnings=jumps.warnings_of(after.bars.rows))
     redone = after.days.past is not before.days.past or after.splits != before.splits
@@ -110,10 +116,16 @@ def standing_query(state: Checkpoint, name: str) -> StandingQuery:
     return state.standing[name]
 
 
-def _take_feed(state: Checkpoint, mutation: kinds.Feed, kept: int) -> tuple[Checkpoint, dict[str, Tally]]:
+def _with_stamp_lag(state: Checkpoint) -> Checkpoint:
+    """Bars that are made of trades are stamped at their start."""
+    lag = None if state.trading else stamps.lag_of(state.bars.times, moments.interval_of(state), state.profile.calendar)
+    return state if lag == state.stamp_lag else state.changed(stamp_lag=lag)
+
+
+def _take_feed(state: Checkpoint, mutation: kinds.Feed, kept: int, now: float) -> tuple[Checkpoint, dict[str, Tally]]:
     """A checkpoint can parse and still make no sense. The feed would fail on every retry, and stall its partition."""
     try:
-        return feed.take_feed(state, mutation, kept)
+        return feed.take_feed(state, mutation, kept, now)
     except (ArithmeticError, LookupError, TypeError, ValueError) as error:
         raise SessionDamaged(f"session {state.id!r} cannot take records ({error}). Delete or rebuild it") from error
 

@@ -22,15 +22,16 @@ def due_of(state: Checkpoint) -> datetime | None:
     ):
         return None
     hours, newest, daily = calendar(profile.calendar), float(state.bars.times[-1]), days.is_daily(state)
+    closed = newest + moments.to_close(state)
     if daily:
         # The bar is stamped with its date, or with some time of its day.
         own = int(hours.dates.searchsorted(newest, "right")) - 1 if not newest % DAY_SECONDS else hours.day_at(newest)
         day = len(hours.closes) if own is None else own + 1
     else:
-        day = int(hours.closes.searchsorted(newest + interval, "right"))
+        day = int(hours.closes.searchsorted(closed, "right"))
     if not 0 < day < len(hours.closes):
         return None
-    start, (lunch, resumes) = max(newest + interval, hours.opens.item(day)), hours.breaks[day].tolist()
+    start, (lunch, resumes) = max(closed, hours.opens.item(day)), hours.breaks[day].tolist()
     close = hours.closes.item(day) if daily else (resumes if lunch <= start < resumes else start) + interval
     grace = profile.overdue_after_s or (DAILY_GRACE_SECONDS if daily else GRACE_SECONDS)
     return time_of(close + profile.lateness_s + grace)

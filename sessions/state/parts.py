@@ -63,6 +63,8 @@ class _Head(Schema):
     exists: bool
     records: int = 0
     settled: int = 0
+    stated_interval: float | None = None
+    stamp_lag: float | None = None
     warnings: tuple[str, ...] = ()
     due: datetime | None = None
     trading: Trading | None = None
@@ -91,10 +93,12 @@ class Screened(NamedTuple):
     has_fresh_story: bool
     warnings: tuple[str, ...]
     subscriptions: tuple[str, ...]
+    stamp_lag: float | None = None
 
     @classmethod
     def of(cls, state: Checkpoint) -> "Screened":
-        return cls(moments.interval_of(state), news.has_fresh_story(state), state.warnings, tuple(state.templates))
+        fresh = news.has_fresh_story(state)
+        return cls(moments.interval_of(state), fresh, state.warnings, tuple(state.templates), state.stamp_lag)
 
 
 _HEAD_FIELDS = [name for name in _Head.model_fields if name != "format"]

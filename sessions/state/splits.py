@@ -7,9 +7,8 @@ from typing import TypeVar
 import numpy as np
 
 from headstart.schemas.errors import InvalidInput
-from headstart.schemas.mutations import Split
 from headstart.schemas.profile import DAY_SECONDS
-from headstart.schemas.records import Bar, Trade
+from headstart.schemas.records import Bar, Split, Trade
 from headstart.schemas.sessions import OpenBar
 from headstart.sessions.expressions.series import CLOSE, DAY_OPEN, DAY_VOLUME, PREV_CLOSE, TIME, VOLUME, WIDE, Series
 from headstart.sessions.state import jumps

@@ -9,8 +9,11 @@ from collections.abc import Sequence
 from datetime import datetime, timedelta
 from itertools import pairwise
 
+import numpy as np
+
 from headstart.schemas.profile import MAX_BARS, Profile
 from headstart.schemas.records import Bar, Headline
+from headstart.sessions.state import stamps
 from headstart.sessions.state.bars import Rows
 from headstart.sessions.state.checkpoint import Checkpoint, TradeKeys
 from headstart.sessions.state.earlier_days import Days
@@ -79,9 +82,11 @@ def merged(bars: Sequence[Bar], headlines: Sequence[Headline], profile: Profile)
     if not headlines:
         return list(bars)
     interval, origin = interval_of(bars, profile), headlines[0].time
+    lag = stamps.lag_of(np.array([bar.time.timestamp() for bar in bars]), interval.total_seconds(), profile.calendar)
+    to_close = interval if lag is None else timedelta(seconds=lag)
 
     def known_at(record: Bar | Headline) -> timedelta:
-        return record.time - origin + (interval if isinstance(record, Bar) else timedelta())
+        return record.time - origin + (to_close if isinstance(record, Bar) else timedelta())
 
     records: list[Bar | Headline] = [*bars, *headlines]
     return sorted(records, key=known_at)

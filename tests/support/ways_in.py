@@ -191,6 +191,7 @@ class _Kafka:
                 lane.end = sum(message.timestamp < sent for message in self._logs[source])
                 fetched = self._logs[source][lane.position : lane.end][: draws.randint(0, most)]
                 lane.add(await dispatcher.decode(fetched))
+            await dispatcher.rank_again(merge.lanes.values())
             poll = await Poll.of(merge.release())
             await writer.write(poll, empty_feed(self._stored, 0), lambda: asyncio.sleep(0))
             assert (poll.unaccounted(), poll.problems) == (0, {})

@@ -20,7 +20,9 @@ from headstart.ingest.kafka.registry.framing import Decoder, Decoders, SchemaId,
 from headstart.schemas.errors import Unavailable
 
 TIMEOUT_SECONDS = 10
-SCHEMAS_KEPT, REFUSALS_KEPT, REFUSAL_SECONDS = 256, 1024, 10
+SCHEMAS_KEPT = 256
+REFUSALS_KEPT = 1024
+REFUSAL_SECONDS = 10
 MAX_SCHEMA_MIB, MAX_REFERENCES = 4, 100
 # For a subject, a version and a schema. Any other 404 is from a wrong URL, or from a proxy.
 NOT_FOUND_CODES = 40401, 40402, 40403

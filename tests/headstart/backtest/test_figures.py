@@ -98,7 +98,7 @@ def test_a_headline_with_only_its_day_is_acted_on_the_day_after(tmp_path, time, 
     bars = np.ones((72, 6))
     bars[:, 5] = 3600 * np.arange(72)
     news = write(tmp_path, "news.csv", f"time,text\n{time},Prices are up\n")
-    (stamps := Stamps(zone, None)).restamp(read_files([news], Hints(), len)[0])
+    (stamps := Stamps(zone, None)).note(read_files([news], Hints(), len)[0])
     assert Market(bars, stamps).entries([3600 * 20], [Headline(time=time, text="Up")]).tolist() == [entered]
 
 

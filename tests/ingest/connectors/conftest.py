@@ -11,7 +11,7 @@ from headstart.ingest.connectors.base import Held
 from headstart.ingest.connectors.follower import Follower
 from headstart.ingest.connectors.kinds import ALPACA_KEYS, connector_for
 from headstart.schemas.errors import Unavailable
-from headstart.schemas.mutations import Append
+from headstart.schemas.mutations import Append, ApplySplit
 from headstart.schemas.profile import Profile
 from headstart.schemas.sources import LiveSource
 from headstart.sessions.state import mutations
@@ -100,13 +100,15 @@ class Desk:
     async def prepare(self, symbols):
         def held(state):
             open_bars = state.trading.open_bars if state.trading else ()
-            return Held.of(state.as_of, open_bars[-1].last_at if open_bars else None)
+            return Held.of(state.bars, open_bars[-1] if open_bars else None)
 
         return {symbol: held(self.sessions[symbol]) for symbol in symbols}
 
     async def send(self, page):
         if self.down:
             raise Unavailable("the server is down")
+        if page.split:
+            self.sessions[page.symbol] = mutations.apply(self.sessions[page.symbol], ApplySplit(**dict(page.split)))[0]
         append = Append(records=page.records, daily=page.daily)
         self.sessions[page.symbol], outcome, *_ = mutations.apply(self.sessions[page.symbol], append)
         self.outcomes.update(outcome.tally)

@@ -24,6 +24,7 @@ from headstart.schemas.config import Config
 from headstart.schemas.errors import InvalidInput
 from headstart.schemas.profile import Profile
 from headstart.schemas.sources import LiveSource
+from tests.ingest.connectors.test_stocks import split
 from tests.support.api import eventually, path, serving
 from tests.support.markets import START, Alpaca, Binance, Feed, stamp
 
@@ -139,14 +140,49 @@ async def test_a_topic_gets_each_record_once_across_a_restart(kafka, topic, site
     source = LiveSource(**PRICES, address=alpaca.url)
     for number in range(2):
         alpaca.publish(number, f"Story {number}", ["AAPL"])
-        destination = Topic(Broker(kafka), topic)
+        destination = Topic(Broker(kafka), topic, source)
         await Follower("test", connector_for(source, History(1)), source.symbols, destination, strict=True).step()
         await destination.close()
         market_clock.seconds += 3600
     written = list(map(json.loads, await destination._tail()))
     assert [each["text"] for each in written if "text" in each] == ["Story 0", "Story 1"]
     times = alpaca.times(START - 38 * 3600, START + 3540, 60)
-    assert [each["time"] for each in written if "close" in each] == list(map(stamp, times))
+    assert [each["time"] for each in written if each.get("interval") == "1m"] == list(map(stamp, times))
+    assert len(daily := [each["time"] for each in written if each.get("interval") == "1d"]) == len(set(daily)) >= 400
+
+
+async def test_over_kafka_a_session_gets_the_calendar_the_daily_bars_and_a_split(
+    kafka, topic, site, market_clock, tmp_path, tiny, monkeypatch
+):
+    alpaca = site(Alpaca)
+    monkeypatch.setattr(Follower, "run", Follower.step)
+    async with serving(tmp_path, tiny, kafka=kafka) as api:
+
+        async def run(*given):
+            result = await asyncio.to_thread(CliRunner().invoke, main, [*given, "--url", api.url])
+            assert result.exit_code == 0, result.output
+
+        connect = "connect", "alpaca", "--symbols", "AAPL", "--address", alpaca.url, "--kafka", kafka, "--topic", topic
+        await api.ok("PUT", "/v1/alerts/drop", {"when": "roc(close, 1) < -50"})
+        await run(*connect)
+        await run("subscribe", topic)
+        await run("subscribe", topic, "--name", "own", "--calendar", "24/5", "--session-id", "{symbol}@own")
+        for session, calendar in [("AAPL", "XNYS"), ("AAPL@own", "24/5")]:
+            info = await api.until(session, lambda info: info["as_of"] == stamp(START - 60))
+            assert (info["profile"]["calendar"], info["profile"]["interval_s"]) == (calendar, 60)
+
+        async def means():
+            return [
+                (await api.ask("AAPL", expression=each))["value"] for each in ("daily(sma(close, 200))", "close[9]")
+            ]
+
+        before = await means()
+        split(alpaca, 4)
+        market_clock.seconds += 17 * 60
+        await run(*connect)
+        await api.until("AAPL", lambda info: info["as_of"] == stamp(START + 16 * 60))
+        assert await means() == pytest.approx([each / 4 for each in before])
+        assert (await api.ok("GET", path("AAPL", "history?kind=alert")))["answers"] == []
 
 
 def test_every_source_of_a_session_gives_it_the_same_profile():

@@ -16,6 +16,12 @@ def connect(site, desk):
     return connected
 
 
+def split(alpaca, ratio):
+    """From now on it gives all its bars in new shares."""
+    bar = alpaca._bar
+    alpaca._bar = lambda *at: (old := bar(*at)) | {name: old[name] / ratio for name in "ohlc"} | {"v": old["v"] * ratio}
+
+
 def finished(alpaca):
     """A thousand bars reach back three trading days, and so over the weekend."""
     return [[*candle(time), time] for time in alpaca.times(TODAY - 5 * DAY, alpaca.now - 62, 60)]
@@ -60,6 +66,21 @@ async def test_a_corrected_bar_and_a_revised_story_are_sent_again(connect):
     await fed.run(60)
     assert [bar[4] for bar in fed.bars("AAPL")[-3:]] == [10, 11, 10]
     assert fed.stories("AAPL") == ["Apple beats by 3 cents"]
+
+
+@pytest.mark.parametrize(("ratio", "restart"), [(4, False), (1.5, True), (0.1, True)])
+async def test_a_split_adjusts_what_the_session_holds(connect, market_clock, ratio, restart):
+    alpaca, fed = connect(news=False)
+    await fed.run(0)
+    split(alpaca, ratio)
+    market_clock.seconds += 3600
+    if restart:
+        fed.restart()
+    await fed.run(10)
+    session = fed.sessions["AAPL"]
+    assert [each.ratio for each in session.splits] == [ratio]
+    assert [bar[3] for bar in fed.bars("AAPL")] == pytest.approx([bar[3] / ratio for bar in finished(alpaca)])
+    assert 100 < min(closes := session.days.past.loaded.rows[:, 3] * ratio) <= max(closes) < 118
 
 
 async def test_a_daily_bar_has_its_date_and_waits_for_the_end_of_its_day(connect, market_clock):

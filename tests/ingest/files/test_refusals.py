@@ -38,6 +38,16 @@ ALL_AT_ONCE = "date,close\n" + "".join(f"2024-03-01,{close}\n" for close in rang
             [2],
         ),
         ("date,close\n240304,1", "--date-format %y%m%d", {"date_format": "%y%m%d"}, "time", ["2024-03-04"]),
+        (
+            "month,close\nJan-15,1\nJan-16,2",
+            "--date-format '%b-%y'",
+            {"date_format": "%b-%y"},
+            "time",
+            ["2015-01", "2016-01"],
+        ),
+        ("month,close\n201503,1", "--date-format", {"date_format": "%Y%m"}, "time", ["2015-03-01"]),
+        ("date,close\nday 32 of 2015,1", "--date-format", {"date_format": "day %j of %Y"}, "time", ["2015-02-01"]),
+        ("date,close\n2024-03-01 09:00 Eastern Time,1", "--timezone", {"timezone": "ET"}, "time", ["2024-03-01T14"]),
         ("date,close,close\n2024-03-01,1,2", "two columns", {"columns": "close=3"}, "close", [2]),
         ("1710288000,1,4,2,3,9", "line 1: .*no header.*--columns", {"columns": "time,low,high,open,close"}, "low", [1]),
     ],
@@ -55,7 +65,10 @@ def test_an_ambiguous_file_is_refused_with_the_flag_that_settles_it(read, conten
         ("", "is empty"),
         ("date,close\n", "no row"),
         ("date,close\n2024-03-01,null\n", "no records"),
-        ("date,close\n2024-03-01,1\n2024-02-30,1\n", "line 3: time: '2024-02-30' is not a date"),
+        (
+            "date,close\n2024-03-01,1\n2024-02-30,1\n",
+            "line 3: time: '2024-02-30' is not a date: mend or remove that line",
+        ),
         ("date,close\n13/1/2024,1\n1/13/2024,1\n", "line 2: .*day first, but '1/13/2024' on line 3"),
         ("date,close\n2024-03-01 25:00,1\n", "line 2: .*no such time of day"),
         ("date,close\n123456,1\n", "line 2: time: 123456 is not an epoch"),
@@ -89,7 +102,8 @@ def test_what_cannot_be_read_is_refused_with_its_line(read, content, message):
         ({"timezone": "../../etc/passwd"}, "--timezone"),
         ({"columns": "close=Last"}, "no column last"),
         ({"columns": "time,klose"}, "not 'klose'"),
-        ({"dayfirst": False}, "does not have the month first"),
+        ({"dayfirst": False}, "does not have the month first: leave out --monthfirst"),
+        ({"date_format": "%Q"}, "--date-format: 'Q' is a bad directive"),
     ],
 )
 def test_a_flag_that_does_not_fit_the_file_is_refused(read, hints, message):

@@ -110,3 +110,21 @@ def test_a_convention_is_decided_by_the_whole_column(read, monkeypatch):
 def test_dots_the_rows_order_or_monthly_steps_settle_what_the_days_do_not(read, cells, first):
     assert str(times_of(read, cells)[0].date()) == first
     assert "first, as" in read.said
+
+
+@pytest.mark.parametrize(
+    "cells",
+    ["Oct-15 Jan-16", "15-Oct 16-Jan", "Oct-2015 Jan-2016", "10/2015 01/2016", "2015M10 2016M01", "2015Q4 2016Q1"],
+)
+def test_a_month_or_a_quarter_starts_on_its_first_day(read, cells):
+    assert [str(each.date()) for each in times_of(read, cells.split(), "period")] == ["2015-10-01", "2016-01-01"]
+
+
+def test_a_year_may_stand_alone_or_beside_its_month(read):
+    assert times_of(read, ["2015"], "year") == [datetime(2015, 1, 1, tzinfo=UTC)]
+    assert times_of(read, ["2015;10"], "year;month") == [datetime(2015, 10, 1, tzinfo=UTC)]
+
+
+def test_days_with_no_year_are_not_taken_for_months(read):
+    with pytest.raises(InvalidInput, match="add the year"):
+        times_of(read, [f"{month}-{day}" for month in ("Jan", "Feb", "Mar") for day in range(10, 20)])

@@ -266,3 +266,14 @@ async def test_a_worker_is_awaited_from_the_assignment_until_it_is_silent_or_has
     assert await others.fronts(NOON * SECOND) == []
     clock.seconds += other_workers.PATIENCE_SECONDS + 1
     assert await others.fronts(LAST) == []
+
+
+async def test_a_lane_that_gets_nothing_new_is_ranked_by_a_length_that_another_shows():
+    dispatcher, lanes = Dispatcher(STORED.subscription, DAY), {}
+    for name, sent in {"first": [bar(0)], "news": [headline(30)], "second": [bar(60)]}.items():
+        lanes[name] = lane = Lane(0)
+        lane.add(await dispatcher.decode(messages_of(sent, topic=name)))
+        lane.end = lane.position
+        assert lane.ranks
+        await dispatcher.rank_again(lanes.values())
+    assert [each.message.topic for each in Merge(lanes).release()] == ["news", "first", "second"]

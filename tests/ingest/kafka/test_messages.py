@@ -8,6 +8,7 @@ from headstart.schemas.subscriptions import FieldMapping
 
 AT, ISO = 1710288000000, "2024-03-13T00:00:00Z"
 BAR = Bar(time=AT, open=1, high=4, low=0.5, close=2, volume=9)
+MINUTE_BAR = BAR.model_copy(update={"interval": "1m"})
 TRADE = Trade(time=AT, price=1.5, size=3, id="7")
 SHORT = {"o": "1", "h": "4", "l": "0.5", "c": "2", "v": "9"}
 BINANCE = {"E": AT + 5, "s": "X", "p": "1.5", "q": "3", "T": AT}
@@ -52,8 +53,8 @@ def kline(finished):
             [{"ev": "T", "sym": "X", "i": "7", "x": 4, "p": 1.5, "s": 3, "t": AT}],
             TRADE.model_copy(update={"id": "4:7"}),
         ),
-        ([{"ev": "AM", "sym": "X", "s": AT, "e": AT + 60_000, **SHORT}], BAR),
-        ([{"ev": "XA", "pair": "X", "s": AT, **SHORT}], BAR),
+        ([{"ev": "AM", "sym": "X", "s": AT, "e": AT + 60_000, **SHORT}], MINUTE_BAR),
+        ([{"ev": "XA", "pair": "X", "s": AT, **SHORT}], MINUTE_BAR),
     ],
 )
 def test_a_vendors_message_gives_its_record(message, record):

@@ -58,7 +58,7 @@ async def test_a_record_from_a_wrong_zone_is_refused_and_spoils_no_alert(api, re
 
 
 async def test_history_from_earliest_pages_nobody_nor_does_its_rebuild_and_a_live_bar_does(api, receiver, kafka, topic):
-    now = int(time.time())
+    now = int(time.time()) // 2 * 2  # a minute's last second would be a bar's end
     await api.ok("PUT", "/v1/alerts/dip", {"when": "close < 90", "webhook": receiver.url})
     await write(kafka, topic, [{"time": now - DAY * (600 - n), "close": 100 if n % 2 else 85} for n in range(562)])
     await subscribe(api, topic, start="earliest")

@@ -7,6 +7,7 @@ import pytest
 
 from headstart.schemas.subscriptions import FieldMapping
 from tests.ingest.recognition.ways_in import WAYS_IN, from_file, on_kafka
+from tests.support.core import Driven
 
 START = 1709562600
 
@@ -129,3 +130,44 @@ UPDATED = {
 def test_a_candle_gets_its_start_and_not_its_updates_time(vendor, way_in, tmp_path):
     found = way_in([UPDATED[vendor](at) for at in (START, START + 60)], tmp_path)
     assert closes(found) == [(START, 101), (START + 60, 101)]
+
+
+STREAMS = {
+    "binance": lambda at, minutes: {
+        "e": "kline",
+        "E": 1,
+        "k": {"t": at * 1000, "s": "X", "i": f"{minutes}m", **short(100 + minutes), "x": True},
+    },
+    "okx": lambda at, minutes: {
+        "arg": {"channel": f"candle{minutes}m", "instId": "X"},
+        "data": [okx(at, 100 + minutes, True)],
+    },
+    "bybit": lambda at, minutes: {"topic": f"kline.{minutes}.XY", "data": [{"start": at, **long(100 + minutes)}]},
+    "htx": lambda at, minutes: {"ch": f"market.xy.kline.{minutes}min", "tick": {"id": at, **long(100 + minutes)}},
+    "kraken": lambda at, minutes: {
+        "channel": "ohlc",
+        "data": [{"symbol": "X", **long(100 + minutes), "interval_begin": iso(at), "interval": minutes}],
+    },
+    "ours": lambda at, minutes: {"time": at, **long(100 + minutes), "interval": f"{minutes}m"},
+    "another name": lambda at, minutes: {"time": at, "close": 100 + minutes, "timeframe": f"{minutes}Min"},
+}
+
+
+@pytest.mark.parametrize("way_in", WAYS_IN)
+@pytest.mark.parametrize("vendor", STREAMS)
+@pytest.mark.parametrize("order", [(1, 5), (5, 1)])
+def test_of_two_intervals_a_session_keeps_the_shorter(vendor, way_in, order, tmp_path):
+    sent = [STREAMS[vendor](START + 60 * minute, minutes) for minutes in order for minute in range(0, 10, minutes)]
+    session = Driven()
+    for bar in way_in(sent, tmp_path):
+        session.push(bar)
+        session.restart()
+    assert closes(session.checkpoint.bars) == [(START + 60 * minute, 101) for minute in range(10)]
+
+
+def test_a_profile_picks_among_the_intervals_and_daily_bars_go_beside_them():
+    session, eve = Driven(profile={"interval_s": 300, "calendar": "XNYS"}), "2024-03-01"
+    sent = [STREAMS["ours"](START, 5), STREAMS["ours"](START, 1), {"time": eve, "close": 99, "interval": "1d"}]
+    session.push(*on_kafka(sent, None))
+    assert (session.outcome.accepted, session.outcome.skipped) == (2, 1)
+    assert (session.value("close"), session.value("prev_close")) == (105, 99)

@@ -11,7 +11,7 @@ from headstart.ingest.recognition.pushed import RecordBatch
 from headstart.ingest.recognition.vendors import BOOK, CONTROL, OFF_BOOK
 from headstart.schemas.records import Headline, Quote, Trade
 from tests.ingest.files.test_cases import CASES
-from tests.ingest.kafka.test_messages import AT, BAR, BINANCE, ISO, SHORT, TRADE, decode, decoded, kline
+from tests.ingest.kafka.test_messages import AT, BAR, BINANCE, ISO, MINUTE_BAR, SHORT, TRADE, decode, decoded, kline
 
 NAMED = {"open": 1, "high": 4, "low": 0.5, "close": 2, "volume": 9}
 QUOTE = Quote(time=AT, bid=1, ask=2)
@@ -31,7 +31,7 @@ QUOTE = Quote(time=AT, bid=1, ask=2)
             {"ev": "T", "sym": "X", "i": "7", "x": 4, "trfi": 201, "p": 1.5, "s": 3, "t": AT},
             TRADE.model_copy(update={"id": "4/201:7"}),
         ),
-        ({"topic": "kline.1", "symbol": "X", "data": [{"start": AT, "confirm": True, **SHORT}]}, BAR),
+        ({"topic": "kline.1", "symbol": "X", "data": [{"start": AT, "confirm": True, **SHORT}]}, MINUTE_BAR),
     ],
 )
 def test_a_record_is_found_under_other_names_and_in_envelopes(message, record):

@@ -111,3 +111,17 @@ def test_html_entities_are_decoded_and_nothing_else_is(way_in, tmp_path, written
 def test_a_list_of_tickers_may_be_written_in_one_cell(way_in, tmp_path, cell):
     (found,) = way_in([{"published": "2024-03-04", "title": "Up", "tickers": cell}], tmp_path)
     assert found.symbols == ("A", "B.C")
+
+
+@pytest.mark.parametrize("way_in", WAYS_IN)
+@pytest.mark.parametrize(
+    ("sent", "kept"),
+    [
+        ('<p>Acme <a href="/x">beats</a><br/>and <B>rises</B></p>', "Acme beats and rises"),
+        ("&lt;b&gt;Acme&lt;/b&gt; beats<![CDATA[", "Acme beats<![CDATA["),
+        ("<![CDATA[Acme beats]]>", "Acme beats"),
+        ("Barnes <B> and Agilent <A.N> say a<b and c>d", "Barnes <B> and Agilent <A.N> say a<b and c>d"),
+    ],
+)
+def test_tags_of_html_go_and_tickers_in_brackets_stay(way_in, tmp_path, sent, kept):
+    assert [each.text for each in way_in([{"time": 1709562600, "text": sent}], tmp_path)] == [kept]

@@ -169,7 +169,7 @@ def test_what_the_session_has_not_seen_of_a_day_is_no_data():
 def test_a_calendar_is_needed_for_short_bars_and_can_be_set_later():
     frame = invented("2024-03-04", "2024-03-05 12:00")
     session = Driven(bars=bars_in(frame), standing=STANDING)
-    assert all("`calendar`" in each.reason for name, each in session.state.answers.results.items() if name)
+    assert all("profile's calendar" in each.reason for name, each in session.state.answers.results.items() if name)
     with pytest.raises(InvalidInput, match="calendar: 'New York' is unknown"):
         session.apply(kinds.PutProfile(profile=Profile(calendar="New York")))
     session.apply(kinds.PutProfile(profile=Profile(**XNYS)))

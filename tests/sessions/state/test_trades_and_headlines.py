@@ -104,7 +104,7 @@ def test_a_back_fill_never_changes_a_feeds_own_bar():
 def test_headlines_are_told_from_those_held_without_comparing_each(monkeypatch):
     monkeypatch.setattr(Headline, "__eq__", lambda *_: pytest.fail("a linear scan"))
     sent = [headline(0, str(number % 300)) for number in range(600)]
-    _, tally = append(session(max_rollback=4096), sent, 1000)
+    _, tally = append(session(max_rollback=4096), sent, 1000, 0)
     assert tally == {"accepted": 300, "duplicates": 300}
 
 
