@@ -7,8 +7,8 @@ take one. What is held here only spares reading and computing things again.
 import asyncio
 import logging
 import math
-from collections.abc import Awaitable, Callable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from functools import partial
 from typing import NamedTuple, TypeVar
 
@@ -76,15 +76,16 @@ class Tutor:
         self._reading: asyncio.Task[None] | None = None
         self._wanted: Unread | None = None
         self._failure: str | None = None
-        self._certifying = 0
+        self._waiting = 0
+        """Requests that wait for the model. What they need is read before anything is read ahead."""
 
     async def consult(self, question: Registration, alerted: Sequence[str], items: int) -> Queue:
         """With no `items`, it gives the status at once."""
         if items:
             self._asked_at = clock.now()
         step = await self._step(question, alerted, items)
-        with suppress(TimeoutError):
-            async with asyncio.timeout(WAIT_SECONDS if items else 0):
+        with self._counted(), suppress(TimeoutError):
+            async with asyncio.timeout(WAIT_SECONDS):
                 while items and step.queue.status.stage != "failed" and (step.unread or not self._learner):
                     await self._wait_for_the_model(step.unread)
                     step = await asyncio.shield(self._step(question, alerted, items))
@@ -105,7 +106,7 @@ class Tutor:
             await self._step(question, alerted, 0)
             self._settled = situation
             async with self._lock:
-                if self._learner and quiet and not (active or self._wanted or self._certifying):
+                if self._learner and quiet and not (active or self._wanted or self._waiting):
                     self._learner.forget(keep=self._labels.keys())
 
     async def certify(self, question: Registration, alerted: Sequence[str], sample: Sample) -> Queue:
@@ -121,14 +122,11 @@ class Tutor:
             left_out = len(sample.rows) - len(rows)
             found.update(checks.take_sample(course, lesson, rows))
 
-        self._certifying += 1
-        try:
+        with self._counted():
             while (step := await self._step(question, alerted, 0, check)).unread or not found:
                 if step.queue.status.stage == "failed":
                     raise Unavailable(step.queue.status.message)
                 await self._wait_for_the_model(step.unread)
-        finally:
-            self._certifying -= 1
         said = [_of_sample(choice, each) for choice, each in found.items()]
         said += [f"{left_out} rows were left out, as repeats or as having taught the lesson."] * bool(left_out)
         step.queue.status.message = " ".join([*said, step.queue.status.message])
@@ -137,6 +135,14 @@ class Tutor:
     def close(self) -> None:
         if self._reading:
             abandon(self._reading)
+
+    @contextmanager
+    def _counted(self) -> Iterator[None]:
+        self._waiting += 1
+        try:
+            yield
+        finally:
+            self._waiting -= 1
 
     async def _step(
         self,
@@ -168,6 +174,8 @@ class Tutor:
                 status.reading = 0 if self._failure else len(unread.stories)
                 waiting = self._failure or f"The model has {status.reading} stories to read before the next step."
                 status.message = waiting if record.preparing else f"{status.message} {waiting}"
+            elif not (items or more) and self._waiting and self._wanted:
+                status.reading = len(course.unread(self._wanted.stories, self._wanted.lesson, pool.MAX_STORIES))
             chosen = [] if unread and not fitted else [self._stories[key] for key in progress.asked[:items]]
             listed = [Item(id=each.key, text=each.text, symbol=each.symbol, time=each.time) for each in chosen]
             return Step(Queue(items=listed, status=status), unread)
@@ -182,7 +190,8 @@ class Tutor:
                 more(course)
             if items:
                 fill(course, items)
-            self._wanted = to_read_ahead(course) if clock.now() - self._asked_at < ACTIVE_SECONDS else None
+            if items or more or not self._waiting:
+                self._wanted = to_read_ahead(course) if clock.now() - self._asked_at < ACTIVE_SECONDS else None
         except Unread as unread:
             self._wanted = unread
             return unread, fitted
@@ -250,7 +259,7 @@ class Tutor:
         self._wanted = unread or self._wanted
         self._keep_reading()
         if self._reading and not self._reading.done():
-            await asyncio.wait([self._reading], timeout=LOOK_AGAIN_SECONDS)
+            await asyncio.wait([self._reading])
         await asyncio.sleep(LOOK_AGAIN_SECONDS if self._failure or not self._learner else 0)
 
     async def _read(self) -> None:

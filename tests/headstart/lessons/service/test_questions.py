@@ -14,12 +14,13 @@ from headstart.cli.main import main
 from headstart.infra.settings import ModelSettings
 from headstart.infra.store.database import peek_table
 from headstart.lessons.rules import heads
+from headstart.lessons.service import tutor
 from headstart.lessons.stored.states import States
 from headstart.lessons.teaching import news_model
 from headstart.lessons.teaching.news_model import NewsModel
 from headstart.schemas.config import Config
 from headstart.sessions.answers import covers
-from tests.support.api import CONFIG, calling, eventually, path, serving
+from tests.support.api import CONFIG, PATIENCE_SECONDS, calling, eventually, path, serving
 from tests.support.lessons import save_lesson
 from tests.support.models import reference, save_tiny_model
 from tests.support.news import NEWS, label_of, tweets, wire
@@ -150,6 +151,31 @@ async def test_typed_examples_give_a_judge_at_once_and_no_story_gets_a_guess_mea
             pytest.approx(found[-1]["gap"]),
             True,
         )
+
+
+async def test_a_status_does_not_displace_what_a_request_for_items_waits_for(tmp_path, reader, stall, monkeypatch):
+    async with serving(tmp_path, reader, cells=40_000) as api:
+
+        async def status():
+            return (await api.ok("GET", QUESTION))["status"]
+
+        async def reading():
+            return (await status())["reading"]
+
+        async def prepared():
+            return (await status())["lesson"]
+
+        await feed(api, wire(300))
+        await api.ok("PUT", QUESTION, NEWS | {"examples": EXAMPLES})
+        await eventually(prepared)
+        with stall():
+            monkeypatch.setattr(tutor, "WAIT_SECONDS", 0)
+            needed = (await api.ok("GET", f"{QUESTION}/queue?limit=1"))["status"]["reading"]
+            monkeypatch.setattr(tutor, "WAIT_SECONDS", PATIENCE_SECONDS)
+            waiting = asyncio.create_task(api.ok("GET", f"{QUESTION}/queue?limit=1"))
+            assert await eventually(reading) == await reading() == needed
+        assert len((await waiting)["items"]) == 1
+        assert ((await status())["taught_on"], await reading()) == ({"labels": 0, "typed": 40, "starter": 0}, 0)
 
 
 @pytest.mark.slow
