@@ -67,11 +67,14 @@ def _matches(snapshot: Snapshot, wanted: NewsFilter, oldest: float) -> list[_Fou
         if oldest <= story.seconds and (*story.place, session) <= last and words in story.headline.text.casefold()
     ]
     asked, found = headline_questions(state), []
+    # Any change of a lesson has the newest story judged again, so its stamps are those in force.
+    stamps = {name: each.stamp for story in state.stories for name, each in story.judgements.items()}
     fitting = (pair for pair in zip(stories, judged(state, stories), strict=True) if _fits(pair[1], wanted))
     for story, info in islice(fitting, wanted.limit + 1):
         waiting = len(info.answers) < len(asked) and state.waiting is not None and story.place >= state.waiting
+        outdated = [name for name in info.answers if story.judgements[name].stamp != stamps[name]]
         label_id = questions.pooled(state.id, story).key
-        shown = SessionStory(**dict(info), session=state.id, waiting=waiting, label_id=label_id)
+        shown = SessionStory(**dict(info), session=state.id, waiting=waiting, outdated=outdated, label_id=label_id)
         found.append(_Found((*story.place, session), shown, asked))
     return found
 

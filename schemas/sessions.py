@@ -166,6 +166,7 @@ class StoryPage(BaseModel):
 class SessionStory(StoryInfo):
     session: str
     waiting: bool = Field(description="Whether the model has yet to come to it.")
+    outdated: list[str] = Field(description="The standing queries whose lesson or certificates have changed since.")
     labels: dict[str, str] = Field(default_factory=dict, description="By standing query, the label that it was given.")
     label_id: str = Field(description="The id of those labels.")
 

@@ -16,7 +16,8 @@ const TAGS = {
 };
 
 // More mistakes than were promised, and too few for the audit to withdraw it.
-const stateOf = ({ state, certified, wrong, checked, risk_bound }) => (certified && wrong > risk_bound * checked ? "doubted" : state);
+export const isDoubted = ({ certified, wrong, checked, risk_bound }) => certified && wrong > risk_bound * checked;
+const stateOf = (certificate) => (isDoubted(certificate) ? "doubted" : certificate.state);
 const tag = (state, more = "") => h("span", { className: `basis ${TAGS[state][0]}` }, TAGS[state][1], more);
 export const certificateTag = (certificate) => tag(stateOf(certificate));
 

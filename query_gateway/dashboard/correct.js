@@ -16,10 +16,15 @@ const PAUSE_MS = 2000;
 export const questionsOf = (row) => [...(row?.standing ?? [])].map(([name, { query }]) => [name, query]).filter(([, query]) => query.about === "headline");
 export const own = (byName, name) => (byName && Object.hasOwn(byName, name) ? byName[name] : undefined);
 
-// A story keeps the judgement that it got, so its certificate may have ended since.
-export function judgementTag({ answer, basis }, status) {
-  const ended = basis === "certified" && own(status?.choices, answer)?.state === "withdrawn";
-  return ended ? h("span", { className: "basis withdrawn" }, "✕ certificate withdrawn") : basisTag(basis);
+// A story keeps the judgement that it got, so its certificate may have ended since. Gives its tag, and why it has that.
+export function groundsOf(story, name, status) {
+  const judgement = story.answers[name];
+  const certificate = own(status?.choices, judgement.answer);
+  const ended = (className, text, why) => ({ tag: h("span", { className: `basis ${className}` }, text), why });
+  if (judgement.basis !== "certified") return { tag: basisTag(judgement.basis), why: sentence(judgement.reason ?? "") };
+  if (certificate?.state === "withdrawn") return ended("withdrawn", "✕ certificate withdrawn", certificate.reason);
+  if (story.outdated.includes(name)) return ended("last-known", "certified at the time", "Its lesson or its certificates have changed since, so nothing is promised of it now.");
+  return { tag: basisTag("certified"), why: riskOf(judgement) };
 }
 
 // A button for each choice, of which `show(choice)` presses one.
@@ -85,7 +90,7 @@ export function corrections(session, { time, text }, asked, signal, { withJudgem
       const judgement = own(story?.answers, name);
       choices.show(label);
       remove.hidden = !(label && story && registered);
-      if (withJudgement) syncItems(judged, [[judgement, story?.waiting, registered?.status]], () => judgementOf(judgement, story, registered?.status));
+      if (withJudgement) syncItems(judged, [[story, registered?.status]], () => judgementOf(story, name, registered?.status));
       const state = [label, removed, judgement, registered?.status];
       syncItems(effect, label || removed ? [state] : [], () => (label ? effectOf(label, judgement, name, registered) : h("p", {}, "Your label is removed. No later lesson learns from it.")));
     }
@@ -102,11 +107,11 @@ export function corrections(session, { time, text }, asked, signal, { withJudgem
   return [...sections, failure];
 }
 
-function judgementOf(judgement, story, status) {
-  if (!judgement) return quiet(!story ? "The server no longer holds this story, or it has been reworded." : story.waiting ? "The model has yet to come to it." : "Not judged: it came before this question did.");
-  const tag = judgementTag(judgement, status);
-  const why = tag.matches(".withdrawn") ? status.choices[judgement.answer].reason : `When it was judged: ${judgement.reason ?? riskOf(judgement)}`;
-  return h("div", {}, h("p", { className: "verdict" }, h("span", {}, judgement.answer || "–"), tag), quiet(sentence(why)));
+function judgementOf(story, name, status) {
+  if (!story) return quiet("The server no longer holds this story, or it has been reworded.");
+  if (!own(story.answers, name)) return quiet(story.waiting ? "The model has yet to come to it." : "Not judged: it came before this question did.");
+  const { tag, why } = groundsOf(story, name, status);
+  return h("div", {}, h("p", { className: "verdict" }, h("span", {}, story.answers[name].answer || "–"), tag), quiet(why));
 }
 
 function effectOf(label, judgement, name, registered) {
@@ -124,9 +129,8 @@ function effectOf(label, judgement, name, registered) {
   return h(
     "div",
     {},
-    h("p", {}, h("strong", {}, `Saved as “${label}”. `), learning),
-    differs && h("p", {}, "It rewrites no past answer, and takes back no alert."),
-    certificate?.certified && h("p", {}, "Only stories that are drawn at random can withdraw a certificate, and not ones that you pick. ", link("Label a few to check it"), "."),
+    h("p", {}, h("strong", {}, `Saved as “${label}”. `), learning, differs && " It rewrites no past answer, and takes back no alert."),
+    certificate?.certified && h("p", {}, "Only stories that are drawn at random can withdraw a certificate. ", link("Label a few to check it"), "."),
     certificate && h("p", {}, certificateTag(certificate), " ", promiseOf(judgement.answer, certificate)),
     status && quiet(`This question now has ${counted(status.labels, "label")}.`),
   );

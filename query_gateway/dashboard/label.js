@@ -1,10 +1,10 @@
 // The labelling page: one story at a time, a key for each choice, and how far the lesson has come.
 
 import { call, find, get, may, pathOf } from "./api.js";
-import { standingTag } from "./certificates.js";
+import { isDoubted, standingTag } from "./certificates.js";
 import { questionsOf } from "./correct.js";
 import { button, card, h, hrefOf, once, quiet, syncItems, write } from "./dom.js";
-import { counted, moment, sentence } from "./format.js";
+import { counted, moment, percent, sentence } from "./format.js";
 import { errorLine, reportIn } from "./forms.js";
 import { labelsCard } from "./label_list.js";
 import { market } from "./market.js";
@@ -65,6 +65,8 @@ function desk(question, signal, onChanged) {
 export function progressOf(status) {
   const { right, labels, labels_needed: needed } = status;
   const told = right?.of >= FEWEST_TO_TELL;
+  const certified = Object.entries(status.choices).filter(([, each]) => each.certified && !isDoubted(each));
+  const risk = Math.max(...certified.map(([, each]) => each.risk_bound));
   const tile = (name, value, note) => h("div", {}, h("dt", {}, name), h("dd", {}, value, h("small", {}, note)));
   return h(
     "div",
@@ -72,9 +74,9 @@ export function progressOf(status) {
     h(
       "dl",
       {},
-      tile("Model right so far", told ? `${Math.round((100 * right.count) / right.of)}%` : "–", told ? `${right.count} of ${right.of} random stories` : `${right?.of ?? 0} of the ${FEWEST_TO_TELL} random stories it takes to tell`),
+      tile("Model right so far", told ? `${Math.round((100 * right.count) / right.of)}%` : "–", told ? `${right.count} of ${right.of} random stories` : "too few labels to tell"),
       tile("Labels left", needed ? `about ${needed}` : status.stage === "certified" ? "none" : "–", `${counted(labels, "label")} given`),
-      tile("Certified", standingTag({ status }), Object.entries(status.choices).filter(([, each]) => each.certified).map(([choice, each]) => `${choice}: at most ${Math.round(100 * each.risk_bound)}% wrong`).join(", ")),
+      tile("Certified", standingTag({ status }), certified.length > 0 && `${certified.map(([choice]) => choice).join(", ")}: at most ${percent(risk)} wrong`),
     ),
     needed > 0 && h("progress", { max: labels + needed, value: labels, ariaLabel: "Labels given, of those that the next certificate takes" }),
   );

@@ -116,7 +116,7 @@ function scores({ report }) {
       "div",
       { className: "scores" },
       table("Scores", ["Judge", "Right", "Share"], rows(rivals.filter(([, score]) => score.of).map(([name, score]) => [name, share(score), meter(name, score)]))),
-      table("Answers", ["Answer", "Right when it says so", "Cases that it finds"], rows(Object.entries(report.classes).map(([name, each]) => [name, share(each.precision), share(each.recall)]))),
+      Object.keys(report.classes).length > 0 && table("Answers", ["Answer", "Right when it says so", "Cases that it finds"], rows(Object.entries(report.classes).map(([name, each]) => [name, share(each.precision), share(each.recall)]))),
     ),
     mistakes.length > 0 && h("details", {}, h("summary", {}, "The mistakes that it was surest of"), table("Mistakes", ["Example", "It said", "It was"], rows(mistakes))),
   );

@@ -2,7 +2,7 @@
 
 import { get, may } from "./api.js";
 import { sameQuestion } from "./certificates.js";
-import { correctButton, judgementTag, openStory, own, questionsOf } from "./correct.js";
+import { correctButton, groundsOf, openStory, own, questionsOf } from "./correct.js";
 import { button, h, hrefOf, keepView, quiet, symbolLink, syncChildren, syncItems, write } from "./dom.js";
 import { age, moment } from "./format.js";
 import { errorLine, field, reportIn } from "./forms.js";
@@ -104,13 +104,13 @@ function showJudgements(item, story, questions, named) {
   write(item.querySelector("time"), today ? `${age(story.time)} ago` : moment(story.time).slice(0, 16));
   const each = questionsOf(market.rows.get(story.session)).map(([name, query]) => {
     const judgement = own(story.answers, name);
-    const tag = judgement ? judgementTag(judgement, questions.find((one) => sameQuestion(one, query))?.status) : story.waiting && basisTag("waiting");
-    return { name, named, judgement, label: own(story.labels, name), tag, tagged: tag.textContent };
+    const { tag, why } = judgement ? groundsOf(story, name, questions.find((one) => sameQuestion(one, query))?.status) : { tag: story.waiting && basisTag("waiting") };
+    return { name, named, judgement, label: own(story.labels, name), tag, why, waiting: story.waiting };
   });
-  syncItems(item.querySelector(".judgements"), each, ({ name, judgement, label, tag }) =>
+  syncItems(item.querySelector(".judgements"), each, ({ name, judgement, label, tag, why }) =>
     h(
       "p",
-      { className: tag && tag.matches(".certified") ? "certified" : "unverified", title: judgement?.reason ?? "" },
+      { className: tag && tag.matches(".certified") ? "certified" : "unverified", title: why ?? "" },
       named && h("small", {}, name),
       judgement && h(label && label !== judgement.answer ? "s" : "span", { className: "said" }, judgement.answer),
       " ",

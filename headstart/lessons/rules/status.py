@@ -96,10 +96,12 @@ def _next_step(course: Course, choices: dict[str, ChoiceStatus]) -> tuple[Stage,
         return "checking", needed, step
     if not course.pool.stories:
         return "teaching", None, "It has no stories to label yet: send its sessions some headlines."
-    if certified and not (progress.certified and progress.certified.lost):
-        return "certified", None, "A few labels now and then keep watch on that, and more teach a better lesson."
     alpha = min(map(progress.next_alpha, course.first or course.choices))
     checks = _with_random_items(trials.labels_to_go(course.question.risk, alpha))
+    if certified and not progress.certified and not progress.last_failure:
+        return "certified", checks, f"About {checks} labels would show whether it is as good on your own stories."
+    if certified and progress.certified and not progress.certified.lost:
+        return "certified", None, "Label a few stories now and then to keep watch. More teach a better lesson."
     untried = course.from_file and course.from_file.id != progress.tried
     to_teach = 0 if untried else max(0, progress.teach_until - len(course.pool.free_labels()))
     failed = f"The last check failed: {progress.last_failure}. " if progress.last_failure else ""
