@@ -1,10 +1,11 @@
-"""A scratch server on a scratch Redis, and the means to feed it and to see what it publishes."""
+"""The harness: a scratch server on a scratch Redis, and the means to feed it and to see what it publishes."""
 
+import asyncio
 import tempfile
 import threading
 import time
 import uuid
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from itertools import islice
@@ -16,10 +17,13 @@ import redis
 from prometheus_client.parser import text_string_to_metric_families
 
 from headstart.bench.workload import STANDING
+from headstart.cli.display import note
 from headstart.client import Client
 from headstart.client.transport import path_of
+from headstart.infra.kafka.broker import Broker
 from headstart.infra.settings import ModelSettings
 from headstart.infra.store.redis.store import PREFIX
+from headstart.ingest.kafka.producer import KafkaMessage, producer
 from headstart.local.capacity import random_walk
 from headstart.local.processes import free_port, local_redis, local_server, model_flags
 from headstart.local.stopwatch import Stopwatch
@@ -30,18 +34,14 @@ from headstart.schemas.queries import Query
 from headstart.schemas.records import Bar, RecordBatch
 from headstart.schemas.sessions import Outcome
 
-Tables = dict[str, list[dict[str, Any]]]
-"""What a benchmark found: rows, by the title of their table."""
-
-CHAT = "/v1/chat/completions"
 PATIENCE_SECONDS = 900
+POLL_SECONDS = 0.25
 QUIET_SECONDS = 0.1
 BUSY_SHARE = 0.3
 
 
 @dataclass(frozen=True)
 class Published:
-    session: str
     version: int
     at: float
 
@@ -50,7 +50,6 @@ class Publications:
     """Listens on Redis. A header's pre-position is published in one step with the standing answers beside it."""
 
     def __init__(self, url: str) -> None:
-        self.log: list[Published] = []
         self._newest: dict[str, Published] = {}
         self._arrived = threading.Condition()
         self._channel = redis.Redis.from_url(url).pubsub()
@@ -73,18 +72,22 @@ class Publications:
     def _take(self, message: Mapping[str, Any]) -> None:
         now, ready = time.perf_counter(), PrePosition.model_validate_json(message["data"])
         with self._arrived:
-            self._newest[ready.session] = published = Published(ready.session, ready.version, now)
-            self.log.append(published)
+            self._newest[ready.session] = Published(ready.version, now)
             self._arrived.notify_all()
 
 
 class Rig:
-    def __init__(self, url: str, redis_url: str, webhook_port: int, stack: ExitStack) -> None:
-        self.url, self.redis_url, self.webhook_port = url, redis_url, webhook_port
+    """A running server, with clients of it. It needs `kafka` only to `produce`."""
+
+    def __init__(self, url: str, redis_url: str, kafka: str | None, webhook_port: int, stack: ExitStack) -> None:
+        self.url = url
+        self.redis_url = redis_url
+        self.webhook_port = webhook_port
         self.client = stack.enter_context(Client(url, api_key=""))
+        self.http = stack.enter_context(httpx2.Client(base_url=url, trust_env=False, timeout=PATIENCE_SECONDS))
         self.stopwatch = stack.enter_context(closing(Stopwatch(url)))
         self.publications = stack.enter_context(closing(Publications(redis_url)))
-        self._http = stack.enter_context(httpx2.Client(base_url=url, trust_env=False, timeout=PATIENCE_SECONDS))
+        self._kafka = kafka
         self._walks: dict[str, Iterator[Bar]] = {}
 
     def create(self, session: str, profile: Profile, standing: int = 0) -> None:
@@ -113,20 +116,28 @@ class Rig:
     def prompt(self, session: str, query: Query) -> list[int]:
         return self.client.ask(session, query.model_copy(update={"explain": True})).prompt_token_ids or []
 
-    def post(self, path: str, body: Mapping[str, Any]) -> dict[str, Any]:
-        if (reply := self._http.post(path, json=body)).is_error:
-            raise HeadstartError(f"a request was refused: {reply.text}")
-        return dict(reply.json())
+    def call(self, method: str, path: str, body: object = None) -> Any:
+        if (reply := self.http.request(method, path, json=body)).is_error:
+            raise HeadstartError(f"{method} {path} was refused: {reply.text}")
+        return reply.json()
 
-    def chat(self, text: str, **more: Any) -> dict[str, Any]:
-        """Gives the reply to one message, at a temperature of 0."""
-        return self.post(CHAT, {"messages": [{"role": "user", "content": text}], "temperature": 0, **more})
+    def produce(self, topic: str, messages: Iterable[KafkaMessage]) -> float:
+        """Writes to Kafka. Gives the time at which the producer had connected, and began to send."""
+
+        async def send_all() -> float:
+            assert self._kafka
+            async with producer(Broker(self._kafka), topic) as send:
+                started = time.perf_counter()
+                await send(messages)
+                return started
+
+        return asyncio.run(send_all())
 
     def metric(self, name: str, **labels: str) -> float:
-        return read_metric(self._http, name, labels)
-
-    def resident_mb(self) -> float:
-        return self.metric("process_resident_memory_bytes") / 2**20
+        """Adds up the server's samples that have these labels."""
+        families = text_string_to_metric_families(self.http.get("/metrics").text)
+        samples = (sample for family in families for sample in family.samples if sample.name == name)
+        return float(sum(sample.value for sample in samples if labels.items() <= sample.labels.items()))
 
     def settle(self, seconds: float = QUIET_SECONDS) -> None:
         """Waits until the server has done its idle work, and has been quiet for so long."""
@@ -138,38 +149,29 @@ class Rig:
             before = now
             time.sleep(seconds)
 
-    def delete_sessions(self) -> None:
-        for session in self.client.sessions():
-            self.client.delete_session(session.id)
-
 
 def scratch_topic() -> str:
     return f"headstart-bench-{uuid.uuid4().hex[:8]}"
 
 
-def wait_until(condition: Callable[[], object], what: str, between_looks: float = 0.25) -> None:
+def wait_until(condition: Callable[[], object], what: str) -> None:
     deadline = time.monotonic() + PATIENCE_SECONDS
     while not condition():
         if time.monotonic() > deadline:
             raise TimedOut(f"waited {PATIENCE_SECONDS} s until {what}")
-        time.sleep(between_looks)
-
-
-def read_metric(http: httpx2.Client, name: str, labels: Mapping[str, str]) -> float:
-    """Adds up the server's samples that have these labels."""
-    families = text_string_to_metric_families(http.get("/metrics").text)
-    samples = (sample for family in families for sample in family.samples if sample.name == name)
-    return float(sum(sample.value for sample in samples if labels.items() <= sample.labels.items()))
+        time.sleep(POLL_SECONDS)
 
 
 @contextmanager
 def scratch_rig(
     model: ModelSettings, kafka: str | None = None, data_dir: Path | None = None, more: Sequence[str] = ()
 ) -> Iterator[Rig]:
+    """Starts `serve`, with `more` flags, and a Redis of its own. Both end with the block."""
+    note("Starting a server")
     with ExitStack() as stack:
         folder = stack.enter_context(tempfile.TemporaryDirectory())
         redis_url = stack.enter_context(local_redis(Path(folder)))
         flags = ["--data-dir", data_dir or folder, "--redis", redis_url, *(["--kafka", kafka] if kafka else [])]
         flags += ["--allow-webhook", f"127.0.0.1:{(webhook_port := free_port())}"]
         server = stack.enter_context(local_server(["serve", *flags, *more, *model_flags(model)]))
-        yield Rig(server.url, redis_url, webhook_port, stack)
+        yield Rig(server.url, redis_url, kafka, webhook_port, stack)

@@ -1,6 +1,4 @@
-"""The synthetic prices, profiles and questions that the speed benchmarks share."""
-
-from itertools import product
+"""The profiles and questions that the speed benchmarks share."""
 
 from headstart.schemas.profile import GateSettings, Profile, Speculation
 from headstart.schemas.queries import StandingQuery
@@ -9,11 +7,7 @@ HOP = 16
 # With SmolLM2's tokenizer. The benchmarks report the lengths that they really had.
 TOKENS_PER_BAR, TOKENS_BESIDE_BARS = 8, 50
 SUBJECTS = "price", "trend", "last move", "swing", "latest close", "first close", "pace", "range"
-CONTRASTS = ("high", "low"), ("strong", "weak"), ("large", "small"), ("good", "bad")
-STANDING = [
-    StandingQuery(question=f"Is the {subject} {one} or {other}?", choices=(one, other))
-    for (one, other), subject in product(CONTRASTS, SUBJECTS)
-]
+STANDING = [StandingQuery(question=f"Is the {each} high or low?", choices=("high", "low")) for each in SUBJECTS]
 
 
 def profile_of(window: int) -> Profile:

@@ -1,1 +1,1 @@
-"""How fast a desk's work is done: computed answers, screens, and ingest with expressions."""
+"""How fast the work is done that needs no model: screens, expressions, ingest and alerts."""

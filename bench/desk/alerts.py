@@ -11,7 +11,8 @@ from threading import Thread
 
 import orjson
 
-from headstart.bench.rig import PATIENCE_SECONDS, Rig, Tables
+from headstart.bench import Tables
+from headstart.bench.rig import PATIENCE_SECONDS, Rig
 from headstart.bench.workload import profile_of
 from headstart.client.transport import path_of
 from headstart.local.stopwatch import Samples
@@ -22,7 +23,7 @@ OTHERS, STANDING = 8, 2
 PAUSE_SECONDS = 0.05
 
 
-def measure(rig: Rig, rounds: int) -> Tables:
+def measure(rig: Rig, rounds: int = 50) -> Tables:
     """The time runs from before the bar is sent, so it includes the commit."""
     others, minutes = [f"fed-{number}" for number in range(OTHERS)], count()
     for name in others:

@@ -5,8 +5,9 @@ from collections.abc import Mapping
 
 import orjson
 
+from headstart.bench import Tables
 from headstart.bench.desk.workload import EXPRESSIONS, NO_MODEL, OF_THE_DESK, bar_at
-from headstart.bench.rig import Rig, Tables, wait_until
+from headstart.bench.rig import Rig, wait_until
 from headstart.client.transport import path_of
 from headstart.schemas.errors import HeadstartError
 from headstart.schemas.sessions import StandingInfo
@@ -18,7 +19,7 @@ LAST_ANSWERS_SECONDS = 0.05
 MINUTES, DAYS_FED, DAYS_LOADED = 390, 21, 250
 
 
-def measure(rig: Rig, turns: int, symbols: int = 10) -> Tables:
+def measure(rig: Rig, turns: int = 4, symbols: int = 10) -> Tables:
     """Each kind has its own symbols and its own SPY. That comes in the middle, so half of those that read it wait."""
     days = calendar("XNYS")
     today = int(days.dates.searchsorted(1_710_000_000))

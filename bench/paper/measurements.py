@@ -1,20 +1,26 @@
-"""The live measurements behind the paper's Table 1 and Figures 4 to 6."""
+"""The measurements behind the paper's Table 1 and Figures 4 to 7."""
 
 import random
 import statistics
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 
 from headstart.bench.paper.model import ClosedForm
+from headstart.bench.quality.trend import Plan
 from headstart.bench.rig import Rig
+from headstart.engine.engine import Engine
 from headstart.engine.model.loader import board_id
 from headstart.infra.process.gpu import energy_meter
-from headstart.lessons.rules.certification import Rate
+from headstart.lessons.rules.certification import Rate, Trial
+from headstart.lessons.stored import calibrations
+from headstart.lessons.teaching.calibration import Calibrator
+from headstart.lessons.teaching.readings import read_all
 from headstart.local.stopwatch import Latency, Samples, Stopwatch
 from headstart.schemas.errors import HeadstartError
 from headstart.schemas.profile import Profile, Speculation
@@ -29,6 +35,8 @@ FAST_ASKS = 20
 # Keeps the feeds together well under the engine's capacity, as the paper's equation 7 assumes.
 REFRESHES_PER_UPDATE = 5 * len(RATIOS)
 USAGE_SECONDS = 2.5
+
+GateTrials = dict[str, Sequence[Trial]]
 
 
 @dataclass(frozen=True)
@@ -48,6 +56,19 @@ class Trace:
     hits: Rate
     fired: Rate
     mean_ms: float
+
+
+def try_gate(engine: Engine, plan: Plan, data_dir: Path, on_read: Callable[[], object]) -> GateTrials:
+    """Tries the gate on later years. Leaves its calibration in `data_dir`, for the server that is timed next."""
+    calibrator = Calibrator(engine.model, plan.profile)
+    readings = read_all(engine, calibrator.prompts(plan.windows), data_dir, on_read)
+    earlier = len(plan.split.fit) + len(plan.split.held_out)
+    calibration = calibrator.calibrate(plan.split, readings[:earlier], "trend", plan.risk).calibration
+    calibrations.save_to_folder(calibration, data_dir)
+    return {
+        name: calibrator.trials(plan.windows[earlier:], readings[earlier:], applied)
+        for name, applied in (("raw logits", None), ("calibrated", calibration))
+    }
 
 
 def time_paths(rig: Rig, rounds: int, on_round: Callable[[], object]) -> Timings:

@@ -8,10 +8,9 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from headstart.bench.paper.gate import GateTrials
-from headstart.bench.paper.measurements import Timings, Trace
+from headstart.bench import Tables
+from headstart.bench.paper.measurements import GateTrials, Timings, Trace
 from headstart.bench.paper.model import hit_rate
-from headstart.bench.rig import Tables
 from headstart.lessons.rules.certification import Rate, score_gate
 from headstart.sessions.answers.gate import PAPER_THRESHOLD
 

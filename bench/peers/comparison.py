@@ -7,9 +7,10 @@ import time
 from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping
 
+from headstart.bench import Tables
 from headstart.bench.peers.arithmetic import ArithmeticLimit
 from headstart.bench.peers.engines import Peer
-from headstart.bench.rig import Rig, Tables
+from headstart.bench.rig import Rig
 from headstart.bench.workload import STANDING, profile_of, window_for
 from headstart.local.stopwatch import Samples, milliseconds_since
 from headstart.schemas.errors import Unavailable
@@ -17,7 +18,7 @@ from headstart.schemas.queries import Query
 from headstart.sessions.prompt.branches import shared_length
 
 US, LIMIT, SESSION = "headstart", "the limit of arithmetic", "bench"
-STANDING_QUERIES = [Query(**dict(query)) for query in STANDING[:8]]
+STANDING_QUERIES = [Query(**dict(query)) for query in STANDING]
 REFRESH, TOGETHER = "one bar, until 8 standing answers", "the same, sent together"
 REPEATED, NEW, DECODE = "a repeated question", "a new question, to the first token", "decode, per token"
 # None asks for a figure, which headstart would answer without its model.

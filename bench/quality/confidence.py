@@ -5,8 +5,8 @@ from datetime import timedelta
 
 import numpy as np
 
+from headstart.bench import Tables
 from headstart.bench.quality.news import Desk
-from headstart.bench.rig import Tables
 from headstart.lessons.rules import heads, trials
 from headstart.lessons.rules.certification import Rate
 from headstart.lessons.rules.learner import Learner

@@ -3,7 +3,7 @@
 import random
 from collections.abc import Mapping, Sequence
 
-from headstart.bench.rig import Tables
+from headstart.bench import Tables
 from headstart.schemas.lessons import Likeness
 from headstart.sessions.answers import likeness
 from headstart.sessions.answers.likeness import Told

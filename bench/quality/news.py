@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from datetime import timedelta
 from typing import Any, NamedTuple
 
-from headstart.bench.rig import Tables
+from headstart.bench import Tables
 from headstart.lessons.rules import heads, items, splits
 from headstart.lessons.rules.course import Course, Unread
 from headstart.lessons.rules.history import LabelledText

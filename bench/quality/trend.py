@@ -1,13 +1,15 @@
 """How often models are right about the trend: raw and calibrated, with and without the summary."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from typing import Any
 
+from headstart.bench import Tables
 from headstart.engine.engine import Engine
 from headstart.lessons.rules import certification, history
-from headstart.lessons.rules.certification import Rate, Trial
+from headstart.lessons.rules.certification import Trial
 from headstart.lessons.rules.history import LabelledWindow
 from headstart.lessons.stored.calibrations import shipped
 from headstart.lessons.teaching.calibration import (
@@ -24,11 +26,11 @@ from headstart.schemas.records import Bar
 from headstart.sessions.answers import rules
 from headstart.sessions.answers.gate import PAPER_THRESHOLD, allowance
 
-ALL = "all"
-
 
 @dataclass(frozen=True)
 class Plan:
+    """The windows to calibrate on, and the later ones of each symbol to test on."""
+
     profile: Profile
     risk: float
     split: FitSplit
@@ -37,23 +39,6 @@ class Plan:
     @property
     def windows(self) -> list[LabelledWindow]:
         return [*self.split.fit, *self.split.held_out, *(window for test in self.tests.values() for window in test)]
-
-
-@dataclass(frozen=True)
-class Row:
-    model: str
-    summary: bool
-    read_out: str
-    """`raw`, `calibrated` on the plan's history, or `shipped`."""
-    series: str
-    threshold: float | None
-    """None where no threshold could be certified, so that the gate is shut."""
-    coverage: Rate
-    gated_right: dict[str, Rate]
-    disagreements: Rate
-    header_right: Rate
-    full_path_right: dict[str, Rate]
-    majority: Rate
 
 
 def plan(
@@ -71,7 +56,7 @@ def plan(
     return Plan(profile, risk, with_quiet_copies(split, labeller), tests)
 
 
-def evaluate(engine: Engine, plan: Plan, data_dir: Path, on_read: Callable[[], object]) -> Iterator[Row]:
+def evaluate(engine: Engine, plan: Plan, data_dir: Path, on_read: Callable[[], object]) -> Tables:
     calibrators = {
         summary: Calibrator(engine.model, plan.profile.model_copy(update={"summary": summary}))
         for summary in (True, False)
@@ -80,6 +65,7 @@ def evaluate(engine: Engine, plan: Plan, data_dir: Path, on_read: Callable[[], o
     pairs = zip(*(calibrator.prompts(plan.windows) for calibrator in calibrators.values()), strict=True)
     both = read_all(engine, [prompt for pair in pairs for prompt in pair], data_dir, on_read)
     calibrating = len(plan.split.fit) + len(plan.split.held_out)
+    in_all, by_series = [], []
     for (summary, calibrator), readings in zip(calibrators.items(), (both[::2], both[1::2]), strict=True):
         fitted = calibrator.calibrate(plan.split, readings[:calibrating], "trend", plan.risk).calibration
         for name, calibration in {"raw": None, "calibrated": fitted, "shipped": shipped()}.items():
@@ -91,37 +77,22 @@ def evaluate(engine: Engine, plan: Plan, data_dir: Path, on_read: Callable[[], o
             if threshold is not None:
                 threshold += allowance(engine.model.runner.gap_noise, calibration.header if calibration else None)
             trials = calibrator.trials(plan.windows[calibrating:], readings[calibrating:], calibration)
-            row = partial(_row, engine.model.name, summary, name, threshold, calibrator.choices)
-            yield row(ALL, trials)
-            for symbol, windows in plan.tests.items():
-                yield row(symbol, trials[: len(windows)])
+            in_all.append({"summary": "yes" if summary else "no", "read-out": name} | _scores(trials, threshold))
+            for symbol, windows in plan.tests.items() if summary and calibration else ():
+                by_series.append({"read-out": name, "series": symbol} | _scores(trials[: len(windows)], threshold))
                 del trials[: len(windows)]
+    return {"The trend, with 95% intervals": in_all, "With the summary, by series": by_series}
 
 
-def _row(
-    model: str,
-    summary: bool,
-    read_out: str,
-    threshold: float | None,
-    choices: Sequence[str],
-    series: str,
-    trials: Sequence[Trial],
-) -> Row:
-    cut_off = float("inf") if threshold is None else threshold
-    score, served = certification.score_gate(trials, cut_off), certification.accepted(trials, cut_off)
-    classes = {ALL: None} | {choice: choice for choice in choices}
-    return Row(
-        model=model,
-        summary=summary,
-        read_out=read_out,
-        series=series,
-        threshold=threshold,
-        coverage=score.coverage,
-        gated_right={name: certification.accuracy(served, label) for name, label in classes.items()},
-        disagreements=score.disagreements,
-        header_right=certification.accuracy(trials),
-        full_path_right={
-            name: certification.accuracy(trials, label, fall_through=True) for name, label in classes.items()
-        },
-        majority=certification.majority_baseline(trials),
-    )
+def _scores(trials: Sequence[Trial], threshold: float | None) -> dict[str, Any]:
+    """With no threshold that could be certified, the gate is shut."""
+    gate = certification.score_gate(trials, float("inf") if threshold is None else threshold)
+    return {
+        "windows": len(trials),
+        "threshold": threshold,
+        "coverage": str(gate.coverage),
+        "of those, wrong": gate.errors.count,
+        "header right": str(certification.accuracy(trials)),
+        "fall-through right": str(certification.accuracy(trials, fall_through=True)),
+        "commonest class": f"{certification.majority_baseline(trials).share:.1%}",
+    }

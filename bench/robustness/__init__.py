@@ -1,1 +1,1 @@
-"""How the service stands large inputs, many sessions and floods. docs/figures.md has the method."""
+"""How long the largest inputs hold up other requests."""

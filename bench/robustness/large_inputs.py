@@ -6,13 +6,15 @@ from dataclasses import dataclass
 
 import orjson
 
-from headstart.bench.robustness.floods import MIB, chat
-from headstart.bench.robustness.scratch_server import PROFILE, START, bar
 from headstart.schemas.chat import MAX_MESSAGES, MAX_TOOLS
 from headstart.schemas.profile import MAX_BARS, MAX_OPEN_BARS
 from headstart.schemas.records import MAX_BATCH, MAX_HEADLINE_LENGTH, MAX_ID_LENGTH
 
 SESSION = "/v1/sessions/large"
+# At a threshold of 0 the gate fires uncalibrated.
+PROFILE = {"window": 4, "gate": {"threshold": 0}}
+START = 1_600_000_000
+MIB = 2**20
 RECORDS_BYTES, CHAT_BYTES, MESSAGE_BYTES = 16 * MIB - 1000, 4 * MIB - 1000, 900_000
 MESSAGES = 16
 SYMBOLS = 10_000
@@ -28,6 +30,14 @@ class Request:
     body: bytes
     profile: object
     """The profile of the session that it is sent to."""
+
+
+def bar(minute: int, **fields: object) -> dict[str, object]:
+    return {"time": START + 60 * minute, "close": 100 + minute * 37 % 11, **fields}
+
+
+def chat(text: str, max_tokens: int) -> bytes:
+    return orjson.dumps({"messages": [{"role": "user", "content": text}], "max_tokens": max_tokens})
 
 
 def requests(scale: float) -> Iterator[Request]:

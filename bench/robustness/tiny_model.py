@@ -1,6 +1,5 @@
 """A random model so small that the time measured is the service's own."""
 
-from pathlib import Path
 from typing import Any
 
 import tokenizers
@@ -16,9 +15,10 @@ CHAT_TEMPLATE = (
 )
 # Enough for the longest window that a profile may have.
 CONTEXT = 2**17
+POOL_MB = 256
 
 
-def save_tiny_model(folder: Path) -> Path:
+def save_tiny_model(folder: str) -> str:
     profile = Profile()
     backend = byte_level_bpe(f"{profile.system} {profile.trend_question} {profile.lead_in} up down")
     tokenizer = transformers.PreTrainedTokenizerFast(

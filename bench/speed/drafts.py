@@ -10,9 +10,9 @@ from typing import Any
 
 from pydantic import BaseModel, Field
 
+from headstart.bench import Tables
 from headstart.bench.intervals import mean_of, ratio_of
-from headstart.bench.quality.passages import Passage, passage
-from headstart.bench.rig import Rig, Tables
+from headstart.bench.rig import Rig
 from headstart.lessons.rules.certification import Rate
 from headstart.schemas.base import validated
 
@@ -20,9 +20,34 @@ INSTRUCTION = "\nWork it out step by step, briefly, and end with the answer."
 LARGE, SMALL = "the large model alone", "the small model alone"
 WAYS = {LARGE: "none", "lossless drafts": "lossless", "PARSE": "parse", SMALL: "none"}
 NUMBER = re.compile(r"-?\d+(?:\.\d+)?")
+FIRMS = "Acme Borealis Cobalt Dynamo Everest Fulcrum Granite Helios Juniper Keystone Lumen Meridian Nimbus Orion"
+CITIES = "Oslo Lisbon Denver Osaka Dublin Madrid Toronto Zurich Boston Vienna Seattle Sydney Munich Prague"
+SENTENCES = (
+    "{} is based in {} and was founded in {}.",
+    "{0} was founded in {2}, and has its offices in {1}.",
+    "{0}, a firm from {1}, opened in {2}.",
+    "Since {2}, {0} has been doing business from {1}.",
+)
+REQUEST = "Give a JSON object about {}, with the keys name, location and founded."
+
+
+@dataclass(frozen=True)
+class Passage:
+    """Two sentences about two invented firms, and a request for the facts about one of them."""
+
+    prompt: str
+    facts: frozenset[str]
+    rivals: frozenset[str]
+    """The other firm's facts."""
+
+    def is_right(self, reply: str) -> bool:
+        words = set(re.findall(r"\w+", reply))
+        return self.facts <= words and self.rivals.isdisjoint(words)
 
 
 class Problem(BaseModel):
+    """One of GSM8K's."""
+
     question: str
     answer: str = Field(pattern=r"#### -?[\d,]+")
 
@@ -42,6 +67,14 @@ class Attempt:
     tokens: int
     drafted: int
     kept: int
+
+
+def passage(seed: str) -> Passage:
+    draws = random.Random(seed)
+    years = [str(year) for year in range(1950, 2020)]
+    asked, rival = zip(*(draws.sample(each, 2) for each in (FIRMS.split(), CITIES.split(), years)), strict=True)
+    sentences = [draws.choice(SENTENCES).format(*facts) for facts in draws.sample([asked, rival], 2)]
+    return Passage(f"{' '.join(sentences)}\n\n{REQUEST.format(asked[0])}", frozenset(asked), frozenset(rival))
 
 
 def sample_of(gsm8k: Path | None, count: int) -> Sequence[Problem | Passage]:
@@ -74,9 +107,11 @@ def measure(
 
 
 def _attempt(rig: Rig, problem: Problem | Passage, draft: str, max_tokens: int) -> Attempt:
+    request = {"messages": [{"role": "user", "content": problem.prompt}], "temperature": 0, "max_tokens": max_tokens}
     started = time.perf_counter()
-    reply = rig.chat(problem.prompt, max_tokens=max_tokens, headstart={"reuse": "none", "draft": draft})
-    seconds, text, usage = time.perf_counter() - started, reply["choices"][0]["message"]["content"], reply["usage"]
+    reply = rig.call("POST", "/v1/chat/completions", request | {"headstart": {"reuse": "none", "draft": draft}})
+    seconds = time.perf_counter() - started
+    text, usage = reply["choices"][0]["message"]["content"], reply["usage"]
     checked = usage["completion_tokens_details"]
     kept = checked["accepted_prediction_tokens"]
     drafted = kept + checked["rejected_prediction_tokens"]

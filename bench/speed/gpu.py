@@ -14,9 +14,9 @@ import torch
 import transformers
 from torch import nn
 
-from headstart.bench.rig import Tables
-from headstart.bench.speed.lessons import random_adapter
+from headstart.bench import Tables
 from headstart.bench.speed.peaks import Peaks
+from headstart.engine.adapter import Adapter, layer_of
 from headstart.engine.backends.general import GeneralDecoder
 from headstart.engine.backends.int4 import Int4Linear, quantize
 from headstart.engine.batch import Groups, Span, Wanted, plain_span
@@ -74,6 +74,22 @@ def random_network(shape: Shape, device: torch.device, dtype: torch.dtype) -> An
             module.weight = nn.Parameter(weight, requires_grad=False)
     network.model.rotary_emb = type(network.model.rotary_emb)(config).to(device)
     return network.eval()
+
+
+def random_adapter(runner: Runner, recipe: recipes.Recipe, choices: int, seed: int) -> Adapter:
+    """An adapter of the recipe's shape, which costs what a trained one does."""
+    draws = torch.Generator().manual_seed(seed)
+
+    def drawn(outputs: int, inputs: int) -> torch.Tensor:
+        return torch.randn(outputs, inputs, generator=draws).div(inputs**0.5).to(runner.pool.device)
+
+    updates = {
+        path: (drawn(recipe.rank, inputs), drawn(outputs, recipe.rank))
+        for path, (outputs, inputs) in runner.projections.items()
+        if layer_of(path) in recipe.layers(len(runner.pool.keys)) and path.endswith(recipe.projections)
+    }
+    head = drawn(choices, runner.hidden_size * (2 if recipe.mean else 1)).numpy(force=True)
+    return Adapter(updates, 1, head, np.zeros(choices, np.float32))
 
 
 def _in_int4(weight: torch.Tensor) -> Int4Linear:

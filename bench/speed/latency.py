@@ -4,13 +4,13 @@ import time
 import uuid
 from collections.abc import Callable
 from contextlib import closing
-from dataclasses import dataclass
 from itertools import islice
 
+from headstart.bench import Tables
 from headstart.bench.workload import profile_of
 from headstart.client import Client
 from headstart.local.capacity import random_walk
-from headstart.local.stopwatch import Latency, Stopwatch
+from headstart.local.stopwatch import Stopwatch
 from headstart.schemas.errors import HeadstartError
 from headstart.schemas.profile import Profile, Speculation
 from headstart.schemas.queries import Query, StandingQuery
@@ -26,15 +26,7 @@ PATHS = (
 IDLE_WORK_SECONDS = 0.3
 
 
-@dataclass(frozen=True)
-class LatencyReport:
-    prompt_tokens: int
-    paths: dict[str, Latency]
-    cold_over_fast: float
-    cold_over_fall_through: float
-
-
-def measure(client: Client, window: int, rounds: int, on_round: Callable[[], object]) -> LatencyReport:
+def measure(client: Client, window: int, rounds: int, on_round: Callable[[], object]) -> Tables:
     """Uses two sessions of its own, and deletes them."""
     profile = profile_of(window)
     # A session that never computes ahead, and shares no system text, has nothing in the cache.
@@ -64,8 +56,11 @@ def measure(client: Client, window: int, rounds: int, on_round: Callable[[], obj
             client.delete_session(session_id)
     if "fast" not in paths:
         raise HeadstartError("the gate never fired, even at a threshold of 0, so there is no fast path to time")
-    cold = paths["cold"].p50_ms
-    return LatencyReport(tokens, paths, cold / paths["fast"].p50_ms, cold / paths["fall-through"].p50_ms)
+    rows = [
+        {"path": name, "samples": each.samples, "p50 ms": each.p50_ms, "p99 ms": each.p99_ms}
+        for name, each in paths.items()
+    ]
+    return {f"Prompts of about {tokens} tokens": rows}
 
 
 def _time(stopwatch: Stopwatch, session_id: str, name: str, query: Query, path: str, times: int) -> None:

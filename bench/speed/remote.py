@@ -6,8 +6,9 @@ from pathlib import Path
 
 import httpx2
 
+from headstart.bench import Tables
 from headstart.bench.intervals import median_of
-from headstart.bench.rig import PATIENCE_SECONDS, Rig, Tables
+from headstart.bench.rig import PATIENCE_SECONDS, Rig
 from headstart.bench.workload import STANDING, profile_of
 from headstart.engine.model.loader import Model
 from headstart.lessons.rules.certification import Rate

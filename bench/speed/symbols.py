@@ -5,7 +5,8 @@ from collections.abc import Callable, Sequence
 from statistics import fmean
 from typing import NamedTuple
 
-from headstart.bench.rig import Rig, Tables
+from headstart.bench import Tables
+from headstart.bench.rig import Rig
 from headstart.schemas.profile import Profile
 from headstart.schemas.queries import Query
 from headstart.sessions.state import window
@@ -62,7 +63,7 @@ def report(rig: Rig, symbols: Sequence[str], found: Sequence[Minute]) -> Tables:
         "symbols": len(symbols),
         "cached at the end": sum(rig.client.ask(symbol, question).path == "resume" for symbol in symbols),
         "most cells in use": int(max(each.cells for each in found)),
-        "resident GB": rig.resident_mb() * 2**20 / 10**9,
+        "resident GB": rig.metric("process_resident_memory_bytes") / 10**9,
     }
     times = [
         {

@@ -6,6 +6,7 @@ import sys
 
 import click
 
+from headstart.bench.commands import bench
 from headstart.cli import (
     alerts,
     backtest,
@@ -24,7 +25,6 @@ from headstart.cli import (
     subscriptions,
     teach,
 )
-from headstart.cli.bench.group import bench
 from headstart.schemas.errors import HeadstartError
 
 SERVING = servers.serve, servers.worker, servers.gateway

@@ -1,9 +1,8 @@
-"""Invented headlines for the demo and the benchmarks of speed. A language model wrote and labelled them."""
+"""Invented headlines: some for the demo, and a model-labelled file to try `teach` on."""
 
 from pathlib import Path
 
 LABELLED = Path(__file__).with_name("headlines.tsv")
-QUESTION, CHOICES = "Is this news good or bad for the stock?", ("good", "bad", "neutral")
 # None of these is among the labelled ones.
 UNSEEN = (
     "Stocks rally as inflation cools faster than expected",

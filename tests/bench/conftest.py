@@ -15,4 +15,7 @@ def _rig(tiny, kafka):
 @pytest.fixture
 def rig(_rig):
     yield _rig
-    _rig.delete_sessions()
+    for subscription in _rig.client.subscriptions():
+        _rig.client.unsubscribe(subscription.name)
+    for session in _rig.client.sessions():
+        _rig.client.delete_session(session.id)

@@ -9,9 +9,9 @@ from urllib.parse import quote
 
 import httpx2
 
-from headstart.bench.robustness.scratch_server import CONFIG
 from headstart.local.processes import free_port
 from tests.chaos import node
+from tests.chaos.floods import CONFIG
 from tests.chaos.redis_setups import SETUPS
 from tests.support.api import eventually
 from tests.support.models import pool_mb, save_tiny_model

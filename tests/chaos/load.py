@@ -16,9 +16,9 @@ from datetime import datetime
 import httpx2
 from aiokafka import AIOKafkaProducer
 
-from headstart.bench.robustness.scratch_server import KEY
 from headstart.infra.tasks.background import stop
 from tests.chaos.checker import size_of
+from tests.chaos.floods import KEY
 from tests.support.api import FIRES, NO_REUSE, eventually, path
 from tests.support.data import START, record
 

@@ -2,19 +2,39 @@
 
 import asyncio
 from concurrent.futures import ThreadPoolExecutor
+from datetime import UTC, datetime
 
 import peft
 import torch
 import transformers
 from safetensors.torch import load_file
 
-from headstart.bench.speed.lessons import random_lesson
+from headstart.bench.speed.gpu import random_adapter
 from headstart.lessons.stored import lessons
 from headstart.lessons.teaching.lesson import Task
+from headstart.schemas.calibration import Certificate
+from headstart.schemas.lessons import Lesson, Report
 from headstart.schemas.profile import Profile
 from headstart.schemas.queries import Question
 from headstart.sessions.answers.likeness import likeness_of
 from tests.support.news import wire
+
+
+def random_lesson(task, seed, threshold):
+    """Makes a lesson of the recipe's shape with no training. Its certificate and report are made up."""
+    adapter = random_adapter(task.model.runner, task.recipe, len(task.choices), seed)
+    files = adapter.files(task.model.name, task.invocation())
+    certificate = Certificate(
+        risk=0.05, confidence=0.95, windows=0, passed=(threshold,), threshold=threshold, reason=""
+    )
+    return Lesson(
+        **task.description(),
+        created=datetime.now(UTC),
+        labels="file",
+        certificate=certificate,
+        report=Report.empty(),
+        files=lessons.hashes(files),
+    ), files
 
 
 def save_lesson(model, data_dir, query, profile=None, *, seed=0, threshold=0, with_symbols=True, tenant="default"):

@@ -5,9 +5,9 @@ from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
-from headstart.bench.robustness.floods import FLOODS
 from tests.chaos import node
 from tests.chaos.faults import alerts, bursts, engine, kafka, processes, records, redis_servers, timelines
+from tests.chaos.floods import FLOODS
 from tests.support import llama_cpp
 
 

@@ -3,10 +3,10 @@
 import asyncio
 from contextlib import closing, suppress
 
-from headstart.bench.robustness.connections import Connection, status_of
-from headstart.bench.robustness.floods import FLOODS, chat, flooding, upload
-from headstart.bench.robustness.scratch_server import GREEDY_KEY, KEY
+from headstart.bench.robustness.large_inputs import chat
 from tests.chaos.cluster import MAX_SESSIONS
+from tests.chaos.connections import Connection, status_of
+from tests.chaos.floods import FLOODS, GREEDY_KEY, KEY, flooding, upload
 from tests.chaos.load import HANG_SECONDS, SESSIONS
 from tests.chaos.side_feed import side_feed
 from tests.support.api import FIRES, path

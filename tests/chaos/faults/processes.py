@@ -4,10 +4,10 @@ import asyncio
 import json
 import signal
 
-from headstart.bench.robustness.scratch_server import KEY
 from headstart.ingest.kafka.consumer import POLL_INTERVAL_MS
 from headstart.worker.peers import LEASE_SECONDS
 from tests.chaos import node
+from tests.chaos.floods import KEY
 from tests.chaos.load import SESSIONS
 
 

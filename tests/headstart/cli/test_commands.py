@@ -151,31 +151,6 @@ def test_a_label_file_and_the_rule_that_it_copies_give_one_calibration(prices, t
 
 
 @pytest.mark.slow
-def test_bench_latency_times_every_path_and_cleans_up(url):
-    report = json.loads(run("bench", "latency", "--url", url, "--rounds", 2, "--json").stdout)
-    samples = {name: path["samples"] for name, path in report["paths"].items()}
-    assert samples == {"fast": 100, "standing": 100, "fall-through": 6, "cold": 6, "full prefill": 2}
-    assert "bench-" not in run("sessions", "--url", url).stdout
-
-
-@pytest.mark.slow
-def test_bench_quality_scores_every_variant_on_later_windows_only(tmp_path, prices, tiny):
-    later = write_bars(tmp_path / "later.jsonl", random_walk(1100, "LATER", seed=1))
-    (profile := tmp_path / "profile.json").write_text('{"window": 6}')
-    flags = ["--model", tiny, "--pool-mb", 2, "--profile", profile, "--risk", 0.05, "--data-dir", tmp_path]
-    quality = "bench", "quality", "--calibrate-on", prices, *flags
-    rows = [row for row in json.loads(run(*quality, "--test-on", later, "--json").stdout) if row["series"] == "all"]
-    assert [(row["summary"], row["read_out"]) for row in rows] == [
-        (s, c) for s in (True, False) for c in ("raw", "calibrated")
-    ]
-    assert {row["coverage"]["of"] for row in rows} <= {27, 28, 29}
-    assert "Always the majority class" in run(*quality, "--test-on", later).stdout
-    news = json.loads(run(*quality, "--test-on", later, "--task", "headlines", "--json").stdout)
-    assert [[rate["of"] for rate in row["right"].values()] for row in news] == [[80, 40, 40]] * 2
-    assert "later than" in run(*quality, "--test-on", prices, status=1).stderr
-
-
-@pytest.mark.slow
 def test_calibrate_takes_trades_and_headlines(tmp_path, tiny):
     walk = random_walk(300)
     (trades := tmp_path / "WALK.csv").write_text("".join(f"{b.time.timestamp():.0f},{b.close},1\n" for b in walk))

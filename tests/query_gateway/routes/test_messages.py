@@ -5,10 +5,10 @@ import json
 import anthropic
 import pytest
 
-from headstart.bench.speed.structured import is_valid
 from tests.query_gateway.routes.test_structured_output import Order
 from tests.support.api import CONFIG, serving
 from tests.support.chat import ORDER, anthropic_of, client_of, script, user
+from tests.support.json_schemas import is_valid
 
 ASK = {"model": "any", "messages": [user("Which way?")], "max_tokens": 200}
 TOOL = {"name": "order", "input_schema": ORDER, "cache_control": {"type": "ephemeral"}}

@@ -3,11 +3,11 @@
 import openai
 import pytest
 
-from headstart.bench.speed.structured import is_valid
 from headstart.chat import kept_responses
 from tests.query_gateway.routes.test_structured_output import Order
 from tests.support.api import CONFIG, serving
 from tests.support.chat import ORDER, client_of, script, user
+from tests.support.json_schemas import is_valid
 
 ASK = {"model": "any", "input": "Which way?"}
 TOOL = {"type": "function", "name": "order", "parameters": ORDER, "strict": True}

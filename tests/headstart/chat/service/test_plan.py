@@ -5,14 +5,13 @@ import json
 import numpy as np
 import pytest
 
-from headstart.bench.speed.structured import is_valid
-from headstart.bench.speed.varied_schemas import varied_schemas
 from headstart.chat.rules.reply import Detokenizer
 from headstart.chat.rules.sampling import Sampler
 from headstart.chat.service.plan import Planner
 from headstart.local.chat_checks import ChatChecks
 from headstart.schemas.chat import ChatRequest, named_tool
 from tests.support.chat import ORDER, user, with_template
+from tests.support.json_schemas import is_valid, varied_schemas
 from tests.support.models import CHAT_ML
 from tests.support.templates import FAMILIES
 

@@ -1,13 +1,27 @@
-"""Seeded JSON schemas, of the keywords that pydantic and zod write."""
+"""Seeded JSON schemas, of the keywords that pydantic and zod write, and a validator that is not the server's own."""
 
+import json
+from decimal import Decimal
 from random import Random
 from typing import Any
+
+import jsonschema_rs
 
 Schema = dict[str, Any]
 KEYS = "symbol", "side", "price", "size", "note", "filled at", "größe", "tags", "legs", "risk", 'a"b', "type"
 FORMATS = "date", "date-time", "time", "uuid", "ipv4"
 PATTERNS = "^[A-Z]{1,5}$", r"^\d{3}-\d{2}$", "^(buy|sell) [0-9]{1,3}$"
 DEEPEST = 3
+
+
+def is_valid(text: str, schema: Schema) -> bool:
+    """JSON's numbers have no bounds, so they are not read as floats."""
+    try:
+        return jsonschema_rs.validator_for(schema, validate_formats=True).is_valid(
+            json.loads(text, parse_float=Decimal)
+        )
+    except ValueError:
+        return False
 
 
 def varied_schemas(count: int) -> list[Schema]:

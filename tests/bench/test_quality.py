@@ -1,20 +1,16 @@
-import json
+"""That the benchmarks of quality score what they name."""
 
 import pytest
-from click.testing import CliRunner
 
-from headstart.cli.main import main
 from headstart.lessons.teaching import news_model
+from tests.bench.running import tables
+from tests.headstart.cli.test_commands import run
+from tests.support.data import random_walk, write_bars
 from tests.support.models import save_tiny_model
 from tests.support.news import label_of, tweets, wire
+from tests.support.tables import column
 
 pytestmark = pytest.mark.slow
-
-
-def tables(*arguments):
-    result = CliRunner().invoke(main, ["bench", *map(str, arguments), "--json"], catch_exceptions=False)
-    assert result.exit_code == 0, result.output
-    return list(json.loads(result.stdout).values())
 
 
 def written(path, records):
@@ -43,3 +39,17 @@ def test_feeds_are_told_apart(tmp_path):
     files = written(tmp_path / "wire.csv", wire(150)), written(tmp_path / "tweets.csv", tweets(150))
     ((first, second),) = tables("feeds", *files, "--examples", 100)
     assert (first["tweets"], second["wire"], first["wire"]) == ("0.0%", "0.0%", "100.0%")
+
+
+def test_the_trend_is_scored_in_every_variant_on_later_windows_only(tmp_path, tiny):
+    earlier = write_bars(tmp_path / "earlier.jsonl", random_walk(900))
+    later = write_bars(tmp_path / "later.jsonl", random_walk(1100, "LATER", seed=1))
+    (profile := tmp_path / "profile.json").write_text('{"window": 6}')
+    flags = "--model", tiny, "--pool-mb", 2, "--profile", profile, "--risk", 0.05, "--data-dir", tmp_path
+    rows, (series,) = tables("quality", "--calibrate-on", earlier, "--test-on", later, *flags)
+    assert column(rows, "summary") == ["yes", "yes", "no", "no"]
+    assert column(rows, "read-out") == ["raw", "calibrated"] * 2
+    assert set(column(rows, "windows")) <= {27, 28, 29}
+    assert (series["series"], series["header right"]) == ("LATER", rows[1]["header right"])
+    refused = run("bench", "quality", "--calibrate-on", earlier, "--test-on", earlier, *flags, status=1)
+    assert "later than" in refused.stderr

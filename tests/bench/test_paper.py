@@ -1,7 +1,6 @@
 import pytest
 
 from headstart.bench.paper import measurements
-from headstart.bench.paper.gate import try_gate
 from headstart.bench.paper.model import ClosedForm, hit_rate
 from headstart.bench.paper.report import PaperReport
 from headstart.bench.quality import trend
@@ -23,7 +22,7 @@ def test_the_report_labels_every_quantity_and_draws_the_figures(rig, tiny_model,
     monkeypatch.setattr(measurements, "energy_meter", lambda _: None)
     plan = trend.plan(random_walk(900), random_walk(1100, "LATER", seed=1), profile, 0.05, 100, 20)
     with Engine(tiny_model) as engine:
-        gate = try_gate(engine, plan, tmp_path, lambda: None)
+        gate = measurements.try_gate(engine, plan, tmp_path, lambda: None)
     timings = measurements.time_paths(rig, 2, lambda: None)
     traces = measurements.poisson_traces(rig, 2, 20, lambda: None)
     report = PaperReport(timings, traces, gate, measurements.joules_per_pre_position(rig, 2))

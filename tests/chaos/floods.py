@@ -1,4 +1,4 @@
-"""The ways in which one tenant asks for more than a server has. The fault suite uses them too."""
+"""The ways in which one tenant asks for more than a server has."""
 
 import asyncio
 from collections import Counter
@@ -9,16 +9,20 @@ from http import HTTPStatus
 
 import orjson
 
-from headstart.bench.robustness.connections import Connection, status_of
-from headstart.bench.robustness.scratch_server import PROFILE, bar
+from headstart.bench.robustness.large_inputs import MIB, PROFILE, bar, chat
 from headstart.infra.tasks.background import stop
 from headstart.schemas.errors import HeadstartError
 from headstart.schemas.records import MAX_BATCH
+from tests.chaos.connections import Connection, status_of
 
+KEY, GREEDY_KEY = "the-default-tenant", "the-greedy-tenant"
+CONFIG = f"""keys = [
+    {{key = "{KEY}", scopes = ["admin"]}},
+    {{key = "{GREEDY_KEY}", tenant = "greedy", scopes = ["admin"]}},
+]"""
 # What a refusal's Retry-After asks for.
 RETRY_SECONDS = 1
 OPENED_AT_ONCE = 64
-MIB = 2**20
 SESSION = "/v1/sessions/flooded"
 
 
@@ -31,10 +35,6 @@ class Flood:
     """Bytes of the body that never come."""
     holds: bool = False
     """Whether a client stays connected once it is admitted, and sends no more."""
-
-
-def chat(text: str, max_tokens: int) -> bytes:
-    return orjson.dumps({"messages": [{"role": "user", "content": text}], "max_tokens": max_tokens})
 
 
 def upload(bars: int) -> bytes:

@@ -1,1 +1,0 @@
-"""How fast an agent's turns are answered, on generated traces of tool calls."""

@@ -1,1 +1,0 @@
-"""The commands under `headstart bench`. docs/figures.md has their methods."""
