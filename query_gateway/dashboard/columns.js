@@ -140,11 +140,13 @@ export function columnsFor(rank) {
 const ruler = document.createElement("canvas").getContext("2d");
 const symbolWidths = new Map();
 
-// Makes the first columns as wide as their longest texts, so that no symbol or price is cut.
+// Makes the first columns as wide as their longest texts, so that no symbol, price or change is cut.
 export function fitColumns(grid, rows) {
   ruler.font = `700 14px ${getComputedStyle(grid).fontFamily}`;
   const widthOf = ({ id }) => symbolWidths.get(id) ?? symbolWidths.set(id, ruler.measureText(id).width).get(id);
   const longest = (measure) => Math.ceil(rows.reduce((most, row) => Math.max(most, measure(row)), 0));
   grid.style.setProperty("--symbol", `${longest(widthOf)}px`);
   grid.style.setProperty("--price", longest((row) => (row.bars ? (row.priced ??= price(row.closes.at(-1))).length : 0)));
+  const [widest] = rows.map((row) => Math.abs(CHANGE.sortBy(row) ?? 0)).sort((a, b) => b - a);
+  grid.style.setProperty("--change", change(widest).length);
 }

@@ -11,7 +11,7 @@ import { poll } from "./polling.js";
 import { basisTag } from "./trust.js";
 
 const PAUSE_MS = 2000;
-const ALL = { name: "All alerts", session: "All symbols", past: "Live and past" };
+const ALL = { name: "All alerts", session: "All symbols", past: "Any time" };
 const PAST = { false: "Live only", true: "Past only" };
 
 export function logCard(view, signal) {
@@ -88,7 +88,7 @@ function firingRow(firing) {
   const shown = [...stories, ...(headline && !stories.some((story) => story.time === headline.time && story.text === headline.text) ? [headline] : [])];
   const story = (each) => h("blockquote", {}, h("div", {}, each.text, h("small", {}, `Headline of ${moment(each.time)}`)), correctButton({ session, story: each }));
   return tableRow(
-    [h("time", {}, moment(firing.published)), firing.past && h("small", {}, "Past: on data from before the alert")],
+    [h("time", {}, moment(firing.published)), firing.past && h("small", {}, "On past data")],
     h("strong", { title: firing.when }, firing.name),
     symbolLink(session),
     [inputsOf(firing), firing.as_of && h("small", {}, `Bar of ${moment(firing.as_of)}`), ...warnings.map((text) => h("small", { className: "warning" }, `⚠ ${text}`)), ...shown.reverse().map(story)],

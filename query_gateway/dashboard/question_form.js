@@ -1,6 +1,7 @@
 // The dialog that adds a question for all symbols, or changes one.
 
 import { call, find, pathOf } from "./api.js";
+import { sameQuestion } from "./certificates.js";
 import { confirmed, openDialog } from "./dialogs.js";
 import { button, tell } from "./dom.js";
 import { counted } from "./format.js";
@@ -34,8 +35,10 @@ export function editQuestion(given = BLANK, onSaved) {
       const path = pathOf("questions", name);
       const taken = !saved && (await find(path));
       if (taken && !(await confirmed(`Replace “${name}”?`, `That name now stands for: ${textOf(taken)}`, "Replace"))) return;
-      // Its examples and its risk go with its choices.
-      const kept = sameChoices && query.about === held.about ? { ...held, max_tokens: null } : { subscription: held.subscription };
+      const lost = "Its labels, its lesson and any certificate belong to the old wording, so it starts afresh. Changing it back brings the labels back.";
+      if (status?.labels && !sameQuestion(held, query) && !(await confirmed(`Reword “${name}”?`, lost, "Reword"))) return;
+      // Its examples go with its choices.
+      const kept = query.about !== held.about || query.expression ? { subscription: held.subscription } : sameChoices ? held : { subscription: held.subscription, risk: held.risk };
       await call("PUT", path, { ...kept, ...query, sessions: symbolsIn(typed, held.sessions) });
     }
     dialog.close();

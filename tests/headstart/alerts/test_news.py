@@ -167,8 +167,20 @@ def test_a_count_that_could_never_count_is_refused(text, problem):
 
 
 def test_an_alert_needs_the_certificate_of_what_it_counts():
-    assert needs_of(COUNTED) == ({"news"}, {"news"}, {"news": "bad"}, False)
-    assert needs_of('count("news", "bad", "1h", certified=true) == 0') == ({"news"}, set(), {}, False)
+    assert needs_of(COUNTED) == ({"news"}, {"news"}, {"news": "bad"}, False, False)
+    assert needs_of('count("news", "bad", "1h", certified=true) == 0') == ({"news"}, set(), {}, False, False)
+
+
+def test_an_alert_needs_the_trading_day_only_if_it_cannot_be_true_without():
+    for when in ("close < prev_close", "volume > 0 and close > daily(sma(close, 5))", "rvol(5) > 2"):
+        assert needs_of(when).day, when
+    for when in (
+        "overdue",
+        "close < prev_close or close < 5",
+        'close > of("SPY", vwap)',
+        "in_hours if low > 1 else true",
+    ):
+        assert not needs_of(when).day, when
 
 
 @pytest.mark.slow

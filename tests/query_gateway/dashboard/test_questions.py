@@ -6,6 +6,7 @@ from playwright.async_api import expect
 
 from tests.query_gateway.dashboard.browser import button, check_accessible, fill, row
 from tests.support.api import eventually, path, serving
+from tests.support.data import START
 from tests.support.lessons import save_lesson
 
 TAUGHT = {"question": "Good or bad?", "choices": ["good", "bad"], "about": "headline"}
@@ -34,6 +35,21 @@ async def test_a_question_is_typed_or_picked_and_then_changed_and_removed_for_al
         await expect(listed).to_contain_text([re.compile("^mood.*Good or bad.good, bad · All symbols")])
         await expect(button(page, "Add Good or bad?")).to_have_count(0)
         await until_asked("mood", TAUGHT, TAUGHT)
+        version = (await api.push("SPY", [story := {"time": START + 370, "text": "Fed holds rates"}]))["version"]
+        label = {"name": "mood", "label": "bad", "version": version, "headline": story}
+        await api.ok("POST", path("SPY", "feedback"), label)
+
+        async def counted():
+            return (await api.ok("GET", "/v1/questions/mood"))["status"]["labels"]
+
+        await eventually(counted)
+        await page.reload()
+        await button(page, "Edit mood").click()
+        await fill(dialog, Question="Fine or not?")
+        await page.keyboard.press("Enter")
+        await button(page.get_by_role("dialog", name="Reword “mood”?"), "Cancel").click()
+        await button(page.get_by_role("dialog", name="Edit “mood”"), "Cancel").click()
+        assert (await api.ok("GET", "/v1/questions/mood"))["question"] == TAUGHT["question"]
 
         await button(page, "New question").click()
         await fill(dialog, Name="high", Question="Is this a breakout?")

@@ -23,7 +23,7 @@ async def test_a_query_and_a_screen_agree_on_the_day_and_on_another_symbol(eithe
     for text, value in figures.items():
         assert (await api.ask("SPY@5m", expression=text))["value"] == pytest.approx(value, 1e-12)
         matches, undecided = await screen(api, f"{text} == {value:.17g}")
-        assert (matches, "`calendar`" in undecided["QQQ@5m"]) == (["SPY@5m"], True), text
+        assert (matches, "calendar" in undecided["QQQ@5m"]) == (["SPY@5m"], True), text
         assert await screen(api, f'of("SPY", {text}) == {value:.17g}') == (["QQQ@5m", "SPY@5m"], {})
     assert (await api.ask("SPY@5m", question="What's the VWAP?"))["value"] == pytest.approx(right[-1, 5])
     assert (await api.ask("SPY@5m", question="What's the market cap?"))["basis"] == "no_data"
