@@ -19,11 +19,13 @@ def read_labels(
     path: Path, choices: Sequence[str], bars: Sequence[Bar], hints: Hints, say: Callable[[str], object]
 ) -> Labeller:
     """The file's times are read as the prices' are, so `hints` apply to them too."""
+    spellings = {each.casefold(): each for each in choices} | {each: each for each in choices}
     symbols = {bar.symbol for bar in bars}
     labels: dict[tuple[str | None, datetime], int] = {}
     for name, file in opened(path, say):
         context = FileContext(name, replace(hints, symbol=None, columns="text=label", wide=False), say)
-        for line, symbol, time, label in _rows(file, context):
+        for line, symbol, time, written in _rows(file, context):
+            label = spellings.get(written, spellings.get(written.casefold(), written))
             if label not in choices:
                 raise context.refusal(f"label: {label!r:.40} is not one of {', '.join(choices)}", line)
             if symbol == EVERY_SYMBOL and len(symbols) > 1:

@@ -153,6 +153,7 @@ def _cleaned(given: Any, field: str) -> Any:
     if mask_of(pc.starts_with(cells, '="')).any():
         cells = pc.replace_substring_regex(cells, '^="(.*)"$', r"\1")  # how exports keep Excel from reformatting
     if field == "text":
+        cells = pc.utf8_trim(pc.replace_substring(cells, "\N{NO-BREAK SPACE}", " "), "\0 ")
         cells = mapped(cells, pc.match_substring_regex(cells, "[&<]"), plain_text)
     if field == "symbol":
         cells = pc.utf8_ltrim(cells, "'")  # and another way

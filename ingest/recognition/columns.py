@@ -17,7 +17,8 @@ Assignment = dict[str, int]
 """A column's position for each field. `clock` is the time of day, where that has a column of its own."""
 Form = Literal["empty", "date", "epoch", "number", "clock", "side", "flag", "prose", "word"]
 
-BLANKS = "", "null", "nan", "na", "n/a", "#n/a", "n.a.", "none", "nat", "-", "--", "\N{EM DASH}", "."
+_SPREADSHEET_ERRORS = "#n/a", "#div/0!", "#value!", "#ref!", "#name?", "#num!", "#null!"
+BLANKS = "", "null", "nan", "na", "n/a", "n.a.", "none", "nat", "-", "--", "\N{EM DASH}", ".", *_SPREADSHEET_ERRORS
 LONGEST_TIME = 80
 # Fewer rows than this show nothing of how a column moves.
 EVIDENCE = 5

@@ -53,3 +53,8 @@ def test_headlines_go_to_the_tickers_that_they_are_listed_under(read):
 def test_an_article_is_cut_to_a_headlines_length(read):
     assert read.column("text", f"date,text\n2024-03-01,{'word ' * 500}end") == ["word " * 400]
     assert "1 text(s) are cut" in read.said
+
+
+def test_a_spreadsheets_error_is_a_blank_and_a_texts_padding_goes(read):
+    assert read.column("close", "date,close\n2024-03-01,#DIV/0!\n2024-03-04,2") == [2]
+    assert read.column("text", "date,text\n2024-03-01,Acme\N{NO-BREAK SPACE}beats\0") == ["Acme beats"]
