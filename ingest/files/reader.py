@@ -3,12 +3,14 @@
 import tempfile
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from itertools import pairwise
 from pathlib import Path
 from typing import IO
 
 import numpy as np
 
+from headstart.ingest.files import blemishes
 from headstart.ingest.files.archives import COLUMNAR, opened, starts_with
 from headstart.ingest.files.columnar import read_columnar
 from headstart.ingest.files.context import FileContext, Hints
@@ -32,7 +34,7 @@ def read_files(
 
     Records of one moment keep their order, so a correction comes last, except that bars come first.
     """
-    tables = [(name, _read(file, FileContext(name, hints, say))) for path in paths for name, file in opened(path, say)]
+    tables = [each for path in paths for each in _tables_in(path, hints, say)]
     _say_overlaps(tables, say)
     table = joined([each for _, each in tables])
     del tables
@@ -54,6 +56,21 @@ def cells_of(file: IO[bytes], context: FileContext) -> Iterator[RawColumns]:
             text.seek(0)
             (read_json if is_json(text) else read_delimited)(text, context, cells)
         yield cells
+
+
+def _tables_in(path: Path, hints: Hints, say: Callable[[str], object]) -> list[tuple[str, Table]]:
+    """Reads a file's sheets or members. Some may only repeat a symbol's bars in longer steps."""
+    tables = [(name, _read(file, FileContext(name, hints, say))) for name, file in opened(path, say)]
+    if len(tables) == 1:
+        return tables
+    parts = np.repeat(np.arange(len(tables), dtype=np.int32), [len(table) for _, table in tables])
+    bars = joined([replace(table, figures={}, labels={}) for _, table in tables])
+    longer = blemishes.of_longer_intervals(bars, parts)
+    for (name, table), its in zip(tables, np.split(longer, np.flatnonzero(np.diff(parts)) + 1), strict=True):
+        if its.any():
+            say(f"{name}: skipped {its.sum()} (a bar of a second, longer interval)")
+            table.keep(~its)
+    return tables
 
 
 def _read(file: IO[bytes], context: FileContext) -> Table:

@@ -87,6 +87,10 @@ def _one_time(found: list[Column]) -> list[Column]:
     """Picks one column of times. Of two a moment apart, the earlier is a bar's opening, or a trade's own time."""
     if len({tuple(each.cells) for each in found}) < 2:
         return found[:1]
+    # A column of days may only repeat those of another's times.
+    days, times = sorted(found, key=lambda each: len(each.filled[0]))[:2]
+    if len(found) == 2 and ":" not in days.filled[0] and all(map(str.startswith, times.cells, days.cells)):
+        return [times]
     with suppress(ValueError):
         firsts = [parse_time(each.filled[0]) for each in found]
         if (max(firsts) - min(firsts)).days <= 31 and len(found) == 2:

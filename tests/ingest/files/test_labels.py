@@ -14,7 +14,7 @@ def labeller(read, content):
 
 @pytest.mark.parametrize(
     "content",
-    ["date,label\n2024-03-13,\n2024-03-14,no\n", "Mine\nTicker;Datum;Label\nSPY;14.03.2024;no\nQQQ;13.03.2024;no"],
+    ["date,label\n2024-03-13,\n2024-03-14,no\n", "Mine\nTicker;Datum;Label\nSPY;14.03.2024;No\nQQQ;13.03.2024;no"],
 )
 def test_a_label_belongs_to_the_window_that_ends_at_its_bar(read, content):
     assert (labeller(read, content)(BARS), labeller(read, content)(BARS[:1])) == (1, None)

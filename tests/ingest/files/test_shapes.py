@@ -1,8 +1,10 @@
-"""Tables that lie on their side, and symbols that stand in keys."""
+"""Tables in odd shapes: on their side, with symbols in keys, or with parts that repeat each other."""
 
 import json
 
 import pytest
+
+from tests.ingest.files.test_layouts import zipped
 
 DATES = "2024-03-01,2024-03-04,2024-03-05"
 
@@ -58,3 +60,13 @@ def test_an_article_is_cut_to_a_headlines_length(read):
 def test_a_spreadsheets_error_is_a_blank_and_a_texts_padding_goes(read):
     assert read.column("close", "date,close\n2024-03-01,#DIV/0!\n2024-03-04,2") == [2]
     assert read.column("text", "date,text\n2024-03-01,Acme\N{NO-BREAK SPACE}beats\0") == ["Acme beats"]
+
+
+def test_a_time_is_taken_before_a_column_that_repeats_its_day(read):
+    assert read.column("time", "2024-03-01,2024-03-01 10:01:00,5") == ["2024-03-01T10:01:00Z"]
+
+
+def test_a_member_that_repeats_another_in_longer_steps_is_skipped(read):
+    days = {"daily.csv": range(1, 9), "weekly.csv": (1, 8)}
+    tables = {name: "".join(f"A,2024-03-0{day},{len(each)}\n" for day in each) for name, each in days.items()}
+    assert closes(read(zipped(**tables))) == {"A": [8] * 8}
