@@ -75,7 +75,8 @@ def _file(model: str, name: str, **options: Any) -> str | None:
             return super().display(msg, pos)
 
     try:
-        return cached_file(model, name, tqdm_class=Bar, **options)
+        path: str | None = cached_file(model, name, tqdm_class=Bar, **options)
+        return path
     finally:
         _bars.pop(model, None)
 
