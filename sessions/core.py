@@ -55,6 +55,8 @@ class Answers(NamedTuple):
 
 
 class State(NamedTuple):
+    """A session as the core holds it: its checkpoint, and what its owner has worked out from that."""
+
     checkpoint: Checkpoint
     plan: Plan
     ledger: Ledger
@@ -91,6 +93,8 @@ class Readings(NamedTuple):
 
 
 class Looked(NamedTuple):
+    """What the alerts found at some moments: their new memory, the firings, and those that were too many."""
+
     fired: Fired
     firings: Sequence[Firing] = ()
     dropped: Counter[str] | None = None
@@ -101,7 +105,7 @@ class Alerts(Protocol):
 
     @property
     def bars(self) -> int:
-        """The most that one of them reads."""
+        """The most bars that one of them reads."""
 
     @property
     def reads(self) -> Reads: ...
@@ -135,6 +139,8 @@ class Context(NamedTuple):
 
 
 class Next(NamedTuple):
+    """What a step of the core gives: the next state, its write set, and what a reply or a back-test needs."""
+
     state: State
     writes: WriteSet
     answers: Answers
@@ -152,6 +158,7 @@ def resumed(checkpoint: Checkpoint, plan: Plan, stored: parts.Parts, number: int
 
 
 def commit(state: State, mutation: Mutation, context: Context) -> Next:
+    """Applies a mutation. A new version is shown to the alerts, and gets every answer that needs no model."""
     before, plan = state.checkpoint, state.plan
     if before.waiting and mutations.size(mutation) and judging.waiting_records(before) > MAX_WAITING:
         raise Overloaded(f"over {MAX_WAITING:,} records of session {before.id!r} wait for the model: try again soon")
@@ -163,12 +170,14 @@ def commit(state: State, mutation: Mutation, context: Context) -> Next:
     if joined and after.exists and context.registered:
         after = defaults.with_registered(after, context.registered(after))
         if after.standing != before.standing:
-            after, outcome.version = after.changed(version=before.version + 1), before.version + 1
+            after = after.changed(version=before.version + 1)
+            outcome.version = before.version + 1
     redefined = not mutations.keeps_questions(before, after)
     if redefined or isinstance(mutation, Replan):
         plan = context.plan_of(after)
     if not redefined and plan.trust != state.plan.trust:
-        redefined, after = True, after.changed(version=before.version + 1)
+        redefined = True
+        after = after.changed(version=before.version + 1)
         outcome.version = after.version
     if not after.exists and before.exists:
         writes = WriteSet(after.version, exists=False, parts=parts.whole(after), whole=True, keep_latest=False)
@@ -192,7 +201,10 @@ def commit(state: State, mutation: Mutation, context: Context) -> Next:
 
 
 def answered(state: State, readings: Readings, context: Context) -> Next:
-    now, plan, version = state.checkpoint, state.plan, readings.of
+    """Makes answers of the model's readings, and adds the expressions and firings that waited for them."""
+    now = state.checkpoint
+    plan = state.plan
+    version = readings.of
     if version.version < state.oldest_answerable:
         return Next(state, WriteSet(version.version), readings.earlier)
     step = _Step(state, now, context)
@@ -206,8 +218,9 @@ def answered(state: State, readings: Readings, context: Context) -> Next:
     step.writes.version = version.version
     earlier = earlier._replace(waited=True) if readings.waited else earlier
     answers = step.answer(version, earlier, readings.window, readings.trend, again=readings.others is not None)
-    refreshed, written = earlier.refreshed or readings.refreshed, earlier.written or readings.written
-    awaited = plan.on_headline.keys() | plan.formulas.patient if current else set()
+    refreshed = earlier.refreshed or readings.refreshed
+    written = earlier.written or readings.written
+    awaited = plan.on_headline.keys() | plan.formulas.may_wait if current else set()
     complete = refreshed and written and awaited <= answers.results.keys()
     step.writes.complete = complete and not earlier.complete
     answers = answers._replace(refreshed=refreshed, written=written, complete=complete)
@@ -215,7 +228,7 @@ def answered(state: State, readings: Readings, context: Context) -> Next:
 
 
 def _bars_read(state: Checkpoint, plan: Plan, alerts: Alerts, context: Context) -> int:
-    """A session that alerts read may be a whole batch ahead of theirs."""
+    """Counts the bars that are read of a session. One that others' alerts read may be a batch ahead of theirs."""
     is_read = state.id in context.read_by_alerts or state.id.partition("@")[0] in context.read_by_alerts
     return max(plan.formulas.bars, alerts.bars, retention.BARS_APART * is_read)
 
@@ -237,7 +250,9 @@ class _Step:
 
     def look_again(self, same_bars: int, since: Place | None, readings: Readings | None = None) -> None:
         """Looks at the moments that have changed, and at those that another session has now reached."""
-        state, plan, reads = self.checkpoint, self._plan, self.alerts.reads | self._plan.formulas.reads
+        state = self.checkpoint
+        plan = self._plan
+        reads = self.alerts.reads | self._plan.formulas.reads
         if reads.others or state.behind:
             behind = self._timeline().behind(reads.others)
             moved = [
@@ -252,22 +267,23 @@ class _Step:
                 same_bars = min(same_bars, moments.bars_before(state, (min(moved), -1)))
         state = judging.waiting_since(state, plan, since, max(reads.judged_span, readings.span if readings else 0))
         self.checkpoint = judging.with_judgements(state, plan, readings.stories if readings else ())
-        self._look(self.alerts.at_bars(self._timeline(), same_bars))
+        self._take_firings(self.alerts.at_bars(self._timeline(), same_bars))
         if plan.on_headline:
             self._pass_judged_stories()
         elif since:
             self._told = state.stories[index_at(state.stories, since) :]
-            self._look(self.alerts.at_stories(self._timeline(), since, moments.END))
+            self._take_firings(self.alerts.at_stories(self._timeline(), since, moments.END))
 
     def look_at_overdue(self, due: datetime) -> None:
-        """A bar may have come since the clock was read."""
+        """Looks at the alerts on overdue data, unless a bar has come since the clock was read."""
         if due == self.checkpoint.due:
-            self._look(self.alerts.at_overdue(self.checkpoint))
+            self._take_firings(self.alerts.at_overdue(self.checkpoint))
 
     def _timeline(self, version: Checkpoint | None = None) -> Timeline:
         return Timeline(version or self.checkpoint, self._context.others)
 
-    def _look(self, looked: Looked) -> None:
+    def _take_firings(self, looked: Looked) -> None:
+        """Takes what the alerts found into the checkpoint and the write set."""
         if looked.fired is not self.checkpoint.fired:
             self.checkpoint = self.checkpoint.changed(fired=looked.fired)
             self._teller.fire(looked.firings)
@@ -288,7 +304,7 @@ class _Step:
                         teller.announce_story(about, name, result, superseded=superseded, is_new=True)
                 self._announced |= not superseded
             if since < (until := self.checkpoint.waiting or moments.END):
-                self._look(self.alerts.at_stories(self._timeline(), since, until))
+                self._take_firings(self.alerts.at_stories(self._timeline(), since, until))
         if not self.checkpoint.waiting:
             # An earlier story is the newest again after a rollback, and listeners of a new owner may have missed it.
             headline = self.checkpoint.headline
@@ -311,8 +327,11 @@ class _Step:
 
         With `again`, those that read other sessions are computed anew.
         """
-        plan, teller, gate = self._plan, self._teller, earlier.gate
-        shared, results = telling.of_version(version, plan.fingerprint), dict(earlier.results)
+        plan = self._plan
+        teller = self._teller
+        gate = earlier.gate
+        shared = telling.of_version(version, plan.fingerprint)
+        results = dict(earlier.results)
         if len(version.bars) < MIN_TREND_BARS:
             results[None] = NO_TREND_YET
         for name, reading in window.items():
@@ -329,8 +348,10 @@ class _Step:
             if name not in results:
                 results[name] = result
                 teller.store(telling.of_headline(shared, version.headline), result, plan.fields[name])
-        timeline, steps, waiting = self._timeline(version), plan.formulas.steps, set[str]()
-        for name in plan.formulas.patient:
+        timeline = self._timeline(version)
+        steps = plan.formulas.steps
+        waiting = set[str]()
+        for name in plan.formulas.may_wait:
             reads = steps[name].reads
             if (reads.judged_span and version.waiting) or (not earlier.waited and timeline.behind(reads.others)):
                 waiting.add(name)
@@ -340,10 +361,11 @@ class _Step:
             results[name] = result
             if result != earlier.results.get(name):
                 teller.announce(shared, name, result, plan.fields[name])
-        self._look(self.alerts.at_version(self.checkpoint.fired, timeline, earlier.results, results))
+        self._take_firings(self.alerts.at_version(self.checkpoint.fired, timeline, earlier.results, results))
         return earlier._replace(results=results, gate=gate)
 
     def finished(self, answers: Answers, newest: Answers) -> Next:
+        """Trims the timeline, and completes the write set. `newest` are the answers of the session's newest version."""
         state, before = self._state, self._state.checkpoint
         after = retention.with_fewer_bars(
             self.checkpoint,

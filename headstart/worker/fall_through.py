@@ -131,7 +131,7 @@ async def _compute(
     for name in sorted(step.model_inputs - known.keys(), key=str):
         known[name] = await _model_input(session, view, query, name, services)
     timeline = await driver.others.for_query(state, step.reads.others, wait=query.mode != "ready")
-    known = {name: result for name, result in known.items() if name not in formulas.patient}
+    known = {name: result for name, result in known.items() if name not in formulas.may_wait}
 
     def compute() -> Result:
         return step.at_newest(timeline, timeline.as_read(known | formulas.derive(timeline, known)))

@@ -94,7 +94,7 @@ class Formulas:
                 self.steps[name] = self.step_for(asked.get(name) or _parsed(standing[name].expression or ""))
         self.bars = max((step.bars for step in self.steps.values()), default=0)
         self.reads = reduce(or_, (step.reads for step in self.steps.values()), Reads())
-        self.patient = frozenset(
+        self.may_wait = frozenset(
             name for name, step in self.steps.items() if step.reads.others or step.reads.judged_span
         )
         """Those that may wait for another session's bar, or for earlier stories to be judged."""
