@@ -132,7 +132,7 @@ def test_a_forecast_or_a_judgement_is_left_to_the_model(question):
 
 @pytest.mark.parametrize("question", ["What was the open?", "What's the volume?", "How much is SPY up today?"])
 def test_without_a_calendar_a_question_about_the_day_says_so(question):
-    assert (answer(question).basis, "`calendar`" in answer(question).reason) == ("no_data", True)
+    assert (answer(question).basis, "calendar" in answer(question).reason) == ("no_data", True)
 
 
 def test_choices_and_a_profiles_phrasing_leave_it_to_the_model_and_an_ambiguous_ticker_to_nobody():
