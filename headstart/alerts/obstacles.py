@@ -15,8 +15,9 @@ from headstart.sessions.expressions.evaluation import at_newest
 from headstart.sessions.expressions.parser import parse
 from headstart.sessions.expressions.timeline import Timeline
 from headstart.sessions.plan import Plan
-from headstart.sessions.state import days, moments
+from headstart.sessions.state import moments
 from headstart.sessions.state.checkpoint import Checkpoint
+from headstart.sessions.state.stamps import LEAST_DAY
 
 _ANY_QUERY = StandingQuery(expression="true")
 
@@ -75,7 +76,7 @@ def in_plan(needs: Needs, state: Checkpoint, plan: Plan) -> str | None:
 
 def in_session(needs: Needs, state: Checkpoint, plan: Plan) -> str | None:
     """Says so if the session has no trading day, or its feed has shifted from all that a needed certificate is for."""
-    if needs.day and not state.profile.calendar and 0 < moments.interval_of(state) < days.SHORTEST_DAY:
+    if needs.day and not state.profile.calendar and 0 < moments.interval_of(state) < LEAST_DAY:
         return "It reads the trading day, and its sessions have no calendar: set one, such as XNYS or 24/7."
     for name in sorted(needs.certified & plan.on_headline.keys()):
         covered = plan.asked(name).covered or {}
