@@ -24,14 +24,14 @@ import arch.data.sp500
 import mcp
 import pytest
 from aiokafka.errors import KafkaError
+from safetensors.torch import load_file, save_file
 
 from headstart.client import Client
 from tests.release.reader import NOT_RUN, ROOT, Reader, blocks_in, commands_in
 from tests.support import markets, services
 from tests.support.api import eventually
-from tests.support.drafts import save_like
 from tests.support.llama_cpp import need_llama_cpp, write_gguf
-from tests.support.models import REAL_MODEL, save_tiny_model
+from tests.support.models import REAL_MODEL, save_tiny_model, tiny_tokenizer
 from tests.support.news import WIRE
 from tests.support.servers import kafka_admin, require
 
@@ -252,11 +252,25 @@ def test_deploy(reader):
     assert reader.type("headstart ask SPY --expression 'close > 2500'") == "yes\n"
 
 
+def save_terse_model(folder, words):
+    """It replies with one of those words, and then stops."""
+    save_tiny_model(folder)
+    weights = load_file(folder / "model.safetensors")
+    tokenizer = tiny_tokenizer()
+    said = tokenizer.encode(words)
+    weights["model.embed_tokens.weight"][tokenizer.encode("\n"), 1] = 100
+    weights["lm_head.weight"][said, 1] = 3
+    weights["model.embed_tokens.weight"][tokenizer.encode(" up down"), 2] = 100
+    weights["lm_head.weight"][tokenizer.eos_token_id, 2] = 3
+    save_file(weights, folder / "model.safetensors", {"format": "pt"})
+    return str(folder)
+
+
 @follows("docs/guides/drafts.md")
-def test_drafts(reader, model):
-    """The tiny models agree on little more than a word, and only by chance."""
-    reader.swaps |= {LARGE_MODEL: model, REAL_MODEL: save_like(model, reader.shell.folder / "small")}
-    reader.swaps["teach-judge"] = "teach-judge --max-tokens 2 --risk 0.5"
+def test_drafts(reader):
+    reader.swaps[LARGE_MODEL] = save_terse_model(reader.shell.folder / "large", " up")
+    reader.swaps[REAL_MODEL] = save_terse_model(reader.shell.folder / "small", " up down")
+    reader.swaps["teach-judge"] = "teach-judge --risk 0.3"
     prompts = (json.dumps({"prompt": each}) for each in stories(400, WORDS))
     (reader.shell.folder / "prompts.jsonl").write_text("\n".join(prompts))
     output = reader.follow()
