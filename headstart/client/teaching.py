@@ -38,7 +38,7 @@ class TeachingCalls(Calls):
 
         `random` says that you picked the window at random, which lets it count in the audit.
         """
-        body = {"name": name, "version": version, "label": label, "headline": headline, "random": random or None}
+        body = {"name": name, "version": version, "label": label, "headline": headline, "random": random}
         return await self._call(Committed, "POST", path_of("sessions", session_id, "feedback"), body)
 
     async def questions(self) -> list[QuestionInfo]:

@@ -50,6 +50,7 @@ async def test_the_blocking_client_does_the_main_job(api):
             assert client.ask("BTC/USD").path == "fast"
             assert client.ask("BTC/USD", "Is it high?", choices=["yes", "no"]) == client.standing("BTC/USD")[0].answer
             assert [each.name for each in client.answers("BTC/USD").answers] == [None, "high"]
+            assert client.feedback("BTC/USD", "high", added.version, "no").version == added.version
             pieces = []
             assert client.ask("BTC/USD", "Why?", max_tokens=5, on_text=pieces.append).answer == "".join(pieces)
             events = client.events("BTC/USD")
