@@ -23,6 +23,7 @@ import arch.data.nasdaq
 import arch.data.sp500
 import mcp
 import pytest
+import torch
 from aiokafka.errors import KafkaError
 from safetensors.torch import load_file, save_file
 
@@ -44,7 +45,8 @@ EVENTS = {
     "bad": ("plunges after a hack", "slumps as buyers flee", "crashes on a fraud probe"),
     "neutral": ("is on the agenda of a meeting", "is the topic of a panel", "is listed in a calendar"),
 }
-# The tiny model can learn no more than one word.
+# A tiny model of these sizes can learn one word, and no more.
+LEARNER = {"num_hidden_layers": 4, "initializer_range": 0.05}
 WORDS = {"good": ("rising rising rising",), "bad": ("falling falling falling",), "neutral": ("flat flat flat",)}
 
 
@@ -100,19 +102,19 @@ class WallClock:
 
 @pytest.fixture(scope="module")
 def model(tmp_path_factory):
-    """Its states depend on a headline enough for a lesson to learn one word."""
-    return save_tiny_model(tmp_path_factory.mktemp("model"), num_hidden_layers=4, initializer_range=0.05)
+    return save_tiny_model(tmp_path_factory.mktemp("model"), **LEARNER)
 
 
 @pytest.fixture
-def reader(shell, page, model):
+def reader(shell, page, model, request):
     shell.use(Path(sys.executable).parent, shell.folder / "data")
     shell.variables |= {"HEADSTART_MODEL": model, "HEADSTART_POOL_MB": "64"}
     shutil.copytree(ROOT / "examples", shell.folder / "examples")
     arch.data.sp500.load().to_csv(shell.folder / "SPY.csv")
     arch.data.nasdaq.load().to_csv(shell.folder / "QQQ.csv")
+    failed = request.session.testsfailed
     yield (reader := Reader(shell, page))
-    assert reader.left == []
+    assert reader.left == [] or request.session.testsfailed > failed
     assert [name for name, process in reader.running.items() if process.poll() is not None] == [], reader.logs()
 
 
@@ -252,15 +254,15 @@ def test_deploy(reader):
     assert reader.type("headstart ask SPY --expression 'close > 2500'") == "yes\n"
 
 
-def save_terse_model(folder, words):
-    """It replies with one of those words, and then stops."""
-    save_tiny_model(folder)
+def save_terse_model(folder, down, **sizes):
+    """It replies " up" or " down", and then stops. At a `down` of 2.85, about one prompt in three gets " down"."""
+    save_tiny_model(folder, **sizes)
     weights = load_file(folder / "model.safetensors")
     tokenizer = tiny_tokenizer()
-    said = tokenizer.encode(words)
+    said = tokenizer.encode(" up down")
     weights["model.embed_tokens.weight"][tokenizer.encode("\n"), 1] = 100
-    weights["lm_head.weight"][said, 1] = 3
-    weights["model.embed_tokens.weight"][tokenizer.encode(" up down"), 2] = 100
+    weights["lm_head.weight"][said, 1] = torch.tensor([3, down], dtype=torch.bfloat16)
+    weights["model.embed_tokens.weight"][said, 2] = 100
     weights["lm_head.weight"][tokenizer.eos_token_id, 2] = 3
     save_file(weights, folder / "model.safetensors", {"format": "pt"})
     return str(folder)
@@ -268,9 +270,9 @@ def save_terse_model(folder, words):
 
 @follows("docs/guides/drafts.md")
 def test_drafts(reader):
-    reader.swaps[LARGE_MODEL] = save_terse_model(reader.shell.folder / "large", " up")
-    reader.swaps[REAL_MODEL] = save_terse_model(reader.shell.folder / "small", " up down")
-    reader.swaps["teach-judge"] = "teach-judge --risk 0.3"
+    reader.swaps[LARGE_MODEL] = save_terse_model(reader.shell.folder / "large", down=0, **LEARNER)
+    reader.swaps[REAL_MODEL] = save_terse_model(reader.shell.folder / "small", down=2.85)
+    reader.swaps["teach-judge"] = "teach-judge --risk 0.5"
     prompts = (json.dumps({"prompt": each}) for each in stories(400, WORDS))
     (reader.shell.folder / "prompts.jsonl").write_text("\n".join(prompts))
     output = reader.follow()
@@ -351,7 +353,8 @@ class Teacher(BaseHTTPRequestHandler):
 
 @follows("docs/guides/teaching.md")
 def test_teaching(reader):
-    texts = stories(2400, WORDS)
+    # The numbers keep the texts from counting as near-duplicates.
+    texts = [f"{number} {number + 5000} {text}" for number, text in enumerate(stories(2400, WORDS), 1000)]
     for name, some in {"labelled.csv": texts[:900], "sample.csv": texts[900:1800]}.items():
         write_csv(reader, name, "text,symbol,label", [(text, "ACME", label_of(text, WORDS)) for text in some])
     write_archive(reader, "ACME", texts[1800:])
