@@ -46,11 +46,13 @@ function following(id, query, answer) {
   const dataOf = (row) => JSON.stringify([row?.version, row?.as_of, row?.closes, row?.headline]);
   let seen = market.rows.get(id);
   let current = true;
+  let trouble = market.trouble;
   return () => {
     const row = market.rows.get(id);
     const caughtUp = row?.version > seen?.version && row.version <= answer.version;
-    current &&= Boolean(row) && !market.trouble && (caughtUp || (dataOf(row) === dataOf(seen) && row.version <= answer.version));
+    current &&= Boolean(row) && (trouble || !market.trouble) && (caughtUp || (dataOf(row) === dataOf(seen) && row.version <= answer.version));
     seen = row;
+    trouble = market.trouble;
     return { ...(current ? checked(query, answer, row) : answer), current };
   };
 }

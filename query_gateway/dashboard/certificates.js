@@ -50,7 +50,7 @@ export function promiseOf(choice, certificate, where = "On this feed") {
     case "doubted":
       return `${found} That is more than it promised, though too few to withdraw it yet. Do not rely on it until more are checked.`;
     case "unchecked":
-      return `Nothing is promised. ${checked ? `${found.slice(0, -1)} so far.` : sentence(reason ?? "")}`;
+      return `Nothing is promised. ${checked ? `${found.slice(0, -1)} so far.` : sentence(reason.split(". ")[0])}`;
     default:
       return `${sentence(reason)} Its ${answers} are unverified meanwhile.`;
   }

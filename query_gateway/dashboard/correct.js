@@ -36,7 +36,7 @@ export function choiceButtons(name, choices, pick) {
 
 export function correctButton({ session, story }, onCorrected) {
   const more = { className: "correct", ariaLabel: `Correct: ${story.text}`, ariaHasPopup: "dialog" };
-  return may("write") && questionsOf(market.rows.get(session)).length > 0 && button("Correct", () => openStory(session, story, onCorrected), more);
+  return may("write") && questionsOf(market.rows.get(session)).length > 0 && button("Correct…", () => openStory(session, story, onCorrected), more);
 }
 
 export function openStory(session, story, onCorrected) {
@@ -49,6 +49,7 @@ export function openStory(session, story, onCorrected) {
     h("div", { className: "actions" }, button("Close", () => dialog.close(), { autofocus: true })),
   );
   dialog.addEventListener("close", () => closing.abort());
+  // The focus on Close would scroll a long one to its end.
   dialog.scrollTop = 0;
 }
 
@@ -65,7 +66,7 @@ export function corrections(session, { time, text }, asked, signal, { withJudgem
 
   const sections = asked.map(([name, query]) => {
     const [judged, effect, refusal] = [h("div"), h("div", { className: "effect", role: "status" }), errorLine()];
-    let story, registered, label, removed;
+    let story, registered, label, removed, loaded;
     let saving = Promise.resolve();
     // One at a time, so that the last choice is the one that counts.
     const save = (chosen) => (saving = saving.then(() => change(chosen)).catch((error) => write(refusal, `Not saved. ${sentence(error.message)}`)));
@@ -90,12 +91,14 @@ export function corrections(session, { time, text }, asked, signal, { withJudgem
       const judgement = own(story?.answers, name);
       choices.show(label);
       remove.hidden = !(label && story && registered);
+      if (!loaded) return;
       if (withJudgement) syncItems(judged, [[story, registered?.status]], () => judgementOf(story, name, registered?.status));
       const state = [label, removed, judgement, registered?.status];
       syncItems(effect, label || removed ? [state] : [], () => (label ? effectOf(label, judgement, name, registered) : h("p", {}, "Your label is removed. No later lesson learns from it.")));
     }
     function show(found, questions) {
       story = found;
+      loaded = true;
       registered = questions.find((each) => sameQuestion(each, query));
       if (story) label = own(story.labels, name);
       draw();
@@ -124,12 +127,12 @@ function effectOf(label, judgement, name, registered) {
     : !status.lesson
       ? "The first lesson is made once two different answers have a label."
       : status.learning
-        ? "The lesson learns from it within seconds, for the stories that come next."
+        ? "The lesson learns from it within seconds, and then judges each symbol's newest story and all later ones."
         : "The lesson in use is fixed, so this teaches the next one, which takes over once it has passed its check.";
   return h(
     "div",
     {},
-    h("p", {}, h("strong", {}, `Saved as “${label}”. `), learning, differs && " It rewrites no past answer, and takes back no alert."),
+    h("p", {}, h("strong", {}, `Saved as “${label}”. `), learning, differs && " It rewrites no older answer, and takes back no alert."),
     certificate?.certified && h("p", {}, "Only stories that are drawn at random can withdraw a certificate. ", link("Label a few to check it"), "."),
     certificate && h("p", {}, certificateTag(certificate), " ", promiseOf(judgement.answer, certificate)),
     status && quiet(`This question now has ${counted(status.labels, "label")}.`),

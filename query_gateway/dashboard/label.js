@@ -177,7 +177,7 @@ function labeller({ name, question, choices }, signal, onSaved, onStatus) {
     h("div", { className: "asides" }, undo, last, skip),
     failure,
     trouble,
-    h("p", { className: "hint" }, "The model's answer is hidden, so that it cannot sway you. Skip only what you cannot judge: in a check, that counts against the model."),
+    h("p", { className: "hint" }, "The model's answer is hidden, so as not to sway you. In a check, a skip counts against the model."),
   );
   section.classList.add("labeller");
   function show(newest) {

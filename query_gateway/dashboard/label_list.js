@@ -69,7 +69,7 @@ export function labelsCard({ name, choices }, onChanged) {
   async function download() {
     const href = URL.createObjectURL(await (await send("GET", `${pathOf("questions", name, "labels")}?format=csv`)).blob());
     h("a", { href, download: `${name}-labels.csv` }).click();
-    URL.revokeObjectURL(href);
+    setTimeout(() => URL.revokeObjectURL(href), 60_000);
   }
   return Object.assign(details, { reload });
 }

@@ -9,7 +9,7 @@ from tests.support.api import CONFIG, eventually, path, serving
 from tests.support.data import START
 from tests.support.news import NEWS, wire
 
-HOSTILE = '<img src=x onerror="alert(1)"> ' + "W" * 80
+HOSTILE = "</pre><script>alert(2)</script> " + "W" * 80
 
 
 async def judged(api, count):
