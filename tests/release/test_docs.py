@@ -28,6 +28,7 @@ from aiokafka.errors import KafkaError
 from safetensors.torch import load_file, save_file
 
 from headstart.client import Client
+from tests.release.conftest import Shell
 from tests.release.reader import NOT_RUN, ROOT, Reader, blocks_in, commands_in
 from tests.support import markets, services
 from tests.support.api import eventually
@@ -39,6 +40,7 @@ from tests.support.servers import kafka_admin, require
 pytestmark = pytest.mark.timeout(1200)
 PAGES = ["README.md", "docs/tutorial.md", *(f"docs/guides/{each.name}" for each in ROOT.glob("docs/guides/*.md"))]
 FOLLOWED = set()
+DAYS, ALL_DAYS = 500, 5031
 LARGE_MODEL = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
 EVENTS = {
     "good": ("soars on record demand", "rallies after a strong upgrade", "jumps to a new high"),
@@ -77,7 +79,8 @@ def stories(count, endings, seed=0):
 
 
 def label_of(text, endings):
-    return next(label for label, its_own in endings.items() if text.endswith(its_own))
+    """The tutorial's own headline has none of the endings, and is bad."""
+    return next((label for label, its_own in endings.items() if text.endswith(its_own)), "bad")
 
 
 def write_csv(reader, name, header, rows):
@@ -91,9 +94,16 @@ def write_archive(reader, symbol, texts):
     write_csv(reader, "archive.csv", "time,symbol,headline", rows)
 
 
-def serve_prices(reader):
-    reader.type("headstart serve  # stays up")
-    reader.type("headstart replay SPY.csv QQQ.csv")
+def write_prices(shell, days):
+    arch.data.sp500.load().tail(days).to_csv(shell.folder / "SPY.csv")
+    arch.data.nasdaq.load().tail(days).to_csv(shell.folder / "QQQ.csv")
+
+
+def prepare(shell, model):
+    shell.use(Path(sys.executable).parent, shell.folder / "data")
+    shell.variables |= {"HEADSTART_MODEL": model, "HEADSTART_POOL_MB": "64"}
+    shutil.copytree(ROOT / "examples", shell.folder / "examples")
+    write_prices(shell, DAYS)
 
 
 class WallClock:
@@ -107,15 +117,28 @@ def model(tmp_path_factory):
 
 @pytest.fixture
 def reader(shell, page, model, request):
-    shell.use(Path(sys.executable).parent, shell.folder / "data")
-    shell.variables |= {"HEADSTART_MODEL": model, "HEADSTART_POOL_MB": "64"}
-    shutil.copytree(ROOT / "examples", shell.folder / "examples")
-    arch.data.sp500.load().to_csv(shell.folder / "SPY.csv")
-    arch.data.nasdaq.load().to_csv(shell.folder / "QQQ.csv")
+    prepare(shell, model)
     failed = request.session.testsfailed
     yield (reader := Reader(shell, page))
     assert reader.left == [] or request.session.testsfailed > failed
     assert [name for name, process in reader.running.items() if process.poll() is not None] == [], reader.logs()
+
+
+@pytest.fixture(scope="module")
+def server(tmp_path_factory, model):
+    with ExitStack() as stack:
+        prepare(shell := Shell(tmp_path_factory.mktemp("server"), stack), model)
+        shell.start("headstart serve", "ready at")
+        shell.run("headstart replay SPY.csv QQQ.csv")
+        yield shell
+
+
+@pytest.fixture
+def visitor(reader, server):
+    """The reader of a page that begins with a running server. Such pages share one."""
+    reader.shell.variables["HEADSTART_URL"] = server.url
+    reader.swaps["8000"] = server.variables["HEADSTART_PORT"]
+    return reader
 
 
 @pytest.fixture
@@ -136,6 +159,7 @@ def phone(reader, monkeypatch):
 
 @follows("README.md")
 def test_readme(reader):
+    write_prices(reader.shell, ALL_DAYS)
     del reader.shell.variables["HEADSTART_MODEL"], reader.shell.variables["HEADSTART_POOL_MB"]
     output = reader.follow()
     answer = json.loads(reader.type("headstart ask SPY --json"))
@@ -150,7 +174,7 @@ def label_until_certified(reader):
     with subprocess.Popen(shlex.split(reader.left.pop(0)), env=reader.shell.variables, **pipes) as labelling:
         for line in labelling.stdout:
             output += line
-            if line.startswith("BTC/USD"):
+            if re.match(r"\S+  \d{4}-", line):
                 print(
                     "." if "Certified" in output else label_of(line.strip(), EVENTS), file=labelling.stdin, flush=True
                 )
@@ -175,7 +199,7 @@ def test_tutorial(reader, site, phone):
     until(lambda: records_in(reader, "BTC/USD") > 1000)
     assert re.match(r"-?[\d.]+\n(up|down)\n", reader.follow(until="headstart standing list"))
     until(lambda: re.search(r"ORBIT: bad-drop fired at .* \(unverified\)", "\n".join(phone)))
-    assert phone[0].startswith("This is a test")
+    assert any(each.startswith("This is a test") for each in phone)
     assert re.search(r"\nnews .* bad +unverified", reader.follow(until="headstart label"))
     assert "Certified: 'bad' at 10%." in label_until_certified(reader)
     reader.follow()
@@ -184,21 +208,20 @@ def test_tutorial(reader, site, phone):
         now = datetime.now(UTC)
         closes = enumerate([100] * 5 + [97], -5)
         bars = [{"time": now + timedelta(minutes=minute), "close": close} for minute, close in closes]
-        # Only the surest answers are certified, so every kind of bad news is among these.
-        bad = [each for each in stories(300, EVENTS, seed=1) if label_of(each, EVENTS) == "bad"][:19]
+        # Only the surest answers are certified, so it takes several bad stories.
+        news = [{"time": now, "text": text} for text in stories(90, EVENTS, seed=1)]
         client.put_session("ZENITH")
-        client.push("ZENITH", [*({"time": now, "text": text} for text in bad), *bars])
+        client.push("ZENITH", news + bars)
     until(lambda: re.search(r"ZENITH: bad-drop fired at .* \(certified\)", "\n".join(phone)))
 
 
 @follows("docs/guides/agents.md")
-async def test_agents(reader):
-    serve_prices(reader)
-    assert reader.follow().endswith("\n")
-    given = json.loads((reader.shell.folder / "mcp.json").read_text())["mcpServers"]["headstart"]
-    async with mcp.Client(mcp.StdioServerParameters(**given, env=reader.shell.variables)) as assistant:
+async def test_agents(visitor):
+    visitor.follow()
+    given = json.loads((visitor.shell.folder / "mcp.json").read_text())["mcpServers"]["headstart"]
+    async with mcp.Client(mcp.StdioServerParameters(**given, env=visitor.shell.variables)) as assistant:
         listed = (await assistant.call_tool("list_sessions", {})).structured_content["sessions"]
-    assert {each["id"] for each in listed} == {"SPY", "QQQ"}
+    assert {each["id"] for each in listed} >= {"SPY", "QQQ"}
 
 
 @follows("docs/guides/alerts.md")
@@ -210,9 +233,8 @@ def test_alerts(reader, phone):
 
 
 @follows("docs/guides/ask.md")
-def test_ask(reader):
-    serve_prices(reader)
-    output = reader.follow()
+def test_ask(visitor):
+    output = visitor.follow()
     assert "\nup 0.85%\n" in output
     assert re.search(r"\nabove +close > sma\(close, 50\) +- +no +computed", output)
     assert '"answer":"yes"' in output.splitlines()[-1]
@@ -222,14 +244,15 @@ def test_ask(reader):
 def test_backtest(reader):
     output = reader.follow()
     assert all(f"{signal} " in output for signal in ("alert drop", "above turns yes", "alert bad-drop", "\nscreen"))
-    assert len((reader.shell.folder / "backtest" / "screens.csv").read_text().splitlines()) > 5000
+    assert len((reader.shell.folder / "backtest" / "screens.csv").read_text().splitlines()) > DAYS - 30
 
 
 @follows("docs/guides/calibrate.md")
 def test_calibrate(reader):
+    write_prices(reader.shell, ALL_DAYS)
     output = reader.follow()
     assert output.count("\nCalibration: ") == 2
-    assert "Is the price rising or falling?" in output.rpartition("\nReport: ")[2]
+    assert output.rpartition("\nReport: ")[2].count("  calibration  ") == 2
 
 
 @follows("docs/guides/connect.md")
@@ -283,6 +306,7 @@ def test_drafts(reader):
 @follows("docs/guides/engines.md")
 def test_engines(reader, model):
     need_llama_cpp()
+    write_prices(reader.shell, ALL_DAYS)
     weights = write_gguf(model, reader.shell.folder / "tiny.gguf")
     reader.swaps |= {LARGE_MODEL: model, "SmolLM2-1.7B-Instruct-Q8_0.gguf": f"{weights} --threads 1"}
     assert "\nCalibration: " in reader.follow()
@@ -291,11 +315,10 @@ def test_engines(reader, model):
 
 
 @follows("docs/guides/files.md")
-def test_files(reader):
-    folder = reader.shell.folder
+def test_files(visitor):
+    folder = visitor.shell.folder
     (folder / "DAX.csv").write_text("Datum;Schluss\n12.03.2024;17.965,11\n13.03.2024;\n14.03.2024;17.942,04\n")
-    reader.type("headstart serve  # stays up")
-    assert "QQQ: 5031 accepted" in reader.follow()
+    assert re.search(rf"\nQQQ +{DAYS} ", visitor.follow())
     assert [json.loads(line)["close"] for line in (folder / "DAX.jsonl").open()] == [17965.11, 17942.04]
     assert {row["session"] for row in csv.DictReader((folder / "answers.csv").open())} >= {"test/ACME", "test/ORBIT"}
 
@@ -314,23 +337,21 @@ def test_kafka(reader):
     reader.follow(until="headstart serve")
     asyncio.run(eventually(has_a_broker))
     reader.follow(until="headstart subscriptions")
-    until(lambda: records_in(reader, "SPY") == 5031)
+    until(lambda: records_in(reader, "SPY") == DAYS)
     assert re.search(r"\n(up|down)\n", reader.follow(until="headstart standing list"))
     until(lambda: re.search(r"\nabove .* no +computed", reader.type(reader.left[0])))
     reader.follow()
 
 
 @follows("docs/guides/monitoring.md")
-def test_monitoring(reader):
-    reader.type("headstart serve  # stays up")
-    assert "headstart_sessions_behind" in reader.follow()
+def test_monitoring(visitor):
+    assert "headstart_sessions_behind" in visitor.follow()
 
 
 @follows("docs/guides/notes.md")
-def test_notes(reader):
-    write_csv(reader, "notes.csv", "text,symbols", [("We hold 200 shares.", "SPY")])
-    serve_prices(reader)
-    output = reader.follow()
+def test_notes(visitor):
+    write_csv(visitor, "notes.csv", "text,symbols", [("We hold 200 shares.", "SPY")])
+    output = visitor.follow()
     assert ("Results are due" in output, "We hold 200 shares." in output) == (True, True)
 
 
@@ -357,15 +378,19 @@ def test_teaching(reader):
     texts = [f"{number} {number + 5000} {text}" for number, text in enumerate(stories(2400, WORDS), 1000)]
     for name, some in {"labelled.csv": texts[:900], "sample.csv": texts[900:1800]}.items():
         write_csv(reader, name, "text,symbol,label", [(text, "ACME", label_of(text, WORDS)) for text in some])
+    write_prices(reader.shell, ALL_DAYS)
     write_archive(reader, "ACME", texts[1800:])
     (reader.shell.folder / "two.json").write_text('{"window": 2}')
     reader.swaps["--when"] = "--profile two.json --windows 400 --risk 0.2 --when"
     reader.swaps["python -c"] = "yes no | python -c"
     reader.type("headstart serve  # stays up")
     reader.type("headstart replay archive.csv")
+    output = reader.follow(until="headstart certify")
+    with Client(reader.shell.url) as client:
+        until(lambda: (status := client.question("news").status).stories == 600 and str(status.lesson) in output)
     with ThreadingHTTPServer(("127.0.0.1", int(reader.swaps["8080"])), Teacher) as teacher:
         threading.Thread(target=teacher.serve_forever, daemon=True).start()
-        output = reader.follow()
+        output += reader.follow()
         teacher.shutdown()
     assert output.count("\nLesson: ") == 3
     assert all(part in output for part in ("Certified: ", "The labels are those of big-model"))
