@@ -88,11 +88,17 @@ def _rows(text: IO[str], separator: str, context: FileContext) -> Iterator[Row]:
 
 def add_rows(rows: Iterable[Row], header: Header, context: FileContext, cells: RawColumns) -> None:
     describe(header.layout, header.names, context, cells)
-    whole = _table_rows(rows, header, context)
-    while chunk := list(islice(whole, max(1, 10 * ROWS_AT_ONCE // max(10, len(header.names))))):
-        lines = [line for line, _ in chunk]
+    whole, width = _table_rows(rows, header, context), len(header.names)
+    while True:
+        # One list for all the cells, since a list for each row would keep the garbage collector busy.
+        lines, flat = list[int](), list[str]()
+        for line, row in islice(whole, max(1, 10 * ROWS_AT_ONCE // max(10, width))):
+            lines.append(line)
+            flat += row
+        if not lines:
+            return
         for symbol, columns in header.layout.items():
-            cells.add({field: [row[index] for _, row in chunk] for field, index in columns.items()}, lines, symbol)
+            cells.add({field: flat[index::width] for field, index in columns.items()}, lines, symbol)
 
 
 def _table_rows(rows: Iterable[Row], header: Header, context: FileContext) -> Iterator[Row]:
@@ -106,7 +112,7 @@ def _table_rows(rows: Iterable[Row], header: Header, context: FileContext) -> It
             if [cell.strip() for cell in row[1:]] not in (header.names[1:], header.names[2:]):
                 context.skip("title or header", [line])
         elif needed <= len(row) <= width or (len(row) > width and not "".join(row[width:]).strip()):
-            yield line, row if len(row) >= width else row + [""] * (width - len(row))
+            yield line, row if len(row) == width else row[:width] + [""] * (width - len(row))
         elif any("\n" in cell for cell in row):
             raise context.flaw("a quotation mark is left open", line)
         elif len(row) <= max(value, columns["time"]) or not is_time(row[columns["time"]].strip()):
