@@ -45,14 +45,12 @@ class Topic:
         return held
 
     async def send(self, page: Page) -> None:
-        """Each message with prices gives the calendar, since a subscription may start anywhere in the topic."""
+        """Writes what the topic lacks. Each message gives the calendar, since a subscription may start anywhere."""
         source, messages = self._source, list[KafkaMessage]()
         for record in page.records:
             stated = {"interval": "1d" if page.daily else source.interval} if isinstance(record, Bar) else {}
-            if (
-                hash(value := record.model_copy(update=stated).model_dump_json(exclude_none=True).encode())
-                not in self._written
-            ):
+            value = record.model_copy(update=stated).model_dump_json(exclude_none=True).encode()
+            if hash(value) not in self._written:
                 split = None if messages else page.split
                 notice = Notice(calendar=source.calendar, interval_s=source.interval_s, split=split)
                 headers = [(Notice.HEADER, notice.model_dump_json(exclude_none=True).encode())]

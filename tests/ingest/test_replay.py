@@ -65,3 +65,9 @@ def test_a_bars_length_is_found_across_files(tmp_path):
         write_bars(tmp_path / f"{day}.jsonl", [bar(1440 * day).model_copy(update={"symbol": "A"})]) for day in (0, 1)
     ]
     assert (read_files(days, Hints(), print)[1] // 10**6 - START).tolist() == [86_400, 2 * 86_400]
+
+
+def test_daily_bars_say_that_they_are_so_that_a_topic_can_carry_them(tmp_path):
+    (file := tmp_path / "A.csv").write_text("date,close\n2024-03-01,1\n")
+    ((_, record),) = Replay(*read_files([file], Hints(), print), interval="1d").records(0, 1)
+    assert record == {"symbol": "A", "time": "2024-03-01T00:00:00Z", "close": 1, "interval": "1d"}

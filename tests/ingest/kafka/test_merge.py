@@ -1,6 +1,7 @@
 """The rules by which partitions are merged, with no broker."""
 
 import random
+from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from itertools import pairwise
 
@@ -15,7 +16,7 @@ from headstart.ingest.kafka.dispatch import Dispatcher
 from headstart.ingest.kafka.merge import Front, Lane, Merge
 from headstart.ingest.kafka.other_workers import OtherWorkers
 from headstart.ingest.kafka.poll import Poll, empty_feed
-from headstart.schemas.records import Bar
+from headstart.schemas.records import Bar, Notice
 from headstart.schemas.subscriptions import SubscriptionInfo
 from headstart.sessions.state.horizon import Horizon
 from tests.ingest.kafka.test_any_way_in import DAY, NOON, STORED, messages_of
@@ -277,3 +278,11 @@ async def test_a_lane_that_gets_nothing_new_is_ranked_by_a_length_that_another_s
         assert lane.ranks
         await dispatcher.rank_again(lanes.values())
     assert [each.message.topic for each in Merge(lanes).release()] == ["news", "first", "second"]
+
+
+@pytest.mark.parametrize("header", [b"{", b'{"calendar": "Mars"}', b'{"interval_s": 0}'])
+async def test_a_message_with_a_connectors_header_that_is_wrong_is_refused(header):
+    message = replace(messages_of([bar(0)])[0], headers=[(Notice.HEADER, header)])
+    (found,) = await Dispatcher(STORED.subscription, DAY).decode([message])
+    assert (found.routes, found.refused, found.filtered) == ([], 1, 0)
+    assert found.problems[0].startswith("the header headstart.source: ")
