@@ -138,7 +138,7 @@ def teach(
     origin: dict[str, Any]
     origin = {"labels": "teacher", "teacher": labelling.model} if labelling else {"labels": rule or "file"}
     origin = {"labels": "expression", "when": condition.text} if condition else origin
-    origin["taught_from"] = [file.name for file in files]
+    origin["taught_from"] = [click.format_filename(file, shorten=True) for file in files]
     with _interruptible():
         # A teacher is paid only once the model is known to be usable. Otherwise a bad file is found sooner.
         if labelling:

@@ -145,6 +145,7 @@ def test_a_small_file_gives_a_head_which_replaces_a_certified_lesson_only_on_req
     report = teach(small, *QUESTION, "--replace")
     assert ("Trained on 80 examples" in report, "too few rows to spare" in report) == (True, True)
     assert [each["certificate"] for each in listed(run)] == ["not certified"]
+    assert [json.loads(each.read_text())["taught_from"] for each in tmp_path.glob("lessons/*/*.json")] == [["news.csv"]]
     teach(small, *QUESTION, "--tenant", "acme")
     assert len(listed(run)) == len(run("lessons", "list", "--json", "--tenant", "acme").splitlines()) == 1
 
