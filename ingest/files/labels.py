@@ -10,6 +10,7 @@ from headstart.ingest.files.archives import opened
 from headstart.ingest.files.context import FileContext, Hints
 from headstart.ingest.files.conversion import convert
 from headstart.ingest.files.reader import cells_of
+from headstart.ingest.recognition.stories import plain_text
 from headstart.lessons.rules.history import Labeller
 from headstart.schemas.errors import InvalidInput
 from headstart.schemas.records import EVERY_SYMBOL, Bar
@@ -19,7 +20,8 @@ def read_labels(
     path: Path, choices: Sequence[str], bars: Sequence[Bar], hints: Hints, say: Callable[[str], object]
 ) -> Labeller:
     """The file's times are read as the prices' are, so `hints` apply to them too."""
-    spellings = {each.casefold(): each for each in choices} | {each: each for each in choices}
+    # A label loses its markup on being read, as a headline does.
+    spellings = {plain_text(each).casefold(): each for each in choices} | {each: each for each in choices}
     symbols = {bar.symbol for bar in bars}
     labels: dict[tuple[str | None, datetime], int] = {}
     for name, file in opened(path, say):
