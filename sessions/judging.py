@@ -54,7 +54,8 @@ def with_judgements(state: Checkpoint, plan: Plan, read: Sequence[Read]) -> Chec
     """Puts the model's readings on their stories, but for one that was revised or removed meanwhile."""
     if not read:
         return state
-    stories = list(state.stories)
+    # A withdrawal has the newest story judged again, so it always comes this way.
+    stories = [_uncertified(each, plan) for each in state.stories] if plan.withdrawn else list(state.stories)
     for story, readings in read:
         if (index := _index_of(state, story)) is None:
             continue
@@ -98,6 +99,15 @@ def current(state: Checkpoint, version: Checkpoint, plan: Plan) -> dict[str, Res
     if (index := _index_of(state, version.stories[-1])) is None:
         return {}
     return {name: result for name in plan.on_headline if (result := plan.judged(state.stories[index], name))}
+
+
+def _uncertified(story: Story, plan: Plan) -> Story:
+    """Takes the certificate from a story's judgements where it has been withdrawn, so that no alert relies on it."""
+    for name, each in story.judgements.items():
+        if each.result.basis == "certified" and (why := plan.withdrawn.get((name, each.result.answer))):
+            result = each.result._replace(basis="unverified", reason=why, risk_bound=None)
+            story = story._replace(judgements={**story.judgements, name: each._replace(result=result)})
+    return story
 
 
 def _owning_up(story: Story, earlier: Sequence[Story]) -> Story:

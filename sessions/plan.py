@@ -7,7 +7,7 @@ from weakref import WeakValueDictionary
 
 from headstart.schemas.base import digest
 from headstart.schemas.queries import Question
-from headstart.sessions.answers import basis, precomputed
+from headstart.sessions.answers import basis, covers, precomputed
 from headstart.sessions.answers.interpreter import Asked, Interpreter
 from headstart.sessions.expressions.evaluation import Result
 from headstart.sessions.expressions.formulas import formulas_of, headline_questions, window_questions
@@ -81,6 +81,13 @@ class Plan:
     def on_bars_alone(self) -> frozenset[str | None]:
         """Names the branches that see no stories: the header, and the standing queries that ask for the trend."""
         return frozenset(name for name in (None, *self.on_window) if not self.asked(name).sees_stories)
+
+    @cached_property
+    def withdrawn(self) -> dict[tuple[str, str], str]:
+        """By a standing query's name and a choice, why its certificate was withdrawn."""
+        taught = (name for name, query in self.on_headline.items() if self.interpreter.lesson(self._settings, query))
+        found = {name: covers.withdrawals(self.asked(name).covered or {}) for name in taught}
+        return {(name, choice): why for name, reasons in found.items() for choice, why in reasons.items()}
 
     def whole_pass(self) -> Pass:
         """Gives the header and every standing query about the window."""

@@ -13,6 +13,7 @@ UNCHECKED = "Not checked on this feed yet. Label some of its stories to find out
 UNSEEN = f"Too few of this feed's stories have come to tell if it is like the examples: that takes {likeness.FEWEST}."
 UNLIKE = "This feed's latest stories are unlike those that it was certified on. Label some of them to check it again."
 STRANGE = "This text is unlike any that it was certified on, and may not be news: read it yourself."
+WITHDRAWN = "The certificate was withdrawn"
 UNSURE = "The model is unsure of this one: read it yourself."
 
 
@@ -45,7 +46,7 @@ def covers_of(lesson: Lesson, record: FeedRecord | None, withdrawn: str | None) 
             found.append(Cover(own.threshold, own.risk, lesson.likeness, pooled, lesson.signs.get(choice)))
         if found:
             return sorted(found, key=lambda cover: cover.risk)
-        return f"The certificate was withdrawn, as {why}. Label more stories to earn a new one." if why else UNCHECKED
+        return f"{WITHDRAWN}, as {why}. Label more stories to earn a new one." if why else UNCHECKED
 
     return {choice: of(choice) for choice in lesson.choices}
 
@@ -54,6 +55,11 @@ def why_none(covers: Covers) -> str | None:
     """Says why no answer at all can be certified."""
     reasons = [each for each in covers.values() if isinstance(each, str)]
     return max(reasons, key=lambda each: each != UNCHECKED) if len(reasons) == len(covers) else None
+
+
+def withdrawals(covers: Covers) -> dict[str, str]:
+    """Gives the reason for each choice whose certificate was withdrawn."""
+    return {choice: why for choice, why in covers.items() if isinstance(why, str) and why.startswith(WITHDRAWN)}
 
 
 def latest_of(state: Checkpoint, story: int | None = None) -> list[likeness.Told]:

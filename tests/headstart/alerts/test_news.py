@@ -21,8 +21,11 @@ from headstart.schemas import mutations as kinds
 from headstart.schemas.alerts import Alert
 from headstart.schemas.base import EPOCH
 from headstart.schemas.errors import InvalidInput
+from headstart.schemas.lessons import FeedRecord
 from headstart.schemas.profile import Profile
 from headstart.schemas.queries import StandingQuery
+from headstart.sessions.answers import covers
+from headstart.sessions.answers.basis import Trust
 from headstart.sessions.expressions.evaluation import Result
 from tests.support.core import INTERPRETER, NEWS, Driven, by_first_word, headline, minutes
 from tests.support.data import bar, bars_of
@@ -111,6 +114,23 @@ def test_a_count_has_the_weakest_basis_of_what_it_counts():
     calls = '"bad", "1h"', '"bad", "1h", certified=true', '"bad", "5m"', '"bad", "10s"'
     found = [watched.result(f'count("news", {each})')[1:3] for each in calls]
     assert found == [(2, "unverified"), (1, "certified"), (1, "certified"), (0, "unverified")]
+
+
+def test_no_earlier_story_counts_as_certified_once_the_certificate_is_withdrawn(monkeypatch):
+    watched = fed(COUNTED, *bars_of(100, 100), headline("bad news", 2), headline("good note", 2.2))
+    assert watched.value('count("news", "bad", "1h", certified=true)') == 1
+    lesson = SimpleNamespace(id="one", key="", choices=("good", "bad"), by_choice={})
+    covered = covers.covers_of(lesson, FeedRecord(lesson_id="one", withdrawn={"bad": "it erred"}), None)
+    taught = {"lesson": lambda *_: lesson, "asked": lambda *_: SimpleNamespace(covered=covered)}
+    for name, value in (taught | {"feed_record": lambda *_: None, "trust": Trust()}).items():
+        monkeypatch.setattr(INTERPRETER, name, value, raising=False)
+    watched.restart()
+    watched.judge()
+    watched.restart()
+    assert watched.push(bar(3, 90)) == []
+    counts = [watched.value(f'count("news", "{each}", "1h", certified=true)') for each in ("bad", "good")]
+    whole = watched.result('count("news", "bad", "1h")')
+    assert (counts, whole.value, whole.basis, "as it erred" in whole.reason) == ([0, 1], 1, "unverified", True)
 
 
 def test_a_count_that_has_lapsed_between_two_stories_fires_again():

@@ -140,6 +140,11 @@ async def test_a_withdrawn_certificate_is_earned_back_by_labelling(tmp_path, vis
         await expect(main).to_contain_text(re.compile(r"90% \(45 of 50\).*<b>Acme</b> falls"))
         await check_accessible(page, "lesson")
 
+        async def none_is_certified():
+            return not (await api.ok("GET", "/v1/stories?answer=good&basis=certified"))["stories"]
+
+        await page.goto(f"{api.url}#/news?answer=good&basis=certified")
+        await expect(page.locator(".stories li", has_text=" 600 ")).to_contain_text("good ✓ certified")
         await page.get_by_role("link", name="Label stories").click()
         await label_until(page, "withdrawn")
         await page.get_by_role("link", name="Its lesson").click()
@@ -147,8 +152,9 @@ async def test_a_withdrawn_certificate_is_earned_back_by_labelling(tmp_path, vis
         await expect(good).not_to_contain_text(re.compile("✓|at most"))
         await expect(main).to_contain_text(re.compile(r"The last check failed.*About \d+ more labels teach it"))
         await check_accessible(page, "lesson-withdrawn")
-        await page.goto(f"{api.url}#/news?answer=good&basis=certified")
-        await expect(page.locator(".judgements").first).to_contain_text("✕ certificate withdrawn")
+        await eventually(none_is_certified)
+        await page.goto(f"{api.url}#/news?answer=good")
+        await expect(page.locator(".stories li", has_text=" 600 ")).to_contain_text("good ? unverified")
 
         # The page has the lesson fitted again after each label, so most of the teaching is done in bulk.
         for _ in range(4):
@@ -170,7 +176,7 @@ async def test_a_withdrawn_certificate_is_earned_back_by_labelling(tmp_path, vis
         await page.goto(f"{api.url}#/news?answer=good&basis=certified")
         newest = page.locator(".stories li").first
         await expect(newest).to_contain_text(re.compile(r" 6[3-8]\d rising.*good ✓ certified"))
-        await expect(page.locator(".stories li", has_text=" 600 ")).to_contain_text("certified at the time")
+        await expect(page.locator(".stories li", has_text=" 600 ")).to_have_count(0)
         await page.locator(".stories li", has_not_text="You:").first.get_by_role("button", name="Correct").click()
         await button(page.get_by_role("dialog"), "bad").click()
         await expect(page.locator(".effect")).to_contain_text(
