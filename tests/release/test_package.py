@@ -86,7 +86,7 @@ def test_the_docs_commands_install_it_and_the_demo_certifies_the_trend(place, sh
     for page in ("README.md", "docs/tutorial.md"):
         for command in (each for each in commands_in(page, installing=True) if not each.startswith("make test")):
             output += shell.run(f"cd {place / 'clone' if command.startswith('pip') else ROOT} && {command}")
-    assert "Successfully installed headstart" in output
+    assert re.search(r"Successfully installed .*\bheadstart-", output)
     assert "certified   fast" in output
     assert "2018-12-31 SP500     2506.85" in output
     assert "The gate fired on 22 of 22 queries. 22 answers matched" in output
