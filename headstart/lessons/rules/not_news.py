@@ -1,4 +1,4 @@
-"""Learns to tell a lesson's examples from text that is not news, so that no such text is certified."""
+"""Learns to tell a lesson's examples from text that is not news. What it takes for such text is not certified."""
 
 from collections.abc import Sequence
 from typing import Any
