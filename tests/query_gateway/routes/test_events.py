@@ -115,6 +115,8 @@ async def test_a_listener_that_reads_nothing_holds_nothing_up_and_is_told_what_i
             slow.sendall(b"GET /v1/events HTTP/1.0\r\n\r\n")
             for minute in range(6, 160):
                 version = (await api.push("SPY", [record(minute)]))["version"]
+            # Through a window smaller than a segment, TCP sends only a few hundred bytes each time it probes.
+            slow.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 2**20)
             reader, writer = await asyncio.open_connection(sock=slow)
             events = []
             async with asyncio.timeout(PATIENCE_SECONDS):
