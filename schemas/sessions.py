@@ -73,10 +73,16 @@ class Outcome(Committed):
     duplicates: int = 0
     late: int = 0
     skipped: int = Field(
-        0, exclude_if=operator.not_, description="Zeros that stand for no price, and control messages."
+        0,
+        exclude_if=operator.not_,
+        description="Zeros that stand for no price, bars of another length, and control messages.",
     )
     refused: int = Field(0, exclude_if=operator.not_, description="Records dated too far ahead. The others were taken.")
-    reasons: list[str] = Field(default_factory=list, exclude_if=operator.not_, description="Names the first of those.")
+    reasons: list[str] = Field(
+        default_factory=list,
+        exclude_if=operator.not_,
+        description="Names the first of those, and the lengths that were skipped.",
+    )
     removed: int | None = Field(None, exclude_if=absent, description="Bars, open bars and headlines that were removed.")
     uncovered: str | None = Field(None, exclude_if=absent, description="Why no certificate covers a new question.")
     computed: bool = Field(False, exclude_if=operator.not_, description="Whether a new standing query needs no model.")

@@ -113,8 +113,9 @@ class RecordCalls(Calls):
                 outcome = await self._call(Outcome, "POST", path, {"records": batch})
             tally.update(outcome.tally)
             reasons += outcome.reasons
-            if outcome.refused:
-                log.warning("%r refused %d records: %s", session_id, outcome.refused, "; ".join(outcome.reasons))
+            if outcome.reasons:
+                left_out = f"refused {outcome.refused}" if outcome.refused else f"skipped {outcome.skipped}"
+                log.warning("%r %s records: %s", session_id, left_out, "; ".join(outcome.reasons))
             if not (batch := list(islice(unsent, RECORDS_A_REQUEST))):
                 return outcome.model_copy(update={"reasons": reasons[:MAX_PROBLEMS_NAMED], **tally})
 

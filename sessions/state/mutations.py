@@ -9,7 +9,19 @@ from headstart.schemas.queries import StandingQuery
 from headstart.schemas.records import Record
 from headstart.schemas.sessions import MAX_STANDING, Outcome
 from headstart.sessions.expressions.checks import check_standing
-from headstart.sessions.state import days, feed, jumps, moments, overdue, progress, retention, splits, stamps, stories
+from headstart.sessions.state import (
+    days,
+    feed,
+    intervals,
+    jumps,
+    moments,
+    overdue,
+    progress,
+    retention,
+    splits,
+    stamps,
+    stories,
+)
 from headstart.sessions.state.append import Tally, append, close_bars
 from headstart.sessions.state.checkpoint import Checkpoint
 from headstart.sessions.state.defaults import own_of
@@ -39,10 +51,11 @@ def apply(before: Checkpoint, mutation: kinds.Mutation, horizon: Horizon | None 
             after, outcomes = days.load(existing(before), mutation.records, now)
             tally.update(outcomes)
         case kinds.Append():
-            timely, details["reasons"] = _timely(mutation.records, horizon, moments.interval_of(before) or None)
+            timely, reasons = _timely(mutation.records, horizon, moments.interval_of(before) or None)
             after, tally = append(existing(before), timely, kept, now)
             after = days.with_daily_apart(before, after, now)
             tally["refused"] = len(mutation.records) - len(timely)
+            details["reasons"] = reasons + (intervals.why_skipped(after, timely) if tally["skipped"] else [])
         case kinds.Feed() if mutation.withheld and mutation.subscription not in before.templates:
             return Applied(before, Outcome(version=before.version, needs_broadcasts=True), len(before.bars), None)
         case kinds.Feed():
