@@ -88,10 +88,15 @@ class HistoryBudget:
         if clock.now() >= self._lowered_until:
             self._lowered = math.inf
         self._crowded_looks = self._crowded_looks + 1 if room.crowded else 0
-        if self._crowded_looks >= CROWDED_LOOKS and self._total / part > LEAST_BYTES:
-            self._lowered = self._total / part / 2
+        held = self._total / part
+        left_by_the_rest = held + (room.free or 0)
+        if room.free is not None and left_by_the_rest < LEAST_BYTES:
+            # Redis would be full with no history at all, so a cut would lose it for nothing.
+            return part * self._budget
+        if self._crowded_looks >= CROWDED_LOOKS and held > max(LEAST_BYTES, left_by_the_rest * SHARE_OF_MEMORY):
+            self._lowered = left_by_the_rest * SHARE_OF_MEMORY
             self._lowered_until = clock.now() + CROWDED_SECONDS
-            log.warning("Redis is short of memory, so history is cut by half: raise its maxmemory")
+            log.warning("Redis is short of memory, so the oldest history is dropped: raise its maxmemory")
         return part * min(self._budget, max(LEAST_BYTES, min(self._lowered, room.limit * SHARE_OF_MEMORY)))
 
     async def _measure(self, sessions: set[OwnedSession]) -> None:

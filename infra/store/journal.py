@@ -29,6 +29,8 @@ class Room(NamedTuple):
     """The bytes that the store can hold, as far as it says."""
     crowded: bool = False
     """Whether it is full, or nearly."""
+    free: float | None = None
+    """The bytes that are left, if it says. They are negative when it is over its limit."""
 
 
 class Weighed(NamedTuple):

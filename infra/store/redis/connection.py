@@ -206,7 +206,9 @@ class RedisConnection:
                 await self.check_writable()
             except StoreFull:
                 crowded = True
-        return Room(min(limits) * len(limits), crowded)
+            return Room(crowded=crowded)
+        free = min(limit - each for each, limit in zip(used, limits, strict=True))
+        return Room(min(limits) * len(limits), crowded, free * len(limits))
 
     async def warnings(self) -> list[str]:
         with reaching_redis():

@@ -20,6 +20,7 @@ from headstart.worker import history_budget
 from tests.compatibility.scenario import bars, produce
 from tests.infra.store.test_contract import at, owned
 from tests.support.api import calling, eventually, path, serving
+from tests.support.calls import count_calls
 from tests.support.data import bar
 from tests.support.receiver import receiving
 from tests.support.servers import FOR_A_CLUSTER, SMALLEST_ACL, create_topics, restricted
@@ -227,6 +228,18 @@ async def test_history_gives_way_unasked(tmp_path, tiny, servers, shows_its_memo
         await until_ready(api)
         assert (await api.create())["accepted"] == 6
         await until_history(servers.url, "IDLE", lambda rows: 500 < len(rows) < 4000)
+
+
+@one_redis
+async def test_a_limit_that_no_cut_could_meet_costs_no_history(tmp_path, tiny, servers, monkeypatch):
+    looks = count_calls(monkeypatch, history_budget.HistoryBudget, "_allowed")
+    await add_history(servers.url, "IDLE", 3000)
+    with servers.full():
+        async with serving(tmp_path, tiny, redis=servers.open_url):
+            await eventually(lambda: len(looks) > history_budget.CROWDED_LOOKS)
+    store = await RedisStore.open(servers.url)
+    assert len((await store.history("IDLE", KINDS, 0, 10**5))["answer"]) == 3000
+    await store.close()
 
 
 @one_redis

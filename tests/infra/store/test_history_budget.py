@@ -154,3 +154,17 @@ async def test_a_crowded_store_lowers_the_budget_for_a_while(desk, monkeypatch):
     monkeypatch.setattr(clock, "now", lambda: later)
     await desk.write("SPY", answer=500)
     assert await desk.kept() == [(540, 0)]
+
+
+@pytest.mark.parametrize(("rest", "kept"), [(9000, 500), (9400, 240), (9990, 500), (50_000, 500)])
+async def test_history_gives_a_crowded_store_only_what_helps(desk, monkeypatch, rest, kept):
+    async def room():
+        used = rest * ROW_BYTES + await desk.store.measure_history("SPY", "answer")
+        return Room(limit, used > 0.9 * limit, limit - used)
+
+    limit = 10_000 * ROW_BYTES
+    monkeypatch.setattr(desk.store, "room", room)
+    monkeypatch.setattr(history_budget, "LEAST_BYTES", 50 * ROW_BYTES)
+    desk.start(rows=1000)
+    await desk.write("SPY", answer=500)
+    assert [await desk.kept() for _ in range(8)][-1] == [(kept, 0)]
