@@ -137,11 +137,16 @@ class Api:
         """Yields a function that gives the next event, with its id under `id`."""
         async with self.http.stream("GET", f"/v1/events?{query}", **options) as response:
             assert response.status_code == 200
-            events = aiter(httpx2.EventSource(response))
+            events, current = aiter(httpx2.EventSource(response)), []
+            # A bare id ends the current answers. A commit before that would race with the server's reading of them.
+            if "Last-Event-ID" not in options.get("headers", {}):
+                async with asyncio.timeout(PATIENCE_SECONDS):
+                    while (event := await anext(events)).data:
+                        current.append(event)
 
             async def next_event():
                 async with asyncio.timeout(PATIENCE_SECONDS):
-                    while not (event := await anext(events)).data:
+                    while not (event := current.pop(0) if current else await anext(events)).data:
                         pass
                 return event.json() | {"id": event.id}
 
