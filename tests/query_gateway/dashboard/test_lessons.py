@@ -177,6 +177,8 @@ async def test_a_withdrawn_certificate_is_earned_back_by_labelling(tmp_path, vis
         newest = page.locator(".stories li").first
         await expect(newest).to_contain_text(re.compile(r" 6[3-8]\d rising.*good ✓ certified"))
         await expect(page.locator(".stories li", has_text=" 600 ")).to_have_count(0)
+        stories = (await api.ok("GET", "/v1/stories?name=news&limit=1000"))["stories"]
+        assert [each["outdated"] for each in (stories[0], stories[-1])] == [[], ["news"]]
         await page.locator(".stories li", has_not_text="You:").first.get_by_role("button", name="Correct").click()
         await button(page.get_by_role("dialog"), "bad").click()
         await expect(page.locator(".effect")).to_contain_text(
