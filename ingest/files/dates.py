@@ -6,6 +6,7 @@ from calendar import month_abbr
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from datetime import date, timedelta
+from functools import partial
 from itertools import pairwise
 from statistics import median_low
 
@@ -32,6 +33,8 @@ CENTURY_PIVOT = 69
 YEARS = range(1700, 2200)
 # A spreadsheet counts days from here. Only 1927 to 2099 are taken for such counts.
 DAY_ZERO, DAY_COUNTS = date(1899, 12, 30), range(10_000, 73_051)
+# Taiwan's exchanges count years from 1912, as in 113/03/01.
+TAIWANESE, TAIWANS_YEAR_ZERO = re.compile(r"(1[0-4]\d|[6-9]\d)([/年]\d\d?[/月]\d\d?日?)"), 1911
 QUARTER = timedelta(days=92)
 FLAGS = "give --dayfirst or --monthfirst"
 OTHER_FORM = "write it like 2024-03-01T14:30:00Z, or give its form, as in --date-format %y%m%d"
@@ -42,6 +45,10 @@ def parse_dates(first_lines: Mapping[str, int], context: FileContext) -> list[da
     if months := _months_of_short_years(first_lines, context):
         return months
     both = {text: _readings(text) for text in first_lines}
+    if all(map(TAIWANESE.fullmatch, both)) and any(text[:3].isdecimal() for text in both):
+        context.note("years are counted from 1912, as in Taiwan")
+        in_full = partial(TAIWANESE.sub, lambda found: f"{int(found[1]) + TAIWANS_YEAR_ZERO}{found[2]}")
+        both = {text: _readings(in_full(text)) for text in first_lines}
     wanted = context.hints.dayfirst
     for text, (day_first, month_first) in both.items():
         if not (day_first or month_first):

@@ -128,3 +128,8 @@ def test_a_year_may_stand_alone_or_beside_its_month(read):
 def test_days_with_no_year_are_not_taken_for_months(read):
     with pytest.raises(InvalidInput, match="add the year"):
         times_of(read, [f"{month}-{day}" for month in ("Jan", "Feb", "Mar") for day in range(10, 20)])
+
+
+@pytest.mark.parametrize("cells", [["99/12/31", "100/01/03"], ["99年12月31日", "100年1月3日"]])
+def test_years_of_three_digits_are_taiwans(read, cells):
+    assert times_of(read, cells) == [datetime(2010, 12, 31, tzinfo=UTC), datetime(2011, 1, 3, tzinfo=UTC)]
