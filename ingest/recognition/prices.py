@@ -14,6 +14,8 @@ SHARE_IN_RANGE = 0.8
 # One reading is chosen over another if its opens lie this much nearer to the closes before them.
 CLEARLY_NEARER = 0.6
 WIDEST_SPREAD = 0.02
+# No usual bar's high is this many times its low.
+WIDEST_RANGE = 50
 MOST_CANDIDATES, MOST_APART = 16, 9
 
 Four = tuple[Column, ...]
@@ -58,7 +60,7 @@ class Bars:
     def unnamed(self, columns: Sequence[Column], *, usual_order: bool) -> Assignment:
         """Looks at prices in a row, and then apart. With `usual_order`, the first four need only be in range."""
         first = tuple(columns[:4])
-        if usual_order and len(first) == 4 and share_in_range(first) >= SHARE_IN_RANGE:
+        if usual_order and len(first) == 4 and share_in_range(first) >= SHARE_IN_RANGE and not _far_apart(first):
             swapped = first[3], first[1], first[2], first[0]
             refuted = len(self._pairs) >= 2 * EVIDENCE and self._gap(swapped) < self._gap(first) / 2
             return assigned(OHLC, swapped if refuted else first)
@@ -108,20 +110,32 @@ class Bars:
         return fitting[0] if fitting and not rivals else None
 
 
+def _far_apart(four: Four) -> bool:
+    """A volume, its cost and two prices bound each other as a bar's four do."""
+    high, low = four[1].numbers, four[2].numbers
+    return bool(((low > 0) & (high > WIDEST_RANGE * low)).mean() > 0.5)
+
+
 def _orders(four: Four) -> Iterator[Four]:
     low, one, other, high = sorted(four, key=lambda each: float(each.values.mean()) if len(each.values) else 0)
     yield from sorted([(one, high, low, other), (other, high, low, one)], key=lambda each: each[0].index)
 
 
 def volume_after(prices: Assignment, columns: Sequence[Column], *, daily: bool) -> Assignment:
-    """Takes the column after the prices as the volume, passing over an average price or a day's adjusted close."""
+    """Takes the column after the prices as the volume, passing over an average price or a day's adjusted close.
+
+    If that is a row's number or a price's change, a volume elsewhere has to be borne out by its cost.
+    """
     by_index = {each.index: each for each in columns}
     high, low = by_index[prices["high"]].numbers, by_index[prices["low"]].numbers
     rest = [each for each in columns if each.index > max(prices.values())]
     if len(rest) > 1:
         fifth = rest[0].numbers
         averaged = rest[0].values.any() and not ((fifth != 0) & ((fifth < low) | (fifth > high))).any()
-        rest = rest[bool(averaged or (daily and len(rest) == 2 and (rest[0].values % 1).any())) :]
+        adjusted = daily and len(rest) == 2 and (rest[0].values % 1).any() and not rest[0].changes_sign
+        rest = rest[bool(averaged or adjusted) :]
+    if rest and (_counts_by_one(rest[0]) or (rest[0].values < 0).any()):
+        return lone_volume(by_index[prices["close"]], columns, or_only=False)
     return assigned(["volume"], rest)
 
 

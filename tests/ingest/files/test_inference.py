@@ -55,6 +55,19 @@ def test_bars_are_found_by_how_their_prices_bound_and_follow_each_other(read, he
     assert figures(read(table(header, form)), (*OHLC, "volume")) == figures(BARS, (*OHLC, "volume"))
 
 
+@pytest.mark.parametrize("names", ["Highest,Lowest", "Highest Price,Lowest Price"])
+def test_the_highest_and_the_lowest_are_known_where_too_few_rows_show_them(read, names):
+    found = read(table(f"Date,Open,Close,{names}", "{time},{open},{close},{high},{low}", BARS[:2]))
+    assert figures(found, OHLC) == figures(BARS[:2], OHLC)
+
+
+def test_with_no_header_neither_a_rows_number_nor_a_change_is_the_volume(read):
+    assert set(read.column("volume", table("", "{time},{open},{high},{low},{close},{n}"))) == {None}
+    rows = [row | {"change": round(row["close"] - row["open"], 2)} for row in BARS]
+    content = table("", "{time},{volume},{paid},{open},{high},{low},{close},{change:+},1{volume}", rows)
+    assert figures(read(content), (*OHLC, "volume")) == figures(BARS, (*OHLC, "volume"))
+
+
 def test_a_price_is_told_from_a_counter_and_from_a_size(read):
     rows = [row | {"time": f"2024-03-01 10:00:{second:02}.5"} for second, row in enumerate(BARS)]
     found = read(table("", "{time},{n},{volume},{close}", rows))
