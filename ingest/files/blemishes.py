@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from headstart.ingest.files.table import BAR, HEADLINE, QUOTE, Table
+from headstart.ingest.files.times import DAY
 from headstart.ingest.recognition.names import OHLC
 from headstart.schemas.base import EPOCH
 from headstart.sessions.state import jumps
@@ -15,7 +16,7 @@ from headstart.sessions.state.placeholders import far_from_zero
 
 # Among fewer steps than this, a series shows no interval.
 FEWEST_STEPS = 4
-FOUR_WEEKS = 28 * 86_400 * 10**6
+FOUR_WEEKS = 28 * DAY
 
 
 def placeholders(table: Table) -> NDArray[np.bool_]:
@@ -56,6 +57,9 @@ def within_the_last_bar(table: Table) -> NDArray[np.bool_]:
     for rows in table.by_symbol(table.kinds == BAR):
         steps = np.diff(table.times[rows])
         if len(steps) > FEWEST_STEPS and steps[-1] and np.median(steps) < 1.2 * (least := steps[:-1].min()):
+            # Steps of 10 and 15 minutes are those of shorter bars, with gaps.
+            if least < DAY and ((steps > 1.2 * least) & (steps < 1.8 * least)).any():
+                continue
             months = table.times[rows[-2:]].astype("datetime64[us]").astype("datetime64[M]")
             extra[rows[-1]] = steps[-1] < 0.8 * least or (least >= FOUR_WEEKS and months[0] == months[1])
     return extra

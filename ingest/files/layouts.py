@@ -8,14 +8,16 @@ from headstart.ingest.files.raw_columns import RawColumns
 from headstart.ingest.recognition.books import OrderBook
 from headstart.ingest.recognition.candles import find_mark
 from headstart.ingest.recognition.columns import Assignment, Unsure, columns_of
-from headstart.ingest.recognition.names import OHLC, SYNONYMS, plain
+from headstart.ingest.recognition.names import LAST_PRICES, OHLC, SYNONYMS, plain
 from headstart.ingest.recognition.tables import VALUES, BySymbol, recognize
 
 SAMPLE_ROWS = 200
 FIELDS = "symbol", "time", "clock", *OHLC, "volume", "price", "size", "id", "bid", "ask", "text", "venue", "adjusted"
+# A pair's two halves, where each has a column.
+PAIRS = {"fromsymbol": "tosymbol", "basesymbol": "quotesymbol"}
 HOW_TO_NAME = "name them with --columns, such as time,open,high,low,close,-,volume or close=Last"
 # With no high or low beside it, a column that is not called a close may hold closes or trades.
-CLOSES = set(SYNONYMS["close"]) - {"last", "lastprice"}
+CLOSES = set(SYNONYMS["close"]) - LAST_PRICES
 
 
 def layout_of(
@@ -28,7 +30,12 @@ def layout_of(
         columns = columns_of(names, rows)
         mark = find_mark(columns, columns[given["time"]]) if "close" in given else None
         return {None: given | ({"finished": mark.index} if mark and mark.index not in given.values() else {})}
-    return recognize(columns_of(names, rows), given, alone=alone, wide=context.hints.wide)
+    layout = recognize(columns_of(names, rows), given, alone=alone, wide=context.hints.wide)
+    plains = list(map(plain, names))
+    for base, counter in PAIRS.items() if None in layout and "symbol" not in given else ():
+        if base in plains and counter in plains and layout[None].get("symbol") == plains.index(base):
+            layout[None]["counter"] = plains.index(counter)
+    return layout
 
 
 def explained(doubt: Unsure, labels: Sequence[str]) -> str:

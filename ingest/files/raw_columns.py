@@ -79,6 +79,9 @@ class RawColumns:
         cleaned = {field: _cleaned(cells, field) for field, cells in columns.items()}
         if symbol:
             cleaned["symbol"] = pa.repeat(symbol, len(lines))
+        if "counter" in cleaned:
+            pairs = pc.binary_join_element_wise(cleaned["symbol"], cleaned.pop("counter"), "/")
+            cleaned["symbol"] = pc.coalesce(pairs, cleaned["symbol"])
         if parts := [cleaned.pop(field) for field in ("year", "month") if field in cleaned]:
             cleaned["time"] = pc.binary_join_element_wise(*parts, cleaned["time"], "-")
         if "ask" in cleaned:

@@ -43,7 +43,7 @@ def select(table: Table, cells: RawColumns, context: FileContext) -> None:
         context.note("by their times the prices are trades; --columns close=… says otherwise")
         table.kinds[table.kinds == BAR] = TRADE
     elif differing.any():
-        _judge_repeats(table, later[differing], cells, context)
+        _judge_repeats(later[differing], int(kept.sum()), cells, context)
     context.skip("within the bar before it", cells.lines_of(extra := kept & blemishes.within_the_last_bar(table)))
     if not (kept := kept & ~extra).all():
         table.keep(kept)
@@ -120,8 +120,8 @@ def _look_like_trades(table: Table, repeats: int) -> bool:
     return repeats > (0 if (table.times % (60 * SECOND)).any() else CORRECTED_SHARE * len(table))
 
 
-def _judge_repeats(table: Table, repeats: NDArray[np.int64], cells: RawColumns, context: FileContext) -> None:
-    line, few = cells.line_of(int(repeats.min())), len(repeats) <= max(CORRECTIONS, CORRECTED_SHARE * len(table))
+def _judge_repeats(repeats: NDArray[np.int64], among: int, cells: RawColumns, context: FileContext) -> None:
+    line, few = cells.line_of(int(repeats.min())), len(repeats) <= max(CORRECTIONS, CORRECTED_SHARE * among)
     what = f"{len(repeats)} bar(s) have the symbol and time of an earlier one"
     if cells.may_correct or context.hints.corrections or few:
         context.note(f"{what}, and will replace it, the first at {context.unit} {line}")

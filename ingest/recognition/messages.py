@@ -131,7 +131,7 @@ def _assignment(called: tuple[str, ...], cells: tuple[str, ...], own: bool) -> A
     except Unsure as doubt:
         return doubt.with_traceback(None)
     # A last price that comes alone is a trade's, and the volume beside it is the day's.
-    if "close" in found and "high" not in found and names.plain(called[found["close"]]) in ("", "last", "lastprice"):
+    if "close" in found and "high" not in found and names.plain(called[found["close"]]) in ("", *names.LAST_PRICES):
         return {"price" if field == "close" else field: place for field, place in found.items()}
     return found
 

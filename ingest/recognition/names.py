@@ -26,12 +26,12 @@ _SYNONYMS = {
     "close": """close closeprice closelast closing closingprice clspric prc schluss schlusskurs cloture
         fermeture cierre fechamento chiusura slot slotkoers zamkniecie kapanis закрытие 收盘 收盘价 收盤價
         終値 종가
-        settle last lastprice zuletzt letzter dernier ultimo laatste ostatnio simdi adjclose
+        settle last lastprice ltp zuletzt letzter dernier ultimo laatste ostatnio simdi adjclose
         adjustedclose c pxlast""",
     "price": "price tradeprice px kurs preis cours prix precio preco prezzo koers cena цена 价格 value p",
     "volume": """volume tickvol tickvolume vol totalvolume ttltrdqnty tottrdqty ttltradgvol sharestraded
-        volumen stucke volumi wolumen hacim hac объем 成交量 交易量 出来高 거래량 v volumefrom""",
-    "size": "size qty quantity amount menge cantidad quantite sz s q",
+        volumen stucke volumi wolumen wol hacim hac объем 成交量 交易量 出来高 거래량 v volumefrom""",
+    "size": "size qty quantity amount menge cantidad quantite ltq sz s q",
     "id": "tradeid aggtradeid id tid",
     "text": "headline headlines title text schlagzeile titre titular",
     "venue": "publisherid venue exchange series",
@@ -42,6 +42,7 @@ _SYNONYMS = {
 }
 SYNONYMS = {field: names.split() for field, names in _SYNONYMS.items()}
 KNOWN = {name for field, names in SYNONYMS.items() if field not in ("kind", "interval", "group") for name in names}
+LAST_PRICES = {"last", "lastprice", "ltp"}
 OHLC = "open", "high", "low", "close"
 # Failing a whole name, one that starts or ends with these will do, as in "Volume BTC" and "AAPL.Close".
 _WORDS = {field: {field} for field in ("price", "adjusted")} | {
@@ -56,7 +57,7 @@ _WORDS = {field: {field} for field in ("price", "adjusted")} | {
 }
 # These turn a name into another quantity's, as in "Prev Close" and "Close Time".
 _QUALIFIERS = """prev previous pre adj adjusted time date interest int quote taker change chg week wk year h avg average
-    ask offer limit strike target pct percent ratio return deliverable buy sell underlying lot tick id"""
+    ask offer limit strike target pct percent ratio return deliverable buy sell underlying lot tick id trend"""
 QUALIFIERS = frozenset(_QUALIFIERS.split())
 SIDES = {"bid": "bid", "bp": "bid", "geld": "bid", "ask": "ask", "offer": "ask", "ap": "ask", "brief": "ask"}
 
@@ -94,10 +95,12 @@ def matches(names: Sequence[str], field: str) -> list[int]:
     ranks = SYNONYMS[field]
     loose = _WORDS.get(field, set())
     whole = sorted((index for index, name in enumerate(plains) if name in ranks), key=lambda i: ranks.index(plains[i]))
+    # Beside an ask's size, a bid's is nothing that was traded.
+    others = QUALIFIERS | {"bid"} if field in ("size", "volume") and "ask" in map(side_of, names) else QUALIFIERS
     return whole or [
         index
         for index, each in enumerate(map(words, names))
         if loose & set(each if field == "volume" else each[:1] + each[-1:])
-        and not QUALIFIERS & set(each) - loose
+        and not others & set(each) - loose
         and plains[index] not in KNOWN
     ]

@@ -2,7 +2,9 @@
 
 import re
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from decimal import Decimal
 from functools import lru_cache
 from typing import Any
 
@@ -16,6 +18,7 @@ Cells = dict[Path, Any]
 
 MAX_DEPTH = 6
 KINDS_OF_SERIES = {*names.SIDES, "bars", "candles", "trades", "quotes", "news", "data", "items", "feed"}
+AMOUNT_KEYS = {"units", "nano", "nanos", "currency", "currencyCode"}
 LISTS_SYMBOLS, SYMBOL_KEYS = re.compile("(?i)symbols|ticker|stocks|currencies"), ("ticker", "symbol", "code", "name")
 
 
@@ -81,6 +84,7 @@ def _of_object(value: dict[str, Any], outer: Item, depth: int) -> Iterator[Item]
     if is_book(value):
         yield replace(outer, cells={("channel",): "book"})
         return
+    value = value | {name: _amount(inner) for name, inner in value.items() if isinstance(inner, dict)}
     nested = {name: inner for name, inner in value.items() if isinstance(inner, dict | list) and inner}
     scalars: Cells = {(name,): cell for name, cell in value.items() if _is_scalar(cell)}
     valued = [name for (name,) in scalars if value[name] is not None and names.holds_value([name])]
@@ -111,6 +115,15 @@ def _of_object(value: dict[str, Any], outer: Item, depth: int) -> Iterator[Item]
         symbol = {("symbol",): name} if name.isupper() else {}
         key = outer.key or (name if may_be_symbols and not symbol else "")
         yield from items_of(lists[name], Item({}, symbol | around | symbol, (*outer.within, name), key=key), depth - 1)
+
+
+def _amount(value: dict[str, Any]) -> Any:
+    """Joins the whole units and the billionths in which gRPC services write a price. Either is left out if zero."""
+    if value.keys() <= AMOUNT_KEYS and value.keys() & {"units", "nano", "nanos"}:
+        with suppress(ArithmeticError, ValueError):
+            billionths = Decimal(str(value.get("nano", value.get("nanos", 0))))
+            return float(Decimal(str(value.get("units", 0))) + billionths.scaleb(-9))
+    return value
 
 
 def _is_kind_of_series(key: str) -> bool:

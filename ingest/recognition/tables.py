@@ -294,9 +294,7 @@ def _of_one_rank(found: Sequence[Column]) -> list[Column]:
         each
         for each in found
         if (plain(each.name) == best or best not in KNOWN)
-        and (
-            each is found[0] or each.cells != found[0].cells or each.name == found[0].name or len(each.cells) < EVIDENCE
-        )
+        and (each.name == found[0].name or len(each.cells) < EVIDENCE or list(each.values) != list(found[0].values))
     ]
 
 

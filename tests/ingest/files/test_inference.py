@@ -285,6 +285,47 @@ def test_a_last_row_within_the_bar_before_it_is_no_bar(read, times, extra, regul
     assert "skipped 1 (within the bar before it)" in read.said
 
 
+def test_the_last_of_bars_with_gaps_is_kept(read):
+    minutes = 0, 10, 20, 35, 45, 55, 60
+    assert len(read("date,close\n" + "".join(f"2024-01-02 {10 + at // 60}:{at % 60:02},1\n" for at in minutes))) == 7
+
+
+@pytest.mark.parametrize(
+    ("name", "volume"),
+    [("Wol.", True), ("Bid_Size,Ask_Size,Volume", True), ("Bid_Size,Ask_Size", False), ("volume_trend", False)],
+)
+def test_only_what_was_traded_is_a_volume(read, name, volume):
+    found = read(table(f"time,price,{name}", "{time},{close}," + "{n}," * name.count(",") + "{volume}"))
+    assert figures(found, ("close", "volume")) == [[row["close"], row["volume"] if volume else None] for row in BARS]
+
+
+def test_a_last_traded_price_is_known_by_its_initials(read):
+    found = read("Time,LTP,LTQ\n2024-03-04 10:00:01,14.5,50\n2024-03-04 10:00:01,14.6,2")
+    assert figures(found, ("price", "size")) == [[14.5, 50], [14.6, 2]]
+
+
+def test_one_price_in_two_spellings_is_no_doubt(read):
+    content = table("Date,Price Text,Price Float", "{time},${close:.2f},{close}")
+    assert read.column("close", content) == [row["close"] for row in BARS]
+
+
+def test_a_pairs_halves_are_joined(read):
+    content = "date,fromSymbol,toSymbol,close\n2024-03-04,ETH,BTC,0.05\n2024-03-04,ETH,USD,3000\n2024-03-04,SOL,,90"
+    assert read.column("symbol", content) == ["ETH/BTC", "ETH/USD", "SOL"]
+
+
+def test_other_venues_rows_do_not_make_many_repeats_few(read):
+    rows = [f"2024-03-04,X,A,{1 + n}" for n in range(6)] + [f"2024-03-04,Y,B{n},1" for n in range(500)]
+    with pytest.raises(InvalidInput, match="--corrections"):
+        read("\n".join(["date,exchange,symbol,close", *rows]), venue="X")
+
+
+def test_whole_units_and_billionths_are_one_price(read):
+    prices = {"open": {"nano": 740000000, "units": "124"}, "high": {"units": 125}, "low": {"nanos": 900000000}}
+    bar = prices | {"close": {"currency": "rub", "units": 124, "nano": 50000000}, "time": "2022-05-06T07:00:00Z"}
+    assert figures(read(json.dumps({"candles": [bar]})), OHLC) == [[124.74, 125, 0.9, 124.05]]
+
+
 def test_a_symbol_is_found_in_a_replys_header_and_under_other_names(read):
     reply = {"meta": {"symbol": "ACME"}, "timestamp": [1710288000], "indicators": {"quote": [{"close": [1.5]}]}}
     assert read.column("symbol", json.dumps({"chart": {"result": [reply]}})) == ["ACME"]
