@@ -19,10 +19,10 @@ _SYNONYMS = {
         published createdat index indexlevel""",
     "open": """open openprice opening opnpric openprc eroffnung eroffnungskurs eroffn erster ouverture ouv apertura
         abertura otwarcie acilis откр открытие 开盘 开盘价 開盤價 始値 시가 o""",
-    "high": """high highprice highest hghpric askhi hoch hochst hochstkurs tageshoch haut plushaut maximo maxima massimo
-        max hoog najwyzszy yuksek макс максимум 最高 最高价 最高價 高 高値 고가 h""",
-    "low": """low lowprice lowest lwpric bidlo tief tiefst tiefstkurs tagestief bas plusbas minimo minima min laag
-        najnizszy dusuk мин минимум 最低 最低价 最低價 低 安値 저가 l""",
+    "high": """high highprice highest highestprice hghpric askhi hoch hochst hochstkurs tageshoch haut plushaut maximo
+        maxima massimo max hoog najwyzszy yuksek макс максимум 最高 最高价 最高價 高 高値 고가 h""",
+    "low": """low lowprice lowest lowestprice lwpric bidlo tief tiefst tiefstkurs tagestief bas plusbas minimo minima
+        min laag najnizszy dusuk мин минимум 最低 最低价 最低價 低 安値 저가 l""",
     "close": """close closeprice closelast closing closingprice clspric prc schluss schlusskurs cloture
         fermeture cierre fechamento chiusura slot slotkoers zamkniecie kapanis закрытие 收盘 收盘价 收盤價
         終値 종가
@@ -45,9 +45,7 @@ KNOWN = {name for field, names in SYNONYMS.items() if field not in ("kind", "int
 LAST_PRICES = {"last", "lastprice", "ltp"}
 OHLC = "open", "high", "low", "close"
 # Failing a whole name, one that starts or ends with these will do, as in "Volume BTC" and "AAPL.Close".
-_WORDS = {field: {field} for field in ("price", "adjusted")} | {
-    "high": {"high", "highest"},
-    "low": {"low", "lowest"},
+_WORDS = {field: {field} for field in ("high", "low", "price", "adjusted")} | {
     "open": {"open", "opening"},
     "close": {"close", "closing"},
     "time": {"date", "time"},

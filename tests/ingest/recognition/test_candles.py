@@ -111,6 +111,11 @@ def test_only_a_bar_can_be_unfinished(way_in, tmp_path):
     assert found.text == "Acme may be sold"
 
 
+def test_a_tickers_highest_bid_is_no_bars_high():
+    (found,) = on_kafka([{"time": START, "last": "101.5", "lowest_ask": "101.6", "highest_bid": "101.4"}], None)
+    assert (type(found).__name__, found.price) == ("Trade", 101.5)
+
+
 UPDATED = {
     "kraken": lambda at: {
         "channel": "ohlc",
