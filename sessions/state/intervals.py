@@ -2,6 +2,8 @@
 
 from collections.abc import Iterable, Sequence
 
+import numpy as np
+
 from headstart.schemas.errors import MAX_PROBLEMS_NAMED
 from headstart.schemas.profile import DAY_SECONDS
 from headstart.schemas.records import Bar, Record
@@ -52,9 +54,13 @@ def _stated(records: Sequence[Record]) -> dict[int, tuple[float, int]]:
 def _length_of(state: Checkpoint) -> float:
     if state.profile.interval_s or state.trading:
         return moments.interval_of(state)
-    step, stated = state.bars.step, state.stated_interval
-    # Bars that state no length may be closer together than those that do.
-    return step if stated and 0 < 2 * step <= stated else stated or step
+    stated = state.stated_interval
+    if len(state.bars) < 2 or (stated and stated < 2 * state.bars.step):
+        return stated or 0
+    # Bars that state no length may be closer together than those that do. One at an odd time proves nothing.
+    steps, counts = np.unique(np.diff(state.bars.times), return_counts=True)
+    usual = float(steps[counts.argmax()])
+    return stated if stated and stated < 2 * usual else usual
 
 
 def _with_length(state: Checkpoint, offered: Iterable[tuple[float, int]], now: float) -> Checkpoint:

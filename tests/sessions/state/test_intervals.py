@@ -51,6 +51,17 @@ def test_the_reply_says_why_a_bar_was_skipped(stated):
     assert (session.outcome.accepted, session.outcome.reasons) == (1, [])
 
 
+@pytest.mark.parametrize("stated", [False, True])
+def test_a_bar_at_an_odd_time_does_not_shut_out_the_feed(stated):
+    sent = [*bars(5, [*range(10), 9.4], stated), *bars(5, [10, 11])]
+    assert held(fed(sent, one_by_one=True)) == same(sent)
+
+
+def test_bars_that_state_no_length_are_not_replaced_by_longer_ones_that_do():
+    session = fed([*bars(5, [-1]), *(short := bars(1, range(10), stated=False)), *bars(5, [0, 1])], one_by_one=True)
+    assert held(session)[1:] == same(short)
+
+
 @pytest.mark.parametrize("one_by_one", [False, True])
 def test_a_stray_bar_that_comes_first_does_not_shut_out_the_feed(one_by_one):
     session = fed([*bars(1, [0]), *bars(5, range(12))], one_by_one)
