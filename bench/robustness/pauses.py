@@ -21,7 +21,15 @@ from headstart.local.stopwatch import milliseconds_since
 
 BETWEEN_CHECKS_SECONDS = 0.01
 MESSAGE_KEY = b"large"
-LISTINGS = "/v1/sessions", "/v1/answers", "/v1/watchlist", "/v1/firings", "/metrics"
+LISTINGS = (
+    "/v1/sessions",
+    "/v1/answers",
+    "/v1/watchlist",
+    "/v1/firings",
+    "/metrics",
+    "/v1/stories",
+    "/v1/alert-preview?when=close%3E100",
+)
 
 
 def measure(rig: Rig, scale: float) -> Tables:
