@@ -11,6 +11,7 @@ from headstart.infra.store.redis.store import GENERATION, RedisStore
 from headstart.infra.store.snapshot import Snapshot
 from headstart.local.processes import free_port, local_redis
 from headstart.schemas.errors import InvalidInput, Unavailable, UnreadableState
+from tests.support.api import eventually
 from tests.support.core import Driven
 from tests.support.data import bar
 from tests.support.servers import frozen_redis
@@ -73,7 +74,9 @@ async def test_reads_outlast_lost_connections_and_outnumber_them(two_sessions):
     for _ in range(2):
         assert await asyncio.gather(*(store.ready(each, ["field"]) for each in "AB" * 20)) == [["A"], ["B"]] * 20
         await client.client_kill_filter(_type="normal", skipme=True)
-        await client.ping()  # its reply comes after the ends of the other connections
+        # The pool replaces a connection once it has seen it end.
+        idle = store.connection.client.connection_pool._available_connections
+        await eventually(lambda idle=idle: all(not each.is_connected or each._reader.at_eof() for each in idle))
 
 
 async def test_a_redis_that_does_not_reply_is_unavailable(redis_url, monkeypatch):
